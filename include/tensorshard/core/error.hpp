@@ -1,0 +1,88 @@
+// The exceptions that the library throws, and the building of their messages.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/core/target.hpp"
+
+// Outside the inline namespace, so that code built for another instruction set can catch them.
+namespace tensorshard {
+
+/// The base of everything that the library throws. The message names the culprit and, where there is one, the remedy.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The caller passed an option, id or text that cannot be used.
+class InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A file is missing, unreadable, damaged, or at odds with another.
+class FileError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model or tokenizer is well formed, but needs something that the library does not implement.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Memory, or a budget for it, ran out.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Another rank failed or fell out of step, or a download failed.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A progress callback asked to stop.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tensorshard
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+template <class Part>
+void append_part(std::string& text, const Part& part) {
+  if constexpr (std::same_as<Part, std::filesystem::path>) {
+    text += part.string();
+  } else if constexpr (std::is_arithmetic_v<Part> && !std::same_as<Part, char>) {
+    std::array<char, 32> digits{};
+    text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), part).ptr);
+  } else {
+    text += part;
+  }
+}
+
+/// Joins strings, paths and numbers, whatever the locale.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append_part(text, parts), ...);
+  return text;
+}
+
+template <std::derived_from<Error> Kind, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw Kind(concat(parts...));
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
