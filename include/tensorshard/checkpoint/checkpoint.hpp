@@ -9,33 +9,34 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorshard/checkpoint/scalar_type.hpp"
+#include "tensorshard/core/error.hpp"
 #include "tensorshard/core/matrix_view.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
-
-enum class ScalarType : std::uint8_t {
-  f64,
-  f32,
-  f16,
-  bf16,
-  f8_e4m3,
-  f8_e5m2,
-  i64,
-  i32,
-  i16,
-  i8,
-  u64,
-  u32,
-  u16,
-  u8,
-  boolean
-};
 
 struct TensorInfo {
   ScalarType type = ScalarType::f32;
   std::vector<size_t> shape;
   std::filesystem::path file;  ///< Where it is stored, for messages.
+
+  /// The tensor as a matrix: its first axis, and all the others.
+  [[nodiscard]] size_t rows() const { return shape.empty() ? 1 : shape[0]; }
+  [[nodiscard]] size_t columns() const {
+    size_t product = 1;
+    for (size_t axis = 1; axis < shape.size(); ++axis) product *= shape[axis];
+    return product;
+  }
+  [[nodiscard]] size_t elements() const { return rows() * columns(); }
+  [[nodiscard]] size_t bytes() const { return elements() * traits_of(type).bytes; }
 };
+
+/// "[3, 4]", for messages and for JSON.
+inline std::string shape_text(const std::vector<size_t>& shape) {
+  std::string text = "[";
+  for (const size_t extent : shape) text += concat(text.size() > 1 ? ", " : "", extent);
+  return text + "]";
+}
 
 /// Named tensors whose headers have been checked against their files. No weight is read before `read`.
 class Checkpoint {

@@ -1,0 +1,73 @@
+// Looking at folders without exceptions from std::filesystem.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/core/range.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A dangling link counts, so that opening it reports what is wrong.
+inline bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+inline bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+/// The names in a folder, sorted.
+inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail<FileError>("cannot read the folder ", folder, ": ", error.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+/// The path of a file that `index` names, which must stay within the folder of `index`. Links may lead anywhere.
+inline std::filesystem::path listed_file(const std::filesystem::path& index, const std::string& name) {
+  if (name.empty() || name.starts_with('/') || name.find('\0') != std::string::npos ||
+      concat("/", name, "/").find("/../") != std::string::npos) {
+    fail<FileError>(index, " names \"", name, "\", which is not a file within its folder");
+  }
+  return index.parent_path() / name;
+}
+
+/// If `name` fits `pattern`, in which each # stands for a decimal number, those numbers.
+inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
+  std::vector<size_t> numbers;
+  for (const char expected : pattern) {
+    size_t length = 1;
+    if (expected == '#') {
+      const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), numbers.emplace_back());
+      if (error != std::errc{}) return std::nullopt;
+      length = static_cast<size_t>(end - name.data());
+    } else if (!name.starts_with(expected)) {
+      return std::nullopt;
+    }
+    name.remove_prefix(length);
+  }
+  if (!name.empty()) return std::nullopt;
+  return numbers;
+}
+
+/// `number` with leading zeros, as in file names.
+inline std::string zero_padded(size_t number, size_t width) {
+  const std::string digits = concat(number);
+  return std::string(width - std::min(width, digits.size()), '0') + digits;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

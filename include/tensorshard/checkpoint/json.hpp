@@ -1,0 +1,75 @@
+// JSON as Python writes it.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/checkpoint/file.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+inline constexpr size_t max_json_bytes = size_t{256} << 20U;
+inline constexpr size_t max_json_depth = 64;
+
+/// Checks the nesting, and overwrites Python's three extra constants with JSON of the same length, so that places in
+/// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
+inline std::string standard_json(std::string_view text, std::string_view source) {
+  std::string result;
+  result.reserve(text.size());
+  size_t copied = 0;
+  size_t depth = 0;
+  const auto replace = [&](size_t at, std::string_view constant, std::string_view standard) {
+    if (!text.substr(at).starts_with(constant)) return;
+    result.append(text, copied, at - copied).append(standard);
+    copied = at + constant.size();
+  };
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (letter == '\\') ++at;
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > max_json_depth) fail<FileError>(source, " is nested more than ", max_json_depth, " levels deep");
+    } else if (letter == ']' || letter == '}') {
+      if (depth > 0) --depth;
+    } else if (letter == 'N') {
+      replace(at, "NaN", "null");
+    } else if (letter == 'I') {
+      replace(at, "Infinity", "1.79e308");
+    }
+  }
+  result.append(text, copied);
+  return result;
+}
+
+/// `source` names the text in messages. A byte-order mark is skipped.
+inline nlohmann::json parse_json(std::string_view text, std::string_view source) {
+  try {
+    return nlohmann::json::parse(standard_json(text, source));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at line 3, ..."
+    fail<FileError>(source, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
+  }
+}
+
+inline nlohmann::json read_json(const std::filesystem::path& path) {
+  const File file(path);
+  if (file.size() > max_json_bytes) {
+    fail<FileError>(path, " has ", file.size(), " bytes, but JSON files are limited to ", max_json_bytes);
+  }
+  return parse_json(file.read_text(0, file.size()), path.native());
+}
+
+/// `object[key]`, or null if there is no such member or `object` is no object.
+inline const nlohmann::json* find_member(const nlohmann::json& object, std::string_view key) {
+  const auto* members = object.get_ptr<const nlohmann::json::object_t*>();
+  if (members == nullptr) return nullptr;
+  const auto found = members->find(std::string(key));
+  return found == members->end() ? nullptr : &found->second;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

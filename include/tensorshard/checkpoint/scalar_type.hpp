@@ -1,0 +1,104 @@
+// The element types of stored tensors: their sizes, their names, and widening them to float32.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string_view>
+
+#include "tensorshard/core/range.hpp"
+#include "tensorshard/core/scalar.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+enum class ScalarType : std::uint8_t {
+  f64,
+  f32,
+  f16,
+  bf16,
+  f8_e4m3,
+  f8_e5m2,
+  i64,
+  i32,
+  i16,
+  i8,
+  u64,
+  u32,
+  u16,
+  u8,
+  boolean
+};
+
+/// The upper half of a binary16.
+struct Float8E5M2 {
+  std::uint8_t bits;
+  explicit operator float() const {
+    return static_cast<float>(std::bit_cast<Float16>(static_cast<std::uint16_t>(bits << 8U)));
+  }
+};
+
+/// Exponent bias 7, no infinity, and NaN only where all seven bits are set.
+struct Float8E4M3 {
+  std::uint8_t bits;
+  explicit operator float() const {
+    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<float>::quiet_NaN();
+    const auto half = static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7FU) << 7U));
+    return static_cast<float>(std::bit_cast<Float16>(half)) * 256.0F;  // The biases differ by 8.
+  }
+};
+
+/// Converts `count` elements, which need no alignment.
+template <class Stored>
+void widen_as(const std::byte* __restrict in, size_t count, float* __restrict out) {
+  const auto element = [](const std::byte* at) {
+    Stored value;
+    std::memcpy(&value, at, sizeof value);
+    return static_cast<float>(value);
+  };
+  constexpr size_t block = 32;  // At -O2, g++ vectorises only loops of a known length.
+  for (; count >= block; count -= block, in += block * sizeof(Stored), out += block) {
+    for (size_t i = 0; i < block; ++i) out[i] = element(in + i * sizeof(Stored));
+  }
+  for (size_t i = 0; i < count; ++i) out[i] = element(in + i * sizeof(Stored));
+}
+
+struct ScalarTraits {
+  ScalarType type;
+  size_t bytes;
+  void (*widen)(const std::byte* in, size_t count, float* out);
+  std::string_view safetensors_name;
+  std::string_view torch_name;
+  std::string_view torch_storage;  ///< Empty for types younger than typed storages.
+};
+
+inline constexpr std::array<ScalarTraits, 15> scalar_types{{
+    {ScalarType::f64, 8, widen_as<double>, "F64", "float64", "DoubleStorage"},
+    {ScalarType::f32, 4, widen_as<float>, "F32", "float32", "FloatStorage"},
+    {ScalarType::f16, 2, widen_as<Float16>, "F16", "float16", "HalfStorage"},
+    {ScalarType::bf16, 2, widen_as<BFloat16>, "BF16", "bfloat16", "BFloat16Storage"},
+    {ScalarType::f8_e4m3, 1, widen_as<Float8E4M3>, "F8_E4M3", "float8_e4m3fn", ""},
+    {ScalarType::f8_e5m2, 1, widen_as<Float8E5M2>, "F8_E5M2", "float8_e5m2", ""},
+    {ScalarType::i64, 8, widen_as<std::int64_t>, "I64", "int64", "LongStorage"},
+    {ScalarType::i32, 4, widen_as<std::int32_t>, "I32", "int32", "IntStorage"},
+    {ScalarType::i16, 2, widen_as<std::int16_t>, "I16", "int16", "ShortStorage"},
+    {ScalarType::i8, 1, widen_as<std::int8_t>, "I8", "int8", "CharStorage"},
+    {ScalarType::u64, 8, widen_as<std::uint64_t>, "U64", "uint64", ""},
+    {ScalarType::u32, 4, widen_as<std::uint32_t>, "U32", "uint32", ""},
+    {ScalarType::u16, 2, widen_as<std::uint16_t>, "U16", "uint16", ""},
+    {ScalarType::u8, 1, widen_as<std::uint8_t>, "U8", "uint8", "ByteStorage"},
+    {ScalarType::boolean, 1, widen_as<std::uint8_t>, "BOOL", "bool", "BoolStorage"},
+}};
+
+constexpr const ScalarTraits& traits_of(ScalarType type) { return scalar_types[static_cast<size_t>(type)]; }
+
+/// The type that is called `name` under one of the three namings, or null.
+inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* naming, std::string_view name) {
+  for (const ScalarTraits& traits : scalar_types) {
+    if (!name.empty() && traits.*naming == name) return &traits;
+  }
+  return nullptr;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,87 @@
+// A tensor that can be read in slices, and the checkpoint that is a table of them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tensorshard/checkpoint/checkpoint.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Where the elements of a slice go, as float32 or in the type in which they are stored.
+struct Destination {
+  std::byte* data = nullptr;
+  size_t stride = 0;  ///< Elements from one row to the next.
+  bool as_stored = false;
+
+  static Destination floats(MatrixView<float> out) { return {reinterpret_cast<std::byte*>(out.data), out.stride}; }
+
+  [[nodiscard]] size_t element_bytes(ScalarType stored) const {
+    return as_stored ? traits_of(stored).bytes : sizeof(float);
+  }
+
+  /// The same rows, from another corner.
+  [[nodiscard]] Destination at(size_t row, size_t column, ScalarType stored) const {
+    return {data + (row * stride + column) * element_bytes(stored), stride, as_stored};
+  }
+};
+
+/// A tensor in one file, or one that is put together from others. Any number of threads may read at once.
+class Tensor {
+ public:
+  explicit Tensor(TensorInfo info) : info_(std::move(info)) {}
+  Tensor(const Tensor&) = delete;
+  Tensor& operator=(const Tensor&) = delete;
+  virtual ~Tensor() = default;
+
+  [[nodiscard]] const TensorInfo& info() const { return info_; }
+
+  /// `slice` lies within the tensor and is not empty.
+  virtual void read(Block slice, Destination out) const = 0;
+
+ private:
+  TensorInfo info_;
+};
+
+using TensorPointer = std::shared_ptr<const Tensor>;
+using NamedTensors = std::map<std::string, TensorPointer, std::less<>>;
+
+class TensorTable final : public Checkpoint {
+ public:
+  TensorTable(NamedTensors tensors, size_t file_count) : tensors_(std::move(tensors)), file_count_(file_count) {
+    for (const auto& [name, tensor] : tensors_) infos_.emplace(name, tensor->info());
+  }
+
+  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
+  [[nodiscard]] size_t file_count() const override { return file_count_; }
+
+  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
+    if (out.rows != slice.rows.size() || out.columns != slice.columns.size()) {
+      fail<InvalidArgument>("a slice of tensor ", name, " is read into a matrix of another shape");
+    }
+    read_into(name, slice, Destination::floats(out));
+  }
+
+  void read_into(std::string_view name, Block slice, Destination out) const {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) fail<FileError>("the checkpoint has no tensor ", name);
+    const TensorInfo& info = found->second->info();
+    const auto within = [](Range range, size_t extent) { return range.first <= range.last && range.last <= extent; };
+    if (!within(slice.rows, info.rows()) || !within(slice.columns, info.columns())) {
+      fail<InvalidArgument>("rows ", slice.rows.first, " to ", slice.rows.last, " and columns ", slice.columns.first,
+                            " to ", slice.columns.last, " are outside tensor ", name, " of shape ",
+                            shape_text(info.shape));
+    }
+    if (!slice.rows.empty() && !slice.columns.empty()) found->second->read(slice, out);
+  }
+
+ private:
+  NamedTensors tensors_;
+  Tensors infos_;
+  size_t file_count_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
