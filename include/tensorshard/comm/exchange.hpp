@@ -23,6 +23,10 @@ class Exchange {
   [[nodiscard]] virtual size_t rank() const = 0;
   [[nodiscard]] virtual size_t size() const = 0;
 
+  /// This rank's index among the ranks on its host, and their number.
+  [[nodiscard]] virtual size_t host_rank() const = 0;
+  [[nodiscard]] virtual size_t host_size() const = 0;
+
   /// Zeroed memory for `all_gather`. Ranks of one process all get the same buffer.
   virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
 

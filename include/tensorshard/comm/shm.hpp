@@ -1,0 +1,84 @@
+// The collective for ranks that are threads of one process.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "tensorshard/comm/collective.hpp"
+#include "tensorshard/comm/group.hpp"
+#include "tensorshard/comm/segment.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace detail {
+
+class ThreadTransport final : public Transport {
+ public:
+  /// What the ranks of a group own together.
+  struct Shared {
+    explicit Shared(size_t ranks) : memory(Segment::bytes_needed(ranks, OutboxLayout(ranks))) {}
+
+    Buffer memory;
+    std::shared_ptr<Buffer> on_offer;
+  };
+
+  ThreadTransport(std::shared_ptr<Shared> shared, size_t rank, size_t size)
+      : Transport({rank, size, rank, size}),
+        shared_(std::move(shared)),
+        segment_(shared_->memory.data(), rank, layout) {}
+  ~ThreadTransport() override { segment_.leave(); }
+
+  std::byte* outbox(size_t lane) override { return segment_.outbox(lane); }
+
+  void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) override {
+    segment_.alarm().check();
+    if (seat.size == 1) return;
+    segment_.post(call);
+    for (size_t peer = 0; peer < seat.size; ++peer) {
+      if (peer == seat.rank) continue;
+      segment_.bell().wait([&] { return segment_.settled(peer); });
+      inbox[peer] = segment_.receive(peer, letters.lane_for(seat.rank), call, seat.rank, peer);
+    }
+  }
+
+  void abort(std::string_view message) noexcept override { segment_.abort(message); }
+
+  std::shared_ptr<Buffer> share(size_t bytes) override {
+    std::vector<const std::byte*> inbox(seat.size);
+    const Call call{Operation::allocate, Element::bytes, bytes};
+    if (seat.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
+    deliver(call, {}, inbox);
+    std::shared_ptr<Buffer> buffer = shared_->on_offer;
+    deliver(call, {}, inbox);
+    if (seat.rank == 0) shared_->on_offer = nullptr;
+    return buffer;
+  }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+  alignas(cache_line_bytes) Segment segment_;  // Written in every round, so kept off the other ranks' lines.
+};
+
+}  // namespace detail
+
+namespace comm {
+
+/// One end of a group of threads. Destroying it fails the calls that would otherwise wait for it for ever.
+class Shm final : public detail::Group {
+ public:
+  /// The ends of a new group, by rank. Give each to one thread.
+  static std::vector<Shm> create(size_t ranks) {
+    if (ranks == 0) detail::fail<InvalidArgument>("a group needs at least one rank");
+    const auto shared = std::make_shared<detail::ThreadTransport::Shared>(ranks);
+    std::vector<Shm> ends;
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      ends.push_back(Shm(std::make_unique<detail::ThreadTransport>(shared, rank, ranks)));
+    }
+    return ends;
+  }
+
+ private:
+  using Group::Group;
+};
+
+}  // namespace comm
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -1,0 +1,14 @@
+// The collective for one rank.
+#pragma once
+
+#include "tensorshard/comm/shm.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::comm {
+
+/// A group of one. Its calls check their arguments and wait for nobody.
+class Single final : public detail::Group {
+ public:
+  Single() : Group(std::move(Shm::create(1).front())) {}
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::comm

@@ -1,0 +1,118 @@
+// The one step from which every collective is built: each rank leaves a letter for each other, and waits for theirs.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/core/memory.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+enum class Operation : std::uint8_t {
+  barrier,
+  broadcast,
+  all_gather,
+  all_to_all,
+  all_reduce,
+  reduce_scatter,
+  allocate,
+};
+
+enum class Element : std::uint8_t { bytes, f32, bf16, f16 };
+
+/// What a rank believes that everybody is doing. It heads each letter, so that ranks out of step find out.
+struct Call {
+  Operation operation = Operation::barrier;
+  Element element = Element::bytes;
+  std::uint64_t count = 0;
+  std::uint64_t layout = 0;  ///< The root, or a hash of the parts.
+
+  friend bool operator==(const Call&, const Call&) = default;
+};
+
+inline std::string describe(const Call& call) {
+  static constexpr std::array operations{"barrier",    "broadcast",      "all_gather", "all_to_all",
+                                         "all_reduce", "reduce_scatter", "allocate"};
+  static constexpr std::array elements{" bytes", " f32 values", " bf16 values", " f16 values"};
+  const char* name = operations[static_cast<size_t>(call.operation)];
+  if (call.count == 0) return name;
+  return concat(name, " of ", call.count, elements[static_cast<size_t>(call.element)]);
+}
+
+inline std::string describe_mismatch(size_t rank, const Call& call, size_t peer, const Call& peers) {
+  const std::string what = describe(call);
+  const std::string other = describe(peers);
+  return concat("rank ", peer, " called ", other, what == other ? " with other parts or another root," : "",
+                " while rank ", rank, " called ", what, ": all ranks must make the same calls in the same order");
+}
+
+inline std::string describe_failure(size_t rank, std::string_view cause) {
+  return concat("rank ", rank, " failed: ", cause);
+}
+
+inline std::string describe_departure(size_t rank) {
+  return concat("rank ", rank, " left the group while others still needed it");
+}
+
+/// Where a rank stands in its group.
+struct Seat {
+  size_t rank = 0;
+  size_t size = 1;
+  size_t host_rank = 0;
+  size_t host_size = 1;
+};
+
+/// An outbox holds one letter for everybody, or is cut into a lane for each rank. A letter starts with a line that is
+/// the transport's own.
+struct OutboxLayout {
+  static constexpr size_t head_bytes = cache_line_bytes;
+
+  size_t lane_pitch;
+  size_t bytes;
+
+  explicit OutboxLayout(size_t ranks)
+      : lane_pitch(head_bytes + std::max<size_t>(4096, round_down((size_t{256} << 10U) / ranks, cache_line_bytes))),
+        bytes(lane_pitch * ranks) {}
+
+  [[nodiscard]] size_t lane_capacity() const { return lane_pitch - head_bytes; }
+  [[nodiscard]] size_t capacity() const { return bytes / lane_pitch * lane_capacity(); }
+};
+
+/// What an outbox holds: `bytes` for everybody in lane 0 and beyond, or, if given, `lane_bytes[r]` for rank r in lane
+/// r.
+struct Letters {
+  size_t bytes = 0;
+  std::span<const size_t> lane_bytes;
+
+  [[nodiscard]] size_t lane_for(size_t rank) const { return lane_bytes.empty() ? 0 : rank; }
+  [[nodiscard]] size_t bytes_for(size_t rank) const { return lane_bytes.empty() ? bytes : lane_bytes[rank]; }
+};
+
+class Transport {
+ public:
+  explicit Transport(Seat place) : seat(place), layout(place.size) {}
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  /// Where to write the next round's letter. The letters of the last round stay readable meanwhile.
+  [[nodiscard]] virtual std::byte* outbox(size_t lane) = 0;
+
+  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's letter, for every other rank.
+  virtual void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) = 0;
+
+  /// Makes `deliver` throw `message` on all ranks. Any thread may call it.
+  virtual void abort(std::string_view message) noexcept = 0;
+
+  /// The same buffer on all ranks if they share an address space, or else null.
+  virtual std::shared_ptr<Buffer> share(size_t /*bytes*/) { return nullptr; }
+
+  const Seat seat;
+  const OutboxLayout layout;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

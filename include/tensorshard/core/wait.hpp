@@ -1,0 +1,109 @@
+// Waiting for another thread or process: spin, then yield, then sleep.
+#pragma once
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <ctime>
+#include <limits>
+
+#include "tensorshard/core/memory.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+using WaitClock = std::chrono::steady_clock;
+
+inline void relax_cpu() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+/// What a thread has learnt about its core. Spinning pays only while the awaited thread runs on another core, and
+/// yielding only while no stranger takes a whole time slice for each yield.
+class Patience {
+ public:
+  static Patience& of_this_thread() {
+    static thread_local Patience patience;
+    return patience;
+  }
+
+  /// Waits for `ready()` without sleeping. Returns false when it is time to sleep.
+  template <class Ready>
+  bool wait_awake(const Ready& ready) {
+    for (unsigned spin = 0; spin < spins_; ++spin) {
+      if (ready()) return adapt(true);
+      relax_cpu();
+    }
+    bool alone = true;
+    auto now = WaitClock::now();
+    const auto bedtime = now + awake_time;
+    while (now < bedtime && now >= no_yield_until_) {
+      sched_yield();
+      const auto away = WaitClock::now() - now;
+      now += away;
+      alone = alone && away < idle_yield;
+      if (away > awake_time) no_yield_until_ = now + std::min<WaitClock::duration>(16 * away, longest_ban);
+      if (ready()) return adapt(alone);
+    }
+    adapt(false);
+    return false;
+  }
+
+ private:
+  static constexpr unsigned fewest_spins = 32;
+  static constexpr unsigned most_spins = 2048;                  // 10 to 100 microseconds, by CPU.
+  static constexpr std::chrono::microseconds idle_yield{3};     // A longer yield ran another thread.
+  static constexpr std::chrono::milliseconds awake_time{1};     // Bridges the gaps in and between decode steps.
+  static constexpr std::chrono::milliseconds longest_ban{100};  // Of yielding.
+
+  bool adapt(bool spinning_pays) {
+    spins_ = std::clamp(spinning_pays ? spins_ * 2 : spins_ / 2, fewest_spins, most_spins);
+    return true;
+  }
+
+  unsigned spins_ = most_spins;
+  WaitClock::time_point no_yield_until_;
+};
+
+/// Wakes those who wait for a condition, at the cost of one load if nobody sleeps. It works in shared memory too.
+/// The condition must be written and read with sequentially consistent atomics, or a ring can be missed.
+class alignas(cache_line_bytes) Doorbell {
+ public:
+  /// Call after making the condition true.
+  void ring() noexcept {
+    if (sleepers_.load() == 0) return;
+    ++rings_;
+    syscall(SYS_futex, &rings_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
+  }
+
+  template <class Ready>
+  void wait(const Ready& ready) {
+    if (ready() || Patience::of_this_thread().wait_awake(ready)) return;
+    while (!sleep(ready, nullptr)) continue;
+  }
+
+  /// Sleeps until a ring or the timeout (null for none), unless `ready()`, which it returns and which must not throw.
+  template <class Ready>
+  bool sleep(const Ready& ready, const timespec* timeout) {
+    ++sleepers_;
+    const std::uint32_t rings = rings_.load();
+    if (!ready()) syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, timeout, nullptr, 0);
+    --sleepers_;
+    return ready();
+  }
+
+ private:
+  std::atomic<std::uint32_t> rings_{0};
+  std::atomic<std::uint32_t> sleepers_{0};
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
