@@ -5,7 +5,6 @@
 #include <array>
 #include <cstring>
 #include <span>
-#include <type_traits>
 
 #include "tensorshard/core/matrix_view.hpp"
 
@@ -44,27 +43,30 @@ inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
   for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { std::memcpy(run, packed + at, bytes); });
 }
 
+/// A constant width lets compilers keep the sums in vector registers at -O2.
+template <class T, size_t Width>
+void add_block(std::span<const std::byte* const> terms, size_t first, std::byte* result) {
+  std::array<float, Width> sums;
+  const T* term = reinterpret_cast<const T*>(terms[0]) + first;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < Width; ++i) sums[i] = static_cast<float>(term[i]);
+  for (const std::byte* next : terms.subspan(1)) {
+    term = reinterpret_cast<const T*>(next) + first;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < Width; ++i) sums[i] += static_cast<float>(term[i]);
+  }
+  T* out = reinterpret_cast<T*>(result) + first;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < Width; ++i) out[i] = static_cast<T>(sums[i]);
+}
+
 /// Adds arrays of `count` T's from left to right in float32, and rounds once. `result` may be one of the terms.
 template <class T>
 void add_in_order(std::span<const std::byte* const> terms, size_t count, std::byte* result) {
-  constexpr size_t block = 32;  // A constant trip count lets compilers keep the sums in vector registers at -O2.
-  const auto add = [&](size_t first, auto width) {
-    std::array<float, block> sums;
-    const T* term = reinterpret_cast<const T*>(terms[0]) + first;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < width; ++i) sums[i] = static_cast<float>(term[i]);
-    for (const std::byte* next : terms.subspan(1)) {
-      term = reinterpret_cast<const T*>(next) + first;
-#pragma GCC unroll 4
-      for (size_t i = 0; i < width; ++i) sums[i] += static_cast<float>(term[i]);
-    }
-    T* out = reinterpret_cast<T*>(result) + first;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < width; ++i) out[i] = static_cast<T>(sums[i]);
-  };
-  const size_t whole = round_down(count, block);
-  for (size_t first = 0; first < whole; first += block) add(first, std::integral_constant<size_t, block>{});
-  add(whole, count - whole);
+  constexpr size_t width = 32;
+  const size_t whole = round_down(count, width);
+  for (size_t first = 0; first < whole; first += width) add_block<T, width>(terms, first, result);
+  for (size_t first = whole; first < count; ++first) add_block<T, 1>(terms, first, result);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

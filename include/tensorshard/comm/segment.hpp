@@ -1,6 +1,7 @@
 // Outboxes in memory that several ranks can read, be they threads or processes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -49,15 +50,20 @@ class Segment {
   Segment(std::byte* memory, size_t member, const OutboxLayout& layout)
       : memory_(memory), member_(member), lane_pitch_(layout.lane_pitch), pitch_(round_up(layout.bytes, page_bytes)) {}
 
+  /// For memory that is not known to be zeroed: each member clears its share, which also puts it on its NUMA node.
+  void clear() const {
+    std::fill(member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0), std::byte{0});
+  }
+
   [[nodiscard]] Alarm& alarm() const { return common().alarm; }
   [[nodiscard]] Doorbell& bell() const { return common().bell; }
 
   [[nodiscard]] std::byte* outbox(size_t lane) const { return payload(member_, round_ + 1, lane); }
 
   void post(const Call& call) {
-    Head& mine = head(member_, ++round_);
-    mine.call = call;
-    mine.round = round_;
+    call_before(outbox(0)) = call;
+    ++round_;
+    head(member_, round_).round = round_;
     bell().ring();
   }
 
@@ -69,7 +75,7 @@ class Segment {
   /// The letter of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
   [[nodiscard]] const std::byte* receive(size_t member, size_t lane, const Call& call, size_t rank, size_t peer) const {
     if (!has_posted(member)) fail_all(describe_departure(peer));
-    const Call& peers = head(member, round_).call;
+    const Call& peers = call_before(payload(member, round_, 0));
     if (peers != call) fail_all(describe_mismatch(rank, call, peer, peers));
     return payload(member, round_, lane);
   }
@@ -102,9 +108,8 @@ class Segment {
   struct Head {
     std::atomic<std::uint64_t> round;
     std::atomic<bool> left;
-    Call call;
   };
-  static_assert(sizeof(Head) <= OutboxLayout::head_bytes && std::atomic<std::uint64_t>::is_always_lock_free);
+  static_assert(sizeof(Head) + sizeof(Call) <= OutboxLayout::head_bytes && std::atomic<std::uint64_t>::is_always_lock_free);
 
   [[nodiscard]] bool has_posted(size_t member) const { return head(member, round_).round.load() == round_; }
   [[nodiscard]] Common& common() const { return *reinterpret_cast<Common*>(memory_); }

@@ -58,6 +58,9 @@ inline std::string describe_departure(size_t rank) {
   return concat("rank ", rank, " left the group while others still needed it");
 }
 
+/// A letter's call lies just before it, so that the two can be sent as one message.
+inline Call& call_before(std::byte* letter) { return *reinterpret_cast<Call*>(letter - sizeof(Call)); }
+
 /// Where a rank stands in its group.
 struct Seat {
   size_t rank = 0;
