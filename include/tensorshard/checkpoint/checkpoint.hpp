@@ -54,6 +54,20 @@ class Checkpoint {
   /// Reads `slice` of a tensor as float32 into `out`, which has the slice's shape. The tensor counts as a matrix with
   /// `shape[0]` rows, so a vector is one column. Any number of threads may read at once.
   virtual void read(std::string_view name, Block slice, MatrixView<float> out) const = 0;
+
+  /// Reads whole rows in the tensor's own type, densely. Formats that can hold what float32 cannot must override this.
+  virtual void read_stored(std::string_view name, Range rows, std::byte* out) const {
+    const TensorInfo& tensor = info(name);
+    std::vector<float> values(rows.size() * tensor.columns());
+    read(name, {rows, {0, tensor.columns()}}, {values.data(), rows.size(), tensor.columns(), tensor.columns()});
+    narrow_to(tensor.type, values, out);
+  }
+
+  [[nodiscard]] const TensorInfo& info(std::string_view name) const {
+    const auto found = tensors().find(name);
+    if (found == tensors().end()) fail<FileError>("the checkpoint has no tensor ", name);
+    return found->second;
+  }
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
+#include "tensorshard/checkpoint/torch/torch_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -41,7 +43,9 @@ inline constexpr WeightFormat safetensors_format{
     "model", ".safetensors", [](const std::filesystem::path& path) { return read_safetensors(path).tensors; }};
 
 /// In order of preference.
-inline constexpr std::array weight_formats{safetensors_format};
+inline constexpr std::array weight_formats{
+    safetensors_format, WeightFormat{"pytorch_model", ".bin", read_torch_weights},
+    WeightFormat{"pytorch_model", ".pt", read_torch_weights}, WeightFormat{"model", ".pt", read_torch_weights}};
 
 inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index, const WeightFormat& format) {
   const Config weight_map = Config(index).child("weight_map");
@@ -102,12 +106,14 @@ inline bool has_weights(const std::filesystem::path& folder) {
   for (const WeightFormat& format : weight_formats) {
     if (format.is_in(names)) return true;
   }
-  return false;
+  return find_inference_manifest(folder).has_value();
 }
 
 /// Checks every header against its file, and reads no weight.
 inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
   const std::vector<std::string> names = list_folder(folder);
+  // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.
+  if (const auto manifest = find_inference_manifest(folder)) return open_deepspeed_inference(*manifest);
   for (const WeightFormat& format : weight_formats) {
     if (!format.is_in(names)) continue;
     // A single file comes before an index, as in transformers.

@@ -6,8 +6,11 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <string_view>
+#include <utility>
 
+#include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 #include "tensorshard/core/scalar.hpp"
 
@@ -92,6 +95,20 @@ inline constexpr std::array<ScalarTraits, 15> scalar_types{{
 }};
 
 constexpr const ScalarTraits& traits_of(ScalarType type) { return scalar_types[static_cast<size_t>(type)]; }
+
+/// Rounds to one of the three types in which models compute.
+inline void narrow_to(ScalarType type, std::span<const float> values, std::byte* out) {
+  const auto store = [&]<class Stored>(Stored stored) {
+    for (const float value : values) {
+      stored = static_cast<Stored>(value);
+      std::memcpy(std::exchange(out, out + sizeof stored), &stored, sizeof stored);
+    }
+  };
+  if (type == ScalarType::f32) return store(0.0F);
+  if (type == ScalarType::f16) return store(Float16{});
+  if (type == ScalarType::bf16) return store(BFloat16{});
+  fail<Unsupported>("float32 values cannot be stored as ", traits_of(type).torch_name);
+}
 
 /// The type that is called `name` under one of the three namings, or null.
 inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* naming, std::string_view name) {

@@ -65,20 +65,23 @@ class TensorTable final : public Checkpoint {
     read_into(name, slice, Destination::floats(out));
   }
 
+  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
+    const size_t columns = info(name).columns();
+    read_into(name, {rows, {0, columns}}, {out, columns, true});
+  }
+
+ private:
   void read_into(std::string_view name, Block slice, Destination out) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) fail<FileError>("the checkpoint has no tensor ", name);
-    const TensorInfo& info = found->second->info();
+    const TensorInfo& info = this->info(name);
     const auto within = [](Range range, size_t extent) { return range.first <= range.last && range.last <= extent; };
     if (!within(slice.rows, info.rows()) || !within(slice.columns, info.columns())) {
       fail<InvalidArgument>("rows ", slice.rows.first, " to ", slice.rows.last, " and columns ", slice.columns.first,
                             " to ", slice.columns.last, " are outside tensor ", name, " of shape ",
                             shape_text(info.shape));
     }
-    if (!slice.rows.empty() && !slice.columns.empty()) found->second->read(slice, out);
+    if (!slice.rows.empty() && !slice.columns.empty()) tensors_.find(name)->second->read(slice, out);
   }
 
- private:
   NamedTensors tensors_;
   Tensors infos_;
   size_t file_count_;

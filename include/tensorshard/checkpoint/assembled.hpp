@@ -1,0 +1,159 @@
+// Tensors that are put together from others as they are read.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/checkpoint/tensor.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+using TensorList = std::vector<TensorPointer>;
+
+/// Fails unless the parts agree in type and in shape, `free_axis` aside.
+inline void require_alike(std::string_view name, const TensorList& parts, size_t free_axis = SIZE_MAX) {
+  const TensorInfo& first = parts.front()->info();
+  for (const TensorPointer& part : parts) {
+    const TensorInfo& other = part->info();
+    bool alike = other.type == first.type && other.shape.size() == first.shape.size();
+    for (size_t axis = 0; alike && axis < first.shape.size(); ++axis) {
+      alike = axis == free_axis || other.shape[axis] == first.shape[axis];
+    }
+    if (alike) continue;
+    fail<FileError>("the pieces of tensor ", name, " do not fit together: ", traits_of(first.type).torch_name, " ",
+                    shape_text(first.shape), " in ", first.file, ", but ", traits_of(other.type).torch_name, " ",
+                    shape_text(other.shape), " in ", other.file);
+  }
+}
+
+/// Ranges of other tensors, end to end along axis 0 or 1.
+class JoinedTensor final : public Tensor {
+ public:
+  struct Piece {
+    TensorPointer tensor;
+    Range range;  ///< Along the axis.
+  };
+
+  JoinedTensor(std::vector<Piece> pieces, size_t axis)
+      : Tensor(joined_info(pieces, axis)), pieces_(std::move(pieces)), axis_(axis) {}
+
+  void read(Block slice, Destination out) const override {
+    Range& moving = axis_ == 0 ? slice.rows : slice.columns;
+    const Range wanted = moving;
+    const size_t inner = axis_ == 0 ? 1 : info().columns() / info().shape[1];  // Columns for each step along axis 1.
+    size_t start = 0;
+    for (const auto& [tensor, range] : pieces_) {
+      const Range overlap = intersect(wanted, {start, start + range.size() * inner});
+      if (!overlap.empty()) {
+        moving = shifted({overlap.first - start, overlap.last - start}, range.first * inner);
+        const size_t done = overlap.first - wanted.first;
+        tensor->read(slice, axis_ == 0 ? out.at(done, 0, info().type) : out.at(0, done, info().type));
+      }
+      start += range.size() * inner;
+    }
+  }
+
+ private:
+  static TensorInfo joined_info(const std::vector<Piece>& pieces, size_t axis) {
+    TensorInfo info = pieces.front().tensor->info();
+    info.shape[axis] = 0;
+    for (const Piece& piece : pieces) info.shape[axis] += piece.range.size();
+    return info;
+  }
+
+  std::vector<Piece> pieces_;
+  size_t axis_;
+};
+
+/// `widths[section][part]`: each part holds its piece of every section of a fused tensor, such as Q, K and V.
+using SectionWidths = std::vector<std::vector<size_t>>;
+
+inline size_t extent_of(std::string_view name, const Tensor& tensor, size_t axis) {
+  const TensorInfo& info = tensor.info();
+  if (axis > 1 || axis >= info.shape.size()) {
+    fail<Unsupported>(info.file, ": tensor ", name, " of shape ", shape_text(info.shape), " cannot be joined on axis ",
+                      axis);
+  }
+  return info.shape[axis];
+}
+
+/// The first section of every part, then the second, and so on.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, const SectionWidths& widths) {
+  require_alike(name, parts, axis);
+  std::vector<JoinedTensor::Piece> pieces;
+  std::vector<size_t> used(parts.size());
+  bool fits = !widths.empty();
+  for (const std::vector<size_t>& section : widths) {
+    fits = fits && section.size() == parts.size();
+    for (size_t part = 0; fits && part < parts.size(); ++part) {
+      fits = section[part] <= extent_of(name, *parts[part], axis) - used[part];
+      pieces.push_back({parts[part], {used[part], used[part] + section[part]}});
+      used[part] += section[part];
+    }
+  }
+  for (size_t part = 0; part < parts.size(); ++part) {
+    if (fits && used[part] == extent_of(name, *parts[part], axis)) continue;
+    fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
+                    shape_text(parts[part]->info().shape));
+  }
+  return std::make_shared<JoinedTensor>(std::move(pieces), axis);
+}
+
+/// For sections of equal size. With one section, this is concatenation.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, size_t sections = 1) {
+  std::vector<size_t> widths;
+  for (const TensorPointer& part : parts) widths.push_back(extent_of(name, *part, axis) / sections);
+  return join(name, parts, axis, SectionWidths(sections, widths));
+}
+
+/// At most the first `rows` rows.
+inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
+  if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
+  return std::make_shared<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
+}
+
+/// The copies that several ranks hold of one tensor. They are compared as they are read.
+class ReplicatedTensor final : public Tensor {
+ public:
+  ReplicatedTensor(std::string_view name, TensorList copies)
+      : Tensor(copies.front()->info()), name_(name), copies_(std::move(copies)) {
+    require_alike(name_, copies_);
+  }
+
+  void read(Block slice, Destination out) const override {
+    copies_.front()->read(slice, out);
+    const size_t row_bytes = slice.columns.size() * out.element_bytes(info().type);
+    std::vector<std::byte> other(slice.rows.size() * row_bytes);
+    for (size_t copy = 1; copy < copies_.size(); ++copy) {
+      copies_[copy]->read(slice, {other.data(), slice.columns.size(), out.as_stored});
+      for (size_t row = 0; row < slice.rows.size(); ++row) {
+        if (std::memcmp(out.at(row, 0, info().type).data, &other[row * row_bytes], row_bytes) == 0) continue;
+        fail<FileError>("tensor ", name_, " should be the same on every rank, but differs between ", info().file,
+                        " and ", copies_[copy]->info().file, ": are they from the same save?");
+      }
+    }
+  }
+
+ private:
+  std::string name_;
+  TensorList copies_;
+};
+
+/// The base of tensors that are computed, and so count as float32 whatever they are made from.
+class ComputedTensor : public Tensor {
+ public:
+  explicit ComputedTensor(const TensorInfo& source) : Tensor({ScalarType::f32, source.shape, source.file}) {}
+
+  void read(Block slice, Destination out) const final {
+    compute(slice, {reinterpret_cast<float*>(out.data), slice.rows.size(), slice.columns.size(), out.stride});
+  }
+
+ private:
+  virtual void compute(Block slice, MatrixView<float> out) const = 0;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,54 @@
+// Writing a new file durably.
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "tensorshard/checkpoint/file.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Never replaces a file: write into an `OutputFolder`, which takes the place of the old one as a whole.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path)
+      : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+    if (!descriptor_) fail<FileError>("cannot create ", path_, ": ", last_system_error());
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  void write(std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) fail<FileError>("cannot write ", path_, ": ", last_system_error());
+      bytes = bytes.subspan(static_cast<size_t>(count));
+    }
+  }
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  /// Waits until the bytes are on the disk. Some file systems report a lack of space only now.
+  void finish() {
+    if (fsync(descriptor_.get()) != 0) fail<FileError>("cannot write ", path_, ": ", last_system_error());
+    descriptor_ = Descriptor();
+  }
+
+ private:
+  std::filesystem::path path_;
+  Descriptor descriptor_;
+};
+
+inline void write_file(const std::filesystem::path& path, std::string_view text) {
+  OutputFile file(path);
+  file.write(text);
+  file.finish();
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

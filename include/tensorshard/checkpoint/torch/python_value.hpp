@@ -1,0 +1,117 @@
+// Python objects as inert data.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/core/range.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Nodes belong to their pickle and may form cycles.
+struct PythonNode {
+  enum class Kind : std::uint8_t {
+    none,
+    integer,  ///< Booleans too.
+    real,
+    text,      ///< Bytes too.
+    sequence,  ///< A tuple, list or set.
+    mapping,
+    global,      ///< The name of a class or function, which is never looked up.
+    call,        ///< A global and its arguments, which is never made.
+    persistent,  ///< A reference to data outside the pickle.
+    opaque,      ///< An integer of more than 64 bits.
+  };
+
+  Kind kind = Kind::none;
+  std::int64_t integer = 0;
+  std::string text;                ///< For a global or a call, "module.name".
+  std::vector<PythonNode*> items;  ///< For a mapping, keys and values in turn; for a call, the arguments.
+};
+
+/// A view of a node. Asking for what it is not is a `FileError` that names the file and the nearest key.
+class PythonValue {
+ public:
+  using Kind = PythonNode::Kind;
+
+  PythonValue(const PythonNode* node, const std::filesystem::path& file, std::string_view key = "the top")
+      : node_(node), file_(&file), key_(key) {}
+
+  [[nodiscard]] bool is(Kind kind) const { return (node_ == nullptr ? Kind::none : node_->kind) == kind; }
+  /// Neither missing nor None.
+  explicit operator bool() const { return !is(Kind::none); }
+  [[nodiscard]] bool calls(std::string_view global) const { return is(Kind::call) && node_->text == global; }
+
+  [[noreturn]] void expected(std::string_view what) const {
+    fail<FileError>(*file_, " is damaged or of an unknown kind: expected ", what, " at ", key_);
+  }
+
+  /// An integer that is not negative.
+  [[nodiscard]] size_t size() const {
+    if (!is(Kind::integer) || node_->integer < 0) expected("a size");
+    return static_cast<size_t>(node_->integer);
+  }
+  [[nodiscard]] size_t size_or(size_t fallback) const { return *this ? size() : fallback; }
+
+  /// A string, or the name of a global or of what is called.
+  [[nodiscard]] const std::string& text() const {
+    if (!is(Kind::text) && !is(Kind::global) && !is(Kind::call)) expected("a string");
+    return node_->text;
+  }
+
+  /// An element of a sequence or an argument of a call; None past the end.
+  [[nodiscard]] PythonValue at(size_t index) const {
+    const bool present = (is(Kind::sequence) || is(Kind::call) || is(Kind::persistent)) && index < node_->items.size();
+    return {present ? node_->items[index] : nullptr, *file_, key_};
+  }
+
+  /// The elements of a sequence or a torch.Size. None has none.
+  [[nodiscard]] std::vector<PythonValue> items() const {
+    const PythonValue list = calls("torch.Size") ? at(0) : *this;
+    if (!list) return {};
+    if (!list.is(Kind::sequence)) expected("a list");
+    std::vector<PythonValue> values;
+    values.reserve(list.node_->items.size());
+    for (const PythonNode* item : list.node_->items) values.emplace_back(item, *file_, key_);
+    return values;
+  }
+
+  [[nodiscard]] std::vector<size_t> sizes() const {
+    std::vector<size_t> values;
+    for (const PythonValue& item : items()) values.push_back(item.size());
+    return values;
+  }
+
+  /// The entries of a mapping whose keys are strings, in order. None has none.
+  [[nodiscard]] std::vector<std::pair<std::string_view, PythonValue>> entries() const {
+    if (!*this) return {};
+    if (!is(Kind::mapping)) expected("a dictionary");
+    std::vector<std::pair<std::string_view, PythonValue>> values;
+    for (size_t i = 0; i + 1 < node_->items.size(); i += 2) {
+      const PythonNode& key = *node_->items[i];
+      if (key.kind == Kind::text) values.emplace_back(key.text, PythonValue(node_->items[i + 1], *file_, key.text));
+    }
+    return values;
+  }
+
+  /// None unless this is a mapping with that key. `key` must outlive the result.
+  PythonValue operator[](std::string_view key) const {
+    for (size_t i = 0; is(Kind::mapping) && i + 1 < node_->items.size(); i += 2) {
+      if (node_->items[i]->kind == Kind::text && node_->items[i]->text == key)
+        return {node_->items[i + 1], *file_, key};
+    }
+    return {nullptr, *file_, key};
+  }
+
+ private:
+  const PythonNode* node_;
+  const std::filesystem::path* file_;
+  std::string_view key_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,92 @@
+// Writing the parts of a Hugging Face folder.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorshard/checkpoint/open.hpp"
+#include "tensorshard/checkpoint/safetensors_writer.hpp"
+#include "tensorshard/core/progress.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Copies those of the config and tokenizer files that `from` has and `to` still lacks.
+inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+                           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
+                           "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt"}) {
+    if (is_present(from / name) && !is_present(to / name)) write_file(to / name, read_file(from / name));
+  }
+}
+
+inline std::uint64_t stored_bytes(const Checkpoint& checkpoint) {
+  std::uint64_t bytes = 0;
+  for (const auto& [name, info] : checkpoint.tensors()) bytes += info.bytes();
+  return bytes;
+}
+
+struct WeightFileLimits {
+  std::uint64_t file_bytes = 5'000'000'000;  ///< A larger tensor gets a file to itself.
+  size_t buffer_bytes = size_t{8} << 20U;    ///< Exceeded only by a single longer row.
+};
+
+using WeightFile = std::vector<SafetensorsWriter::Entry>;
+
+inline std::vector<WeightFile> plan_weight_files(const Checkpoint& checkpoint, std::uint64_t limit) {
+  std::vector<WeightFile> files(1);
+  std::uint64_t filled = 0;
+  for (const size_t width : {8U, 4U, 2U, 1U}) {  // Wider types first, which keeps all of them aligned.
+    for (const auto& [name, info] : checkpoint.tensors()) {
+      if (traits_of(info.type).bytes != width) continue;
+      if (filled > 0 && filled + info.bytes() > limit) {
+        files.emplace_back();
+        filled = 0;
+      }
+      files.back().push_back({name, info});
+      filled += info.bytes();
+    }
+  }
+  return files;
+}
+
+/// Streams every tensor, in its own type, to model.safetensors or to shards with an index.
+inline void write_weights(const Checkpoint& checkpoint, const std::filesystem::path& folder, std::string_view task,
+                          const ProgressCallback& on_progress, WeightFileLimits limits = {}) {
+  const std::vector<WeightFile> files = plan_weight_files(checkpoint, limits.file_bytes);
+  Progress progress{task, 0, stored_bytes(checkpoint), checkpoint.file_count()};
+  report(on_progress, progress);
+  std::vector<std::byte> buffer;
+  std::string weight_map;
+  for (size_t file = 0; file < files.size(); ++file) {
+    const std::string file_name =
+        files.size() == 1 ? safetensors_format.single_name() : safetensors_format.shard_name(file + 1, files.size());
+    SafetensorsWriter writer(folder / file_name, files[file]);
+    for (const auto& [name, info] : files[file]) {
+      weight_map += concat(weight_map.empty() ? "" : ",", "\n    ", json_quoted(name), ": ", json_quoted(file_name));
+      if (info.bytes() == 0) continue;
+      const size_t row_bytes = info.bytes() / info.rows();
+      const size_t step = std::max<size_t>(limits.buffer_bytes / row_bytes, 1);
+      for (size_t row = 0; row < info.rows(); row += step) {
+        const Range rows{row, std::min(row + step, info.rows())};
+        const size_t bytes = rows.size() * row_bytes;
+        buffer.resize(std::max(buffer.size(), bytes));
+        checkpoint.read_stored(name, rows, buffer.data());
+        writer.write({buffer.data(), bytes});
+        progress.bytes_done += bytes;
+        report(on_progress, progress);
+      }
+    }
+    writer.finish();
+  }
+  if (files.size() == 1) return;
+  write_file(folder / safetensors_format.index_name(),
+             concat("{\n  \"metadata\": {\"total_size\": ", progress.bytes_total, "},\n  \"weight_map\": {", weight_map,
+                    "\n  }\n}\n"));
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
