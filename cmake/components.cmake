@@ -29,3 +29,5 @@ find_package(CURL QUIET)
 if(CURL_FOUND)
   tensorshard_component(hub CURL::libcurl)
 endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/mpi.cmake)

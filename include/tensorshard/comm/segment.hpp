@@ -18,9 +18,11 @@ class alignas(cache_line_bytes) Alarm {
   static constexpr size_t longest_message = 1000;
 
   void raise(std::string_view message) noexcept {
-    if (claimed_.exchange(true)) return;
-    length_ = message.copy(text_.data(), text_.size());
-    raised_ = true;
+    if (!claimed_.exchange(true)) {
+      length_ = message.copy(text_.data(), text_.size());
+      raised_ = true;
+    }
+    while (!raised()) sched_yield();
   }
 
   [[nodiscard]] bool raised() const { return raised_.load(); }
@@ -51,9 +53,7 @@ class Segment {
       : memory_(memory), member_(member), lane_pitch_(layout.lane_pitch), pitch_(round_up(layout.bytes, page_bytes)) {}
 
   /// For memory that is not known to be zeroed: each member clears its share, which also puts it on its NUMA node.
-  void clear() const {
-    std::fill(member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0), std::byte{0});
-  }
+  void clear() const { std::fill(member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0), std::byte{0}); }
 
   [[nodiscard]] Alarm& alarm() const { return common().alarm; }
   [[nodiscard]] Doorbell& bell() const { return common().bell; }
@@ -94,7 +94,7 @@ class Segment {
   /// Aborts, and throws the group's first failure.
   [[noreturn]] void fail_all(std::string_view message) const {
     abort(message);
-    fail<CommunicationError>(alarm().raised() ? alarm().message() : message);
+    fail<CommunicationError>(alarm().message());
   }
 
  private:
@@ -109,7 +109,8 @@ class Segment {
     std::atomic<std::uint64_t> round;
     std::atomic<bool> left;
   };
-  static_assert(sizeof(Head) + sizeof(Call) <= OutboxLayout::head_bytes && std::atomic<std::uint64_t>::is_always_lock_free);
+  static_assert(sizeof(Head) + sizeof(Call) <= OutboxLayout::head_bytes &&
+                std::atomic<std::uint64_t>::is_always_lock_free);
 
   [[nodiscard]] bool has_posted(size_t member) const { return head(member, round_).round.load() == round_; }
   [[nodiscard]] Common& common() const { return *reinterpret_cast<Common*>(memory_); }

@@ -27,7 +27,10 @@ class ThreadTransport final : public Transport {
         segment_(shared_->memory.data(), rank, layout) {}
   ~ThreadTransport() override { segment_.leave(); }
 
-  std::byte* outbox(size_t lane) override { return segment_.outbox(lane); }
+  std::byte* outbox(size_t lane) override {
+    segment_.alarm().check();
+    return segment_.outbox(lane);
+  }
 
   void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) override {
     segment_.alarm().check();

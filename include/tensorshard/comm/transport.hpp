@@ -103,6 +103,7 @@ class Transport {
   virtual ~Transport() = default;
 
   /// Where to write the next round's letter. The letters of the last round stay readable meanwhile.
+  /// Throws after a failure, when a slow rank may still be reading what lies there.
   [[nodiscard]] virtual std::byte* outbox(size_t lane) = 0;
 
   /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's letter, for every other rank.

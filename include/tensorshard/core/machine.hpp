@@ -35,6 +35,7 @@ struct Machine {
   std::vector<Core> cores;              ///< Those in the affinity mask, node by node.
   size_t quota_cores = unlimited;       ///< The cgroup's quota, rounded down: a throttled thread stalls all others.
   size_t launcher_cores = 0;            ///< Cores in the masks of this process and its parent, which may have bound it.
+  bool launched = false;                ///< Whether mpirun or srun started this process.
 
   /// Never fails: what the files under `root` do not tell is taken to be plain, one node with no limits.
   static Machine detect(const std::filesystem::path& root = "/");
@@ -183,6 +184,13 @@ inline std::vector<std::vector<int>> by_node(const std::string& root, std::vecto
   return nodes;
 }
 
+inline bool launched(const std::string& root) {
+  const std::string environment = '\0' + read(root + "/proc/self/environ");
+  return std::ranges::any_of(
+      std::array{"OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_STEP_ID="},
+      [&](const char* name) { return environment.find(concat('\0', name)) != std::string::npos; });
+}
+
 }  // namespace system_files
 
 inline Machine Machine::detect(const std::filesystem::path& root) {
@@ -199,6 +207,7 @@ inline Machine Machine::detect(const std::filesystem::path& root) {
     for (auto& cpus : files::by_core(top, machine.nodes[node])) machine.cores.push_back({node, std::move(cpus)});
   }
   machine.launcher_cores = files::by_core(top, files::allowed_cpus(top, status, parent_status)).size();
+  machine.launched = files::launched(top);
   machine.quota_cores = files::quota_cores(top);
   machine.usable_cores = std::min(machine.cores.size(), machine.quota_cores);
   machine.available_memory = files::available_memory(top);

@@ -60,7 +60,7 @@ inline std::string binding_warning(const Machine& machine, const PlacementReques
   const size_t bound = machine.cores.size();
   const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
   const bool cramped = request.threads == 0 || workers > bound;
-  if (bound >= fair_share || !cramped) return {};
+  if (!machine.launched || bound >= fair_share || !cramped) return {};
   return concat("the launcher bound this process to ", bound, bound == 1 ? " core" : " cores", " where it could have ",
                 fair_share, ": pass --bind-to none to mpirun, or --cpus-per-task=", fair_share, " to srun");
 }

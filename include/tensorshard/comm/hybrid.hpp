@@ -1,0 +1,14 @@
+// The collective that uses shared memory inside a host and MPI between hosts. Needs the `tensorshard::mpi` component.
+#pragma once
+
+#include "tensorshard/comm/mpi.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::comm {
+
+/// As `Mpi`, but ranks that MPI reports as sharing memory meet in a window of about half a mebibyte for each.
+class Hybrid final : public detail::Group {
+ public:
+  explicit Hybrid(MPI_Comm communicator) : Group(detail::MpiTransport::create(communicator, /*share_memory=*/true)) {}
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::comm
