@@ -1,0 +1,130 @@
+// Pieces back to text, one at a time. Decoding all at once is the same code, so the two cannot disagree.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/text/tokenizer/bytes.hpp"
+#include "tensorshard/text/tokenizer/steps.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+
+/// A tokenizer's decoder steps, which must come in the order of these fields.
+struct DecodingRules {
+  std::string separator;  ///< Between pieces.
+  std::vector<std::pair<std::string, std::string>> replacements;
+  std::string dropped_from_first;  ///< What Metaspace removes from the first piece instead of replacing it.
+  bool byte_fallback = false;
+  bool byte_level = false;
+  std::string stripped;      ///< A character that is removed from the start of the text,
+  size_t strip_count = 0;    ///< up to this many times.
+  bool tidy_spaces = false;  ///< transformers' `clean_up_tokenization_spaces`.
+
+  DecodingRules(const Json& section, bool tidy) : separator(section.is_null() ? " " : ""), tidy_spaces(tidy) {
+    bool fused = false;
+    for_each_step(section, "decoders", [&](const std::string& type, const Json& step) {
+      const bool whole_pieces = !fused && !byte_fallback;
+      if (type == "Replace" && whole_pieces) {
+        add_replacement(string_or(step.at("pattern"), "String"), string_of(step.at("content")));
+      } else if (type == "Metaspace" && whole_pieces) {
+        add_replacement(string_or(step, "replacement", metaspace), " ");
+        if (prepend_scheme_of(step) != Prepend::never) dropped_from_first = replacements.back().first;
+      } else if (type == "ByteFallback" && whole_pieces) {
+        byte_fallback = true;
+      } else if (type == "ByteLevel" && whole_pieces) {
+        byte_level = fused = true;
+      } else if (type == "Fuse") {
+        fused = true;
+      } else if (type == "Strip" && fused && stripped.empty() && step.at("stop").get<size_t>() == 0) {
+        stripped = string_of(step.at("content"));
+        strip_count = stripped.empty() ? 0 : step.at("start").get<size_t>();
+      } else {
+        refuse_step("decoder", concat(type, ", in this form and place,"));
+      }
+    });
+  }
+
+ private:
+  void add_replacement(const std::string& from, const std::string& to) {
+    if (from.empty()) refuse_step("decoder", "Replace with anything but a string");
+    replacements.emplace_back(from, to);
+  }
+};
+
+/// The state of one text being decoded. What it returns is whole characters, and final.
+class Decoding {
+ public:
+  explicit Decoding(const DecodingRules& rules) : rules_(&rules), strips_left_(rules.strip_count) {}
+
+  std::string push(std::string_view piece) {
+    std::string text(piece);
+    if (first_ && !rules_->dropped_from_first.empty()) text = replace_all(text, rules_->dropped_from_first, "");
+    if (!std::exchange(first_, false)) bytes_ += rules_->separator;
+    for (const auto& [from, to] : rules_->replacements) text = replace_all(text, from, to);
+    if (const auto byte = rules_->byte_fallback ? byte_of_piece(text) : std::nullopt) {
+      bytes_ += *byte;
+    } else {
+      bytes_ += rules_->byte_level ? from_byte_alphabet(text) : text;
+    }
+    return release(false);
+  }
+
+  std::string finish() { return release(true); }
+
+  /// Makes what was pushed so far mere context. Only an unfinished character carries over.
+  void forget_text() { untidied_ = {}; }
+
+ private:
+  /// Applied one after another. The text of each loses its spaces.
+  static constexpr std::array<std::string_view, 10> untidy = {" .",   " ?",  " !",  " ,",   " ' ",
+                                                              " n't", " 'm", " 's", " 've", " 're"};
+
+  std::string release(bool last) {
+    std::string text = take_characters(last);
+    size_t start = 0;
+    for (; strips_left_ > 0 && std::string_view(text).substr(start).starts_with(rules_->stripped); --strips_left_) {
+      start += rules_->stripped.size();
+    }
+    text.erase(0, start);
+    if (!text.empty()) strips_left_ = 0;
+    for (size_t rule = 0; rules_->tidy_spaces && rule < untidy.size(); ++rule) text = tidy(rule, text, last);
+    return text;
+  }
+
+  /// Damage becomes U+FFFD: one per byte with byte fallback, else one per broken character.
+  std::string take_characters(bool last) {
+    std::string text;
+    std::string_view rest = bytes_;
+    while (!rest.empty()) {
+      const auto [state, length] = scan_utf8(rest);
+      if (state == Utf8Prefix::truncated && !last) break;
+      text += state == Utf8Prefix::complete ? rest.substr(0, length) : replacement_character;
+      rest.remove_prefix(state != Utf8Prefix::complete && rules_->byte_fallback ? 1 : length);
+    }
+    bytes_.erase(0, bytes_.size() - rest.size());
+    return text;
+  }
+
+  /// Holds back an ending that the next piece may complete to a match.
+  std::string tidy(size_t rule, std::string_view text, bool last) {
+    std::string& held = untidied_[rule];
+    std::string result;
+    for (const char byte : text) {
+      held += byte;
+      if (held == untidy[rule]) result += replace_all(std::exchange(held, {}), " ", "");
+      for (; !untidy[rule].starts_with(held); held.erase(0, 1)) result += held[0];
+    }
+    return last ? result + std::exchange(held, {}) : result;
+  }
+
+  const DecodingRules* rules_;
+  std::string bytes_;  ///< The start of a character.
+  std::array<std::string, untidy.size()> untidied_;
+  size_t strips_left_;
+  bool first_ = true;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text

@@ -1,0 +1,122 @@
+// The regular expressions of tokenizer.json, which are written for Oniguruma, run by PCRE2.
+#pragma once
+
+#ifndef PCRE2_CODE_UNIT_WIDTH
+#define PCRE2_CODE_UNIT_WIDTH 8
+#endif
+#include <pcre2.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/text/tokenizer/unicode.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+
+/// Rewrites what the two dialects read differently: \s, \w, and a class within a class, which BLOOM has.
+inline std::string in_pcre2_dialect(std::string_view expression) {
+  const auto refuse = [&](std::string_view construct) {
+    fail<Unsupported>("the pattern ", expression, " uses ", construct, ", which is not implemented");
+  };
+  const std::string word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+  std::string result;
+  size_t depth = 0;  // Of character classes.
+  for (std::string_view rest = expression; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
+    if (depth > 0 && (rest.starts_with("[^") || rest.starts_with("[:") || rest.starts_with("&&") || item == "\\W")) {
+      refuse(concat(rest.substr(0, 2), " within a class"));
+    }
+    if (item == "\\h" || item == "\\H") refuse(item);
+    rest.remove_prefix(item.size());
+    if (item == "\\s" || item == "\\S") {
+      result += item == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
+    } else if (item == "\\w" || item == "\\W") {
+      result += depth > 0 ? word : concat(item == "\\w" ? "[" : "[^", word, "]");
+    } else if (item == "[") {
+      if (++depth == 1) result += item;
+    } else if (item == "]" && depth > 0) {
+      if (--depth == 0) result += item;
+    } else {
+      result += item;
+    }
+  }
+  return result;
+}
+
+/// Cheap to copy, and shared between threads.
+class Pattern {
+ public:
+  static Pattern regex(std::string_view expression) {
+    return {in_pcre2_dialect(expression), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE};
+  }
+  static Pattern literal(std::string_view text) { return {text, PCRE2_UTF | PCRE2_LITERAL}; }
+
+  /// The state of one thread's searches.
+  class Matcher {
+   public:
+    explicit Matcher(const Pattern& pattern) : code_(pattern.code_.get()) {
+      if (!data_ || !context_) fail<OutOfMemory>("no memory is left to match a pattern");
+      pcre2_set_match_limit_8(context_.get(), UINT32_MAX);  // The default would refuse some megabytes of spaces.
+    }
+
+    /// Visits all of `text` in order: each match, and each stretch between matches that is not empty.
+    void partition(std::string_view text, FunctionRef<void(Range, bool matched)> visit) {
+      size_t done = 0;
+      for (size_t from = 0; !text.empty() && from <= text.size() && search(text, from);) {
+        const PCRE2_SIZE* ends = pcre2_get_ovector_pointer_8(data_.get());
+        const Range match{std::min(ends[0], ends[1]), ends[1]};
+        if (done < match.first) visit({done, match.first}, false);
+        if (!match.empty() || done < match.first || match.first == 0) visit(match, true);
+        done = from = match.last;
+        if (match.empty()) from += from < text.size() ? first_character(text.substr(from)).size() : 1;
+      }
+      if (done < text.size()) visit({done, text.size()}, false);
+    }
+
+    bool search(std::string_view text, size_t from = 0) {
+      const auto run = [&](std::uint32_t options) {
+        return pcre2_match_8(code_, reinterpret_cast<PCRE2_SPTR8>(text.data()), text.size(), from,
+                             PCRE2_NO_UTF_CHECK | options, data_.get(), context_.get());
+      };
+      int status = run(0);
+      if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = run(PCRE2_NO_JIT);  // The interpreter uses the heap.
+      if (status < PCRE2_ERROR_NOMATCH) fail<InvalidArgument>("the text cannot be split: ", describe(status));
+      return status >= 0;
+    }
+
+   private:
+    template <class T>
+    using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+    const pcre2_code_8* code_;
+    Owned<pcre2_match_data_8> data_{pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8};
+    Owned<pcre2_match_context_8> context_{pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8};
+  };
+
+ private:
+  Pattern(std::string_view source, std::uint32_t options) {
+    int status = 0;
+    PCRE2_SIZE offset = 0;
+    code_.reset(pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(source.data()), source.size(),
+                                options | ((options & PCRE2_LITERAL) != 0 ? 0 : PCRE2_NEVER_BACKSLASH_C), &status,
+                                &offset, nullptr),
+                pcre2_code_free_8);
+    if (!code_) fail<Unsupported>("the pattern ", source, " does not compile: ", describe(status));
+    pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // Where this is forbidden, matching is interpreted.
+  }
+
+  static std::string describe(int status) {
+    std::array<PCRE2_UCHAR8, 256> message{};
+    pcre2_get_error_message_8(status, message.data(), message.size());
+    return reinterpret_cast<const char*>(message.data());
+  }
+
+  std::shared_ptr<pcre2_code_8> code_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text

@@ -1,0 +1,253 @@
+// From a model's folder to one description of its tokenizer, whichever files it came in.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/checkpoint/file.hpp"
+#include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/text/tokenizer/added_tokens.hpp"
+#include "tensorshard/text/tokenizer/conventions.hpp"
+#include "tensorshard/text/tokenizer/sentencepiece.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+
+inline bool is_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+/// The file that holds the vocabulary, or an empty path.
+inline std::filesystem::path vocabulary_file(const std::filesystem::path& folder) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model"}) {
+    if (is_file(folder / name)) return folder / name;
+  }
+  return is_file(folder / "vocab.json") && is_file(folder / "merges.txt") ? folder / "vocab.json"
+                                                                          : std::filesystem::path();
+}
+
+class Recipe {
+ public:
+  std::filesystem::path source;
+  Json document;  ///< In the form of tokenizer.json.
+  SentencePieceFile sentencepiece;
+  std::vector<AddedToken> added_tokens;
+  std::vector<std::string> before, after;  ///< The special tokens around a text, where there is no post-processor.
+  bool match_special = true;
+  bool tidy_spaces = false;
+
+  explicit Recipe(const std::filesystem::path& folder) : source(vocabulary_file(folder)), folder_(folder) {
+    if (source.empty()) {
+      fail<FileError>(folder,
+                      " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
+                      "merges.txt; or pass token ids instead of text");
+    }
+    if (source.filename() == "tokenizer.json") document = read_object("tokenizer.json");
+    read_settings();
+    if (source.filename() == "vocab.json") read_vocabulary_and_merges();
+    if (source.extension() == ".model") read_sentencepiece();
+    read_added_tokens();
+    interpreting(folder_ / "tokenizer_config.json", [&] { apply_settings(); });
+    interpreting(source, [&] { apply_class(class_, settings_, document); });
+  }
+
+ private:
+  using enum TokenizerClass;
+
+  /// Empty if there is no such file.
+  [[nodiscard]] Json read_object(const char* name) const {
+    if (!is_file(folder_ / name)) return Json::object();
+    Json object = read_json(folder_ / name);
+    if (!object.is_object()) fail<FileError>(folder_ / name, " is malformed: it is not a JSON object");
+    return object;
+  }
+
+  void read_settings() {
+    const Json config = read_object("config.json");
+    Json stated = read_object("tokenizer_config.json");
+    if (source.filename() == "tokenizer.json") {
+      for (const char* overruled : {"add_bos_token", "add_eos_token"}) stated.erase(overruled);
+    }
+    if (!stated.contains("added_tokens_decoder")) stated.update(read_object("special_tokens_map.json"));
+    bool byte_level = false;
+    interpreting(source, [&] {
+      const auto look = [&](const std::string& type, const Json&) { byte_level = byte_level || type == "ByteLevel"; };
+      for_each_step(member(document, "pre_tokenizer"), "pretokenizers", look);
+      for_each_step(member(document, "decoder"), "decoders", look);
+    });
+    std::string model_type;
+    std::string declared;
+    interpreting(folder_ / "config.json", [&] {
+      model_type = string_or(config, "model_type");
+      declared = string_or(config, "tokenizer_class");
+    });
+    interpreting(folder_ / "tokenizer_config.json",
+                 [&] { declared = string_or(stated, "tokenizer_class", declared.c_str()); });
+    class_ = choose_class(declared, model_type, byte_level);
+    if (class_ == plain && source.filename() == "vocab.json") class_ = gpt2;
+    settings_ = class_defaults(class_);
+    settings_.update(stated);
+    if (model_type == "yuan") settings_.update(yuan_settings());
+  }
+
+  void read_vocabulary_and_merges() {
+    document["model"]["vocab"] = read_object("vocab.json");
+    Json& merges = document["model"]["merges"] = Json::array();
+    const std::string lines = replace_all(read_file(folder_ / "merges.txt"), "\r\n", "\n");
+    for (size_t start = 0, end = 0; start < lines.size(); start = end + 1) {
+      end = std::min(lines.find('\n', start), lines.size());
+      merges.push_back(lines.substr(start, end - start));
+    }
+  }
+
+  void read_sentencepiece() {
+    std::string bytes = read_file(source);
+    interpreting(source, [&] { sentencepiece = SentencePieceFile(std::move(bytes)); });
+    Json& model = document["model"];
+    const auto append = [&](std::string_view piece, double score) {
+      model["vocab"].push_back(Json::array({piece, score}));
+    };
+    for (const auto& piece : sentencepiece.pieces) append(piece.text, piece.score);
+    if (class_ == llama) {
+      model["merges"] = merges_in_order_of_id(Vocabulary(model["vocab"]));
+    } else if (class_ == t5) {
+      for (size_t i = sentinel_count(); i-- > 0;) append(sentinel(i), 0);
+      if (!sentencepiece.character_map.empty()) {
+        document["normalizer"]["type"] = "Precompiled";
+        document["normalizer"]["bytes"] = sentencepiece.character_map;
+      }
+    } else if (class_ == plain || class_ == baichuan || class_ == chatglm) {
+      model["type"] = "SentencePiece";
+      model["prepend_scheme"] = class_ == plain && member(settings_, "legacy") == false ? "first" : "always";
+      document["decoder"] = sentencepiece_decoder(sentencepiece.adds_space);
+      if (class_ == chatglm) {
+        for (const std::string_view piece : chatglm_pieces) append(piece, 0);
+      }
+    } else {
+      fail<FileError>(source, " does not suit the tokenizer class of ", folder_, "; add its tokenizer.json");
+    }
+  }
+
+  /// Every way to make a piece from two others, the shorter left part first.
+  static Json merges_in_order_of_id(const Vocabulary& vocabulary) {
+    Json merges = Json::array();
+    for (TokenId id = 0; id < vocabulary.size(); ++id) {
+      const std::string_view piece = vocabulary.piece(id);
+      for (size_t cut = 1; cut < piece.size(); ++cut) {
+        if (vocabulary.find(piece.substr(0, cut)) == no_token || vocabulary.find(piece.substr(cut)) == no_token)
+          continue;
+        merges.push_back(Json::array({piece.substr(0, cut), piece.substr(cut)}));
+      }
+    }
+    return merges;
+  }
+
+  static std::string sentinel(size_t index) { return concat("<extra_id_", index, ">"); }
+
+  [[nodiscard]] size_t sentinel_count() const {
+    TokenId count = 0;
+    interpreting(folder_ / "tokenizer_config.json", [&] { count = token_id_of(settings_.at("extra_ids")); });
+    return static_cast<size_t>(count);
+  }
+
+  /// The special tokens that have a role, such as `eos_token`, in the order in which new ones get their ids.
+  [[nodiscard]] std::vector<AddedToken> named_tokens() const {
+    const std::initializer_list<std::string_view> roles = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                                           "pad_token", "cls_token", "mask_token"};
+    std::vector<AddedToken> tokens;
+    const auto add = [&](const Json& entry) {
+      if (entry.is_string() || entry.is_object()) tokens.push_back(AddedToken::read(entry, true));
+    };
+    for (const std::string_view role : roles)
+      add(member(settings_, role.data()));  // NOLINT(bugprone-suspicious-stringview-data-usage): literals.
+    for (auto entry = settings_.begin(); entry != settings_.end(); ++entry) {
+      if (entry.key().ends_with("_token") && !is_one_of(entry.key(), roles)) add(*entry);
+    }
+    if (const Json& more = member(settings_, "extra_special_tokens"); more.is_object()) {
+      for (const Json& entry : more) add(entry);
+    }
+    return tokens;
+  }
+
+  /// The special tokens that have none.
+  [[nodiscard]] std::vector<AddedToken> extra_tokens() const {
+    const Json& extra = member(settings_, "extra_special_tokens");
+    const Json& listed = extra.is_array() && !extra.empty() ? extra : member(settings_, "additional_special_tokens");
+    std::vector<AddedToken> tokens;
+    for (const Json& entry : listed) tokens.push_back(AddedToken::read(entry, true));
+    if (!listed.is_null() || class_ == baichuan || class_ == chatglm) return tokens;
+    for (const auto& piece : sentencepiece.pieces) {
+      const bool special =
+          piece.kind == SentencePieceFile::control || (piece.kind == SentencePieceFile::unknown && class_ == plain);
+      if (special || (piece.kind == SentencePieceFile::user_defined && class_ == llama))
+        tokens.push_back({piece.text, special});
+    }
+    for (size_t i = 0, count = class_ == t5 ? sentinel_count() : 0; i < count; ++i) tokens.push_back({sentinel(i)});
+    return tokens;
+  }
+
+  /// Those that the files list with an id. tokenizer_config.json replaces the older lists.
+  void read_added_tokens() {
+    std::map<TokenId, AddedToken> listed;
+    const Json& decoder = member(settings_, "added_tokens_decoder");
+    const Json older = decoder.is_null() ? read_object("added_tokens.json") : Json::object();
+    interpreting(folder_ / "added_tokens.json", [&] {
+      for (auto entry = older.begin(); entry != older.end(); ++entry) {
+        listed[token_id_of(*entry)] = {.content = entry.key(), .special = false, .normalized = true};
+        unflagged_.push_back(entry.key());
+      }
+    });
+    interpreting(source, [&] {
+      for (const Json& entry : member(document, "added_tokens")) {
+        if (class_ == plain) added_tokens.push_back(AddedToken::read(entry));
+        if (decoder.is_null()) listed[token_id_of(entry.at("id"))] = AddedToken::read(entry);
+        std::erase(unflagged_, string_of(entry.at("content")));
+      }
+    });
+    interpreting(folder_ / "tokenizer_config.json", [&] {
+      for (auto entry = decoder.begin(); entry != decoder.end(); ++entry) {
+        listed[token_id_of(Json::parse(entry.key()))] = AddedToken::read(*entry);
+      }
+    });
+    for (auto& [id, token] : listed) added_tokens.push_back(std::move(token));
+  }
+
+  void add_special(const AddedToken& special, bool named) {
+    bool known = false;
+    for (AddedToken& token : added_tokens) {
+      if (token.content != special.content) continue;
+      known = true;
+      token.special = token.special || named;
+      const bool unflagged = std::find(unflagged_.begin(), unflagged_.end(), token.content) != unflagged_.end();
+      if (unflagged || class_ == qwen2) token = {token.content};
+    }
+    if (!known) added_tokens.push_back(class_ == qwen2 ? AddedToken{special.content} : special);
+  }
+
+  void apply_settings() {
+    for (const AddedToken& token : named_tokens()) add_special(token, true);
+    for (const AddedToken& token : extra_tokens()) add_special(token, false);
+    const auto add_if = [&](const char* flag, const char* role, std::vector<std::string>& side) {
+      const Json& token = member(settings_, role);
+      if (flag_or(settings_, flag) && !token.is_null()) side.push_back(AddedToken::read(token).content);
+    };
+    if (class_ == t5) settings_.update(Json::parse(R"({"add_bos_token": false, "add_eos_token": true})"));
+    add_if("add_bos_token", "bos_token", before);
+    add_if("add_eos_token", "eos_token", after);
+    if (class_ == chatglm) before = {"[gMASK]", "sop"};
+    match_special = !flag_or(settings_, "split_special_tokens");
+    tidy_spaces = flag_or(settings_, "clean_up_tokenization_spaces");
+  }
+
+  std::filesystem::path folder_;
+  Json settings_;  ///< tokenizer_config.json, with its older companions and the class's defaults.
+  TokenizerClass class_ = plain;
+  std::vector<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text

@@ -1,0 +1,82 @@
+// What the sections of tokenizer.json have in common.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/text/tokenizer/pattern.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+
+using Json = nlohmann::json;
+
+/// SentencePiece's visible space, U+2581.
+inline constexpr const char* metaspace = "\u2581";
+
+/// Null where the key is absent.
+inline const Json& member(const Json& object, const char* key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
+inline const std::string& string_of(const Json& value) { return value.get_ref<const std::string&>(); }
+
+inline std::string string_or(const Json& object, const char* key, const char* fallback = "") {
+  const Json& value = member(object, key);
+  return value.is_null() ? fallback : string_of(value);
+}
+
+inline bool flag_or(const Json& object, const char* key, bool fallback = false) {
+  const Json& value = member(object, key);
+  return value.is_null() ? fallback : value.get<bool>();
+}
+
+/// Visits a section's steps in order, with sequences, whose members are under `list`, flattened.
+inline void for_each_step(const Json& section, const char* list,
+                          FunctionRef<void(const std::string& type, const Json& step)> visit) {
+  if (section.is_null()) return;
+  const std::string& type = string_of(section.at("type"));
+  if (type != "Sequence") return visit(type, section);
+  for (const Json& step : section.at(list)) for_each_step(step, list, visit);  // read_json bounds the depth.
+}
+
+[[noreturn]] inline void refuse_step(std::string_view section, std::string_view what) {
+  fail<Unsupported>("the ", section, " ", what, " is not implemented; pass token ids instead of text");
+}
+
+inline Pattern pattern_of(const Json& step) {
+  const Json& pattern = step.at("pattern");
+  const Json& literal = member(pattern, "String");
+  return literal.is_null() ? Pattern::regex(string_of(pattern.at("Regex"))) : Pattern::literal(string_of(literal));
+}
+
+/// Which stretches of text between added tokens a Metaspace step starts with a space.
+enum class Prepend : unsigned char { never, first, always };
+
+inline Prepend prepend_scheme_of(const Json& step) {
+  const std::string scheme = string_or(step, "prepend_scheme", "always");
+  if (scheme == "never" || !flag_or(step, "add_prefix_space", true)) return Prepend::never;
+  if (scheme != "first" && scheme != "always") refuse_step("prepend_scheme", scheme);
+  return scheme == "first" ? Prepend::first : Prepend::always;
+}
+
+/// Runs code that interprets a file's contents, and names the file in whatever goes wrong.
+inline void interpreting(const std::filesystem::path& file, FunctionRef<void()> interpret) {
+  try {
+    interpret();
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();
+    fail<FileError>(file, " is malformed: ", reason.substr(reason.find(' ') + 1));
+  } catch (const FileError& error) {
+    fail<FileError>(file, " is malformed: ", error.what());
+  } catch (const Unsupported& error) {
+    fail<Unsupported>(file, ": ", error.what());
+  }
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
