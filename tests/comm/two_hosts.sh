@@ -17,8 +17,13 @@ on_host() {
 
 # Prints the id of a process that keeps the host's namespaces alive.
 start_host() {
-  unshare --net --uts --ipc --mount sh -ec \
-    "hostname $1; mount -t tmpfs -o size=64m shm /dev/shm; ip link set lo up; echo \$\$; exec sleep infinity >&- 2>&-" &
+  unshare --net --uts --ipc --mount sh -ec "
+    hostname $1
+    mount -t tmpfs -o size=64m shm /dev/shm
+    mount -t sysfs sys /sys
+    ip link set lo up
+    echo \$\$
+    exec sleep infinity >&- 2>&-" &
 }
 
 # The launcher calls this script in place of ssh.
@@ -46,7 +51,9 @@ ip link add name wire netns "$TWO_HOSTS_A" type veth peer name wire netns "$TWO_
 for address in 10.0.0.1 10.0.0.2; do
   on_host $address sh -ec "ip address add $address/24 dev wire; ip link set wire up"
 done
-until on_host 10.0.0.1 ip link show wire | grep -q 'state UP'; do sleep 0.1; done
+for address in 10.0.0.1 10.0.0.2; do
+  until on_host $address ip link show wire | grep -q 'state UP'; do sleep 0.1; done
+done
 
 mpiexec=$1 per_host=${PER_HOST:-2}
 shift

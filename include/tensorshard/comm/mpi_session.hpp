@@ -5,8 +5,11 @@
 
 #include <array>
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <string>
+#include <thread>
 
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/wait.hpp"
@@ -104,9 +107,9 @@ class Communicator {
 
 namespace comm {
 
-/// `MPI_Init` and `MPI_Finalize`, for a program that has none of its own; where MPI is running already, it does
-/// nothing. After a failure it finalises only if the other processes arrive within a second. Otherwise the launcher
-/// sees this process exit without finalising, and ends the job.
+/// `MPI_Init` and `MPI_Finalize`, for a program that has none of its own. Where MPI runs already, it does nothing.
+/// After a failure it finalises only if the other processes arrive within a second. Otherwise this process takes the
+/// whole job with it when it exits.
 class MpiSession {
  public:
   MpiSession() {
@@ -132,8 +135,15 @@ class MpiSession {
     };
     detail::Doorbell silent;
     detail::GracePeriod grace;
-    if (!detail::poll_until(silent, all_arrived, [&] { return grace.over(failed); })) return;
+    if (!detail::poll_until(silent, all_arrived, [&] { return grace.over(failed); })) {
+      std::atexit(end_job);
+      return;
+    }
     MPI_Comm_free(&everybody_);
+#ifdef MPICH
+    // Over UCX's TCP, MPICH 4.0 hangs here if one process starts to disconnect while another still polls for messages.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+#endif
     MPI_Finalize();
   }
 
@@ -141,6 +151,12 @@ class MpiSession {
   void mark_failed() noexcept { failed_ = true; }
 
  private:
+  /// Merely exiting is not enough: MPICH's launcher then leaves the processes on other hosts running.
+  static void end_job() {
+    std::fflush(nullptr);
+    if (detail::mpi_is_running()) MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+
   MPI_Comm everybody_ = MPI_COMM_NULL;
   int exceptions_at_start_ = std::uncaught_exceptions();
   bool failed_ = false;
