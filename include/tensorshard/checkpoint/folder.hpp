@@ -46,14 +46,14 @@ inline std::filesystem::path listed_file(const std::filesystem::path& index, con
   return index.parent_path() / name;
 }
 
-/// If `name` fits `pattern`, in which each # stands for a decimal number, those numbers.
+/// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
 inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
   std::vector<size_t> numbers;
   for (const char expected : pattern) {
     size_t length = 1;
     if (expected == '#') {
       const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), numbers.emplace_back());
-      if (error != std::errc{}) return std::nullopt;
+      if (error != std::errc{} || numbers.back() >> 32U != 0) return std::nullopt;
       length = static_cast<size_t>(end - name.data());
     } else if (!name.starts_with(expected)) {
       return std::nullopt;

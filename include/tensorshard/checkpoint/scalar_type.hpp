@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
@@ -67,6 +68,23 @@ void widen_as(const std::byte* __restrict in, size_t count, float* __restrict ou
   for (size_t i = 0; i < count; ++i) out[i] = element(in + i * sizeof(Stored));
 }
 
+/// g++ does not vectorise the choice between normal and subnormal numbers, and a table doubles the speed.
+inline void widen_float16(const std::byte* in, size_t count, float* out) {
+  static const std::vector<float> table = [] {
+    std::vector<float> values(size_t{1} << 16U);
+    std::uint16_t bits = 0;
+    for (float& value : values) value = static_cast<float>(std::bit_cast<Float16>(bits++));
+    return values;
+  }();
+  const float* values = table.data();
+#pragma GCC unroll 8
+  for (size_t i = 0; i < count; ++i) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, in + i * sizeof bits, sizeof bits);
+    out[i] = values[bits];
+  }
+}
+
 struct ScalarTraits {
   ScalarType type;
   size_t bytes;
@@ -79,7 +97,7 @@ struct ScalarTraits {
 inline constexpr std::array<ScalarTraits, 15> scalar_types{{
     {ScalarType::f64, 8, widen_as<double>, "F64", "float64", "DoubleStorage"},
     {ScalarType::f32, 4, widen_as<float>, "F32", "float32", "FloatStorage"},
-    {ScalarType::f16, 2, widen_as<Float16>, "F16", "float16", "HalfStorage"},
+    {ScalarType::f16, 2, widen_float16, "F16", "float16", "HalfStorage"},
     {ScalarType::bf16, 2, widen_as<BFloat16>, "BF16", "bfloat16", "BFloat16Storage"},
     {ScalarType::f8_e4m3, 1, widen_as<Float8E4M3>, "F8_E4M3", "float8_e4m3fn", ""},
     {ScalarType::f8_e5m2, 1, widen_as<Float8E5M2>, "F8_E5M2", "float8_e5m2", ""},

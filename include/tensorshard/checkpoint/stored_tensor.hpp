@@ -81,7 +81,7 @@ class StoredTensor final : public Tensor {
 
  private:
   static constexpr size_t buffer_bytes = 64 << 10;  ///< Stays in the second-level cache, and fits any thread's stack.
-  static constexpr size_t gap_bytes = 2 << 10;  ///< Reading through a gap of this size is cheaper than a system call.
+  static constexpr size_t gap_bytes = 8 << 10;  ///< Reading through a gap of this size is cheaper than a system call.
 
   /// Steps are in elements.
   struct Axis {

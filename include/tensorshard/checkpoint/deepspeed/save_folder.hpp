@@ -48,10 +48,14 @@ class SaveFolder {
     return has_optimizer_files() || is_stage3() || has("mp_rank_#_model_states.pt");
   }
 
-  [[nodiscard]] std::filesystem::path required(const std::string& name) const {
+  void require(const std::string& name) const {
     if (!std::binary_search(names_.begin(), names_.end(), name)) {
       fail<FileError>(path_ / name, " is missing: gather the files of every rank, from every host, in that folder");
     }
+  }
+
+  [[nodiscard]] std::filesystem::path required(const std::string& name) const {
+    require(name);
     return path_ / name;
   }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -112,6 +113,9 @@ class DeepSpeedReader {
     const TorchFile file(save_.model_states(rank));
     ++files_;
     const PythonValue state = file.root();
+    if (state["global_steps"].size_or(0) != first_.root()["global_steps"].size_or(0)) {
+      fail<FileError>(file.path(), " and ", first_.path(), " are from different saves");
+    }
     const ParameterGroups groups = parameter_groups(state["param_shapes"]);
     NamedTensors tensors;
     if (save_.is_universal()) {
@@ -126,22 +130,25 @@ class DeepSpeedReader {
     for (const PythonValue& name : state["buffer_names"].items()) buffers_.insert(name.text());
     for (const auto& [alias, owner] : state["shared_params"].entries()) aliases_.emplace(alias, owner.text());
 
-    std::map<std::uint64_t, std::string> owners;  // By offset: older checkpoints show ties only by sharing storage.
-    for (const auto& [key, value] : state["module"].entries()) {
-      const std::string name(key);
+    add_module(file, tensors);
+    return tensors;
+  }
+
+  /// Adds what has no master. Stage 0 and older checkpoints show a tie only by a shared storage.
+  void add_module(const TorchFile& file, NamedTensors& tensors) {
+    std::map<std::string, std::string> owners;  // Of each view.
+    for (const auto& [key, value] : file.root()["module"].entries()) {
       const std::optional<TensorLayout> layout = file.find_layout(value);
       if (!layout) continue;
-      const TensorPointer tensor = stored_tensor(*layout);
-      if (tensor->info().elements() == 0) {
+      const std::string name(key);
+      if (save_.is_stage3() && layout->checked_span(name) == 0) {
         placeholders_.insert(name);
-      } else if (tensors.contains(name) || universal_.contains(name)) {
-        owners.emplace(layout->offset, name);
-      } else if (owners.contains(layout->offset) && !state["shared_params"]) {
-        aliases_.emplace(name, owners[layout->offset]);
+        continue;
       }
-      if (tensor->info().elements() != 0 || !save_.is_stage3()) tensors.emplace(name, tensor);
+      const std::string view = concat(layout->offset, shape_text(layout->shape), shape_text(layout->strides));
+      const std::string& owner = owners.emplace(view, name).first->second;
+      if (tensors.emplace(name, stored_tensor(*layout)).second && owner != name) aliases_.emplace(name, owner);
     }
-    return tensors;
   }
 
   NamedTensors read_masters(const ParameterGroups& groups, size_t rank) {
@@ -195,6 +202,10 @@ class DeepSpeedReader {
   /// number, but among the masters as "tied_modules.<tie>.<key>".
   void add_layer_files(std::vector<NamedTensors>& tensor_ranks) {
     for (const SaveFolder::Match& layer : layers_) {
+      if (tensor_ranks_ > 1) {  // Each file vouches for the next rank's.
+        save_.require(concat("layer_", zero_padded(layer.numbers[0], 2), "-model_",
+                             zero_padded((layer.numbers[1] + 1) % tensor_ranks_, 2), "-model_states.pt"));
+      }
       NamedTensors& tensors = tensor_ranks[layer.numbers[1]];
       const auto is_tied = [&](const std::string& key, const TensorInfo& info) {
         for (auto at = tensors.lower_bound("tied_modules."); at != tensors.lower_bound("tied_modules/"); ++at) {

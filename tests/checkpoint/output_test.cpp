@@ -1,0 +1,82 @@
+#include "checkpoint/helpers.hpp"
+#include "tensorshard/checkpoint/output_folder.hpp"
+#include "tensorshard/checkpoint/safetensors_writer.hpp"
+
+using namespace checkpoint_support;
+using ts::detail::list_folder;
+using ts::detail::OutputFolder;
+
+namespace {
+
+void publish(const fs::path& target, const std::string& name) {
+  OutputFolder folder(target);
+  ts::detail::write_file(folder / name, name);
+  folder.commit();
+}
+
+}  // namespace
+
+TEST_CASE("the writer lays a file out as the safetensors format says") {
+  using ts::detail::ScalarType;
+  const ScratchFolder folder;
+  const std::vector<ts::detail::SafetensorsWriter::Entry> entries{{"w\"", {ScalarType::bf16, {2, 1}}},
+                                                                  {"s", {ScalarType::u8, {}}}};
+  ts::detail::SafetensorsWriter writer(folder / "file", entries, {{"a", "1"}, {"b", "2"}});
+  writer.write(std::as_bytes(std::span("123", 3)));
+  check_fails<ts::InvalidArgument>([&] { writer.finish(); }, {"3 bytes instead of 5"});
+  writer.write(std::as_bytes(std::span("45", 2)));
+  writer.finish();
+
+  const ts::detail::File file(folder / "file");
+  const auto length = file.read_number<std::uint64_t>(0);
+  CHECK(length % 8 == 0);
+  CHECK(nlohmann::json::parse(file.read_text(8, length)) == nlohmann::json::parse(R"({"__metadata__":{"a":"1","b":"2"},
+      "w\"": {"dtype": "BF16", "shape": [2, 1], "data_offsets": [0, 4]},
+      "s": {"dtype": "U8", "shape": [], "data_offsets": [4, 5]}})"));
+  CHECK(file.read_text(8 + length, file.size() - 8 - length) == "12345");
+  CHECK(ts::detail::read_safetensors(folder / "file").metadata.at("b") == "2");
+  check_fails<ts::FileError>([&] { ts::detail::write_file(folder / "file", ""); }, {"exists"});
+}
+
+TEST_CASE("an output folder changes only when it is committed") {
+  const ScratchFolder parent;
+  const fs::path target = parent / "deep/out";
+  publish(target / "", "first");
+  {
+    const OutputFolder abandoned(target);
+    ts::detail::write_file(abandoned / "second", "");
+    check_fails<ts::FileError>([&] { publish(target, "third"); }, {"another job"});
+    CHECK(fs::exists(abandoned / "second"));
+    check_fails<ts::FileError>([&] { abandoned.require_space(UINT64_MAX); }, {"out", "free"});
+  }
+  CHECK(list_folder(target) == std::vector<std::string>{OutputFolder::listing_name, "first"});
+
+  fs::create_directory_symlink(target, parent / "link");
+  publish(parent / "link", "second");
+  CHECK(list_folder(target) == std::vector<std::string>{OutputFolder::listing_name, "second"});
+  CHECK(list_folder(parent / "deep") == std::vector<std::string>{"out"});
+}
+
+TEST_CASE("an output folder never replaces what someone else wrote") {
+  const ScratchFolder parent;
+  const fs::path target = parent / "out";
+  fs::create_directory(target);
+  SUBCASE("in a folder of their own") {}
+  SUBCASE("in an earlier output") { publish(target, "first"); }
+
+  OutputFolder begun(target);
+  support::write_file(target / "notes.txt", "mine");
+  check_fails<ts::FileError>([&] { begun.commit(); }, {"notes.txt", "empty folder"});
+  check_fails<ts::FileError>([&] { publish(target, "second"); }, {"notes.txt"});
+  check_fails<ts::FileError>([&] { publish(target / "notes.txt", "second"); }, {"not a folder"});
+  CHECK(support::read_file(target / "notes.txt") == "mine");
+}
+
+TEST_CASE("an output that a killed writer had moved aside comes back") {
+  const ScratchFolder parent;
+  publish(parent / "out", "first");
+  fs::create_directories(parent / ".out.tensorshard-partial/new/stale");
+  fs::rename(parent / "out", parent / ".out.tensorshard-partial/old");
+  CHECK(list_folder(OutputFolder(parent / "out").path()).empty());
+  CHECK(support::read_file(parent / "out/first") == "first");
+}

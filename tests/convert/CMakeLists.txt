@@ -1,0 +1,1 @@
+tensorshard_test(convert SOURCES merge_test.cpp)
