@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "tensorshard/checkpoint/file.hpp"
+#include "tensorshard/text/is_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
 
@@ -35,11 +36,6 @@ inline std::optional<std::uint64_t> leading_number(std::string_view text) {
   std::uint64_t number = 0;
   if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc()) return std::nullopt;
   return number;
-}
-
-inline bool is_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
 }
 
 struct Environment {

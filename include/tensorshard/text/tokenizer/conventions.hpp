@@ -19,7 +19,8 @@ inline bool is_one_of(std::string_view name, std::initializer_list<std::string_v
 }
 
 /// AutoTokenizer's choice, from `tokenizer_class` and `model_type`. `plain` takes the files as they are.
-inline TokenizerClass choose_class(std::string_view declared, std::string_view model_type, bool byte_level) {
+[[gnu::cold]] inline TokenizerClass choose_class(std::string_view declared, std::string_view model_type,
+                                                 bool byte_level) {
   using enum TokenizerClass;
   if (declared.ends_with("Fast")) declared.remove_suffix(4);
   if (model_type == "qwen2") return qwen2;
@@ -27,7 +28,7 @@ inline TokenizerClass choose_class(std::string_view declared, std::string_view m
   if (is_one_of(declared, {"GPT2Tokenizer", "CodeGenTokenizer"})) return gpt2;
   if (declared == "GPTNeoXTokenizer") return gpt_neox;
   if (declared == "Qwen2Tokenizer") return qwen2;
-  if (declared == "LlamaTokenizer") return byte_level ? plain : llama;
+  if (is_one_of(declared, {"LlamaTokenizer", "CodeLlamaTokenizer"})) return byte_level ? plain : llama;
   if (declared == "T5Tokenizer") return t5;
   if (is_one_of(declared, {"BaichuanTokenizer", "BaiChuanTokenizer"})) return baichuan;
   if (declared == "ChatGLMTokenizer") return chatglm;
@@ -42,32 +43,32 @@ inline TokenizerClass choose_class(std::string_view declared, std::string_view m
 }
 
 /// The keys of tokenizer_config.json that a class assumes where they are absent.
-inline Json class_defaults(TokenizerClass kind) {
+[[gnu::cold]] inline Json class_defaults(TokenizerClass kind) {
   switch (kind) {
     using enum TokenizerClass;
     case gpt2:
-      return Json::parse(
-          R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})");
+      return json_of(R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})");
     case gpt_neox:
-      return Json::parse(R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>",
+      return json_of(R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>",
                              "pad_token": "<|padding|>"})");
     case qwen2:
-      return Json::parse(
-          R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})");
+      return json_of(R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})");
     case llama:
-      return Json::parse(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"})");
+      return json_of(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"})");
     case baichuan:
-      return Json::parse(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})");
+      return json_of(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})");
+    case chatglm:
+      return json_of(R"({"eos_token": "</s>", "unk_token": "<unk>"})");
     case t5:
-      return Json::parse(R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>", "extra_ids": 100})");
+      return json_of(R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>", "extra_ids": 100})");
     default:
       return Json::object();
   }
 }
 
 /// Yuan 2.0's files lack what its model card tells every caller to pass.
-inline Json yuan_settings() {
-  return Json::parse(R"({"add_bos_token": false, "add_eos_token": false, "eos_token": "<eod>", "extra_special_tokens": [
+[[gnu::cold]] inline Json yuan_settings() {
+  return json_of(R"({"add_bos_token": false, "add_eos_token": false, "eos_token": "<eod>", "appended_tokens": [
       "<sep>", "<pad>", "<mask>", "<predict>", "<FIM_SUFFIX>", "<FIM_PREFIX>", "<FIM_MIDDLE>", "<commit_before>",
       "<commit_msg>", "<commit_after>", "<jupyter_start>", "<jupyter_text>", "<jupyter_code>", "<jupyter_output>",
       "<empty_output>"]})");
@@ -77,35 +78,37 @@ inline Json yuan_settings() {
 inline constexpr std::string_view chatglm_pieces[] = {
     "[MASK]", "[gMASK]", "[sMASK]", "sop", "eop", "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"};
 
-inline Json sentencepiece_decoder(bool strip_space) {
-  Json decoder = Json::parse(R"({"type": "Sequence", "decoders": [
+[[gnu::cold]] inline Json sentencepiece_decoder(bool strip_space) {
+  Json decoder = json_of(R"({"type": "Sequence", "decoders": [
       {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"},
       {"type": "Strip", "content": " ", "start": 0, "stop": 0}]})");
   decoder["decoders"][3]["start"] = strip_space ? 1 : 0;
   return decoder;
 }
 
+struct ClassOptions {
+  bool add_prefix_space = false;
+  bool legacy = false;  ///< Llama's: a space after every added token, not only at the start.
+};
+
 /// The steps that a class puts in place of those in `document`, a tokenizer.json.
-inline Json class_steps(TokenizerClass kind, const Json& settings, const Json& document) {
+[[gnu::cold]] inline Json class_steps(TokenizerClass kind, ClassOptions options, const Json& document) {
   using enum TokenizerClass;
-  const bool prefix_space = flag_or(settings, "add_prefix_space", kind == llama);
+  const auto [prefix_space, legacy] = options;
   Json steps;
   if (kind == llama) {
-    steps = Json::parse(R"({"model": {"type": "BPE", "byte_fallback": true}, "normalizer": null,
+    steps = json_of(R"({"model": {"type": "BPE", "byte_fallback": true}, "normalizer": null,
                             "pre_tokenizer": {"type": "Metaspace", "split": false}})");
-    steps["pre_tokenizer"]["prepend_scheme"] = !prefix_space                 ? "never"
-                                               : flag_or(settings, "legacy") ? "always"
-                                                                             : "first";
+    steps["pre_tokenizer"]["prepend_scheme"] = !prefix_space ? "never" : legacy ? "always" : "first";
     steps["decoder"] = sentencepiece_decoder(prefix_space);
   } else if (kind == t5) {
-    steps =
-        Json::parse(R"({"model": {"type": "Unigram", "unk_id": 2}, "normalizer": null, "decoder": {"type": "Metaspace"},
+    steps = json_of(R"({"model": {"type": "Unigram", "unk_id": 2}, "normalizer": null, "decoder": {"type": "Metaspace"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace"}]}})");
     for_each_step(member(document, "normalizer"), "normalizers", [&](const std::string& type, const Json& step) {
       if (type == "Precompiled") steps["normalizer"] = step;
     });
   } else {
-    steps = Json::parse(R"({"model": {"type": "BPE"}, "normalizer": {"type": "NFC"}, "decoder": {"type": "ByteLevel"},
+    steps = json_of(R"({"model": {"type": "BPE"}, "normalizer": {"type": "NFC"}, "decoder": {"type": "ByteLevel"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]}})");
     Json& splits = steps["pre_tokenizer"]["pretokenizers"];
     splits[0]["pattern"]["Regex"] =
@@ -118,10 +121,10 @@ inline Json class_steps(TokenizerClass kind, const Json& settings, const Json& d
   return steps;
 }
 
-inline void apply_class(TokenizerClass kind, const Json& settings, Json& document) {
+[[gnu::cold]] inline void apply_class(TokenizerClass kind, ClassOptions options, Json& document) {
   using enum TokenizerClass;
   if (kind == plain || kind == baichuan || kind == chatglm) return;
-  Json steps = class_steps(kind, settings, document);
+  Json steps = class_steps(kind, options, document);
   for (const char* kept : {"vocab", "merges"}) steps["model"][kept] = std::move(document.at("model")[kept]);
   for (const char* section : {"model", "normalizer", "pre_tokenizer", "decoder"})
     document[section] = std::move(steps[section]);

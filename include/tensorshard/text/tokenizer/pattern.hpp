@@ -36,7 +36,8 @@ inline std::string in_pcre2_dialect(std::string_view expression) {
     if (item == "\\s" || item == "\\S") {
       result += item == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
     } else if (item == "\\w" || item == "\\W") {
-      result += depth > 0 ? word : concat(item == "\\w" ? "[" : "[^", word, "]");
+      // Outside a class, Oniguruma also counts Latin-1's superscripts and fractions.
+      result += depth > 0 ? word : concat(item == "\\w" ? "[" : "[^", word, R"(\xB2\xB3\xB9\xBC-\xBE])");
     } else if (item == "[") {
       if (++depth == 1) result += item;
     } else if (item == "]" && depth > 0) {

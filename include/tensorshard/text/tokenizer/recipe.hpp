@@ -11,16 +11,12 @@
 
 #include "tensorshard/checkpoint/file.hpp"
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/text/is_file.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
-
-inline bool is_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
 
 /// The file that holds the vocabulary, or an empty path.
 inline std::filesystem::path vocabulary_file(const std::filesystem::path& folder) {
@@ -33,15 +29,16 @@ inline std::filesystem::path vocabulary_file(const std::filesystem::path& folder
 
 class Recipe {
  public:
-  std::filesystem::path source;
-  Json document;  ///< In the form of tokenizer.json.
+  std::filesystem::path source;  ///< Where the vocabulary is from, for messages.
+  Json document;                 ///< In the form of tokenizer.json.
   SentencePieceFile sentencepiece;
   std::vector<AddedToken> added_tokens;
   std::vector<std::string> before, after;  ///< The special tokens around a text, where there is no post-processor.
   bool match_special = true;
   bool tidy_spaces = false;
 
-  explicit Recipe(const std::filesystem::path& folder) : source(vocabulary_file(folder)), folder_(folder) {
+  [[gnu::cold]] explicit Recipe(const std::filesystem::path& folder)
+      : source(vocabulary_file(folder)), folder_(folder) {
     if (source.empty()) {
       fail<FileError>(folder,
                       " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
@@ -49,31 +46,35 @@ class Recipe {
     }
     if (source.filename() == "tokenizer.json") document = read_object("tokenizer.json");
     read_settings();
-    if (source.filename() == "vocab.json") read_vocabulary_and_merges();
     if (source.extension() == ".model") read_sentencepiece();
+    if (source.filename() == "vocab.json") read_vocabulary_and_merges();
     read_added_tokens();
     interpreting(folder_ / "tokenizer_config.json", [&] { apply_settings(); });
-    interpreting(source, [&] { apply_class(class_, settings_, document); });
+    interpreting(source, [&] { apply_class(class_, options_, document); });
   }
 
  private:
   using enum TokenizerClass;
 
   /// Empty if there is no such file.
-  [[nodiscard]] Json read_object(const char* name) const {
+  [[nodiscard, gnu::cold]] Json read_object(const char* name) const {
     if (!is_file(folder_ / name)) return Json::object();
     Json object = read_json(folder_ / name);
     if (!object.is_object()) fail<FileError>(folder_ / name, " is malformed: it is not a JSON object");
     return object;
   }
 
-  void read_settings() {
+  [[gnu::cold]] void read_settings() {
     const Json config = read_object("config.json");
     Json stated = read_object("tokenizer_config.json");
     if (source.filename() == "tokenizer.json") {
       for (const char* overruled : {"add_bos_token", "add_eos_token"}) stated.erase(overruled);
     }
-    if (!stated.contains("added_tokens_decoder")) stated.update(read_object("special_tokens_map.json"));
+    if (!stated.contains("added_tokens_decoder")) {
+      Json older = read_object("special_tokens_map.json");
+      if (stated.contains("additional_special_tokens")) older.erase("additional_special_tokens");
+      stated.update(older);
+    }
     bool byte_level = false;
     interpreting(source, [&] {
       const auto look = [&](const std::string& type, const Json&) { byte_level = byte_level || type == "ByteLevel"; };
@@ -95,17 +96,19 @@ class Recipe {
     if (model_type == "yuan") settings_.update(yuan_settings());
   }
 
-  void read_vocabulary_and_merges() {
+  [[gnu::cold]] void read_vocabulary_and_merges() {
     document["model"]["vocab"] = read_object("vocab.json");
     Json& merges = document["model"]["merges"] = Json::array();
     const std::string lines = replace_all(read_file(folder_ / "merges.txt"), "\r\n", "\n");
+    if (lines.empty()) fail<FileError>(folder_ / "merges.txt", " is empty; download or copy it again");
+    source += " with merges.txt";
     for (size_t start = 0, end = 0; start < lines.size(); start = end + 1) {
       end = std::min(lines.find('\n', start), lines.size());
       merges.push_back(lines.substr(start, end - start));
     }
   }
 
-  void read_sentencepiece() {
+  [[gnu::cold]] void read_sentencepiece() {
     std::string bytes = read_file(source);
     interpreting(source, [&] { sentencepiece = SentencePieceFile(std::move(bytes)); });
     Json& model = document["model"];
@@ -125,6 +128,7 @@ class Recipe {
       model["type"] = "SentencePiece";
       model["prepend_scheme"] = class_ == plain && member(settings_, "legacy") == false ? "first" : "always";
       document["decoder"] = sentencepiece_decoder(sentencepiece.adds_space);
+      if (class_ == plain) name_control_pieces();
       if (class_ == chatglm) {
         for (const std::string_view piece : chatglm_pieces) append(piece, 0);
       }
@@ -133,8 +137,15 @@ class Recipe {
     }
   }
 
+  [[gnu::cold]] void name_control_pieces() {
+    for (const auto& piece : sentencepiece.pieces) {
+      if (piece.text == "<s>") settings_.emplace("bos_token", piece.text);
+      if (piece.text == "</s>") settings_.emplace("eos_token", piece.text);
+    }
+  }
+
   /// Every way to make a piece from two others, the shorter left part first.
-  static Json merges_in_order_of_id(const Vocabulary& vocabulary) {
+  [[gnu::cold]] static Json merges_in_order_of_id(const Vocabulary& vocabulary) {
     Json merges = Json::array();
     for (TokenId id = 0; id < vocabulary.size(); ++id) {
       const std::string_view piece = vocabulary.piece(id);
@@ -149,22 +160,21 @@ class Recipe {
 
   static std::string sentinel(size_t index) { return concat("<extra_id_", index, ">"); }
 
-  [[nodiscard]] size_t sentinel_count() const {
+  [[nodiscard, gnu::cold]] size_t sentinel_count() const {
     TokenId count = 0;
     interpreting(folder_ / "tokenizer_config.json", [&] { count = token_id_of(settings_.at("extra_ids")); });
     return static_cast<size_t>(count);
   }
 
   /// The special tokens that have a role, such as `eos_token`, in the order in which new ones get their ids.
-  [[nodiscard]] std::vector<AddedToken> named_tokens() const {
+  [[nodiscard, gnu::cold]] std::vector<AddedToken> named_tokens() const {
     const std::initializer_list<std::string_view> roles = {"bos_token", "eos_token", "unk_token", "sep_token",
                                                            "pad_token", "cls_token", "mask_token"};
     std::vector<AddedToken> tokens;
     const auto add = [&](const Json& entry) {
       if (entry.is_string() || entry.is_object()) tokens.push_back(AddedToken::read(entry, true));
     };
-    for (const std::string_view role : roles)
-      add(member(settings_, role.data()));  // NOLINT(bugprone-suspicious-stringview-data-usage): literals.
+    for (const std::string_view role : roles) add(member(settings_, role));
     for (auto entry = settings_.begin(); entry != settings_.end(); ++entry) {
       if (entry.key().ends_with("_token") && !is_one_of(entry.key(), roles)) add(*entry);
     }
@@ -175,7 +185,7 @@ class Recipe {
   }
 
   /// The special tokens that have none.
-  [[nodiscard]] std::vector<AddedToken> extra_tokens() const {
+  [[nodiscard, gnu::cold]] std::vector<AddedToken> extra_tokens() const {
     const Json& extra = member(settings_, "extra_special_tokens");
     const Json& listed = extra.is_array() && !extra.empty() ? extra : member(settings_, "additional_special_tokens");
     std::vector<AddedToken> tokens;
@@ -192,7 +202,7 @@ class Recipe {
   }
 
   /// Those that the files list with an id. tokenizer_config.json replaces the older lists.
-  void read_added_tokens() {
+  [[gnu::cold]] void read_added_tokens() {
     std::map<TokenId, AddedToken> listed;
     const Json& decoder = member(settings_, "added_tokens_decoder");
     const Json older = decoder.is_null() ? read_object("added_tokens.json") : Json::object();
@@ -211,13 +221,13 @@ class Recipe {
     });
     interpreting(folder_ / "tokenizer_config.json", [&] {
       for (auto entry = decoder.begin(); entry != decoder.end(); ++entry) {
-        listed[token_id_of(Json::parse(entry.key()))] = AddedToken::read(*entry);
+        listed[token_id_of(parse_json(entry.key(), "a key of added_tokens_decoder"))] = AddedToken::read(*entry);
       }
     });
     for (auto& [id, token] : listed) added_tokens.push_back(std::move(token));
   }
 
-  void add_special(const AddedToken& special, bool named) {
+  [[gnu::cold]] void add_special(const AddedToken& special, bool named) {
     bool known = false;
     for (AddedToken& token : added_tokens) {
       if (token.content != special.content) continue;
@@ -229,17 +239,19 @@ class Recipe {
     if (!known) added_tokens.push_back(class_ == qwen2 ? AddedToken{special.content} : special);
   }
 
-  void apply_settings() {
+  [[gnu::cold]] void apply_settings() {
     for (const AddedToken& token : named_tokens()) add_special(token, true);
     for (const AddedToken& token : extra_tokens()) add_special(token, false);
+    for (const Json& token : member(settings_, "appended_tokens")) add_special(AddedToken::read(token), true);
     const auto add_if = [&](const char* flag, const char* role, std::vector<std::string>& side) {
       const Json& token = member(settings_, role);
       if (flag_or(settings_, flag) && !token.is_null()) side.push_back(AddedToken::read(token).content);
     };
-    if (class_ == t5) settings_.update(Json::parse(R"({"add_bos_token": false, "add_eos_token": true})"));
+    if (class_ == t5) settings_.update(json_of(R"({"add_bos_token": false, "add_eos_token": true})"));
     add_if("add_bos_token", "bos_token", before);
     add_if("add_eos_token", "eos_token", after);
     if (class_ == chatglm) before = {"[gMASK]", "sop"};
+    options_ = {flag_or(settings_, "add_prefix_space", class_ == llama), flag_or(settings_, "legacy")};
     match_special = !flag_or(settings_, "split_special_tokens");
     tidy_spaces = flag_or(settings_, "clean_up_tokenization_spaces");
   }
@@ -247,6 +259,7 @@ class Recipe {
   std::filesystem::path folder_;
   Json settings_;  ///< tokenizer_config.json, with its older companions and the class's defaults.
   TokenizerClass class_ = plain;
+  ClassOptions options_;
   std::vector<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
 };
 

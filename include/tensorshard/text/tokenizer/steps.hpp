@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/text/tokenizer/pattern.hpp"
@@ -17,22 +18,26 @@ using Json = nlohmann::json;
 /// SentencePiece's visible space, U+2581.
 inline constexpr const char* metaspace = "\u2581";
 
+[[gnu::cold]] inline Json json_of(std::string_view literal) { return parse_json(literal, "a built-in step"); }
+
 /// Null where the key is absent.
-inline const Json& member(const Json& object, const char* key) {
+[[gnu::noinline]] inline const Json& member(const Json& object, std::string_view key) {
   static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
+  const Json* found = find_member(object, key);
+  return found == nullptr ? null : *found;
 }
 
 inline const std::string& string_of(const Json& value) { return value.get_ref<const std::string&>(); }
 
 inline std::string string_or(const Json& object, const char* key, const char* fallback = "") {
   const Json& value = member(object, key);
+  if (!value.is_null() && !value.is_string()) fail<FileError>(key, " must be a string");
   return value.is_null() ? fallback : string_of(value);
 }
 
 inline bool flag_or(const Json& object, const char* key, bool fallback = false) {
   const Json& value = member(object, key);
+  if (!value.is_null() && !value.is_boolean()) fail<FileError>(key, " must be true or false");
   return value.is_null() ? fallback : value.get<bool>();
 }
 

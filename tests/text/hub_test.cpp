@@ -1,0 +1,364 @@
+#include "tensorshard/text/hub.hpp"
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "text/mock_server.hpp"
+
+namespace text_test {
+namespace {
+
+namespace fs = std::filesystem;
+namespace ts = tensorshard;
+using ts::detail::hub::Digest;
+using Names = std::set<std::string>;
+
+std::string digest_of(Digest::Algorithm algorithm, std::string_view bytes) {
+  Digest digest(algorithm);
+  for (; !bytes.empty(); bytes.remove_prefix(std::min<size_t>(bytes.size(), 1001)))
+    digest.update(bytes.substr(0, 1001));
+  return digest.finish();
+}
+
+Names files_in(const fs::path& folder) {
+  Names names;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_directory()) names.insert(entry.path().lexically_relative(folder));
+  }
+  return names;
+}
+
+/// Changes environment variables for as long as it lives.
+class Variables {
+ public:
+  ~Variables() {
+    for (const auto& [name, value] : original_)
+      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+
+  void set(const char* name, const std::string& value) {
+    const char* before = std::getenv(name);
+    original_.try_emplace(name, before != nullptr ? std::optional<std::string>(before) : std::nullopt);
+    setenv(name, value.c_str(), 1);
+  }
+
+ private:
+  std::map<std::string, std::optional<std::string>> original_;
+};
+
+/// A hub with the one model "owner/model", whose weights are on a second host, and an empty cache.
+struct MockHub {
+  std::string commit = std::string(40, 'a');
+  std::map<std::string, std::string> files = {
+      {"config.json", "hello\n"}, {"tokenizer.json", "{}"}, {"model.safetensors", weights()}};
+  std::function<void(const HttpRequest&, HttpResponse&)> interfere = [](const HttpRequest&, HttpResponse&) {};
+  MockServer storage{
+      [this](const HttpRequest& request) { return finished(request, contents(request, request.path().substr(1))); }};
+  MockServer hub{[this](const HttpRequest& request) { return finished(request, answer(request)); }};
+  support::ScratchFolder home;
+  fs::path cache = home / "hub/models--owner--model";
+  Variables variables;
+
+  MockHub() {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
+          "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+      variables.set(name, "");
+    }
+    variables.set("HF_HOME", home.path());
+    variables.set("HF_ENDPOINT", hub.url() + "/");
+    variables.set("no_proxy", "127.0.0.1");
+  }
+
+  static std::string weights() {
+    std::string bytes;
+    for (int i = 0; bytes.size() < 100'000; ++i) bytes += std::to_string(i);
+    return bytes;
+  }
+
+  static fs::path download(const ts::HubOptions& options = {}) { return ts::download("owner/model", options); }
+  [[nodiscard]] fs::path weights_blob() const { return cache / "blobs" / digest_of(Digest::sha256, weights()); }
+  [[nodiscard]] fs::path partial_weights() const { return weights_blob() += ".incomplete"; }
+  static void check_weights(const fs::path& snapshot) {
+    CHECK((support::read_file(snapshot / "model.safetensors") == weights()));
+  }
+
+  void interfere_with_weights(const std::function<void(HttpResponse&)>& change) {
+    interfere = [change](const HttpRequest& request, HttpResponse& response) {
+      if (request.path() == "/model.safetensors") change(response);
+    };
+  }
+
+ private:
+  [[nodiscard]] HttpResponse finished(const HttpRequest& request, HttpResponse response) const {
+    interfere(request, response);
+    return response;
+  }
+
+  [[nodiscard]] HttpResponse contents(const HttpRequest& request, const std::string& name) const {
+    const std::string& bytes = files.at(name);
+    const std::string offset = request.after("Range: bytes=", '-');
+    if (!offset.empty()) return {206, bytes.substr(std::stoul(offset))};
+    return {200, bytes,
+            "ETag: W/\"" + digest_of(Digest::sha1, ts::detail::concat("blob ", bytes.size(), '\0', bytes)) + "\"\r\n"};
+  }
+
+  [[nodiscard]] HttpResponse answer(const HttpRequest& request) const {
+    if (request.path().starts_with("/api/models/owner/model/revision/")) {
+      nlohmann::json listing = {{"sha", commit}};
+      for (const auto& file : files) listing["siblings"].push_back({{"rfilename", file.first}});
+      return {200, listing.dump()};
+    }
+    if (const std::string name = request.after("/owner/model/resolve/" + commit + "/", ' '); files.contains(name)) {
+      if (!name.ends_with(".safetensors")) return {307, "", "Location: /moved/" + name + "\r\n"};
+      return {302, "",
+              ts::detail::concat("Location: ", storage.url(), "/", name, "\r\nX-Linked-Size: ", files.at(name).size(),
+                                 "\r\nX-Linked-ETag: \"", digest_of(Digest::sha256, files.at(name)), "\"\r\n")};
+    }
+    return request.path().starts_with("/moved/") ? contents(request, request.path().substr(7)) : HttpResponse{401};
+  }
+};
+
+}  // namespace
+
+TEST_CASE("the digests are those of FIPS 180") {
+  const std::string two_blocks = "abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq";
+  const std::string million(1'000'000, 'a');
+  CHECK(digest_of(Digest::sha1, "") == "da39a3ee5e6b4b0d3255bfef95601890afd80709");
+  CHECK(digest_of(Digest::sha1, two_blocks) == "84983e441c3bd26ebaae4aa1f95129e5e54670f1");
+  CHECK(digest_of(Digest::sha1, million) == "34aa973cd4c4daa4f61eeb2bdbad27316534016f");
+  CHECK(digest_of(Digest::sha256, "abc") == "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  CHECK(digest_of(Digest::sha256, two_blocks) == "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
+  CHECK(digest_of(Digest::sha256, million) == "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
+}
+
+TEST_CASE_FIXTURE(MockHub, "a download has the layout of huggingface_hub, and happens once") {
+  ts::Progress last;
+  const ts::HubOptions options{.on_progress = [&](const ts::Progress& progress) {
+    CHECK(progress.bytes_done >= last.bytes_done);
+    last = progress;
+    return true;
+  }};
+  const fs::path snapshot = download(options);
+  CHECK(snapshot == cache / "snapshots" / commit);
+  CHECK(support::read_file(cache / "refs/main") == commit);
+  CHECK(fs::read_symlink(snapshot / "config.json") ==
+        "../../blobs/ce013625030ba8dba906f756967f9e9ca394464a");  // git's id.
+  CHECK(fs::exists(home / "hub/.locks/models--owner--model/ce013625030ba8dba906f756967f9e9ca394464a.lock"));
+  CHECK(files_in(cache / "blobs").size() == 3);
+  check_weights(snapshot);
+  CHECK(last.files == 3);
+  CHECK(last.bytes_total == weights().size() + 8);
+  CHECK(last.bytes_done == last.bytes_total);
+
+  hub.take_requests();
+  CHECK(download(options) == snapshot);
+  CHECK(hub.take_requests().size() == 1);
+}
+
+TEST_CASE_FIXTURE(MockHub, "only the files that are needed come") {
+  for (const char* name :
+       {"README.md", "vocab.json", "merges.txt", "tokenizer_config.json", "pytorch_model.bin", "onnx/model.onnx"})
+    files[name] = name;
+  SUBCASE("in stages") {
+    CHECK(files_in(download({.weights = false, .tokenizer = false})) == Names{"config.json"});
+    CHECK(files_in(download({.tokenizer = false})) == Names{"config.json", "model.safetensors"});
+    CHECK(files_in(download()) == Names{"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"});
+  }
+  SUBCASE("older formats") {
+    files.erase("model.safetensors");
+    files.erase("tokenizer.json");
+    CHECK(files_in(download()) ==
+          Names{"config.json", "pytorch_model.bin", "vocab.json", "merges.txt", "tokenizer_config.json"});
+  }
+  SUBCASE("the shards that the index names") {
+    files.erase("model.safetensors");
+    files["1.safetensors"] = files["more/2.safetensors"] = files["consolidated.safetensors"] = "shard";
+    files["model.safetensors.index.json"] =
+        R"({"weight_map": {"a": "1.safetensors", "b": "more/2.safetensors", "c": "1.safetensors"}})";
+    const fs::path snapshot = download({.tokenizer = false});
+    CHECK(files_in(snapshot) ==
+          Names{"config.json", "model.safetensors.index.json", "1.safetensors", "more/2.safetensors"});
+    CHECK(support::read_file(snapshot / "more/2.safetensors") == "shard");
+    fs::remove(snapshot / "1.safetensors");
+    variables.set("HF_HUB_OFFLINE", "1");
+    support::check_fails<ts::CommunicationError>([] { download(); }, {"lacks 1.safetensors"});
+  }
+  SUBCASE("weights that are already there") {
+    support::write_file(download({.weights = false}) / "pytorch_model.bin", "earlier");
+    CHECK_FALSE(fs::exists(download() / "model.safetensors"));
+  }
+  SUBCASE("no weights") {
+    files.erase("model.safetensors");
+    files.erase("pytorch_model.bin");
+    support::check_fails<ts::Unsupported>([] { download(); }, {"owner/model", "model.safetensors"});
+  }
+}
+
+TEST_CASE_FIXTURE(MockHub, "a new commit reuses blobs, and takes over only when it is complete") {
+  const fs::path old = download({.revision = "refs/pr/1"});
+  CHECK(hub.take_requests()[0].path().ends_with("/refs%2Fpr%2F1"));
+  commit = std::string(40, 'b');
+  files["config.json"] = "changed";
+  CHECK_THROWS_AS(download({.revision = "refs/pr/1", .on_progress = [](const ts::Progress&) { return false; }}),
+                  ts::Cancelled);
+  CHECK(support::read_file(cache / "refs/refs/pr/1") == old.filename());
+  check_weights(download({.revision = "refs/pr/1"}));
+  CHECK(support::read_file(cache / "refs/refs/pr/1") == commit);
+  CHECK(storage.take_requests().size() == 1);
+}
+
+TEST_CASE_FIXTURE(MockHub, "a broken download resumes") {
+  SUBCASE("within a call, for as long as it advances") {
+    interfere_with_weights([](HttpResponse& response) { response.sent = 20'000; });
+    check_weights(download());
+    CHECK(storage.take_requests().at(4).header("Range") == "bytes=80000-");
+  }
+  SUBCASE("in the next call") {
+    interfere_with_weights([](HttpResponse& response) { response.sent = response.status == 200 ? 30'000 : 0; });
+    support::check_fails<ts::CommunicationError>([] { download(); }, {"model.safetensors", "resume"});
+    CHECK_FALSE(fs::exists(weights_blob()));
+    CHECK_FALSE(fs::exists(cache / "refs/main"));
+    storage.take_requests();
+    interfere_with_weights([](HttpResponse&) {});
+    check_weights(download());
+    CHECK(storage.take_requests().at(0).header("Range") == "bytes=30000-");
+  }
+  SUBCASE("or starts again") {
+    fs::create_directories(cache / "blobs");
+    support::write_file(partial_weights(), weights().substr(0, 500));
+    SUBCASE("if the server ignores ranges") {
+      interfere_with_weights([](HttpResponse& response) { response = {200, weights()}; });
+    }
+    SUBCASE("if the part is damaged") { support::write_file(partial_weights(), "damaged"); }
+    SUBCASE("if the part is too long") { support::write_file(partial_weights(), weights() + "!"); }
+    check_weights(download());
+  }
+  CHECK_FALSE(fs::exists(partial_weights()));
+}
+
+TEST_CASE_FIXTURE(MockHub, "wrong bytes never enter the cache") {
+  SUBCASE("changed") {
+    interfere_with_weights([](HttpResponse& response) { response.body[77] = 'x'; });
+  }
+  SUBCASE("too many") {
+    interfere_with_weights([](HttpResponse& response) { response.body += 'x'; });
+  }
+  SUBCASE("an error page") {
+    interfere_with_weights([](HttpResponse& response) { response.status = 403; });
+  }
+  support::check_fails<ts::CommunicationError>([] { download(); }, {"model.safetensors"});
+  CHECK_FALSE(fs::exists(weights_blob()));
+  CHECK(fs::file_size(partial_weights()) == 0);
+}
+
+TEST_CASE_FIXTURE(MockHub, "downloads at the same time fetch each file once") {
+  {
+    std::array<std::jthread, 4> threads;
+    for (std::jthread& thread : threads) thread = std::jthread([] { check_weights(download()); });
+  }
+  CHECK(storage.take_requests().size() == 1);
+  CHECK(files_in(cache / "blobs").size() == 3);
+}
+
+TEST_CASE_FIXTURE(MockHub, "waiting for another's lock can be cancelled") {
+  download({.weights = false});
+  const ts::detail::hub::FileLock theirs(
+      home / "hub/.locks/models--owner--model" / (weights_blob().filename() += ".lock"), [] {});
+  int reports = 0;
+  CHECK_THROWS_AS(download({.on_progress = [&](const ts::Progress&) { return ++reports < 3; }}), ts::Cancelled);
+  CHECK(storage.take_requests().empty());
+}
+
+TEST_CASE_FIXTURE(MockHub, "without the hub, the cache serves") {
+  const fs::path snapshot = download({.weights = false});
+  std::string reason = "cannot reach";
+  SUBCASE("no network") {
+    interfere = [](const HttpRequest&, HttpResponse& response) { response.status = 0; };
+  }
+  SUBCASE("an outage") {
+    interfere = [](const HttpRequest&, HttpResponse& response) { response.status = 503; };
+    reason = "503";
+  }
+  SUBCASE("a log-in page") {
+    interfere = [](const HttpRequest&, HttpResponse& response) { response = {200, "<html>"}; };
+    reason = "does not answer";
+  }
+  SUBCASE("by choice") {
+    interfere = [](const HttpRequest&, HttpResponse&) { FAIL_CHECK("the network was used"); };
+    variables.set("HF_HUB_OFFLINE", "True");
+    reason = "HF_HUB_OFFLINE";
+  }
+  CHECK(download({.weights = false}) == snapshot);
+  CHECK(download({.revision = commit, .weights = false}) == snapshot);
+  support::check_fails<ts::CommunicationError>([] { download(); }, {reason, "lacks the weights", "--model FOLDER"});
+  support::check_fails<ts::CommunicationError>([] { ts::download("owner/other"); },
+                                               {reason, "owner/other", "--model FOLDER"});
+}
+
+TEST_CASE_FIXTURE(MockHub, "an unknown or private model points to the token") {
+  support::check_fails<ts::CommunicationError>([] { ts::download("owner/private"); },
+                                               {"owner/private", "401", "HF_TOKEN"});
+}
+
+TEST_CASE_FIXTURE(MockHub, "the token goes to the hub and nowhere else") {
+  support::write_file(home / "token", "from-file\n");
+  std::string expected = "Bearer from-file";
+  SUBCASE("from its file") {}
+  SUBCASE("from the environment") {
+    variables.set("HF_TOKEN", "from-variable");
+    expected = "Bearer from-variable";
+  }
+  download();
+  for (const HttpRequest& request : hub.take_requests()) CHECK(request.header("Authorization") == expected);
+  CHECK(storage.take_requests().at(0).header("Authorization").empty());
+}
+
+TEST_CASE_FIXTURE(MockHub, "HF_HUB_CACHE moves the cache") {
+  variables.set("HF_HUB_CACHE", home / "elsewhere");
+  CHECK(download() == home / "elsewhere/models--owner--model/snapshots" / commit);
+  variables.set("HF_HUB_CACHE", home / "elsewhere/models--owner--model/refs/main");
+  support::check_fails<ts::FileError>([] { download(); }, {"cannot write", "refs/main"});
+}
+
+TEST_CASE_FIXTURE(MockHub, "no name leads outside its folder") {
+  const std::string outside = home / "escaped";
+  SUBCASE("from the caller") {
+    for (const char* name : {"", "../model", "/model", "a/b/c", "a/..", "a b", "a--b", "a?b"}) {
+      CHECK_THROWS_AS(ts::download(name), ts::InvalidArgument);
+    }
+    CHECK_THROWS_AS(download({.revision = "../../../escaped"}), ts::InvalidArgument);
+  }
+  SUBCASE("from an index") {
+    files.erase("model.safetensors");
+    for (const std::string& name : {outside, std::string("../../../../escaped")}) {
+      ++commit[0];
+      files[name] = "shard";
+      files["model.safetensors.index.json"] = R"({"weight_map": {"a": ")" + name + "\"}}";
+      support::check_fails<ts::FileError>([] { download(); }, {name, "inside its folder"});
+    }
+  }
+  SUBCASE("as a commit") {
+    commit = "../../../escaped";
+    support::check_fails<ts::CommunicationError>([] { download(); }, {"commit"});
+  }
+  SUBCASE("as an ETag") {
+    interfere = [](const HttpRequest&, HttpResponse& response) {
+      response.headers += "X-Linked-ETag: ../../../escaped\r\n";
+    };
+    support::check_fails<ts::CommunicationError>([] { download(); }, {"ETag"});
+  }
+  SUBCASE("as a redirect to a local file") {
+    support::write_file(home / "private", weights());
+    interfere_with_weights([&](HttpResponse& response) {
+      response = {302, "", "Location: file://" + (home / "private").string() + "\r\n"};
+    });
+    support::check_fails<ts::CommunicationError>([] { download(); }, {"insecure"});
+  }
+  CHECK_FALSE(fs::exists(outside));
+}
+
+}  // namespace text_test
