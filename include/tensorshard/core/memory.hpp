@@ -21,11 +21,13 @@ class Buffer {
  public:
   Buffer() = default;
 
-  explicit Buffer(size_t bytes) : size_(bytes) {
+  /// A `sparse` buffer, of which little may ever be touched, does not count towards the system's commit limit.
+  explicit Buffer(size_t bytes, bool sparse = false) : size_(bytes) {
     if (bytes == 0) return;
     const size_t alignment = bytes >= huge_page_bytes ? huge_page_bytes : 1;
     const size_t mapped = bytes + alignment - 1;
-    void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (sparse ? MAP_NORESERVE : 0);
+    void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (start == MAP_FAILED) fail<OutOfMemory>("the system refused ", bytes, " bytes of memory");
     mapping_ = {static_cast<std::byte*>(start), Unmap{mapped}};
     const auto address = reinterpret_cast<std::uintptr_t>(start);

@@ -1,0 +1,51 @@
+// Activation functions on vectors.
+#pragma once
+
+#include <numbers>
+
+#include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/kernels/vector_math.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// x * sigmoid(z)
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats times_sigmoid(Floats x, Floats z) {
+  const Floats exponent = S::min(S::set(126.0F), S::mul(z, S::set(-std::numbers::log2e_v<float>)));
+  return S::div(x, S::add(S::set(1.0F), exp2<S>(exponent)));
+}
+
+/// x/2 * (1 + tanh(u)) is x * sigmoid(2u).
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats gelu_tanh(Floats x) {
+  constexpr float twice_root = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return times_sigmoid<S>(x, S::mul(x, horner<S>(S::mul(x, x), 0.044715F * twice_root, twice_root)));
+}
+
+/// erfc by Abramowitz and Stegun's formula 7.1.26, within 1.5e-7.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats gelu_erf(Floats x) {
+  const Floats t = S::div(S::set(1.0F), horner<S>(S::abs(x), 0.3275911F / std::numbers::sqrt2_v<float>, 1.0F));
+  const Floats series = horner<S>(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F);
+  const Floats tail = S::mul(S::mul(series, S::set(0.5F)), exp<S>(S::mul(S::mul(x, x), S::set(-0.5F))));
+  return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
+}
+
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats activate(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::identity:
+      break;
+    case Activation::relu:
+      return S::max(S::set(0.0F), x);
+    case Activation::silu:
+      return times_sigmoid<S>(x, x);
+    case Activation::gelu_tanh:
+      return gelu_tanh<S>(x);
+    case Activation::gelu_erf:
+      return gelu_erf<S>(x);
+  }
+  return x;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,212 @@
+// Flash-style attention over the paged cache.
+//
+// Keys and values are stored as weight panels, so scores and outputs both come from the matmul's register tiles. In a
+// page, a head has page_positions / 16 panels of keys (a key per row), then panels of values (a feature per row).
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tensorshard/kernels/float_format.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+template <class S, class Element>
+class Attention final : public AttentionKernel {
+ public:
+  [[nodiscard]] size_t head_bytes(size_t head_size) const override {
+    return key_bytes(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
+  }
+
+  [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
+    return task_queries * (score_stride + 2 * tally_floats(head_size)) * sizeof(float);
+  }
+
+  void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
+             bool newest) const override {
+    const size_t slot = position % page_positions;
+    std::byte* page = cache.page_of(position);
+    auto* keys = reinterpret_cast<Element*>(page + slot / panel_rows * Format::panel_bytes(key.size()));
+    auto* values = reinterpret_cast<Element*>(page + key_bytes(key.size()));
+    for (size_t first = 0; first < key.size(); first += panel_rows, values += page_positions * panel_rows) {
+      const auto key_part = narrow_part(key, first), value_part = narrow_part(value, first);
+      const size_t key_count = std::min(panel_rows, round_up(key.size(), Format::step_columns) - first);
+      for (size_t i = 0; i < key_count; ++i) keys[Format::index(slot % panel_rows, first + i)] = key_part[i];
+      for (size_t i = 0; i < panel_rows; ++i) {
+        values[Format::index(i, slot)] = value_part[i];
+        // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
+        if (Format::step_columns == 2 && newest && slot % 2 == 0) values[Format::index(i, slot + 1)] = Element{};
+      }
+    }
+  }
+
+  void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const override {
+    const size_t stride = tally_floats(task.head_size);
+    auto* scores = reinterpret_cast<float*>(scratch);        // [queries, score_stride]
+    float* operands = scores + task_queries * score_stride;  // [queries, stride]
+    float* span_tallies = operands + task_queries * stride;  // [queries, stride]
+
+    Range all_keys = task.queries[0].keys;
+    for (size_t row = 0; row < task.queries.size(); ++row) {
+      const Query& query = task.queries[row];
+      all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
+      auto* operand = reinterpret_cast<std::byte*>(operands + row * stride);
+      Format::prepare({query.vector, task.head_size}, {0, task.head_size}, operand, task.scale);
+      std::fill_n(tallies + row * stride, stride, 0.0F);
+    }
+
+    for (const size_t span : indices(spans)) {
+      Range keys = intersect(all_keys, scaled({span, span + 1}, span_positions));
+      if (keys.empty()) continue;
+      keys.first = round_down(keys.first, page_positions);
+      score(task, keys, operands, scores);
+      for (size_t row = 0; row < task.queries.size(); ++row) {
+        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_tallies + row * stride);
+      }
+      gather_values(task, keys, all_keys.last, scores, span_tallies + tally_values);
+      for (size_t row = 0; row < task.queries.size(); ++row) {
+        merge(tallies + row * stride, span_tallies + row * stride, task.head_size);
+      }
+    }
+  }
+
+  void merge(float* tally, const float* later, size_t head_size) const override {
+    if (later[total] == 0) return;
+    if (tally[total] == 0) {
+      std::copy_n(later, tally_floats(head_size), tally);
+      return;
+    }
+    const float both = std::max(tally[peak], later[peak]);
+    const Floats old_share = exp<S>(S::set(tally[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
+    // This also merges the totals, which lie in the first vector.
+    for (size_t i = 0; i < tally_floats(head_size); i += S::lanes) {
+      S::store(tally + i, S::fma(S::load(later + i), new_share, S::mul(S::load(tally + i), old_share)));
+    }
+    tally[peak] = both;
+  }
+
+  void finish(const float* tally, std::span<float> out) const override {
+    const Floats factor = S::set(tally[total] == 0 ? 0.0F : 1 / tally[total]);
+    for_vectors<S>(out.size(), [&](auto at) { at.store(out.data(), S::mul(at.load(tally + tally_values), factor)); });
+  }
+
+ private:
+  using Format = FloatFormat<S, Element>;
+  using Floats = typename S::Floats;
+  static constexpr size_t peak = 0, total = 1;  // Places in a tally.
+  static constexpr size_t score_stride = span_positions + panel_rows;
+  static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
+  static constexpr float masked = -std::numeric_limits<float>::infinity();
+
+  static size_t key_bytes(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
+
+  /// Up to 16 features from `first` on, padded with zeros. Float16 saturates instead of overflowing.
+  static std::array<Element, panel_rows> narrow_part(std::span<const float> vector, size_t first) {
+    std::array<float, panel_rows> wide{};
+    for_vectors<S>(std::min(panel_rows, vector.size() - first), [&](auto at) {
+      const Floats x = at.load(vector.data() + first);
+      at.store(wide.data(), std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
+    });
+    std::array<Element, panel_rows> narrow;
+    Format::narrow(wide, narrow.data());
+    return narrow;
+  }
+
+  /// Runs `tile`, as set up for the first query, for all queries.
+  static void for_queries(const AttentionTask& task, Tile tile, const std::byte* inputs, size_t input_stride,
+                          size_t panels) {
+    const std::byte* weights = tile.weights;
+    float* out = tile.out;
+    tile.ahead_step = cache_line_bytes / divide_up(task.queries.size(), Format::tile_tokens);
+    for_token_tiles<Format>(task.queries.size(), [&](Range rows) {
+      for (const size_t row : indices(rows))
+        tile.inputs[row - rows.first] = inputs + row * input_stride * sizeof(float);
+      tile.weights = weights;
+      tile.out = out + rows.first * tile.out_stride;
+      TileRow<Format>::run(tile, rows.size(), panels);
+    });
+  }
+
+  /// scores[query][key - keys.first], in whole panels. Meanwhile the same page's values are prefetched.
+  static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
+    for (size_t first = keys.first; first < keys.last; first += page_positions) {
+      const std::byte* page = task.cache.page_of(first);
+      const Tile tile{.weights = page,
+                      .panel_bytes = Format::panel_bytes(task.head_size),
+                      .depth = task.head_size,
+                      .out = scores + (first - keys.first),
+                      .out_stride = score_stride,
+                      .ahead = page + key_bytes(task.head_size)};
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), tally_floats(task.head_size),
+                  divide_up(std::min(page_positions, keys.last - first), panel_rows));
+    }
+  }
+
+  /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
+  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
+    for (size_t first = keys.first; first < keys.last; first += page_positions) {
+      const Tile tile{.weights = task.cache.page_of(first) + key_bytes(task.head_size),
+                      .panel_bytes = value_panel_bytes,
+                      .depth = std::min(page_positions, keys.last - first),
+                      .out = out,
+                      .out_stride = tally_floats(task.head_size),
+                      .resume = first > keys.first,
+                      .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
+      const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
+      for_queries(task, tile, inputs, score_stride, divide_up(task.head_size, panel_rows));
+    }
+  }
+
+  /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
+  static void weigh(const Query& query, float scale, Range keys, float* scores, float* tally) {
+    const size_t count = round_up(keys.size(), panel_rows);
+    const Range seen = intersect(query.keys, keys);
+    std::fill_n(tally, tally_values, 0.0F);
+    if (seen.empty()) {
+      std::fill_n(scores, count, 0.0F);
+      return;
+    }
+    if (query.bias != nullptr) add_bias(*query.bias, query.position, scale, {keys.first, keys.first + count}, scores);
+    std::fill(scores, scores + (seen.first - keys.first), masked);
+    std::fill(scores + (seen.last - keys.first), scores + count, masked);
+
+    std::array<Floats, panel_rows / S::lanes> peaks;
+    peaks.fill(S::set(masked));
+    for (size_t key = 0; key < count; key += panel_rows) {
+      unroll<peaks.size()>([&](auto i) { peaks[i] = S::max(peaks[i], S::load(scores + key + i * S::lanes)); });
+    }
+    for (const Floats other : peaks) peaks[0] = S::max(peaks[0], other);
+    const float highest = S::maximum(peaks[0]);
+
+    Floats sum = S::set(0.0F);
+    for (size_t key = 0; key < count; key += S::lanes) {
+      const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
+      sum = S::add(sum, weights);
+      Format::store_operand(WholeVector<S>{key}, reinterpret_cast<std::byte*>(scores), weights);
+    }
+    tally[peak] = highest;
+    tally[total] = S::sum(sum);
+  }
+
+  static void add_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
+    const auto distance = [&](size_t key) { return static_cast<std::ptrdiff_t>(key - position); };
+    if (bias.kind == PositionBias::Kind::table) {
+      const auto reach = static_cast<std::ptrdiff_t>(bias.table.size() / 2);
+      for (const size_t key : indices(keys)) *scores++ += bias.table[reach + std::clamp(distance(key), -reach, reach)];
+      return;
+    }
+    for (size_t key = keys.first; key < keys.last; key += S::lanes, scores += S::lanes) {
+      if (bias.kind == PositionBias::Kind::linear) {
+        const Floats distances = S::add(S::iota(), S::set(static_cast<float>(distance(key))));
+        S::store(scores, S::fma(distances, S::set(bias.slope), S::load(scores)));
+      } else {
+        const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
+        const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
+        S::store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), S::load(scores)));
+      }
+    }
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

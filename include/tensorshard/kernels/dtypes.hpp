@@ -1,0 +1,94 @@
+// The dtype policies, and the kernels that a dtype and a SIMD policy instantiate.
+#pragma once
+
+#include <concepts>
+#include <string_view>
+#include <type_traits>
+
+#include "tensorshard/kernels/attention.hpp"
+#include "tensorshard/kernels/float_format.hpp"
+#include "tensorshard/kernels/integer_format.hpp"
+#include "tensorshard/kernels/matmul.hpp"
+#include "tensorshard/kernels/rows.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace detail {
+
+template <class Element>
+struct FloatDtype {
+  template <class S>
+  using Weights = FloatFormat<S, Element>;
+  template <class S>
+  using Vocabulary = Weights<S>;
+  template <class S>
+  using Cache = Element;
+};
+
+template <unsigned Bits, unsigned VocabularyBits>
+struct IntegerDtype {
+  template <class S>
+  using Weights = IntegerFormat<S, Bits>;
+  template <class S>
+  using Vocabulary = IntegerFormat<S, VocabularyBits>;
+  /// Float16 is the more precise, and as fast unless the CPU multiplies bfloat16.
+  template <class S>
+  using Cache = std::conditional_t<S::bf16_products, BFloat16, Float16>;
+};
+
+}  // namespace detail
+
+struct f32 : detail::FloatDtype<float> {
+  static constexpr std::string_view name = "f32";
+};
+
+struct bf16 : detail::FloatDtype<BFloat16> {
+  static constexpr std::string_view name = "bf16";
+};
+
+struct f16 : detail::FloatDtype<Float16> {
+  static constexpr std::string_view name = "f16";
+};
+
+struct int8 : detail::IntegerDtype<8, 8> {
+  static constexpr std::string_view name = "int8";
+};
+
+/// The embedding and the head, whose errors reach the logits undamped, get six bits.
+struct int4 : detail::IntegerDtype<4, 6> {
+  static constexpr std::string_view name = "int4";
+};
+
+namespace detail {
+
+template <class T>
+concept SimdPolicy = requires { T::Vectors::lanes; };
+
+template <class T>
+concept DtypePolicy = requires {
+  { T::name } -> std::convertible_to<std::string_view>;
+};
+
+template <class Kernel>
+inline constexpr Kernel kernel_instance{};
+
+template <class Dtype, class Simd>
+const Kernels& kernels_of() {
+  static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
+  static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway");
+  using S = typename Simd::Vectors;
+  using Weights = typename Dtype::template Weights<S>;
+  constexpr bool half_width = Weights::group_columns == 1;
+  static constexpr Kernels kernels{.dtype = Dtype::name,
+                                   .linear = kernel_instance<Matmul<S, Weights>>,
+                                   .vocabulary = kernel_instance<Matmul<S, typename Dtype::template Vocabulary<S>>>,
+                                   .attention = kernel_instance<Attention<S, typename Dtype::template Cache<S>>>,
+                                   .rows = kernel_instance<RowOperations<S>>,
+                                   .native = Weights::native,
+                                   .faster = half_width && S::bf16_products               ? bf16::name
+                                             : S::byte_products != ByteProducts::emulated ? int8::name
+                                                                                          : f32::name};
+  return kernels;
+}
+
+}  // namespace detail
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

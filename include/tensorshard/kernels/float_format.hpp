@@ -1,0 +1,190 @@
+// Panels of float32, float16 or bfloat16, and their register tile. Weights and the key-value cache both use them.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstring>
+#include <span>
+
+#include "tensorshard/kernels/tile.hpp"
+#include "tensorshard/kernels/vector_math.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A panel is [depth][panel_rows] elements, or for bfloat16 [depth / 2][panel_rows][2], as its dot product wants.
+/// Operands are float32, except that they are bfloat16 where that instruction exists.
+template <class S, class Element>
+class FloatFormat {
+  using Floats = typename S::Floats;
+  static constexpr bool paired = std::same_as<Element, BFloat16>;
+  static constexpr bool narrow_operands = paired && S::bf16_products;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+
+ public:
+  using Stored = Element;
+  static constexpr size_t group_columns = 1;
+  static constexpr size_t step_columns = paired ? 2 : 1;
+  static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
+  static constexpr bool native = std::same_as<Element, float> || narrow_operands;
+
+  // Three quarters of the registers hold sums: 6 x 1 panel on AVX2, 6 x 4 panels on AVX-512.
+  static constexpr size_t tile_sums = S::registers * 3 / 4;
+  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
+  static constexpr size_t tile_panels(size_t tokens) {
+    return std::bit_floor(std::clamp<size_t>(tile_sums / (tokens * panel_vectors), 1, 4));
+  }
+
+  static constexpr size_t panel_bytes(size_t depth) {
+    return round_up(depth, step_columns) * panel_rows * sizeof(Element);
+  }
+  static constexpr size_t operand_bytes(size_t depth) { return round_up(depth, step_columns) * operand_element_bytes; }
+
+  /// Where an element lies in its panel.
+  static constexpr size_t index(size_t row, size_t column) {
+    return (column / step_columns * panel_rows + row) * step_columns + column % step_columns;
+  }
+
+  /// Rounds a row to `Element`.
+  static void narrow(std::span<const float> row, Element* out) {
+    for_vectors<S>(row.size(), [&](auto at) {
+      if constexpr (paired) {
+        at.store(reinterpret_cast<std::uint16_t*>(out), bf16_bits<S>(at.load(row.data())));
+      } else {
+        at.store(out, at.load(row.data()));
+      }
+    });
+  }
+
+  static void pack(MatrixView<const float> rows, std::byte* panel) {
+    constexpr size_t strip = 128;  // Columns at a time, so that the transposition stays in L1.
+    constexpr size_t step_bytes = step_columns * sizeof(Element);
+    std::array<std::array<Element, strip>, panel_rows> narrowed;
+    for (size_t first = 0; first < rows.columns; first += strip) {
+      const size_t count = std::min(strip, rows.columns - first);
+      if (count < strip) narrowed = {};
+      for (size_t row = 0; row < panel_rows; ++row) narrow(rows[row].subspan(first, count), narrowed[row].data());
+      for (size_t column = 0; column < count; column += step_columns) {
+#pragma GCC unroll 16
+        for (size_t row = 0; row < panel_rows; ++row, panel += step_bytes) {
+          std::memcpy(panel, &narrowed[row][column], step_bytes);
+        }
+      }
+    }
+  }
+
+  static void unpack_row(const std::byte* panel, size_t row, std::span<float> out) {
+    const auto* elements = reinterpret_cast<const Element*>(panel);
+    for (size_t column = 0; column < out.size(); ++column)
+      out[column] = static_cast<float>(elements[index(row, column)]);
+  }
+
+  /// Stores one vector of an operand. Narrow operands may overwrite the floats that they were made from.
+  template <class At>
+  static void store_operand(At at, std::byte* operand, Floats values) {
+    if constexpr (narrow_operands) {
+      at.store(reinterpret_cast<std::uint16_t*>(operand), bf16_bits<S>(values));
+    } else {
+      at.store(reinterpret_cast<float*>(operand), values);
+    }
+  }
+
+  static void prepare(std::span<const float> row, Range valid, std::byte* operand, float factor = 1) {
+    std::fill(operand, operand + valid.first * operand_element_bytes, std::byte{0});
+    std::fill(operand + valid.last * operand_element_bytes, operand + operand_bytes(row.size()), std::byte{0});
+    for_vectors<S>(valid.size(), [&](auto at) {
+      const Floats values = S::mul(at.load(row.data() + valid.first), S::set(factor));
+      store_operand(at, operand + valid.first * operand_element_bytes, values);
+    });
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
+    constexpr size_t vectors = Panels * panel_vectors;
+    constexpr size_t step_bytes = panel_bytes(1);
+    constexpr size_t step_words = operand_bytes(1) / sizeof(float);
+
+    std::array<std::array<Floats, vectors>, Tokens> sums;
+    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { sums[i / vectors][i % vectors] = S::set(0.0F); });
+    if (tile.resume) {
+      unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+        sums[i / vectors][i % vectors] = S::load(tile.out + i / vectors * tile.out_stride + i % vectors * S::lanes);
+      });
+    }
+
+    const std::byte* weights = tile.weights;
+    const auto add_step = [&](size_t step) TENSORSHARD_INLINE {
+      unroll<step_words>([&](auto word) TENSORSHARD_INLINE {
+        const auto input = [&](size_t token) TENSORSHARD_INLINE {
+          float value = 0;
+          std::memcpy(&value, tile.inputs[token] + (step * step_words + word) * sizeof(float), sizeof(float));
+          return S::set(value);
+        };
+        const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
+          return load_weights<word>(weights + vector / panel_vectors * tile.panel_bytes, vector % panel_vectors);
+        };
+        add_outer_product(sums, input, weight);
+      });
+      weights += step_bytes;
+    };
+
+    constexpr size_t line_steps = cache_line_bytes / step_bytes;
+    const size_t steps = divide_up(tile.depth, step_columns);
+    const std::byte* ahead = tile.ahead;
+    size_t step = 0;
+    for (; step + line_steps <= steps; step += line_steps) {
+      prefetch_lines<Panels>(ahead, tile.ahead_step);
+      unroll<line_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
+    }
+    if (line_steps > 1 && step < steps) add_step(step);
+
+    float* out = tile.out;
+    const size_t stride = tile.out_stride;
+    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+      S::store(out + i / vectors * stride + i % vectors * S::lanes, sums[i / vectors][i % vectors]);
+    });
+    return ahead;
+  }
+
+ private:
+  /// Without a bfloat16 dot product, the even and the odd column of a pair are widened where they lie.
+  template <size_t Word>
+  [[gnu::always_inline]] static Floats load_weights(const std::byte* step, size_t vector) {
+    if constexpr (!paired) {
+      return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
+    } else {
+      const auto pairs = S::load(reinterpret_cast<const std::int32_t*>(step) + vector * S::lanes);
+      if constexpr (narrow_operands) return S::from_bits(pairs);
+      return S::from_bits(Word == 0 ? S::template shift_left<16>(pairs) : S::bit_and(pairs, S::set_int(~0xFFFF)));
+    }
+  }
+
+  [[gnu::always_inline]] static void add_product(Floats& sum, Floats weights, Floats input) {
+    if constexpr (narrow_operands) {
+      sum = S::add_bf16_pairs(sum, weights, input);
+    } else {
+      sum = S::fma(weights, input, sum);
+    }
+  }
+
+  /// The shorter side stays in registers while the longer one passes through a single register.
+  template <size_t Tokens, size_t Vectors, class Input, class Weight>
+  [[gnu::always_inline]] static void add_outer_product(std::array<std::array<Floats, Vectors>, Tokens>& sums,
+                                                       const Input& input, const Weight& weight) {
+    constexpr bool hold_weights = Vectors <= Tokens;
+    constexpr size_t held_count = std::min(Tokens, Vectors);
+    std::array<Floats, held_count> held;
+    unroll<held_count>([&](auto i) TENSORSHARD_INLINE { held[i] = hold_weights ? weight(i) : input(i); });
+    unroll<std::max(Tokens, Vectors)>([&](auto outer) TENSORSHARD_INLINE {
+      const Floats passing = hold_weights ? input(outer) : weight(outer);
+      unroll<held_count>([&](auto inner) TENSORSHARD_INLINE {
+        if constexpr (hold_weights) {
+          add_product(sums[outer][inner], held[inner], passing);
+        } else {
+          add_product(sums[inner][outer], passing, held[inner]);
+        }
+      });
+    });
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,239 @@
+// Panels of 4-, 6- or 8-bit codes, and their register tile.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "tensorshard/kernels/quantize_activations.hpp"
+#include "tensorshard/kernels/quantize_weights.hpp"
+#include "tensorshard/kernels/tile.hpp"
+#include "tensorshard/simd/dot_products.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A panel is the float16 scales (and offsets) of all its groups, then their codes. A group's codes are cache lines of
+/// [panel_rows] 32-bit words, and the tile takes 16 steps through them, each yielding four byte codes per row:
+///   8 bits: a line per step.
+///   4 bits: a line per two steps, in the low and the high nibbles.
+///   6 bits: the low nibbles as for 4 bits, then the top two bits, a line per four steps.
+template <class S, unsigned Bits>
+class IntegerFormat {
+  static_assert(Bits == 4 || Bits == 6 || Bits == 8);
+  using Floats = typename S::Floats;
+  using Ints = typename S::Ints;
+  using Fit = GroupFit<S, Bits>;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+  static constexpr size_t group_lines = 2 * size_t{Bits};
+  static constexpr size_t group_halves = Fit::symmetric ? panel_rows : 2 * panel_rows;
+  static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
+  /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
+  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
+
+ public:
+  static constexpr size_t group_columns = quantized_group;
+  static constexpr bool native = S::byte_products != ByteProducts::emulated;
+
+  // Short runs need a 16-bit and a 32-bit sum for each output. The float32 sums stay in L1.
+  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? 6 : 8) : (run < group_words ? 12 : 24);
+  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, Bits == 8 ? 6 : 8);
+  static constexpr size_t tile_panels(size_t tokens) {
+    return std::bit_floor(std::clamp<size_t>(tile_sums / (tokens * panel_vectors), 1, tokens == 1 ? 1 : 4));
+  }
+
+  static constexpr size_t panel_bytes(size_t depth) {
+    return scale_bytes(depth) + divide_up(depth, quantized_group) * group_lines * cache_line_bytes;
+  }
+  static constexpr size_t operand_bytes(size_t depth) {
+    return divide_up(depth, quantized_group) * sizeof(ActivationGroup);
+  }
+
+  static void pack(MatrixView<const float> rows, std::byte* panel) {
+    auto* halves = reinterpret_cast<Float16*>(panel);
+    auto* lines = reinterpret_cast<std::int32_t*>(panel + scale_bytes(rows.columns));
+    for (size_t first = 0; first < rows.columns; first += quantized_group) {
+      const Range columns{first, std::min(first + quantized_group, rows.columns)};
+      for (size_t row = 0; row < panel_rows; row += S::lanes) {
+        pack_group(rows.block({row, row + S::lanes}, columns), halves + row, lines + row);
+      }
+      halves += group_halves;
+      lines += group_lines * panel_rows;
+    }
+  }
+
+  static void unpack_row(const std::byte* panel, size_t row, std::span<float> out) {
+    const size_t lane = row % S::lanes;
+    const auto* halves = reinterpret_cast<const Float16*>(panel) + row;
+    const auto* lines = reinterpret_cast<const std::int32_t*>(panel + scale_bytes(out.size())) + (row - lane);
+    for (size_t first = 0; first < out.size(); first += quantized_group) {
+      std::array<std::array<std::int32_t, S::lanes>, group_words> words;
+      unroll<group_words>([&](auto step) { S::store(words[word_of(step)].data(), load_codes<step>(lines)); });
+      const auto scale = static_cast<float>(halves[0]);
+      const float offset = Fit::symmetric ? -128 * scale : static_cast<float>(halves[panel_rows]);
+      for (size_t column = 0; column < std::min(quantized_group, out.size() - first); ++column) {
+        const auto code = static_cast<std::uint8_t>(words[column % group_words][lane] >> (column / group_words * 8));
+        out[first + column] = scale * static_cast<float>(code) + offset;  // The product is exact.
+      }
+      halves += group_halves;
+      lines += group_lines * panel_rows;
+    }
+  }
+
+  static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
+    auto* groups = reinterpret_cast<ActivationGroup*>(operand);
+    for (size_t first = 0; first < row.size(); first += quantized_group) {
+      const float* group = row.data() + first;
+      const Range present = intersect(valid, {first, first + quantized_group});
+      std::array<float, quantized_group> padded;
+      if (present.size() < quantized_group) {
+        padded.fill(0);
+        for (const size_t column : indices(present)) padded[column - first] = row[column];
+        group = padded.data();
+      }
+      quantize_activations<S, Bits, in_pairs ? run : 0>(group, *groups++);
+    }
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& shared) {
+    constexpr size_t vectors = Panels * panel_vectors;
+    const Tile tile = shared;  // Stores to `out` cannot alias a copy.
+    const auto out = [&](size_t token, size_t vector) {
+      return tile.out + token * tile.out_stride + vector * S::lanes;
+    };
+    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(out(i / vectors, i % vectors), S::set(0.0F)); });
+
+    const std::byte* halves = tile.weights;
+    const std::byte* lines = tile.weights + scale_bytes(tile.depth);
+    const std::byte* ahead = tile.ahead;
+    for (size_t offset = 0; offset < operand_bytes(tile.depth); offset += sizeof(ActivationGroup)) {
+      const auto input = [&](size_t token) -> const ActivationGroup& {
+        return *reinterpret_cast<const ActivationGroup*>(tile.inputs[token] + offset);
+      };
+      const auto of_vector = [&]<class T>(const T* first_panel, size_t vector) {
+        return first_panel + vector / panel_vectors * (tile.panel_bytes / sizeof(T)) +
+               vector % panel_vectors * S::lanes;
+      };
+
+      std::array<std::array<Ints, vectors>, Tokens> sums, run_sums;
+      unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+        sums[i / vectors][i % vectors] = S::set_int(Fit::symmetric ? input(i / vectors).correction : 0);
+      });
+      unroll<group_words>([&](auto step) TENSORSHARD_INLINE {
+        prefetch_lines<Panels*((step + 1) * group_lines / group_words - step * group_lines / group_words)>(
+            ahead, tile.ahead_step);
+        std::array<Ints, vectors> codes;
+        unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
+          codes[vector] = load_codes<step>(of_vector(reinterpret_cast<const std::int32_t*>(lines), vector));
+        });
+        unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
+          const Ints bytes = S::set_int(input(token).words[word_of(step)]);
+          unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
+            add_products<step>(sums[token][vector], run_sums[token][vector], codes[vector], bytes);
+          });
+        });
+      });
+
+      unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
+        const Float16* scales = of_vector(reinterpret_cast<const Float16*>(halves), vector);
+        const Floats scale = S::load(scales);
+        const Floats offset = Fit::symmetric ? scale : S::load(scales + panel_rows);
+        unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
+          Floats total = S::load(out(token, vector));
+          total = S::fma(S::convert(sums[token][vector]), S::mul(scale, S::set(input(token).scale)), total);
+          if constexpr (!Fit::symmetric)
+            total = S::fma(offset, S::from_bits(S::set_int(input(token).correction)), total);
+          S::store(out(token, vector), total);
+        });
+      });
+      halves += group_halves * sizeof(Float16);
+      lines += group_lines * cache_line_bytes;
+    }
+    return ahead;
+  }
+
+ private:
+  static constexpr size_t scale_bytes(size_t depth) {
+    return round_up(divide_up(depth, quantized_group) * group_halves * sizeof(Float16), cache_line_bytes);
+  }
+
+  /// The word of the operand that a step multiplies.
+  static constexpr size_t word_of(size_t step) { return step / run + step % run * (group_words / run); }
+
+  /// `lines` points at the first row of this vector in the first line of a group.
+  template <size_t Step>
+  [[gnu::always_inline]] static Ints load_codes(const std::int32_t* lines) {
+    if constexpr (Bits == 8) return S::load(lines + Step * panel_rows);
+    const Ints nibbles = S::template shift_right<Step % 2 * 4>(S::load(lines + Step / 2 * panel_rows));
+    const Ints low = S::bit_and(nibbles, S::set_int(0x0F0F0F0F));
+    if constexpr (Bits == 4) return low;
+    const Ints tops = S::load(lines + (group_words / 2 + Step / 4) * panel_rows);
+    constexpr int shift = 4 - static_cast<int>(Step % 4) * 2;
+    const Ints moved = shift >= 0 ? S::template shift_left<std::max(shift, 0)>(tops) : S::template shift_right<2>(tops);
+    return S::bit_or(low, S::bit_and(moved, S::set_int(0x30303030)));
+  }
+
+  /// `rows` is [S::lanes, at most quantized_group].
+  static void pack_group(MatrixView<const float> rows, Float16* halves, std::int32_t* lines) {
+    std::array<Floats, quantized_group> columns;
+    for (size_t row = 0; row < S::lanes; ++row) {
+      for (size_t column = 0; column < rows.columns; ++column) {
+        std::memcpy(reinterpret_cast<std::byte*>(&columns[column]) + row * sizeof(float), &rows[row][column],
+                    sizeof(float));
+      }
+    }
+    const Fit fit({columns.data(), rows.columns});
+    S::store(halves, fit.scale());
+    if constexpr (!Fit::symmetric) S::store(halves + panel_rows, fit.offset());
+
+    std::array<Ints, quantized_group> codes;
+    codes.fill(S::set_int(0));
+    fit.for_codes([&](size_t column, Floats code) {
+      codes[column] = S::bit_and(S::bits(S::add(code, S::set(integer_shifter))), S::set_int(0xFF));
+    });
+
+    std::array<Ints, group_lines> packed;
+    packed.fill(S::set_int(0));
+    const auto put = [&](size_t line, Ints bits) { packed[line] = S::bit_or(packed[line], bits); };
+    unroll<group_words>([&](auto step) {
+      Ints word = S::set_int(0);
+      unroll<4>([&](auto byte) {
+        word = S::bit_or(word, S::template shift_left<8 * byte>(codes[word_of(step) + byte * group_words]));
+      });
+      if constexpr (Bits == 8) {
+        put(step, word);
+      } else {
+        put(step / 2, S::template shift_left<step % 2 * 4>(S::bit_and(word, S::set_int(0x0F0F0F0F))));
+      }
+      if constexpr (Bits == 6) {
+        const Ints tops = S::bit_and(S::template shift_right<4>(word), S::set_int(0x03030303));
+        put(group_words / 2 + step / 4, S::template shift_left<step % 4 * 2>(tops));
+      }
+    });
+    for (size_t line = 0; line < group_lines; ++line) S::store(lines + line * panel_rows, packed[line]);
+  }
+
+  template <size_t Step>
+  [[gnu::always_inline]] static void add_products(Ints& sum, Ints& run_sum, Ints codes, Ints bytes) {
+    if constexpr (S::byte_products == ByteProducts::quads) {
+      sum = S::add_byte_quads(sum, codes, bytes);
+    } else if constexpr (in_pairs) {
+      const Ints products = S::multiply_byte_pairs(codes, bytes);
+      run_sum = Step % run == 0 ? products : S::add_words(run_sum, products);
+      if constexpr ((Step + 1) % run == 0) {
+        constexpr bool first = Step < run && !Fit::symmetric;
+        sum = first ? S::sum_word_pairs(run_sum) : S::add(sum, S::sum_word_pairs(run_sum));
+      }
+    } else {
+      unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+        const auto field = [](Ints word) {
+          return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
+        };
+        const Ints biased = S::bit_and(S::add(field(bytes), S::set_int(128)), S::set_int(0xFF));
+        sum = S::add(sum, S::mul(field(codes), S::add(biased, S::set_int(-128))));
+      });
+    }
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

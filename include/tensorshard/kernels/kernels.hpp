@@ -1,0 +1,166 @@
+// The kernels of one dtype and instruction set, with their types erased. Everything above this folder is written
+// against these interfaces, so it is compiled once, whatever the dtypes and families of a program.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "tensorshard/core/matrix_view.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf };
+
+namespace detail {
+
+/// A weight matrix is stored as panels of this many rows, interleaved so that each vector lane owns one row.
+inline constexpr size_t panel_rows = 16;
+/// The positions in one page of the key-value cache.
+inline constexpr size_t page_positions = 64;
+/// The softmax starts afresh at every multiple of this many keys, so its bits do not depend on who computes a span.
+inline constexpr size_t span_positions = 256;
+/// The most queries in one `AttentionTask`.
+inline constexpr size_t task_queries = 24;
+
+/// Rows of activations in the form that a `MatmulKernel` multiplies.
+struct Operands {
+  const std::byte* data = nullptr;
+  size_t pitch = 0;
+  size_t count = 0;
+  const std::uint32_t* picks = nullptr;  ///< If set, the `count` rows to take.
+
+  const std::byte* operator[](size_t row) const { return data + pitch * (picks != nullptr ? picks[row] : row); }
+};
+
+/// out[token][row] = activation(scale[row] * dot(weights[row], inputs[token]) + bias[row]), in whole panels.
+struct Product {
+  const std::byte* weights = nullptr;
+  size_t depth = 0;
+  Operands inputs;
+  MatrixView<float> out;
+  const float* scale = nullptr;
+  const float* bias = nullptr;
+  Activation activation = Activation::identity;
+  bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
+};
+
+class MatmulKernel {
+ public:
+  /// A matrix may be cut between columns only at multiples of this without changing its values.
+  [[nodiscard]] virtual size_t group_columns() const = 0;
+  [[nodiscard]] virtual size_t panel_bytes(size_t depth) const = 0;
+  [[nodiscard]] virtual size_t operand_bytes(size_t depth) const = 0;
+
+  /// `rows` is [panel_rows, depth].
+  virtual void pack(MatrixView<const float> rows, std::byte* panel) const = 0;
+  virtual void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const = 0;
+
+  /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
+  virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;
+  virtual void multiply(const Product& product, Range panels) const = 0;
+
+ protected:
+  ~MatmulKernel() = default;
+};
+
+/// What one head adds to its scores for the position of a key.
+struct PositionBias {
+  enum class Kind : std::uint8_t {
+    none,
+    linear,       ///< slope * (key - query)
+    linear_bf16,  ///< scale * bf16(slope * key)
+    table,        ///< table[key - query], centred, and constant beyond its ends
+  };
+  Kind kind = Kind::none;
+  float slope = 0;
+  std::span<const float> table;
+};
+
+struct Query {
+  const float* vector = nullptr;
+  size_t position = 0;
+  Range keys;  ///< The positions that it sees.
+  const PositionBias* bias = nullptr;
+};
+
+using PageId = std::uint32_t;
+
+/// The cached keys and values of one head of one sequence.
+struct HeadCache {
+  std::byte* start = nullptr;  ///< The head's place in page 0 of the pool.
+  size_t page_bytes = 0;
+  const PageId* pages = nullptr;  ///< The sequence's pages, in order.
+
+  [[nodiscard]] std::byte* page_of(size_t position) const {
+    return start + pages[position / page_positions] * page_bytes;
+  }
+};
+
+/// Queries that share their keys and values.
+struct AttentionTask {
+  std::span<const Query> queries;
+  HeadCache cache;
+  size_t head_size = 0;
+  float scale = 1;
+};
+
+/// A softmax over some of a query's keys: a row of `tally_floats(head_size)`, which holds the largest score, the sum of
+/// the weights, and from `tally_values` on the weighted sum of the values.
+inline constexpr size_t tally_values = panel_rows;
+constexpr size_t tally_floats(size_t head_size) { return tally_values + round_up(head_size, panel_rows); }
+
+class AttentionKernel {
+ public:
+  /// The bytes that one head takes in a page.
+  [[nodiscard]] virtual size_t head_bytes(size_t head_size) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(size_t head_size) const = 0;
+
+  /// `newest` says that the next position is not being stored along with this one, perhaps by another thread.
+  virtual void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
+                     bool newest) const = 0;
+  /// Writes each query's tally over `spans`, merging them left to right.
+  virtual void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const = 0;
+  virtual void merge(float* tally, const float* later, size_t head_size) const = 0;
+  virtual void finish(const float* tally, std::span<float> out) const = 0;
+
+ protected:
+  ~AttentionKernel() = default;
+};
+
+struct NormWeights {
+  const float* gain = nullptr;  ///< Either may be null.
+  const float* bias = nullptr;
+  float epsilon = 0;
+  bool centred = false;  ///< LayerNorm rather than RMSNorm.
+};
+
+/// Operations on single float32 rows. Outputs may be inputs.
+class RowKernel {
+ public:
+  virtual void normalize(std::span<const float> row, const NormWeights& norm, float* out) const = 0;
+  /// row += factor * addend
+  virtual void add(std::span<float> row, const float* addend, float factor) const = 0;
+  [[nodiscard]] virtual float dot(std::span<const float> a, const float* b) const = 0;
+  /// Rotates the pairs (i, i + n) of a head, for i below n = cosines.size().
+  virtual void rotate(float* head, std::span<const float> cosines, const float* sines) const = 0;
+  [[nodiscard]] virtual float log_sum_exp(std::span<const float> row) const = 0;
+  [[nodiscard]] virtual bool all_finite(std::span<const float> row) const = 0;
+
+ protected:
+  ~RowKernel() = default;
+};
+
+struct Kernels {
+  std::string_view dtype;
+  const MatmulKernel& linear;
+  const MatmulKernel& vocabulary;  ///< For the embedding and the head.
+  const AttentionKernel& attention;
+  const RowKernel& rows;
+  bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.
+  std::string_view faster;  ///< If it does not, the nearest dtype that it does multiply in.
+};
+
+}  // namespace detail
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

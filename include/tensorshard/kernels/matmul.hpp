@@ -1,0 +1,95 @@
+// The loops around the register tiles: cache blocking, prefetching, and what happens to a finished tile.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "tensorshard/kernels/activation.hpp"
+#include "tensorshard/kernels/tile.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+inline size_t knob(const char* name, size_t fallback) {
+  const char* v = getenv(name);
+  return v ? atol(v) : fallback;
+}
+inline const size_t knob_block = knob("BLOCK", 128 << 10), knob_tokens = knob("TOKB", 4 << 20),
+                    knob_near = knob("NEAR", 2048), knob_far = knob("FAR", 1);
+
+/// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
+template <class S>
+void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
+  const auto linear = [sums, first = panels.first * panel_rows, scale = product.scale,
+                       bias = product.bias](size_t row) {
+    auto x = S::load(sums + (row - first));
+    if (scale != nullptr) x = S::mul(x, S::load(scale + row));
+    return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
+  };
+  const Activation activation = product.activation;
+  const size_t fold = product.gated ? 2 : 1;
+  out += panels.first / fold * panel_rows;
+  for (size_t panel = panels.first; panel < panels.last; panel += fold) {
+    for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
+      const auto x = activate<S>(activation, linear(row));
+      S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
+    }
+  }
+}
+
+template <class S, class Format>
+class Matmul final : public MatmulKernel {
+ public:
+  [[nodiscard]] size_t group_columns() const override { return Format::group_columns; }
+  [[nodiscard]] size_t panel_bytes(size_t depth) const override { return Format::panel_bytes(depth); }
+  [[nodiscard]] size_t operand_bytes(size_t depth) const override { return Format::operand_bytes(depth); }
+
+  void pack(MatrixView<const float> rows, std::byte* panel) const override { Format::pack(rows, panel); }
+  void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const override {
+    Format::unpack_row(panel, row, out);
+  }
+  void prepare(std::span<const float> row, Range valid, std::byte* operand) const override {
+    Format::prepare(row, valid, operand);
+  }
+
+  void multiply(const Product& product, Range panels) const override {
+    const size_t tokens = product.inputs.count;
+    const size_t passes =
+        std::min(tokens, divide_up(tokens * operand_bytes(std::max<size_t>(product.depth, 1)), knob_tokens));
+    for (size_t pass = 0; pass < passes; ++pass) multiply_tokens(product, even_part(tokens, passes, pass), panels);
+  }
+
+ private:
+  static constexpr size_t most_block_panels = 16;
+
+  /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
+  static void multiply_tokens(const Product& product, Range tokens, Range panels) {
+    const size_t panel_bytes = Format::panel_bytes(product.depth);
+    const size_t token_tiles = divide_up(tokens.size(), Format::tile_tokens);
+    const size_t unit = std::max<size_t>(Format::tile_panels(tokens.size() / token_tiles), product.gated ? 2 : 1);
+    const size_t fitting = std::min(knob_block / std::max<size_t>(panel_bytes, 1), most_block_panels);
+    const size_t block_panels = std::max(round_down(fitting, unit), unit);
+
+    constexpr size_t stride = most_block_panels * panel_rows;
+    alignas(cache_line_bytes) std::array<float, Format::tile_tokens * stride> sums;
+    Tile tile{.panel_bytes = panel_bytes, .depth = product.depth, .out_stride = stride};
+    tile.ahead_step = divide_up(cache_line_bytes, token_tiles);
+
+    for (size_t first = panels.first; first < panels.last; first += block_panels) {
+      const Range block{first, std::min(first + block_panels, panels.last)};
+      tile.ahead = product.weights + block.last * panel_bytes;
+      for_token_tiles<Format>(tokens.size(), [&](Range part) {
+        part = shifted(part, tokens.first);
+        for (const size_t token : indices(part)) tile.inputs[token - part.first] = product.inputs[token];
+        tile.weights = product.weights + block.first * panel_bytes;
+        tile.out = sums.data();
+        if (token_tiles == 1 && !knob_far) tile.ahead = tile.weights + knob_near;
+        TileRow<Format>::run(tile, part.size(), block.size());
+        for (const size_t token : indices(part)) {
+          finish_outputs<S>(product, &sums[(token - part.first) * stride], block, product.out[token].data());
+        }
+      });
+    }
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

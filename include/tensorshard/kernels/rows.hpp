@@ -1,0 +1,81 @@
+// Norms, rotary embedding and the other operations on single rows.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <span>
+
+#include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/kernels/vector_math.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+template <class S>
+class RowOperations final : public RowKernel {
+ public:
+  void normalize(std::span<const float> row, const NormWeights& norm, float* out) const override {
+    const auto count = static_cast<float>(row.size());
+    Floats total = S::set(0.0F);
+    if (norm.centred) for_vectors<S>(row.size(), [&](auto at) { total = S::add(total, at.load(row.data())); });
+    const float mean = S::sum(total) / count;
+
+    Floats squares = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = S::sub(at.load(row.data(), mean), S::set(mean));
+      squares = S::fma(x, x, squares);
+    });
+    const Floats factor = S::set(1.0F / std::sqrt(S::sum(squares) / count + norm.epsilon));
+
+    for_vectors<S>(row.size(), [&, gain = norm.gain, bias = norm.bias](auto at) {
+      Floats x = S::mul(S::sub(at.load(row.data()), S::set(mean)), factor);
+      if (gain != nullptr) x = S::mul(x, at.load(gain));
+      at.store(out, bias != nullptr ? S::add(x, at.load(bias)) : x);
+    });
+  }
+
+  void add(std::span<float> row, const float* addend, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) {
+      at.store(row.data(), S::fma(at.load(addend), S::set(factor), at.load(row.data())));
+    });
+  }
+
+  [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
+    Floats total = S::set(0.0F);
+    for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
+    return S::sum(total);
+  }
+
+  void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
+    float* upper = head + cosines.size();
+    for_vectors<S>(cosines.size(), [&](auto at) {
+      const Floats x = at.load(head), y = at.load(upper), cosine = at.load(cosines.data()), sine = at.load(sines);
+      at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
+      at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
+    });
+  }
+
+  [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {
+    constexpr float lowest = std::numeric_limits<float>::lowest();
+    Floats peaks = S::set(lowest), total = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(row.data(), lowest)); });
+    const float peak = S::maximum(peaks);
+    for_vectors<S>(row.size(),
+                   [&](auto at) { total = S::add(total, exp<S>(S::sub(at.load(row.data(), lowest), S::set(peak)))); });
+    return peak + std::log(S::sum(total));
+  }
+
+  [[nodiscard]] bool all_finite(std::span<const float> row) const override {
+    // x - x is zero unless x is infinite or NaN.
+    auto seen = S::set_int(0);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = at.load(row.data());
+      seen = S::bit_or(seen, S::bits(S::sub(x, x)));
+    });
+    return S::sum(S::from_bits(seen)) == 0.0F;
+  }
+
+ private:
+  using Floats = typename S::Floats;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,76 @@
+// What the register tiles of all weight formats have in common.
+//
+// A format offers `tile<Tokens, Panels>(const Tile&)`. Every shape sums each output along the depth in the same order
+// with the same instructions, so the shape that an output falls into never changes its bits.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <utility>
+
+#include "tensorshard/core/memory.hpp"
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+inline constexpr size_t most_tile_tokens = 8;
+
+struct Tile {
+  std::array<const std::byte*, most_tile_tokens> inputs;
+  const std::byte* weights;
+  size_t panel_bytes;
+  size_t depth;
+  float* out;  ///< [Tokens, Panels * panel_rows]
+  size_t out_stride;
+  bool resume;  ///< Carry on from the sums in `out`.
+  /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
+  const std::byte* ahead;
+  size_t ahead_step;
+};
+
+template <size_t Lines>
+[[gnu::always_inline]] inline void prefetch_lines(const std::byte*& ahead, size_t step) {
+#pragma GCC unroll 16
+  for (size_t line = 0; line < Lines; ++line, ahead += step) __builtin_prefetch(ahead, 0, 2);
+}
+
+/// Runs `Format`'s tiles for `tokens` inputs across `panels` panels, and leaves `tile.ahead` where they got to.
+template <class Format>
+class TileRow {
+ public:
+  static void run(Tile& tile, size_t tokens, size_t panels) {
+    static constexpr auto shapes = list_shapes(std::make_index_sequence<Format::tile_tokens>{});
+    const Shapes& shape = shapes[tokens - 1];
+    while (panels > 0) {
+      const size_t width = panels >= shape.width ? shape.width : 1;
+      tile.ahead = (width == 1 ? shape.narrow : shape.wide)(tile);
+      tile.weights += width * tile.panel_bytes;
+      tile.out += width * panel_rows;
+      panels -= width;
+    }
+  }
+
+ private:
+  using Function = const std::byte* (*)(const Tile&);
+  struct Shapes {
+    size_t width;
+    Function wide;
+    Function narrow;
+  };
+
+  template <size_t... Less>
+  static constexpr auto list_shapes(std::index_sequence<Less...> /*tokens less one*/) {
+    return std::array{Shapes{Format::tile_panels(Less + 1),
+                             &Format::template tile<Less + 1, Format::tile_panels(Less + 1)>,
+                             &Format::template tile<Less + 1, 1>}...};
+  }
+};
+
+/// Cuts `count` tokens into as few tiles as possible, evenly: 7 is 4 + 3, which is faster than 6 + 1.
+template <class Format, class Body>
+void for_token_tiles(size_t count, const Body& body) {
+  const size_t tiles = divide_up(count, Format::tile_tokens);
+  for (size_t tile = 0; tile < tiles; ++tile) body(even_part(count, tiles, tile));
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

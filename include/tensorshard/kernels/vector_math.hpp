@@ -1,0 +1,116 @@
+// Loops and elementary functions over a SIMD adapter `S`.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numbers>
+#include <type_traits>
+#include <utility>
+
+#include "tensorshard/core/range.hpp"
+#include "tensorshard/core/scalar.hpp"
+
+// Marks a lambda that is the body of an unrolled loop. Left out of line, it would force registers through memory.
+#define TENSORSHARD_INLINE __attribute__((always_inline))
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+template <class Body, size_t... Index>
+[[gnu::always_inline]] inline void unroll_over(const Body& body, std::index_sequence<Index...> /*indices*/) {
+  (body(std::integral_constant<size_t, Index>{}), ...);
+}
+
+/// Calls `body` with each index below `Count` as a compile-time constant.
+template <size_t Count, class Body>
+[[gnu::always_inline]] inline void unroll(const Body& body) {
+  unroll_over(body, std::make_index_sequence<Count>{});
+}
+
+/// The lanes of one vector within a row.
+template <class S>
+struct WholeVector {
+  size_t first;
+
+  typename S::Floats load(const float* row, float /*padding*/ = 0) const { return S::load(row + first); }
+  template <class T, class Vector>
+  void store(T* row, Vector value) const {
+    S::store(row + first, value);
+  }
+};
+
+/// The last few elements of a row, staged so that they go through the same vector code as the rest.
+template <class S>
+struct PartVector {
+  size_t first;
+  size_t count;
+
+  typename S::Floats load(const float* row, float padding = 0) const {
+    std::array<float, S::lanes> staged;
+    staged.fill(padding);
+    std::memcpy(staged.data(), row + first, count * sizeof(float));
+    return S::load(staged.data());
+  }
+  template <class T, class Vector>
+  void store(T* row, Vector value) const {
+    std::array<T, S::lanes> staged;
+    S::store(staged.data(), value);
+    std::memcpy(row + first, staged.data(), count * sizeof(T));
+  }
+};
+
+/// Calls `body(at)` along a row of `count` elements; `at.load(row)` and `at.store(row, value)` never pass its end.
+template <class S, class Body>
+[[gnu::always_inline]] inline void for_vectors(size_t count, const Body& body) {
+  size_t first = 0;
+  for (; first + S::lanes <= count; first += S::lanes) body(WholeVector<S>{first});
+  if (first < count) body(PartVector<S>{first, count - first});
+}
+
+/// Adding this to a float below 2^22 rounds it to the nearest integer, which lands in the low bits.
+inline constexpr float integer_shifter = 0x1.8p23F;
+
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats round_to_integer(Floats x) {
+  return S::sub(S::add(x, S::set(integer_shifter)), S::set(integer_shifter));
+}
+
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats clamp(Floats x, float low, float high) {
+  return S::min(S::set(high), S::max(S::set(low), x));
+}
+
+/// The nearest bfloat16, ties to even, in the low half of each lane.
+template <class S>
+[[gnu::always_inline]] inline typename S::Ints bf16_bits(typename S::Floats x) {
+  const auto odd = S::bit_and(S::template shift_right<16>(S::bits(x)), S::set_int(1));
+  return S::template shift_right<16>(S::add(S::add(S::bits(x), S::set_int(0x7FFF)), odd));
+}
+
+/// Evaluates a polynomial whose coefficients run from the highest power down.
+template <class S, class Floats, class... Lower>
+[[gnu::always_inline]] inline Floats horner(Floats x, float highest, Lower... lower) {
+  Floats value = S::set(highest);
+  ((value = S::fma(value, x, S::set(lower))), ...);
+  return value;
+}
+
+/// 2^x for x below 128, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down, which masks rely on.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats exp2(Floats x) {
+  x = S::max(S::set(-127.0F), x);
+  const Floats shifted = S::add(x, S::set(integer_shifter));
+  const Floats fraction = S::sub(x, S::sub(shifted, S::set(integer_shifter)));
+  // The minimax fit to 2^f on [-1/2, 1/2].
+  const Floats mantissa =
+      horner<S>(fraction, 1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.0F);
+  return S::from_bits(S::add(S::bits(mantissa), S::template shift_left<23>(S::bits(shifted))));
+}
+
+/// e^x for x up to 88.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats exp(Floats x) {
+  return exp2<S>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,82 @@
+// The dot-product instructions, which neither Highway 1.0 nor xsimd emits, on the compiler's own vector types.
+#pragma once
+
+#if defined(__SSSE3__)
+#include <immintrin.h>
+#endif
+
+#include <cstdint>
+
+#include "tensorshard/core/target.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// How an instruction set multiplies unsigned by signed bytes.
+enum class ByteProducts : std::uint8_t {
+  emulated,  ///< With 32-bit multiplications.
+  pairs,     ///< Two products summed into 16 bits, with saturation (pmaddubsw).
+  quads,     ///< Four products added to 32 bits (VNNI).
+};
+
+/// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
+template <class Register>
+[[gnu::always_inline]] inline void pin(Register& value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#elif defined(__aarch64__)
+  asm("" : "+w"(value));
+#else
+  asm("" : "+m"(value));
+#endif
+}
+
+// Declared everywhere, so that an adapter can name them in templates that it never instantiates.
+void add_byte_quads() = delete;
+void add_bf16_pairs() = delete;
+void multiply_byte_pairs() = delete;
+void add_words() = delete;
+void sum_word_pairs() = delete;
+
+// The accumulating instructions are inline assembly because g++ 12 wraps their intrinsics in register copies.
+#if defined(__AVX512BW__) && defined(__AVX512VNNI__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
+inline __m512i add_byte_quads(__m512i sum, __m512i unsigned_bytes, __m512i signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sum;
+}
+#elif defined(__AVXVNNI__) && !defined(__AVX512BW__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
+inline __m256i add_byte_quads(__m256i sum, __m256i unsigned_bytes, __m256i signed_bytes) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
+  return sum;
+}
+#elif defined(__SSSE3__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::pairs;
+inline __m128i multiply_byte_pairs(__m128i a, __m128i b) { return _mm_maddubs_epi16(a, b); }
+inline __m128i add_words(__m128i a, __m128i b) { return _mm_add_epi16(a, b); }
+inline __m128i sum_word_pairs(__m128i a) { return _mm_madd_epi16(a, _mm_set1_epi16(1)); }
+#ifdef __AVX2__
+inline __m256i multiply_byte_pairs(__m256i a, __m256i b) { return _mm256_maddubs_epi16(a, b); }
+inline __m256i add_words(__m256i a, __m256i b) { return _mm256_add_epi16(a, b); }
+inline __m256i sum_word_pairs(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
+#endif
+#ifdef __AVX512BW__
+inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs_epi16(a, b); }
+inline __m512i add_words(__m512i a, __m512i b) { return _mm512_add_epi16(a, b); }
+inline __m512i sum_word_pairs(__m512i a) { return _mm512_madd_epi16(a, _mm512_set1_epi16(1)); }
+#endif
+#else
+inline constexpr ByteProducts native_byte_products = ByteProducts::emulated;
+#endif
+
+#if defined(__AVX512BF16__) && defined(__AVX512VNNI__)
+inline constexpr bool native_bf16_products = true;
+inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+#else
+inline constexpr bool native_bf16_products = false;
+#endif
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
