@@ -1,0 +1,53 @@
+// A ragged batch of tokens on its way through the layers. All ranks see the same one.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+struct PassToken {
+  TokenId id = 0;
+  size_t position = 0;
+  size_t first_key = 0;  ///< The start of its document.
+  const PageId* pages = nullptr;
+  bool long_rope = false;
+};
+
+/// The consecutive tokens of one sequence.
+struct PassRun {
+  Range rows;
+  const PageId* source_pages = nullptr;  ///< The keys and values of the encoder's output.
+  size_t source_length = 0;
+};
+
+/// The rows of the pass that give one kind of result, in rising order, and the first result row that they fill.
+struct PassOutput {
+  std::vector<std::uint32_t> rows;
+  size_t first_result = 0;
+};
+
+struct Pass {
+  bool encodes = false;
+  std::vector<PassToken> tokens;
+  std::vector<PassRun> runs;
+  PassOutput logits;
+  PassOutput hidden;
+
+  [[nodiscard]] Range all_rows() const { return {0, tokens.size()}; }
+
+  /// The rows that the last layer must finish. Of the others, only the keys and values are ever read.
+  [[nodiscard]] Range wanted_rows() const {
+    Range wanted{tokens.size(), 0};
+    for (const PassOutput* output : {&logits, &hidden}) {
+      if (output->rows.empty()) continue;
+      wanted = {std::min<size_t>(wanted.first, output->rows.front()),
+                std::max<size_t>(wanted.last, output->rows.back() + 1)};
+    }
+    return wanted.last == 0 ? Range{} : wanted;
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

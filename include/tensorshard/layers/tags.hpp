@@ -1,0 +1,136 @@
+// The words in which a family describes its topology.
+#pragma once
+
+#include <cstdint>
+
+#include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/layers/tensor_names.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+/// The order of the heads in a fused query-key-value matrix.
+enum class QkvLayout : std::uint8_t {
+  blocks,    ///< All queries, all keys, all values.
+  per_head,  ///< For each key-value head: its queries, its key, its value.
+  quarters,  ///< Four sections, each a quarter of the queries, then of the values, then of the keys.
+};
+
+namespace detail {
+
+enum class NormKind : std::uint8_t { rms, layer };
+enum class PositionKind : std::uint8_t { rotary, rotary_adjacent, learned, alibi, alibi_bf16, buckets };
+enum class QkvKind : std::uint8_t { separate, fused, filtered };
+enum class MlpKind : std::uint8_t { plain, gated, fused_gated };
+enum class BlockKind : std::uint8_t { pre_norm, post_norm, parallel, parallel_one_norm };
+
+template <NormKind Kind>
+struct NormTag {
+  static constexpr NormKind norm = Kind;
+};
+
+template <PositionKind Kind, size_t Offset = 0>
+struct PositionTag {
+  static constexpr PositionKind position = Kind;
+  static constexpr size_t offset = Offset;
+};
+
+template <QkvKind Kind, QkvLayout Layout = QkvLayout::blocks>
+struct QkvTag {
+  static constexpr QkvKind qkv = Kind;
+  static constexpr QkvLayout layout = Layout;
+};
+
+template <MlpKind Kind, Activation Function>
+struct MlpTag {
+  static constexpr MlpKind mlp = Kind;
+  static constexpr Activation activation = Function;
+};
+
+template <BlockKind Kind>
+struct BlockTag {
+  static constexpr BlockKind block = Kind;
+};
+
+template <Activation Function>
+struct ActivationTag {
+  static constexpr Activation function = Function;
+};
+
+}  // namespace detail
+
+// Norm.
+struct RmsNorm : detail::NormTag<detail::NormKind::rms> {};
+struct LayerNorm : detail::NormTag<detail::NormKind::layer> {};
+
+// Position.
+/// Rotates the pairs (i, i + r/2) of the first r features of a head.
+struct Rotary : detail::PositionTag<detail::PositionKind::rotary> {};
+/// Rotates the pairs (2i, 2i + 1).
+struct AdjacentRotary : detail::PositionTag<detail::PositionKind::rotary_adjacent> {};
+/// Adds row `position + Offset` of a table to the embedding.
+template <size_t Offset = 0>
+struct LearnedPositions : detail::PositionTag<detail::PositionKind::learned, Offset> {};
+struct Alibi : detail::PositionTag<detail::PositionKind::alibi> {};
+/// ALiBi that is computed in bfloat16 and scaled along with the scores.
+struct ScaledAlibi : detail::PositionTag<detail::PositionKind::alibi_bf16> {};
+/// A learned bias for each head and logarithmic bucket of distances.
+struct BucketedBias : detail::PositionTag<detail::PositionKind::buckets> {};
+
+// Qkv.
+struct SeparateQkv : detail::QkvTag<detail::QkvKind::separate> {};
+template <QkvLayout Layout>
+struct FusedQkv : detail::QkvTag<detail::QkvKind::fused, Layout> {};
+/// Queries and keys come from two causal convolutions of width two, and alternate by head through both their matrices.
+struct FilteredQk : detail::QkvTag<detail::QkvKind::filtered> {};
+
+// FeedForward. Where `Dimensions::mixture` has experts, each is a gated MLP with this activation.
+struct Relu : detail::ActivationTag<Activation::relu> {};
+struct Silu : detail::ActivationTag<Activation::silu> {};
+struct GeluTanh : detail::ActivationTag<Activation::gelu_tanh> {};
+struct GeluErf : detail::ActivationTag<Activation::gelu_erf> {};
+/// down(f(up x))
+template <class Function>
+struct Mlp : detail::MlpTag<detail::MlpKind::plain, Function::function> {};
+/// down(f(gate x) * up x)
+template <class Function>
+struct GatedMlp : detail::MlpTag<detail::MlpKind::gated, Function::function> {};
+/// The same, with gate and up stored as one matrix, the gate first.
+template <class Function>
+struct FusedGatedMlp : detail::MlpTag<detail::MlpKind::fused_gated, Function::function> {};
+
+// Block.
+/// x += attention(norm x), then x += mlp(norm x)
+struct PreNorm : detail::BlockTag<detail::BlockKind::pre_norm> {};
+/// x = norm(x + attention x), then x = norm(x + mlp x)
+struct PostNorm : detail::BlockTag<detail::BlockKind::post_norm> {};
+/// x += attention(norm x) + mlp(another norm x)
+struct Parallel : detail::BlockTag<detail::BlockKind::parallel> {};
+/// x += attention(norm x) + mlp(the same norm x)
+struct ParallelOneNorm : detail::BlockTag<detail::BlockKind::parallel_one_norm> {};
+
+// Head: what holds when the config has no "tie_word_embeddings".
+struct TiedHead {
+  static constexpr bool tied = true;
+};
+struct UntiedHead {
+  static constexpr bool tied = false;
+};
+
+/// The commonest topology. A family derives from it, and declares what differs.
+struct DecoderDefaults {
+  using Norm = RmsNorm;
+  using Position = Rotary;
+  using Qkv = SeparateQkv;
+  using FeedForward = GatedMlp<Silu>;
+  using Block = PreNorm;
+  using Head = UntiedHead;
+  static constexpr bool transposed = false;  ///< The layers' matrices are stored as [in, out].
+  static constexpr TensorNames names{};
+  static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
+};
+
+/// Families, or lists of them, of which the first that accepts a config is taken.
+template <class... Families>
+struct AnyOf {};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -1,0 +1,56 @@
+// What a family's checkpoints call their tensors.
+#pragma once
+
+#include <string_view>
+
+#include "tensorshard/core/target.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+/// Module names, without ".weight" or ".bias"; `#` stands for an index. The defaults are the commonest spellings, and
+/// a name that the topology does not need is never looked up.
+struct TensorNames {
+  std::string_view prefix = "model.";  ///< A tensor is found with or without it.
+  std::string_view embedding = "embed_tokens";
+  std::string_view positions;
+  std::string_view embedding_norm;  ///< Empty where there is none.
+  std::string_view project_in = "project_in";
+  std::string_view project_out = "project_out";
+  std::string_view final_norm = "norm";
+  std::string_view head = "lm_head";
+  std::string_view layer = "layers.#.";
+
+  // Within a layer.
+  std::string_view attention_norm = "input_layernorm";
+  std::string_view qkv = "self_attn.qkv_proj";
+  std::string_view query = "self_attn.q_proj";
+  std::string_view key = "self_attn.k_proj";
+  std::string_view value = "self_attn.v_proj";
+  std::string_view output = "self_attn.o_proj";
+  std::string_view query_norm = "self_attn.q_norm";
+  std::string_view key_norm = "self_attn.k_norm";
+  std::string_view position_bias;  ///< In layer 0, for all layers.
+  std::string_view filter_first;
+  std::string_view filter_second;
+  std::string_view filter_norm;
+  std::string_view cross_norm;
+  std::string_view cross_query;
+  std::string_view cross_key;
+  std::string_view cross_value;
+  std::string_view cross_output;
+  std::string_view mlp_norm = "post_attention_layernorm";
+  std::string_view gate = "mlp.gate_proj";  ///< The branch that is activated.
+  std::string_view up = "mlp.up_proj";      ///< Or gate and up together, if they are fused.
+  std::string_view down = "mlp.down_proj";
+  std::string_view router = "mlp.gate";
+  std::string_view expert = "mlp.experts.#.";
+  std::string_view shared_expert = "mlp.shared_expert.";
+  std::string_view shared_expert_gate = "mlp.shared_expert_gate";
+
+  // Within an expert.
+  std::string_view expert_gate = "gate_proj";
+  std::string_view expert_up = "up_proj";
+  std::string_view expert_down = "down_proj";
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

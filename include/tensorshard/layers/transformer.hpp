@@ -1,0 +1,85 @@
+// A whole pass: the embedding, a stack, and then the head or the keys for cross-attention.
+#pragma once
+
+#include <algorithm>
+
+#include "tensorshard/layers/stack.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// The rank that holds a token's row supplies it, and the others add zeros, which changes no bit.
+inline void embed(const Worker& worker, const ModelWeights& weights) {
+  const Architecture& model = worker.model;
+  const Linear& table = weights.embedding;
+  Workspace& space = worker.space;
+  const Range rows = worker.pass.all_rows();
+  for (const size_t row : worker.own_rows(rows)) {
+    std::fill_n(space.branch[row].data(), space.branch.stride, 0.0F);
+    const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
+    if (!table.rows.contains(id)) continue;
+    const std::byte* panel =
+        table.weights + (id - table.rows.first) / panel_rows * table.kernel->panel_bytes(model.embedding_width);
+    table.kernel->unpack_row(panel, id % panel_rows, space.branch[row].first(model.embedding_width));
+  }
+  worker.reduce(space.branch, rows);
+
+  if (weights.project_in) {
+    worker.prepare(*weights.project_in, space.branch, rows);
+    worker.multiply(*weights.project_in, rows, space.branch);
+    worker.sync();
+  }
+  for (const size_t row : worker.own_rows(rows)) {
+    const PassToken& token = worker.pass.tokens[row];
+    const std::span<float> state = space.residual[row];
+    std::copy_n(space.branch[row].begin(), model.hidden, state.begin());
+    if (weights.positions != nullptr)
+      worker.kernels.rows.add(state, weights.positions + token.position * model.hidden, 1);
+    if (weights.embedding_norm) worker.kernels.rows.normalize(state, *weights.embedding_norm, state.data());
+    if (model.rotary()) write_angles(model.rope, token.position, token.long_rope, space.angles[row].data());
+  }
+}
+
+/// Runs the encoder, and caches what each decoder layer's cross-attention will read.
+inline void encode(const Worker& worker, const ModelWeights& weights) {
+  const Range rows = worker.pass.all_rows();
+  embed(worker, weights);
+  apply_stack(worker, weights.encoder, rows);
+  for (size_t index = 0; index < weights.decoder.layers.size(); ++index) {
+    const auto& cross = weights.decoder.layers[index].cross_attention;
+    if (!cross) continue;
+    project_qkv(worker, *cross, worker.space.residual, rows, {worker.layout.keys.first, worker.layout.values.last});
+    for (const size_t row : worker.own_rows(rows)) cache_keys_and_values(worker, row, index);
+  }
+}
+
+/// `logits` is gathered, and `hidden` is private.
+inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView<float> logits,
+                   MatrixView<float> hidden) {
+  const Pass& pass = worker.pass;
+  const Range wanted = pass.wanted_rows();
+  embed(worker, weights);
+  apply_stack(worker, weights.decoder, wanted);
+
+  MatrixView<const float> states = worker.space.residual;
+  if (weights.project_out) {
+    worker.prepare(*weights.project_out, states, wanted);
+    worker.multiply(*weights.project_out, wanted, worker.space.branch);
+    states = worker.space.branch;
+  }
+  worker.sync();
+
+  for (const size_t index : worker.own_rows({0, pass.hidden.rows.size()})) {
+    std::copy_n(states[pass.hidden.rows[index]].begin(), hidden.columns,
+                hidden[pass.hidden.first_result + index].begin());
+  }
+  const Range results{0, pass.logits.rows.size()};
+  if (results.empty()) return;
+  for (const size_t index : worker.own_rows(results)) {
+    worker.prepare(weights.head, states[pass.logits.rows[index]].data(), pass.logits.rows[index]);
+  }
+  worker.sync();
+  worker.multiply(weights.head, pass.logits.rows, logits, pass.logits.first_result);
+  worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,103 @@
+// One rank's activations. They are sized for the largest pass so far, so a steady step allocates nothing.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "tensorshard/comm/exchange.hpp"
+#include "tensorshard/layers/rank_layout.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A float32 matrix with room in each row for a whole last panel.
+class Activations : public MatrixView<float> {
+ public:
+  Activations() = default;
+
+  /// With an exchange, the matrix can be gathered, and every rank must make it at the same time.
+  Activations(size_t row_count, size_t column_count, Exchange* exchange = nullptr) {
+    const size_t pitch = spread_pitch(column_count * sizeof(float));
+    const size_t bytes = column_count == 0 ? 0 : row_count * pitch;
+    buffer_ = exchange != nullptr ? exchange->allocate(bytes) : std::make_shared<Buffer>(bytes);
+    static_cast<MatrixView&>(*this) = {buffer_->as<float>(), row_count, column_count,
+                                       bytes == 0 ? 0 : pitch / sizeof(float)};
+  }
+
+ private:
+  std::shared_ptr<Buffer> buffer_;
+};
+
+/// A token's choice of an expert.
+struct Route {
+  std::uint32_t expert;
+  std::uint32_t row;  ///< In the matrices that are sorted by expert.
+  float weight;
+};
+
+/// Matrices have a row for each token, unless they say otherwise.
+struct Workspace {
+  Workspace() = default;
+
+  /// Collective.
+  Workspace(const Architecture& model, const Partition& partition, const RankLayout& layout, const Kernels& kernels,
+            Exchange& exchange, size_t token_count)
+      : tokens(token_count) {
+    const Mixture& mixture = model.mixture;
+    const size_t routed = tokens * mixture.chosen;
+    const size_t widest_mlp = std::max(model.intermediate, mixture.shared_width);
+    const size_t filtered = model.qkv == QkvKind::filtered ? model.hidden : 0;
+    Exchange* const if_exact = partition.exact() ? &exchange : nullptr;
+
+    residual = {tokens, model.hidden};
+    normed = {tokens, model.hidden};
+    branch = {tokens, std::max({model.hidden, model.embedding_width, 2 * filtered})};
+    angles = {tokens, 2 * model.rope.frequencies.size()};
+    qkv = {tokens, layout.values.last};
+    attended = {tokens, model.heads * model.head_size, if_exact};
+    inner = {tokens, widest_mlp, if_exact};
+    delta = {tokens, model.hidden, if_exact};
+    filter_inner = {tokens, filtered / 2, &exchange};
+    filter_out = {tokens, filtered, &exchange};
+    router = {tokens, mixture.experts};
+    expert_inner = {routed, mixture.width, if_exact};
+    expert_out = {routed, model.hidden, if_exact};
+    routes.resize(routed);
+    routed_tokens.resize(routed);
+    expert_starts.resize(mixture.experts + 1);
+
+    const auto pitch = [&](size_t depth) {
+      return spread_pitch(std::max(kernels.linear.operand_bytes(depth), kernels.vocabulary.operand_bytes(depth)));
+    };
+    const size_t deepest = std::max({branch.columns, attended.columns, widest_mlp});
+    operands = Buffer(std::max(tokens * pitch(deepest), routed * pitch(mixture.width)));
+  }
+
+  size_t tokens = 0;
+
+  // Whole on every rank.
+  Activations residual;
+  Activations normed;
+  Activations angles;  // Cosines, then sines.
+  Activations router;
+  Buffer operands;  // The input of the matmul at hand.
+
+  // Only this rank's part.
+  Activations qkv;
+  Activations branch;  // Passing results.
+
+  // Each rank writes its columns. Under exact sharding, they are then gathered.
+  Activations attended;
+  Activations inner;
+  Activations delta;  // What a block adds to the residual.
+  Activations filter_inner;
+  Activations filter_out;
+  Activations expert_inner;  // A row for each route, sorted by expert.
+  Activations expert_out;
+
+  std::vector<Route> routes;                 // [tokens, chosen]
+  std::vector<std::uint32_t> routed_tokens;  // The token of each sorted row.
+  std::vector<size_t> expert_starts;         // The first sorted row of each expert, and the end.
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
