@@ -1,0 +1,42 @@
+// Mistral, with its sliding window, and Mixtral, with its experts.
+#pragma once
+
+#include "tensorshard/models/family.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::models {
+
+struct Mistral : DecoderDefaults {
+  static constexpr std::string_view name = "Mistral";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mistral"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config);
+    model.rope = read_rope(config, model);
+    model.windows.assign(model.layers, config.is_null("sliding_window") ? 0 : config.count("sliding_window", 4096));
+    return model;
+  }
+};
+
+struct Mixtral : DecoderDefaults {
+  static constexpr std::string_view name = "Mixtral";
+  static constexpr TensorNames names{.router = "block_sparse_moe.gate",
+                                     .expert = "block_sparse_moe.experts.#.",
+                                     .expert_gate = "w1",
+                                     .expert_up = "w3",
+                                     .expert_down = "w2"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mixtral"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config, 1e-5F);
+    model.rope = read_rope(config, model, {.theta = 1e6});
+    model.windows.assign(model.layers, config.count("sliding_window", 0));
+    model.mixture = {.experts = config.count("num_local_experts", 8),
+                     .chosen = config.count("num_experts_per_tok", 2),
+                     .width = model.intermediate};
+    return model;
+  }
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::models

@@ -1,0 +1,163 @@
+// Rotary settings, in the spellings of transformers 4 and 5.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <string>
+#include <vector>
+
+#include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/layers/dimensions.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+/// What a family assumes where its config is silent.
+struct RopeDefaults {
+  double theta = 10000;
+  double fraction = 1;  ///< Of a head's features that are rotated.
+};
+
+namespace detail {
+
+inline std::vector<float> rope_frequencies(double theta, size_t features) {
+  std::vector<float> frequencies(features / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    frequencies[pair] =
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(2 * pair) / static_cast<float>(features));
+  }
+  return frequencies;
+}
+
+/// One set of rotary settings, which may lean on keys at the top of the config.
+class RopeReader {
+ public:
+  RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
+      : config_(config), settings_(settings), positions_(sizes.positions) {
+    theta_ =
+        settings.has("rope_theta") ? positive(settings, "rope_theta") : positive(config, "rope_theta", defaults.theta);
+    constexpr std::string_view part = "partial_rotary_factor";
+    const Config& holder = settings.has(part) ? settings : config;
+    const double fraction = holder.get(part, defaults.fraction);
+    if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
+    const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
+    features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
+    if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);
+    rope_.frequencies = rope_frequencies(theta_, features_);
+  }
+
+  Rope read() && {
+    const std::string_view key = settings_.first_of({"rope_type", "type"});
+    const auto kind = settings_.get<std::string>(key, "default");
+    if (kind == "linear") {
+      stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor"));
+    } else if (kind == "dynamic") {
+      rope_.base_length =
+          positions_;  // Up to there it changes nothing; beyond, it would outdate the cache at each step.
+    } else if (kind == "llama3") {
+      llama3();
+    } else if (kind == "yarn") {
+      yarn();
+    } else if (kind == "longrope" || kind == "su") {
+      long_rope();
+    } else if (kind != "default") {
+      settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
+    }
+    return std::move(rope_);
+  }
+
+ private:
+  static double positive(const Config& config, std::string_view key, std::optional<double> fallback = {}) {
+    const double value = fallback ? config.get(key, *fallback) : config.get<double>(key);
+    if (!(value > 0)) config.refuse(key, "it must be positive");
+    return value;
+  }
+
+  [[nodiscard]] double original_length() const {
+    constexpr std::string_view key = "original_max_position_embeddings";
+    return static_cast<double>(config_.count(key, settings_.count(key, positions_)));
+  }
+
+  [[nodiscard]] double extension() const {
+    return positive(settings_, "factor", static_cast<double>(positions_) / original_length());
+  }
+
+  /// Moves each frequency `share(pair, frequency)` of the way to frequency / factor.
+  template <class Share>
+  void stretch(const Share& share, double factor) {
+    for (size_t pair = 0; pair < rope_.frequencies.size(); ++pair) {
+      const double frequency = rope_.frequencies[pair];
+      rope_.frequencies[pair] =
+          static_cast<float>(std::lerp(frequency, frequency / factor, std::clamp(share(pair, frequency), 0.0, 1.0)));
+    }
+  }
+
+  void llama3() {
+    const double low = positive(settings_, "low_freq_factor"), high = positive(settings_, "high_freq_factor");
+    const double length = original_length();
+    stretch(
+        [&](size_t, double frequency) { return (high - length * frequency / (2 * std::numbers::pi)) / (high - low); },
+        positive(settings_, "factor"));
+  }
+
+  void yarn() {
+    const double factor = extension();
+    const auto pair_that_turns = [&](double turns) {
+      return static_cast<double>(features_) * std::log(original_length() / (2 * std::numbers::pi * turns)) /
+             (2 * std::log(theta_));
+    };
+    double low = pair_that_turns(positive(settings_, "beta_fast", 32)),
+           high = pair_that_turns(positive(settings_, "beta_slow", 1));
+    if (settings_.get("truncate", true)) low = std::floor(low), high = std::ceil(high);
+    low = std::max(low, 0.0), high = std::min(high, static_cast<double>(features_) - 1);
+    stretch([&](size_t pair, double) { return (static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low); },
+            factor);
+
+    const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+    const double own = settings_.get("mscale", 0.0), all = settings_.get("mscale_all_dim", 0.0);
+    rope_.amplitude = static_cast<float>(
+        settings_.get("attention_factor", own != 0 && all != 0 ? boost(own) / boost(all) : boost(1)));
+  }
+
+  void long_rope() {
+    const auto divided = [&](std::string_view key) {
+      const auto factors = settings_.get<std::vector<float>>(key);
+      std::vector<float> frequencies = rope_frequencies(theta_, features_);
+      if (factors.size() != frequencies.size())
+        settings_.refuse(key, concat("it must have ", frequencies.size(), " factors"));
+      for (size_t pair = 0; pair < factors.size(); ++pair) frequencies[pair] /= factors[pair];
+      return frequencies;
+    };
+    rope_.frequencies = divided("short_factor");
+    rope_.long_frequencies = divided("long_factor");
+    rope_.base_length = static_cast<size_t>(original_length());
+    const double boost = extension() <= 1 ? 1 : std::sqrt(1 + std::log(extension()) / std::log(original_length()));
+    rope_.amplitude = static_cast<float>(settings_.get("attention_factor", boost));
+  }
+
+  const Config& config_;
+  const Config& settings_;
+  size_t positions_;
+  double theta_ = 0;
+  size_t features_ = 0;
+  Rope rope_;
+};
+
+}  // namespace detail
+
+/// Reads "rope_parameters", or "rope_theta" and "rope_scaling". `sizes` needs its heads and positions.
+inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
+  const std::string_view key = config.first_of({"rope_scaling", "rope_parameters"});
+  const Config settings = config.child(key);
+  std::optional<Rope> common;
+  for (const std::string& type : config.get<std::vector<std::string>>("layer_types", {"full_attention"})) {
+    const Config own = settings.is_object(type) ? settings.child(type) : settings;
+    Rope rope = detail::RopeReader(config, own, sizes, defaults).read();
+    if (common && *common != rope) config.refuse(key, "all layers must rotate alike");
+    common = std::move(rope);
+  }
+  if (!common) config.refuse("layer_types", "it is empty");
+  return *common;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

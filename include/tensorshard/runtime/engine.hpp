@@ -1,0 +1,101 @@
+// A loaded model, whatever its family, dtype and ranks.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/runtime/sequence.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+/// Which of a request's new tokens give a result.
+enum class Rows : std::uint8_t { none, last, all };
+
+struct Request {
+  Sequence* sequence = nullptr;
+  std::span<const TokenId> ids;  ///< Appended to the sequence.
+  Rows logits = Rows::last;
+  Rows hidden = Rows::none;  ///< The states that the head reads.
+};
+
+/// Views that last until the engine's next step.
+struct Result {
+  MatrixView<const float> logits;
+  MatrixView<const float> hidden;
+};
+
+/// How a model's authors suggest sampling from it.
+struct SamplingDefaults {
+  float temperature = 0;
+  size_t top_k = 0;
+  float top_p = 1;
+  float repetition_penalty = 1;
+  std::vector<TokenId> end_tokens;
+};
+
+struct ModelInfo {
+  std::string family;
+  std::string dtype;
+  size_t vocabulary = 0;
+  size_t context = 0;         ///< The length that it was trained for, or 0 if the config does not say.
+  size_t position_limit = 0;  ///< The length that a sequence cannot pass, or 0.
+  bool has_encoder = false;
+  TokenId decoder_start = 0;  ///< The first token for the decoder, if there is an encoder.
+  size_t ranks = 1;
+  size_t threads = 1;  ///< Per rank.
+  size_t rank = 0;     ///< The first of those that this engine runs.
+  SamplingDefaults sampling;
+};
+
+namespace detail {
+
+/// Behind a virtual call, so that only the source file that loads a model compiles the layers.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual const ModelInfo& info() const = 0;
+  virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
+  virtual std::span<const Result> step(std::span<const Request> requests) = 0;
+
+  /// Gives the engines of the other ranks, if there are any, the bytes of rank 0.
+  virtual void follow_leader(std::span<std::byte> bytes) = 0;
+  /// Tells those engines that this one will not make its next call.
+  virtual void abandon(std::string_view cause) noexcept = 0;
+};
+
+}  // namespace detail
+
+/// One thread at a time may use an engine. Where it is one rank of several, every rank makes the same calls.
+class Engine {
+ public:
+  explicit Engine(std::unique_ptr<detail::Backend> backend) : backend_(std::move(backend)) {}
+
+  [[nodiscard]] const ModelInfo& info() const { return backend_->info(); }
+
+  /// A model with an encoder needs its `source`, and encodes it now. Other models take none.
+  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) { return backend_->new_sequence(source); }
+
+  /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.
+  std::span<const Result> step(std::span<const Request> requests) { return backend_->step(requests); }
+
+  /// The logits of one request.
+  MatrixView<const float> forward(Sequence& sequence, std::span<const TokenId> ids, Rows rows = Rows::last) {
+    const Request request{&sequence, ids, rows};
+    return step({&request, 1})[0].logits;
+  }
+
+ private:
+  friend detail::Backend& backend_of(Engine& engine) { return *engine.backend_; }
+
+  std::unique_ptr<detail::Backend> backend_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -1,0 +1,58 @@
+// What one rank must read, and where it goes. Sharding is data: the same list validates, plans and loads.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+struct TensorSpec {
+  std::string name;  ///< Without the family's prefix.
+  std::vector<size_t> shape;
+  bool transposed = false;
+  std::string alias;  ///< The other half of a tied pair, which serves if this one is not stored.
+};
+
+/// An index into `LoadList::tensors`.
+using TensorId = size_t;
+inline constexpr TensorId no_tensor = ~size_t{0};
+
+/// Rows of a tensor, and the row of a packed matrix from which they lie.
+struct RowRun {
+  TensorId weight = no_tensor;
+  TensorId bias = no_tensor;
+  Range rows;
+  size_t place = 0;
+};
+
+struct MatrixLoad {
+  const MatmulKernel* kernel = nullptr;
+  std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
+  size_t part_panels = 0;
+  Range columns;
+  std::byte* weights = nullptr;
+  float* bias = nullptr;
+  float* row_lengths = nullptr;  ///< If set, receives the length of each row.
+
+  [[nodiscard]] size_t bytes() const { return parts.size() * part_panels * kernel->panel_bytes(columns.size()); }
+};
+
+/// A slice that stays float32.
+struct FloatLoad {
+  TensorId tensor = no_tensor;
+  Block slice;
+  float* out = nullptr;
+};
+
+struct LoadList {
+  std::vector<TensorSpec> tensors;  ///< Of the whole model, so that every rank refuses the same checkpoints.
+  std::vector<MatrixLoad> matrices;
+  std::vector<FloatLoad> floats;
+  std::vector<std::function<void()>> afterwards;  ///< Tables that are derived from what was read.
+  size_t bytes = 0;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

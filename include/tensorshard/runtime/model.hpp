@@ -1,0 +1,54 @@
+// Where the four policies meet.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "tensorshard/comm/single.hpp"
+#include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/runtime/runtime.hpp"
+#include "tensorshard/simd/highway.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace detail {
+
+template <class Family, class Dtype, class Simd>
+Engine start_engine(const std::filesystem::path& folder, const Options& options,
+                    std::unique_ptr<Exchange> world = nullptr) {
+  return Engine(
+      std::make_unique<Runtime>(folder, families_of<Family>(), kernels_of<Dtype, Simd>(), options, std::move(world)));
+}
+
+}  // namespace detail
+
+/// One rank of a model. Every rank of the collective constructs its own, and then makes the same calls.
+template <class Family, class Dtype, class Collective = comm::Single, class Simd = simd::Highway>
+class Model : public Engine {
+  static_assert(detail::check_collective<Collective>());
+
+ public:
+  /// `world` must outlive the model.
+  Model(const std::filesystem::path& folder, Collective& world, const Options& options = {})
+      : Engine(detail::start_engine<Family, Dtype, Simd>(folder, options, detail::erase(world))) {}
+
+  explicit Model(const std::filesystem::path& folder, const Options& options = {})
+    requires std::same_as<Collective, comm::Single>
+      : Engine(detail::start_engine<Family, Dtype, Simd>(folder, alone(options))) {}
+
+ private:
+  static Options alone(Options options) {
+    if (options.ranks > 1)
+      detail::fail<InvalidArgument>("a Model is one rank: for ", options.ranks, ", use load() or a Pipeline");
+    options.ranks = 1;
+    return options;
+  }
+};
+
+/// An engine that runs all its ranks in this process. The family is the first of `Families` that accepts the config.
+template <class Dtype, class... Families>
+Engine load(const std::filesystem::path& folder, const Options& options = {}) {
+  static_assert(sizeof...(Families) > 0, "name the families to choose from, or models::All");
+  return detail::start_engine<AnyOf<Families...>, Dtype, simd::Highway>(folder, options);
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

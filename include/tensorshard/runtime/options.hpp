@@ -1,0 +1,28 @@
+// How a model is loaded and run.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/core/progress.hpp"
+#include "tensorshard/shard/partition.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+struct Options {
+  size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
+  size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
+  Sharding sharding = Sharding::exact;
+  size_t expert_groups = 1;       ///< The ranks form this many groups, each with its own experts.
+  size_t chunk = 512;             ///< The most tokens that go through the decoder at once.
+  std::uint64_t cache_bytes = 0;  ///< Per rank; 0 for the memory that the weights leave.
+  std::vector<size_t> shares;     ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
+  std::vector<std::pair<std::string, std::string>> overrides;  ///< Keys of config.json, with new values as JSON.
+  bool random_weights = false;                                 ///< For timing a config that has no checkpoint.
+  ProgressCallback on_progress;
+  WarningCallback on_warning;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

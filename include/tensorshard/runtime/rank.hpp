@@ -1,0 +1,105 @@
+// One rank: its weights, its part of the cache, and its team of threads.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "tensorshard/layers/transformer.hpp"
+#include "tensorshard/runtime/loader.hpp"
+#include "tensorshard/runtime/scheduler.hpp"
+#include "tensorshard/runtime/weight_map.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Members that take a `thread` are called by all the team's threads at once.
+class Rank {
+ public:
+  Rank(const Architecture& model, const Partition& partition, const Kernels& kernels, Exchange& exchange,
+       size_t threads)
+      : team_(exchange, threads),
+        model_(model),
+        partition_(partition),
+        kernels_(kernels),
+        layout_(model, partition, exchange.rank(), kernels.attention),
+        list_(WeightMap(model, partition, layout_.rank, kernels, nullptr).list) {}
+
+  [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
+  [[nodiscard]] const LoadList& list() const { return list_; }
+  [[nodiscard]] size_t page_bytes() const { return layout_.page_bytes; }
+  [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
+  [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
+
+  void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
+    if (thread == 0) {
+      memory_ = Buffer(list_.bytes);
+      WeightMap map(model_, partition_, layout_.rank, kernels_, memory_.data());
+      weights_ = std::move(map.weights);
+      list_ = std::move(map.list);
+      team_.attention_scratch =
+          Buffer(AttentionSchedule::scratch_bytes(kernels_.attention, model_.head_size, team_.threads), true);
+    }
+    team_.barrier.wait();
+    Loader(source, thread, team_.threads).load(list_, advance);
+    team_.barrier.wait();
+    if (thread != 0) return;
+    for (const auto& derive : list_.afterwards) derive();
+    list_ = {.bytes = list_.bytes};
+  }
+
+  /// Reserves addresses for up to `pages`, and returns for how many it could. Memory is taken as pages are written.
+  size_t reserve_cache(size_t pages) {
+    for (;; pages /= 2) {
+      try {
+        team_.cache = Buffer(pages * page_bytes(), true);
+        return pages;
+      } catch (const OutOfMemory&) {
+        if (pages <= 1) throw;
+      }
+    }
+  }
+
+  void run(size_t thread, const StepPlan& plan) {
+    if (thread == 0) make_room(plan);
+    const Range mine = even_part(page_bytes(), team_.threads, thread);
+    for (const auto [from, to] : plan.copies) {
+      std::byte* part = team_.cache.data() + mine.first;
+      std::copy_n(part + from * page_bytes(), mine.size(), part + to * page_bytes());
+    }
+    for (const Pass& pass : std::span(plan.passes).first(plan.pass_count)) {
+      team_.barrier.wait();
+      const Worker worker{model_, partition_, layout_, kernels_, pass, team_, team_.space, thread};
+      pass.encodes ? encode(worker, weights_) : decode(worker, weights_, logits_, hidden_);
+    }
+  }
+
+  /// Frees every thread and rank that waits for this one.
+  void abort(std::string_view cause) noexcept {
+    team_.barrier.abort();
+    team_.exchange.abort(cause);
+  }
+
+ private:
+  /// Collective, since all ranks grow at the same step.
+  void make_room(const StepPlan& plan) {
+    const size_t tokens = plan.pass_count == 0 ? 0 : plan.passes[0].tokens.size();  // No later pass is longer.
+    if (tokens > team_.space.tokens) {
+      team_.space = {};
+      team_.space = {model_, partition_, layout_, kernels_, team_.exchange, tokens};
+    }
+    if (plan.logit_rows > logits_.rows) logits_ = {plan.logit_rows, model_.vocabulary, &team_.exchange};
+    if (plan.hidden_rows > hidden_.rows) hidden_ = {plan.hidden_rows, model_.embedding_width};
+  }
+
+  Team team_;
+  const Architecture& model_;
+  const Partition& partition_;
+  const Kernels& kernels_;
+  RankLayout layout_;
+  LoadList list_;
+  Buffer memory_;
+  ModelWeights weights_;
+  Activations logits_;
+  Activations hidden_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

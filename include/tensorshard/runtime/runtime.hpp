@@ -1,0 +1,233 @@
+// The backend of every engine: the ranks that this process runs, on one pool of threads.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "tensorshard/checkpoint/open.hpp"
+#include "tensorshard/comm/erase.hpp"
+#include "tensorshard/comm/shm.hpp"
+#include "tensorshard/core/placement.hpp"
+#include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/rank.hpp"
+#include "tensorshard/simd/denormals.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+class Runtime final : public Backend {
+ public:
+  /// With a `world`, this is one of its ranks. Without one, it runs all the ranks itself.
+  Runtime(const std::filesystem::path& folder, const std::vector<Family>& families, const Kernels& kernels,
+          const Options& options, std::unique_ptr<Exchange> world)
+      : kernels_(kernels) {
+    if (world) exchanges_.push_back(std::move(world));
+    try {
+      start(folder, families, options);
+    } catch (const std::exception& error) {
+      abandon(error.what());
+      throw;
+    }
+  }
+
+  [[nodiscard]] const ModelInfo& info() const override { return info_; }
+
+  Sequence new_sequence(std::span<const TokenId> source) override {
+    Sequence sequence = scheduler_->open(source);
+    if (!source.empty()) run_plan();
+    return sequence;
+  }
+
+  std::span<const Result> step(std::span<const Request> requests) override {
+    results_.resize(requests.size());
+    scheduler_->admit(requests);
+    try {
+      run_plan();
+      collect_results(requests);
+    } catch (...) {
+      Scheduler::withdraw(requests);
+      throw;
+    }
+    return results_;
+  }
+
+  void follow_leader(std::span<std::byte> bytes) override {
+    if (has_peers()) exchanges_[0]->broadcast(bytes, 0);
+  }
+
+  void abandon(std::string_view cause) noexcept override {
+    if (has_peers()) exchanges_[0]->abort(cause);
+  }
+
+ private:
+  /// Whether other engines run some of the ranks.
+  [[nodiscard]] bool has_peers() const { return !exchanges_.empty() && exchanges_.size() < exchanges_[0]->size(); }
+
+  void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
+    if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
+    const Config config = read_model_config(folder, options);
+    model_ = std::make_unique<Architecture>(recognize(families, config));
+    info_ = describe_model(folder, config, *model_);
+    info_.dtype = kernels_.dtype;
+
+    const Machine machine = Machine::detect();
+    start_threads(machine, options);
+    partition_ = std::make_unique<Partition>(info_.ranks, options.sharding, options.expert_groups, options.shares);
+
+    const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
+    const std::vector<TensorSpec> tensors = settle_tensors(checkpoint.get(), folder);
+    const TensorSource source(checkpoint.get(), tensors, model_->names.prefix, folder);
+
+    if (!kernels_.native && options.on_warning) {
+      options.on_warning(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
+                                " is faster"));
+    }
+    for (const auto& exchange : exchanges_) {
+      ranks_.push_back(std::make_unique<Rank>(*model_, *partition_, kernels_, *exchange, info_.threads));
+    }
+    const size_t pages = agree_with_peers(reserve_cache(machine, options), options);
+    scheduler_ = std::make_unique<Scheduler>(*model_, pages, options.chunk);
+    load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  }
+
+  void start_threads(const Machine& machine, const Options& options) {
+    PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
+    if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
+    const Placement placement = place(machine, request);
+    if (!placement.warning.empty() && options.on_warning) options.on_warning(placement.warning);
+    if (exchanges_.empty()) {
+      own_group_ = comm::Shm::create(placement.ranks);
+      for (comm::Shm& end : own_group_) exchanges_.push_back(erase(end));
+    }
+    pool_ = std::make_unique<ThreadPool>(placement.cpus);
+    info_.ranks = exchanges_[0]->size();
+    info_.rank = exchanges_[0]->rank();
+    info_.threads = placement.threads;
+  }
+
+  /// The model's tensors, once the checkpoint has had its say on whether the head is tied.
+  std::vector<TensorSpec> settle_tensors(const Checkpoint* checkpoint, const std::filesystem::path& folder) {
+    const auto list = [&] { return WeightMap(*model_, *partition_, info_.rank, kernels_, nullptr).list.tensors; };
+    std::vector<TensorSpec> tensors = list();
+    if (checkpoint == nullptr || !model_->tied) return tensors;
+    const TensorSource validated(checkpoint, tensors, model_->names.prefix, folder);
+    model_->tied = !stores_own_head(*checkpoint, model_->names.prefix, tensors[0]);
+    return model_->tied ? tensors : list();
+  }
+
+  /// Returns how many pages all the ranks here have room for.
+  size_t reserve_cache(const Machine& machine, const Options& options) {
+    std::uint64_t weights = 0;
+    for (const auto& rank : ranks_) weights += rank->list().bytes;
+    if (weights > machine.available_memory) {
+      fail<OutOfMemory>("the weights need ", weights >> 20U, " MiB as ", kernels_.dtype, ", but only ",
+                        machine.available_memory >> 20U,
+                        " MiB of memory is available: use a smaller dtype, or more hosts");
+    }
+    const std::uint64_t budget = options.cache_bytes > 0
+                                     ? options.cache_bytes
+                                     : (machine.available_memory - weights) / exchanges_[0]->host_size();
+    size_t pages = most_pages;
+    for (const auto& rank : ranks_) {
+      if (rank->page_bytes() > budget) {
+        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ", rank->page_bytes());
+      }
+      if (rank->page_bytes() > 0)
+        pages = rank->reserve_cache(std::min<std::uint64_t>(pages, budget / rank->page_bytes()));
+    }
+    return pages;
+  }
+
+  /// Checks that all ranks will compute alike, and returns the fewest pages that any has.
+  size_t agree_with_peers(size_t pages, const Options& options) {
+    if (!has_peers()) return pages;
+    std::string setup = concat(target_name, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
+                               model_->hidden, " as ", kernels_.dtype, partition_->exact() ? ", exact" : ", megatron",
+                               ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
+    for (const size_t share : options.shares) setup += concat(", share ", share);
+    setup.resize(1024);
+    std::string first = setup;
+    follow_leader(std::as_writable_bytes(std::span(first)));
+    if (first != setup) {
+      fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
+                            "): use one build and the same options on all ranks");
+    }
+    std::vector<float> pages_of_rank(info_.ranks);
+    pages_of_rank[info_.rank] = static_cast<float>(pages);
+    exchanges_[0]->all_reduce(pages_of_rank);
+    return static_cast<size_t>(std::ranges::min(pages_of_rank));
+  }
+
+  void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
+    Progress progress{.task = "loading", .files = files};
+    for (const auto& rank : ranks_) {
+      for (const MatrixLoad& matrix : rank->list().matrices) progress.bytes_total += matrix.bytes();
+    }
+    report(on_progress, progress);
+    std::mutex mutex;
+    bool stopped = false;
+    in_parallel([&](Rank& rank, size_t thread) {
+      rank.load(thread, source, [&](size_t bytes) {
+        if (!on_progress) return;
+        const std::lock_guard lock(mutex);
+        if (std::exchange(stopped, true)) fail<BarrierAborted>("another thread was stopped");
+        progress.bytes_done += bytes;
+        report(on_progress, progress);
+        stopped = false;
+      });
+    });
+  }
+
+  void in_parallel(FunctionRef<void(Rank&, size_t thread)> work) {
+    pool_->run([&](size_t worker) {
+      const FlushDenormals mode;
+      Rank& rank = *ranks_[worker / info_.threads];
+      try {
+        work(rank, worker % info_.threads);
+      } catch (const std::exception& error) {
+        rank.abort(error.what());
+        throw;
+      }
+    });
+  }
+
+  void run_plan() {
+    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan()); });
+  }
+
+  void collect_results(std::span<const Request> requests) {
+    Range logit_rows, hidden_rows;
+    const auto next = [](MatrixView<const float> all, Range& rows, size_t count) {
+      rows = {rows.last, rows.last + count};
+      return all.block(rows, {0, all.columns});
+    };
+    for (size_t index = 0; index < requests.size(); ++index) {
+      const Request& request = requests[index];
+      results_[index] = {next(ranks_[0]->logits(), logit_rows, result_rows(request.logits, request.ids.size())),
+                         next(ranks_[0]->hidden(), hidden_rows, result_rows(request.hidden, request.ids.size()))};
+    }
+    for (size_t row = 0; row < logit_rows.last; ++row) {
+      if (kernels_.rows.all_finite(ranks_[0]->logits()[row])) continue;
+      fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
+    }
+  }
+
+  static constexpr size_t most_pages = size_t{1} << 24U;  // A float32 holds the count exactly.
+
+  const Kernels& kernels_;
+  std::unique_ptr<Architecture> model_;
+  std::unique_ptr<Partition> partition_;
+  ModelInfo info_;
+  std::vector<comm::Shm> own_group_;
+  std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
+  std::vector<std::unique_ptr<Rank>> ranks_;
+  std::unique_ptr<ThreadPool> pool_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::vector<Result> results_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

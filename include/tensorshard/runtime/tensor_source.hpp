@@ -1,0 +1,104 @@
+// The tensors of a load list, found in a checkpoint and checked, or else made up.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "tensorshard/checkpoint/checkpoint.hpp"
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/core/random.hpp"
+#include "tensorshard/runtime/load_list.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix.
+inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, std::string_view name) {
+  for (std::string spelling : {concat(prefix, name), std::string(name)}) {
+    if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
+  }
+  return {};
+}
+
+class TensorSource {
+ public:
+  /// Reports everything that is missing or misshapen at once. Without a checkpoint, the values are random.
+  TensorSource(const Checkpoint* checkpoint, const std::vector<TensorSpec>& specs, std::string_view prefix,
+               const std::filesystem::path& folder)
+      : checkpoint_(checkpoint), specs_(specs) {
+    if (checkpoint == nullptr) return;
+    constexpr size_t most_listed = 8;
+    std::string problems;
+    size_t count = 0;
+    for (const TensorSpec& spec : specs) {
+      std::string name = stored_name(*checkpoint, prefix, spec.name);
+      if (name.empty()) name = stored_name(*checkpoint, prefix, spec.alias);
+      const std::string problem = name.empty() ? concat(spec.name, " is missing") : mismatch(name, spec);
+      if (!problem.empty() && ++count <= most_listed) problems += concat(count > 1 ? "; " : "", problem);
+      names_.push_back(std::move(name));
+    }
+    if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
+    if (count > 0) fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
+  }
+
+  [[nodiscard]] bool transposed(TensorId tensor) const { return specs_[tensor].transposed; }
+
+  /// `slice` is of the tensor as it is stored.
+  void read(TensorId tensor, Block slice, MatrixView<float> out) const {
+    if (slice.rows.empty() || slice.columns.empty()) return;
+    if (checkpoint_ != nullptr) return checkpoint_->read(names_[tensor], slice, out);
+
+    // Values that keep activations near one, and depend only on their place.
+    const TensorSpec& spec = specs_[tensor];
+    const bool gain = spec.shape.size() == 1 && spec.name.ends_with("weight");
+    const float spread = spec.shape.size() == 1 ? 0.1F : 1 / std::sqrt(static_cast<float>(spec.shape[1]));
+    for (size_t row = 0; row < out.rows; ++row) {
+      const std::uint64_t key = random_bits(tensor, slice.rows.first + row);
+      for (size_t column = 0; column < out.columns; ++column) {
+        const auto uniform = static_cast<float>(random_fraction(key, slice.columns.first + column));
+        out[row][column] = (gain ? 1.0F : 0.0F) + spread * (2 * uniform - 1);
+      }
+    }
+  }
+
+ private:
+  static std::string describe(const std::vector<size_t>& shape) {
+    std::string text;
+    for (const size_t extent : shape) text += concat(text.empty() ? "" : ", ", extent);
+    return concat("[", text, "]");
+  }
+
+  [[nodiscard]] std::string mismatch(const std::string& name, const TensorSpec& spec) const {
+    const TensorInfo& info = checkpoint_->tensors().find(name)->second;
+    if (info.shape != spec.shape)
+      return concat(name, " has the shape ", describe(info.shape), ", not ", describe(spec.shape));
+    constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+    if (std::ranges::count(readable, info.type) == 0) return concat(name, " is not float32, float16 or bfloat16");
+    return {};
+  }
+
+  const Checkpoint* checkpoint_;
+  const std::vector<TensorSpec>& specs_;
+  std::vector<std::string> names_;
+};
+
+/// Whether a checkpoint whose config ties the head stores one that is plainly not the embedding. Transformers then
+/// keeps the two apart. A few rows decide, since a head that was trained on its own differs in all of them.
+inline bool stores_own_head(const Checkpoint& checkpoint, std::string_view prefix, const TensorSpec& embedding) {
+  const std::string table = stored_name(checkpoint, prefix, embedding.name);
+  const std::string head = stored_name(checkpoint, prefix, embedding.alias);
+  if (table.empty() || head.empty() || checkpoint.tensors().find(head)->second.shape != embedding.shape) return false;
+  constexpr size_t samples = 8;
+  const size_t width = embedding.shape[1];
+  std::vector<float> ours(width), theirs(width);
+  for (size_t sample = 0; sample < samples; ++sample) {
+    const size_t row = embedding.shape[0] * sample / samples;
+    checkpoint.read(table, {{row, row + 1}, {0, width}}, {ours.data(), 1, width, width});
+    checkpoint.read(head, {{row, row + 1}, {0, width}}, {theirs.data(), 1, width, width});
+    if (ours != theirs) return true;
+  }
+  return false;
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
