@@ -1,0 +1,115 @@
+// From a row of logits to a token.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "tensorshard/core/random.hpp"
+#include "tensorshard/runtime/engine.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Applies the repetition penalty, the temperature, top-k and top-p in that order, as transformers does.
+class Sampler {
+ public:
+  Sampler(const SamplingDefaults& settings, std::uint64_t seed)
+      : temperature_(settings.temperature),
+        top_k_(settings.top_k),
+        top_p_(settings.top_p),
+        penalty_(settings.repetition_penalty),
+        seed_(seed) {
+    if (!(temperature_ >= 0) || std::isinf(temperature_))
+      fail<InvalidArgument>("the temperature must be 0 or more, not ", temperature_);
+    if (!(top_p_ > 0 && top_p_ <= 1)) fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", top_p_);
+    if (!(penalty_ > 0) || std::isinf(penalty_))
+      fail<InvalidArgument>("the repetition penalty must be positive, not ", penalty_);
+  }
+
+  /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history) {
+    if (penalty_ != 1) logits = penalize(logits, history);
+    keep_best(logits, temperature_ == 0 ? 1 : top_k_ == 0 ? logits.size() : top_k_);
+    if (kept_.size() == 1) return kept_[0].id;
+
+    const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
+    double total = 0;
+    for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
+    if (top_p_ < 1) total = keep_nucleus(total);
+
+    double remaining = random_fraction(seed_, history.size()) * total;
+    for (const Candidate& candidate : kept_) {
+      remaining -= candidate.score;
+      if (remaining < 0) return candidate.id;
+    }
+    return std::ranges::max(kept_, {}, &Candidate::score).id;
+  }
+
+ private:
+  struct Candidate {
+    float score;
+    TokenId id;
+  };
+
+  /// A total order, in which the lower id wins a tie.
+  static constexpr auto better = [](const Candidate& a, const Candidate& b) {
+    return a.score > b.score || (a.score == b.score && a.id < b.id);
+  };
+
+  std::span<const float> penalize(std::span<const float> logits, std::span<const TokenId> history) {
+    penalized_.assign(logits.begin(), logits.end());
+    for (const TokenId id : history) penalized_[id] = logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_;
+    return penalized_;
+  }
+
+  void keep_best(std::span<const float> logits, size_t count) {
+    count = std::min(count, logits.size());
+    kept_.resize(count);
+    for (size_t id = 0; id < count; ++id) kept_[id] = {logits[id], static_cast<TokenId>(id)};
+    if (count == logits.size()) return;
+
+    // A heap with the worst in front. Few blocks hold anything better, and the test for that vectorises.
+    std::ranges::make_heap(kept_, better);
+    constexpr size_t block = 64;
+    for (size_t first = count; first < logits.size(); first += block) {
+      if (first + block <= logits.size()) {
+        int above = 0;
+        for (size_t i = 0; i < block; ++i) above += logits[first + i] > kept_[0].score ? 1 : 0;
+        if (above == 0) continue;
+      }
+      for (size_t id = first; id < std::min(first + block, logits.size()); ++id) {
+        if (logits[id] <= kept_[0].score) continue;
+        std::ranges::pop_heap(kept_, better);
+        kept_.back() = {logits[id], static_cast<TokenId>(id)};
+        std::ranges::push_heap(kept_, better);
+      }
+    }
+    std::ranges::sort(kept_, better);
+  }
+
+  /// Keeps the fewest best candidates that have `top_p` of the weight, and returns theirs.
+  double keep_nucleus(double total) {
+    // Those below this cannot make up the remaining weight even all together, so they need no sorting.
+    const double floor = (1 - top_p_) * total / static_cast<double>(kept_.size());
+    std::erase_if(kept_, [&](const Candidate& candidate) { return candidate.score < std::min(floor, 1.0); });
+    std::ranges::sort(kept_, better);
+    double weight = 0;
+    size_t count = 0;
+    while (count < kept_.size() && weight < top_p_ * total) weight += kept_[count++].score;
+    kept_.resize(count);
+    return weight;
+  }
+
+  float temperature_;
+  size_t top_k_;
+  float top_p_;
+  float penalty_;
+  std::uint64_t seed_;
+  std::vector<float> penalized_;
+  std::vector<Candidate> kept_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,7 @@
+// The core: models, collectives within a process, and generation on token ids. It needs Highway and nlohmann/json.
+// Text (text/pipeline.hpp), the hub (text/hub.hpp) and MPI (comm/mpi.hpp, comm/hybrid.hpp) are included apart.
+#pragma once
+
+#include "tensorshard/generate/generate.hpp"
+#include "tensorshard/models/all.hpp"
+#include "tensorshard/runtime/model.hpp"

@@ -1,0 +1,42 @@
+// Text in, text out.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorshard/runtime/model.hpp"
+#include "tensorshard/text/generate_text.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+/// A tokenizer, and an engine that runs all its ranks in this process.
+template <class Family, class Dtype, class Simd = simd::Highway>
+class Pipeline {
+ public:
+  explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})
+      : tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
+
+  Completion generate(std::string_view prompt, const GenerateOptions& options = {},
+                      const TokenCallback& on_token = {}) {
+    return std::move(generate_batch({std::string(prompt)}, options, on_token)[0]);
+  }
+
+  std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
+                                         const TokenCallback& on_token = {}) {
+    std::vector<std::vector<TokenId>> ids;
+    ids.reserve(prompts.size());
+    for (const std::string& prompt : prompts) ids.push_back(tokenizer_.encode(prompt));
+    return tensorshard::generate(engine_, tokenizer_, ids, options, on_token);
+  }
+
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] Engine& engine() { return engine_; }
+
+ private:
+  Tokenizer tokenizer_;
+  Engine engine_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET
