@@ -1,0 +1,111 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "cli/models.hpp"
+#include "cli/report.hpp"
+#include "tensorshard/core/random.hpp"
+
+namespace cli {
+namespace {
+
+/// A batch of sequences that are fed random tokens.
+class Workload {
+ public:
+  Workload(ts::Engine& engine, size_t batch) : engine_(engine), sequences_(batch), requests_(batch) {}
+
+  /// Starts afresh with a prompt of `tokens` in each sequence. For a model with an encoder, that is its source.
+  void prefill(size_t tokens) {
+    const bool encodes = engine_.info().has_encoder;
+    for (ts::Sequence& sequence : sequences_) sequence = {};
+    for (ts::Sequence& sequence : sequences_)
+      sequence = engine_.new_sequence(draw(encodes ? std::max<size_t>(tokens, 1) : 0));
+    if (tokens > 0) step(encodes ? 1 : tokens);
+  }
+
+  /// Decodes `tokens`, and then forgets them.
+  void decode(size_t tokens) {
+    for (size_t done = 0; done < tokens; ++done) step(1);
+    for (ts::Sequence& sequence : sequences_) sequence.truncate(sequence.size() - tokens);
+  }
+
+ private:
+  std::span<const ts::TokenId> draw(size_t count) {
+    ids_.resize(count);
+    for (ts::TokenId& id : ids_)
+      id = static_cast<ts::TokenId>(ts::detail::random_bits(0, drawn_++) % engine_.info().vocabulary);
+    return ids_;
+  }
+
+  void step(size_t tokens) {
+    const auto ids = draw(tokens * sequences_.size());
+    for (size_t index = 0; index < sequences_.size(); ++index)
+      requests_[index] = {&sequences_[index], ids.subspan(index * tokens, tokens)};
+    engine_.step(requests_);
+  }
+
+  ts::Engine& engine_;
+  std::vector<ts::Sequence> sequences_;
+  std::vector<ts::Request> requests_;
+  Ids ids_;
+  std::uint64_t drawn_ = 0;
+};
+
+double median_seconds(size_t repeat, ts::detail::FunctionRef<void()> work) {
+  std::vector<double> seconds(repeat);
+  for (double& taken : seconds) {
+    const Stopwatch clock;
+    work();
+    taken = clock.seconds();
+  }
+  std::ranges::sort(seconds);
+  return (seconds[(repeat - 1) / 2] + seconds[repeat / 2]) / 2;
+}
+
+std::uint64_t peak_memory_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
+}
+
+}  // namespace
+
+void bench(const ModelArguments& model, const BenchArguments& arguments) {
+  using ts::detail::concat;
+  const std::filesystem::path folder = find_model(model, {});
+  const Stopwatch loading;
+  ts::Engine engine = open_model(model, folder);
+  const double load_seconds = loading.seconds();
+
+  const ts::ModelInfo& info = engine.info();
+  Json report{{"family", info.family},
+              {"dtype", info.dtype},
+              {"ranks", info.ranks},
+              {"threads", info.threads},
+              {"load_seconds", load_seconds}};
+  std::string text = concat(info.family, " as ", info.dtype, " on ", info.ranks, " ranks of ", info.threads,
+                            " threads\n", "load     ", fixed(load_seconds, 2), " s\n");
+
+  Workload workload(engine, arguments.batch);
+  workload.prefill(1);  // Wakes the threads.
+  const auto rate = [&](size_t tokens, ts::detail::FunctionRef<void()> work) {
+    return static_cast<double>(tokens * arguments.batch) / median_seconds(arguments.repeat, work);
+  };
+  if (arguments.prompt_tokens > 0) {
+    const double speed = rate(arguments.prompt_tokens, [&] { workload.prefill(arguments.prompt_tokens); });
+    report["prefill_tokens_per_s"] = speed;
+    text += concat("prefill  ", fixed(speed, 1), " tokens/s\n");
+  }
+  if (arguments.new_tokens > 0) {
+    workload.prefill(arguments.depth);
+    const double speed = rate(arguments.new_tokens, [&] { workload.decode(arguments.new_tokens); });
+    report["decode_tokens_per_s"] = speed;
+    report["ms_per_token"] = 1000 / speed;
+    text += concat("decode   ", fixed(speed, 1), " tokens/s, ", fixed(1000 / speed, 2), " ms/token\n");
+  }
+  report["peak_memory_bytes"] = peak_memory_bytes();
+  text += concat("memory   ", readable_bytes(peak_memory_bytes()), " at its peak\n");
+  arguments.json ? print_json(report) : print(text);
+}
+
+}  // namespace cli

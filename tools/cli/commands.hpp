@@ -1,0 +1,72 @@
+// The commands, and what each takes from the command line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorshard/generate/generate.hpp"
+#include "tensorshard/runtime/options.hpp"
+
+namespace cli {
+
+namespace ts = tensorshard;
+using std::size_t;
+using Ids = std::vector<ts::TokenId>;
+
+struct ModelArguments {
+  std::string model;  ///< A folder, or a name on the hub.
+  std::string dtype;  ///< Empty for as stored.
+  ts::Options options;
+};
+
+struct PromptArguments {
+  std::vector<std::string> texts;
+  std::vector<std::string> files;
+};
+
+struct GenerateArguments {
+  PromptArguments prompts;
+  std::vector<Ids> ids;
+  ts::GenerateOptions options;
+  bool json = false;
+};
+
+struct LogitsArguments {
+  Ids ids;
+  Ids decoder_ids;
+  std::string output;
+};
+
+struct PerplexityArguments {
+  std::string file;
+  size_t context = 0;
+  bool json = false;
+};
+
+struct BenchArguments {
+  size_t prompt_tokens = 512;
+  size_t new_tokens = 64;
+  size_t depth = 0;
+  size_t batch = 1;
+  size_t repeat = 3;
+  bool json = false;
+};
+
+struct MergeArguments {
+  std::string checkpoint;
+  std::string output;
+  std::string tag;
+};
+
+void generate(const ModelArguments& model, GenerateArguments arguments);
+void logits(const ModelArguments& model, const LogitsArguments& arguments);
+void tokenize(const ModelArguments& model, const PromptArguments& prompts);
+void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
+void bench(const ModelArguments& model, const BenchArguments& arguments);
+void plan(const ModelArguments& model, bool json);
+void info(bool json);
+void merge(const MergeArguments& arguments);
+
+}  // namespace cli

@@ -1,0 +1,34 @@
+// Results go to standard output, and everything else to standard error.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/core/progress.hpp"
+
+namespace cli {
+
+/// Writes and flushes. Throws if the output is closed or full.
+void print(std::string_view text);
+void note(std::string_view line);
+void warn(std::string_view message);
+
+/// A bar on standard error if that is a terminal, and else nothing. It is wiped when the job is done.
+tensorshard::ProgressCallback progress_bar();
+
+std::string fixed(double value, int decimals);
+/// As "1.5 GiB".
+std::string readable_bytes(std::uint64_t bytes);
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace cli

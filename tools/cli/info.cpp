@@ -1,0 +1,47 @@
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+#include "compiled/catalog.hpp"
+#include "compiled/families.hpp"
+#include "tensorshard/core/machine.hpp"
+
+namespace cli {
+
+void info(bool json) {
+  using ts::detail::concat;
+  const auto machine = ts::detail::Machine::detect();
+  Json report{{"version", TENSORSHARD_VERSION},
+              {"cpu", machine.cpu_name},
+              {"numa_nodes", machine.nodes.size()},
+              {"usable_cores", machine.usable_cores},
+              {"available_memory_bytes", machine.available_memory},
+              {"instruction_set", ts::detail::target_name},
+              {"mpi", nullptr}};
+
+  std::string dtypes, families;
+  for (const auto* kernels : compiled::all_kernels()) {
+    const char* support = kernels->native ? "native" : "emulated";
+    report["dtypes"][std::string(kernels->dtype)] = support;
+    dtypes += concat(dtypes.empty() ? "" : ", ", kernels->dtype, " ", support);
+  }
+  for (const auto& family : compiled::families()) {
+    report["families"].push_back(family.name);
+    families += concat(families.empty() ? "" : ", ", family.name);
+  }
+
+  if (json) return print_json(report);
+  const auto line = [](std::string label, const auto& value) {
+    label.resize(17, ' ');
+    print(concat(label, value, "\n"));
+  };
+  line("tensorshard", TENSORSHARD_VERSION);
+  line("CPU", machine.cpu_name);
+  line("NUMA nodes", machine.nodes.size());
+  line("usable cores", machine.usable_cores);
+  line("free memory", readable_bytes(machine.available_memory));
+  line("instruction set", ts::detail::target_name);
+  line("dtypes", dtypes);
+  line("MPI", "not built in");
+  line("families", families);
+}
+
+}  // namespace cli

@@ -1,0 +1,233 @@
+// The command line: its grammar, and its exit status (0, 1 for a failure, 2 for usage).
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <limits>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/values.hpp"
+
+namespace cli {
+namespace {
+
+using Take = std::function<void(const std::string& value)>;
+
+/// Values reach `take` as they were typed. CLI11's own conversions would split a prompt that looks like a list.
+CLI::Option* option(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
+                    Take take) {
+  const auto each = [take = std::move(take)](const CLI::results_t& values) {
+    std::ranges::for_each(values, take);
+    return true;
+  };
+  return command.add_option(name, each, help)->type_name(form);
+}
+
+CLI::Option* repeated(CLI::Option* option) { return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll); }
+
+CLI::Option* texts(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
+                   std::vector<std::string>& values) {
+  return repeated(option(command, name, form, help, [&values](const std::string& text) { values.push_back(text); }));
+}
+
+CLI::Option* count(CLI::App& command, const std::string& name, const std::string& help, size_t& value, size_t least,
+                   size_t most = size_t{1} << 31U) {
+  const auto take = [=, &value](const std::string& text) {
+    value = parse_number<size_t>(name, text);
+    if (value >= least && value <= most) return;
+    throw CLI::ValidationError(name, ts::detail::concat(value, " is not from ", least, " to ", most));
+  };
+  return option(command, name, "N", value == 0 ? help : ts::detail::concat(help, " [", value, "]"), take);
+}
+
+template <class Number>
+void number(CLI::App& command, const std::string& name, const std::string& help, std::optional<Number>& value) {
+  option(command, name, std::is_integral_v<Number> ? "N" : "X", help,
+         [=, &value](const std::string& text) { value = parse_number<Number>(name, text); });
+}
+
+CLI::Option* ids(CLI::App& command, const std::string& name, const std::string& help, std::function<void(Ids)> take) {
+  return option(command, name, "1,2,3", help,
+                [name, take = std::move(take)](const std::string& text) { take(parse_list<ts::TokenId>(name, text)); });
+}
+
+class Program {
+ public:
+  Program() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", TENSORSHARD_VERSION);
+    add_generate();
+    add_logits();
+    add_tokenize();
+    add_perplexity();
+    add_bench();
+    add_merge();
+    json_flag(with_model(command("plan", "Show what each rank would hold, without reading weights",
+                                 [&] { plan(model_, json_); })),
+              json_);
+    json_flag(command("info", "Show the CPU, the dtypes that it runs natively, and the families", [&] { info(json_); }),
+              json_);
+  }
+
+  int run(int argument_count, char** arguments) {
+    try {
+      app_.parse(argument_count, arguments);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      const auto chosen = app_.get_subcommands();
+      if (chosen.empty() && argument_count > 1) {
+        note(ts::detail::concat("error: \"", arguments[1], "\" is not a command; see tensorshard --help"));
+      } else {
+        note(ts::detail::concat("error: ", error.what(), "; see tensorshard ",
+                                chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help"));
+      }
+      return 2;
+    }
+    return 0;
+  }
+
+ private:
+  CLI::App& command(const std::string& name, const std::string& help, std::function<void()> action) {
+    return *app_.add_subcommand(name, help)->callback(std::move(action));
+  }
+
+  static void json_flag(CLI::App& command, bool& json) { command.add_flag("--json", json, "Print JSON"); }
+
+  void model_name(CLI::App& command) {
+    option(command, "--model", "FOLDER|NAME",
+           "A Hugging Face folder, or a name on the hub such as openai-community/gpt2",
+           [&](const std::string& text) { model_.model = text; })
+        ->required();
+  }
+
+  CLI::App& with_model(CLI::App& command) {
+    constexpr size_t most_threads = 4096;
+    ts::Options& options = model_.options;
+    model_name(command);
+    option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
+      model_.dtype = text;
+    })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
+    count(command, "--tp", "Ranks [one for each NUMA node]", options.ranks, 1, most_threads);
+    count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
+          most_threads);
+    option(command, "--sharding", "", "Identical bits on any ranks, or fewer collectives [exact]",
+           [&](const std::string& text) {
+             options.sharding = text == "exact" ? ts::Sharding::exact : ts::Sharding::megatron;
+           })
+        ->check(CLI::IsMember({"exact", "megatron"}));
+    count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
+    option(command, "--shares", "2,1", "Each rank's part of the work [equal]",
+           [&](const std::string& text) { options.shares = parse_list<size_t>("--shares", text); });
+    count(command, "--chunk", "Tokens in one pass of a prefill", options.chunk, 1);
+    option(command, "--cache", "SIZE", "Key-value cache for each rank, such as 2G [the free memory]",
+           [&](const std::string& text) { options.cache_bytes = parse_size("--cache", text); });
+    repeated(option(command, "--set", "KEY=VALUE", "Override a key of config.json", [&](const std::string& text) {
+      const size_t equals = text.find('=');
+      if (equals == std::string::npos) throw CLI::ValidationError("--set", "\"" + text + "\" is not KEY=VALUE");
+      options.overrides.emplace_back(text.substr(0, equals), text.substr(equals + 1));
+    }));
+    return command;
+  }
+
+  /// Exactly one way of giving prompts.
+  static CLI::App& with_prompts(CLI::App& command, PromptArguments& prompts) {
+    CLI::App& group = *command.add_option_group("Prompts", "Repeat one for a batch")->require_option(1);
+    texts(group, "--prompt", "TEXT", "A prompt", prompts.texts);
+    texts(group, "--prompt-file", "FILE", "A UTF-8 file that is one prompt; - for standard input", prompts.files);
+    return group;
+  }
+
+  void add_generate() {
+    CLI::App& app = with_model(command("generate", "Continue prompts", [&] { generate(model_, generate_); }));
+    repeated(ids(with_prompts(app, generate_.prompts), "--ids", "A prompt as token ids",
+                 [&](Ids list) { generate_.ids.push_back(std::move(list)); }));
+    ts::GenerateOptions& options = generate_.options;
+    count(app, "--max-new-tokens", "The most tokens to add", options.max_new_tokens, 0);
+    number(app, "--temperature", "0 is greedy [this and the next three: from generation_config.json]",
+           options.temperature);
+    number(app, "--top-k", "Sample among this many tokens; 0 for all", options.top_k);
+    number(app, "--top-p", "Sample among the fewest tokens that have this probability", options.top_p);
+    number(app, "--repetition-penalty", "Above 1, discourages tokens that have appeared", options.repetition_penalty);
+    number(app, "--seed", "For repeatable sampling [random]", options.seed);
+    texts(app, "--stop", "TEXT", "End at this text, and leave it out; may be repeated", options.stop);
+    json_flag(app, generate_.json);
+  }
+
+  void add_logits() {
+    CLI::App& app =
+        with_model(command("logits", "Write the logits of every position", [&] { logits(model_, logits_); }));
+    ids(app, "--ids", "Token ids; the encoder's, if there is one", [&](Ids list) {
+      logits_.ids = std::move(list);
+    })->required();
+    ids(app, "--decoder-ids", "The decoder's ids [its start token]",
+        [&](Ids list) { logits_.decoder_ids = std::move(list); });
+    option(app, "--output", "FILE.npy", "float32 [positions, vocabulary]", [&](const std::string& text) {
+      logits_.output = text;
+    })->required();
+  }
+
+  void add_tokenize() {
+    CLI::App& app = command("tokenize", "Print the token ids of text", [&] { tokenize(model_, generate_.prompts); });
+    model_name(app);
+    with_prompts(app, generate_.prompts);
+  }
+
+  void add_perplexity() {
+    CLI::App& app = with_model(
+        command("perplexity", "Score a text in windows that do not overlap", [&] { perplexity(model_, perplexity_); }));
+    option(app, "--file", "FILE", "UTF-8 text; - for standard input", [&](const std::string& text) {
+      perplexity_.file = text;
+    })->required();
+    count(app, "--context", "Tokens in a window [1024, or the model's context if that is less]", perplexity_.context,
+          2);
+    json_flag(app, perplexity_.json);
+  }
+
+  void add_bench() {
+    CLI::App& app = with_model(command("bench", "Time loading, prefill and decoding", [&] { bench(model_, bench_); }));
+    count(app, "--prompt-tokens", "Tokens to prefill in each sequence; 0 skips it", bench_.prompt_tokens, 0);
+    count(app, "--new-tokens", "Tokens to decode in each sequence; 0 skips it", bench_.new_tokens, 0);
+    count(app, "--depth", "Tokens cached before decoding [0]", bench_.depth, 0);
+    count(app, "--batch", "Sequences", bench_.batch, 1);
+    count(app, "--repeat", "Runs, of which the median counts", bench_.repeat, 1);
+    app.add_flag("--random-weights", model_.options.random_weights,
+                 "Make up the weights, so that a config.json is enough");
+    json_flag(app, bench_.json);
+  }
+
+  void add_merge() {
+    CLI::App& app =
+        command("merge", "Turn a sharded or training checkpoint into a plain folder", [&] { merge(merge_); });
+    option(app, "--checkpoint", "FOLDER", "A training run, one save of it, or a sharded model",
+           [&](const std::string& text) { merge_.checkpoint = text; })
+        ->required();
+    option(app, "--output", "FOLDER", "A new or empty folder, or an earlier output", [&](const std::string& text) {
+      merge_.output = text;
+    })->required();
+    option(app, "--tag", "NAME", "Which save of the run [the latest]",
+           [&](const std::string& text) { merge_.tag = text; });
+  }
+
+  CLI::App app_{"Runs Hugging Face transformer checkpoints across CPU cores, sockets and hosts.", "tensorshard"};
+  ModelArguments model_;
+  GenerateArguments generate_;
+  LogitsArguments logits_;
+  PerplexityArguments perplexity_;
+  BenchArguments bench_;
+  MergeArguments merge_;
+  bool json_ = false;
+};
+
+}  // namespace
+}  // namespace cli
+
+int main(int argument_count, char** arguments) {
+  try {
+    return cli::Program().run(argument_count, arguments);
+  } catch (const std::bad_alloc&) {
+    cli::note("error: out of memory");
+  } catch (const std::exception& error) {
+    cli::note(std::string("error: ") + error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,85 @@
+#include "cli/models.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <map>
+#include <numeric>
+
+#include "cli/console.hpp"
+#include "compiled/engine.hpp"
+#include "tensorshard/checkpoint/open.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/text/hub.hpp"
+
+namespace cli {
+namespace {
+
+/// "owner/name" or "name", unless it starts with a folder that exists: then it is a mistyped path.
+bool could_be_hub_name(const std::string& name) {
+  if (name.empty() || name.find_first_of("./~") == 0 || name.ends_with('/') || name.ends_with(".json")) return false;
+  const size_t slash = name.find('/');
+  if (slash == std::string::npos) return true;
+  return slash == name.rfind('/') && !ts::detail::is_folder(name.substr(0, slash));
+}
+
+}  // namespace
+
+std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
+  if (ts::detail::is_present(model.model)) return model.model;
+  if (!could_be_hub_name(model.model))
+    ts::detail::fail<ts::FileError>("the model folder ", model.model, " does not exist");
+  return ts::download(model.model, {.weights = needs.weights && !model.options.random_weights,
+                                    .tokenizer = needs.tokenizer,
+                                    .on_progress = progress_bar()});
+}
+
+std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder) {
+  if (!model.dtype.empty()) return model.dtype;
+  const ts::Config config = ts::detail::read_model_config(folder, model.options);
+  if (model.options.random_weights || !ts::detail::has_weights(folder)) {
+    const auto stated = config.get<std::string>(config.first_of({"dtype", "torch_dtype"}), "bfloat16");
+    return stated == "float32" ? "f32" : stated == "float16" ? "f16" : "bf16";
+  }
+
+  using ts::detail::ScalarType;
+  std::map<std::string, size_t> elements{{"f32", 0}};
+  const auto checkpoint = ts::detail::open_checkpoint(folder);
+  for (const auto& [name, tensor] : checkpoint->tensors()) {
+    if (tensor.shape.size() != 2) continue;
+    const ScalarType type = tensor.type;
+    elements[type == ScalarType::bf16  ? "bf16"
+             : type == ScalarType::f16 ? "f16"
+                                       : "f32"] += tensor.shape[0] * tensor.shape[1];
+  }
+  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder) {
+  ts::Options options = model.options;
+  options.on_progress = progress_bar();
+  options.on_warning = warn;
+  return compiled::open_engine(folder, choose_dtype(model, folder), options);
+}
+
+std::string read_text(const std::string& file) {
+  std::string text;
+  if (file == "-") {
+    std::array<char, 65536> piece{};
+    while (const size_t count = std::fread(piece.data(), 1, piece.size(), stdin)) text.append(piece.data(), count);
+  } else {
+    text = ts::detail::read_file(file);
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    ts::detail::fail<ts::FileError>(file, " is UTF-16: save it as UTF-8");
+  }
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+std::vector<std::string> read_prompts(const PromptArguments& prompts) {
+  std::vector<std::string> texts = prompts.texts;
+  for (const std::string& file : prompts.files) texts.push_back(read_text(file));
+  return texts;
+}
+
+}  // namespace cli

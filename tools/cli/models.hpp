@@ -1,0 +1,29 @@
+// From --model and its companions to a folder and an engine, and from --prompt to text.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/commands.hpp"
+
+namespace cli {
+
+struct Needs {
+  bool weights = true;
+  bool tokenizer = false;
+};
+
+/// Downloads what is needed if `model` names no folder.
+std::filesystem::path find_model(const ModelArguments& model, Needs needs);
+
+/// --dtype, or else the type that holds most of the stored weights, or else what the config says.
+std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder);
+
+ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder);
+
+/// A UTF-8 file without its byte-order mark; "-" is standard input.
+std::string read_text(const std::string& file);
+std::vector<std::string> read_prompts(const PromptArguments& prompts);
+
+}  // namespace cli

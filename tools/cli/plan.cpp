@@ -1,0 +1,60 @@
+#include "cli/models.hpp"
+#include "cli/report.hpp"
+#include "compiled/catalog.hpp"
+#include "compiled/families.hpp"
+#include "tensorshard/core/placement.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/weight_map.hpp"
+
+namespace cli {
+namespace {
+
+Json listed(ts::Range range) {
+  Json list = Json::array();
+  for (const size_t index : ts::detail::indices(range)) list.push_back(index);
+  return list;
+}
+
+std::string spelled(ts::Range range) {
+  if (range.empty()) return "-";
+  return range.size() == 1 ? ts::detail::concat(range.first) : ts::detail::concat(range.first, "-", range.last - 1);
+}
+
+std::string table_row(std::initializer_list<std::string> cells) {
+  std::string row;
+  for (const std::string& cell : cells) row += std::string(12 - std::min<size_t>(cell.size(), 11), ' ') + cell;
+  return row + "\n";
+}
+
+}  // namespace
+
+void plan(const ModelArguments& model, bool json) {
+  namespace td = ts::detail;
+  const ts::Options& options = model.options;
+  const std::filesystem::path folder = find_model(model, {.weights = false});
+  const td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
+  const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
+  const size_t ranks = td::place(td::Machine::detect(), {.ranks = options.ranks, .threads = 1}).ranks;
+  const td::Partition partition(ranks, options.sharding, options.expert_groups, options.shares);
+
+  Json report{{"family", architecture.name}, {"dtype", kernels.dtype}, {"ranks", Json::array()}};
+  std::string text = td::concat(architecture.name, " as ", kernels.dtype, "\n",
+                                table_row({"rank", "heads", "kv heads", "experts", "weights", "cache/token"}));
+  for (size_t rank = 0; rank < ranks; ++rank) {
+    const td::RankLayout layout(architecture, partition, rank, kernels.attention);
+    const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
+    const size_t bytes = td::WeightMap(architecture, partition, rank, kernels, nullptr).list.bytes;
+    const size_t token_bytes = layout.page_bytes / td::page_positions;
+    report["ranks"].push_back({{"heads", listed(layout.heads)},
+                               {"kv_heads", listed(layout.kv_heads)},
+                               {"experts", listed(experts)},
+                               {"weight_bytes", bytes},
+                               {"resident_bytes", bytes},
+                               {"cache_bytes_per_token", token_bytes}});
+    text += table_row({td::concat(rank), spelled(layout.heads), spelled(layout.kv_heads), spelled(experts),
+                       readable_bytes(bytes), readable_bytes(token_bytes)});
+  }
+  json ? print_json(report) : print(text);
+}
+
+}  // namespace cli

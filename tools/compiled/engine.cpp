@@ -1,0 +1,17 @@
+#include "compiled/engine.hpp"
+
+#include "compiled/catalog.hpp"
+#include "compiled/families.hpp"
+#include "tensorshard/runtime/runtime.hpp"
+
+namespace compiled {
+
+namespace ts = tensorshard;
+
+ts::Engine open_engine(const std::filesystem::path& folder, std::string_view dtype, const ts::Options& options,
+                       std::unique_ptr<ts::detail::Exchange> world) {
+  return ts::Engine(
+      std::make_unique<ts::detail::Runtime>(folder, families(), kernels(dtype), options, std::move(world)));
+}
+
+}  // namespace compiled
