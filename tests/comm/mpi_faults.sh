@@ -53,7 +53,8 @@ check_ending() {
   if grep -q 'left in /dev/shm' "$log"; then complain "shared memory is left"; fi
   # The ids printed on the made-up hosts belong to another namespace, which has ended.
   if [[ $hosts == two-hosts ]]; then return; fi
-  for process in $(sed -n 's/^started as process //p' "$log"); do
+  mapfile -t processes < <(sed -n 's/^started as process //p' "$log")
+  for process in "${processes[@]}"; do
     eventually has_ended "$process" || { complain "process $process is orphaned" && kill -KILL "$process"; }
   done
 }
@@ -80,12 +81,25 @@ for collective in hybrid mpi; do
 done
 
 if [[ $hosts == one-host ]]; then
+  case="two jobs at once"
+  sums=("$here/one_host.sh" "$mpiexec" 2 "$program" "-tc=many*")
+  "${sums[@]}" >"$log" 2>&1 &
+  "${sums[@]}" >>"$log" 2>&1 || complain "the second failed"
+  wait $! || complain "the first failed"
+
   start hybrid launcher-killed-while-one-is-idle
   eventually all_running || complain "the job did not start"
   kill -KILL "$job"
   check_ending
   if [[ -v OWN_SHM ]] && [[ -n $(find /dev/shm -type f -not -name 'vader_segment*') ]]; then
     complain "left in /dev/shm: $(ls /dev/shm)"  # Open MPI leaves its own segments for mpirun to remove.
+  fi
+
+  if [[ -v OWN_SHM ]]; then
+    # Too small for the window. MPI's own traffic must then go round it.
+    mount -t tmpfs -o size=300k shm /dev/shm
+    OVER_TCP=1 expect hybrid all-throw 'error: .*enlarge /dev/shm'
+    umount /dev/shm
   fi
 
   # A launcher that lets the survivors run, as srun does by default.

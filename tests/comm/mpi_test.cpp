@@ -160,8 +160,8 @@ TEST_CASE("two hosts: only what goes to the other host crosses the wire" * docte
   REQUIRE(group.host_size() == 2);
   const size_t part_bytes = size_t{4} << 20U;
   std::vector<char> whole(4 * part_bytes);
-  std::vector<Range> parts;
-  for (size_t rank = 0; rank < 4; ++rank) parts.push_back(detail::even_part(whole.size(), 4, rank));
+  std::vector<Range> parts(4);
+  for (size_t rank = 0; rank < 4; ++rank) parts[rank] = detail::even_part(whole.size(), 4, rank);
 
   const std::uint64_t wire_before = bytes_received("wire");
   const std::uint64_t loopback_before = bytes_received("lo");
@@ -173,6 +173,7 @@ TEST_CASE("two hosts: only what goes to the other host crosses the wire" * docte
   CHECK(bytes_received("lo") - loopback_before < part_bytes / 100);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a test that cannot start MPI should crash.
 int main(int argc, char** argv) {
   if (argc == 4 && std::string_view(argv[1]) == "fault") return staged::run(argv[2], argv[3]);
   const comm::MpiSession session;

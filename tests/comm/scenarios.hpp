@@ -56,8 +56,8 @@ inline std::vector<Range> ragged_parts(size_t ranks, size_t count, size_t seed) 
   std::vector<size_t> cuts(ranks + 1);
   for (size_t& cut : cuts) cut = random() % (count + 1);
   std::ranges::sort(cuts);
-  std::vector<Range> parts;
-  for (size_t rank = 0; rank < ranks; ++rank) parts.push_back({cuts[rank], cuts[rank + (random() % 4 == 0 ? 0 : 1)]});
+  std::vector<Range> parts(ranks);
+  for (size_t rank = 0; rank < ranks; ++rank) parts[rank] = {cuts[rank], cuts[rank + (random() % 4 == 0 ? 0 : 1)]};
   std::ranges::shuffle(parts, random);
   return parts;
 }

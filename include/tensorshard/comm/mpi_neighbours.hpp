@@ -1,9 +1,11 @@
 // The processes with which a rank shares a segment, and the MPI window in which it lies.
 #pragma once
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -25,11 +27,14 @@ class Neighbours {
         memory_(obtain(host, cache_line_bytes + Segment::bytes_needed(members_.size(), layout))),
         segment_(memory_ + cache_line_bytes, share_memory ? host.rank() : 0, layout) {
     if (members_.size() == 1) return;
-    if (host.rank() == 0) votes() = 0;
-    segment_.clear();
+    const std::span<std::byte> share = segment_.own_share();
+    own_.has_memory = claim({host.rank() == 0 ? memory_ : share.data(), share.data() + share.size()}) ? 1 : 0;
     // Also the barrier after which the segment is ready.
     check_mpi(MPI_Allgather(&own_, sizeof own_, MPI_BYTE, members_.data(), sizeof own_, MPI_BYTE, host.handle()),
               "introduce the ranks of a host");
+    if (std::ranges::find(members_, 0U, &Process::has_memory) == members_.end()) return;
+    MPI_Win_free(&window_);
+    fail<OutOfMemory>("the ranks of this host cannot share ", Segment::bytes_needed(size(), layout), " bytes ", remedy);
   }
 
   [[nodiscard]] Segment& segment() { return segment_; }
@@ -73,7 +78,20 @@ class Neighbours {
     std::uint64_t rank;
     std::int64_t id;
     std::uint64_t id_namespace;
+    std::uint64_t has_memory = 0;
   };
+
+  static constexpr const char* remedy = "(enlarge /dev/shm, or use comm::Mpi)";
+
+  /// Zeroes shared memory. Where /dev/shm is full, a write would raise SIGBUS, whereas asking for the pages only fails.
+  static bool claim(std::span<std::byte> memory) {
+#ifdef MADV_POPULATE_WRITE
+    const size_t lead = reinterpret_cast<std::uintptr_t>(memory.data()) % static_cast<size_t>(getpagesize());
+    if (madvise(memory.data() - lead, lead + memory.size(), MADV_POPULATE_WRITE) != 0 && errno == EFAULT) return false;
+#endif
+    std::ranges::fill(memory, std::byte{0});
+    return true;
+  }
 
   static Process identify(size_t rank) {
     struct stat status{};
@@ -90,7 +108,7 @@ class Neighbours {
     std::byte* start = nullptr;
     int unit = 1;
     check_mpi(MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, host.handle(), static_cast<void*>(&start), &window_),
-              concat("share ", bytes, " bytes between the ranks of a host (enlarge /dev/shm, or use comm::Mpi)"));
+              concat("share ", bytes, " bytes between the ranks of a host ", remedy));
     check_mpi(MPI_Win_shared_query(window_, 0, &size, &unit, static_cast<void*>(&start)), "find a shared window");
     // Mappings start on a page, so every process skips the same bytes.
     const auto address = reinterpret_cast<std::uintptr_t>(start);

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <span>
+#include <type_traits>
 
 #include "tensorshard/core/matrix_view.hpp"
 
@@ -43,30 +45,62 @@ inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
   for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { std::memcpy(run, packed + at, bytes); });
 }
 
-/// A constant width lets compilers keep the sums in vector registers at -O2.
-template <class T, size_t Width>
-void add_block(std::span<const std::byte* const> terms, size_t first, std::byte* result) {
-  std::array<float, Width> sums;
-  const T* term = reinterpret_cast<const T*>(terms[0]) + first;
+// The compiler's own vectors: at -O2, g++ takes sums in a plain array through the stack.
+#ifdef __AVX__
+using FloatVector [[gnu::vector_size(32)]] = float;
+#else
+using FloatVector [[gnu::vector_size(16)]] = float;
+#endif
+inline constexpr size_t vector_floats = sizeof(FloatVector) / sizeof(float);
+
+/// Converts between the array types `From` and `To`, of equal length.
+template <class To, class From>
+To convert_each(const From& from) {
+  To to;
+  for (size_t i = 0; i < to.size(); ++i) to[i] = static_cast<typename To::value_type>(from[i]);
+  return to;
+}
+
+/// Adds `Count` vectors, or single floats, starting `offset` bytes into each term.
+template <class T, class Vector, size_t Count>
+void add_block(std::span<const std::byte* const> terms, size_t offset, std::byte* result) {
+  using Wide = std::array<float, std::is_same_v<Vector, float> ? 1 : vector_floats>;
+  using Stored = std::conditional_t<std::is_same_v<T, float>, Vector, std::array<T, Wide{}.size()>>;
+  const auto load = [&](const std::byte* term, size_t i) {
+    Stored stored;
+    std::memcpy(&stored, term + offset + i * sizeof stored, sizeof stored);
+    if constexpr (std::is_same_v<T, float>) {
+      return stored;
+    } else {
+      return std::bit_cast<Vector>(convert_each<Wide>(stored));
+    }
+  };
+  Vector sums[Count];
 #pragma GCC unroll 4
-  for (size_t i = 0; i < Width; ++i) sums[i] = static_cast<float>(term[i]);
-  for (const std::byte* next : terms.subspan(1)) {
-    term = reinterpret_cast<const T*>(next) + first;
+  for (size_t i = 0; i < Count; ++i) sums[i] = load(terms[0], i);
+  for (const std::byte* term : terms.subspan(1)) {
 #pragma GCC unroll 4
-    for (size_t i = 0; i < Width; ++i) sums[i] += static_cast<float>(term[i]);
+    for (size_t i = 0; i < Count; ++i) sums[i] += load(term, i);
   }
-  T* out = reinterpret_cast<T*>(result) + first;
 #pragma GCC unroll 4
-  for (size_t i = 0; i < Width; ++i) out[i] = static_cast<T>(sums[i]);
+  for (size_t i = 0; i < Count; ++i) {
+    Stored stored;
+    if constexpr (std::is_same_v<T, float>) {
+      stored = sums[i];
+    } else {
+      stored = convert_each<Stored>(std::bit_cast<Wide>(sums[i]));
+    }
+    std::memcpy(result + offset + i * sizeof stored, &stored, sizeof stored);
+  }
 }
 
 /// Adds arrays of `count` T's from left to right in float32, and rounds once. `result` may be one of the terms.
 template <class T>
 void add_in_order(std::span<const std::byte* const> terms, size_t count, std::byte* result) {
-  constexpr size_t width = 32;
+  constexpr size_t width = 4 * vector_floats;
   const size_t whole = round_down(count, width);
-  for (size_t first = 0; first < whole; first += width) add_block<T, width>(terms, first, result);
-  for (size_t first = whole; first < count; ++first) add_block<T, 1>(terms, first, result);
+  for (size_t i = 0; i < whole; i += width) add_block<T, FloatVector, 4>(terms, i * sizeof(T), result);
+  for (size_t i = whole; i < count; ++i) add_block<T, float, 1>(terms, i * sizeof(T), result);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

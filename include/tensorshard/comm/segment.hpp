@@ -1,10 +1,10 @@
 // Outboxes in memory that several ranks can read, be they threads or processes.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "tensorshard/comm/transport.hpp"
@@ -52,8 +52,10 @@ class Segment {
   Segment(std::byte* memory, size_t member, const OutboxLayout& layout)
       : memory_(memory), member_(member), lane_pitch_(layout.lane_pitch), pitch_(round_up(layout.bytes, page_bytes)) {}
 
-  /// For memory that is not known to be zeroed: each member clears its share, which also puts it on its NUMA node.
-  void clear() const { std::fill(member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0), std::byte{0}); }
+  /// The bytes that this member should be the first to touch, so that they lie on its NUMA node.
+  [[nodiscard]] std::span<std::byte> own_share() const {
+    return {member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0)};
+  }
 
   [[nodiscard]] Alarm& alarm() const { return common().alarm; }
   [[nodiscard]] Doorbell& bell() const { return common().bell; }

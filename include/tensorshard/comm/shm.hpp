@@ -73,6 +73,7 @@ class Shm final : public detail::Group {
     if (ranks == 0) detail::fail<InvalidArgument>("a group needs at least one rank");
     const auto shared = std::make_shared<detail::ThreadTransport::Shared>(ranks);
     std::vector<Shm> ends;
+    ends.reserve(ranks);
     for (size_t rank = 0; rank < ranks; ++rank) {
       ends.push_back(Shm(std::make_unique<detail::ThreadTransport>(shared, rank, ranks)));
     }
