@@ -101,7 +101,7 @@ inline void add_inference_shard(const std::filesystem::path& path, const Config&
 /// The manifest of a tensor-parallel folder, under its present name or that of 2022. Others only list ordinary shards.
 inline std::optional<std::filesystem::path> find_inference_manifest(const std::filesystem::path& folder) {
   for (const char* name : {"ds_inference_config.json", "ds-inference_config.json"}) {
-    const std::filesystem::path path = folder / name;
+    std::filesystem::path path = folder / name;
     if (is_present(path) && Config(path).get<std::string>("parallelization", "pp") == "tp") return path;
   }
   return std::nullopt;
