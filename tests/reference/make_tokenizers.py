@@ -224,7 +224,8 @@ def metaspace_json(**patch):
 def byte_level_cases():
     plain = "PreTrainedTokenizerFast"
     digits = step("Digits", individual_digits=True)
-    llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    llama3 += r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     spaces = added("byte_level.json", token(" " * 7), token(" " * 3), token("\t\t"))
     chat = added("byte_level.json", token("<|user|>", True), token("<|end|>", normalized=False))
     flagged = added(
@@ -339,7 +340,7 @@ def sentencepiece_cases():
             "CodeLlamaTokenizer",
             metaspace_json(),
             legacy=None,
-            additional_special_tokens=["▁<PRE>", "▁<MID>", "▁<SUF>", "▁<EOT>"],
+            additional_special_tokens=["▁<PRE>", "▁<MID>", "▁<SUF>", "▁<EOT>", "<FILL_ME>"],
         ),
         "mistral": folder("mistral", "LlamaTokenizer", metaspace_json(normalizer=None, pre_tokenizer=first)),
         "mistral_model": folder("mistral", "LlamaTokenizer", bpe, add_bos_token=True),

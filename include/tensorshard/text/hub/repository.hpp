@@ -78,7 +78,7 @@ class Repository {
   [[nodiscard]] std::string explain(const Reply& reply, const std::string& subject) const {
     if (!reply.failure.empty())
       return concat("cannot reach ", environment_.endpoint, " for ", subject, " (", reply.failure, ")");
-    const std::string answer = concat(environment_.endpoint, " answers HTTP ", reply.status, " for ", subject);
+    std::string answer = concat(environment_.endpoint, " answers HTTP ", reply.status, " for ", subject);
     if (reply.status != 401 && reply.status != 403 && reply.status != 404) return answer;
     return concat(answer, " (check the spelling; a private or gated model needs ",
                   environment_.token.empty() ? "a token in HF_TOKEN" : "an HF_TOKEN with access", ")");

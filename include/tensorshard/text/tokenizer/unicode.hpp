@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -129,6 +130,21 @@ inline std::string lowercase(std::string_view text) {
   return result;
 }
 
+/// Sorts each run of combining marks by class, keeping the order within a class.
+inline void order_marks(std::vector<CodePoint>& points) {
+  std::vector<std::uint64_t> run;  // 8 bits of class, 35 of position, 21 of code point.
+  for (size_t end = 0; end <= points.size(); ++end) {
+    const int rank = end < points.size() ? utf8proc_get_property(points[end])->combining_class : 0;
+    if (rank != 0) {
+      run.push_back((static_cast<std::uint64_t>(rank) << 56U) | (end << 21U) | static_cast<std::uint64_t>(points[end]));
+      continue;
+    }
+    std::sort(run.begin(), run.end());
+    for (size_t i = 0; i < run.size(); ++i) points[end - run.size() + i] = static_cast<CodePoint>(run[i] & 0x1F'FFFFU);
+    run.clear();
+  }
+}
+
 /// NFD, NFC, NFKD or NFKC. The steps are spelled out because utf8proc_map orders a run of marks in quadratic time.
 inline std::string normal_form(std::string_view text, bool compatibility, bool composed) {
   if (std::all_of(text.begin(), text.end(), [](char byte) { return static_cast<unsigned char>(byte) < 0x80; })) {
@@ -143,13 +159,7 @@ inline std::string normal_form(std::string_view text, bool compatibility, bool c
         utf8proc_decompose_char(code_point(take_character(text)), parts.data(), parts.size(), options, nullptr);
     points.insert(points.end(), parts.begin(), parts.begin() + count);
   }
-  const auto combining_class = [](CodePoint point) { return utf8proc_get_property(point)->combining_class; };
-  for (auto run = points.begin(); run != points.end();) {
-    const auto end = std::find_if(run, points.end(), [&](CodePoint point) { return combining_class(point) == 0; });
-    if (end - run > 1)
-      std::stable_sort(run, end, [&](CodePoint a, CodePoint b) { return combining_class(a) < combining_class(b); });
-    run = std::max(end, run + 1);
-  }
+  order_marks(points);
   points.resize(static_cast<size_t>(utf8proc_normalize_utf32(points.data(), std::ssize(points), options)));
   std::string result;
   for (const CodePoint point : points) append_character(result, point);

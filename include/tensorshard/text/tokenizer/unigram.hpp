@@ -29,13 +29,13 @@ class Unigram final : public WordModel {
     for (const Range range : words.ranges) {
       const std::string_view word = slice(words.text, range);
       search(word, best);
-      cuts.clear();
+
       for (size_t end = word.size(); end > 0; end = cuts.back().first) {
         size_t start = best[end].start;
         while (best[end].id == unknown_ && start > 0 && best[start].id == unknown_) start = best[start].start;
         cuts.push_back({start, end});  // A run of unknown characters is one token.
       }
-      for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) append(slice(word, *cut), best[cut->last].id, ids);
+      for (; !cuts.empty(); cuts.pop_back()) append(slice(word, cuts.back()), best[cuts.back().last].id, ids);
     }
   }
 
