@@ -1,4 +1,4 @@
-// comm::Hybrid's all-reduce against MPI_Allreduce, in place on float32. Run it as `mpirun -n 2 all_reduce_bench`.
+// comm::Hybrid's all-reduce against MPI_Allreduce, in place on float32. Run it as `mpirun -n 2 all_reduce`.
 // The two alternate in short batches, so that both meet the same machine. Google Benchmark is of no use here: each
 // process would choose its own number of iterations.
 #include <algorithm>
