@@ -10,6 +10,7 @@
 
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/layers/dimensions.hpp"
+#include "tensorshard/layers/limits.hpp"
 #include "tensorshard/layers/tags.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
@@ -82,8 +83,7 @@ struct Architecture : Dimensions, Topology {
       if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
     };
     require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
-    require(layers + encoder_layers <= most_layers && mixture.experts <= most_layers, "it has over ", most_layers,
-            " layers or experts");
+    check_limits(config, *this);
     require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
     if (kv_heads == 0) kv_heads = heads;
     if (head_size == 0) head_size = hidden / heads;
@@ -124,15 +124,14 @@ struct Architecture : Dimensions, Topology {
   std::string_view name;
   TensorNames names;
   TensorNames encoder_names;
-
- private:
-  static constexpr size_t most_layers = 4096;
 };
 
 inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "use the unquantised checkpoint, with the dtype int8 or int4");
   }
+  if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
+  if (!config.child("per_layer_config").keys().empty()) config.refuse("per_layer_config", "all layers must be alike");
   std::string known;
   for (const Family& family : families) {
     if (family.accepts(config)) return {family, config};

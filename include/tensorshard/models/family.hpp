@@ -8,9 +8,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/layers/dimensions.hpp"
+#include "tensorshard/layers/limits.hpp"
 #include "tensorshard/layers/tags.hpp"
 #include "tensorshard/models/rope.hpp"
 
@@ -20,9 +23,14 @@ inline bool is_model_type(const Config& config, std::initializer_list<std::strin
   return std::ranges::count(types, config.get<std::string>("model_type", "")) > 0;
 }
 
+/// Refuses a switch that is set to anything but `supported`.
+inline void require_switch(const Config& config, std::string_view key, bool supported, std::string_view why) {
+  if (config.get(key, supported) != supported) config.refuse(key, why);
+}
+
 /// The activation that `key` names in transformers' words, if the config has it.
 inline std::optional<Activation> read_activation(const Config& config, std::string_view key) {
-  constexpr std::array<std::pair<std::string_view, Activation>, 10> names{{
+  constexpr std::array<std::pair<std::string_view, Activation>, 11> names{{
       {"silu", Activation::silu},
       {"swish", Activation::silu},
       {"relu", Activation::relu},
@@ -32,27 +40,86 @@ inline std::optional<Activation> read_activation(const Config& config, std::stri
       {"gelu_fast", Activation::gelu_tanh},
       {"gelu_accurate", Activation::gelu_tanh},
       {"gelu_pytorch_tanh", Activation::gelu_tanh},
+      {"gelu_python_tanh", Activation::gelu_tanh},
       {"linear", Activation::identity},
   }};
   if (!config.has(key)) return std::nullopt;
   for (const auto& [name, activation] : names) {
     if (name == config.get<std::string>(key)) return activation;
   }
-  config.refuse(key, "the activations are silu, relu and the forms of gelu");
+  config.refuse(key, "the activations are silu, relu, linear, and gelu in its erf and tanh forms");
 }
 
-/// The sizes, the activation and the RMSNorm's epsilon, under the keys that most configs now use.
-inline Dimensions read_sizes(const Config& config, float default_epsilon = 1e-6F) {
-  return {.vocabulary = config.count("vocab_size"),
-          .hidden = config.count("hidden_size"),
-          .intermediate = config.count("intermediate_size"),
-          .layers = config.count("num_hidden_layers"),
-          .heads = config.count("num_attention_heads"),
-          .kv_heads = config.count("num_key_value_heads", 0),
-          .head_size = config.count("head_dim", 0),
-          .positions = config.count("max_position_embeddings", 2048),
-          .norm_epsilon = config.get("rms_norm_eps", default_epsilon),
-          .activation = read_activation(config, "hidden_act")};
+/// What a family's config class assumes for keys that are missing.
+struct SizeDefaults {
+  size_t expansion = 0;  ///< The MLP's width in hidden sizes; 0 if the config must give the width.
+  size_t kv_heads = 0;
+  size_t head_size = 0;
+  size_t positions = 2048;
+  float norm_epsilon = 1e-6F;
+};
+
+/// What a family calls its sizes. An empty key is one that it does not have.
+struct SizeKeys {
+  std::string_view vocabulary = "vocab_size";
+  std::string_view hidden = "hidden_size";
+  std::string_view intermediate = "intermediate_size";
+  std::string_view layers = "num_hidden_layers";
+  std::string_view heads = "num_attention_heads";
+  std::string_view kv_heads = "num_key_value_heads";
+  std::string_view head_size = "head_dim";
+  std::string_view positions = "max_position_embeddings";
+  std::string_view norm_epsilon = "rms_norm_eps";
+  std::string_view activation = "hidden_act";
+};
+
+/// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
+/// family's own.
+inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
+  const auto key = [&](std::string_view SizeKeys::* size) {
+    const std::string_view own = keys.*size, common = SizeKeys{}.*size;
+    return !own.empty() && config.has(common) ? common : own;
+  };
+  const size_t hidden = config.count(key(&SizeKeys::hidden));
+  Dimensions model{.vocabulary = config.count(keys.vocabulary),
+                   .hidden = hidden,
+                   .intermediate = defaults.expansion == 0
+                                       ? config.count(keys.intermediate)
+                                       : config.count(keys.intermediate, defaults.expansion * hidden),
+                   .layers = config.count(key(&SizeKeys::layers)),
+                   .heads = config.count(key(&SizeKeys::heads)),
+                   .kv_heads = config.is_null(keys.kv_heads) ? 0 : config.count(keys.kv_heads, defaults.kv_heads),
+                   .head_size = config.count(key(&SizeKeys::head_size), defaults.head_size),
+                   .positions = config.count(key(&SizeKeys::positions), defaults.positions),
+                   .norm_epsilon = config.get(keys.norm_epsilon, defaults.norm_epsilon),
+                   .activation = read_activation(config, keys.activation)};
+  detail::check_limits(config, model);
+  return model;
+}
+
+/// "sliding_window", or 0 for none. Null means none, and a missing key `fallback`.
+inline size_t read_window(const Config& config, size_t fallback = 0) {
+  return config.is_null("sliding_window") ? 0 : config.count("sliding_window", fallback);
+}
+
+/// Gives `window` to the layers that "layer_types" names, or without that key to those for which `slides` holds.
+inline std::vector<size_t> read_windows(
+    const Config& config, const Dimensions& sizes, size_t window,
+    detail::FunctionRef<bool(size_t layer)> slides = [](size_t) { return true; }) {
+  detail::check_limits(config, sizes);
+  std::vector<size_t> windows;
+  if (!config.has("layer_types")) {
+    for (size_t layer = 0; layer < sizes.layers; ++layer) windows.push_back(slides(layer) ? window : 0);
+    return windows;
+  }
+  for (const std::string& type : config.get<std::vector<std::string>>("layer_types")) {
+    const bool sliding = type == "sliding_attention";
+    if (!sliding && type != "full_attention" && type != "attention")
+      config.refuse("layer_types", "the types are full_attention and sliding_attention");
+    if (sliding && window == 0) config.refuse("layer_types", "no sliding_window is in use");
+    windows.push_back(sliding ? window : 0);
+  }
+  return windows;
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -1,9 +1,23 @@
-// GPT-2.
+// GPT-2, and the config keys that its descendants keep.
 #pragma once
 
 #include "tensorshard/models/family.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::models {
+
+/// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
+inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions) {
+  return read_sizes(config, {.expansion = 4, .positions = default_positions, .norm_epsilon = 1e-5F},
+                    {.hidden = "n_embd",
+                     .intermediate = "n_inner",
+                     .layers = "n_layer",
+                     .heads = "n_head",
+                     .kv_heads = "",
+                     .head_size = "",
+                     .positions = "n_positions",
+                     .norm_epsilon = "layer_norm_epsilon",
+                     .activation = "activation_function"});
+}
 
 struct Gpt2 : DecoderDefaults {
   static constexpr std::string_view name = "GPT-2";
@@ -28,18 +42,9 @@ struct Gpt2 : DecoderDefaults {
   static bool accepts(const Config& config) { return is_model_type(config, {"gpt2"}); }
 
   static Dimensions read(const Config& config) {
-    if (config.get("add_cross_attention", false))
-      config.refuse("add_cross_attention", "there is no encoder to attend to");
-    const size_t hidden = config.count("n_embd");
-    Dimensions model{.vocabulary = config.count("vocab_size"),
-                     .hidden = hidden,
-                     .intermediate = config.count("n_inner", 4 * hidden),
-                     .layers = config.count("n_layer"),
-                     .heads = config.count("n_head"),
-                     .positions = config.count("n_positions", 1024),
-                     .norm_epsilon = config.get("layer_norm_epsilon", 1e-5F),
-                     .biases = {.qkv = true, .output = true, .mlp = true},
-                     .activation = read_activation(config, "activation_function")};
+    require_switch(config, "add_cross_attention", false, "there is no encoder to attend to");
+    Dimensions model = read_gpt2_sizes(config, 1024);
+    model.biases = {.qkv = true, .output = true, .mlp = true};
     if (!config.get("scale_attn_weights", true)) model.scores.scale = 1;
     model.scores.divide_by_layer = config.get("scale_attn_by_inverse_layer_idx", false);
     return model;

@@ -8,12 +8,12 @@ namespace tensorshard::inline TENSORSHARD_TARGET::models {
 struct Mistral : DecoderDefaults {
   static constexpr std::string_view name = "Mistral";
 
-  static bool accepts(const Config& config) { return is_model_type(config, {"mistral"}); }
+  static bool accepts(const Config& config) { return is_model_type(config, {"mistral", "ministral"}); }
 
   static Dimensions read(const Config& config) {
-    Dimensions model = read_sizes(config);
+    Dimensions model = read_sizes(config, {.kv_heads = 8, .positions = 131072});
     model.rope = read_rope(config, model);
-    model.windows.assign(model.layers, config.is_null("sliding_window") ? 0 : config.count("sliding_window", 4096));
+    model.windows = read_windows(config, model, read_window(config, 4096));
     return model;
   }
 };
@@ -29,10 +29,10 @@ struct Mixtral : DecoderDefaults {
   static bool accepts(const Config& config) { return is_model_type(config, {"mixtral"}); }
 
   static Dimensions read(const Config& config) {
-    Dimensions model = read_sizes(config, 1e-5F);
+    Dimensions model = read_sizes(config, {.kv_heads = 8, .positions = 131072, .norm_epsilon = 1e-5F});
     model.rope = read_rope(config, model, {.theta = 1e6});
-    model.windows.assign(model.layers, config.count("sliding_window", 0));
-    model.mixture = {.experts = config.count("num_local_experts", 8),
+    model.windows = read_windows(config, model, read_window(config));
+    model.mixture = {.experts = config.count(config.first_of({"num_experts", "num_local_experts"}), 8),
                      .chosen = config.count("num_experts_per_tok", 2),
                      .width = model.intermediate};
     return model;

@@ -4,18 +4,22 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/layers/dimensions.hpp"
+#include "tensorshard/layers/limits.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
 /// What a family assumes where its config is silent.
 struct RopeDefaults {
   double theta = 10000;
-  double fraction = 1;  ///< Of a head's features that are rotated.
+  /// Of a head's features that are rotated. Without it the family rotates whole heads, and refuses anything else.
+  std::optional<double> fraction;
 };
 
 namespace detail {
@@ -38,8 +42,9 @@ class RopeReader {
         settings.has("rope_theta") ? positive(settings, "rope_theta") : positive(config, "rope_theta", defaults.theta);
     constexpr std::string_view part = "partial_rotary_factor";
     const Config& holder = settings.has(part) ? settings : config;
-    const double fraction = holder.get(part, defaults.fraction);
-    if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
+    const double fraction = holder.get(part, defaults.fraction.value_or(1));
+    if (!defaults.fraction && fraction != 1) holder.refuse(part, "this family rotates whole heads");
+    if (fraction < 0 || fraction > 1) holder.refuse(part, "the rotated fraction of a head must be from 0 to 1");
     const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
     features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
     if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);
@@ -52,14 +57,14 @@ class RopeReader {
     if (kind == "linear") {
       stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor"));
     } else if (kind == "dynamic") {
-      rope_.base_length =
-          positions_;  // Up to there it changes nothing; beyond, it would outdate the cache at each step.
+      // Up to there it changes nothing; beyond, it would outdate the cache at each step.
+      rope_.base_length = positions_;
     } else if (kind == "llama3") {
       llama3();
+    } else if (kind == "longrope" || kind == "su" || (kind == "yarn" && settings_.has("long_factor"))) {
+      long_rope();  // Early configs give it the other two names.
     } else if (kind == "yarn") {
       yarn();
-    } else if (kind == "longrope" || kind == "su") {
-      long_rope();
     } else if (kind != "default") {
       settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
     }
@@ -94,6 +99,7 @@ class RopeReader {
 
   void llama3() {
     const double low = positive(settings_, "low_freq_factor"), high = positive(settings_, "high_freq_factor");
+    if (high < low) settings_.refuse("high_freq_factor", "it must not be below low_freq_factor");
     const double length = original_length();
     stretch(
         [&](size_t, double frequency) { return (high - length * frequency / (2 * std::numbers::pi)) / (high - low); },
@@ -125,9 +131,14 @@ class RopeReader {
       std::vector<float> frequencies = rope_frequencies(theta_, features_);
       if (factors.size() != frequencies.size())
         settings_.refuse(key, concat("it must have ", frequencies.size(), " factors"));
+      if (std::ranges::any_of(factors, [](float factor) { return factor <= 0; }))
+        settings_.refuse(key, "the factors must be positive");
       for (size_t pair = 0; pair < factors.size(); ++pair) frequencies[pair] /= factors[pair];
       return frequencies;
     };
+    for (const std::string_view key : {"short_mscale", "long_mscale"}) {
+      if (settings_.has(key)) settings_.refuse(key, "both lengths must share one attention_factor");
+    }
     rope_.frequencies = divided("short_factor");
     rope_.long_frequencies = divided("long_factor");
     rope_.base_length = static_cast<size_t>(original_length());
@@ -147,11 +158,14 @@ class RopeReader {
 
 /// Reads "rope_parameters", or "rope_theta" and "rope_scaling". `sizes` needs its heads and positions.
 inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
-  const std::string_view key = config.first_of({"rope_scaling", "rope_parameters"});
+  detail::check_limits(config, sizes);
+  const std::string_view key = config.child("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling";
   const Config settings = config.child(key);
+  const bool nested = std::ranges::any_of(settings.keys(), [&](const auto& name) { return settings.is_object(name); });
   std::optional<Rope> common;
   for (const std::string& type : config.get<std::vector<std::string>>("layer_types", {"full_attention"})) {
-    const Config own = settings.is_object(type) ? settings.child(type) : settings;
+    if (nested && !settings.is_object(type)) config.refuse(key, detail::concat("it has no settings for ", type));
+    const Config own = nested ? settings.child(type) : settings;
     Rope rope = detail::RopeReader(config, own, sizes, defaults).read();
     if (common && *common != rope) config.refuse(key, "all layers must rotate alike");
     common = std::move(rope);

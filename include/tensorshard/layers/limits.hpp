@@ -1,0 +1,33 @@
+// Bounds on the sizes in a config, so that a damaged one gives an error before anything is allocated for it.
+#pragma once
+
+#include <string_view>
+
+#include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/layers/dimensions.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// Each bound is several times what any published model has. Within them, no count of bytes overflows.
+inline void check_limits(const Config& config, const Dimensions& model) {
+  const auto limit = [&](size_t value, size_t most, std::string_view what) {
+    if (value > most) fail<Unsupported>(config.name(), " asks for ", value, " ", what, ", but the most is ", most);
+  };
+  constexpr size_t widest = size_t{1} << 20U;
+  limit(model.vocabulary, size_t{1} << 24U, "tokens in its vocabulary");
+  limit(model.layers, 1024, "layers");
+  limit(model.encoder_layers, 1024, "encoder layers");
+  limit(model.heads, 1024, "attention heads");
+  limit(model.hidden, widest, "hidden features");
+  limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, 1024,
+        "features in a head");
+  limit(model.embedding_width, widest, "features in an embedding");
+  limit(model.intermediate, widest, "features in an MLP");
+  limit(model.mixture.width, widest, "features in an expert");
+  limit(model.mixture.shared_width, widest, "features in a shared expert");
+  limit(model.mixture.experts, 4096, "experts in a layer");
+  limit(model.mixture.experts * model.layers, size_t{1} << 17U, "experts in all");
+  limit(model.scores.bucket_distance, size_t{1} << 16U, "relative positions");
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

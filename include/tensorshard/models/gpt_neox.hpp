@@ -1,0 +1,48 @@
+// GPT-NeoX and Pythia, and the models such as RedPajama-INCITE that run its branches one after the other.
+#pragma once
+
+#include "tensorshard/models/family.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::models {
+
+struct GptNeoXParallel : DecoderDefaults {
+  static constexpr std::string_view name = "GPT-NeoX";
+  using Norm = LayerNorm;
+  using Qkv = FusedQkv<QkvLayout::per_head>;
+  using FeedForward = Mlp<GeluErf>;
+  using Block = Parallel;
+  static constexpr TensorNames names{.prefix = "gpt_neox.",
+                                     .embedding = "embed_in",
+                                     .final_norm = "final_layer_norm",
+                                     .head = "embed_out",
+                                     .qkv = "attention.query_key_value",
+                                     .output = "attention.dense",
+                                     .up = "mlp.dense_h_to_4h",
+                                     .down = "mlp.dense_4h_to_h"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gpt_neox"}) && parallel(config); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config, {.norm_epsilon = 1e-5F},
+                                  {.kv_heads = "", .head_size = "", .norm_epsilon = "layer_norm_eps"});
+    const bool attention_bias = config.get("attention_bias", true);
+    model.biases = {.qkv = attention_bias, .output = attention_bias, .mlp = true};
+    model.rope = read_rope(
+        config, model, {.theta = config.get("rotary_emb_base", 10000.0), .fraction = config.get("rotary_pct", 0.25)});
+    return model;
+  }
+
+ protected:
+  static bool parallel(const Config& config) { return config.get("use_parallel_residual", true); }
+};
+
+struct GptNeoXSequential : GptNeoXParallel {
+  static constexpr std::string_view name = "GPT-NeoX (sequential)";
+  using Block = PreNorm;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gpt_neox"}) && !parallel(config); }
+};
+
+using GptNeoX = AnyOf<GptNeoXParallel, GptNeoXSequential>;
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
