@@ -43,6 +43,8 @@ TEST_CASE("a config's errors name the file, the key and the value") {
   }
   check_fails<ts::FileError>([&] { return config.get<size_t>("minus"); }, {"minus", "-1"});
   check_fails<ts::FileError>([&] { return config.get<bool>("heads"); }, {"heads", "true or false"});
+  check_fails<ts::Unsupported>([&] { config.with("x", R"({"a":[1,-2,0.5,true,null,"b"]})").refuse("x", "no"); },
+                               {R"({"a": [1, -2, 0.5, true, null, "b"]})"});
   check_fails<ts::FileError>([&] { return config.child("half"); }, {"half", "object"});
   check_fails<ts::FileError>([&] { return config.child("rope").get<float>("type"); }, {"rope.type", "spiral"});
   check_fails<ts::Unsupported>([&] { config.child("rope").refuse("type", "use yarn"); },

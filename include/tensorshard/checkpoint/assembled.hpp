@@ -100,7 +100,7 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
     fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
                     shape_text(parts[part]->info().shape));
   }
-  return std::make_shared<JoinedTensor>(std::move(pieces), axis);
+  return make_tensor<JoinedTensor>(std::move(pieces), axis);
 }
 
 /// For sections of equal size. With one section, this is concatenation.
@@ -113,7 +113,7 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
 /// At most the first `rows` rows.
 inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
   if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
-  return std::make_shared<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
+  return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
 }
 
 /// The copies that several ranks hold of one tensor. They are compared as they are read.

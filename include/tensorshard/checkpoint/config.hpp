@@ -123,10 +123,26 @@ class Config {
 
   [[nodiscard]] const Json* member(std::string_view key) const { return detail::find_member(*object_, key); }
 
+  /// For messages. Json::dump is slow to compile.
+  static std::string spell(const Json& value) {
+    if (value.is_string()) return detail::concat("\"", value.get_ref<const std::string&>(), "\"");
+    if (value.is_number_float()) return detail::concat(value.get<double>());
+    if (value.is_number_unsigned()) return detail::concat(value.get<size_t>());
+    if (value.is_number()) return detail::concat(value.get<std::int64_t>());
+    if (value.is_primitive()) return value.is_null() ? "null" : value.get<bool>() ? "true" : "false";
+    std::string items;
+    for (auto item = value.begin(); item != value.end(); ++item) {
+      if (!items.empty()) items += ", ";
+      if (value.is_object()) items += detail::concat("\"", item.key(), "\": ");
+      items += spell(*item);
+    }
+    return value.is_object() ? "{" + items + "}" : "[" + items + "]";
+  }
+
   [[nodiscard]] std::string describe(std::string_view key) const {
     constexpr size_t longest = 200;
     const Json* value = member(key);
-    std::string text = value == nullptr ? "missing" : value->dump(-1, ' ', true, Json::error_handler_t::replace);
+    std::string text = value == nullptr ? "missing" : spell(*value);
     if (text.size() > longest) text.replace(longest, std::string::npos, "...");
     return detail::concat(name_, ": \"", prefix_, key, "\" is ", text);
   }

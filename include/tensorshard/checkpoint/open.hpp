@@ -1,9 +1,9 @@
 // Finding the weights in a model folder.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -49,54 +49,61 @@ inline constexpr std::array weight_formats{
 
 inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index, const WeightFormat& format) {
   const Config weight_map = Config(index).child("weight_map");
-  std::map<std::string, std::vector<std::string>> shards;  // The tensors of each file.
-  for (const std::string& name : weight_map.keys()) shards[weight_map.get<std::string>(name)].push_back(name);
-  if (shards.empty()) fail<FileError>(index, " lists no tensors under \"weight_map\"");
-
+  const std::vector<std::string> names = weight_map.keys();
+  if (names.empty()) fail<FileError>(index, " lists no tensors under \"weight_map\"");
+  std::vector<std::string> files;
   std::string missing;
-  for (const auto& [file, names] : shards) {
+  for (const std::string& name : names) {
+    const auto file = weight_map.get<std::string>(name);
+    if (std::find(files.begin(), files.end(), file) != files.end()) continue;
+    files.push_back(file);
     if (!is_present(listed_file(index, file))) missing += concat(missing.empty() ? "" : ", ", file);
   }
   if (!missing.empty()) fail<FileError>(index, " lists files that are missing: ", missing, "; download or copy them");
 
   NamedTensors tensors;
-  for (const auto& [file, names] : shards) {
-    NamedTensors shard = format.read(listed_file(index, file));
-    for (const std::string& name : names) {
-      if (!shard.contains(name)) fail<FileError>(index, " places tensor ", name, " in ", file, ", which lacks it");
-      tensors[name] = shard[name];
+  for (const std::string& file : files) {
+    for (const auto& [name, tensor] : format.read(listed_file(index, file))) {
+      if (weight_map.get<std::string>(name, "") == file) tensors[name] = tensor;
     }
   }
-  return std::make_unique<TensorTable>(std::move(tensors), shards.size());
+  for (const std::string& name : names) {
+    if (tensors.contains(name)) continue;
+    fail<FileError>(index, " places tensor ", name, " in ", weight_map.get<std::string>(name), ", which lacks it");
+  }
+  return std::make_unique<TensorTable>(std::move(tensors), files.size());
 }
 
 /// Shards that have lost their index.
 inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder, const WeightFormat& format) {
-  std::map<size_t, std::string> shards;
+  std::vector<std::string> shards;
+  std::vector<size_t> present;  // Their numbers.
   size_t count = 0;
   for (const std::string& name : list_folder(folder)) {
     const auto numbers = match_numbers(format.shard_pattern(), name);
     if (!numbers) continue;
     if (!shards.empty() && (*numbers)[1] != count) {
-      fail<FileError>(folder, " mixes two sets of shards (", shards.begin()->second, " and ", name, ") and has no ",
+      fail<FileError>(folder, " mixes two sets of shards (", shards.front(), " and ", name, ") and has no ",
                       format.index_name(), ": remove the older set");
     }
-    shards[(*numbers)[0]] = name;
+    shards.push_back(name);
+    present.push_back((*numbers)[0]);
     count = (*numbers)[1];
+  }
+  for (size_t number = 1; number <= count; ++number) {
+    if (std::find(present.begin(), present.end(), number) != present.end()) continue;
+    fail<FileError>(folder / format.shard_name(number, count), " is missing: download or copy it");
   }
 
   NamedTensors tensors;
-  for (size_t number = 1; number <= std::max<size_t>(count, 1); ++number) {
-    if (!shards.contains(number)) {
-      fail<FileError>(folder / format.shard_name(number, count), " is missing: download or copy it");
-    }
-    for (const auto& [name, tensor] : format.read(folder / shards[number])) {
-      if (!tensors.emplace(name, tensor).second) {
-        fail<FileError>("tensor ", name, " is in both ", tensors[name]->info().file, " and ", tensor->info().file);
-      }
+  for (const std::string& shard : shards) {
+    for (const auto& [name, tensor] : format.read(folder / shard)) {
+      TensorPointer& slot = tensors[name];
+      if (slot) fail<FileError>("tensor ", name, " is in both ", slot->info().file, " and ", tensor->info().file);
+      slot = tensor;
     }
   }
-  return std::make_unique<TensorTable>(std::move(tensors), count);
+  return std::make_unique<TensorTable>(std::move(tensors), shards.size());
 }
 
 /// Whether `open_checkpoint` would find something to open, be it damaged.

@@ -55,7 +55,7 @@ struct SafetensorsFile {
 };
 
 inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
-  const auto file = std::make_shared<const File>(path);
+  const std::shared_ptr<const File> file = std::make_shared<File>(path);
   const auto header_bytes = file->read_number<std::uint64_t>(0);
   if (header_bytes > max_safetensors_header) {
     fail<FileError>(path, " is not a safetensors file: its header would have ", header_bytes, " bytes");

@@ -68,14 +68,17 @@ void widen_as(const std::byte* __restrict in, size_t count, float* __restrict ou
   for (size_t i = 0; i < count; ++i) out[i] = element(in + i * sizeof(Stored));
 }
 
+/// Not a lambda, which would be constexpr and take g++ seconds to evaluate.
+inline std::vector<float> every_float16() {
+  std::vector<float> values(size_t{1} << 16U);
+  std::uint16_t bits = 0;
+  for (float& value : values) value = static_cast<float>(std::bit_cast<Float16>(bits++));
+  return values;
+}
+
 /// g++ does not vectorise the choice between normal and subnormal numbers, and a table doubles the speed.
 inline void widen_float16(const std::byte* in, size_t count, float* out) {
-  static const std::vector<float> table = [] {
-    std::vector<float> values(size_t{1} << 16U);
-    std::uint16_t bits = 0;
-    for (float& value : values) value = static_cast<float>(std::bit_cast<Float16>(bits++));
-    return values;
-  }();
+  static const std::vector<float> table = every_float16();
   const float* values = table.data();
 #pragma GCC unroll 8
   for (size_t i = 0; i < count; ++i) {

@@ -152,6 +152,6 @@ class StoredTensor final : public Tensor {
   size_t column_stride_ = 1;  ///< and their stride.
 };
 
-inline TensorPointer stored_tensor(TensorLayout layout) { return std::make_shared<StoredTensor>(std::move(layout)); }
+inline TensorPointer stored_tensor(TensorLayout layout) { return make_tensor<StoredTensor>(std::move(layout)); }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

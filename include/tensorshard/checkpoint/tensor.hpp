@@ -49,10 +49,16 @@ class Tensor {
 using TensorPointer = std::shared_ptr<const Tensor>;
 using NamedTensors = std::map<std::string, TensorPointer, std::less<>>;
 
+/// Unlike std::make_shared, this compiles one control block for all kinds.
+template <class Kind, class... Arguments>
+TensorPointer make_tensor(Arguments&&... arguments) {
+  return TensorPointer(static_cast<const Tensor*>(new Kind(std::forward<Arguments>(arguments)...)));
+}
+
 class TensorTable final : public Checkpoint {
  public:
   TensorTable(NamedTensors tensors, size_t file_count) : tensors_(std::move(tensors)), file_count_(file_count) {
-    for (const auto& [name, tensor] : tensors_) infos_.emplace(name, tensor->info());
+    for (const auto& [name, tensor] : tensors_) infos_[name] = tensor->info();
   }
 
   [[nodiscard]] const Tensors& tensors() const override { return infos_; }

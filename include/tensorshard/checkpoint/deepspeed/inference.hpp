@@ -83,7 +83,7 @@ inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
       scales.checked_span("a scale") < groups * sizeof(float) || scales.type != ScalarType::f32) {
     entry.expected("float32 scales for equal groups");
   }
-  return std::make_shared<GroupScaledTensor>(
+  return make_tensor<GroupScaledTensor>(
       codes, stored_tensor(TensorLayout::dense(scales.file, scales.offset, scales.type, {groups})));
 }
 

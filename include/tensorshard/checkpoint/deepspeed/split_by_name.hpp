@@ -108,7 +108,7 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
     case Split::copied:
       break;
   }
-  return std::make_shared<ReplicatedTensor>(name, pieces);
+  return make_tensor<ReplicatedTensor>(name, pieces);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -55,8 +55,8 @@ class SplitPatterns {
       if (!PatternMatcher::matches(pattern, name)) continue;
       fail<Unsupported>(pieces.front()->info().file, ": the split of ", name, " cannot be undone: ", reason.text());
     }
-    if (names("tp_replicated_parameter_patterns", name)) return std::make_shared<ReplicatedTensor>(name, pieces);
-    if (names("parameter_to_average_patterns", name)) return std::make_shared<MeanTensor>(name, pieces);
+    if (names("tp_replicated_parameter_patterns", name)) return make_tensor<ReplicatedTensor>(name, pieces);
+    if (names("parameter_to_average_patterns", name)) return make_tensor<MeanTensor>(name, pieces);
     if (names("parameter_with_2_sub_params_cat_dim_0", name)) return join(name, pieces, 0, 2);
     for (const PythonValue& fused : info_["parameter_with_sub_params"].items()) {
       if (const PythonValue pattern = first_match(fused["patterns"], name)) {

@@ -242,7 +242,7 @@ class DeepSpeedReader {
     const SplitPatterns patterns(first_.root()["universal_checkpoint_info"]);
     if (pieces.size() == 1) return patterns.unpadded(name, pieces.front());
     if (TensorPointer whole = patterns.join_if_named(name, pieces)) return patterns.unpadded(name, whole);
-    if (buffers_.contains(name)) return std::make_shared<ReplicatedTensor>(name, pieces);
+    if (buffers_.contains(name)) return make_tensor<ReplicatedTensor>(name, pieces);
     // The patterns know a tied layer only by its name among the masters.
     if (patterns.empty() || (from_layer_files_.contains(name) && split_of(name) != Split::unknown)) {
       return join_by_name(name, pieces, model_);

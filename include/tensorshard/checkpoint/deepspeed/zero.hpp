@@ -80,7 +80,7 @@ class UnflattenedTensor final : public Tensor {
 };
 
 inline TensorPointer unflatten(const Parameter& parameter, TensorList vectors, size_t offset = 0) {
-  return std::make_shared<UnflattenedTensor>(parameter, std::make_shared<TensorList>(std::move(vectors)), offset);
+  return make_tensor<UnflattenedTensor>(parameter, std::make_shared<TensorList>(std::move(vectors)), offset);
 }
 
 /// What one data-parallel rank saved.
@@ -121,7 +121,7 @@ inline NamedTensors stage3_masters(const ParameterGroups& groups, const std::vec
   size_t offset = 0;
   for (const std::vector<Parameter>& group : groups) {
     for (const Parameter& parameter : group) {
-      masters[parameter.name] = std::make_shared<UnflattenedTensor>(parameter, vectors, offset);
+      masters[parameter.name] = make_tensor<UnflattenedTensor>(parameter, vectors, offset);
       offset += divide_up(parameter.elements, ranks.size());
     }
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <deque>
+#include <forward_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -180,8 +180,8 @@ class Unpickler {
   }
 
   PythonNode& create(Kind kind, Nodes items = {}) {
-    push(&nodes_.emplace_back(PythonNode{.kind = kind, .items = std::move(items)}));
-    return nodes_.back();
+    push(&nodes_.emplace_front(PythonNode{.kind = kind, .items = std::move(items)}));
+    return nodes_.front();
   }
 
   void create_signed(size_t bytes) {
@@ -232,7 +232,7 @@ class Unpickler {
   std::string buffer_;
   size_t used_ = 0;  ///< Of the buffer.
 
-  std::deque<PythonNode> nodes_;
+  std::forward_list<PythonNode> nodes_;
   size_t objects_ = 0;
   Nodes stack_;
   Nodes memo_;

@@ -121,21 +121,22 @@ class TorchFile {
     const PythonValue root = pickle.load();
     const PythonValue keys = pickle.load();
 
-    std::map<std::string, size_t> element_bytes;
     for (const PythonValue& id : pickle.persistent_ids()) {
       if (id.at(5)) fail<Unsupported>(path(), " has views of storages, as before PyTorch 0.4: save it again");
-      element_bytes[id.at(2).text()] = scalar_type(&ScalarTraits::torch_storage, id.at(1)).bytes;
+      const size_t elements = std::min(id.at(4).size(), size_t{1} << 60U);
+      storages_[id.at(2).text()].bytes = elements * scalar_type(&ScalarTraits::torch_storage, id.at(1)).bytes;
     }
     std::uint64_t position = pickle.position();
     for (const PythonValue& key : keys.items()) {
-      if (!element_bytes.contains(key.text())) keys.expected("only storages that are in use");
-      const auto elements = std::min(file_->read_number<std::uint64_t>(position), std::uint64_t{1} << 60U);
-      const Extent extent{position + 8, elements * element_bytes[key.text()]};
+      if (!storages_.contains(key.text())) keys.expected("only storages that are in use");
+      Extent& extent = storages_[key.text()];
+      extent.offset = position + 8;
       file_->require(extent.offset, extent.bytes);
-      storages_[key.text()] = extent;
       position = extent.offset + extent.bytes;
     }
-    if (storages_.size() != element_bytes.size()) keys.expected("every storage");
+    for (const auto& [key, extent] : storages_) {
+      if (extent.offset == 0) keys.expected("every storage");
+    }
     return root;
   }
 

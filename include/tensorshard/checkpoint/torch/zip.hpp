@@ -34,26 +34,21 @@ class ZipDirectory {
 
   [[nodiscard]] Extent locate(const std::string& name) const {
     if (!contains(name)) fail<FileError>(file_.path(), " is not a whole PyTorch file: the archive lacks ", name);
-    const Member& member = members_.at(name);
-    if (!member.plain) {
+    const Extent& member = members_.at(name);
+    if (member.bytes == not_plain) {
       fail<Unsupported>(file_.path(), " was compressed or encrypted after PyTorch wrote it: repack it with `zip -0`");
     }
     // The local header has padding of its own, so only it tells where the data start.
-    const std::string header = file_.read_text(member.header, 30);
+    const std::string header = file_.read_text(member.offset, 30);
     if (!header.starts_with(magic)) damaged();
-    const Extent extent{member.header + header.size() + field(header, 26, 2) + field(header, 28, 2), member.bytes};
+    const Extent extent{member.offset + header.size() + field(header, 26, 2) + field(header, 28, 2), member.bytes};
     file_.require(extent.offset, extent.bytes);
     return extent;
   }
 
  private:
   static constexpr size_t max_directory_bytes = size_t{256} << 20U;
-
-  struct Member {
-    std::uint64_t header;
-    std::uint64_t bytes;
-    bool plain;
-  };
+  static constexpr std::uint64_t not_plain = UINT64_MAX;  ///< The size of a compressed or encrypted member.
 
   [[noreturn]] void damaged() const {
     fail<FileError>(file_.path(), " is cut short or damaged: its ", file_.size(),
@@ -105,12 +100,12 @@ class ZipDirectory {
     const bool plain = (field(record, 8, 2) & 1U) == 0 && field(record, 10, 2) == 0 && packed_bytes == bytes;
 
     const std::string_view name = record.substr(fixed_bytes, name_bytes);
-    members_[std::string(name.substr(name.find('/') + 1))] = {wide(42), bytes, plain};
+    members_[std::string(name.substr(name.find('/') + 1))] = {wide(42), plain ? bytes : not_plain};
     return length;
   }
 
   const File& file_;
-  std::map<std::string, Member> members_;
+  std::map<std::string, Extent> members_;  ///< Offsets are those of the local headers.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
