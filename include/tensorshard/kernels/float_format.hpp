@@ -132,7 +132,8 @@ class FloatFormat {
     const std::byte* ahead = tile.ahead;
     size_t step = 0;
     for (; step + line_steps <= steps; step += line_steps) {
-      prefetch_lines<Panels>(ahead, tile.ahead_step);
+      prefetch_lines(ahead, {0, Panels});
+      ahead += Panels * tile.ahead_step;
       unroll<line_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
     }
     if (line_steps > 1 && step < steps) add_step(step);

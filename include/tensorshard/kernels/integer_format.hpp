@@ -10,6 +10,15 @@
 #include "tensorshard/kernels/tile.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
+#ifndef RUN
+#define RUN 2
+#endif
+#ifndef SUMS8
+#define SUMS8 6
+#endif
+#ifndef SUMS4
+#define SUMS4 10
+#endif
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 /// A panel is the float16 scales (and offsets) of all its groups, then their codes. A group's codes are cache lines of
@@ -28,14 +37,17 @@ class IntegerFormat {
   static constexpr size_t group_halves = Fit::symmetric ? panel_rows : 2 * panel_rows;
   static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
   /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
-  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
+  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : RUN;
+  static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
+  /// A shorter run is held in registers whole, and widened at once.
+  static constexpr size_t held_steps = run < group_words ? run : 1;
 
  public:
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
   // Short runs need a 16-bit and a 32-bit sum for each output. The float32 sums stay in L1.
-  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? 6 : 8) : (run < group_words ? 12 : 24);
+  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? SUMS8 : SUMS4) : (in_pairs ? 16 : 24);
   static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, Bits == 8 ? 6 : 8);
   static constexpr size_t tile_panels(size_t tokens) {
     return std::bit_floor(std::clamp<size_t>(tile_sums / (tokens * panel_vectors), 1, tokens == 1 ? 1 : 4));
@@ -52,9 +64,8 @@ class IntegerFormat {
     auto* halves = reinterpret_cast<Float16*>(panel);
     auto* lines = reinterpret_cast<std::int32_t*>(panel + scale_bytes(rows.columns));
     for (size_t first = 0; first < rows.columns; first += quantized_group) {
-      const Range columns{first, std::min(first + quantized_group, rows.columns)};
       for (size_t row = 0; row < panel_rows; row += S::lanes) {
-        pack_group(rows.block({row, row + S::lanes}, columns), halves + row, lines + row);
+        pack_group(rows.block({row, row + S::lanes}, {0, rows.columns}), first, halves + row, lines + row);
       }
       halves += group_halves;
       lines += group_lines * panel_rows;
@@ -70,10 +81,13 @@ class IntegerFormat {
       unroll<group_words>([&](auto step) { S::store(words[word_of(step)].data(), load_codes<step>(lines)); });
       const auto scale = static_cast<float>(halves[0]);
       const float offset = Fit::symmetric ? -128 * scale : static_cast<float>(halves[panel_rows]);
-      for (size_t column = 0; column < std::min(quantized_group, out.size() - first); ++column) {
+      std::array<float, quantized_group> group;
+      for (size_t column = 0; column < quantized_group; ++column) {
         const auto code = static_cast<std::uint8_t>(words[column % group_words][lane] >> (column / group_words * 8));
-        out[first + column] = scale * static_cast<float>(code) + offset;  // The product is exact.
+        group[column] = scale * static_cast<float>(code) + offset;  // The product is exact.
       }
+      GroupRotation<S>::undo(group.data(), group.data());
+      std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
       halves += group_halves;
       lines += group_lines * panel_rows;
     }
@@ -82,15 +96,7 @@ class IntegerFormat {
   static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
     auto* groups = reinterpret_cast<ActivationGroup*>(operand);
     for (size_t first = 0; first < row.size(); first += quantized_group) {
-      const float* group = row.data() + first;
-      const Range present = intersect(valid, {first, first + quantized_group});
-      std::array<float, quantized_group> padded;
-      if (present.size() < quantized_group) {
-        padded.fill(0);
-        for (const size_t column : indices(present)) padded[column - first] = row[column];
-        group = padded.data();
-      }
-      quantize_activations<S, Bits, in_pairs ? run : 0>(group, *groups++);
+      quantize_activations<S, Bits, in_pairs ? run : 0>(rotated(row.data(), valid, first).data(), *groups++);
     }
   }
 
@@ -115,21 +121,24 @@ class IntegerFormat {
                vector % panel_vectors * S::lanes;
       };
 
-      std::array<std::array<Ints, vectors>, Tokens> sums, run_sums;
+      std::array<std::array<Ints, vectors>, Tokens> sums;
       unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
         sums[i / vectors][i % vectors] = S::set_int(Fit::symmetric ? input(i / vectors).correction : 0);
       });
-      unroll<group_words>([&](auto step) TENSORSHARD_INLINE {
-        prefetch_lines<Panels*((step + 1) * group_lines / group_words - step * group_lines / group_words)>(
-            ahead, tile.ahead_step);
-        std::array<Ints, vectors> codes;
-        unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
-          codes[vector] = load_codes<step>(of_vector(reinterpret_cast<const std::int32_t*>(lines), vector));
+      unroll<group_words / held_steps>([&](auto round) TENSORSHARD_INLINE {
+        constexpr size_t first = round * held_steps;
+        prefetch_lines(ahead, scaled({lines_before(first), lines_before(first + held_steps)}, Panels));
+        std::array<std::array<Ints, held_steps>, vectors> codes;
+        unroll<vectors * held_steps>([&](auto i) TENSORSHARD_INLINE {
+          const std::int32_t* own_lines = of_vector(reinterpret_cast<const std::int32_t*>(lines), i / held_steps);
+          codes[i / held_steps][i % held_steps] = S::pinned(load_codes<first + i % held_steps>(own_lines));
         });
         unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
-          const Ints bytes = S::set_int(input(token).words[word_of(step)]);
+          std::array<Ints, held_steps> bytes;
+          unroll<held_steps>([&](auto i)
+                                 TENSORSHARD_INLINE { bytes[i] = S::set_int(input(token).words[word_of(first + i)]); });
           unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
-            add_products<step>(sums[token][vector], run_sums[token][vector], codes[vector], bytes);
+            add_products<first == 0>(sums[token][vector], codes[vector], bytes);
           });
         });
       });
@@ -140,7 +149,7 @@ class IntegerFormat {
         const Floats offset = Fit::symmetric ? scale : S::load(scales + panel_rows);
         unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
           Floats total = S::load(out(token, vector));
-          total = S::fma(S::convert(sums[token][vector]), S::mul(scale, S::set(input(token).scale)), total);
+          total = S::fma(S::convert(widen(sums[token][vector])), S::mul(scale, S::set(input(token).scale)), total);
           if constexpr (!Fit::symmetric)
             total = S::fma(offset, S::from_bits(S::set_int(input(token).correction)), total);
           S::store(out(token, vector), total);
@@ -148,6 +157,7 @@ class IntegerFormat {
       });
       halves += group_halves * sizeof(Float16);
       lines += group_lines * cache_line_bytes;
+      ahead += Panels * group_lines * tile.ahead_step;
     }
     return ahead;
   }
@@ -156,6 +166,8 @@ class IntegerFormat {
   static constexpr size_t scale_bytes(size_t depth) {
     return round_up(divide_up(depth, quantized_group) * group_halves * sizeof(Float16), cache_line_bytes);
   }
+
+  static constexpr size_t lines_before(size_t step) { return step * group_lines / group_words; }
 
   /// The word of the operand that a step multiplies.
   static constexpr size_t word_of(size_t step) { return step / run + step % run * (group_words / run); }
@@ -173,21 +185,36 @@ class IntegerFormat {
     return S::bit_or(low, S::bit_and(moved, S::set_int(0x30303030)));
   }
 
-  /// `rows` is [S::lanes, at most quantized_group].
-  static void pack_group(MatrixView<const float> rows, Float16* halves, std::int32_t* lines) {
-    std::array<Floats, quantized_group> columns;
+  /// The group of `row` that starts at column `first`, with zeros outside `valid`.
+  static std::array<float, quantized_group> rotated(const float* row, Range valid, size_t first) {
+    std::array<float, quantized_group> group;
+    const Range present = intersect(valid, {first, first + quantized_group});
+    const bool whole = present.size() == quantized_group;
+    if (!whole) {
+      group.fill(0);
+      for (const size_t column : indices(present)) group[column - first] = row[column];
+    }
+    GroupRotation<S>::apply(whole ? row + first : group.data(), group.data());
+    return group;
+  }
+
+  /// `rows` has a row for each lane.
+  static void pack_group(MatrixView<const float> rows, size_t first, Float16* halves, std::int32_t* lines) {
+    typename Fit::Columns columns;
     for (size_t row = 0; row < S::lanes; ++row) {
-      for (size_t column = 0; column < rows.columns; ++column) {
-        std::memcpy(reinterpret_cast<std::byte*>(&columns[column]) + row * sizeof(float), &rows[row][column],
+      const auto group = rotated(rows[row].data(), {0, rows.columns}, first);
+#pragma GCC unroll 8
+      for (size_t column = 0; column < quantized_group; ++column) {
+        std::memcpy(reinterpret_cast<std::byte*>(&columns[column]) + row * sizeof(float), &group[column],
                     sizeof(float));
       }
     }
-    const Fit fit({columns.data(), rows.columns});
+    const Fit fit(columns);
     S::store(halves, fit.scale());
     if constexpr (!Fit::symmetric) S::store(halves + panel_rows, fit.offset());
 
     std::array<Ints, quantized_group> codes;
-    codes.fill(S::set_int(0));
+
     fit.for_codes([&](size_t column, Floats code) {
       codes[column] = S::bit_and(S::bits(S::add(code, S::set(integer_shifter))), S::set_int(0xFF));
     });
@@ -213,24 +240,33 @@ class IntegerFormat {
     for (size_t line = 0; line < group_lines; ++line) S::store(lines + line * panel_rows, packed[line]);
   }
 
-  template <size_t Step>
-  [[gnu::always_inline]] static void add_products(Ints& sum, Ints& run_sum, Ints codes, Ints bytes) {
+  [[gnu::always_inline]] static Ints widen(Ints sum) {
+    if constexpr (sums_in_16_bits) return S::sum_word_pairs(sum);
+    return sum;
+  }
+
+  template <bool First>
+  [[gnu::always_inline]] static void add_products(Ints& sum, const std::array<Ints, held_steps>& codes,
+                                                  const std::array<Ints, held_steps>& bytes) {
     if constexpr (S::byte_products == ByteProducts::quads) {
-      sum = S::add_byte_quads(sum, codes, bytes);
+      sum = S::add_byte_quads(sum, codes[0], bytes[0]);
     } else if constexpr (in_pairs) {
-      const Ints products = S::multiply_byte_pairs(codes, bytes);
-      run_sum = Step % run == 0 ? products : S::add_words(run_sum, products);
-      if constexpr ((Step + 1) % run == 0) {
-        constexpr bool first = Step < run && !Fit::symmetric;
-        sum = first ? S::sum_word_pairs(run_sum) : S::add(sum, S::sum_word_pairs(run_sum));
+      Ints products = S::multiply_byte_pairs(codes[0], bytes[0]);
+      unroll<held_steps - 1>([&](auto i) TENSORSHARD_INLINE {
+        products = S::add_words(products, S::multiply_byte_pairs(codes[i + 1], bytes[i + 1]));
+      });
+      if constexpr (sums_in_16_bits) {
+        sum = First ? products : S::add_words(sum, products);
+      } else {
+        sum = S::add(sum, S::sum_word_pairs(products));
       }
     } else {
       unroll<4>([&](auto byte) TENSORSHARD_INLINE {
         const auto field = [](Ints word) {
           return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
         };
-        const Ints biased = S::bit_and(S::add(field(bytes), S::set_int(128)), S::set_int(0xFF));
-        sum = S::add(sum, S::mul(field(codes), S::add(biased, S::set_int(-128))));
+        const Ints biased = S::bit_and(S::add(field(bytes[0]), S::set_int(128)), S::set_int(0xFF));
+        sum = S::add(sum, S::mul(field(codes[0]), S::add(biased, S::set_int(-128))));
       });
     }
   }

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/core/scalar.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
@@ -34,6 +35,14 @@ struct Operands {
   const std::byte* operator[](size_t row) const { return data + pitch * (picks != nullptr ? picks[row] : row); }
 };
 
+/// A few columns of a quantised matrix that are kept in float16 too, for the inputs that dwarf all others.
+inline constexpr size_t outlier_columns = 8;
+
+struct Outliers {
+  const Float16* weights = nullptr;  ///< [panels, outlier_columns, panel_rows]
+  const float* inputs = nullptr;     ///< [tokens, outlier_columns]; the operands have zeros in their place.
+};
+
 /// out[token][row] = activation(scale[row] * dot(weights[row], inputs[token]) + bias[row]), in whole panels.
 struct Product {
   const std::byte* weights = nullptr;
@@ -44,6 +53,7 @@ struct Product {
   const float* bias = nullptr;
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
+  Outliers outliers;
 };
 
 class MatmulKernel {

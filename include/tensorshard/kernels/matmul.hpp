@@ -16,6 +16,22 @@ inline size_t knob(const char* name, size_t fallback) {
 inline const size_t knob_block = knob("BLOCK", 128 << 10), knob_tokens = knob("TOKB", 4 << 20),
                     knob_near = knob("NEAR", 2048), knob_far = knob("FAR", 1);
 
+/// Adds the outlier columns to one token's sums for `panels`.
+template <class S>
+void add_outliers(const Float16* weights, const float* inputs, Range panels, float* sums) {
+  for (const size_t panel : indices(panels)) {
+    for (size_t row = 0; row < panel_rows; row += S::lanes, sums += S::lanes) {
+      auto sum = S::load(sums);
+#pragma GCC unroll 8
+      for (size_t column = 0; column < outlier_columns; ++column) {
+        sum = S::fma(S::load(weights + (panel * outlier_columns + column) * panel_rows + row), S::set(inputs[column]),
+                     sum);
+      }
+      S::store(sums, sum);
+    }
+  }
+}
+
 /// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
 template <class S>
 void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
@@ -85,7 +101,11 @@ class Matmul final : public MatmulKernel {
         if (token_tiles == 1 && !knob_far) tile.ahead = tile.weights + knob_near;
         TileRow<Format>::run(tile, part.size(), block.size());
         for (const size_t token : indices(part)) {
-          finish_outputs<S>(product, &sums[(token - part.first) * stride], block, product.out[token].data());
+          float* own_sums = &sums[(token - part.first) * stride];
+          if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
+            add_outliers<S>(weights, inputs + token * outlier_columns, block, own_sums);
+          }
+          finish_outputs<S>(product, own_sums, block, product.out[token].data());
         }
       });
     }

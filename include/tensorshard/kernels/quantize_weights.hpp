@@ -2,27 +2,24 @@
 #pragma once
 
 #include <array>
-#include <limits>
-#include <span>
 
-#include "tensorshard/kernels/vector_math.hpp"
+#include "tensorshard/kernels/hadamard.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// Weights and activations are quantised in groups of this many columns, fixed by absolute column.
-inline constexpr size_t quantized_group = 64;
-
 /// Fits `weight = scale * code + offset` to one group of `S::lanes` rows at once, a row per lane. Codes run from 0 to
 /// 2^Bits - 1, and scale and offset are float16. Eight bits are symmetric: their offset is -128 * scale.
+///
+/// Each candidate grid gives codes, and least squares gives the best grid for those codes. The least error wins.
 template <class S, unsigned Bits>
 class GroupFit {
   using Floats = typename S::Floats;
 
  public:
+  using Columns = std::array<Floats, quantized_group>;
   static constexpr bool symmetric = Bits == 8;
-  static constexpr float top_code = (1U << Bits) - 1;
 
-  explicit GroupFit(std::span<const Floats> columns) : columns_(columns) {
+  explicit GroupFit(const Columns& columns) : columns_(columns) {
     Floats low = columns[0], high = columns[0];
     for (const Floats weights : columns) {
       low = S::min(low, weights);
@@ -31,17 +28,21 @@ class GroupFit {
     }
     if constexpr (symmetric) {
       const Floats peak = S::max(S::abs(low), S::abs(high));
-      for (const float reach : {127.0F, 126.0F, 125.0F, 127.5F}) consider(refit(grid(S::div(peak, S::set(reach)))));
+      for (const float reach : {127.0F, 127.4F, 126.6F, 126.2F, 125.8F}) consider(centred(S::div(peak, S::set(reach))));
     } else {
-      // Clipping the extremes makes the grid finer for all the rest. Try each end pulled in by a part of a step.
+      // Clipping the extremes makes the grid finer for all the rest, so try each end pulled in by a part of a step.
+      constexpr std::array pulls{0.0F, 0.25F, 0.5F, 0.8F, 1.15F, -0.3F};
       const Floats step = S::div(S::sub(high, low), S::set(top_code));
-      for (const float raise : {0.0F, 0.45F, 0.9F}) {
-        for (const float lower : {0.0F, 0.45F, 0.9F}) {
-          const Floats scale = S::mul(step, S::set((top_code - raise - lower) / top_code));
-          consider(refit(refit({scale, S::fma(step, S::set(raise), low)})));
+      for (const float raise : pulls) {
+        for (const float lower : pulls) {
+          consider({S::mul(step, S::set((top_code - raise - lower) / top_code)), S::fma(step, S::set(raise), low)});
         }
       }
+      consider(best_);
     }
+    // total - total is NaN if a weight is not finite. The check of the logits will then report it.
+    const Floats scale = to_float16(S::add(best_.scale, S::sub(total_, total_)));
+    best_ = symmetric ? centred(scale) : Grid{scale, to_float16(best_.offset)};
   }
 
   [[nodiscard]] Floats scale() const { return best_.scale; }
@@ -54,12 +55,15 @@ class GroupFit {
   }
 
  private:
+  static constexpr float top_code = (1U << Bits) - 1;
+  static constexpr float middle_code = 1U << (Bits - 1);
+
   struct Grid {
     Floats scale;
     Floats offset;
   };
 
-  static Grid grid(Floats symmetric_scale) { return {symmetric_scale, S::mul(symmetric_scale, S::set(-128.0F))}; }
+  static Grid centred(Floats scale) { return {scale, S::mul(scale, S::set(-middle_code))}; }
 
   static Floats to_float16(Floats x) {
     std::array<Float16, S::lanes> halves;
@@ -71,50 +75,40 @@ class GroupFit {
   [[gnu::always_inline]] void for_codes(Grid grid, const Body& body) const {
     const Floats zero = S::set(0.0F);
     const Floats inverse = S::if_less(zero, grid.scale, S::div(S::set(1.0F), grid.scale), zero);
-    for (size_t column = 0; column < columns_.size(); ++column) {
-      const Floats steps = S::mul(S::sub(columns_[column], grid.offset), inverse);
-      body(column, round_to_integer<S>(clamp<S>(steps, 0, top_code)));
+    const Floats start = S::mul(S::sub(zero, grid.offset), inverse);
+    for (size_t column = 0; column < quantized_group; ++column) {
+      body(column, round_to_integer<S>(clamp<S>(S::fma(columns_[column], inverse, start), 0, top_code)));
     }
   }
 
-  /// The least-squares grid for the codes that `start` gives. A group of equal weights keeps `start`.
-  [[nodiscard]] Grid refit(Grid start) const {
-    const Floats zero = S::set(0.0F);
+  void consider(Grid candidate) {
+    const Floats zero = S::set(0.0F), share = S::set(1.0F / quantized_group);
     Floats codes = zero, squares = zero, products = zero;
-    for_codes(start, [&](size_t column, Floats code) TENSORSHARD_INLINE {
-      if constexpr (symmetric) code = S::sub(code, S::set(128.0F));
+    for_codes(candidate, [&](size_t column, Floats code) TENSORSHARD_INLINE {
+      code = S::sub(code, S::set(middle_code));
       codes = S::add(codes, code);
       squares = S::fma(code, code, squares);
       products = S::fma(code, columns_[column], products);
     });
-    if constexpr (symmetric) return grid(S::if_less(zero, squares, S::div(products, squares), start.scale));
+    const Floats mean_code = S::mul(codes, share);
+    if constexpr (!symmetric) {
+      squares = S::sub(squares, S::mul(mean_code, codes));
+      products = S::sub(products, S::mul(mean_code, total_));
+    }
+    const Floats scale = S::if_less(zero, squares, S::div(products, squares), zero);
+    const Floats offset = S::sub(S::mul(total_, share), S::mul(scale, S::add(mean_code, S::set(middle_code))));
 
-    const Floats count = S::set(static_cast<float>(columns_.size()));
-    const Floats spread = S::sub(S::mul(count, squares), S::mul(codes, codes));
-    const Floats slope = S::div(S::sub(S::mul(count, products), S::mul(codes, total_)), spread);
-    const Floats scale = S::if_less(zero, spread, slope, start.scale);
-    return {scale, S::div(S::sub(total_, S::mul(scale, codes)), count)};
+    // The squared error is a constant minus this.
+    const Floats explained = S::mul(scale, products);
+    best_ = {S::if_less(explained_, explained, scale, best_.scale),
+             S::if_less(explained_, explained, offset, best_.offset)};
+    explained_ = S::max(explained_, explained);
   }
 
-  /// Keeps `candidate`, as it would be stored, in the lanes where its squared error is the least so far.
-  void consider(Grid candidate) {
-    const Floats scale = to_float16(candidate.scale);
-    candidate = symmetric ? grid(scale) : Grid{scale, to_float16(candidate.offset)};
-    Floats error = S::set(0.0F);
-    for_codes(candidate, [&](size_t column, Floats code) TENSORSHARD_INLINE {
-      const Floats miss = S::sub(S::fma(code, candidate.scale, candidate.offset), columns_[column]);
-      error = S::fma(miss, miss, error);
-    });
-    best_ = {S::if_less(error, least_error_, candidate.scale, best_.scale),
-             S::if_less(error, least_error_, candidate.offset, best_.offset)};
-    least_error_ = S::if_less(error, least_error_, error, least_error_);
-  }
-
-  std::span<const Floats> columns_;
+  const Columns& columns_;
   Floats total_ = S::set(0.0F);
-  // Weights that are not finite leave the scale NaN, which the check of the logits then reports.
-  Grid best_ = grid(S::set(std::numeric_limits<float>::quiet_NaN()));
-  Floats least_error_ = S::set(std::numeric_limits<float>::infinity());
+  Grid best_{S::set(0.0F), S::set(0.0F)};
+  Floats explained_ = S::set(-1.0F);
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

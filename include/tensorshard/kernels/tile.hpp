@@ -11,6 +11,9 @@
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 
+#ifndef HINT
+#define HINT 2
+#endif
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 inline constexpr size_t most_tile_tokens = 8;
@@ -28,10 +31,10 @@ struct Tile {
   size_t ahead_step;
 };
 
-template <size_t Lines>
-[[gnu::always_inline]] inline void prefetch_lines(const std::byte*& ahead, size_t step) {
+[[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, Range lines) {
 #pragma GCC unroll 16
-  for (size_t line = 0; line < Lines; ++line, ahead += step) __builtin_prefetch(ahead, 0, 2);
+  for (size_t line = lines.first; line < lines.last; ++line)
+    __builtin_prefetch(start + line * cache_line_bytes, 0, HINT);
 }
 
 /// Runs `Format`'s tiles for `tokens` inputs across `panels` panels, and leaves `tile.ahead` where they got to.

@@ -60,7 +60,7 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
   embed(worker, weights);
   apply_stack(worker, weights.decoder, wanted);
 
-  MatrixView<const float> states = worker.space.residual;
+  MatrixView<float> states = worker.space.residual;
   if (weights.project_out) {
     worker.prepare(*weights.project_out, states, wanted);
     worker.multiply(*weights.project_out, wanted, worker.space.branch);
@@ -74,8 +74,14 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
   }
   const Range results{0, pass.logits.rows.size()};
   if (results.empty()) return;
+  worker.sync();
   for (const size_t index : worker.own_rows(results)) {
-    worker.prepare(weights.head, states[pass.logits.rows[index]].data(), pass.logits.rows[index]);
+    const size_t row = pass.logits.rows[index];
+    for (size_t column = 0; weights.head.outlier_features != nullptr && column < outlier_columns; ++column) {
+      worker.space.outlier_inputs[index * outlier_columns + column] =
+          std::exchange(states[row][weights.head.outlier_features[column]], 0.0F);
+    }
+    worker.prepare(weights.head, states[row].data(), row);
   }
   worker.sync();
   worker.multiply(weights.head, pass.logits.rows, logits, pass.logits.first_result);

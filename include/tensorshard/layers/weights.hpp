@@ -20,6 +20,8 @@ struct Linear {
   const float* scale = nullptr;
   Activation activation = Activation::identity;
   bool gated = false;
+  const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
+  const Float16* outlier_weights = nullptr;
 };
 
 /// Two convolutions over the previous and the present position, each as a matrix on their interleaved features.

@@ -105,7 +105,8 @@ struct Worker {
                              .scale = linear.scale,
                              .bias = linear.bias,
                              .activation = linear.activation,
-                             .gated = linear.gated},
+                             .gated = linear.gated,
+                             .outliers = {linear.outlier_weights, space.outlier_inputs.data()}},
                             mine);
   }
 

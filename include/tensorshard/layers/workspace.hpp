@@ -62,6 +62,7 @@ struct Workspace {
     router = {tokens, mixture.experts};
     expert_inner = {routed, mixture.width, if_exact};
     expert_out = {routed, model.hidden, if_exact};
+    outlier_inputs.resize(tokens * outlier_columns);
     routes.resize(routed);
     routed_tokens.resize(routed);
     expert_starts.resize(mixture.experts + 1);
@@ -81,6 +82,7 @@ struct Workspace {
   Activations angles;  // Cosines, then sines.
   Activations router;
   Buffer operands;  // The input of the matmul at hand.
+  std::vector<float> outlier_inputs;
 
   // Only this rank's part.
   Activations qkv;

@@ -37,6 +37,11 @@ struct MatrixLoad {
   float* bias = nullptr;
   float* row_lengths = nullptr;  ///< If set, receives the length of each row.
 
+  // If set, the columns that this norm amplifies most are listed, and copied in float16.
+  const float* input_gain = nullptr;
+  std::uint32_t* outlier_features = nullptr;
+  Float16* outlier_weights = nullptr;
+
   [[nodiscard]] size_t bytes() const { return parts.size() * part_panels * kernel->panel_bytes(columns.size()); }
 };
 

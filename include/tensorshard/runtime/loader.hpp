@@ -17,13 +17,17 @@ class Loader {
   Loader(const TensorSource& source, size_t thread, size_t threads)
       : source_(source), thread_(thread), threads_(threads) {}
 
-  /// Calls `advance` with the bytes that it has newly filled.
-  void load(const LoadList& list, FunctionRef<void(size_t bytes)> advance) {
+  void load_floats(const LoadList& list) const {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
       const auto& [tensor, slice, out] = list.floats[index];
       source_.read(tensor, slice, {out, slice.rows.size(), slice.columns.size(), slice.columns.size()});
     }
+  }
+
+  /// Comes after all threads have loaded their floats. Calls `advance` with the bytes that it has newly filled.
+  void load_matrices(const LoadList& list, FunctionRef<void(size_t bytes)> advance) {
     for (const MatrixLoad& matrix : list.matrices) {
+      if (matrix.input_gain != nullptr) choose_outliers(matrix);
       const Range mine = even_part(matrix.part_panels, threads_, thread_);
       const size_t slab = slab_panels(matrix);
       for (size_t first = mine.first; first < mine.last; first += slab) {
@@ -72,6 +76,8 @@ class Loader {
       if (matrix.bias != nullptr)
         std::copy_n(&biases_[index * panel_rows], panel_rows, matrix.bias + place * panel_rows);
       if (matrix.row_lengths != nullptr) measure_rows(panel, matrix.row_lengths + place * panel_rows);
+      if (matrix.input_gain != nullptr)
+        copy_outliers(panel, matrix.outlier_weights + place * outlier_columns * panel_rows);
     }
   }
 
@@ -82,6 +88,22 @@ class Loader {
     source_.read(tensor, {slice.columns, slice.rows}, {turned_.data(), out.columns, out.rows, out.rows});
     for (size_t column = 0; column < out.columns; ++column) {
       for (size_t row = 0; row < out.rows; ++row) out[row][column] = turned_[column * out.rows + row];
+    }
+  }
+
+  void choose_outliers(const MatrixLoad& matrix) {
+    std::vector<float> gains(matrix.input_gain, matrix.input_gain + matrix.columns.size());
+    for (float& gain : gains) gain = std::abs(gain);
+    for (std::uint32_t& feature : outliers_) {
+      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
+      gains[feature] = -1;
+    }
+    if (thread_ == 0) std::copy(outliers_.begin(), outliers_.end(), matrix.outlier_features);
+  }
+
+  void copy_outliers(MatrixView<const float> panel, Float16* out) const {
+    for (const std::uint32_t feature : outliers_) {
+      for (size_t row = 0; row < panel_rows; ++row) *out++ = Float16(panel[row][feature]);
     }
   }
 
@@ -99,6 +121,7 @@ class Loader {
   std::vector<float> slab_;
   std::vector<float> turned_;
   std::vector<float> biases_;
+  std::array<std::uint32_t, outlier_columns> outliers_{};
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

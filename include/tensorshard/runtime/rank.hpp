@@ -39,7 +39,10 @@ class Rank {
           Buffer(AttentionSchedule::scratch_bytes(kernels_.attention, model_.head_size, team_.threads), true);
     }
     team_.barrier.wait();
-    Loader(source, thread, team_.threads).load(list_, advance);
+    Loader loader(source, thread, team_.threads);
+    loader.load_floats(list_);
+    team_.barrier.wait();
+    loader.load_matrices(list_, advance);
     team_.barrier.wait();
     if (thread != 0) return;
     for (const auto& derive : list_.afterwards) derive();

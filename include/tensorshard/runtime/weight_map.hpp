@@ -61,6 +61,7 @@ class WeightMap {
     if (model.encoder_layers > 0) weights.encoder = stack(model.encoder_names, model.encoder_layers, true);
     weights.decoder = stack(names, model.layers, false);
     weights.head = model.tied ? weights.embedding : vocabulary_matrix(names.head, "", true);
+    keep_outliers(weights.head, model.tied ? list.matrices.front() : list.matrices.back());
   }
 
   ModelWeights weights;
@@ -171,6 +172,16 @@ class WeightMap {
           for (float& value : std::span(scales, count)) value = divide ? scale / std::max(value, 1e-12F) : scale;
         });
     return linear;
+  }
+
+  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised
+  /// columns they would drown the logits in noise.
+  void keep_outliers(Linear& head, MatrixLoad& load) {
+    const bool follows_gain = model_.final_norm && model_.norm_gain && model_.embedding_width == model_.hidden;
+    if (head.kernel->group_columns() == 1 || !follows_gain || model_.hidden < outlier_columns) return;
+    load.input_gain = weights.decoder.final_norm.value_or(NormWeights{}).gain;
+    head.outlier_features = load.outlier_features = take<std::uint32_t>(outlier_columns);
+    head.outlier_weights = load.outlier_weights = take<Float16>(head.panels * outlier_columns * panel_rows);
   }
 
   /// `stored(role, head)` gives the module that holds a head, and its block of rows there.

@@ -62,6 +62,14 @@ struct HighwayVectors {
   static float sum(Floats a) { return hn::GetLane(hn::SumOfLanes(FloatTag(), a)); }
   static float maximum(Floats a) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), a)); }
 
+  /// Lane i takes the value of lane i ^ Distance.
+  template <size_t Distance>
+  static Floats swap_lanes(Floats a) {
+    if constexpr (Distance == 1) return hn::Reverse2(FloatTag(), a);
+    const Ints partners = hn::Xor(hn::Iota(IntTag(), 0), set_int(Distance));
+    return hn::TableLookupLanes(a, hn::IndicesFromVec(FloatTag(), partners));
+  }
+
   static Floats convert(Ints a) { return hn::ConvertTo(FloatTag(), a); }
   static Ints bits(Floats a) { return hn::BitCast(IntTag(), a); }
   static Floats from_bits(Ints a) { return hn::BitCast(FloatTag(), a); }
@@ -111,7 +119,7 @@ struct HighwayVectors {
     return V{detail::sum_word_pairs(a.raw)};
   }
 
- private:
+  /// Keeps a value in its register, where the compiler might otherwise reorder it or load it again for each use.
   template <class V>
   static V pinned(V value) {
     pin(value.raw);
