@@ -17,6 +17,7 @@ import math
 import sys
 import tempfile
 import types
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,15 +25,28 @@ import torch
 import transformers as hf
 from model_samples import SAMPLES, Sample
 from safetensors.torch import load_file, save_file
+from transformers.models.t5.modeling_t5 import T5Attention
 
 OUTPUT = Path(__file__).parent.parent / "data" / "models"
 COPIES = "intel-extension-for-pytorch/tests/cpu/hf_configs"
-AUTHORS = {  # folder, config module and class, model module and class
-    "baichuan-7b": ("Baichuan-7B/models", "configuration_baichuan.BaiChuanConfig", "modeling_baichuan.BaiChuanForCausalLM"),
-    "baichuan-13b": (f"{COPIES}/baichuan", "configuration_baichuan.BaichuanConfig", "modeling_baichuan.BaichuanForCausalLM"),
-    "chatglm": (f"{COPIES}/chatglm", "configuration_chatglm.ChatGLMConfig", "modeling_chatglm.ChatGLMForConditionalGeneration"),
+AUTHORS = {  # folder, config class, model class
+    "baichuan-7b": (
+        "Baichuan-7B/models",
+        "configuration_baichuan.BaiChuanConfig",
+        "modeling_baichuan.BaiChuanForCausalLM",
+    ),
+    "baichuan-13b": (
+        f"{COPIES}/baichuan",
+        "configuration_baichuan.BaichuanConfig",
+        "modeling_baichuan.BaichuanForCausalLM",
+    ),
+    "chatglm": (
+        f"{COPIES}/chatglm",
+        "configuration_chatglm.ChatGLMConfig",
+        "modeling_chatglm.ChatGLMForConditionalGeneration",
+    ),
     "yuan": (f"{COPIES}/yuan", "configuration_yuan.YuanConfig", "yuan_hf_model.YuanForCausalLM"),
-}  # fmt: skip
+}
 
 
 def scramble(bits):
@@ -152,6 +166,17 @@ def make(sample: Sample, seed, authors):
     return record, rows
 
 
+def write_buckets():
+    """T5's bucket for each distance, key minus query, to a little beyond the last one that matters."""
+    lines = []
+    for (buckets, distance), both_ways in product([(32, 128), (8, 20), (64, 256), (10, 45)], [False, True]):
+        distances = torch.arange(-distance - 5, distance + 6)
+        expected = T5Attention._relative_position_bucket(distances, both_ways, buckets, distance).tolist()
+        table = {"buckets": buckets, "distance": distance, "both_ways": both_ways, "expected": expected}
+        lines.append(json.dumps(table, separators=(",", ":")))
+    (OUTPUT / "buckets.json").write_text("[" + ",\n".join(lines) + "]\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
@@ -161,6 +186,7 @@ def main():
     hf.logging.disable_progress_bar()
     hf.logging.set_verbosity_error()
     OUTPUT.mkdir(exist_ok=True)
+    write_buckets()
     for name in arguments.names or SAMPLES:
         if SAMPLES[name].authors and not arguments.authors:
             print(f"{name}: skipped, for it needs --authors")

@@ -3,7 +3,8 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace detail {
 
 /// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
 inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions) {
@@ -18,6 +19,10 @@ inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions
                      .norm_epsilon = "layer_norm_epsilon",
                      .activation = "activation_function"});
 }
+
+}  // namespace detail
+
+namespace models {
 
 struct Gpt2 : DecoderDefaults {
   static constexpr std::string_view name = "GPT-2";
@@ -43,7 +48,7 @@ struct Gpt2 : DecoderDefaults {
 
   static Dimensions read(const Config& config) {
     require_switch(config, "add_cross_attention", false, "there is no encoder to attend to");
-    Dimensions model = read_gpt2_sizes(config, 1024);
+    Dimensions model = detail::read_gpt2_sizes(config, 1024);
     model.biases = {.qkv = true, .output = true, .mlp = true};
     if (!config.get("scale_attn_weights", true)) model.scores.scale = 1;
     model.scores.divide_by_layer = config.get("scale_attn_by_inverse_layer_idx", false);
@@ -51,4 +56,5 @@ struct Gpt2 : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}  // namespace models
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

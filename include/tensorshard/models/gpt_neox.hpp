@@ -27,8 +27,8 @@ struct GptNeoXParallel : DecoderDefaults {
                                   {.kv_heads = "", .head_size = "", .norm_epsilon = "layer_norm_eps"});
     const bool attention_bias = config.get("attention_bias", true);
     model.biases = {.qkv = attention_bias, .output = attention_bias, .mlp = true};
-    model.rope = read_rope(
-        config, model, {.theta = config.get("rotary_emb_base", 10000.0), .fraction = config.get("rotary_pct", 0.25)});
+    model.rope =
+        read_rope(config, model, {.fraction = 0.25, .theta_key = "rotary_emb_base", .fraction_key = "rotary_pct"});
     return model;
   }
 

@@ -27,7 +27,7 @@ struct GptJ : DecoderDefaults {
   static bool accepts(const Config& config) { return is_model_type(config, {"gptj"}); }
 
   static Dimensions read(const Config& config) {
-    Dimensions model = read_gpt2_sizes(config, 2048);
+    Dimensions model = detail::read_gpt2_sizes(config, 2048);
     model.biases = {.mlp = true, .head = true};
     const size_t rotated = config.count("rotary_dim", 64);
     if (config.is_null("rotary_dim") || rotated % 2 != 0 || rotated > model.hidden / model.heads)

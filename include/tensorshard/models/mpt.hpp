@@ -1,6 +1,8 @@
 // MPT. Where transformers ignores an option, this follows the authors' code in LLM Foundry.
 #pragma once
 
+#include <cmath>
+
 #include "tensorshard/models/family.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::models {

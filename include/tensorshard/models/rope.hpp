@@ -20,6 +20,8 @@ struct RopeDefaults {
   double theta = 10000;
   /// Of a head's features that are rotated. Without it the family rotates whole heads, and refuses anything else.
   std::optional<double> fraction;
+  std::string_view theta_key = "rope_theta";  ///< The family's own names for the two, at the top of its config.
+  std::string_view fraction_key = "partial_rotary_factor";
 };
 
 namespace detail {
@@ -38,13 +40,17 @@ class RopeReader {
  public:
   RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
       : config_(config), settings_(settings), positions_(sizes.positions) {
-    theta_ =
-        settings.has("rope_theta") ? positive(settings, "rope_theta") : positive(config, "rope_theta", defaults.theta);
-    constexpr std::string_view part = "partial_rotary_factor";
-    const Config& holder = settings.has(part) ? settings : config;
+    constexpr RopeDefaults common;
+    theta_ = settings.has(common.theta_key)
+                 ? positive(settings, common.theta_key)
+                 : positive(config, config.first_of({defaults.theta_key, common.theta_key}), defaults.theta);
+    const bool inside = settings.has(common.fraction_key);
+    const Config& holder = inside ? settings : config;
+    const std::string_view part =
+        inside ? common.fraction_key : config.first_of({defaults.fraction_key, common.fraction_key});
     const double fraction = holder.get(part, defaults.fraction.value_or(1));
     if (!defaults.fraction && fraction != 1) holder.refuse(part, "this family rotates whole heads");
-    if (fraction < 0 || fraction > 1) holder.refuse(part, "the rotated fraction of a head must be from 0 to 1");
+    if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
     const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
     features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
     if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);

@@ -1,6 +1,8 @@
 // T5, and its successors with a gated MLP: T5 1.1 and Flan-T5.
 #pragma once
 
+#include <cmath>
+
 #include "tensorshard/models/family.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::models {
@@ -67,6 +69,12 @@ struct OriginalT5 : DecoderDefaults {
   }
 
  protected:
+  static constexpr auto with_gate = [](TensorNames own, std::string_view gate, std::string_view up) {
+    own.gate = gate;
+    own.up = up;
+    return own;
+  };
+
   static std::string projection(const Config& config) { return config.get<std::string>("feed_forward_proj", "relu"); }
   static bool gated(const Config& config) {
     return config.get("is_gated_act", projection(config).starts_with("gated-"));
@@ -76,11 +84,6 @@ struct OriginalT5 : DecoderDefaults {
 struct FlanT5 : OriginalT5 {
   static constexpr std::string_view name = "Flan-T5";
   using FeedForward = GatedMlp<GeluTanh>;
-  static constexpr auto with_gate = [](TensorNames own, std::string_view gate, std::string_view up) {
-    own.gate = gate;
-    own.up = up;
-    return own;
-  };
   static constexpr TensorNames names = with_gate(OriginalT5::names, "2.DenseReluDense.wi_0", "2.DenseReluDense.wi_1");
   static constexpr TensorNames encoder_names =
       with_gate(OriginalT5::encoder_names, "1.DenseReluDense.wi_0", "1.DenseReluDense.wi_1");

@@ -1,0 +1,77 @@
+// Every sample against its reference, and against itself on other layouts.
+#include <cstring>
+
+#include "models/helpers.hpp"
+#include "tensorshard/generate/generate.hpp"
+
+namespace models_test {
+
+inline std::vector<std::string> families_and_wide_samples() {
+  std::vector<std::string> names = one_of_each_family();
+  names.insert(names.end(), {"wide", "wide-moe"});
+  return names;
+}
+
+/// Short chunks, but not hundreds of them.
+inline size_t small_chunk(const std::string& name, size_t tokens) {
+  return sample(name).ids.size() < 100 ? tokens : 67 * tokens;
+}
+
+TEST_CASE("every sample has the reference's logits, on any ranks and with either sharding") {
+  for (const std::string& name : support::sample_names()) {
+    check_matches(name, {{1}, {3, exact, small_chunk(name, 1)}, {2, megatron, small_chunk(name, 3)}, {11, megatron}});
+  }
+}
+
+TEST_CASE("every sample continues as the reference does, between a longer and a shorter prompt") {
+  for (const std::string& name : support::sample_names()) {
+    CAPTURE(name);
+    const Sample& model = sample(name);
+    ts::Engine engine = open(name, {2});
+    const std::vector<Sample::Ids> prompts{{model.ids.begin(), model.ids.begin() + 11}, model.prompt, {5}};
+    const ts::GenerateOptions greedy{.max_new_tokens = 12, .temperature = 0, .end_tokens = Sample::Ids()};
+    CHECK(ts::generate(engine, prompts, greedy)[1].ids == model.greedy);
+  }
+}
+
+TEST_CASE("narrow dtypes stay near the reference") {
+  // Random weights quantise badly, and a router may flip in a few rows, so these bound the third quartile.
+  const std::pair<std::string, double> bounds[]{{"f16", 0.01}, {"bf16", 0.04}, {"int8", 0.1}, {"int4", 0.85}};
+  for (const std::string& name : families_and_wide_samples()) {
+    for (const auto& bound : bounds) {
+      for (const Layout& layout : {Layout{2}, Layout{3, megatron}}) {
+        INFO(name, " as ", bound.first, " on ", layout);
+        const std::vector<double> errors = errors_of(open(name, layout, bound.first), sample(name));
+        CHECK(errors[errors.size() * 3 / 4] < bound.second);
+      }
+    }
+  }
+}
+
+TEST_CASE("the bits depend on neither ranks, threads, chunks nor expert groups") {
+  for (const std::string& name : families_and_wide_samples()) {
+    std::vector<Layout> layouts{{2, exact, 512, 2}, {3, exact, small_chunk(name, 1)}, {4, exact, small_chunk(name, 5)}};
+    if (architecture_of(sample(name).config).mixture.experts > 0) {
+      layouts.insert(layouts.end(), {{.ranks = 2, .expert_groups = 2},
+                                     {.ranks = 4, .chunk = small_chunk(name, 7), .expert_groups = 2},
+                                     {.ranks = 7, .expert_groups = 7}});
+    }
+    for (const std::string dtype : {"f32", "bf16", "f16", "int8", "int4"}) {
+      const std::vector<float> alone = logits_of(open(name, {}, dtype), sample(name));
+      for (const Layout& layout : layouts) {
+        INFO(name, " as ", dtype, " on ", layout);
+        const std::vector<float> shared = logits_of(open(name, layout, dtype), sample(name));
+        REQUIRE(shared.size() == alone.size());
+        CHECK(std::memcmp(shared.data(), alone.data(), alone.size() * sizeof(float)) == 0);
+      }
+    }
+  }
+}
+
+TEST_CASE("groups of whole experts give the reference's logits under megatron sharding") {
+  for (const char* name : {"mixtral", "qwen2-moe", "qwen3-moe", "wide-moe"}) {
+    check_matches(name, {{2, megatron, 512, 1, 2}, {4, megatron, 512, 1, 2}, {7, megatron, 512, 1, 7}});
+  }
+}
+
+}  // namespace models_test
