@@ -107,8 +107,8 @@ class Generation {
       decisions.resize(live_.size());
       try {
         if (engine_.info().rank == 0) decide(results, judge, decisions);
-      } catch (const std::exception& error) {
-        backend.abandon(error.what());
+      } catch (...) {
+        backend.abandon(current_cause());
         throw;
       }
       backend.follow_leader(std::as_writable_bytes(std::span(decisions)));

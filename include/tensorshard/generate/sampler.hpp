@@ -61,7 +61,10 @@ class Sampler {
 
   std::span<const float> penalize(std::span<const float> logits, std::span<const TokenId> history) {
     penalized_.assign(logits.begin(), logits.end());
-    for (const TokenId id : history) penalized_[id] = logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_;
+    constexpr float largest = std::numeric_limits<float>::max();  // An infinity would make the weights NaN.
+    for (const TokenId id : history) {
+      penalized_[id] = std::clamp(logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_, -largest, largest);
+    }
     return penalized_;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <span>
 #include <string>
@@ -52,6 +53,17 @@ struct ModelInfo {
 };
 
 namespace detail {
+
+/// What the exception being handled says. A user's callback may throw anything.
+inline const char* current_cause() noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "a callback threw an exception";
+  }
+}
 
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {

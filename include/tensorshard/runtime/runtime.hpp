@@ -26,10 +26,11 @@ class Runtime final : public Backend {
           const Options& options, std::unique_ptr<Exchange> world)
       : kernels_(kernels) {
     if (world) exchanges_.push_back(std::move(world));
+    const FlushDenormals mode;  // The config's numbers and the rotary frequencies are rounded here.
     try {
       start(folder, families, options);
-    } catch (const std::exception& error) {
-      abandon(error.what());
+    } catch (...) {
+      abandon(current_cause());
       throw;
     }
   }
@@ -188,8 +189,8 @@ class Runtime final : public Backend {
       Rank& rank = *ranks_[worker / info_.threads];
       try {
         work(rank, worker % info_.threads);
-      } catch (const std::exception& error) {
-        rank.abort(error.what());
+      } catch (...) {
+        rank.abort(current_cause());
         throw;
       }
     });

@@ -70,6 +70,7 @@ class Scheduler {
 
     clear_plan();
     for (const Request& request : requests) add(request);
+    outgrown_.clear();
   }
 
   /// Takes back an admitted step whose results are of no use.
@@ -175,10 +176,10 @@ class Scheduler {
     }
   }
 
-  /// Grows by leaps, so that decoding seldom allocates. `ids` may be a view of the sequence's own.
-  static void append(SequenceState& state, std::span<const TokenId> ids) {
-    std::vector<TokenId> outgrown;
+  /// Grows by leaps, so that decoding seldom allocates.
+  void append(SequenceState& state, std::span<const TokenId> ids) {
     if (const size_t length = state.ids.size() + ids.size(); length > state.ids.capacity()) {
+      std::vector<TokenId>& outgrown = outgrown_.emplace_back();
       outgrown.reserve(2 * length + 2048);
       outgrown.assign(state.ids.begin(), state.ids.end());
       outgrown.swap(state.ids);
@@ -215,6 +216,7 @@ class Scheduler {
   size_t chunk_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
+  std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
