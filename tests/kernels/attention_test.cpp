@@ -1,0 +1,178 @@
+#include <numeric>
+
+#include "kernels/helpers.hpp"
+
+namespace kernels_test {
+
+using BiasKind = td::PositionBias::Kind;
+
+/// One head of one sequence, in scattered pages of a pool that is otherwise NaN. Keys, values and scaled queries have
+/// so few digits that no cache type rounds them.
+class Head {
+ public:
+  static constexpr float scale = 0.1875F;
+
+  Head(const td::AttentionKernel& kernel, size_t size, size_t length, Draws& draws)
+      : keys(coarse(draws, length, size)),
+        values(coarse(draws, length, size)),
+        kernel_(kernel),
+        size_(size),
+        queries_(coarse(draws, td::task_queries, size)),
+        pages_(td::divide_up(length, td::page_positions) + 2),
+        pool_(pages_.size() * 2 * kernel.head_bytes(size)) {
+    std::iota(pages_.begin(), pages_.end(), 0);
+    for (size_t i = 1; i < pages_.size(); ++i) std::swap(pages_[i], pages_[draws.count(0, i)]);
+  }
+
+  /// Backwards, as threads may store in any order.
+  void store(Range positions) const {
+    const Fenced key_rows(keys), value_rows(values);
+    for (size_t position = positions.last; position-- > positions.first;) {
+      kernel_.store(cache(), position, key_rows.span().subspan(position * size_, size_),
+                    value_rows.span().subspan(position * size_, size_), position + 1 == positions.last);
+    }
+  }
+
+  [[nodiscard]] const float* query_vector(size_t index) const { return queries_.floats() + index * size_; }
+
+  /// With `by_span`, each span is a call of its own, and the tallies are merged afterwards.
+  [[nodiscard]] Matrix attend(std::span<const td::Query> queries, bool by_span = false) const {
+    const size_t stride = td::tally_floats(size_), spans = td::divide_up(rows_of(keys), td::span_positions);
+    const Fenced scratch(kernel_.scratch_bytes(size_)), out(queries.size() * size_ * sizeof(float));
+    const Fenced tallies(queries.size() * stride * sizeof(float)), later(queries.size() * stride * sizeof(float));
+    const td::AttentionTask task{queries, cache(), size_, scale};
+    kernel_.attend(task, {0, by_span ? 1 : spans}, tallies.floats(), scratch.bytes());
+    for (size_t span = 1; by_span && span < spans; ++span) {
+      kernel_.attend(task, {span, span + 1}, later.floats(), scratch.bytes());
+      for (size_t row = 0; row < queries.size(); ++row) {
+        kernel_.merge(tallies.floats() + row * stride, later.floats() + row * stride, size_);
+      }
+    }
+    for (size_t row = 0; row < queries.size(); ++row) {
+      kernel_.finish(tallies.floats() + row * stride, out.span().subspan(row * size_, size_));
+    }
+    return out.matrix(queries.size());
+  }
+
+  [[nodiscard]] Matrix twin(std::span<const td::Query> queries) const {
+    Matrix out(queries.size(), size_);
+    for (size_t row = 0; row < queries.size(); ++row) {
+      const td::Query& query = queries[row];
+      const auto seen = [&](const Matrix& all) { return all.middleRows(at(query.keys.first), at(query.keys.size())); };
+      const Matrix vector = tabulate(1, size_, [&](size_t, size_t i) { return query.vector[i] * scale; });
+      Matrix scores = dot_rows(vector, seen(keys));
+      for (const size_t key : td::indices(query.keys)) scores(at(key - query.keys.first)) += bias_of(query, key);
+      const Matrix weights = mapped(scores - scores.maxCoeff(), [](double x) { return std::exp(x); });
+      out.row(at(row)) = dot_rows(weights, seen(values).transpose()) / weights.sum();
+    }
+    return out;
+  }
+
+  Matrix keys;
+  Matrix values;
+
+ private:
+  static Matrix coarse(Draws& draws, size_t rows, size_t columns) {
+    return tabulate(rows, columns, [&](size_t, size_t) { return static_cast<double>(draws.count(0, 32)) / 8 - 2; });
+  }
+
+  static double bias_of(const td::Query& query, size_t key) {
+    if (query.bias == nullptr) return 0;
+    const td::PositionBias& bias = *query.bias;
+    const Eigen::Index distance = at(key) - at(query.position), reach = at(bias.table.size() / 2);
+    if (bias.kind == BiasKind::table) return bias.table[reach + std::clamp(distance, -reach, reach)];
+    if (bias.kind == BiasKind::linear) return bias.slope * static_cast<double>(distance);
+    return scale * rounded<ts::BFloat16>(bias.slope * rounded<ts::BFloat16>(static_cast<double>(key)));
+  }
+
+  /// The second of two heads in each page.
+  [[nodiscard]] td::HeadCache cache() const {
+    return {pool_.bytes() + kernel_.head_bytes(size_), 2 * kernel_.head_bytes(size_), pages_.data()};
+  }
+
+  const td::AttentionKernel& kernel_;
+  size_t size_;
+  Fenced queries_;
+  std::vector<td::PageId> pages_;
+  Fenced pool_;
+};
+
+/// Where the CPU multiplies bfloat16, the softmax's weights are rounded to it.
+double attention_tolerance(const Build& build) {
+  return build.bf16_products && build.kernels.dtype != "f32" && build.kernels.dtype != "f16" ? 8e-3 : 2e-5;
+}
+
+TEST_CASE("attention matches its twin, with the same bits however queries are grouped and spans are split") {
+  struct Case {
+    size_t head_size, length, queries, window;
+    BiasKind bias;
+    bool causal = true;
+  };
+  const std::array cases{
+      Case{1, 1, 1, 0, BiasKind::none},           Case{16, 24, 24, 4, BiasKind::none},
+      Case{7, 65, 13, 0, BiasKind::linear},       Case{64, 64, 5, 1, BiasKind::none},
+      Case{80, 131, 7, 0, BiasKind::table},       Case{33, 263, 19, 70, BiasKind::linear_bf16},
+      Case{10, 523, 24, 5, BiasKind::linear},     Case{128, 77, 6, 0, BiasKind::none},
+      Case{18, 801, 3, 0, BiasKind::linear_bf16}, Case{24, 301, 11, 0, BiasKind::table, false},
+  };
+  for_builds([&](const Build& build) {
+    Draws draws(1);
+    for (const Case& shape : cases) {
+      INFO("head size ", shape.head_size, ", length ", shape.length);
+      const Head head(build.kernels.attention, shape.head_size, shape.length, draws);
+      const size_t cut = draws.count(0, shape.length - 1);
+      head.store({0, cut});
+      head.store({cut, shape.length});
+
+      const Fenced table(random_matrix(draws, 1, 41, 2));
+      const std::array<td::PositionBias, 2> biases{
+          {{shape.bias, 0.0859375F, table.span()}, {shape.bias, 0x1p-8F, table.span().first(9)}}};
+      std::vector<td::Query> queries;
+      for (size_t index = 0; index < shape.queries; ++index) {
+        const size_t end = shape.length - shape.queries + index + 1;
+        const Range keys{shape.window == 0 ? 0 : end - std::min(end, shape.window), shape.causal ? end : shape.length};
+        queries.push_back(
+            {head.query_vector(index), end - 1, keys, shape.bias == BiasKind::none ? nullptr : &biases[index % 2]});
+      }
+
+      const Matrix together = head.attend(queries);
+      CHECK(excess(together, head.twin(queries), attention_tolerance(build)) <= 1);
+      CHECK(same_bits(head.attend(queries, true), together));
+      for (size_t first = 0, count = 1; first + count <= queries.size(); first += count++) {
+        CHECK(same_bits(head.attend(std::span(queries).subspan(first, count)),
+                        together.middleRows(at(first), at(count))));
+      }
+    }
+  });
+}
+
+TEST_CASE("what a longer sequence left in the cache reaches no sum") {
+  for_builds([](const Build& build) {
+    Draws draws(2);
+    Head head(build.kernels.attention, 20, 70, draws);
+    const Matrix keys = head.keys, values = head.values;
+    head.keys = head.values = Matrix::Constant(70, 20, not_a_number);
+    head.store({0, 70});
+    head.keys = keys;
+    head.values = values;
+    for (size_t position = 0; position < 70; ++position) {
+      head.store({position, position + 1});
+      const std::array<td::Query, 1> query{{{head.query_vector(0), position, {0, position + 1}}}};
+      CHECK(excess(head.attend(query), head.twin(query), attention_tolerance(build)) <= 1);
+    }
+  });
+}
+
+TEST_CASE("keys and values beyond the range of float16 give finite outputs") {
+  for_builds([](const Build& build) {
+    Draws draws(3);
+    Head head(build.kernels.attention, 8, 5, draws);
+    head.keys *= 1e5;
+    head.values *= 1e5;
+    head.store({0, 5});
+    const std::array<td::Query, 1> query{{{head.query_vector(0), 4, {0, 5}}}};
+    CHECK(head.attend(query).isFinite().all());
+  });
+}
+
+}  // namespace kernels_test

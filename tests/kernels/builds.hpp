@@ -1,0 +1,19 @@
+// The sets of kernels under test.
+#pragma once
+
+#include <vector>
+
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace kernels_test {
+
+struct Build {
+  const char* cpu;
+  const tensorshard::detail::Kernels& kernels;
+  bool bf16_products;
+};
+
+/// Those that differ between AVX-512 CPUs, on the plain adapter.
+std::vector<Build> plain_builds();
+
+}  // namespace kernels_test
