@@ -1,0 +1,5 @@
+if(TARGET tensorshard_cli)
+  tensorshard_test(cli SOURCES commands_test.cpp usage_test.cpp)
+  target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>")
+  add_dependencies(cli_test tensorshard_cli)
+endif()

@@ -1,0 +1,137 @@
+#include <cstring>
+
+#include "cli/helpers.hpp"
+
+namespace cli_test {
+
+TEST_CASE("generate prints text, or a line of JSON for each prompt in order") {
+  CHECK(output_of(on_reciter("generate", {"--prompt", "a"})) == "bcde\n");
+  CHECK(output_of(on_reciter("generate", {"--prompt", "a", "--prompt", "d", "--tp", "3", "--dtype", "int4"})) ==
+        "bcde\ne\n");
+  CHECK(output_of(on_reciter("generate", {"--prompt-file", "-", "--stop", "x", "--stop", "de"}), "a") == "bc\n");
+  CHECK(json_lines(on_reciter("generate", {"--ids", "1,97", "--ids", "[100]", "--max-new-tokens", "3", "--json"})) ==
+        R"([{"ids": [98, 99, 100], "text": "bcd", "finish_reason": "length"},
+            {"ids": [101, 256], "text": "e", "finish_reason": "end_token"}])"_json);
+  CHECK(json_lines(on_reciter("generate", {"--prompt", "a", "--stop", "c", "--json"})) ==
+        R"([{"ids": [98, 99], "text": "b", "finish_reason": "stop_string"}])"_json);
+}
+
+TEST_CASE("generate needs no tokenizer for ids") {
+  support::BigramFolder folder;
+  folder.recite("abc");
+  std::filesystem::remove(folder.save() / "tokenizer.json");
+  CHECK(output_of({"generate", "--model", folder.path(), "--ids", "97", "--max-new-tokens", "2"}) == "98,99\n");
+  check_error(1, {"generate", "--model", folder.path(), "--prompt", "a"}, "tokenizer");
+}
+
+TEST_CASE("generate takes its sampling options") {
+  const auto sample = [](Words options) {
+    options.insert(options.end(), {"--prompt", "a", "--max-new-tokens", "9", "--json"});
+    return json_lines(on_reciter("generate", options))[0]["ids"];
+  };
+  const Json greedy = {98, 99, 100, 101, 256}, hot = sample({"--temperature", "9", "--seed", "1"});
+  CHECK(hot != greedy);
+  CHECK(sample({"--temperature", "9", "--seed", "1", "--tp", "2"}) == hot);
+  CHECK(sample({"--temperature", "9", "--seed", "2"}) != hot);
+  CHECK(sample({"--temperature", "9", "--top-k", "1"}) == greedy);
+  CHECK(sample({"--temperature", "9", "--top-p", "0.01"}) == greedy);
+}
+
+TEST_CASE("a prompt arrives as it was typed") {
+  for (const std::string prompt :
+       {"[1, 2]", "[]", "[[a]]", "a,b", "-x", "--json", "-", "", " a ", "'a'", "\"a\"", "%%", "++", "{}", "a\nb"}) {
+    CAPTURE(prompt);
+    const Json bytes = Json::array({std::vector<unsigned char>(prompt.begin(), prompt.end())});
+    CHECK(json_lines(on_reciter("tokenize", {"--prompt", prompt})) == bytes);
+    if (!prompt.empty()) CHECK(json_lines(on_reciter("tokenize", {"--prompt=" + prompt})) == bytes);
+  }
+  CHECK(json_lines(on_reciter("tokenize", {"--prompt-file", "-"}),
+                   "\xEF\xBB\xBF"
+                   "a\n") == "[[97, 10]]"_json);
+  CHECK(json_lines(on_reciter("tokenize", {"--prompt", "b", "--prompt", "<|endoftext|>"})) == "[[98], [256]]"_json);
+}
+
+TEST_CASE("logits writes NumPy's format 1.0") {
+  const support::ScratchFolder folder;
+  CHECK(output_of(on_reciter("logits", {"--ids", "97,99", "--tp", "2", "--output", folder / "l.npy"})).empty());
+  const std::string file = support::read_file(folder / "l.npy");
+  REQUIRE(file.starts_with(std::string_view("\x93NUMPY\x01\x00", 8)));
+  const std::size_t start =
+      10 + static_cast<unsigned char>(file[8]) + std::size_t{256} * static_cast<unsigned char>(file[9]);
+  CHECK(file.substr(10).starts_with("{'descr': '<f4', 'fortran_order': False, 'shape': (2, 260), }"));
+  CHECK((start % 64 == 0 && file[start - 1] == '\n'));
+
+  std::array<std::array<float, 260>, 2> logits{};
+  REQUIRE(file.size() == start + sizeof logits);
+  std::memcpy(logits.data(), &file[start], sizeof logits);
+  for (std::size_t id = 0; id < 260; ++id) {
+    CHECK(logits[0][id] == doctest::Approx(id == 98 ? 5 : 0));
+    CHECK(logits[1][id] == doctest::Approx(id == 100 ? 5 : 0));
+  }
+}
+
+TEST_CASE("perplexity scores windows that do not overlap") {
+  std::string text;
+  while (text.size() < 600) text += "abcde";
+  const double total = std::exp(5.0) + 259;
+  // Four tokens in five are the likely one. Windows of 5 leave out the others, and one of 600 takes several steps.
+  for (const auto& [context, likely, predicted] : {std::tuple{"5", 480, 480}, {"600", 480, 599}}) {
+    const Json report = json_lines(on_reciter("perplexity", {"--file", "-", "--context", context, "--json"}), text)[0];
+    CHECK(report.at("tokens") == predicted);
+    CHECK(report.at("perplexity").get<double>() == doctest::Approx(total / std::exp(5.0 * likely / predicted)));
+  }
+  CHECK(output_of(on_reciter("perplexity", {"--file", "-"}), "xy").starts_with("perplexity 260.0"));
+}
+
+TEST_CASE("bench reports each phase that it is not told to skip") {
+  const auto bench = [](const std::string& prompt_tokens, const std::string& new_tokens) {
+    return json_lines(on_reciter("bench", {"--prompt-tokens", prompt_tokens, "--new-tokens", new_tokens, "--depth", "3",
+                                           "--batch", "2", "--repeat", "2", "--json"}))[0];
+  };
+  const Json report = bench("4", "2");
+  for (const char* key :
+       {"prefill_tokens_per_s", "decode_tokens_per_s", "ms_per_token", "load_seconds", "peak_memory_bytes"}) {
+    CHECK_MESSAGE(report.at(key).get<double>() > 0, key);
+  }
+  CHECK(!bench("0", "2").contains("prefill_tokens_per_s"));
+  CHECK(!bench("4", "0").contains("decode_tokens_per_s"));
+}
+
+TEST_CASE("plan, and bench with random weights, need only a config") {
+  const support::ScratchFolder folder;
+  support::write_file(folder / "config.json", R"({"model_type": "mixtral", "vocab_size": 101, "hidden_size": 56,
+      "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 7, "num_key_value_heads": 7,
+      "num_local_experts": 4})");
+  const Json ranks = json_lines({"plan", "--model", folder.path(), "--tp", "2", "--ep", "2", "--json"})[0].at("ranks");
+  REQUIRE(ranks.size() == 2);
+  CHECK(ranks[0].at("heads") == Json{0, 1, 2, 3});
+  CHECK(ranks[1].at("heads") == Json{4, 5, 6});
+  CHECK(ranks[1].at("experts") == Json{2, 3});
+  CHECK(ranks[0].at("weight_bytes").get<int>() > 2 * 3 * 56 * 64 * 2);  // Its two experts alone.
+  CHECK(ranks[0].at("resident_bytes") == ranks[0].at("weight_bytes"));
+  CHECK(contains(output_of({"plan", "--model", folder.path(), "--tp", "2", "--shares", "6,1"}), " 0-5 "));
+  CHECK(contains(
+      output_of({"bench", "--model", folder.path(), "--random-weights", "--prompt-tokens", "2", "--new-tokens", "2"}),
+      "tokens/s"));
+}
+
+TEST_CASE("info describes the machine and the build") {
+  const Json report = json_lines({"info", "--json"})[0];
+  CHECK(report.at("usable_cores").get<int>() >= 1);
+  CHECK(report.at("numa_nodes").get<int>() >= 1);
+  CHECK(report.at("instruction_set") == tensorshard::detail::target_name);
+  CHECK(report.at("dtypes").size() == 5);
+  CHECK(report.at("dtypes").at("f32") == "native");
+  CHECK(contains(report.at("families").dump(), "\"Llama\""));
+  CHECK(contains(output_of({"info"}), tensorshard::detail::target_name));
+}
+
+TEST_CASE("merge writes a plain folder") {
+  const support::ScratchFolder folder;
+  const std::string out =
+      output_of({"merge", "--checkpoint", support::data_folder() / "deepspeed/zero2", "--output", folder / "merged"});
+  CHECK(contains(out, (folder / "merged").string()));
+  CHECK(std::filesystem::file_size(folder / "merged/model.safetensors") > 0);
+}
+
+}  // namespace cli_test

@@ -1,0 +1,1 @@
+tensorshard_test(shard SOURCES partition_test.cpp)
