@@ -1,5 +1,6 @@
 // What cannot be computed as its reference does is refused by name.
 #include "models/helpers.hpp"
+#include "tensorshard/models/mistral.hpp"
 
 namespace models_test {
 
@@ -95,6 +96,16 @@ TEST_CASE("a config that lacks a size or contradicts itself is an error") {
       {"t5", R"({"relative_attention_max_distance": 4})", "buckets"},
       {"mpt", R"({"logit_scale": "twice"})", "logit_scale"},
   });
+}
+
+struct ParallelExperts : ts::models::Mixtral {
+  using Block = ts::Parallel;
+};
+
+TEST_CASE("a family cannot put experts in a parallel block") {
+  const ts::Config config = ts::Config::parse(sample("mixtral").config.dump(), "config.json");
+  const auto families = ts::detail::families_of<ParallelExperts>();
+  support::check_fails<ts::FileError>([&] { ts::detail::recognize(families, config); }, {"parallel blocks"});
 }
 
 TEST_CASE("dynamic rotary scaling is refused past the length at which it would begin to act") {

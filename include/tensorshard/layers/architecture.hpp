@@ -102,6 +102,8 @@ struct Architecture : Dimensions, Topology {
     require(qkv_layout != QkvLayout::quarters || (heads % 4 == 0 && kv_heads == heads), "its ", heads,
             " attention heads do not fall into four sections");
     require(qkv != QkvKind::filtered || kv_heads == heads, "filtered attention needs a key-value head for each head");
+    require(!parallel() || (mixture.experts == 0 && encoder_layers == 0),
+            "parallel blocks can have neither experts nor an encoder");
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
   }
 

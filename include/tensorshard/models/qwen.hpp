@@ -33,7 +33,7 @@ struct Qwen2 : DecoderDefaults {
     return model;
   }
 
-  static Mixture read_mixture(const Config& config, size_t layers, Mixture defaults) {
+  static Mixture read_mixture(const Config& config, size_t layers, const Mixture& defaults) {
     Mixture mixture{.experts = config.count(config.first_of({"num_local_experts", "num_experts"}), defaults.experts),
                     .chosen = config.count("num_experts_per_tok", defaults.chosen),
                     .width = config.count("moe_intermediate_size", defaults.width),
