@@ -30,11 +30,17 @@ template <class Register>
 #endif
 }
 
-// Declared everywhere, so that an adapter can name them in templates that it never instantiates.
+// Declared everywhere, so that an adapter can name them in templates that it never instantiates. Were they not
+// templates themselves, clang would resolve those names at once.
+template <class>
 void add_byte_quads() = delete;
+template <class>
 void add_bf16_pairs() = delete;
+template <class>
 void multiply_byte_pairs() = delete;
+template <class>
 void add_words() = delete;
+template <class>
 void sum_word_pairs() = delete;
 
 // The accumulating instructions are inline assembly because g++ 12 wraps their intrinsics in register copies.

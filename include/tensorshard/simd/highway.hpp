@@ -13,6 +13,7 @@
 #endif
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstdint>
 
 #include "tensorshard/core/range.hpp"
@@ -42,12 +43,26 @@ struct HighwayVectors {
   static Floats iota() { return hn::Iota(FloatTag(), 0); }
   static Floats load(const float* from) { return hn::LoadU(FloatTag(), from); }
   static void store(float* to, Floats value) { hn::StoreU(value, FloatTag(), to); }
+#if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
   static Floats load(const Float16* from) {
     return hn::PromoteTo(FloatTag(), hn::LoadU(HalfTag(), reinterpret_cast<const hwy::float16_t*>(from)));
   }
   static void store(Float16* to, Floats value) {
     hn::StoreU(hn::DemoteTo(HalfTag(), value), HalfTag(), reinterpret_cast<hwy::float16_t*>(to));
   }
+#else
+  // Highway's emulation of float16 truncates, and turns infinities and NaN into numbers.
+  static Floats load(const Float16* from) {
+    std::array<float, lanes> wide;
+    for (size_t lane = 0; lane < lanes; ++lane) wide[lane] = static_cast<float>(from[lane]);
+    return load(wide.data());
+  }
+  static void store(Float16* to, Floats value) {
+    std::array<float, lanes> wide;
+    store(wide.data(), value);
+    for (size_t lane = 0; lane < lanes; ++lane) to[lane] = Float16(wide[lane]);
+  }
+#endif
 
   static Floats add(Floats a, Floats b) { return hn::Add(a, b); }
   static Floats sub(Floats a, Floats b) { return hn::Sub(a, b); }
