@@ -162,7 +162,7 @@ class Attention final : public AttentionKernel {
   static void weigh(const Query& query, float scale, Range keys, float* scores, float* tally) {
     const size_t count = round_up(keys.size(), panel_rows);
     const Range seen = intersect(query.keys, keys);
-    std::fill_n(tally, tally_values, 0.0F);
+    unroll<tally_values / S::lanes>([&](auto i) { S::store(tally + i * S::lanes, S::set(0.0F)); });
     if (seen.empty()) {
       std::fill_n(scores, count, 0.0F);
       return;

@@ -31,7 +31,7 @@ class FloatFormat {
   static constexpr size_t tile_sums = S::registers * 3 / 4;
   static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
   static constexpr size_t tile_panels(size_t tokens) {
-    return std::bit_floor(std::clamp<size_t>(tile_sums / (tokens * panel_vectors), 1, 4));
+    return panels_for(std::min(tile_sums, S::registers - tokens - 2), tokens * panel_vectors);
   }
 
   static constexpr size_t panel_bytes(size_t depth) {
@@ -122,7 +122,8 @@ class FloatFormat {
         const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
           return load_weights<word>(weights + vector / panel_vectors * tile.panel_bytes, vector % panel_vectors);
         };
-        add_outer_product(sums, input, weight);
+        outer_product(sums, input, weight,
+                      [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { add_product(sum, a, b); });
       });
       weights += step_bytes;
     };
@@ -132,7 +133,7 @@ class FloatFormat {
     const std::byte* ahead = tile.ahead;
     size_t step = 0;
     for (; step + line_steps <= steps; step += line_steps) {
-      prefetch_lines(ahead, {0, Panels});
+      prefetch_lines(ahead, Panels);
       ahead += Panels * tile.ahead_step;
       unroll<line_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
     }
@@ -163,28 +164,8 @@ class FloatFormat {
     if constexpr (narrow_operands) {
       sum = S::add_bf16_pairs(sum, weights, input);
     } else {
-      sum = S::fma(weights, input, sum);
+      sum = S::pinned(S::fma(weights, input, sum));
     }
-  }
-
-  /// The shorter side stays in registers while the longer one passes through a single register.
-  template <size_t Tokens, size_t Vectors, class Input, class Weight>
-  [[gnu::always_inline]] static void add_outer_product(std::array<std::array<Floats, Vectors>, Tokens>& sums,
-                                                       const Input& input, const Weight& weight) {
-    constexpr bool hold_weights = Vectors <= Tokens;
-    constexpr size_t held_count = std::min(Tokens, Vectors);
-    std::array<Floats, held_count> held;
-    unroll<held_count>([&](auto i) TENSORSHARD_INLINE { held[i] = hold_weights ? weight(i) : input(i); });
-    unroll<std::max(Tokens, Vectors)>([&](auto outer) TENSORSHARD_INLINE {
-      const Floats passing = hold_weights ? input(outer) : weight(outer);
-      unroll<held_count>([&](auto inner) TENSORSHARD_INLINE {
-        if constexpr (hold_weights) {
-          add_product(sums[outer][inner], held[inner], passing);
-        } else {
-          add_product(sums[inner][outer], passing, held[inner]);
-        }
-      });
-    });
   }
 };
 

@@ -10,22 +10,14 @@
 #include "tensorshard/kernels/tile.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
-#ifndef RUN
-#define RUN 2
-#endif
-#ifndef SUMS8
-#define SUMS8 6
-#endif
-#ifndef SUMS4
-#define SUMS4 10
-#endif
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// A panel is the float16 scales (and offsets) of all its groups, then their codes. A group's codes are cache lines of
-/// [panel_rows] 32-bit words, and the tile takes 16 steps through them, each yielding four byte codes per row:
+/// A panel is a row of cache lines: one of float16 scales and offsets for each group (one of scales for two groups, if
+/// they are symmetric), then the codes. A line of codes is [panel_rows] 32-bit words, and the tile takes 16 steps
+/// through a group, each yielding four byte codes per row:
 ///   8 bits: a line per step.
 ///   4 bits: a line per two steps, in the low and the high nibbles.
-///   6 bits: the low nibbles as for 4 bits, then the top two bits, a line per four steps.
+///   6 bits: two lines of nibbles as for 4 bits, then a line with the top two bits of those four steps.
 template <class S, unsigned Bits>
 class IntegerFormat {
   static_assert(Bits == 4 || Bits == 6 || Bits == 8);
@@ -34,10 +26,10 @@ class IntegerFormat {
   using Fit = GroupFit<S, Bits>;
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
   static constexpr size_t group_lines = 2 * size_t{Bits};
-  static constexpr size_t group_halves = Fit::symmetric ? panel_rows : 2 * panel_rows;
+  static constexpr size_t line_groups = Fit::symmetric ? 2 : 1;
   static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
   /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
-  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : RUN;
+  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
   /// A shorter run is held in registers whole, and widened at once.
   static constexpr size_t held_steps = run < group_words ? run : 1;
@@ -46,39 +38,40 @@ class IntegerFormat {
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
-  // Short runs need a 16-bit and a 32-bit sum for each output. The float32 sums stay in L1.
-  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? SUMS8 : SUMS4) : (in_pairs ? 16 : 24);
-  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, Bits == 8 ? 6 : 8);
-  static constexpr size_t tile_panels(size_t tokens) {
-    return std::bit_floor(std::clamp<size_t>(tile_sums / (tokens * panel_vectors), 1, tokens == 1 ? 1 : 4));
-  }
+  // The integer sums take the registers that codes and products leave. The float32 sums stay in L1.
+  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? 8 : 10) : (in_pairs ? 16 : 24);
+  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
+  static constexpr size_t tile_panels(size_t tokens) { return panels_for(tile_sums, tokens * panel_vectors); }
 
   static constexpr size_t panel_bytes(size_t depth) {
-    return scale_bytes(depth) + divide_up(depth, quantized_group) * group_lines * cache_line_bytes;
+    const size_t groups = divide_up(depth, quantized_group);
+    return (groups * group_lines + divide_up(groups, line_groups)) * cache_line_bytes;
   }
   static constexpr size_t operand_bytes(size_t depth) {
     return divide_up(depth, quantized_group) * sizeof(ActivationGroup);
   }
 
   static void pack(MatrixView<const float> rows, std::byte* panel) {
-    auto* halves = reinterpret_cast<Float16*>(panel);
-    auto* lines = reinterpret_cast<std::int32_t*>(panel + scale_bytes(rows.columns));
-    for (size_t first = 0; first < rows.columns; first += quantized_group) {
+    for (size_t group = 0; group * quantized_group < rows.columns; ++group) {
       for (size_t row = 0; row < panel_rows; row += S::lanes) {
-        pack_group(rows.block({row, row + S::lanes}, {0, rows.columns}), first, halves + row, lines + row);
+        pack_group(rows.block({row, row + S::lanes}, {0, rows.columns}), group * quantized_group,
+                   reinterpret_cast<Float16*>(panel + scales_at(group)) + row,
+                   reinterpret_cast<std::int32_t*>(panel + codes_at(group)) + row);
       }
-      halves += group_halves;
-      lines += group_lines * panel_rows;
     }
   }
 
   static void unpack_row(const std::byte* panel, size_t row, std::span<float> out) {
     const size_t lane = row % S::lanes;
-    const auto* halves = reinterpret_cast<const Float16*>(panel) + row;
-    const auto* lines = reinterpret_cast<const std::int32_t*>(panel + scale_bytes(out.size())) + (row - lane);
     for (size_t first = 0; first < out.size(); first += quantized_group) {
+      const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(first / quantized_group)) + row;
+      const auto* lines =
+          reinterpret_cast<const std::int32_t*>(panel + codes_at(first / quantized_group)) + (row - lane);
       std::array<std::array<std::int32_t, S::lanes>, group_words> words;
-      unroll<group_words>([&](auto step) { S::store(words[word_of(step)].data(), load_codes<step>(lines)); });
+      for (size_t quarter = 0; quarter < 4; ++quarter) {
+        unroll<quarter_steps>(
+            [&](auto step) { S::store(words[word_of(quarter, step)].data(), load_codes<step>(lines, quarter)); });
+      }
       const auto scale = static_cast<float>(halves[0]);
       const float offset = Fit::symmetric ? -128 * scale : static_cast<float>(halves[panel_rows]);
       std::array<float, quantized_group> group;
@@ -88,8 +81,6 @@ class IntegerFormat {
       }
       GroupRotation<S>::undo(group.data(), group.data());
       std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
-      halves += group_halves;
-      lines += group_lines * panel_rows;
     }
   }
 
@@ -109,12 +100,13 @@ class IntegerFormat {
     };
     unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(out(i / vectors, i % vectors), S::set(0.0F)); });
 
-    const std::byte* halves = tile.weights;
-    const std::byte* lines = tile.weights + scale_bytes(tile.depth);
     const std::byte* ahead = tile.ahead;
-    for (size_t offset = 0; offset < operand_bytes(tile.depth); offset += sizeof(ActivationGroup)) {
+    const size_t ahead_step = (Panels * panel_bytes(2 * quantized_group) / 2 * tile.ahead_step) / cache_line_bytes;
+    for (size_t group = 0; group * quantized_group < tile.depth; ++group, ahead += ahead_step) {
+      const std::byte* halves = tile.weights + scales_at(group);
+      const std::byte* lines = tile.weights + codes_at(group);
       const auto input = [&](size_t token) -> const ActivationGroup& {
-        return *reinterpret_cast<const ActivationGroup*>(tile.inputs[token] + offset);
+        return reinterpret_cast<const ActivationGroup*>(tile.inputs[token])[group];
       };
       const auto of_vector = [&]<class T>(const T* first_panel, size_t vector) {
         return first_panel + vector / panel_vectors * (tile.panel_bytes / sizeof(T)) +
@@ -125,23 +117,34 @@ class IntegerFormat {
       unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
         sums[i / vectors][i % vectors] = S::set_int(Fit::symmetric ? input(i / vectors).correction : 0);
       });
-      unroll<group_words / held_steps>([&](auto round) TENSORSHARD_INLINE {
-        constexpr size_t first = round * held_steps;
-        prefetch_lines(ahead, scaled({lines_before(first), lines_before(first + held_steps)}, Panels));
-        std::array<std::array<Ints, held_steps>, vectors> codes;
-        unroll<vectors * held_steps>([&](auto i) TENSORSHARD_INLINE {
-          const std::int32_t* own_lines = of_vector(reinterpret_cast<const std::int32_t*>(lines), i / held_steps);
-          codes[i / held_steps][i % held_steps] = S::pinned(load_codes<first + i % held_steps>(own_lines));
+      // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
+#pragma GCC unroll 1
+      for (size_t quarter = 0; quarter < 4; ++quarter) {
+        if constexpr (Tokens > 1) {  // One token is never one tile of several.
+          constexpr size_t quarter_lines = Panels * group_lines / 4;
+          prefetch_lines(ahead + quarter * quarter_lines * cache_line_bytes, quarter_lines + 1);
+        }
+        unroll<quarter_steps / held_steps>([&](auto round) TENSORSHARD_INLINE {
+          constexpr size_t first = round * held_steps;
+          const auto codes = [&](size_t vector) TENSORSHARD_INLINE {
+            const std::int32_t* own_lines = of_vector(reinterpret_cast<const std::int32_t*>(lines), vector);
+            Steps steps;
+            unroll<held_steps>(
+                [&](auto i) TENSORSHARD_INLINE { steps[i] = S::pinned(load_codes<first + i>(own_lines, quarter)); });
+            return steps;
+          };
+          const auto bytes = [&](size_t token) TENSORSHARD_INLINE {
+            Steps steps;
+            unroll<held_steps>([&](auto i) TENSORSHARD_INLINE {
+              steps[i] = S::set_int(input(token).words[word_of(quarter, first + i)]);
+            });
+            return steps;
+          };
+          outer_product(sums, bytes, codes,
+                        [](Ints& sum, const Steps& weights, const Steps& inputs)
+                            TENSORSHARD_INLINE { add_products(sum, weights, inputs); });
         });
-        unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
-          std::array<Ints, held_steps> bytes;
-          unroll<held_steps>([&](auto i)
-                                 TENSORSHARD_INLINE { bytes[i] = S::set_int(input(token).words[word_of(first + i)]); });
-          unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
-            add_products<first == 0>(sums[token][vector], codes[vector], bytes);
-          });
-        });
-      });
+      }
 
       unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
         const Float16* scales = of_vector(reinterpret_cast<const Float16*>(halves), vector);
@@ -155,33 +158,38 @@ class IntegerFormat {
           S::store(out(token, vector), total);
         });
       });
-      halves += group_halves * sizeof(Float16);
-      lines += group_lines * cache_line_bytes;
-      ahead += Panels * group_lines * tile.ahead_step;
     }
     return ahead;
   }
 
  private:
-  static constexpr size_t scale_bytes(size_t depth) {
-    return round_up(divide_up(depth, quantized_group) * group_halves * sizeof(Float16), cache_line_bytes);
+  static constexpr size_t quarter_steps = group_words / 4;
+  using Steps = std::array<Ints, held_steps>;
+
+  // Where a group's parts start in its panel.
+  static constexpr size_t codes_at(size_t group) {
+    return (group * group_lines + group / line_groups + 1) * cache_line_bytes;
+  }
+  static constexpr size_t scales_at(size_t group) {
+    return codes_at(round_down(group, line_groups)) - cache_line_bytes +
+           group % line_groups * panel_rows * sizeof(Float16);
   }
 
-  static constexpr size_t lines_before(size_t step) { return step * group_lines / group_words; }
-
-  /// The word of the operand that a step multiplies.
-  static constexpr size_t word_of(size_t step) { return step / run + step % run * (group_words / run); }
+  /// The word of the operand that a step multiplies. The words of a run lie group_words / run apart.
+  static constexpr size_t word_of(size_t quarter, size_t step) {
+    return quarter * (quarter_steps / held_steps) + step / held_steps + step % held_steps * (group_words / held_steps);
+  }
 
   /// `lines` points at the first row of this vector in the first line of a group.
   template <size_t Step>
-  [[gnu::always_inline]] static Ints load_codes(const std::int32_t* lines) {
+  [[gnu::always_inline]] static Ints load_codes(const std::int32_t* lines, size_t quarter) {
+    lines += quarter * (group_lines / 4) * panel_rows;
     if constexpr (Bits == 8) return S::load(lines + Step * panel_rows);
     const Ints nibbles = S::template shift_right<Step % 2 * 4>(S::load(lines + Step / 2 * panel_rows));
     const Ints low = S::bit_and(nibbles, S::set_int(0x0F0F0F0F));
     if constexpr (Bits == 4) return low;
-    const Ints tops = S::load(lines + (group_words / 2 + Step / 4) * panel_rows);
-    constexpr int shift = 4 - static_cast<int>(Step % 4) * 2;
-    const Ints moved = shift >= 0 ? S::template shift_left<std::max(shift, 0)>(tops) : S::template shift_right<2>(tops);
+    const Ints tops = S::load(lines + 2 * panel_rows);
+    const Ints moved = Step < 3 ? S::template shift_left<4 - Step % 3 * 2>(tops) : S::template shift_right<2>(tops);
     return S::bit_or(low, S::bit_and(moved, S::set_int(0x30303030)));
   }
 
@@ -219,25 +227,27 @@ class IntegerFormat {
       codes[column] = S::bit_and(S::bits(S::add(code, S::set(integer_shifter))), S::set_int(0xFF));
     });
 
-    std::array<Ints, group_lines> packed;
-    packed.fill(S::set_int(0));
-    const auto put = [&](size_t line, Ints bits) { packed[line] = S::bit_or(packed[line], bits); };
-    unroll<group_words>([&](auto step) {
-      Ints word = S::set_int(0);
-      unroll<4>([&](auto byte) {
-        word = S::bit_or(word, S::template shift_left<8 * byte>(codes[word_of(step) + byte * group_words]));
+    for (size_t quarter = 0; quarter < 4; ++quarter) {
+      std::array<Ints, group_lines / 4> packed;
+      packed.fill(S::set_int(0));
+      const auto put = [&](size_t line, Ints bits) { packed[line] = S::bit_or(packed[line], bits); };
+      unroll<quarter_steps>([&](auto step) {
+        Ints word = S::set_int(0);
+        unroll<4>([&](auto byte) {
+          word = S::bit_or(word, S::template shift_left<8 * byte>(codes[word_of(quarter, step) + byte * group_words]));
+        });
+        if constexpr (Bits == 8) {
+          put(step, word);
+        } else {
+          put(step / 2, S::template shift_left<step % 2 * 4>(S::bit_and(word, S::set_int(0x0F0F0F0F))));
+        }
+        if constexpr (Bits == 6) {
+          put(2,
+              S::template shift_left<step * 2>(S::bit_and(S::template shift_right<4>(word), S::set_int(0x03030303))));
+        }
       });
-      if constexpr (Bits == 8) {
-        put(step, word);
-      } else {
-        put(step / 2, S::template shift_left<step % 2 * 4>(S::bit_and(word, S::set_int(0x0F0F0F0F))));
-      }
-      if constexpr (Bits == 6) {
-        const Ints tops = S::bit_and(S::template shift_right<4>(word), S::set_int(0x03030303));
-        put(group_words / 2 + step / 4, S::template shift_left<step % 4 * 2>(tops));
-      }
-    });
-    for (size_t line = 0; line < group_lines; ++line) S::store(lines + line * panel_rows, packed[line]);
+      for (const Ints line : packed) S::store(std::exchange(lines, lines + panel_rows), line);
+    }
   }
 
   [[gnu::always_inline]] static Ints widen(Ints sum) {
@@ -245,9 +255,7 @@ class IntegerFormat {
     return sum;
   }
 
-  template <bool First>
-  [[gnu::always_inline]] static void add_products(Ints& sum, const std::array<Ints, held_steps>& codes,
-                                                  const std::array<Ints, held_steps>& bytes) {
+  [[gnu::always_inline]] static void add_products(Ints& sum, const Steps& codes, const Steps& bytes) {
     if constexpr (S::byte_products == ByteProducts::quads) {
       sum = S::add_byte_quads(sum, codes[0], bytes[0]);
     } else if constexpr (in_pairs) {
@@ -256,7 +264,7 @@ class IntegerFormat {
         products = S::add_words(products, S::multiply_byte_pairs(codes[i + 1], bytes[i + 1]));
       });
       if constexpr (sums_in_16_bits) {
-        sum = First ? products : S::add_words(sum, products);
+        sum = S::add_words(sum, products);
       } else {
         sum = S::add(sum, S::sum_word_pairs(products));
       }

@@ -9,13 +9,6 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-inline size_t knob(const char* name, size_t fallback) {
-  const char* v = getenv(name);
-  return v ? atol(v) : fallback;
-}
-inline const size_t knob_block = knob("BLOCK", 128 << 10), knob_tokens = knob("TOKB", 4 << 20),
-                    knob_near = knob("NEAR", 2048), knob_far = knob("FAR", 1);
-
 /// Adds the outlier columns to one token's sums for `panels`.
 template <class S>
 void add_outliers(const Float16* weights, const float* inputs, Range panels, float* sums) {
@@ -70,11 +63,14 @@ class Matmul final : public MatmulKernel {
   void multiply(const Product& product, Range panels) const override {
     const size_t tokens = product.inputs.count;
     const size_t passes =
-        std::min(tokens, divide_up(tokens * operand_bytes(std::max<size_t>(product.depth, 1)), knob_tokens));
+        std::min(tokens, divide_up(tokens * operand_bytes(std::max<size_t>(product.depth, 1)), pass_bytes));
     for (size_t pass = 0; pass < passes; ++pass) multiply_tokens(product, even_part(tokens, passes, pass), panels);
   }
 
  private:
+  // Measured on Zen 3, where they are half of L2 and a core's part of L3. Halving or doubling either changes little.
+  static constexpr size_t block_bytes = size_t{256} << 10U;  // Of weights.
+  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Of operands.
   static constexpr size_t most_block_panels = 16;
 
   /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
@@ -82,13 +78,14 @@ class Matmul final : public MatmulKernel {
     const size_t panel_bytes = Format::panel_bytes(product.depth);
     const size_t token_tiles = divide_up(tokens.size(), Format::tile_tokens);
     const size_t unit = std::max<size_t>(Format::tile_panels(tokens.size() / token_tiles), product.gated ? 2 : 1);
-    const size_t fitting = std::min(knob_block / std::max<size_t>(panel_bytes, 1), most_block_panels);
+    const size_t fitting = std::min(block_bytes / std::max<size_t>(panel_bytes, 1), most_block_panels);
     const size_t block_panels = std::max(round_down(fitting, unit), unit);
 
     constexpr size_t stride = most_block_panels * panel_rows;
     alignas(cache_line_bytes) std::array<float, Format::tile_tokens * stride> sums;
     Tile tile{.panel_bytes = panel_bytes, .depth = product.depth, .out_stride = stride};
-    tile.ahead_step = divide_up(cache_line_bytes, token_tiles);
+    // A lone tile of tokens reads memory without a pause, and then the hardware prefetches better by itself.
+    tile.ahead_step = token_tiles == 1 ? 0 : divide_up(cache_line_bytes, token_tiles);
 
     for (size_t first = panels.first; first < panels.last; first += block_panels) {
       const Range block{first, std::min(first + block_panels, panels.last)};
@@ -98,7 +95,7 @@ class Matmul final : public MatmulKernel {
         for (const size_t token : indices(part)) tile.inputs[token - part.first] = product.inputs[token];
         tile.weights = product.weights + block.first * panel_bytes;
         tile.out = sums.data();
-        if (token_tiles == 1 && !knob_far) tile.ahead = tile.weights + knob_near;
+
         TileRow<Format>::run(tile, part.size(), block.size());
         for (const size_t token : indices(part)) {
           float* own_sums = &sums[(token - part.first) * stride];

@@ -4,19 +4,19 @@
 // with the same instructions, so the shape that an output falls into never changes its bits.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <utility>
 
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/kernels/vector_math.hpp"
 
-#ifndef HINT
-#define HINT 2
-#endif
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-inline constexpr size_t most_tile_tokens = 8;
+inline constexpr size_t most_tile_tokens = 6;
 
 struct Tile {
   std::array<const std::byte*, most_tile_tokens> inputs;
@@ -31,10 +31,36 @@ struct Tile {
   size_t ahead_step;
 };
 
-[[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, Range lines) {
+[[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
 #pragma GCC unroll 16
-  for (size_t line = lines.first; line < lines.last; ++line)
-    __builtin_prefetch(start + line * cache_line_bytes, 0, HINT);
+  for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
+}
+
+/// As many panels as the registers allow, up to four. With few tokens that makes four streams from memory, which the
+/// hardware prefetchers serve a fifth faster than one.
+constexpr size_t panels_for(size_t tile_sums, size_t panel_sums) {
+  return std::bit_floor(std::clamp<size_t>(tile_sums / panel_sums, 1, 4));
+}
+
+/// Calls `add(sums[t][v], weight(v), input(t))` for every sum. The shorter side stays in registers while the longer
+/// one passes through.
+template <class Sum, size_t Tokens, size_t Vectors, class Input, class Weight, class Add>
+[[gnu::always_inline]] inline void outer_product(std::array<std::array<Sum, Vectors>, Tokens>& sums, const Input& input,
+                                                 const Weight& weight, const Add& add) {
+  constexpr bool hold_weights = Vectors <= Tokens;
+  constexpr size_t held_count = std::min(Tokens, Vectors);
+  std::array<decltype(input(0)), held_count> held;
+  unroll<held_count>([&](auto i) TENSORSHARD_INLINE { held[i] = hold_weights ? weight(i) : input(i); });
+  unroll<std::max(Tokens, Vectors)>([&](auto outer) TENSORSHARD_INLINE {
+    const auto passing = hold_weights ? input(outer) : weight(outer);
+    unroll<held_count>([&](auto inner) TENSORSHARD_INLINE {
+      if constexpr (hold_weights) {
+        add(sums[outer][inner], held[inner], passing);
+      } else {
+        add(sums[inner][outer], passing, held[inner]);
+      }
+    });
+  });
 }
 
 /// Runs `Format`'s tiles for `tokens` inputs across `panels` panels, and leaves `tile.ahead` where they got to.
