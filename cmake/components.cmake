@@ -19,7 +19,7 @@ function(tensorshard_component name)
 endfunction()
 
 if(PkgConfig_FOUND)
-  pkg_check_modules(TENSORSHARD_TEXT QUIET IMPORTED_TARGET libpcre2-8 libutf8proc sentencepiece)
+  pkg_check_modules(TENSORSHARD_TEXT QUIET IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc sentencepiece)
 endif()
 if(TENSORSHARD_TEXT_FOUND)
   tensorshard_component(text PkgConfig::TENSORSHARD_TEXT)

@@ -1,0 +1,11 @@
+find_package(benchmark REQUIRED)
+
+add_executable(microbenchmarks ceilings.cpp attention.cpp matmul.cpp model.cpp sampling.cpp tokenizer.cpp)
+target_link_libraries(microbenchmarks PRIVATE tensorshard_engine tensorshard::text benchmark::benchmark_main)
+target_compile_definitions(microbenchmarks PRIVATE TENSORSHARD_SOURCE="${PROJECT_SOURCE_DIR}")
+set_target_properties(microbenchmarks PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+if(TARGET tensorshard::mpi)
+  add_executable(all_reduce all_reduce.cpp)
+  target_link_libraries(all_reduce PRIVATE tensorshard_program tensorshard::mpi)
+endif()

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Format and static checks of all C++ and Python. Run it as `./run lint`, which configures build/ first.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tracked() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+tracked '*.hpp' '*.cpp' | xargs -0 clang-format-19 --dry-run --Werror
+
+python_tools=build/python-tools
+if [[ ! -x $python_tools/bin/mypy ]]; then
+  python3 -m venv "$python_tools"
+  "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy
+fi
+tracked '*.py' | xargs -0 "$python_tools/bin/ruff" check --quiet
+tracked '*.py' ':!tests' | xargs -0 "$python_tools/bin/mypy" --strict
+
+"$python_tools/bin/python" tools/tidy_units.py build | xargs -d '\n' -P "$(nproc)" -n 1 \
+  clang-tidy-19 --quiet --config-file=.clang-tidy -p build/tidy
