@@ -72,7 +72,8 @@ namespace detail {
 /// Sees each token, and why its completion would end with it if it would. Returns why it does end, if it does.
 using TokenJudge = FunctionRef<std::optional<FinishReason>(size_t prompt, TokenId, std::optional<FinishReason>)>;
 
-/// Rank 0 alone samples and judges, and the other ranks follow it.
+/// Rank 0 alone samples and judges, and the other ranks follow it. Where few tokens can be drawn, each rank sends it
+/// only its best, rather than all its logits.
 class Generation {
  public:
   Generation(Engine& engine, std::span<const std::vector<TokenId>> prompts, const GenerateOptions& options)
@@ -81,6 +82,7 @@ class Generation {
                  options.top_p.value_or(settings_.top_p),
                  options.repetition_penalty.value_or(settings_.repetition_penalty),
                  options.end_tokens.value_or(settings_.end_tokens)};
+    adopt_leaders_settings();
     const ModelInfo& info = engine.info();
     const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
     for (size_t index = 0; index < prompts.size(); ++index) {
@@ -102,11 +104,26 @@ class Generation {
     while (!live_.empty()) {
       requests.clear();
       for (Live& live : live_) requests.push_back({&live.sequence, live.next});
-      const std::span<const Result> results = engine_.step(requests);
+      const size_t width =
+          backend.has_peers() ? live_[0].sampler.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
+      std::span<const Result> results;
+      MatrixView<const float> lists;
+      if (width == 0) {
+        results = engine_.step(requests);
+      } else {
+        lists = backend.step_and_summarize(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
+          live_[row].sampler.nominate(slice, first_id, live_[row].sequence.ids(), list);
+        });
+      }
+      const auto choose = [&](size_t row) {
+        Live& live = live_[row];
+        return width == 0 ? live.sampler.pick(results[row].logits[0], live.sequence.ids())
+                          : live.sampler.elect(lists[row], live.sequence.ids());
+      };
 
       decisions.resize(live_.size());
       try {
-        if (engine_.info().rank == 0) decide(results, judge, decisions);
+        if (engine_.info().rank == 0) decide(choose, judge, decisions);
       } catch (...) {
         backend.abandon(current_cause());
         throw;
@@ -130,12 +147,24 @@ class Generation {
     std::optional<FinishReason> finish;
   };
 
-  void decide(std::span<const Result> results, TokenJudge judge, std::span<Decision> decisions) {
+  /// The other ranks nominate tokens, so they must do it by the rules of rank 0.
+  void adopt_leaders_settings() {
+    struct {
+      size_t top_k;
+      float temperature, repetition_penalty;
+    } rules{settings_.top_k, settings_.temperature, settings_.repetition_penalty};
+    backend_of(engine_).follow_leader(std::as_writable_bytes(std::span(&rules, 1)));
+    settings_.top_k = rules.top_k;
+    settings_.temperature = rules.temperature;
+    settings_.repetition_penalty = rules.repetition_penalty;
+  }
+
+  void decide(FunctionRef<TokenId(size_t row)> choose, TokenJudge judge, std::span<Decision> decisions) {
     std::ranges::fill(decisions, Decision{});
     bool cancelled = options_.cancel.stop_requested();
     for (size_t index = 0; index < live_.size() && !cancelled; ++index) {
       Live& live = live_[index];
-      const TokenId id = live.sampler.pick(results[index].logits[0], live.sequence.ids());
+      const TokenId id = choose(index);
       std::optional<FinishReason> finish;
       if (completions_[live.prompt].ids.size() + 1 == options_.max_new_tokens ||
           live.sequence.size() == engine_.info().position_limit) {

@@ -31,21 +31,36 @@ class Sampler {
 
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
   TokenId pick(std::span<const float> logits, std::span<const TokenId> history) {
-    if (penalty_ != 1) logits = penalize(logits, history);
-    keep_best(logits, temperature_ == 0 ? 1 : top_k_ == 0 ? logits.size() : top_k_);
-    if (kept_.size() == 1) return kept_[0].id;
+    keep_best(penalize(logits, 0, history), candidates(logits.size()));
+    return draw(history.size());
+  }
 
-    const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
-    double total = 0;
-    for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
-    if (top_p_ < 1) total = keep_nucleus(total);
+  /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
+  [[nodiscard]] size_t list_width(size_t vocabulary, size_t ranks) const {
+    const size_t width = 2 * candidates(vocabulary);
+    return width * ranks < vocabulary && vocabulary <= size_t{1} << 24U ? width : 0;  // Ids must fit a float32.
+  }
 
-    double remaining = random_fraction(seed_, history.size()) * total;
-    for (const Candidate& candidate : kept_) {
-      remaining -= candidate.score;
-      if (remaining < 0) return candidate.id;
+  /// Lists the best of a slice of the logits, as pairs of score and id. Places left over get the id -1.
+  void nominate(std::span<const float> slice, size_t first_id, std::span<const TokenId> history,
+                std::span<float> list) {
+    keep_best(penalize(slice, first_id, history), list.size() / 2);
+    std::ranges::fill(list, -1.0F);
+    for (size_t index = 0; index < kept_.size(); ++index) {
+      list[2 * index] = kept_[index].score;
+      list[2 * index + 1] = static_cast<float>(first_id + static_cast<size_t>(kept_[index].id));
     }
-    return std::ranges::max(kept_, {}, &Candidate::score).id;
+  }
+
+  /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
+  TokenId elect(std::span<const float> lists, std::span<const TokenId> history) {
+    kept_.clear();
+    for (size_t index = 0; index < lists.size(); index += 2) {
+      if (lists[index + 1] >= 0) kept_.push_back({lists[index], static_cast<TokenId>(lists[index + 1])});
+    }
+    std::ranges::sort(kept_, better);
+    kept_.resize(candidates(kept_.size()));
+    return draw(history.size());
   }
 
  private:
@@ -59,10 +74,33 @@ class Sampler {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
   };
 
-  std::span<const float> penalize(std::span<const float> logits, std::span<const TokenId> history) {
+  [[nodiscard]] size_t candidates(size_t tokens) const {
+    return temperature_ == 0 ? 1 : top_k_ == 0 ? tokens : std::min(top_k_, tokens);
+  }
+
+  TokenId draw(size_t position) {
+    if (kept_.size() == 1) return kept_[0].id;
+
+    const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
+    double total = 0;
+    for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
+    if (top_p_ < 1) total = keep_nucleus(total);
+
+    double remaining = random_fraction(seed_, position) * total;
+    for (const Candidate& candidate : kept_) {
+      remaining -= candidate.score;
+      if (remaining < 0) return candidate.id;
+    }
+    return std::ranges::max(kept_, {}, &Candidate::score).id;
+  }
+
+  std::span<const float> penalize(std::span<const float> logits, size_t first_id, std::span<const TokenId> history) {
+    if (penalty_ == 1) return logits;
     penalized_.assign(logits.begin(), logits.end());
     constexpr float largest = std::numeric_limits<float>::max();  // An infinity would make the weights NaN.
-    for (const TokenId id : history) {
+    for (const TokenId token : history) {
+      const size_t id = static_cast<size_t>(token) - first_id;  // Wraps round for those before the slice.
+      if (id >= logits.size()) continue;
       penalized_[id] = std::clamp(logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_, -largest, largest);
     }
     return penalized_;

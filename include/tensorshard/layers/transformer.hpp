@@ -52,9 +52,9 @@ inline void encode(const Worker& worker, const ModelWeights& weights) {
   }
 }
 
-/// `logits` is gathered, and `hidden` is private.
+/// `hidden` is private. Unless `logits` is gathered, a rank has only its own slice of the vocabulary.
 inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView<float> logits,
-                   MatrixView<float> hidden) {
+                   MatrixView<float> hidden, bool gather_logits) {
   const Pass& pass = worker.pass;
   const Range wanted = pass.wanted_rows();
   embed(worker, weights);
@@ -85,7 +85,7 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
   }
   worker.sync();
   worker.multiply(weights.head, pass.logits.rows, logits, pass.logits.first_result);
-  worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
+  if (gather_logits) worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -8,6 +8,7 @@
 
 #include "tensorshard/core/barrier.hpp"
 #include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/core/meter.hpp"
 #include "tensorshard/layers/pass.hpp"
 #include "tensorshard/layers/weights.hpp"
 #include "tensorshard/layers/workspace.hpp"
@@ -26,6 +27,7 @@ struct Team {
   Workspace space;
   Buffer attention_scratch;
   Buffer cache;  ///< The pool of pages.
+  Meter communication;
 };
 
 struct Worker {
@@ -57,7 +59,7 @@ struct Worker {
     if (partition.ranks() == 1) return sync();
     alone([&] {
       for (size_t rank = 0; rank < partition.ranks(); ++rank) team.parts[rank] = block_of(rank);
-      team.exchange.all_gather(matrix, team.parts);
+      team.communication.run([&] { team.exchange.all_gather(matrix, team.parts); });
     });
   }
 
@@ -69,7 +71,8 @@ struct Worker {
   /// Sums rows of a private matrix over the ranks.
   void reduce(MatrixView<float> matrix, Range rows) const {
     if (partition.ranks() == 1) return sync();
-    alone([&] { team.exchange.all_reduce({matrix[rows.first].data(), rows.size() * matrix.stride}); });
+    const std::span values(matrix[rows.first].data(), rows.size() * matrix.stride);
+    alone([&] { team.communication.run([&] { team.exchange.all_reduce(values); }); });
   }
 
   /// The place of the operands for `linear`, for all rows.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/runtime/sequence.hpp"
 
@@ -65,6 +66,10 @@ inline const char* current_cause() noexcept {
   }
 }
 
+/// Reduces one rank's slice of a row of logits, which starts at `first_id`, to a few finite numbers.
+using Summarize =
+    FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<float> summary)>;
+
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
  public:
@@ -77,6 +82,15 @@ class Backend {
   virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
 
+  /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
+  virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
+
+  /// Whether other engines run some of the ranks.
+  [[nodiscard]] virtual bool has_peers() const = 0;
+  /// A step for an engine with peers, in which the logits stay where they are, and `width` numbers travel for each
+  /// row and rank. Returns [rows, ranks * width].
+  virtual MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
+                                                     Summarize summarize) = 0;
   /// Gives the engines of the other ranks, if there are any, the bytes of rank 0.
   virtual void follow_leader(std::span<std::byte> bytes) = 0;
   /// Tells those engines that this one will not make its next call.

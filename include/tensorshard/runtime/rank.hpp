@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "tensorshard/layers/transformer.hpp"
 #include "tensorshard/runtime/loader.hpp"
@@ -24,6 +25,7 @@ class Rank {
         list_(WeightMap(model, partition, layout_.rank, kernels, nullptr).list) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
+  [[nodiscard]] Meter& communication() { return team_.communication; }
   [[nodiscard]] const LoadList& list() const { return list_; }
   [[nodiscard]] size_t page_bytes() const { return layout_.page_bytes; }
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
@@ -61,7 +63,7 @@ class Rank {
     }
   }
 
-  void run(size_t thread, const StepPlan& plan) {
+  void run(size_t thread, const StepPlan& plan, bool gather_logits) {
     if (thread == 0) make_room(plan);
     const Range mine = even_part(page_bytes(), team_.threads, thread);
     for (const auto [from, to] : plan.copies) {
@@ -71,8 +73,30 @@ class Rank {
     for (const Pass& pass : std::span(plan.passes).first(plan.pass_count)) {
       team_.barrier.wait();
       const Worker worker{model_, partition_, layout_, kernels_, pass, team_, team_.space, thread};
-      pass.encodes ? encode(worker, weights_) : decode(worker, weights_, logits_, hidden_);
+      pass.encodes ? encode(worker, weights_) : decode(worker, weights_, logits_, hidden_, gather_logits);
     }
+  }
+
+  /// After a `run` that gathered no logits: the summaries of `rows` rows, with those of all ranks side by side.
+  /// A slice that is not finite gives NaN, so that all ranks learn of it.
+  MatrixView<const float> gather_summaries(size_t rows, size_t width, Summarize summarize) {
+    const size_t columns = width * partition_.ranks();
+    if (rows > summaries_.rows || columns != summaries_.columns) summaries_ = {rows, columns, &team_.exchange};
+    for (size_t rank = 0; rank < partition_.ranks(); ++rank) {
+      team_.parts[rank] = {{0, rows}, scaled({rank, rank + 1}, width)};
+    }
+    const Range ids = partition_.slice(model_.vocabulary, layout_.rank);
+    for (size_t row = 0; row < rows; ++row) {
+      const std::span<const float> slice = logits_[row].subspan(ids.first, ids.size());
+      const std::span<float> summary = summaries_[row].subspan(layout_.rank * width, width);
+      if (kernels_.rows.all_finite(slice)) {
+        summarize(row, slice, ids.first, summary);
+      } else {
+        std::ranges::fill(summary, std::numeric_limits<float>::quiet_NaN());
+      }
+    }
+    team_.exchange.all_gather(summaries_, team_.parts);
+    return summaries_.block({0, rows}, {0, columns});
   }
 
   /// Frees every thread and rank that waits for this one.
@@ -103,6 +127,7 @@ class Rank {
   ModelWeights weights_;
   Activations logits_;
   Activations hidden_;
+  Activations summaries_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

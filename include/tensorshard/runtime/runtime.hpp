@@ -45,15 +45,42 @@ class Runtime final : public Backend {
 
   std::span<const Result> step(std::span<const Request> requests) override {
     results_.resize(requests.size());
-    scheduler_->admit(requests);
-    try {
+    with_admitted(requests, [&] {
       run_plan();
       collect_results(requests);
-    } catch (...) {
-      Scheduler::withdraw(requests);
-      throw;
-    }
+    });
     return results_;
+  }
+
+  std::vector<float> time_communication(FunctionRef<void()> work) override {
+    for (const auto& rank : ranks_) rank->communication() = {.on = true};
+    work();
+    std::vector<float> seconds(info_.ranks);
+    for (const auto& rank : ranks_) {
+      seconds[rank->exchange().rank()] = static_cast<float>(std::exchange(rank->communication(), {}).seconds);
+    }
+    if (has_peers()) exchanges_[0]->all_reduce(seconds);
+    return seconds;
+  }
+
+  [[nodiscard]] bool has_peers() const override {
+    return !exchanges_.empty() && exchanges_.size() < exchanges_[0]->size();
+  }
+
+  MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
+                                             Summarize summarize) override {
+    MatrixView<const float> summaries;
+    with_admitted(requests, [&] {
+      run_plan(/*gather_logits=*/false);
+      try {
+        summaries = ranks_[0]->gather_summaries(scheduler_->plan().logit_rows, width, summarize);
+      } catch (...) {
+        abandon(current_cause());
+        throw;
+      }
+      check_finite(summaries, summaries.rows);
+    });
+    return summaries;
   }
 
   void follow_leader(std::span<std::byte> bytes) override {
@@ -65,9 +92,6 @@ class Runtime final : public Backend {
   }
 
  private:
-  /// Whether other engines run some of the ranks.
-  [[nodiscard]] bool has_peers() const { return !exchanges_.empty() && exchanges_.size() < exchanges_[0]->size(); }
-
   void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
@@ -196,8 +220,18 @@ class Runtime final : public Backend {
     });
   }
 
-  void run_plan() {
-    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan()); });
+  void with_admitted(std::span<const Request> requests, FunctionRef<void()> work) {
+    scheduler_->admit(requests);
+    try {
+      work();
+    } catch (...) {
+      Scheduler::withdraw(requests);
+      throw;
+    }
+  }
+
+  void run_plan(bool gather_logits = true) {
+    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
   }
 
   void collect_results(std::span<const Request> requests) {
@@ -211,8 +245,12 @@ class Runtime final : public Backend {
       results_[index] = {next(ranks_[0]->logits(), logit_rows, result_rows(request.logits, request.ids.size())),
                          next(ranks_[0]->hidden(), hidden_rows, result_rows(request.hidden, request.ids.size()))};
     }
-    for (size_t row = 0; row < logit_rows.last; ++row) {
-      if (kernels_.rows.all_finite(ranks_[0]->logits()[row])) continue;
+    check_finite(ranks_[0]->logits(), logit_rows.last);
+  }
+
+  void check_finite(MatrixView<const float> logits, size_t rows) const {
+    for (size_t row = 0; row < rows; ++row) {
+      if (kernels_.rows.all_finite(logits[row])) continue;
       fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
     }
   }
