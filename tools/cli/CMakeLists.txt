@@ -6,10 +6,25 @@ foreach(component IN ITEMS text hub)
 endforeach()
 
 # The commands share the library's headers, so they are compiled as one unit. main.cpp has CLI11 instead.
-add_executable(tensorshard_cli main.cpp bench.cpp console.cpp generate.cpp info.cpp logits.cpp models.cpp perplexity.cpp
-               merge.cpp plan.cpp tokenize.cpp)
-target_link_libraries(tensorshard_cli PRIVATE tensorshard_engine tensorshard::text tensorshard::hub CLI11::CLI11)
-target_compile_definitions(tensorshard_cli PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
-set_target_properties(tensorshard_cli PROPERTIES OUTPUT_NAME tensorshard RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                      UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+add_library(tensorshard_commands OBJECT main.cpp cpu_check.cpp bench.cpp console.cpp generate.cpp info.cpp job.cpp
+            logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp tokenize.cpp)
+target_link_libraries(tensorshard_commands PUBLIC tensorshard_engine tensorshard::text tensorshard::hub CLI11::CLI11)
+target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
+set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(main.cpp cpu_check.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+
+# tensorshard_command_line(TARGET [MPI_LIBRARY]): the program, at the cost of one small file and a link.
+function(tensorshard_command_line target)
+  add_executable(${target} ${PROJECT_SOURCE_DIR}/tools/cli/mpi.cpp)
+  target_link_libraries(${target} PRIVATE tensorshard_commands ${ARGN})
+  if(ARGN)
+    target_compile_definitions(${target} PRIVATE TENSORSHARD_WITH_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  endif()
+endfunction()
+
+if(TARGET tensorshard::mpi)
+  tensorshard_command_line(tensorshard_cli tensorshard::mpi)
+else()
+  tensorshard_command_line(tensorshard_cli)
+endif()
+set_target_properties(tensorshard_cli PROPERTIES OUTPUT_NAME tensorshard RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "tensorshard/core/random.hpp"
@@ -62,10 +63,15 @@ double median_seconds(size_t repeat, ts::detail::FunctionRef<void()> work) {
   return (seconds[(repeat - 1) / 2] + seconds[repeat / 2]) / 2;
 }
 
-std::uint64_t peak_memory_bytes() {
+/// Of each process.
+std::vector<std::uint64_t> peak_memory_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  return static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
+  std::vector<std::uint64_t> peaks(job().size(), static_cast<std::uint64_t>(usage.ru_maxrss) * 1024);
+  std::vector<ts::Range> parts(peaks.size());
+  for (size_t rank = 0; rank < parts.size(); ++rank) parts[rank] = {rank, rank + 1};
+  job().all_gather(peaks, parts);
+  return peaks;
 }
 
 }  // namespace
@@ -88,23 +94,43 @@ void bench(const ModelArguments& model, const BenchArguments& arguments) {
 
   Workload workload(engine, arguments.batch);
   workload.prefill(1);  // Wakes the threads.
-  const auto rate = [&](size_t tokens, ts::detail::FunctionRef<void()> work) {
-    return static_cast<double>(tokens * arguments.batch) / median_seconds(arguments.repeat, work);
+  std::string by_rank;
+  const auto rate = [&](const std::string& phase, size_t tokens_each, ts::detail::FunctionRef<void()> work) {
+    const auto tokens = static_cast<double>(tokens_each * arguments.batch);
+    double median = 0, total = 0;
+    const std::vector<float> communication = backend_of(engine).time_communication([&] {
+      const Stopwatch clock;
+      median = median_seconds(arguments.repeat, work);
+      total = clock.seconds();
+    });
+    const double to_ms_per_token = 1000 / (tokens * static_cast<double>(arguments.repeat));
+    for (size_t rank = 0; rank < info.ranks; ++rank) {
+      const double talking = communication[rank] * to_ms_per_token, computing = total * to_ms_per_token - talking;
+      report[phase + "_by_rank"].push_back(
+          {{"compute_ms_per_token", computing}, {"communication_ms_per_token", talking}});
+      by_rank += concat("rank ", rank, " ", phase, ": ", fixed(computing, 3), " ms/token in compute, ",
+                        fixed(talking, 3), " in communication\n");
+    }
+    return tokens / median;
   };
   if (arguments.prompt_tokens > 0) {
-    const double speed = rate(arguments.prompt_tokens, [&] { workload.prefill(arguments.prompt_tokens); });
+    const double speed = rate("prefill", arguments.prompt_tokens, [&] { workload.prefill(arguments.prompt_tokens); });
     report["prefill_tokens_per_s"] = speed;
     text += concat("prefill  ", fixed(speed, 1), " tokens/s\n");
   }
   if (arguments.new_tokens > 0) {
     workload.prefill(arguments.depth);
-    const double speed = rate(arguments.new_tokens, [&] { workload.decode(arguments.new_tokens); });
+    const double speed = rate("decode", arguments.new_tokens, [&] { workload.decode(arguments.new_tokens); });
     report["decode_tokens_per_s"] = speed;
     report["ms_per_token"] = 1000 / speed;
     text += concat("decode   ", fixed(speed, 1), " tokens/s, ", fixed(1000 / speed, 2), " ms/token\n");
   }
-  report["peak_memory_bytes"] = peak_memory_bytes();
-  text += concat("memory   ", readable_bytes(peak_memory_bytes()), " at its peak\n");
+  const std::vector<std::uint64_t> peaks = peak_memory_bytes();
+  report["peak_memory_bytes"] = std::ranges::max(peaks);
+  report["peak_memory_bytes_by_process"] = peaks;
+  text += concat("memory   ", readable_bytes(std::ranges::max(peaks)), " at its peak",
+                 peaks.size() > 1 ? ", in the largest process\n" : "\n");
+  if (info.ranks > 1) text += by_rank;
   arguments.json ? print_json(report) : print(text);
 }
 

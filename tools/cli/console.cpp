@@ -15,6 +15,7 @@ namespace {
 using tensorshard::detail::concat;
 
 bool bar_on_screen = false;
+bool muted = false;
 
 void write_error(std::string_view text) {
   if (std::exchange(bar_on_screen, false)) std::fputs("\r\033[K", stderr);
@@ -35,17 +36,22 @@ std::string bar_line(const tensorshard::Progress& progress, double seconds) {
 
 }  // namespace
 
+void mute() { muted = true; }
+
 void print(std::string_view text) {
+  if (muted) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   tensorshard::detail::fail<tensorshard::FileError>("cannot write to standard output: ",
                                                     std::generic_category().message(errno));
 }
 
 void note(std::string_view line) { write_error(concat(line, "\n")); }
-void warn(std::string_view message) { note(concat("warning: ", message)); }
+void warn(std::string_view message) {
+  if (!muted) note(concat("warning: ", message));
+}
 
 tensorshard::ProgressCallback progress_bar() {
-  if (isatty(STDERR_FILENO) == 0) return {};
+  if (muted || isatty(STDERR_FILENO) == 0) return {};
   return [clock = Stopwatch(), drawn = -1.0](const tensorshard::Progress& progress) mutable {
     if (progress.bytes_done == 0) clock = {}, drawn = -1;
     if (progress.bytes_done >= progress.bytes_total) {

@@ -10,6 +10,9 @@
 
 namespace cli {
 
+/// For all ranks but the first: from now on there are no results, warnings or bars, only notes.
+void mute();
+
 /// Writes and flushes. Throws if the output is closed or full.
 void print(std::string_view text);
 void note(std::string_view line);

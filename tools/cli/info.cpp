@@ -1,4 +1,5 @@
 #include "cli/commands.hpp"
+#include "cli/job.hpp"
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
@@ -9,13 +10,19 @@ namespace cli {
 void info(bool json) {
   using ts::detail::concat;
   const auto machine = ts::detail::Machine::detect();
+  const std::string mpi = mpi_library();
+  std::array<float, 1> firsts{job().host_rank() == 0 ? 1.0F : 0.0F};
+  job().all_reduce(firsts);
+  const auto hosts = static_cast<size_t>(firsts[0]);
   Json report{{"version", TENSORSHARD_VERSION},
               {"cpu", machine.cpu_name},
               {"numa_nodes", machine.nodes.size()},
               {"usable_cores", machine.usable_cores},
               {"available_memory_bytes", machine.available_memory},
               {"instruction_set", ts::detail::target_name},
-              {"mpi", nullptr}};
+              {"mpi", mpi.empty() ? Json() : Json(mpi)},
+              {"processes", job().size()},
+              {"hosts", hosts}};
 
   std::string dtypes, families;
   for (const auto* kernels : compiled::all_kernels()) {
@@ -40,7 +47,11 @@ void info(bool json) {
   line("free memory", readable_bytes(machine.available_memory));
   line("instruction set", ts::detail::target_name);
   line("dtypes", dtypes);
-  line("MPI", "not built in");
+  line("MPI", mpi.empty() ? "not built in" : mpi);
+  if (launched()) {
+    line("processes", job().size());
+    line("hosts", hosts);
+  }
   line("families", families);
 }
 

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <memory>
 
+#include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "tensorshard/checkpoint/file.hpp"
 
@@ -36,7 +37,8 @@ void logits(const ModelArguments& model, const LogitsArguments& arguments) {
   }
   const Ids decoder_ids = arguments.decoder_ids.empty() ? Ids{info.decoder_start} : arguments.decoder_ids;
   ts::Sequence sequence = info.has_encoder ? engine.new_sequence(arguments.ids) : engine.new_sequence();
-  write_npy(arguments.output, engine.forward(sequence, info.has_encoder ? decoder_ids : arguments.ids, ts::Rows::all));
+  const auto all = engine.forward(sequence, info.has_encoder ? decoder_ids : arguments.ids, ts::Rows::all);
+  if (job().rank() == 0) write_npy(arguments.output, all);
 }
 
 }  // namespace cli

@@ -2,9 +2,11 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <limits>
+#include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/job.hpp"
 #include "cli/values.hpp"
 
 namespace cli {
@@ -69,26 +71,39 @@ class Program {
   }
 
   int run(int argument_count, char** arguments) {
-    try {
-      app_.parse(argument_count, arguments);
-    } catch (const CLI::Success& request) {
-      return app_.exit(request);
-    } catch (const CLI::ParseError& error) {
-      const auto chosen = app_.get_subcommands();
-      if (chosen.empty() && argument_count > 1) {
-        note(ts::detail::concat("error: \"", arguments[1], "\" is not a command; see tensorshard --help"));
-      } else {
-        note(ts::detail::concat("error: ", error.what(), "; see tensorshard ",
-                                chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help"));
+    parse(argument_count, arguments);
+    return run_job(comm_, [&] {
+      const size_t ranks = model_.options.ranks;
+      if (launched() && ranks != 0 && ranks != job().size()) {
+        throw UsageError(ts::detail::concat("--tp ", ranks, " disagrees with the launcher's -n ", job().size(),
+                                            ": the processes are the ranks, so leave out --tp"));
       }
-      return 2;
-    }
-    return 0;
+      action_();
+    });
   }
 
  private:
+  /// Only chooses the action. Even help and usage errors wait for the job, which knows the rank that prints.
+  void parse(int argument_count, char** arguments) {
+    try {
+      app_.parse(argument_count, arguments);
+    } catch (const CLI::Success& request) {
+      std::ostringstream text;
+      app_.exit(request, text);
+      action_ = [text = text.str()] { print(text); };
+    } catch (const CLI::ParseError& error) {
+      const auto chosen = app_.get_subcommands();
+      const std::string message =
+          chosen.empty() && argument_count > 1
+              ? ts::detail::concat("\"", arguments[1], "\" is not a command; see tensorshard --help")
+              : ts::detail::concat(error.what(), "; see tensorshard ",
+                                   chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help");
+      action_ = [message] { throw UsageError(message); };
+    }
+  }
+
   CLI::App& command(const std::string& name, const std::string& help, std::function<void()> action) {
-    return *app_.add_subcommand(name, help)->callback(std::move(action));
+    return *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] { action_ = action; });
   }
 
   static void json_flag(CLI::App& command, bool& json) { command.add_flag("--json", json, "Print JSON"); }
@@ -107,7 +122,8 @@ class Program {
     option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
       model_.dtype = text;
     })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
-    count(command, "--tp", "Ranks [one for each NUMA node]", options.ranks, 1, most_threads);
+    count(command, "--tp", "Ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
+          most_threads);
     count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
           most_threads);
     option(command, "--sharding", "", "Identical bits on any ranks, or fewer collectives [exact]",
@@ -115,6 +131,9 @@ class Program {
              options.sharding = text == "exact" ? ts::Sharding::exact : ts::Sharding::megatron;
            })
         ->check(CLI::IsMember({"exact", "megatron"}));
+    option(command, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
+           [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
+        ->check(CLI::IsMember({"hybrid", "mpi"}));
     count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
     option(command, "--shares", "2,1", "Each rank's part of the work [equal]",
            [&](const std::string& text) { options.shares = parse_list<size_t>("--shares", text); });
@@ -209,6 +228,8 @@ class Program {
   }
 
   CLI::App app_{"Runs Hugging Face transformer checkpoints across CPU cores, sockets and hosts.", "tensorshard"};
+  std::function<void()> action_;
+  Comm comm_ = Comm::hybrid;
   ModelArguments model_;
   GenerateArguments generate_;
   LogitsArguments logits_;
@@ -224,8 +245,6 @@ class Program {
 int main(int argument_count, char** arguments) {
   try {
     return cli::Program().run(argument_count, arguments);
-  } catch (const std::bad_alloc&) {
-    cli::note("error: out of memory");
   } catch (const std::exception& error) {
     cli::note(std::string("error: ") + error.what());
   }

@@ -7,8 +7,10 @@
 #include <numeric>
 
 #include "cli/console.hpp"
+#include "cli/job.hpp"
 #include "compiled/engine.hpp"
 #include "tensorshard/checkpoint/open.hpp"
+#include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/text/hub.hpp"
 
@@ -23,15 +25,37 @@ bool could_be_hub_name(const std::string& name) {
   return slash == name.rfind('/') && !ts::detail::is_folder(name.substr(0, slash));
 }
 
-}  // namespace
-
-std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
+std::filesystem::path find_or_download(const ModelArguments& model, Needs needs) {
   if (ts::detail::is_present(model.model)) return model.model;
   if (!could_be_hub_name(model.model))
     ts::detail::fail<ts::FileError>("the model folder ", model.model, " does not exist");
   return ts::download(model.model, {.weights = needs.weights && !model.options.random_weights,
                                     .tokenizer = needs.tokenizer,
                                     .on_progress = progress_bar()});
+}
+
+std::string read_text_here(const std::string& file) {
+  std::string text;
+  if (file == "-") {
+    std::array<char, 65536> piece{};
+    while (const size_t count = std::fread(piece.data(), 1, piece.size(), stdin)) text.append(piece.data(), count);
+  } else {
+    text = ts::detail::read_file(file);
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    ts::detail::fail<ts::FileError>(file, " is UTF-16: save it as UTF-8");
+  }
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+}  // namespace
+
+std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
+  const bool first_on_host = job().host_rank() == 0;
+  if (!first_on_host) job().barrier();
+  std::filesystem::path folder = find_or_download(model, needs);
+  if (first_on_host) job().barrier();
+  return folder;
 }
 
 std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder) {
@@ -59,21 +83,17 @@ ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& 
   ts::Options options = model.options;
   options.on_progress = progress_bar();
   options.on_warning = warn;
-  return compiled::open_engine(folder, choose_dtype(model, folder), options);
+  return compiled::open_engine(folder, choose_dtype(model, folder), options,
+                               launched() ? ts::detail::erase(job()) : nullptr);
 }
 
 std::string read_text(const std::string& file) {
-  std::string text;
-  if (file == "-") {
-    std::array<char, 65536> piece{};
-    while (const size_t count = std::fread(piece.data(), 1, piece.size(), stdin)) text.append(piece.data(), count);
-  } else {
-    text = ts::detail::read_file(file);
-  }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    ts::detail::fail<ts::FileError>(file, " is UTF-16: save it as UTF-8");
-  }
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+  std::string text = job().rank() == 0 ? read_text_here(file) : "";
+  std::array length{text.size()};
+  job().broadcast(length, 0);
+  text.resize(length[0]);
+  job().broadcast(text, 0);
+  return text;
 }
 
 std::vector<std::string> read_prompts(const PromptArguments& prompts) {

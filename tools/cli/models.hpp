@@ -14,7 +14,7 @@ struct Needs {
   bool tokenizer = false;
 };
 
-/// Downloads what is needed if `model` names no folder.
+/// Downloads what is needed if `model` names no folder: one process on each host does, while the others wait.
 std::filesystem::path find_model(const ModelArguments& model, Needs needs);
 
 /// --dtype, or else the type that holds most of the stored weights, or else what the config says.
@@ -22,7 +22,7 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
 
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder);
 
-/// A UTF-8 file without its byte-order mark; "-" is standard input.
+/// A UTF-8 file without its byte-order mark; "-" is standard input. Rank 0 reads it for all.
 std::string read_text(const std::string& file);
 std::vector<std::string> read_prompts(const PromptArguments& prompts);
 

@@ -1,3 +1,4 @@
+#include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
@@ -34,7 +35,8 @@ void plan(const ModelArguments& model, bool json) {
   const std::filesystem::path folder = find_model(model, {.weights = false});
   const td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
   const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
-  const size_t ranks = td::place(td::Machine::detect(), {.ranks = options.ranks, .threads = 1}).ranks;
+  const size_t ranks =
+      launched() ? job().size() : td::place(td::Machine::detect(), {.ranks = options.ranks, .threads = 1}).ranks;
   const td::Partition partition(ranks, options.sharding, options.expert_groups, options.shares);
 
   Json report{{"family", architecture.name}, {"dtype", kernels.dtype}, {"ranks", Json::array()}};
