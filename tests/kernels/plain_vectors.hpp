@@ -29,6 +29,7 @@ struct PlainOperations {
   static Floats mul(const Floats& a, const Floats& b);
   static Floats div(const Floats& a, const Floats& b);
   static Floats fma(const Floats& a, const Floats& b, const Floats& addend);
+  static Floats accumulate(const Floats& sum, const Floats& a, const Floats& b) { return fma(a, b, sum); }
   static Floats min(const Floats& a, const Floats& b);
   static Floats max(const Floats& a, const Floats& b);
   static Floats abs(const Floats& a);

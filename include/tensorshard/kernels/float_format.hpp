@@ -11,12 +11,15 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// A panel is [depth][panel_rows] elements, or for bfloat16 [depth / 2][panel_rows][2], as its dot product wants.
-/// Operands are float32, except that they are bfloat16 where that instruction exists.
+/// A panel is [depth][panel_rows] elements, except that bfloat16 comes two to a 32-bit lane, where a shift or a mask
+/// widens it with no shuffle. With 16 lanes the two are neighbouring columns, as the bfloat16 dot product wants; with
+/// fewer they are the rows r and r + 8. Operands are bfloat16 where that instruction exists, and else float32.
 template <class S, class Element>
 class FloatFormat {
   using Floats = typename S::Floats;
-  static constexpr bool paired = std::same_as<Element, BFloat16>;
+  static constexpr bool is_bf16 = std::same_as<Element, BFloat16>;
+  static constexpr bool paired = is_bf16 && S::lanes == panel_rows;
+  static constexpr bool folded = is_bf16 && !paired;
   static constexpr bool narrow_operands = paired && S::bf16_products;
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
 
@@ -41,13 +44,14 @@ class FloatFormat {
 
   /// Where an element lies in its panel.
   static constexpr size_t index(size_t row, size_t column) {
+    if (folded) row = row % (panel_rows / 2) * 2 + row / (panel_rows / 2);
     return (column / step_columns * panel_rows + row) * step_columns + column % step_columns;
   }
 
   /// Rounds a row to `Element`.
   static void narrow(std::span<const float> row, Element* out) {
     for_vectors<S>(row.size(), [&](auto at) {
-      if constexpr (paired) {
+      if constexpr (is_bf16) {
         at.store(reinterpret_cast<std::uint16_t*>(out), bf16_bits<S>(at.load(row.data())));
       } else {
         at.store(out, at.load(row.data()));
@@ -63,10 +67,10 @@ class FloatFormat {
       const size_t count = std::min(strip, rows.columns - first);
       if (count < strip) narrowed = {};
       for (size_t row = 0; row < panel_rows; ++row) narrow(rows[row].subspan(first, count), narrowed[row].data());
-      for (size_t column = 0; column < count; column += step_columns) {
+      for (size_t column = 0; column < count; column += step_columns, panel += panel_bytes(1)) {
 #pragma GCC unroll 16
-        for (size_t row = 0; row < panel_rows; ++row, panel += step_bytes) {
-          std::memcpy(panel, &narrowed[row][column], step_bytes);
+        for (size_t row = 0; row < panel_rows; ++row) {
+          std::memcpy(panel + index(row, 0) * sizeof(Element), &narrowed[row][column], step_bytes);
         }
       }
     }
@@ -128,16 +132,17 @@ class FloatFormat {
       weights += step_bytes;
     };
 
-    constexpr size_t line_steps = cache_line_bytes / step_bytes;
+    // A round reads whole cache lines, and has enough products to hide the loop's own instructions.
+    constexpr size_t round_steps = S::lanes == panel_rows ? cache_line_bytes / step_bytes : 2;
+    constexpr size_t round_lines = Panels * round_steps * step_bytes / cache_line_bytes;
     const size_t steps = divide_up(tile.depth, step_columns);
     const std::byte* ahead = tile.ahead;
     size_t step = 0;
-    for (; step + line_steps <= steps; step += line_steps) {
-      prefetch_lines(ahead, Panels);
-      ahead += Panels * tile.ahead_step;
-      unroll<line_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
+    for (; step + round_steps <= steps; step += round_steps, ahead += round_lines * tile.ahead_step) {
+      prefetch_lines(ahead, round_lines);
+      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
     }
-    if (line_steps > 1 && step < steps) add_step(step);
+    for (; round_steps > 1 && step < steps; ++step) add_step(step);
 
     float* out = tile.out;
     const size_t stride = tile.out_stride;
@@ -148,15 +153,16 @@ class FloatFormat {
   }
 
  private:
-  /// Without a bfloat16 dot product, the even and the odd column of a pair are widened where they lie.
-  template <size_t Word>
+  template <size_t Column>
   [[gnu::always_inline]] static Floats load_weights(const std::byte* step, size_t vector) {
-    if constexpr (!paired) {
+    if constexpr (!is_bf16) {
       return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
     } else {
-      const auto pairs = S::load(reinterpret_cast<const std::int32_t*>(step) + vector * S::lanes);
+      const size_t row = vector * S::lanes;
+      const auto pairs = S::load(reinterpret_cast<const std::int32_t*>(step) + row % (panel_rows / 2));
       if constexpr (narrow_operands) return S::from_bits(pairs);
-      return S::from_bits(Word == 0 ? S::template shift_left<16>(pairs) : S::bit_and(pairs, S::set_int(~0xFFFF)));
+      const bool lower = paired ? Column == 0 : row < panel_rows / 2;
+      return S::from_bits(lower ? S::template shift_left<16>(pairs) : S::bit_and(pairs, S::set_int(~0xFFFF)));
     }
   }
 
@@ -164,7 +170,7 @@ class FloatFormat {
     if constexpr (narrow_operands) {
       sum = S::add_bf16_pairs(sum, weights, input);
     } else {
-      sum = S::pinned(S::fma(weights, input, sum));
+      sum = S::accumulate(sum, weights, input);
     }
   }
 };

@@ -70,6 +70,16 @@ struct HighwayVectors {
   /// Never fused with a later addition: only `fma` fuses, so the bits do not depend on inlining.
   static Floats mul(Floats a, Floats b) { return pinned(hn::Mul(a, b)); }
   static Floats fma(Floats a, Floats b, Floats addend) { return hn::MulAdd(a, b, addend); }
+  /// `fma`, with the result in the addend's register. Left to itself, g++ adds a register copy to every third
+  /// product of a tile.
+  static Floats accumulate(Floats sum, Floats a, Floats b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
+    return fma(a, b, sum);
+#endif
+  }
   static Floats min(Floats a, Floats b) { return hn::Min(a, b); }
   static Floats max(Floats a, Floats b) { return hn::Max(a, b); }
   static Floats abs(Floats a) { return hn::Abs(a); }
