@@ -1,5 +1,38 @@
-if(TARGET tensorshard_cli)
-  tensorshard_test(cli SOURCES commands_test.cpp usage_test.cpp)
-  target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>")
-  add_dependencies(cli_test tensorshard_cli)
+if(NOT TARGET tensorshard_cli)
+  return()
+endif()
+tensorshard_test(cli SOURCES commands_test.cpp launched_test.cpp usage_test.cpp)
+target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
+                           TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
+add_dependencies(cli_test tensorshard_cli)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # No CPU has both extensions.
+  add_executable(wrong_cpu wrong_cpu.cpp ${PROJECT_SOURCE_DIR}/tools/cli/cpu_check.cpp)
+  target_link_libraries(wrong_cpu PRIVATE tensorshard_program)
+  target_compile_options(wrong_cpu PRIVATE -mavx512f -mfma4)
+  add_test(NAME cli_wrong_cpu COMMAND wrong_cpu)
+  set_tests_properties(cli_wrong_cpu PROPERTIES PASS_REGULAR_EXPRESSION "^error: .* CPU with (fma4|avx512f), ")
+endif()
+
+if(NOT TARGET tensorshard::mpi OR NOT MPIEXEC_EXECUTABLE)
+  return()
+endif()
+
+# The remaining arguments are programs that must refuse `mpiexec`.
+function(tensorshard_launched_tests name mpiexec program)
+  list(TRANSFORM ARGN REPLACE ".+" "$<TARGET_FILE:\\0>")
+  list(JOIN ARGN ":" strangers)
+  add_test(NAME cli_${name} COMMAND cli_test --no-skip --test-suite=launched)
+  set_tests_properties(cli_${name} PROPERTIES LABELS mpi TIMEOUT 300
+                       ENVIRONMENT "MPIEXEC=${mpiexec};PROGRAM=$<TARGET_FILE:${program}>;STRANGERS=${strangers}")
+endfunction()
+
+tensorshard_command_line(tensorshard_without_mpi)
+if(TARGET PkgConfig::TENSORSHARD_MPICH)
+  tensorshard_command_line(tensorshard_mpich PkgConfig::TENSORSHARD_MPICH)
+  tensorshard_launched_tests(mpi ${MPIEXEC_EXECUTABLE} tensorshard_cli tensorshard_without_mpi tensorshard_mpich)
+  tensorshard_launched_tests(mpich ${TENSORSHARD_MPICH_EXEC} tensorshard_mpich tensorshard_cli)
+else()
+  tensorshard_launched_tests(mpi ${MPIEXEC_EXECUTABLE} tensorshard_cli tensorshard_without_mpi)
 endif()

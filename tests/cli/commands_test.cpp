@@ -93,6 +93,7 @@ TEST_CASE("bench reports each phase that it is not told to skip") {
        {"prefill_tokens_per_s", "decode_tokens_per_s", "ms_per_token", "load_seconds", "peak_memory_bytes"}) {
     CHECK_MESSAGE(report.at(key).get<double>() > 0, key);
   }
+  CHECK(report.at("decode_by_rank").size() == report.at("ranks"));
   CHECK(!bench("0", "2").contains("prefill_tokens_per_s"));
   CHECK(!bench("4", "0").contains("decode_tokens_per_s"));
 }

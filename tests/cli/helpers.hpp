@@ -30,12 +30,13 @@ inline std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
-/// `redirection` comes last, so it overrides.
-inline Outcome run(const Words& arguments, std::string_view input = "", const std::string& redirection = "") {
+/// `redirection` comes last, so it overrides. `program` may start with a launcher.
+inline Outcome run(const Words& arguments, std::string_view input = "", const std::string& redirection = "",
+                   const Words& program = {TENSORSHARD_PROGRAM}) {
   const support::ScratchFolder folder;
   support::write_file(folder / "in", input);
-  std::string line =
-      "cd" + shell_word(folder.path()) + " && HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub" + shell_word(TENSORSHARD_PROGRAM);
+  std::string line = "cd" + shell_word(folder.path()) + " && HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub";
+  for (const std::string& word : program) line += shell_word(word);
   for (const std::string& argument : arguments) line += shell_word(argument);
   const int status = std::system((line + " <in >out 2>err " + redirection).c_str());
   REQUIRE(WIFEXITED(status));

@@ -1,5 +1,14 @@
 tensorshard_test(comm SOURCES shm_test.cpp)
 
+# For `./run races`.
+add_executable(races_test EXCLUDE_FROM_ALL ../support/main.cpp ../core/threads_test.cpp shm_test.cpp)
+target_link_libraries(races_test PRIVATE tensorshard_program doctest::doctest)
+target_include_directories(races_test PRIVATE ..)
+target_compile_definitions(races_test PRIVATE $<TARGET_PROPERTY:test_main,INTERFACE_COMPILE_DEFINITIONS>)
+target_compile_options(races_test PRIVATE -fsanitize=thread -g1)
+target_link_options(races_test PRIVATE -fsanitize=thread)
+set_target_properties(races_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 function(tensorshard_mpi_tests name mpiexec library)
   add_executable(${name}_test mpi_test.cpp)
   target_link_libraries(${name}_test PRIVATE tensorshard_program doctest::doctest ${library})
@@ -24,11 +33,6 @@ if(NOT TARGET tensorshard::mpi OR NOT MPIEXEC_EXECUTABLE)
 endif()
 tensorshard_mpi_tests(mpi ${MPIEXEC_EXECUTABLE} tensorshard::mpi)
 
-# Debian can install MPICH beside Open MPI, its default.
-find_program(TENSORSHARD_MPICH_EXEC mpiexec.mpich)
-if(TENSORSHARD_MPICH_EXEC AND PkgConfig_FOUND AND NOT MPI_CXX_LIBRARIES MATCHES mpich)
-  pkg_check_modules(TENSORSHARD_MPICH QUIET IMPORTED_TARGET mpich)
-  if(TENSORSHARD_MPICH_FOUND)
-    tensorshard_mpi_tests(mpich ${TENSORSHARD_MPICH_EXEC} PkgConfig::TENSORSHARD_MPICH)
-  endif()
+if(TARGET PkgConfig::TENSORSHARD_MPICH)
+  tensorshard_mpi_tests(mpich ${TENSORSHARD_MPICH_EXEC} PkgConfig::TENSORSHARD_MPICH)
 endif()

@@ -64,7 +64,7 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
 TEST_CASE("collectives between processes give what plain loops give") { on_both(scenarios::check_everything); }
 
 TEST_CASE("many all-reduces with changing sizes and random delays") {
-  on_both([](detail::Group& group) { scenarios::check_many_sums(group, 2000); });
+  on_both([](detail::Group& group) { scenarios::check_many_sums(group, 4000 / group.size()); });
 }
 
 TEST_CASE("a rank that strays is named to all") {

@@ -63,11 +63,14 @@ inline std::vector<Range> ragged_parts(size_t ranks, size_t count, size_t seed) 
 }
 
 /// Empty, fewer than the ranks, ragged, either side of a whole outbox of floats, and several outboxes.
-inline constexpr std::array<size_t, 7> counts{0, 1, 33, 1031, 65536, 65537, 200'003};
+inline std::array<size_t, 7> counts(const Group& group) {
+  const size_t outbox = detail::OutboxLayout(group.size()).lane_capacity() * group.size() / sizeof(float);
+  return {0, 1, 33, 1031, outbox, outbox + 1, 2 * outbox + 3395};
+}
 
 template <class T>
 void check_sums(Group& group) {
-  for (const size_t count : counts) {
+  for (const size_t count : counts(group)) {
     CAPTURE(count);
     const std::vector<T> own = values_of<T>(group.rank(), count);
     const std::vector<T> sums = plain_sum<T>(group.size(), count);
@@ -84,7 +87,7 @@ void check_sums(Group& group) {
 }
 
 inline void check_gather_and_broadcast(Group& group) {
-  for (const size_t count : counts) {
+  for (const size_t count : counts(group)) {
     CAPTURE(count);
     const auto parts = ragged_parts(group.size(), count, count + 1);
     std::vector<float> whole = values_of(group.rank(), count);
@@ -103,7 +106,7 @@ inline void check_gather_and_broadcast(Group& group) {
 }
 
 inline void check_all_to_all(Group& group) {
-  for (const size_t count : counts) {
+  for (const size_t count : counts(group)) {
     std::vector<Range> receive_parts;
     std::vector<float> expected;
     for (size_t rank = 0; rank < group.size(); ++rank) {
@@ -120,7 +123,7 @@ inline void check_all_to_all(Group& group) {
 
 /// Gathers ragged column ranges, and ragged row ranges, of matrices with padded rows.
 inline void check_exchange(detail::Exchange& exchange) {
-  for (const size_t rows : {1, 3, 201}) {
+  for (const size_t rows : {1, 3, 601}) {
     const size_t columns = 1001;
     const size_t stride = 1008;
     const auto buffer = exchange.allocate(rows * stride * sizeof(float));

@@ -129,6 +129,48 @@ TEST_CASE("rank 0 decides each token and the end for all") {
     check_completion(completion, completions[0].ids, FinishReason::cancelled);
 }
 
+TEST_CASE("ranks that send only their best tokens draw what one rank draws") {
+  const support::LlamaFolder varied;
+  const BigramFolder tied;
+  const Prompts prompts{{1, 50, 100}, {7}};
+  const std::vector<ts::GenerateOptions> cases{
+      {.max_new_tokens = 12},
+      {.max_new_tokens = 12, .repetition_penalty = 3},
+      {.max_new_tokens = 12, .temperature = 2, .top_k = 5, .seed = 1},
+      {.max_new_tokens = 12, .temperature = 1, .top_k = 12, .top_p = 0.8, .repetition_penalty = 0.5, .seed = 2},
+      {.max_new_tokens = 12, .temperature = 1, .top_k = 100, .seed = 3}};  // Too many to be worth it.
+  const auto draw_all = [&](ts::Engine& engine) {
+    Prompts drawn;
+    for (const ts::GenerateOptions& options : cases) {
+      const bool leads = engine.info().rank == 0;  // The others' settings must not matter.
+      for (const auto& completion : ts::generate(engine, prompts, leads ? options : ts::GenerateOptions{}))
+        drawn.push_back(completion.ids);
+    }
+    return drawn;
+  };
+  for (const auto& folder : {varied.save(), tied.save()}) {
+    ts::Engine alone = open(folder);
+    std::vector<Prompts> drawn(4);
+    CHECK(support::on_shm_ranks(4, [&](ts::comm::Shm& world) {
+            ShmModel model(folder, world, {.threads = 1, .shares = {1, 20, 9, 4}});  // Rank 0 gets no vocabulary.
+            drawn[world.rank()] = draw_all(model);
+          }) == Strings(4));
+    CHECK(drawn == std::vector(4, draw_all(alone)));
+  }
+}
+
+TEST_CASE("logits that are not finite on one rank stop generation on all") {
+  support::LlamaFolder folder;
+  folder.head()(100, 0) = std::numeric_limits<float>::quiet_NaN();
+  folder.save();
+  for (const std::string& error : support::on_shm_ranks(2, [&](ts::comm::Shm& world) {
+         ShmModel model(folder.path(), world, one_thread);
+         ts::generate(model, Prompts{{1}});
+       })) {
+    CHECK(error.find("not finite") != std::string::npos);
+  }
+}
+
 TEST_CASE("whatever a callback throws on rank 0 frees the other ranks") {
   const CountingFolder folder;
   const auto errors_after = [&](const ts::TokenCallback& on_token) {

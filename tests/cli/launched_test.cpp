@@ -1,0 +1,104 @@
+// The program under an MPI launcher. The environment names the launcher and the programs: see CMakeLists.txt.
+#include "cli/helpers.hpp"
+
+namespace cli_test {
+namespace {
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  REQUIRE_MESSAGE(value != nullptr, name, " is not set");
+  return value;
+}
+
+Words on_one_host(int processes, const std::string& program = setting("PROGRAM")) {
+  return {TENSORSHARD_LAUNCHERS "one_host.sh", setting("MPIEXEC"), std::to_string(processes), program};
+}
+
+std::string launched_output(const Words& launcher, const Words& arguments, std::string_view input = "") {
+  const Outcome outcome = run(arguments, input, "", launcher);
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  return outcome.out;
+}
+
+/// One process must report it.
+void check_launched_error(int status, const Words& launcher, const Words& arguments, const std::string& start) {
+  const Outcome outcome = run(arguments, "", "", launcher);
+  INFO(outcome.err);
+  CHECK(outcome.status == status);
+  CHECK(contains(outcome.err, "error: " + start));
+  CHECK(outcome.err.find("error: ") == outcome.err.rfind("error: "));
+}
+
+void check_bits_of_one_rank(const Words& launcher, const std::string& comm) {
+  const support::LlamaFolder folder;
+  const auto logits = [&](const std::string& file) -> Words {
+    return {"logits", "--model", folder.save(), "--ids", "3,100,41,7,7", "--comm", comm, "--output", folder / file};
+  };
+  output_of(logits("alone.npy"));
+  launched_output(launcher, logits("launched.npy"));
+  CHECK(support::read_file(folder / "launched.npy") == support::read_file(folder / "alone.npy"));
+}
+
+}  // namespace
+
+TEST_SUITE("launched" * doctest::skip()) {
+  TEST_CASE("processes give the bits of one rank, even sixteen") {
+    check_bits_of_one_rank(on_one_host(3), "mpi");
+    check_bits_of_one_rank(on_one_host(16), "hybrid");
+  }
+
+  TEST_CASE("two hosts give the bits of one rank") {
+    const Words launcher{TENSORSHARD_LAUNCHERS "two_hosts.sh", setting("MPIEXEC"), setting("PROGRAM")};
+    const Outcome info = run({"info", "--json"}, "", "", launcher);
+    if (info.status == 77) {
+      MESSAGE(info.err);
+      return;
+    }
+    REQUIRE_MESSAGE(info.status == 0, info.err);
+    CHECK(Json::parse(info.out).at("processes") == 4);
+    CHECK(Json::parse(info.out).at("hosts") == 2);
+    check_bits_of_one_rank(launcher, "hybrid");
+  }
+
+  TEST_CASE("one rank reads standard input and prints, and the tokens are those of one rank") {
+    const Words sample = on_reciter("generate", {"--prompt-file", "-", "--temperature", "9", "--top-k", "9", "--seed",
+                                                 "1", "--repetition-penalty", "2", "--max-new-tokens", "20", "--json"});
+    CHECK(launched_output(on_one_host(3), sample, "a") == output_of(sample, "a"));
+  }
+
+  TEST_CASE("plan and bench take the processes for the ranks") {
+    CHECK(Json::parse(launched_output(on_one_host(3), on_reciter("plan", {"--json"}))).at("ranks").size() == 3);
+    const Json report = Json::parse(launched_output(
+        on_one_host(2), on_reciter("bench", {"--tp", "2", "--prompt-tokens", "2", "--new-tokens", "2", "--json"})));
+    CHECK(report.at("peak_memory_bytes_by_process").size() == 2);
+    REQUIRE(report.at("decode_by_rank").size() == 2);
+    for (const Json& rank : report.at("decode_by_rank")) {
+      CHECK(rank.at("compute_ms_per_token").get<double>() > 0);
+      CHECK(rank.at("communication_ms_per_token").get<double>() > 0);
+    }
+  }
+
+  TEST_CASE("a failure ends the job with one line, which names the rank") {
+    check_launched_error(2, on_one_host(2), on_reciter("plan", {"--tp", "3"}), "--tp 3 disagrees");
+    Words both = on_reciter("generate", {"--ids", "1"});
+    both.insert(both.end(), {":", "-n", "1", setting("PROGRAM"), "generate", "--ids", "1", "--model", "./absent"});
+    check_launched_error(1, on_one_host(2), both, "rank 2 failed: the model folder ./absent");
+  }
+
+  TEST_CASE("a program built for another MPI, or for none, says so") {
+    const std::string strangers = setting("STRANGERS") + ":";
+    for (std::size_t start = 0; start < strangers.size(); start = strangers.find(':', start) + 1) {
+      Words launcher = on_one_host(2, strangers.substr(start, strangers.find(':', start) - start));
+      // These keep an MPI that finds itself alone off the network.
+      launcher.insert(launcher.end() - 1, {"env", "OMPI_MCA_ess_singleton_isolated=1", "OMPI_MCA_pml=ob1",
+                                           "OMPI_MCA_btl=self", "UCX_TLS=self,sm"});
+      const Outcome outcome = run({"info"}, "", "", launcher);
+      INFO(outcome.err);
+      CHECK(outcome.status == 1);
+      CHECK(!contains(outcome.out, "families"));
+      CHECK(contains(outcome.err, "error: a launcher started 2 processes, but "));
+    }
+  }
+}
+
+}  // namespace cli_test
