@@ -19,7 +19,7 @@ struct Addends {
   size_t count;
   Element element;
   size_t element_bytes;
-  void (*add)(std::span<const std::byte* const> terms, size_t count, std::byte* result);
+  void (*add)(std::span<const std::byte* const> terms, size_t count, std::byte* result, std::byte* copy);
 
   [[nodiscard]] Patch patch(Range range) const {
     return as_patch(std::span(data + range.first * element_bytes, range.size() * element_bytes));
@@ -74,13 +74,16 @@ class Algorithms {
       return;
     }
     // Bandwidth: each rank adds one slice and hands it round, a stretch at a time so that it is still in the cache.
-    in_windows(values.count, transport_->layout.capacity() / values.element_bytes, [&](Range window) {
+    const Range lane{0, transport_->layout.lane_capacity()};
+    in_windows(values.count, size_ * lane.size() / values.element_bytes, [&](Range window) {
       const size_t stretch = std::min(window.last, values.count) - window.first;
       const auto slice = [&](size_t rank) {
         return values.patch(shifted(even_part(stretch, size_, rank), window.first));
       };
-      reduce_scatter(call, values, slice);
-      gather(call, slice);
+      send_to_each(call, slice, lane);
+      add_inbox(values, slice(rank_), lane, transport_->outbox(0));
+      transport_->deliver(call, {.bytes = packed_bytes(slice(rank_))}, inbox_);
+      for_each_peer([&](size_t peer) { unpack(inbox_[peer], lane, slice(peer)); });
     });
   }
 
@@ -135,11 +138,11 @@ class Algorithms {
     transport_->deliver(call, {.lane_bytes = lane_bytes_}, inbox_);
   }
 
-  void add_inbox(const Addends& values, const Patch& own, Range window) {
+  void add_inbox(const Addends& values, const Patch& own, Range window, std::byte* copy = nullptr) {
     const size_t bytes = bytes_inside(own, window);
     if (bytes == 0 || size_ == 1) return;
     inbox_[rank_] = own.data + window.first;
-    values.add(inbox_, bytes / values.element_bytes, own.data + window.first);
+    values.add(inbox_, bytes / values.element_bytes, own.data + window.first, copy);
   }
 
   /// Checks that what each rank sends is what its receiver expects, and returns the longest message of any rank.

@@ -5,7 +5,8 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::comm {
 
-/// As `Mpi`, but ranks that MPI reports as sharing memory meet in a window of about half a mebibyte for each.
+/// As `Mpi`, but ranks that MPI reports as sharing memory meet in a window of 4 MiB, or half a MiB for each if that is
+/// more.
 class Hybrid final : public detail::Group {
  public:
   explicit Hybrid(MPI_Comm communicator) : Group(detail::MpiTransport::create(communicator, /*share_memory=*/true)) {}

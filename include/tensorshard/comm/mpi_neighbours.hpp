@@ -25,7 +25,7 @@ class Neighbours {
       : own_(identify(rank)),
         members_(share_memory ? host.size() : 1, own_),
         memory_(obtain(host, cache_line_bytes + Segment::bytes_needed(members_.size(), layout))),
-        segment_(memory_ + cache_line_bytes, share_memory ? host.rank() : 0, layout) {
+        segment_(memory_ + cache_line_bytes, share_memory ? host.rank() : 0, members_.size(), layout) {
     if (members_.size() == 1) return;
     const std::span<std::byte> share = segment_.own_share();
     own_.has_memory = claim({host.rank() == 0 ? memory_ : share.data(), share.data() + share.size()}) ? 1 : 0;

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/core/memory.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -37,14 +38,6 @@ void for_each_run(const Patch& patch, Range window, const Visit& visit) {
   }
 }
 
-inline void pack(const Patch& patch, Range window, std::byte* packed) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { std::memcpy(packed + at, run, bytes); });
-}
-
-inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { std::memcpy(run, packed + at, bytes); });
-}
-
 // The compiler's own vectors: at -O2, g++ takes sums in a plain array through the stack.
 #ifdef __AVX__
 using FloatVector [[gnu::vector_size(32)]] = float;
@@ -52,6 +45,32 @@ using FloatVector [[gnu::vector_size(32)]] = float;
 using FloatVector [[gnu::vector_size(16)]] = float;
 #endif
 inline constexpr size_t vector_floats = sizeof(FloatVector) / sizeof(float);
+
+/// The hardware's own prefetching starts afresh on each page, which is slow for lines that another core holds.
+inline constexpr size_t prefetch_bytes = 1024;
+
+inline void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
+  size_t at = 0;
+  for (; at + prefetch_bytes < bytes; at += cache_line_bytes) {
+    __builtin_prefetch(from + at + prefetch_bytes);
+    __builtin_prefetch(to + at + prefetch_bytes, 1);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < cache_line_bytes; i += sizeof(FloatVector)) {
+      FloatVector piece;
+      std::memcpy(&piece, from + at + i, sizeof piece);
+      std::memcpy(to + at + i, &piece, sizeof piece);
+    }
+  }
+  std::memcpy(to + at, from + at, bytes - at);
+}
+
+inline void pack(const Patch& patch, Range window, std::byte* packed) {
+  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(packed + at, run, bytes); });
+}
+
+inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
+  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(run, packed + at, bytes); });
+}
 
 /// Converts between the array types `From` and `To`, of equal length.
 template <class To, class From>
@@ -63,7 +82,7 @@ To convert_each(const From& from) {
 
 /// Adds `Count` vectors, or single floats, starting `offset` bytes into each term.
 template <class T, class Vector, size_t Count>
-void add_block(std::span<const std::byte* const> terms, size_t offset, std::byte* result) {
+void add_block(std::span<const std::byte* const> terms, size_t offset, std::byte* result, std::byte* copy) {
   using Wide = std::array<float, std::is_same_v<Vector, float> ? 1 : vector_floats>;
   using Stored = std::conditional_t<std::is_same_v<T, float>, Vector, std::array<T, Wide{}.size()>>;
   const auto load = [&](const std::byte* term, size_t i) {
@@ -91,16 +110,18 @@ void add_block(std::span<const std::byte* const> terms, size_t offset, std::byte
       stored = convert_each<Stored>(std::bit_cast<Wide>(sums[i]));
     }
     std::memcpy(result + offset + i * sizeof stored, &stored, sizeof stored);
+    if (copy != nullptr) std::memcpy(copy + offset + i * sizeof stored, &stored, sizeof stored);
   }
 }
 
 /// Adds arrays of `count` T's from left to right in float32, and rounds once. `result` may be one of the terms.
+/// The sums also go to `copy`, unless it is null.
 template <class T>
-void add_in_order(std::span<const std::byte* const> terms, size_t count, std::byte* result) {
+void add_in_order(std::span<const std::byte* const> terms, size_t count, std::byte* result, std::byte* copy) {
   constexpr size_t width = 4 * vector_floats;
   const size_t whole = round_down(count, width);
-  for (size_t i = 0; i < whole; i += width) add_block<T, FloatVector, 4>(terms, i * sizeof(T), result);
-  for (size_t i = whole; i < count; ++i) add_block<T, float, 1>(terms, i * sizeof(T), result);
+  for (size_t i = 0; i < whole; i += width) add_block<T, FloatVector, 4>(terms, i * sizeof(T), result, copy);
+  for (size_t i = whole; i < count; ++i) add_block<T, float, 1>(terms, i * sizeof(T), result, copy);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

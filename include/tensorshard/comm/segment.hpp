@@ -41,7 +41,8 @@ class alignas(cache_line_bytes) Alarm {
 
 /// One member's view of a segment, which holds a common part and two outboxes for each member, used in turn. Two are
 /// enough: whoever has posted round n has finished reading round n - 1, and nobody starts n + 1 before all have posted
-/// n.
+/// n. The outboxes move on by one member after each use, because lines that a core has just read are the cheapest for
+/// it to write.
 class Segment {
  public:
   static size_t bytes_needed(size_t members, const OutboxLayout& layout) {
@@ -49,12 +50,16 @@ class Segment {
   }
 
   /// `memory` is zeroed and aligned to a cache line. Zero is the initial state of all that lies in it.
-  Segment(std::byte* memory, size_t member, const OutboxLayout& layout)
-      : memory_(memory), member_(member), lane_pitch_(layout.lane_pitch), pitch_(round_up(layout.bytes, page_bytes)) {}
+  Segment(std::byte* memory, size_t member, size_t members, const OutboxLayout& layout)
+      : memory_(memory),
+        member_(member),
+        members_(members),
+        lane_pitch_(layout.lane_pitch),
+        pitch_(round_up(layout.bytes, page_bytes)) {}
 
   /// The bytes that this member should be the first to touch, so that they lie on its NUMA node.
   [[nodiscard]] std::span<std::byte> own_share() const {
-    return {member_ == 0 ? memory_ : box(member_, 0), box(member_ + 1, 0)};
+    return {member_ == 0 ? memory_ : box(member_, 0), box(member_, 1) + pitch_};
   }
 
   [[nodiscard]] Alarm& alarm() const { return common().alarm; }
@@ -120,7 +125,7 @@ class Segment {
     return *reinterpret_cast<Head*>(box(member, round));
   }
   [[nodiscard]] std::byte* box(size_t member, std::uint64_t round) const {
-    return memory_ + round_up(sizeof(Common), page_bytes) + (2 * member + round % 2) * pitch_;
+    return memory_ + round_up(sizeof(Common), page_bytes) + ((2 * member + round) % (2 * members_)) * pitch_;
   }
   [[nodiscard]] std::byte* payload(size_t member, std::uint64_t round, size_t lane) const {
     return box(member, round) + lane * lane_pitch_ + OutboxLayout::head_bytes;
@@ -128,6 +133,7 @@ class Segment {
 
   std::byte* memory_;
   size_t member_;
+  size_t members_;
   size_t lane_pitch_;
   size_t pitch_;
   std::uint64_t round_ = 0;

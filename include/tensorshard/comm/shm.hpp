@@ -24,7 +24,7 @@ class ThreadTransport final : public Transport {
   ThreadTransport(std::shared_ptr<Shared> shared, size_t rank, size_t size)
       : Transport({rank, size, rank, size}),
         shared_(std::move(shared)),
-        segment_(shared_->memory.data(), rank, layout) {}
+        segment_(shared_->memory.data(), rank, size, layout) {}
   ~ThreadTransport() override { segment_.leave(); }
 
   std::byte* outbox(size_t lane) override {

@@ -78,8 +78,13 @@ struct OutboxLayout {
   size_t bytes;
 
   explicit OutboxLayout(size_t ranks)
-      : lane_pitch(head_bytes + std::max<size_t>(4096, round_down((size_t{256} << 10U) / ranks, cache_line_bytes))),
+      : lane_pitch(head_bytes + std::max<size_t>(4096, round_down(outbox_bytes(ranks) / ranks, cache_line_bytes))),
         bytes(lane_pitch * ranks) {}
+
+  /// A letter that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
+  static size_t outbox_bytes(size_t ranks) {
+    return std::max((size_t{2} << 20U) / std::max<size_t>(ranks, 2), size_t{256} << 10U);
+  }
 
   [[nodiscard]] size_t lane_capacity() const { return lane_pitch - head_bytes; }
   [[nodiscard]] size_t capacity() const { return bytes / lane_pitch * lane_capacity(); }
