@@ -10,7 +10,7 @@ tracked '*.hpp' '*.cpp' | xargs -0 clang-format-19 --dry-run --Werror
 python_tools=build/python-tools
 if [[ ! -x $python_tools/bin/mypy ]]; then
   python3 -m venv "$python_tools"
-  "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy
+  "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy gguf
 fi
 tracked '*.py' | xargs -0 "$python_tools/bin/ruff" check --quiet
 tracked '*.py' ':!tests' | xargs -0 "$python_tools/bin/mypy" --strict
