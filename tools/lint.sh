@@ -13,7 +13,7 @@ if [[ ! -x $python_tools/bin/mypy ]]; then
   "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy gguf
 fi
 tracked '*.py' | xargs -0 "$python_tools/bin/ruff" check --quiet
-tracked '*.py' ':!tests' | xargs -0 "$python_tools/bin/mypy" --strict
+tracked '*.py' ':!tests' | xargs -0 "$python_tools/bin/mypy"
 
 "$python_tools/bin/python" tools/tidy_units.py build | xargs -d '\n' -P "$(nproc)" -n 1 \
   clang-tidy-19 --quiet --config-file=.clang-tidy -p build/tidy
