@@ -1,6 +1,10 @@
+set(TENSORSHARD_EXAMPLE_FLAGS -O0 CACHE STRING "Flags for the examples; -O2 to run them at full speed")
+
 function(tensorshard_example name)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE tensorshard_program ${ARGN})
+  # Each compiles the whole library, so by default they are checked without the optimiser.
+  target_compile_options(${name} PRIVATE ${TENSORSHARD_EXAMPLE_FLAGS})
 endfunction()
 
 tensorshard_example(stream_text tensorshard::text tensorshard::hub)

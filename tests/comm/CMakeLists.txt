@@ -1,4 +1,4 @@
-tensorshard_test(comm SOURCES shm_test.cpp)
+tensorshard_test(comm OPTIMIZE SOURCES shm_test.cpp)
 
 # For `./run races`.
 add_executable(races_test EXCLUDE_FROM_ALL ../support/main.cpp ../core/threads_test.cpp shm_test.cpp)

@@ -5,5 +5,5 @@ target_link_libraries(plain_kernels PRIVATE tensorshard_program)
 target_include_directories(plain_kernels PRIVATE ..)
 set_source_files_properties(plain_builds.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tensorshard_test(kernels SOURCES attention_test.cpp matmul_test.cpp quantize_test.cpp rows_test.cpp
+tensorshard_test(kernels OPTIMIZE SOURCES attention_test.cpp matmul_test.cpp quantize_test.cpp rows_test.cpp
                  LIBRARIES tensorshard_kernels plain_kernels Eigen3::Eigen)
