@@ -19,7 +19,7 @@ if [[ ! -v CASE ]]; then
   if unshare --mount true 2>/dev/null; then
     isolate=(unshare --mount sh -c 'mount -t tmpfs -o size=64m shm /dev/shm && OWN_SHM=1 exec "$@"' sh)
   fi
-  printf '%s\n' "${cases[@]}" | xargs -P 6 -I % env CASE=% "${isolate[@]}" bash "$0" "$@"
+  printf '%s\n' "${cases[@]}" | xargs -P 8 -I % env CASE=% "${isolate[@]}" bash "$0" "$@"
   exit
 fi
 

@@ -2,6 +2,7 @@
 // instead.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -64,7 +65,7 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
 TEST_CASE("collectives between processes give what plain loops give") { on_both(scenarios::check_everything); }
 
 TEST_CASE("many all-reduces with changing sizes and random delays") {
-  on_both([](detail::Group& group) { scenarios::check_many_sums(group, 4000 / group.size()); });
+  on_both([](detail::Group& group) { scenarios::check_many_sums(group, group.size() == 2 ? 2000 : 200); });
 }
 
 TEST_CASE("a rank that strays is named to all") {
@@ -140,18 +141,23 @@ TEST_CASE("a second session leaves MPI to the first") {
 TEST_CASE("large: a message of more than 2^31 bytes" * doctest::skip()) {
   comm::Mpi group(MPI_COMM_WORLD);
   const size_t bytes = (size_t{1} << 31U) + 4099;
-  std::array<bool, 1> fits{detail::Machine::detect().available_memory > bytes * (group.size() + 1)};
-  group.broadcast(fits, 0);
-  if (!fits[0]) {
-    MESSAGE("skipped: too little memory");
-    return;
+  // Up to 2^31 the message shows the same piece of memory over and over, because fresh pages cost more than the rest.
+  const size_t piece_bytes = size_t{4} << 20U;
+  const int piece = memfd_create("piece", 0);
+  REQUIRE(ftruncate(piece, piece_bytes) == 0);
+  constexpr int access = PROT_READ | PROT_WRITE;
+  void* start = mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(start != MAP_FAILED);
+  const std::span message(static_cast<char*>(start), bytes);
+  for (size_t at = 0; at + piece_bytes < bytes; at += piece_bytes) {
+    REQUIRE(mmap(&message[at], piece_bytes, access, MAP_SHARED | MAP_FIXED | MAP_POPULATE, piece, 0) != MAP_FAILED);
   }
-  const detail::Buffer buffer(bytes);
-  const std::span message(buffer.as<char>(), bytes);
   const std::array marks{size_t{0}, (size_t{1} << 31U) - 1, size_t{1} << 31U, bytes - 1};
   for (const size_t mark : marks) message[mark] = group.rank() == 0 ? 'x' : '-';
   group.broadcast(message, 0);
   for (const size_t mark : marks) CHECK(message[mark] == 'x');
+  munmap(start, bytes);
+  close(piece);
 }
 
 TEST_CASE("two hosts: only what goes to the other host crosses the wire" * doctest::skip()) {

@@ -2,6 +2,9 @@
 #include <limits>
 
 #include "runtime/helpers.hpp"
+#include "support/threads.hpp"
+#include "tensorshard/comm/erase.hpp"
+#include "tensorshard/generate/generate.hpp"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -165,6 +168,24 @@ TEST_CASE("a steady decode step allocates nothing") {
     CHECK(after == before);
     CHECK(before > at_first);
   });
+}
+
+TEST_CASE("ranks that are engines of their own allocate nothing for a further token") {
+  const support::LlamaFolder folder;
+  folder.save();
+  std::array<size_t, 2> counts{};
+  const auto errors = support::on_shm_ranks(2, [&](ts::comm::Shm& end) {
+    ts::Engine engine = compiled::open_engine(folder.path(), "f32", {.threads = 1}, ts::detail::erase(end));
+    const ts::GenerateOptions options{.max_new_tokens = 20, .temperature = 1, .top_k = 3, .repetition_penalty = 2};
+    size_t tokens = 0;
+    ts::generate(engine, std::vector<Ids>{{1, 2}}, options, [&](const ts::Token&) {
+      if (++tokens == 3) counts[0] = allocations();
+      if (tokens == 19) counts[1] = allocations();
+    });
+  });
+  CHECK(errors == std::vector<std::string>(2));
+  CHECK(counts[0] > 0);
+  CHECK(counts[1] == counts[0]);
 }
 
 TEST_CASE("the caller's rounding and denormal modes change no bit, and are restored") {
