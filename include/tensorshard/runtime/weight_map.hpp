@@ -174,11 +174,11 @@ class WeightMap {
     return linear;
   }
 
-  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised
-  /// columns they would drown the logits in noise.
+  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or
+  /// bfloat16 columns they would drown the logits in noise.
   void keep_outliers(Linear& head, MatrixLoad& load) {
     const bool follows_gain = model_.final_norm && model_.norm_gain && model_.embedding_width == model_.hidden;
-    if (head.kernel->group_columns() == 1 || !follows_gain || model_.hidden < outlier_columns) return;
+    if (kernels_.dtype == "f32" || !follows_gain || model_.hidden < outlier_columns) return;
     load.input_gain = weights.decoder.final_norm.value_or(NormWeights{}).gain;
     head.outlier_features = load.outlier_features = take<std::uint32_t>(outlier_columns);
     head.outlier_weights = load.outlier_weights = take<Float16>(head.panels * outlier_columns * panel_rows);
