@@ -13,6 +13,7 @@
 #include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
+#include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
@@ -113,12 +114,13 @@ inline bool has_weights(const std::filesystem::path& folder) {
   for (const WeightFormat& format : weight_formats) {
     if (format.is_in(names)) return true;
   }
-  return find_inference_manifest(folder).has_value();
+  return is_sharded(folder) || find_inference_manifest(folder).has_value();
 }
 
 /// Checks every header against its file, and reads no weight.
 inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
   const std::vector<std::string> names = list_folder(folder);
+  if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
   // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.
   if (const auto manifest = find_inference_manifest(folder)) return open_deepspeed_inference(*manifest);
   for (const WeightFormat& format : weight_formats) {
@@ -129,6 +131,9 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
     }
     if (const auto index = folder / format.index_name(); is_present(index)) return open_indexed(index, format);
     return open_numbered(folder, format);
+  }
+  for (const std::string& name : names) {
+    if (match_numbers("rank-#-of-#.safetensors", name)) fail<FileError>(folder / manifest_name, " is missing: copy it");
   }
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }

@@ -79,8 +79,7 @@ class TensorTable final : public Checkpoint {
  private:
   void read_into(std::string_view name, Block slice, Destination out) const {
     const TensorInfo& info = this->info(name);
-    const auto within = [](Range range, size_t extent) { return range.first <= range.last && range.last <= extent; };
-    if (!within(slice.rows, info.rows()) || !within(slice.columns, info.columns())) {
+    if (!contains({{0, info.rows()}, {0, info.columns()}}, slice)) {
       fail<InvalidArgument>("rows ", slice.rows.first, " to ", slice.rows.last, " and columns ", slice.columns.first,
                             " to ", slice.columns.last, " are outside tensor ", name, " of shape ",
                             shape_text(info.shape));

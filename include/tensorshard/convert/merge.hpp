@@ -30,8 +30,14 @@ struct MergeReport {
 
 namespace detail {
 
-/// Any checkpoint that is not from training.
+/// Any checkpoint but DeepSpeed's training saves.
 inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
+  if (is_sharded(folder)) {
+    auto sharded = std::make_unique<ShardedCheckpoint>(folder);
+    sharded->require_all();
+    const Manifest& manifest = sharded->manifest();
+    return {std::move(sharded), concat("tensorshard ", manifest.kind), concat(manifest.version)};
+  }
   if (!has_weights(folder)) {
     const std::string tags = list_tags(folder);
     fail<FileError>(folder, " has no weights, and no file \"latest\" that names a DeepSpeed save", tags,

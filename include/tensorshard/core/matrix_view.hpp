@@ -36,5 +36,16 @@ struct Block {
   Range columns;
 };
 
+constexpr bool contains(Block outer, Block inner) {
+  const auto within = [](Range a, Range b) { return b.first <= a.first && a.first <= a.last && a.last <= b.last; };
+  return within(inner.rows, outer.rows) && within(inner.columns, outer.columns);
+}
+
+inline void transpose(MatrixView<const float> in, MatrixView<float> out) {
+  for (size_t column = 0; column < out.columns; ++column) {
+    for (size_t row = 0; row < out.rows; ++row) out[row][column] = in[column][row];
+  }
+}
+
 }  // namespace detail
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

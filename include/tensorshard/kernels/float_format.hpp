@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstring>
 #include <span>
+#include <string_view>
 
 #include "tensorshard/kernels/tile.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
@@ -25,6 +26,7 @@ class FloatFormat {
 
  public:
   using Stored = Element;
+  static constexpr std::string_view encoding = is_bf16 ? "BF16" : sizeof(Element) == 2 ? "F16" : "F32";
   static constexpr size_t group_columns = 1;
   static constexpr size_t step_columns = paired ? 2 : 1;
   static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
@@ -60,18 +62,21 @@ class FloatFormat {
   }
 
   static void pack(MatrixView<const float> rows, std::byte* panel) {
-    constexpr size_t strip = 128;  // Columns at a time, so that the transposition stays in L1.
-    constexpr size_t step_bytes = step_columns * sizeof(Element);
-    std::array<std::array<Element, strip>, panel_rows> narrowed;
-    for (size_t first = 0; first < rows.columns; first += strip) {
-      const size_t count = std::min(strip, rows.columns - first);
-      if (count < strip) narrowed = {};
-      for (size_t row = 0; row < panel_rows; ++row) narrow(rows[row].subspan(first, count), narrowed[row].data());
-      for (size_t column = 0; column < count; column += step_columns, panel += panel_bytes(1)) {
-#pragma GCC unroll 16
-        for (size_t row = 0; row < panel_rows; ++row) {
-          std::memcpy(panel + index(row, 0) * sizeof(Element), &narrowed[row][column], step_bytes);
-        }
+    interleave(rows.columns, panel, [&](size_t row, Range columns, Element* out) {
+      narrow(rows[row].subspan(columns.first, columns.size()), out);
+    });
+  }
+
+  static void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) {
+    interleave(depth, panel, [&](size_t row, Range columns, Element* out) {
+      std::memcpy(out, rows + (row * depth + columns.first) * sizeof(Element), columns.size() * sizeof(Element));
+    });
+  }
+
+  static void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) {
+    for (size_t row = 0; row < panel_rows; ++row) {
+      for (size_t column = 0; column < depth; ++column, rows += sizeof(Element)) {
+        std::memcpy(rows, panel + index(row, column) * sizeof(Element), sizeof(Element));
       }
     }
   }
@@ -153,6 +158,25 @@ class FloatFormat {
   }
 
  private:
+  /// `fetch(row, columns, out)` supplies the elements.
+  template <class Fetch>
+  static void interleave(size_t depth, std::byte* panel, const Fetch& fetch) {
+    constexpr size_t width = 128;  // Columns at a time, so that the transposition stays in L1.
+    constexpr size_t step_bytes = step_columns * sizeof(Element);
+    std::array<std::array<Element, width>, panel_rows> strip;
+    for (size_t first = 0; first < depth; first += width) {
+      const size_t count = std::min(width, depth - first);
+      if (count < width) strip = {};
+      for (size_t row = 0; row < panel_rows; ++row) fetch(row, {first, first + count}, strip[row].data());
+      for (size_t column = 0; column < count; column += step_columns, panel += panel_bytes(1)) {
+#pragma GCC unroll 16
+        for (size_t row = 0; row < panel_rows; ++row) {
+          std::memcpy(panel + index(row, 0) * sizeof(Element), &strip[row][column], step_bytes);
+        }
+      }
+    }
+  }
+
   template <size_t Column>
   [[gnu::always_inline]] static Floats load_weights(const std::byte* step, size_t vector) {
     if constexpr (!is_bf16) {

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <vector>
 
+#include "tensorshard/kernels/group_record.hpp"
 #include "tensorshard/kernels/quantize_activations.hpp"
 #include "tensorshard/kernels/quantize_weights.hpp"
 #include "tensorshard/kernels/tile.hpp"
@@ -24,8 +26,9 @@ class IntegerFormat {
   using Floats = typename S::Floats;
   using Ints = typename S::Ints;
   using Fit = GroupFit<S, Bits>;
+  using Record = GroupRecord<Bits>;
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
-  static constexpr size_t group_lines = 2 * size_t{Bits};
+  static constexpr size_t group_lines = Record::words;
   static constexpr size_t line_groups = Fit::symmetric ? 2 : 1;
   static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
   /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
@@ -35,6 +38,7 @@ class IntegerFormat {
   static constexpr size_t held_steps = run < group_words ? run : 1;
 
  public:
+  static constexpr std::string_view encoding = Record::name;
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
@@ -81,6 +85,27 @@ class IntegerFormat {
       }
       GroupRotation<S>::undo(group.data(), group.data());
       std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
+    }
+  }
+
+  static void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) {
+    const size_t groups = divide_up(depth, quantized_group);
+    for (size_t group = 0; group < groups; ++group) {
+      for_record_fields(group, groups, [&](size_t in_rows, size_t in_panel, auto bytes) TENSORSHARD_INLINE {
+        std::memcpy(panel + in_panel, rows + in_rows, bytes);
+      });
+      reorder_words(panel + codes_at(group), recorded_word_of, word_of);
+    }
+  }
+
+  static void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) {
+    const size_t groups = divide_up(depth, quantized_group);
+    std::vector<std::byte> copy(panel, panel + panel_bytes(depth));
+    for (size_t group = 0; group < groups; ++group) {
+      reorder_words(&copy[codes_at(group)], word_of, recorded_word_of);
+      for_record_fields(group, groups, [&](size_t in_rows, size_t in_panel, auto bytes) TENSORSHARD_INLINE {
+        std::memcpy(rows + in_rows, &copy[in_panel], bytes);
+      });
     }
   }
 
@@ -180,6 +205,38 @@ class IntegerFormat {
     return quarter * (quarter_steps / held_steps) + step / held_steps + step % held_steps * (group_words / held_steps);
   }
 
+  static constexpr size_t recorded_word_of(size_t quarter, size_t step) { return quarter * quarter_steps + step; }
+
+  /// Calls `copy(offset in the encoded rows, offset in the panel, bytes)` for each scale, offset and word of a group.
+  template <class Copy>
+  [[gnu::always_inline]] static void for_record_fields(size_t group, size_t groups, const Copy& copy) {
+    constexpr std::integral_constant<size_t, sizeof(Float16)> half_bytes;
+    constexpr std::integral_constant<size_t, sizeof(std::int32_t)> word_bytes;
+    for (size_t row = 0; row < panel_rows; ++row) {
+      const size_t record = (row * groups + group) * Record::bytes;
+      unroll<Record::halves>([&](auto half) TENSORSHARD_INLINE {
+        copy(record + half * half_bytes, scales_at(group) + (half * panel_rows + row) * half_bytes, half_bytes);
+      });
+      unroll<Record::words>([&](auto line) TENSORSHARD_INLINE {
+        copy(record + Record::codes_at + line * word_bytes, codes_at(group) + (line * panel_rows + row) * word_bytes,
+             word_bytes);
+      });
+    }
+  }
+
+  /// A record holds its words in rising order, and a panel in the order in which this instruction set steps.
+  using WordOrder = size_t(size_t quarter, size_t step);
+  [[gnu::always_inline]] static void reorder_words(std::byte* group, WordOrder from, WordOrder to) {
+    for (size_t row = 0; held_steps > 1 && row < panel_rows; row += S::lanes) {
+      std::int32_t* lines = reinterpret_cast<std::int32_t*>(group) + row;
+      std::array<Ints, group_words> words;
+      for (size_t quarter = 0; quarter < 4; ++quarter) {
+        unroll<quarter_steps>([&](auto step) { words[from(quarter, step)] = load_codes<step>(lines, quarter); });
+      }
+      store_codes(lines, [&](size_t quarter, size_t step) { return words[to(quarter, step)]; });
+    }
+  }
+
   /// `lines` points at the first row of this vector in the first line of a group.
   template <size_t Step>
   [[gnu::always_inline]] static Ints load_codes(const std::int32_t* lines, size_t quarter) {
@@ -222,20 +279,27 @@ class IntegerFormat {
     if constexpr (!Fit::symmetric) S::store(halves + panel_rows, fit.offset());
 
     std::array<Ints, quantized_group> codes;
-
     fit.for_codes([&](size_t column, Floats code) {
       codes[column] = S::bit_and(S::bits(S::add(code, S::set(integer_shifter))), S::set_int(0xFF));
     });
+    store_codes(lines, [&](size_t quarter, size_t step) {
+      Ints word = S::set_int(0);
+      unroll<4>([&](auto byte) {
+        word = S::bit_or(word, S::template shift_left<8 * byte>(codes[word_of(quarter, step) + byte * group_words]));
+      });
+      return word;
+    });
+  }
 
+  /// The reverse of `load_codes`, for all steps. `word_at(quarter, step)` gives four byte codes for each row.
+  template <class WordAt>
+  static void store_codes(std::int32_t* lines, const WordAt& word_at) {
     for (size_t quarter = 0; quarter < 4; ++quarter) {
       std::array<Ints, group_lines / 4> packed;
       packed.fill(S::set_int(0));
       const auto put = [&](size_t line, Ints bits) { packed[line] = S::bit_or(packed[line], bits); };
       unroll<quarter_steps>([&](auto step) {
-        Ints word = S::set_int(0);
-        unroll<4>([&](auto byte) {
-          word = S::bit_or(word, S::template shift_left<8 * byte>(codes[word_of(quarter, step) + byte * group_words]));
-        });
+        const Ints word = word_at(quarter, step);
         if constexpr (Bits == 8) {
           put(step, word);
         } else {

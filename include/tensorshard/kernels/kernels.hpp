@@ -54,6 +54,7 @@ struct Product {
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
   Outliers outliers;
+  size_t first_panel = 0;  ///< The one that `weights` points at.
 };
 
 class MatmulKernel {
@@ -66,6 +67,12 @@ class MatmulKernel {
   /// `rows` is [panel_rows, depth].
   virtual void pack(MatrixView<const float> rows, std::byte* panel) const = 0;
   virtual void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const = 0;
+
+  /// The name of the form in which files hold these weights, which is the same for every instruction set.
+  [[nodiscard]] virtual std::string_view encoding() const = 0;
+  /// Between a panel and its `panel_rows` encoded rows, one after the other. No value changes.
+  virtual void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) const = 0;
+  virtual void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const = 0;
 
   /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
   virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;

@@ -56,6 +56,13 @@ class Matmul final : public MatmulKernel {
   void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const override {
     Format::unpack_row(panel, row, out);
   }
+  [[nodiscard]] std::string_view encoding() const override { return Format::encoding; }
+  void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) const override {
+    Format::pack_encoded(rows, depth, panel);
+  }
+  void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const override {
+    Format::unpack_encoded(panel, depth, rows);
+  }
   void prepare(std::span<const float> row, Range valid, std::byte* operand) const override {
     Format::prepare(row, valid, operand);
   }
@@ -89,11 +96,11 @@ class Matmul final : public MatmulKernel {
 
     for (size_t first = panels.first; first < panels.last; first += block_panels) {
       const Range block{first, std::min(first + block_panels, panels.last)};
-      tile.ahead = product.weights + block.last * panel_bytes;
+      tile.ahead = product.weights + (block.last - product.first_panel) * panel_bytes;
       for_token_tiles<Format>(tokens.size(), [&](Range part) {
         part = shifted(part, tokens.first);
         for (const size_t token : indices(part)) tile.inputs[token - part.first] = product.inputs[token];
-        tile.weights = product.weights + block.first * panel_bytes;
+        tile.weights = product.weights + (block.first - product.first_panel) * panel_bytes;
         tile.out = sums.data();
 
         TileRow<Format>::run(tile, part.size(), block.size());
