@@ -26,7 +26,8 @@ double median(std::vector<double> samples) {
 template <class AllReduce>
 double time_batch(ts::comm::Hybrid& world, std::vector<float>& values, const AllReduce& all_reduce) {
   // Each call multiplies the values by the rank count. Few enough calls keep them finite.
-  const size_t calls = std::clamp<size_t>((size_t{1} << 20U) / values.size(), 4, 200 / std::bit_width(world.size()));
+  const size_t bits_per_call = std::max<size_t>(std::bit_width(world.size()), 1);
+  const size_t calls = std::clamp<size_t>((size_t{1} << 20U) / values.size(), 4, 200 / bits_per_call);
   std::ranges::fill(values, 0x1p-120F);
   all_reduce();
   if (values.back() != 0x1p-120F * static_cast<float>(world.size())) throw std::runtime_error("a sum is wrong");

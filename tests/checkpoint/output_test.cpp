@@ -38,6 +38,17 @@ TEST_CASE("the writer lays a file out as the safetensors format says") {
   check_fails<ts::FileError>([&] { ts::detail::write_file(folder / "file", ""); }, {"exists"});
 }
 
+TEST_CASE("checksums are those of the xxHash library") {
+  std::vector<std::byte> bytes(100);
+  for (size_t index = 0; index < bytes.size(); ++index) bytes[index] = static_cast<std::byte>(7 * index + 1);
+  const std::map<size_t, std::string> digests{
+      {0, "ef46db3751d8e999"},  {3, "9c86e6749c54a54d"},  {4, "919115bd351353f9"},  {15, "9755364ec3109021"},
+      {31, "ef4e0e308f4832fa"}, {32, "e4d7417ac500c0f4"}, {63, "af9a4a74267b93ad"}, {100, "c72cd1f8a7c875ce"}};
+  for (const auto& [count, digest] : digests) {  // The count is also the seed.
+    CHECK(ts::detail::hexadecimal(ts::detail::xxh64(std::span(bytes).first(count), count)) == digest);
+  }
+}
+
 TEST_CASE("an output folder changes only when it is committed") {
   const ScratchFolder parent;
   const fs::path target = parent / "deep/out";

@@ -127,6 +127,21 @@ TEST_CASE("info describes the machine and the build") {
   CHECK(contains(output_of({"info"}), tensorshard::detail::target_name));
 }
 
+TEST_CASE("shard writes a folder that loads in its own dtype, with its tokenizer") {
+  const support::ScratchFolder folder;
+  const std::string saved = folder / "saved";
+  CHECK(contains(output_of(on_reciter("shard", {"--dtype", "int8", "--tp", "3", "--output", saved})), "3 ranks"));
+  CHECK(json_lines({"plan", "--model", saved, "--json"})[0]["dtype"] == "int8");
+  CHECK(output_of({"generate", "--model", saved, "--prompt", "a"}) == "bcde\n");
+}
+
+TEST_CASE("layers stream from disk, and plan shows what stays") {
+  CHECK(output_of(on_reciter("generate", {"--prompt", "a", "--resident", "0"})) == "bcde\n");
+  const Json rank = json_lines(on_reciter("plan", {"--tp", "1", "--resident", "0", "--json"}))[0]["ranks"][0];
+  CHECK(rank["resident_bytes"].get<std::size_t>() < rank["weight_bytes"].get<std::size_t>());
+  check_error(1, on_reciter("generate", {"--prompt", "a", "--max-memory", "1M"}), "the smallest that works");
+}
+
 TEST_CASE("merge writes a plain folder") {
   const support::ScratchFolder folder;
   const std::string out =

@@ -11,6 +11,7 @@ TEST_CASE("--help lists every command, and each has its own") {
                                         {"bench", "--depth"},
                                         {"plan", "--sharding"},
                                         {"info", "--json"},
+                                        {"shard", "--output"},
                                         {"merge", "--checkpoint"}}) {
     INFO(std::string(command));
     CHECK(contains(overview, command));
@@ -27,6 +28,8 @@ TEST_CASE("a mistake of usage exits with 2, and names the option") {
   check_error(2, on_reciter("generate", {"--prompt", "a", "--ids", "1"}), "--ids");
   check_error(2, on_reciter("generate", {"--prompt"}), "--prompt");
   check_error(2, on_reciter("logits", {"--ids", "1"}), "--output");
+  check_error(2, on_reciter("plan", {"--max-memory", "1G", "--resident", "1"}), "--resident");
+  check_error(2, on_reciter("shard", {"--max-memory", "1G", "--output", "saved"}), "--max-memory");
   for (const auto& [option, value] : {std::pair{"--ids", "1,x"},
                                       {"--ids", ""},
                                       {"--ids", "4294967297"},
@@ -38,6 +41,8 @@ TEST_CASE("a mistake of usage exits with 2, and names the option") {
                                       {"--sharding", "fast"},
                                       {"--chunk", "0"},
                                       {"--cache", "2X"},
+                                      {"--max-memory", "nan"},
+                                      {"--resident", "-1"},
                                       {"--set", "a"},
                                       {"--temperature", "hot"},
                                       {"--top-k", "-1"},

@@ -1,7 +1,8 @@
 tensorshard_test(comm OPTIMIZE SOURCES shm_test.cpp)
 
 # For `./run races`.
-add_executable(races_test EXCLUDE_FROM_ALL ../support/main.cpp ../core/threads_test.cpp shm_test.cpp)
+add_executable(races_test EXCLUDE_FROM_ALL ../support/main.cpp ../core/threads_test.cpp shm_test.cpp
+               ../runtime/read_ahead_test.cpp)
 target_link_libraries(races_test PRIVATE tensorshard_program doctest::doctest)
 target_include_directories(races_test PRIVATE ..)
 target_compile_definitions(races_test PRIVATE $<TARGET_PROPERTY:test_main,INTERFACE_COMPILE_DEFINITIONS>)

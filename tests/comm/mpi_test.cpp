@@ -123,7 +123,8 @@ TEST_CASE("a group keeps to its communicator, and lets the program's own message
   std::vector<float> message = scenarios::values_of(world.rank(), 1U << 20U);
   const auto count = static_cast<int>(message.size());
   MPI_Request sending = MPI_REQUEST_NULL;
-  if (world.rank() == 0) MPI_Isend(message.data(), count, MPI_FLOAT, 1, 1, MPI_COMM_WORLD, &sending);
+  std::vector<float> sent = message;
+  MPI_Isend(sent.data(), count, MPI_FLOAT, world.rank() == 0 ? 1 : MPI_PROC_NULL, 1, MPI_COMM_WORLD, &sending);
   if (world.rank() == 1) MPI_Recv(message.data(), count, MPI_FLOAT, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   world.barrier();
   MPI_Wait(&sending, MPI_STATUS_IGNORE);

@@ -1,1 +1,1 @@
-tensorshard_test(convert SOURCES merge_test.cpp)
+tensorshard_test(convert SOURCES merge_test.cpp shard_test.cpp LIBRARIES tensorshard_engine)

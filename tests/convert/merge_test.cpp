@@ -1,11 +1,7 @@
 #include "tensorshard/convert/merge.hpp"
 
-#include <sys/resource.h>
-#include <sys/wait.h>
-
-#include <csignal>
-
 #include "checkpoint/helpers.hpp"
+#include "support/process.hpp"
 
 using namespace checkpoint_support;
 
@@ -14,25 +10,6 @@ namespace {
 void check_is_sample(const fs::path& output, const std::string& sample) {
   check_same_model(*ts::detail::open_checkpoint(output),
                    safetensors_at(deepspeed_sample(sample) / "expected.safetensors"));
-}
-
-/// Runs `job` in a child process, and returns its wait status.
-template <class Job>
-int in_child(const Job& job) {
-  const pid_t child = fork();
-  if (child == 0) {
-    try {
-      job();
-    } catch (const ts::FileError&) {
-      _exit(1);
-    } catch (...) {
-      _exit(2);
-    }
-    _exit(0);
-  }
-  int status = 0;
-  REQUIRE(waitpid(child, &status, 0) == child);
-  return status;
 }
 
 struct Merging : ScratchFolder {
@@ -185,19 +162,11 @@ TEST_CASE_FIXTURE(Merging, "a merge that is interrupted leaves what was there be
     options.on_progress = [](const ts::Progress& progress) { return progress.bytes_done < progress.bytes_total; };
     check_fails<ts::Cancelled>(merge_other, {"merging"});
   }
-  SUBCASE("by a lack of space") {
-    const int status = in_child([&] {
-      const rlimit limit{2000, 2000};
-      std::signal(SIGXFSZ, SIG_IGN);
-      setrlimit(RLIMIT_FSIZE, &limit);
-      merge_other();
-    });
-    CHECK(WEXITSTATUS(status) == 1);
-  }
+  SUBCASE("by a lack of space") { CHECK(support::fails_on_full_disk(merge_other)); }
   SUBCASE("by a kill") {
     for (int reports = 0; reports < 12; ++reports) {
-      options.on_progress = [left = reports](const ts::Progress&) mutable { return left-- > 0 || raise(SIGKILL) != 0; };
-      CHECK(WIFSIGNALED(in_child(merge_other)));
+      options.on_progress = support::killed_after(reports);
+      CHECK(WIFSIGNALED(support::in_child(merge_other)));
     }
   }
   check_is_sample(output, "zero1");

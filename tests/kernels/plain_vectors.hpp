@@ -65,7 +65,7 @@ struct PlainOperations {
   }
 
   template <class Vector>
-  static const Vector& pinned(const Vector& value) {
+  static Vector pinned(const Vector& value) {
     return value;
   }
 

@@ -1,4 +1,5 @@
 #include "kernels/helpers.hpp"
+#include "tensorshard/checkpoint/sharded/encoding.hpp"
 
 namespace kernels_test {
 
@@ -81,6 +82,29 @@ void check_bound(const Format& format, const Matrix& inputs, const Matrix& weigh
   const Packed packed(format.kernel, weights);
   const Matrix stored = rotate(packed.unpack());
   CHECK(excess(packed.multiply(inputs), dot_rows(rotated, stored), dot_rows(bound, stored.abs())) <= 1);
+}
+
+TEST_CASE("encoded rows hold a panel's values in the format's layout, on every instruction set") {
+  for_formats([](const Format& format) {
+    Draws draws(9);
+    const td::MatmulKernel& kernel = format.kernel;
+    const td::Encoding encoding = td::Encoding::named(kernel.encoding()).value_or(td::Encoding{});
+    for (const size_t depth : {1, 63, 64, 129, 200}) {
+      CAPTURE(depth);
+      const Fenced values(random_matrix(draws, panel_rows, depth)), rows(panel_rows * encoding.bytes(depth));
+      const Fenced panel(kernel.panel_bytes(depth)), again(kernel.panel_bytes(depth));
+      kernel.pack({values.floats(), panel_rows, depth, depth}, panel.bytes());
+      kernel.unpack_encoded(panel.bytes(), depth, rows.bytes());
+      kernel.pack_encoded(rows.bytes(), depth, again.bytes());
+      CHECK(std::memcmp(panel.bytes(), again.bytes(), kernel.panel_bytes(depth)) == 0);
+      std::vector<float> packed(depth), decoded(depth);
+      for (size_t row = 0; row < panel_rows; ++row) {
+        kernel.unpack_row(panel.bytes(), row, packed);
+        encoding.decode(rows.bytes() + row * encoding.bytes(depth), decoded);
+        CHECK(decoded == packed);
+      }
+    }
+  });
 }
 
 TEST_CASE("a channel 1000 times the rest blurs only its own group, within the bound") {

@@ -18,8 +18,8 @@ TEST_CASE("each request of a ragged batch gives the bits that it gives alone, wh
   for_kinds([](const Kind& kind) {
     ts::Engine alone = open(kind), batched = open(kind, {.ranks = 2, .threads = 2, .chunk = 19});
     Draws draws(1);
-    std::vector<ts::Sequence> sequences;
-    for (size_t seed = 0; seed < 4; ++seed) sequences.push_back(start(batched, seed));
+    std::vector<ts::Sequence> sequences(4);
+    for (size_t seed = 0; seed < sequences.size(); ++seed) sequences[seed] = start(batched, seed);
 
     for (int step = 0; step < 6; ++step) {
       std::vector<Ids> ids(sequences.size());

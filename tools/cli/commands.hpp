@@ -67,6 +67,7 @@ void perplexity(const ModelArguments& model, const PerplexityArguments& argument
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void plan(const ModelArguments& model, bool json);
 void info(bool json);
+void shard(const ModelArguments& model, const std::string& output);
 void merge(const MergeArguments& arguments);
 
 }  // namespace cli

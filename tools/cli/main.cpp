@@ -42,9 +42,9 @@ CLI::Option* count(CLI::App& command, const std::string& name, const std::string
 }
 
 template <class Number>
-void number(CLI::App& command, const std::string& name, const std::string& help, std::optional<Number>& value) {
-  option(command, name, std::is_integral_v<Number> ? "N" : "X", help,
-         [=, &value](const std::string& text) { value = parse_number<Number>(name, text); });
+CLI::Option* number(CLI::App& command, const std::string& name, const std::string& help, std::optional<Number>& value) {
+  return option(command, name, std::is_integral_v<Number> ? "N" : "X", help,
+                [=, &value](const std::string& text) { value = parse_number<Number>(name, text); });
 }
 
 CLI::Option* ids(CLI::App& command, const std::string& name, const std::string& help, std::function<void(Ids)> take) {
@@ -62,6 +62,7 @@ class Program {
     add_tokenize();
     add_perplexity();
     add_bench();
+    add_shard();
     add_merge();
     json_flag(with_model(command("plan", "Show what each rank would hold, without reading weights",
                                  [&] { plan(model_, json_); })),
@@ -140,6 +141,13 @@ class Program {
     count(command, "--chunk", "Tokens in one pass of a prefill", options.chunk, 1);
     option(command, "--cache", "SIZE", "Key-value cache for each rank, such as 2G [the free memory]",
            [&](const std::string& text) { options.cache_bytes = parse_size("--cache", text); });
+    CLI::Option* budget =
+        option(command, "--max-memory", "SIZE", "Memory for each process, such as 16G; other weights stream from disk",
+               [&](const std::string& text) { options.max_memory = parse_size("--max-memory", text); });
+    number(command, "--resident", "Layers to keep in memory; the others stream from disk", options.resident_layers)
+        ->excludes(budget);
+    option(command, "--scratch", "FOLDER", "Where streamed weights are kept [$TMPDIR, or /var/tmp]",
+           [&](const std::string& text) { options.scratch_folder = text; });
     repeated(option(command, "--set", "KEY=VALUE", "Override a key of config.json", [&](const std::string& text) {
       const size_t equals = text.find('=');
       if (equals == std::string::npos) throw CLI::ValidationError("--set", "\"" + text + "\" is not KEY=VALUE");
@@ -214,15 +222,25 @@ class Program {
     json_flag(app, bench_.json);
   }
 
+  static void output_folder(CLI::App& command, std::string& folder) {
+    option(command, "--output", "FOLDER", "A new or empty folder, or an earlier output", [&](const std::string& text) {
+      folder = text;
+    })->required();
+  }
+
+  void add_shard() {
+    output_folder(with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
+                                     [&] { shard(model_, shard_output_); })),
+                  shard_output_);
+  }
+
   void add_merge() {
     CLI::App& app =
         command("merge", "Turn a sharded or training checkpoint into a plain folder", [&] { merge(merge_); });
     option(app, "--checkpoint", "FOLDER", "A training run, one save of it, or a sharded model",
            [&](const std::string& text) { merge_.checkpoint = text; })
         ->required();
-    option(app, "--output", "FOLDER", "A new or empty folder, or an earlier output", [&](const std::string& text) {
-      merge_.output = text;
-    })->required();
+    output_folder(app, merge_.output);
     option(app, "--tag", "NAME", "Which save of the run [the latest]",
            [&](const std::string& text) { merge_.tag = text; });
   }
@@ -235,6 +253,7 @@ class Program {
   LogitsArguments logits_;
   PerplexityArguments perplexity_;
   BenchArguments bench_;
+  std::string shard_output_;
   MergeArguments merge_;
   bool json_ = false;
 };

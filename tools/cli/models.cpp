@@ -38,7 +38,10 @@ std::string read_text_here(const std::string& file) {
   std::string text;
   if (file == "-") {
     std::array<char, 65536> piece{};
-    while (const size_t count = std::fread(piece.data(), 1, piece.size(), stdin)) text.append(piece.data(), count);
+    while (std::feof(stdin) == 0 && std::ferror(stdin) == 0) {
+      text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), stdin));
+    }
+    if (std::ferror(stdin) != 0) ts::detail::fail<ts::FileError>("cannot read standard input");
   } else {
     text = ts::detail::read_file(file);
   }
@@ -64,6 +67,11 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
   if (model.options.random_weights || !ts::detail::has_weights(folder)) {
     const auto stated = config.get<std::string>(config.first_of({"dtype", "torch_dtype"}), "bfloat16");
     return stated == "float32" ? "f32" : stated == "float16" ? "f16" : "bf16";
+  }
+
+  if (ts::detail::is_sharded(folder)) {
+    const ts::Config manifest = ts::detail::open_manifest(folder);
+    if (manifest.get<std::string>("kind") == "presharded") return manifest.child("details").get<std::string>("dtype");
   }
 
   using ts::detail::ScalarType;

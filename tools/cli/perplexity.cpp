@@ -4,14 +4,14 @@
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
+#include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
 namespace cli {
 namespace {
 
 /// The negative log-likelihood of all but the first token.
-double window_loss(ts::Engine& engine, std::span<const ts::TokenId> window) {
-  constexpr size_t rows_at_once = 256;  // All the logits of a long window would take gigabytes.
+double window_loss(ts::Engine& engine, std::span<const ts::TokenId> window, size_t rows_at_once) {
   const auto& rows = compiled::kernels(engine.info().dtype).rows;
   ts::Sequence sequence = engine.new_sequence();
   double loss = 0;
@@ -43,13 +43,15 @@ void perplexity(const ModelArguments& model, const PerplexityArguments& argument
   const size_t context =
       arguments.context > 0 ? arguments.context : std::clamp<size_t>(info.context > 0 ? info.context : 1024, 2, 1024);
 
+  // All the logits of a long window would take gigabytes.
+  const size_t rows_at_once = model.options.max_memory > 0 ? ts::detail::budgeted_result_rows : 256;
   const ts::ProgressCallback bar = progress_bar();
   double loss = 0;
   size_t predicted = 0;
   for (size_t first = 0; first + 1 < ids.size(); first += context) {
     ts::detail::report(bar, {"scoring", text.size() * first / ids.size(), text.size()});
     const auto window = std::span(ids).subspan(first, std::min(context, ids.size() - first));
-    loss += window_loss(engine, window);
+    loss += window_loss(engine, window, rows_at_once);
     predicted += window.size() - 1;
   }
   ts::detail::report(bar, {"scoring", text.size(), text.size()});

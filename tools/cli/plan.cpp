@@ -5,7 +5,7 @@
 #include "compiled/families.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
-#include "tensorshard/runtime/weight_map.hpp"
+#include "tensorshard/runtime/offload/memory_plan.hpp"
 
 namespace cli {
 namespace {
@@ -35,13 +35,21 @@ void plan(const ModelArguments& model, bool json) {
   const std::filesystem::path folder = find_model(model, {.weights = false});
   const td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
   const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
-  const size_t ranks =
-      launched() ? job().size() : td::place(td::Machine::detect(), {.ranks = options.ranks, .threads = 1}).ranks;
+  const td::Placement placement = td::place(
+      td::Machine::detect(), launched() ? td::PlacementRequest{1, options.threads, job().host_rank(), job().host_size()}
+                                        : td::PlacementRequest{options.ranks, options.threads});
+  const size_t ranks = launched() ? job().size() : placement.ranks;
   const td::Partition partition(ranks, options.sharding, options.expert_groups, options.shares);
+  std::vector<td::Residency> residencies;
+  td::for_steps({0, ranks}, placement.ranks, [&](ts::Range of_process) {
+    const td::MemoryPlan memory(architecture, partition, kernels, options, of_process, placement.threads);
+    residencies.insert(residencies.end(), memory.ranks.begin(), memory.ranks.end());
+  });
 
   Json report{{"family", architecture.name}, {"dtype", kernels.dtype}, {"ranks", Json::array()}};
-  std::string text = td::concat(architecture.name, " as ", kernels.dtype, "\n",
-                                table_row({"rank", "heads", "kv heads", "experts", "weights", "cache/token"}));
+  std::string text =
+      td::concat(architecture.name, " as ", kernels.dtype, "\n",
+                 table_row({"rank", "heads", "kv heads", "experts", "weights", "resident", "cache/token"}));
   for (size_t rank = 0; rank < ranks; ++rank) {
     const td::RankLayout layout(architecture, partition, rank, kernels.attention);
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
@@ -51,10 +59,11 @@ void plan(const ModelArguments& model, bool json) {
                                {"kv_heads", listed(layout.kv_heads)},
                                {"experts", listed(experts)},
                                {"weight_bytes", bytes},
-                               {"resident_bytes", bytes},
+                               {"resident_bytes", residencies[rank].resident_bytes},
                                {"cache_bytes_per_token", token_bytes}});
     text += table_row({td::concat(rank), spelled(layout.heads), spelled(layout.kv_heads), spelled(experts),
-                       readable_bytes(bytes), readable_bytes(token_bytes)});
+                       readable_bytes(bytes), readable_bytes(residencies[rank].resident_bytes),
+                       readable_bytes(token_bytes)});
   }
   json ? print_json(report) : print(text);
 }

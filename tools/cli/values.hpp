@@ -50,7 +50,8 @@ inline std::uint64_t parse_size(const std::string& option, std::string text) {
   double bytes = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), bytes);
   if (power != std::string_view::npos) bytes *= static_cast<double>(std::uint64_t{1} << (10 * (power + 1)));
-  if (error != std::errc{} || end != text.data() + text.size() || !(bytes >= 1 && bytes < 0x1p62)) {
+  const bool in_range = bytes >= 1 && bytes < 0x1p62;  // False for NaN too.
+  if (error != std::errc{} || end != text.data() + text.size() || !in_range) {
     throw CLI::ValidationError(option, "\"" + given + "\" is not a size, such as 600M or 1.5G");
   }
   return static_cast<std::uint64_t>(bytes);

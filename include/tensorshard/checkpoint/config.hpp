@@ -115,6 +115,8 @@ class Config {
  private:
   using Json = nlohmann::json;
 
+  friend const Json& json_of(const Config& config) { return *config.object_; }
+
   Config(Json root, std::string name) : object_(share(std::move(root))), name_(std::move(name)) {
     if (!object_->is_object()) detail::fail<FileError>(name_, " should hold a JSON object");
   }

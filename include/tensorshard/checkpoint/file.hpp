@@ -46,6 +46,18 @@ class Descriptor {
   int number_;
 };
 
+/// `name` stands for the file in messages.
+inline void read_at(const Descriptor& file, std::string_view name, std::uint64_t offset, std::span<std::byte> out) {
+  while (!out.empty()) {
+    const ssize_t count = pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail<FileError>("cannot read ", name, ": ", last_system_error());
+    if (count == 0) fail<FileError>(name, " became shorter while it was being read");
+    out = out.subspan(static_cast<size_t>(count));
+    offset += static_cast<std::uint64_t>(count);
+  }
+}
+
 /// A regular file, open for reading. Any number of threads may read at once.
 class File {
  public:
@@ -73,15 +85,7 @@ class File {
   void read(std::uint64_t offset, std::span<std::byte> out) const {
     require(offset, out.size());
     const Descriptor reopened = descriptor_ ? Descriptor() : open();
-    const int number = descriptor_ ? descriptor_.get() : reopened.get();
-    while (!out.empty()) {
-      const ssize_t count = pread(number, out.data(), out.size(), static_cast<off_t>(offset));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail<FileError>("cannot read ", path_, ": ", last_system_error());
-      if (count == 0) fail<FileError>(path_, " became shorter while it was being read");
-      out = out.subspan(static_cast<size_t>(count));
-      offset += static_cast<std::uint64_t>(count);
-    }
+    read_at(descriptor_ ? descriptor_ : reopened, path_.native(), offset, out);
   }
 
   [[nodiscard]] std::string read_text(std::uint64_t offset, size_t bytes) const {

@@ -132,9 +132,6 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
     if (const auto index = folder / format.index_name(); is_present(index)) return open_indexed(index, format);
     return open_numbered(folder, format);
   }
-  for (const std::string& name : names) {
-    if (match_numbers("rank-#-of-#.safetensors", name)) fail<FileError>(folder / manifest_name, " is missing: copy it");
-  }
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }
 

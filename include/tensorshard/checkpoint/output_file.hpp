@@ -14,6 +14,18 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+/// `name` stands for the file in messages.
+inline void write_at(const Descriptor& file, std::string_view name, std::uint64_t offset,
+                     std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail<FileError>("cannot write ", name, ": ", last_system_error());
+    bytes = bytes.subspan(static_cast<size_t>(count));
+    offset += static_cast<std::uint64_t>(count);
+  }
+}
+
 /// Never replaces a file: write into an `OutputFolder`, which takes the place of the old one as a whole.
 class OutputFile {
  public:
@@ -25,12 +37,8 @@ class OutputFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
   void write(std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail<FileError>("cannot write ", path_, ": ", last_system_error());
-      bytes = bytes.subspan(static_cast<size_t>(count));
-    }
+    write_at(descriptor_, path_.native(), size_, bytes);
+    size_ += bytes.size();
   }
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
 
@@ -43,6 +51,7 @@ class OutputFile {
  private:
   std::filesystem::path path_;
   Descriptor descriptor_;
+  std::uint64_t size_ = 0;
 };
 
 inline void write_file(const std::filesystem::path& path, std::string_view text) {

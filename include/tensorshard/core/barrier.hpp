@@ -15,7 +15,7 @@ class BarrierAborted : public Error {
   using Error::Error;
 };
 
-class Barrier {
+class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines to themselves.
  public:
   explicit Barrier(size_t parties) : parties_(parties) {}
 

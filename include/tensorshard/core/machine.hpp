@@ -49,7 +49,9 @@ inline std::string read(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "re");
   if (file == nullptr) return text;
   std::array<char, 4096> piece{};
-  while (const size_t count = std::fread(piece.data(), 1, piece.size(), file)) text.append(piece.data(), count);
+  while (std::feof(file) == 0 && std::ferror(file) == 0) {
+    text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
+  }
   std::fclose(file);
   return text;
 }

@@ -39,6 +39,13 @@ constexpr Range intersect(Range a, Range b) {
   return {first, std::max(first, std::min(a.last, b.last))};
 }
 
+/// Calls `body` with consecutive parts of `range`, all but the last of `step` indices.
+template <class Body>
+void for_steps(Range range, size_t step, const Body& body) {
+  for (size_t first = range.first; first < range.last; first += step)
+    body(Range{first, std::min(first + step, range.last)});
+}
+
 /// Part `part` of `count` items cut into `parts` runs. The first `count % parts` runs are one item longer.
 constexpr Range even_part(size_t count, size_t parts, size_t part) {
   const auto start = [&](size_t index) { return index * (count / parts) + std::min(index, count % parts); };

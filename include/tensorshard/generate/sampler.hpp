@@ -24,7 +24,8 @@ class Sampler {
         seed_(seed) {
     if (!(temperature_ >= 0) || std::isinf(temperature_))
       fail<InvalidArgument>("the temperature must be 0 or more, not ", temperature_);
-    if (!(top_p_ > 0 && top_p_ <= 1)) fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", top_p_);
+    if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1)
+      fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", top_p_);
     if (!(penalty_ > 0) || std::isinf(penalty_))
       fail<InvalidArgument>("the repetition penalty must be positive, not ", penalty_);
   }

@@ -49,6 +49,20 @@ inline void sort_routes(const Worker& worker, Range rows) {
   }
 }
 
+/// Lets the disk start on the experts that got a token, if they are not resident.
+inline void announce_experts(const Worker& worker, const MixtureWeights& weights, Range mine) {
+  const std::vector<size_t>& starts = worker.space.expert_starts;
+  std::vector<size_t>& matrices = worker.space.routed_matrices;
+  matrices.clear();
+  for (const auto projection : {&MlpWeights::up, &MlpWeights::down}) {
+    for (const size_t expert : indices(mine)) {
+      const std::optional<size_t> matrix = (weights.experts[expert - mine.first].*projection).streamed;
+      if (matrix && starts[expert + 1] > starts[expert]) matrices.push_back(*matrix);
+    }
+  }
+  if (!matrices.empty()) worker.team.stream->expect_routed(matrices);
+}
+
 /// Adds each token's experts in the order in which it chose them, wherever they were computed.
 inline void mix_experts(const Worker& worker, Range rows, Range experts, Range columns) {
   for (const size_t row : worker.own_rows(rows)) {
@@ -80,7 +94,10 @@ inline void apply_experts(const Worker& worker, const MixtureWeights& weights, R
     choose_experts(worker, weights.router, row);
     if (!mine.empty()) worker.prepare(weights.experts[0].up, space.normed[row].data(), row);
   }
-  worker.alone([&] { sort_routes(worker, rows); });
+  worker.alone([&] {
+    sort_routes(worker, rows);
+    if (worker.team.stream != nullptr) announce_experts(worker, weights, mine);
+  });
 
   for (const size_t expert : indices(mine)) {
     const Range sorted = sorted_rows({expert, expert + 1});

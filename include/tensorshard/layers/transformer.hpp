@@ -17,8 +17,9 @@ inline void embed(const Worker& worker, const ModelWeights& weights) {
     std::fill_n(space.branch[row].data(), space.branch.stride, 0.0F);
     const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
     if (!table.rows.contains(id)) continue;
-    const std::byte* panel =
-        table.weights + (id - table.rows.first) / panel_rows * table.kernel->panel_bytes(model.embedding_width);
+    const size_t index = (id - table.rows.first) / panel_rows;
+    const std::byte* panel = table.streamed ? worker.team.stream->look_up(*table.streamed, index, worker.thread)
+                                            : table.weights + index * table.kernel->panel_bytes(model.embedding_width);
     table.kernel->unpack_row(panel, id % panel_rows, space.branch[row].first(model.embedding_width));
   }
   worker.reduce(space.branch, rows);

@@ -22,6 +22,7 @@ struct Linear {
   bool gated = false;
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
+  std::optional<size_t> streamed;  ///< If set, the panels come from the team's `WeightStream`, under this number.
 };
 
 /// Two convolutions over the previous and the present position, each as a matrix on their interleaved features.

@@ -10,6 +10,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/meter.hpp"
 #include "tensorshard/layers/pass.hpp"
+#include "tensorshard/layers/weight_stream.hpp"
 #include "tensorshard/layers/weights.hpp"
 #include "tensorshard/layers/workspace.hpp"
 
@@ -28,6 +29,8 @@ struct Team {
   Buffer attention_scratch;
   Buffer cache;  ///< The pool of pages.
   Meter communication;
+  WeightStream* stream = nullptr;
+  Panels fetched;  ///< From the stream.
 };
 
 struct Worker {
@@ -98,19 +101,27 @@ struct Worker {
   /// Computes this thread's share of `panels`. Result i goes to row `first_row + i` of `out`, at the linear's features.
   void multiply(const Linear& linear, const Operands& inputs, MatrixView<float> out, size_t first_row,
                 Range panels) const {
+    if (inputs.count == 0) return;
+    Product product{.weights = linear.weights,
+                    .depth = linear.columns.size(),
+                    .inputs = inputs,
+                    .out = out.block({first_row, first_row + inputs.count}, linear.rows),
+                    .scale = linear.scale,
+                    .bias = linear.bias,
+                    .activation = linear.activation,
+                    .gated = linear.gated,
+                    .outliers = {linear.outlier_weights, space.outlier_inputs.data()}};
     const size_t fold = linear.gated ? 2 : 1;
-    const Range mine = scaled(own({panels.first / fold, panels.last / fold}), fold);
-    if (mine.empty() || inputs.count == 0) return;
-    linear.kernel->multiply({.weights = linear.weights,
-                             .depth = linear.columns.size(),
-                             .inputs = inputs,
-                             .out = out.block({first_row, first_row + inputs.count}, linear.rows),
-                             .scale = linear.scale,
-                             .bias = linear.bias,
-                             .activation = linear.activation,
-                             .gated = linear.gated,
-                             .outliers = {linear.outlier_weights, space.outlier_inputs.data()}},
-                            mine);
+    for (Range part = panels; !part.empty(); part = {part.last, panels.last}) {
+      if (const std::optional<size_t> matrix = linear.streamed) {
+        alone([&, number = *matrix] { team.fetched = team.stream->fetch(number, part.first); });
+        product.weights = team.fetched.weights;
+        product.first_panel = team.fetched.range.first;
+        part = intersect(part, team.fetched.range);
+      }
+      const Range mine = scaled(own({part.first / fold, part.last / fold}), fold);
+      if (!mine.empty()) linear.kernel->multiply(product, mine);
+    }
   }
 
   /// Multiplies the operands that were prepared for `rows` into the same rows of `out`.

@@ -39,42 +39,50 @@ struct Route {
 struct Workspace {
   Workspace() = default;
 
-  /// Collective.
+  /// Collective. Without an exchange it serves only to be measured, which costs no memory.
   Workspace(const Architecture& model, const Partition& partition, const RankLayout& layout, const Kernels& kernels,
-            Exchange& exchange, size_t token_count)
+            Exchange* exchange, size_t token_count)
       : tokens(token_count) {
     const Mixture& mixture = model.mixture;
     const size_t routed = tokens * mixture.chosen;
     const size_t widest_mlp = std::max(model.intermediate, mixture.shared_width);
     const size_t filtered = model.qkv == QkvKind::filtered ? model.hidden : 0;
-    Exchange* const if_exact = partition.exact() ? &exchange : nullptr;
+    const auto matrix = [&](size_t rows, size_t columns, bool gathered = false) {
+      Activations made(rows, columns, gathered ? exchange : nullptr);
+      (gathered ? gathered_bytes : private_bytes) += rows * made.stride * sizeof(float);
+      return made;
+    };
 
-    residual = {tokens, model.hidden};
-    normed = {tokens, model.hidden};
-    branch = {tokens, std::max({model.hidden, model.embedding_width, 2 * filtered})};
-    angles = {tokens, 2 * model.rope.frequencies.size()};
-    qkv = {tokens, layout.values.last};
-    attended = {tokens, model.heads * model.head_size, if_exact};
-    inner = {tokens, widest_mlp, if_exact};
-    delta = {tokens, model.hidden, if_exact};
-    filter_inner = {tokens, filtered / 2, &exchange};
-    filter_out = {tokens, filtered, &exchange};
-    router = {tokens, mixture.experts};
-    expert_inner = {routed, mixture.width, if_exact};
-    expert_out = {routed, model.hidden, if_exact};
+    residual = matrix(tokens, model.hidden);
+    normed = matrix(tokens, model.hidden);
+    branch = matrix(tokens, std::max({model.hidden, model.embedding_width, 2 * filtered}));
+    angles = matrix(tokens, 2 * model.rope.frequencies.size());
+    qkv = matrix(tokens, layout.values.last);
+    attended = matrix(tokens, model.heads * model.head_size, partition.exact());
+    inner = matrix(tokens, widest_mlp, partition.exact());
+    delta = matrix(tokens, model.hidden, partition.exact());
+    filter_inner = matrix(tokens, filtered / 2, true);
+    filter_out = matrix(tokens, filtered, true);
+    router = matrix(tokens, mixture.experts);
+    expert_inner = matrix(routed, mixture.width, partition.exact());
+    expert_out = matrix(routed, model.hidden, partition.exact());
     outlier_inputs.resize(tokens * outlier_columns);
     routes.resize(routed);
     routed_tokens.resize(routed);
     expert_starts.resize(mixture.experts + 1);
+    routed_matrices.reserve(2 * mixture.experts);
 
     const auto pitch = [&](size_t depth) {
       return spread_pitch(std::max(kernels.linear.operand_bytes(depth), kernels.vocabulary.operand_bytes(depth)));
     };
     const size_t deepest = std::max({branch.columns, attended.columns, widest_mlp});
     operands = Buffer(std::max(tokens * pitch(deepest), routed * pitch(mixture.width)));
+    private_bytes += operands.size();
   }
 
   size_t tokens = 0;
+  size_t private_bytes = 0;
+  size_t gathered_bytes = 0;  // The ranks of a process share these.
 
   // Whole on every rank.
   Activations residual;
@@ -100,6 +108,7 @@ struct Workspace {
   std::vector<Route> routes;                 // [tokens, chosen]
   std::vector<std::uint32_t> routed_tokens;  // The token of each sorted row.
   std::vector<size_t> expert_starts;         // The first sorted row of each expert, and the end.
+  std::vector<size_t> routed_matrices;       // Those that must come from disk.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,21 +29,34 @@ struct RowRun {
   size_t place = 0;
 };
 
+enum class MatrixUse : std::uint8_t {
+  every_pass,
+  routed,     ///< An expert's.
+  looked_up,  ///< An embedding that is not the head too.
+};
+
 struct MatrixLoad {
   const MatmulKernel* kernel = nullptr;
   std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
   size_t part_panels = 0;
   Range columns;
-  std::byte* weights = nullptr;
+  MatrixUse use = MatrixUse::every_pass;
+  std::optional<size_t> layer;   ///< Counting the encoder's first.
+  std::byte* weights = nullptr;  ///< Null if it is not resident.
   float* bias = nullptr;
-  float* row_lengths = nullptr;  ///< If set, receives the length of each row.
 
-  // If set, the columns that this norm amplifies most are listed, and copied in float16.
-  const float* input_gain = nullptr;
+  // A head may need the length of each row.
+  bool measured = false;
+  float* row_lengths = nullptr;
+  // And it may list the columns that the norm with this gain amplifies most, and copy them in float16.
+  TensorId input_gain = no_tensor;
   std::uint32_t* outlier_features = nullptr;
   Float16* outlier_weights = nullptr;
 
-  [[nodiscard]] size_t bytes() const { return parts.size() * part_panels * kernel->panel_bytes(columns.size()); }
+  [[nodiscard]] bool has_extras() const { return measured || input_gain != no_tensor; }
+  /// Of one panel of each part.
+  [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
+  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
 };
 
 /// A slice that stays float32.

@@ -1,127 +1,94 @@
-// Reading a rank's slices and packing them, a few panels at a time.
+// Filling a rank's weights from its load list.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
-#include "tensorshard/core/function_ref.hpp"
-#include "tensorshard/core/memory.hpp"
-#include "tensorshard/runtime/tensor_source.hpp"
+#include "tensorshard/runtime/head_extras.hpp"
+#include "tensorshard/runtime/offload/disk_stream.hpp"
+#include "tensorshard/runtime/packer.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 /// One thread's share of the work. It packs the panels that it will later multiply, so it touches their pages first.
 class Loader {
  public:
-  Loader(const TensorSource& source, size_t thread, size_t threads)
-      : source_(source), thread_(thread), threads_(threads) {}
+  /// `advance` is called with the bytes of panels that have newly been filled.
+  Loader(const TensorSource& source, size_t thread, size_t threads, FunctionRef<void(size_t bytes)> advance)
+      : source_(source), packer_(source), thread_(thread), threads_(threads), advance_(advance) {}
 
-  void load_floats(const LoadList& list) const {
+  /// The matrices that are not resident go to `stream`.
+  void load(const LoadList& list, const DiskStream* stream) {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
       const auto& [tensor, slice, out] = list.floats[index];
       source_.read(tensor, slice, {out, slice.rows.size(), slice.columns.size(), slice.columns.size()});
     }
+    for (const MatrixLoad& matrix : list.matrices) {
+      const Range mine = even_part(matrix.part_panels, threads_, thread_);
+      if (matrix.weights != nullptr) load_panels(matrix, mine);
+      if (matrix.bias != nullptr) load_biases(matrix, mine);
+      if (matrix.has_extras()) load_extras(matrix, mine);
+    }
+    if (stream != nullptr) write_chunks(list, *stream);
   }
 
-  /// Comes after all threads have loaded their floats. Calls `advance` with the bytes that it has newly filled.
-  void load_matrices(const LoadList& list, FunctionRef<void(size_t bytes)> advance) {
-    for (const MatrixLoad& matrix : list.matrices) {
-      if (matrix.input_gain != nullptr) choose_outliers(matrix);
-      const Range mine = even_part(matrix.part_panels, threads_, thread_);
-      const size_t slab = slab_panels(matrix);
-      for (size_t first = mine.first; first < mine.last; first += slab) {
-        const Range panels{first, std::min(first + slab, mine.last)};
-        for (size_t part = 0; part < matrix.parts.size(); ++part) load_slab(matrix, part, panels);
-        advance(matrix.bytes() / matrix.part_panels * panels.size());
+ private:
+  void load_panels(const MatrixLoad& matrix, Range mine) {
+    const size_t step_bytes = matrix.step_bytes();
+    for_steps(mine, std::max<size_t>(1, chunk_bytes / std::max<size_t>(step_bytes, 1)), [&](Range panels) {
+      packer_.pack(matrix, panels, matrix.weights + panels.first * step_bytes);
+      advance_(panels.size() * step_bytes);
+    });
+  }
+
+  void write_chunks(const LoadList& list, const DiskStream& stream) {
+    const ChunkTable& table = stream.table();
+    const Buffer staging(table.largest());
+    for (size_t index = thread_; index < table.chunks.size(); index += threads_) {
+      const Chunk& chunk = table.chunks[index];
+      const MatrixLoad& matrix = list.matrices[chunk.matrix];
+      const Range panels{chunk.panels.first / matrix.parts.size(), chunk.panels.last / matrix.parts.size()};
+      packer_.pack(matrix, panels, staging.data());
+      stream.write(chunk, staging.data());
+      advance_(panels.size() * matrix.step_bytes());
+    }
+  }
+
+  void load_biases(const MatrixLoad& matrix, Range panels) const {
+    for (size_t part = 0; part < matrix.parts.size(); ++part) {
+      std::vector<float> biases(panels.size() * panel_rows);
+      for_runs(matrix.parts[part], scaled(panels, panel_rows), [&](const RowRun& run, Range from, Range to) {
+        if (run.bias != no_tensor) source_.read(run.bias, {from, {0, 1}}, {&biases[to.first], to.size(), 1, 1});
+      });
+      for (const size_t panel : indices(panels)) {
+        std::copy_n(&biases[(panel - panels.first) * panel_rows], panel_rows,
+                    matrix.bias + (panel * matrix.parts.size() + part) * panel_rows);
       }
     }
   }
 
- private:
-  /// As float32, a slab should stay in L2. A transposed one is wider, for there a row is a read call of its own.
-  [[nodiscard]] size_t slab_panels(const MatrixLoad& matrix) const {
-    if (!matrix.parts[0].empty() && source_.transposed(matrix.parts[0][0].weight)) return 16;
-    return std::max<size_t>(1, 2048 / std::max<size_t>(matrix.columns.size(), 1));
-  }
-
-  void load_slab(const MatrixLoad& matrix, size_t part, Range panels) {
-    const Range rows = scaled(panels, panel_rows);
-    const size_t depth = matrix.columns.size();
-    const size_t stride = spread_pitch(depth * sizeof(float)) / sizeof(float);
-    slab_.resize(std::max(slab_.size(), rows.size() * stride));
-    biases_.assign(rows.size(), 0.0F);
-    const MatrixView<float> slab{slab_.data(), rows.size(), depth, stride};
-
-    size_t filled = 0;
-    const auto pad_to = [&](size_t row) {
-      std::fill(slab_.data() + filled * stride, slab_.data() + row * stride, 0.0F);
-    };
-    for (const RowRun& run : matrix.parts[part]) {
-      const Range present = intersect(rows, shifted({0, run.rows.size()}, run.place));
-      if (present.empty()) continue;
-      const Range from = shifted({present.first - run.place, present.last - run.place}, run.rows.first);
-      const Range to{present.first - rows.first, present.last - rows.first};
-      pad_to(to.first);
-      read_rows(run.weight, {from, matrix.columns}, slab.block(to, {0, depth}));
-      if (run.bias != no_tensor) source_.read(run.bias, {from, {0, 1}}, {&biases_[to.first], to.size(), 1, 1});
-      filled = to.last;
-    }
-    pad_to(rows.size());
-
-    for (size_t index = 0; index < panels.size(); ++index) {
-      const size_t place = (panels.first + index) * matrix.parts.size() + part;
-      const MatrixView<const float> panel = slab.block(scaled({index, index + 1}, panel_rows), {0, depth});
-      matrix.kernel->pack(panel, matrix.weights + place * matrix.kernel->panel_bytes(depth));
-      if (matrix.bias != nullptr)
-        std::copy_n(&biases_[index * panel_rows], panel_rows, matrix.bias + place * panel_rows);
-      if (matrix.row_lengths != nullptr) measure_rows(panel, matrix.row_lengths + place * panel_rows);
-      if (matrix.input_gain != nullptr)
-        copy_outliers(panel, matrix.outlier_weights + place * outlier_columns * panel_rows);
-    }
-  }
-
-  /// `slice` is of the matrix as [out, in], however it is stored.
-  void read_rows(TensorId tensor, Block slice, MatrixView<float> out) {
-    if (!source_.transposed(tensor)) return source_.read(tensor, slice, out);
-    turned_.resize(out.rows * out.columns);
-    source_.read(tensor, {slice.columns, slice.rows}, {turned_.data(), out.columns, out.rows, out.rows});
-    for (size_t column = 0; column < out.columns; ++column) {
-      for (size_t row = 0; row < out.rows; ++row) out[row][column] = turned_[column * out.rows + row];
-    }
-  }
-
-  void choose_outliers(const MatrixLoad& matrix) {
-    std::vector<float> gains(matrix.input_gain, matrix.input_gain + matrix.columns.size());
-    for (float& gain : gains) gain = std::abs(gain);
-    for (std::uint32_t& feature : outliers_) {
-      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
-      gains[feature] = -1;
-    }
-    if (thread_ == 0) std::copy(outliers_.begin(), outliers_.end(), matrix.outlier_features);
-  }
-
-  void copy_outliers(MatrixView<const float> panel, Float16* out) const {
-    for (const std::uint32_t feature : outliers_) {
-      for (size_t row = 0; row < panel_rows; ++row) *out++ = Float16(panel[row][feature]);
-    }
-  }
-
-  static void measure_rows(MatrixView<const float> rows, float* lengths) {
-    for (size_t row = 0; row < rows.rows; ++row) {
-      double squares = 0;
-      for (const double weight : rows[row]) squares += weight * weight;
-      lengths[row] = static_cast<float>(std::sqrt(squares));
-    }
+  void load_extras(const MatrixLoad& head, Range mine) const {
+    const HeadExtras extras(source_, head);
+    if (thread_ == 0 && head.outlier_features != nullptr) std::ranges::copy(extras.features(), head.outlier_features);
+    for_runs(head.parts[0], scaled(mine, panel_rows), [&](const RowRun&, Range rows, Range) {
+      const size_t first = mine.first * panel_rows;
+      if (head.row_lengths != nullptr) extras.read_lengths(rows, head.row_lengths + first);
+      if (head.outlier_weights == nullptr) return;
+      std::vector<Float16> outliers(rows.size() * outlier_columns);
+      extras.read_outliers(rows, outliers.data());
+      for (size_t index = 0; index < outliers.size(); ++index) {
+        const size_t row = first + index / outlier_columns, column = index % outlier_columns;
+        head.outlier_weights[(row / panel_rows * outlier_columns + column) * panel_rows + row % panel_rows] =
+            outliers[index];
+      }
+    });
   }
 
   const TensorSource& source_;
+  Packer packer_;
   size_t thread_;
   size_t threads_;
-  std::vector<float> slab_;
-  std::vector<float> turned_;
-  std::vector<float> biases_;
-  std::array<std::uint32_t, outlier_columns> outliers_{};
+  FunctionRef<void(size_t)> advance_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -9,6 +9,8 @@
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/options.hpp"
+#include "tensorshard/runtime/tensor_source.hpp"
+#include "tensorshard/runtime/weight_map.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -18,6 +20,18 @@ inline Config read_model_config(const std::filesystem::path& path, const Options
   Config config(is_folder(path) ? path / "config.json" : path);
   for (const auto& [key, value] : options.overrides) config = config.with(key, value);
   return config;
+}
+
+/// The model's tensors, once the checkpoint, if there is one, has had its say on whether the head is tied.
+inline std::vector<TensorSpec> settle_tensors(Architecture& model, const Kernels& kernels, const Checkpoint* checkpoint,
+                                              const std::filesystem::path& folder) {
+  const Partition alone(1, Sharding::exact, 1, {});
+  const auto list = [&] { return WeightMap(model, alone, 0, kernels, nullptr).list.tensors; };
+  std::vector<TensorSpec> tensors = list();
+  if (checkpoint == nullptr || !model.tied) return tensors;
+  const TensorSource validated(checkpoint, tensors, model.names.prefix, folder);
+  model.tied = !stores_own_head(*checkpoint, model.names.prefix, tensors[0]);
+  return model.tied ? tensors : list();
 }
 
 /// generation_config.json comes before config.json, and what neither says is as in transformers.

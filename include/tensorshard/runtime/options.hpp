@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +25,10 @@ struct Options {
   bool random_weights = false;                                 ///< For timing a config that has no checkpoint.
   ProgressCallback on_progress;
   WarningCallback on_warning;
+  std::uint64_t max_memory =
+      0;  ///< For this process, in bytes. Weights that do not fit stream from disk. 0 for no limit.
+  std::optional<size_t> resident_layers;  ///< Instead of a budget: all other layers stream from disk.
+  std::filesystem::path scratch_folder;   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <memory>
 
 #include "tensorshard/layers/transformer.hpp"
 #include "tensorshard/runtime/loader.hpp"
+#include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/runtime/scheduler.hpp"
 #include "tensorshard/runtime/weight_map.hpp"
 
@@ -16,13 +18,14 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 class Rank {
  public:
   Rank(const Architecture& model, const Partition& partition, const Kernels& kernels, Exchange& exchange,
-       size_t threads)
+       size_t threads, Residency residency)
       : team_(exchange, threads),
         model_(model),
         partition_(partition),
         kernels_(kernels),
         layout_(model, partition, exchange.rank(), kernels.attention),
-        list_(WeightMap(model, partition, layout_.rank, kernels, nullptr).list) {}
+        residency_(std::move(residency)),
+        list_(WeightMap(model, partition, layout_.rank, kernels, nullptr, residency_.streamed).list) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
   [[nodiscard]] Meter& communication() { return team_.communication; }
@@ -31,24 +34,32 @@ class Rank {
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
 
+  /// Comes before `load`, on a thread that is not pinned, since the readers inherit its CPUs. Returns whether any
+  /// matrix will stream.
+  bool open_stream(const std::filesystem::path& scratch_folder) {
+    ChunkTable table(list_, residency_.streamed);
+    if (table.chunks.empty()) return false;
+    stream_ = std::make_unique<DiskStream>(std::move(table), residency_.hot_slots, scratch_folder, team_.threads);
+    team_.stream = stream_.get();
+    return true;
+  }
+
   void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
     if (thread == 0) {
       memory_ = Buffer(list_.bytes);
-      WeightMap map(model_, partition_, layout_.rank, kernels_, memory_.data());
+      WeightMap map(model_, partition_, layout_.rank, kernels_, memory_.data(), residency_.streamed);
       weights_ = std::move(map.weights);
       list_ = std::move(map.list);
       team_.attention_scratch =
           Buffer(AttentionSchedule::scratch_bytes(kernels_.attention, model_.head_size, team_.threads), true);
     }
     team_.barrier.wait();
-    Loader loader(source, thread, team_.threads);
-    loader.load_floats(list_);
-    team_.barrier.wait();
-    loader.load_matrices(list_, advance);
+    Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
     for (const auto& derive : list_.afterwards) derive();
-    list_ = {.bytes = list_.bytes};
+    list_ = {};
+    if (stream_) stream_->start_reading();
   }
 
   /// Reserves addresses for up to `pages`, and returns for how many it could. Memory is taken as pages are written.
@@ -111,7 +122,7 @@ class Rank {
     const size_t tokens = plan.pass_count == 0 ? 0 : plan.passes[0].tokens.size();  // No later pass is longer.
     if (tokens > team_.space.tokens) {
       team_.space = {};
-      team_.space = {model_, partition_, layout_, kernels_, team_.exchange, tokens};
+      team_.space = {model_, partition_, layout_, kernels_, &team_.exchange, tokens};
     }
     if (plan.logit_rows > logits_.rows) logits_ = {plan.logit_rows, model_.vocabulary, &team_.exchange};
     if (plan.hidden_rows > hidden_.rows) hidden_ = {plan.hidden_rows, model_.embedding_width};
@@ -122,7 +133,9 @@ class Rank {
   const Partition& partition_;
   const Kernels& kernels_;
   RankLayout layout_;
+  Residency residency_;
   LoadList list_;
+  std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
   ModelWeights weights_;
   Activations logits_;

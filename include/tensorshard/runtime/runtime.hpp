@@ -104,17 +104,24 @@ class Runtime final : public Backend {
     partition_ = std::make_unique<Partition>(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
-    const std::vector<TensorSpec> tensors = settle_tensors(checkpoint.get(), folder);
+    const std::vector<TensorSpec> tensors = settle_tensors(*model_, kernels_, checkpoint.get(), folder);
     const TensorSource source(checkpoint.get(), tensors, model_->names.prefix, folder);
 
     if (!kernels_.native && options.on_warning) {
       options.on_warning(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
                                 " is faster"));
     }
+    const MemoryPlan memory(*model_, *partition_, kernels_, options, shifted({0, exchanges_.size()}, info_.rank),
+                            info_.threads);
     for (const auto& exchange : exchanges_) {
-      ranks_.push_back(std::make_unique<Rank>(*model_, *partition_, kernels_, *exchange, info_.threads));
+      ranks_.push_back(std::make_unique<Rank>(*model_, *partition_, kernels_, *exchange, info_.threads,
+                                              memory.ranks[ranks_.size()]));
+      source.require(ranks_.back()->list());
     }
-    const size_t pages = agree_with_peers(reserve_cache(machine, options), options);
+    const size_t own_pages = reserve_cache(machine, memory, options);
+    open_streams(options);
+    const size_t pages = agree_with_peers(own_pages, options);
+    if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
     scheduler_ = std::make_unique<Scheduler>(*model_, pages, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   }
@@ -134,29 +141,31 @@ class Runtime final : public Backend {
     info_.threads = placement.threads;
   }
 
-  /// The model's tensors, once the checkpoint has had its say on whether the head is tied.
-  std::vector<TensorSpec> settle_tensors(const Checkpoint* checkpoint, const std::filesystem::path& folder) {
-    const auto list = [&] { return WeightMap(*model_, *partition_, info_.rank, kernels_, nullptr).list.tensors; };
-    std::vector<TensorSpec> tensors = list();
-    if (checkpoint == nullptr || !model_->tied) return tensors;
-    const TensorSource validated(checkpoint, tensors, model_->names.prefix, folder);
-    model_->tied = !stores_own_head(*checkpoint, model_->names.prefix, tensors[0]);
-    return model_->tied ? tensors : list();
+  void open_streams(const Options& options) {
+    const std::filesystem::path folder =
+        options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
+    bool streams = false;
+    for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
+    if (streams && options.on_warning && is_in_memory(folder)) {
+      options.on_warning(concat(folder, " is in memory, so streaming from it saves none: name a disk with --scratch"));
+    }
   }
 
   /// Returns how many pages all the ranks here have room for.
-  size_t reserve_cache(const Machine& machine, const Options& options) {
+  size_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
     std::uint64_t weights = 0;
-    for (const auto& rank : ranks_) weights += rank->list().bytes;
-    if (weights > machine.available_memory) {
-      fail<OutOfMemory>("the weights need ", weights >> 20U, " MiB as ", kernels_.dtype, ", but only ",
-                        machine.available_memory >> 20U,
-                        " MiB of memory is available: use a smaller dtype, or more hosts");
+    for (const Residency& rank : memory.ranks) weights += rank.resident_bytes;
+    // The other processes of this host are about to load as much, unless the shares differ.
+    const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
+    if (weights * processes > machine.available_memory) {
+      fail<OutOfMemory>("the weights need ", weights * processes >> 20U, " MiB as ", kernels_.dtype, ", but only ",
+                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk with ",
+                        options.max_memory > 0 ? "a lower " : "", "--max-memory, or use a smaller dtype or more hosts");
     }
     const std::uint64_t budget = options.cache_bytes > 0
                                      ? options.cache_bytes
-                                     : (machine.available_memory - weights) / exchanges_[0]->host_size();
-    size_t pages = most_pages;
+                                     : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
+    size_t pages = memory.cache_pages > 0 ? std::min(memory.cache_pages, most_pages) : most_pages;
     for (const auto& rank : ranks_) {
       if (rank->page_bytes() > budget) {
         fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ", rank->page_bytes());
@@ -230,7 +239,17 @@ class Runtime final : public Backend {
     }
   }
 
+  void warn_beyond_budget(const StepPlan& plan) {
+    const size_t rows = std::max(plan.logit_rows, plan.hidden_rows);
+    const size_t tokens = plan.pass_count == 0 ? 0 : plan.passes[0].tokens.size();
+    if (rows <= budgeted_result_rows && tokens <= budget_.tokens) return;
+    std::exchange(budget_.warn, {})(concat("the memory budget covers ", budget_.tokens, " tokens in a pass and ",
+                                           budgeted_result_rows, " rows of results, so a step with ", tokens, " and ",
+                                           rows, " may exceed it"));
+  }
+
   void run_plan(bool gather_logits = true) {
+    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
     in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
   }
 
@@ -267,6 +286,10 @@ class Runtime final : public Backend {
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<Scheduler> scheduler_;
   std::vector<Result> results_;
+  struct {
+    size_t tokens = 0;
+    WarningCallback warn;  // Set under a memory budget, until it has been used.
+  } budget_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

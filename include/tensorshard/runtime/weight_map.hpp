@@ -34,18 +34,20 @@ inline size_t fused_block(const Architecture& model, QkvRole role, size_t head) 
 }
 
 /// Does no I/O. Weights are laid out in `memory` in the order in which they are used; if that is null, only their size
-/// and the list's tensors mean anything.
+/// and the list's slices mean anything. Matrices get no room there if they are flagged in `streamed`.
 class WeightMap {
  public:
   WeightMap(const Architecture& model, const Partition& partition, size_t rank, const Kernels& kernels,
-            std::byte* memory)
+            std::byte* memory, std::vector<bool> streamed = {})
       : model_(model),
         partition_(partition),
         layout_(model, partition, rank, kernels.attention),
         kernels_(kernels),
-        memory_(memory) {
+        memory_(memory),
+        streamed_(std::move(streamed)) {
     const TensorNames& names = model.names;
     weights.embedding = vocabulary_matrix(names.embedding, model.tied ? names.head : "", model.tied);
+    if (!model.tied) list.matrices.back().use = MatrixUse::looked_up;
     if (model.position == PositionKind::learned) {
       const Range rows = shifted({0, model.positions}, model.position_offset);
       weights.positions =
@@ -130,11 +132,14 @@ class WeightMap {
     MatrixLoad load{.kernel = &kernel,
                     .parts = std::move(parts),
                     .part_panels = divide_up(rows.size(), panel_rows),
-                    .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), depth)}};
-    const size_t panels = load.parts.size() * load.part_panels;
-    load.weights = take<std::byte>(load.bytes());
+                    .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), depth)},
+                    .layer = layer_};
+    const size_t panels = load.parts.size() * load.part_panels, index = list.matrices.size();
+    const bool streamed = !streamed_.empty() && streamed_[index];
+    if (!streamed) load.weights = take<std::byte>(load.bytes());
     if (!load.parts[0].empty() && load.parts[0][0].bias != no_tensor) load.bias = take<float>(panels * panel_rows);
-    const Linear linear{&kernel, load.weights, panels, rows, inputs, load.columns, load.bias};
+    Linear linear{&kernel, load.weights, panels, rows, inputs, load.columns, load.bias};
+    if (streamed) linear.streamed = index;
     list.matrices.push_back(std::move(load));
     return linear;
   }
@@ -166,6 +171,7 @@ class WeightMap {
     // Row scales stay apart from the weights, which a tied embedding also reads.
     auto* scales = take<float>(linear.panels * panel_rows);
     linear.scale = scales;
+    list.matrices.back().measured = model_.normalize_head;
     if (model_.normalize_head) list.matrices.back().row_lengths = scales;
     list.afterwards.emplace_back(
         [scales, count = rows.size(), scale = model_.logit_scale, divide = model_.normalize_head] {
@@ -179,7 +185,8 @@ class WeightMap {
   void keep_outliers(Linear& head, MatrixLoad& load) {
     const bool follows_gain = model_.final_norm && model_.norm_gain && model_.embedding_width == model_.hidden;
     if (kernels_.dtype == "f32" || !follows_gain || model_.hidden < outlier_columns) return;
-    load.input_gain = weights.decoder.final_norm.value_or(NormWeights{}).gain;
+    const auto gain = std::ranges::find(list.tensors, concat(model_.names.final_norm, ".weight"), &TensorSpec::name);
+    load.input_gain = static_cast<TensorId>(gain - list.tensors.begin());
     head.outlier_features = load.outlier_features = take<std::uint32_t>(outlier_columns);
     head.outlier_weights = load.outlier_weights = take<Float16>(head.panels * outlier_columns * panel_rows);
   }
@@ -299,6 +306,7 @@ class WeightMap {
       if (!partition_.experts(mixture.experts, layout_.rank).contains(index)) continue;
       routed.experts.push_back(mlp(stored, partition_.expert_slice(mixture.width, layout_.rank),
                                    partition_.expert_slice(model_.hidden, layout_.rank)));
+      for (MatrixLoad& matrix : std::span(list.matrices).last(2)) matrix.use = MatrixUse::routed;
     }
     if (mixture.shared_width > 0) {
       routed.shared_gate = whole_matrix(concat(layer, names.shared_expert_gate), 1);
@@ -343,6 +351,7 @@ class WeightMap {
     if (model_.position == PositionKind::alibi || model_.position == PositionKind::alibi_bf16)
       result.position_bias = alibi();
     for (size_t index = 0; index < layers; ++index) {
+      layer_ = encoder ? index : model_.encoder_layers + index;
       const std::string prefix = indexed(names.layer, index);
       LayerWeights layer{.attention = self_attention(names, prefix)};
       if (!encoder && model_.encoder_layers > 0) {
@@ -355,6 +364,7 @@ class WeightMap {
       add_feed_forward(names, prefix, model_.has_experts(index), layer);
       result.layers.push_back(std::move(layer));
     }
+    layer_.reset();
     if (model_.final_norm) result.final_norm = norm(names.final_norm, model_.hidden);
     return result;
   }
@@ -364,6 +374,8 @@ class WeightMap {
   RankLayout layout_;
   const Kernels& kernels_;
   std::byte* memory_;
+  std::vector<bool> streamed_;
+  std::optional<size_t> layer_;  // The one being laid out.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -71,11 +71,18 @@ struct Manifest {
 /// The text starts with this, then sixteen digits: the checksum of all that follows them, up to the last brace.
 inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
-inline bool is_sharded(const std::filesystem::path& folder) { return is_present(folder / manifest_name); }
+/// Also if it has lost its manifest, so that opening it says so.
+inline bool is_sharded(const std::filesystem::path& folder) {
+  if (is_present(folder / manifest_name)) return true;
+  return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {
+           return match_numbers("rank-#-of-#.safetensors", name).has_value();
+         });
+}
 
 /// Refuses a manifest that is newer than this release, or that has changed since it was written.
 inline Config open_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / manifest_name;
+  if (!is_present(path)) fail<FileError>(path, " is missing: copy it along with the ranks' files");
   Config json(path);
   if (const size_t version = json.count("version"); version > sharded_format_version) {
     fail<Unsupported>(path, " has format version ", version, ", but this release reads up to version ",

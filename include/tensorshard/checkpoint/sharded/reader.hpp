@@ -55,7 +55,9 @@ class ShardedCheckpoint final : public Checkpoint {
     cover(name, block, [&](const Piece& piece, Block part) {
       std::byte* corner =
           out + (part.rows.first - block.rows.first) * pitch + encoding.bytes(part.columns.first - block.columns.first);
-      if (piece.block.columns == block.columns) return read_verified(name, piece, part.rows, corner);
+      if (piece.block.columns == block.columns && part.columns == block.columns) {
+        return read_verified(name, piece, part.rows, corner);
+      }
       whole_rows.resize(part.rows.size() * piece.row_bytes);
       read_verified(name, piece, part.rows, whole_rows.data());
       const size_t skipped = encoding.bytes(part.columns.first - piece.block.columns.first);

@@ -80,20 +80,18 @@ inline void write_sharded_file(const Manifest& manifest, const std::filesystem::
   SafetensorsWriter writer(path, entries, {{"save_id", manifest.save_id}});
   std::vector<std::byte> buffer;
   for (const Slice& slice : slices) {
-    const auto [all_rows, columns] = slice.block;
+    const Range columns = slice.block.columns;
     const size_t row_bytes = manifest.tensors.at(slice.tensor).encoding.bytes(columns.size());
-    const size_t step = std::max<size_t>(buffer_bytes / row_bytes, 1);
     const std::uint64_t seed = slice.seed(manifest.save_id);
     std::vector<RowChecksum> checksums;
-    for (size_t first = all_rows.first; first < all_rows.last; first += step) {
-      const Range rows{first, std::min(first + step, all_rows.last)};
+    for_steps(slice.block.rows, std::max<size_t>(buffer_bytes / row_bytes, 1), [&](Range rows) {
       buffer.resize(std::max(buffer.size(), rows.size() * row_bytes));
       encode(slice.tensor, {rows, columns}, buffer.data());
       for (const size_t row : indices(rows)) {
-        checksums.push_back(row_checksum(seed, row, {&buffer[(row - first) * row_bytes], row_bytes}));
+        checksums.push_back(row_checksum(seed, row, {&buffer[(row - rows.first) * row_bytes], row_bytes}));
       }
       writer.write({buffer.data(), rows.size() * row_bytes});
-    }
+    });
     writer.write(std::as_bytes(std::span(checksums)));
   }
   writer.finish();

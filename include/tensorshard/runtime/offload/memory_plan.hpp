@@ -1,0 +1,166 @@
+// What stays in memory under a budget. Does no I/O, so `plan` can show it.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "tensorshard/layers/attention_schedule.hpp"
+#include "tensorshard/layers/workspace.hpp"
+#include "tensorshard/runtime/offload/chunks.hpp"
+#include "tensorshard/runtime/options.hpp"
+#include "tensorshard/runtime/weight_map.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A budget covers steps that ask for up to this many rows of logits, and as many of hidden states.
+inline constexpr size_t budgeted_result_rows = 64;
+
+struct Residency {
+  std::vector<bool> streamed;  ///< For each matrix of the rank's load list.
+  size_t hot_slots = 0;        ///< For chunks of experts.
+  size_t resident_bytes = 0;   ///< Of weights, the hot experts among them.
+};
+
+/// For the ranks of one process.
+class MemoryPlan {
+ public:
+  MemoryPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Options& options,
+             Range ranks_here, size_t threads) {
+    if (options.max_memory > 0 && options.resident_layers) {
+      fail<InvalidArgument>("give a memory budget or a number of resident layers, not both");
+    }
+    for (const size_t rank : indices(ranks_here)) {
+      const LoadList& list = lists_.emplace_back(WeightMap(model, partition, rank, kernels, nullptr).list);
+      ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes});
+      if (options.resident_layers) {
+        keep_layers(list, *options.resident_layers, model.encoder_layers + model.layers, ranks.back());
+      }
+    }
+    if (options.max_memory > 0) fit_budget(options, needs_of(model, partition, kernels, options, ranks_here, threads));
+    lists_.clear();
+  }
+
+  std::vector<Residency> ranks;
+  size_t cache_pages = 0;  ///< What the budget leaves room for; 0 without a budget.
+
+ private:
+  // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
+  static constexpr size_t process_allowance = size_t{48} << 20U;
+  static constexpr size_t thread_allowance = 2 * chunk_bytes;
+  /// Unless the user sizes it, the cache gets a quarter of what is spare, up to this, before weights get any.
+  static constexpr size_t default_cache_pages = 4096 / page_positions;
+
+  struct Needs {
+    size_t working_bytes = 0;  ///< All but weights and cache.
+    size_t page_bytes = 0;     ///< Of all the ranks here.
+    size_t widest_page = 0;
+  };
+
+  static Needs needs_of(const Architecture& model, const Partition& partition, const Kernels& kernels,
+                        const Options& options, Range ranks_here, size_t threads) {
+    Needs needs{process_allowance + budgeted_result_rows * spread_pitch(model.vocabulary * sizeof(float))};
+    for (const size_t rank : indices(ranks_here)) {
+      const RankLayout layout(model, partition, rank, kernels.attention);
+      const Workspace untouched(model, partition, layout, kernels, nullptr, options.chunk);
+      needs.working_bytes += untouched.private_bytes + (rank == ranks_here.first ? untouched.gathered_bytes : 0) +
+                             budgeted_result_rows * spread_pitch(model.embedding_width * sizeof(float)) +
+                             AttentionSchedule::scratch_bytes(kernels.attention, model.head_size, threads) +
+                             threads * thread_allowance;
+      needs.page_bytes += layout.page_bytes;
+      needs.widest_page = std::max(needs.widest_page, layout.page_bytes);
+    }
+    return needs;
+  }
+
+  static void stream(const LoadList& list, size_t matrix, Residency& residency) {
+    residency.streamed[matrix] = list.matrices[matrix].bytes() > 0;
+    residency.resident_bytes -= list.matrices[matrix].bytes();
+  }
+
+  /// Resident layers are spread among the others, so that the disk reads on while they compute.
+  static void keep_layers(const LoadList& list, size_t kept, size_t layers, Residency& residency) {
+    kept = std::min(kept, layers);
+    for (size_t matrix = 0; matrix < list.matrices.size(); ++matrix) {
+      const std::optional<size_t> layer = list.matrices[matrix].layer;
+      if (layer && (*layer + 1) * kept / layers == *layer * kept / layers) stream(list, matrix, residency);
+    }
+  }
+
+  static ChunkTable all_chunks(const LoadList& list) {
+    std::vector<bool> streamed;
+    streamed.reserve(list.matrices.size());
+    for (const MatrixLoad& matrix : list.matrices) streamed.push_back(matrix.bytes() > 0);
+    return {list, streamed};
+  }
+
+  static size_t matrix_bytes(const LoadList& list, MatrixUse use) {
+    size_t bytes = 0;
+    for (const MatrixLoad& matrix : list.matrices) bytes += matrix.use == use ? matrix.bytes() : 0;
+    return bytes;
+  }
+
+  /// With every matrix on disk.
+  static size_t streaming_bytes(const LoadList& list) {
+    size_t bytes = list.bytes + all_chunks(list).buffer_bytes();
+    for (const MatrixLoad& matrix : list.matrices) bytes -= matrix.bytes();
+    return bytes;
+  }
+
+  static size_t part_of(size_t amount, size_t part, size_t whole) {
+    return static_cast<size_t>(static_cast<double>(amount) * static_cast<double>(part) / static_cast<double>(whole));
+  }
+
+  void fit_budget(const Options& options, const Needs& needs) {
+    const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
+    cache_pages = std::max<size_t>(options.cache_bytes / std::max<size_t>(needs.widest_page, 1), 1);
+    size_t smallest = needs.working_bytes + cache_pages * page_bytes;
+    std::vector<size_t> wishes;  // What each rank needs beyond its least, to keep everything.
+    size_t wished = 0;
+    for (const LoadList& list : lists_) {
+      const size_t least = std::min(list.bytes, streaming_bytes(list));
+      smallest += least;
+      wished += wishes.emplace_back(list.bytes - least);
+    }
+    if (options.max_memory < smallest) {
+      fail<OutOfMemory>("a memory budget of ", options.max_memory, " bytes is too small: the smallest that works is ",
+                        divide_up(smallest, size_t{1} << 20U), "M, or less with a shorter chunk or a smaller cache");
+    }
+
+    size_t spare = options.max_memory - smallest;
+    if (options.cache_bytes == 0) {
+      const size_t more = std::max(std::min(spare / 4 / page_bytes, default_cache_pages - 1),
+                                   (spare - std::min(spare, wished)) / page_bytes);
+      cache_pages += more;
+      spare -= more * page_bytes;
+    }
+    for (size_t rank = 0; spare < wished && rank < ranks.size(); ++rank) {
+      if (wishes[rank] > 0) keep_bytes(lists_[rank], part_of(spare, wishes[rank], wished), ranks[rank]);
+    }
+  }
+
+  /// The matrices that every pass reads come first, spread among those that stream. Hot experts get the rest.
+  static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
+    const size_t dense = matrix_bytes(list, MatrixUse::every_pass);
+    size_t seen = 0, kept = 0;
+    for (size_t index = 0; index < list.matrices.size(); ++index) {
+      const MatrixLoad& matrix = list.matrices[index];
+      seen += matrix.use == MatrixUse::every_pass ? matrix.bytes() : 0;
+      if (matrix.use == MatrixUse::every_pass &&
+          (room >= dense || kept + matrix.bytes() <= part_of(room, seen, dense))) {
+        kept += matrix.bytes();
+      } else {
+        stream(list, index, residency);
+      }
+    }
+    const ChunkTable table(list, residency.streamed);
+    if (const size_t slot_bytes = table.largest(MatrixUse::routed); slot_bytes > 0) {
+      const auto routed = std::ranges::count(table.chunks, MatrixUse::routed, &Chunk::use);
+      residency.hot_slots = std::min((room - kept) / slot_bytes, static_cast<size_t>(routed));
+      residency.resident_bytes += residency.hot_slots * slot_bytes;
+    }
+  }
+
+  std::vector<LoadList> lists_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

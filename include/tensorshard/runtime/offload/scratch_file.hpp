@@ -1,0 +1,60 @@
+// A file with no name, so that nothing is left of it however the process ends.
+#pragma once
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "tensorshard/checkpoint/output_file.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// $TMPDIR, or else /var/tmp, since /tmp is often memory.
+inline std::filesystem::path default_scratch_folder() {
+  const char* folder = std::getenv("TMPDIR");
+  return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
+}
+
+inline bool is_in_memory(const std::filesystem::path& folder) {
+  struct statfs system{};
+  return statfs(folder.c_str(), &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+/// Bypasses the page cache where the file system allows: a cycle through more than the cache holds would only evict
+/// other programs' pages. So offsets, sizes and addresses must be multiples of a disk block.
+class ScratchFile {
+ public:
+  ScratchFile(const std::filesystem::path& folder, std::uint64_t bytes)
+      : label_(concat("the scratch file in ", folder)),
+        descriptor_(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600)) {
+    if (std::string name = folder / ".tensorshard-scratch-XXXXXX"; !descriptor_) {  // NFS has no O_TMPFILE.
+      descriptor_ = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+      if (descriptor_) unlink(name.c_str());
+    }
+    const auto refuse = [&](const std::string& action) {
+      fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another folder with --scratch");
+    };
+    if (!descriptor_) refuse("create ");
+    const std::string reserving = concat("reserve ", bytes, " bytes for ");
+    if (fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP && errno != EINTR) {
+      refuse(reserving);
+    }
+    fcntl(descriptor_.get(), F_SETFL, O_DIRECT);
+  }
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+    write_at(descriptor_, label_, offset, bytes);
+  }
+  void read(std::uint64_t offset, std::span<std::byte> out) const { read_at(descriptor_, label_, offset, out); }
+
+ private:
+  std::string label_;
+  Descriptor descriptor_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,246 @@
+#include "tensorshard/convert/shard.hpp"
+
+#include "checkpoint/helpers.hpp"
+#include "compiled/catalog.hpp"
+#include "models/helpers.hpp"
+#include "support/llama_folder.hpp"
+#include "support/process.hpp"
+#include "support/threads.hpp"
+#include "tensorshard/comm/erase.hpp"
+#include "tensorshard/convert/merge.hpp"
+
+namespace shard_test {
+
+using namespace checkpoint_support;
+using namespace models_test;
+namespace ts = tensorshard;
+using ts::detail::concat;
+
+struct Sharding : ScratchFolder {
+  fs::path saved = path() / "saved";
+  fs::path second_rank = saved / "rank-00001-of-00003.safetensors";
+
+  static void shard(const fs::path& from, const fs::path& to, std::string_view dtype, const ts::Options& options) {
+    ts::detail::shard_model(from, to, compiled::families(), compiled::kernels(dtype), options);
+  }
+  void save(const std::string& name, std::string_view dtype, const Layout& layout = {3}) const {
+    shard(support::sample_folder(name), saved, dtype, layout.options());
+  }
+  ts::Engine load(std::string_view dtype, const Layout& layout = {}) const {
+    return compiled::open_engine(saved, dtype, layout.options());
+  }
+  void check_same_bits(const std::string& name, std::string_view dtype, const Layout& layout = {}) const {
+    INFO(concat(name, " as ", dtype, " on ", toString(layout).c_str()));
+    CHECK(logits_of(load(dtype, layout), sample(name)) == logits_of(open(name, layout, dtype), sample(name)));
+  }
+  void check_refused(std::initializer_list<std::string_view> mentions) const {
+    check_fails<ts::FileError>([&] { load("int4"); }, mentions);
+    check_fails<ts::FileError>([&] { ts::merge(saved, path() / "merged"); }, mentions);
+    CHECK(!fs::exists(path() / "merged"));
+  }
+};
+
+inline void replace_in(const fs::path& file, std::string_view text, std::string_view replacement) {
+  std::string bytes = support::read_file(file);
+  support::write_file(file, bytes.replace(bytes.find(text), text.size(), replacement));
+}
+
+/// Of all the tensors together, against the sample's.
+inline double relative_error(const Checkpoint& checkpoint, const Sample& model) {
+  double difference = 0, length = 0;
+  for (const auto& [name, tensor] : model.tensors) {
+    REQUIRE(checkpoint.info(name).shape == tensor.shape);
+    const std::vector<float> values = values_of(checkpoint, name);
+    for (size_t index = 0; index < values.size(); ++index) {
+      difference += std::pow(values[index] - tensor.values[index], 2);
+      length += std::pow(tensor.values[index], 2);
+    }
+  }
+  return std::sqrt(difference / length);
+}
+
+TEST_CASE_FIXTURE(Sharding, "every family keeps its bits through a folder for another number of ranks") {
+  size_t turn = 0;
+  for (const std::string& name : one_of_each_family()) {
+    const std::string_view dtype = compiled::all_kernels()[turn++ % compiled::all_kernels().size()]->dtype;
+    save(name, dtype);
+    check_same_bits(name, dtype, {.ranks = 2, .threads = 2});
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "a folder of any layout loads in any other") {
+  const std::array<Layout, 4> layouts{{{1}, {5}, {3, megatron}, {.ranks = 4, .expert_groups = 2}}};
+  for (const Layout& written : {layouts[2], layouts[3]}) {
+    for (const auto& [name, dtype] : {std::pair{"wide-moe", "int4"}, {"gpt2", "int8"}, {"baichuan2-7b", "int4"}}) {
+      save(name, dtype, written);
+      for (const Layout& layout : layouts) check_same_bits(name, dtype, layout);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "weights that the dtype rounds give the same bits, the head's outliers included") {
+  const support::LlamaFolder original;
+  const Sample input{.ids = {3, 100, 17, 64}};
+  for (const char* dtype : {"bf16", "f16", "int8"}) {
+    shard(original.save(), saved, dtype, {.ranks = 2});
+    CHECK(logits_of(load(dtype), input) == logits_of(compiled::open_engine(original.path(), dtype), input));
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "a rank needs only its own file and the common ones") {
+  for (const Layout& layout : {Layout{3}, Layout{3, megatron}, Layout{.ranks = 3, .expert_groups = 3}}) {
+    save("mixtral", "int8", layout);
+    for (size_t rank = 0; rank < 3; ++rank) {
+      fs::remove_all(path() / concat(rank));
+      fs::copy(saved, path() / concat(rank));
+      for (const size_t other : {(rank + 1) % 3, (rank + 2) % 3}) {
+        REQUIRE(fs::remove(path() / concat(rank) / concat("rank-0000", other, "-of-00003.safetensors")));
+      }
+    }
+    const Sample& mixtral = sample("mixtral");
+    std::vector<std::vector<float>> logits(3);
+    const auto errors = support::on_shm_ranks(3, [&](ts::comm::Shm& end) {
+      logits[end.rank()] = logits_of(
+          compiled::open_engine(path() / concat(end.rank()), "int8", layout.options(), ts::detail::erase(end)),
+          mixtral);
+    });
+    CHECK(errors == std::vector<std::string>(3));
+    CHECK(logits == std::vector(3, logits_of(open("mixtral", layout, "int8"), mixtral)));
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "a folder is sharded again without loss, even onto itself, but never requantised") {
+  save("gpt2", "int4");
+  shard(saved, saved, "int4", {.ranks = 2});
+  CHECK(!fs::exists(second_rank));
+  check_same_bits("gpt2", "int4");
+  check_fails<ts::Unsupported>([&] { load("int8"); }, {"second time", "int4"});
+  check_fails<ts::Unsupported>([&] { shard(saved, path() / "other", "int8", {}); }, {"second time"});
+
+  save("gpt2", "bf16");
+  check_same_bits("gpt2", "int4");
+}
+
+TEST_CASE_FIXTURE(Sharding, "the tokenizer comes along, and overrides are saved in the config") {
+  const support::BigramFolder original;
+  shard(original.save(), saved, "f32", {.ranks = 2, .overrides = {{"rms_norm_eps", "0.25"}}});
+  CHECK(support::read_file(saved / "tokenizer.json") == support::read_file(original / "tokenizer.json"));
+  CHECK(ts::Config(saved / "config.json").get<double>("rms_norm_eps") == 0.25);
+}
+
+TEST_CASE_FIXTURE(Sharding, "a head that was trained apart from a tied embedding stays apart") {
+  const support::LlamaFolder original;
+  const Sample input{.ids = {3, 100, 17, 64}};
+  const std::vector<float> untied = logits_of(compiled::open_engine(original.save(), "int8"), input);
+  shard(original.save(R"("tie_word_embeddings": true,)"), saved, "int8", {.ranks = 2});
+  CHECK(logits_of(load("int8"), input) == untied);
+}
+
+TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, and decoded from codes") {
+  for (const auto& [dtype, bound] : {std::pair{"bf16", 0.0}, {"int8", 0.01}, {"int4", 0.09}}) {
+    for (const char* name : {"gpt2", "yuan"}) {
+      save(name, dtype, {3, megatron});
+      const ts::MergeReport report = ts::merge(saved, path() / "merged");
+      CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 1");
+      CHECK(report.tensors == sample(name).tensors.size());
+      CHECK(relative_error(safetensors_at(path() / "merged/model.safetensors"), sample(name)) <= bound);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "missing, mixed and damaged files are refused by name") {
+  save("llama", "int4");
+  const std::string file = second_rank.filename();
+  SUBCASE("missing") {
+    fs::remove(second_rank);
+    check_refused({file, "is missing"});
+  }
+  SUBCASE("without the manifest") {
+    fs::remove(saved / "tensorshard.json");
+    check_refused({"tensorshard.json", "is missing"});
+  }
+  SUBCASE("from another save of the same model") {
+    fs::copy(second_rank, path() / "older");
+    save("llama", "int4");
+    fs::rename(path() / "older", second_rank);
+    check_refused({file, "another save"});
+  }
+  SUBCASE("under another rank's name") {
+    fs::copy(saved / "rank-00000-of-00003.safetensors", second_rank, fs::copy_options::overwrite_existing);
+    check_refused({file, "renamed"});
+  }
+  SUBCASE("cut short") {
+    fs::resize_file(second_rank, fs::file_size(second_rank) - 1);
+    check_refused({file, "cut short"});
+  }
+  SUBCASE("with an edited manifest") {
+    replace_in(saved / "tensorshard.json", R"("ranks":3)", R"("ranks":4)");
+    check_refused({"tensorshard.json", "checksum"});
+  }
+  SUBCASE("from a newer release") {
+    replace_in(saved / "tensorshard.json", R"("version":1)", R"("version":2)");
+    check_fails<ts::Unsupported>([&] { load("int4"); }, {"tensorshard.json", "version 2", "newer"});
+  }
+}
+
+TEST_CASE_FIXTURE(Sharding, "a flipped bit anywhere is refused, or changes nothing") {
+  save("gpt2", "int4", {1});
+  const std::vector<float> expected = logits_of(load("int4"), sample("gpt2"));
+  support::Draws draws(1);
+  size_t refused = 0;
+  for (const char* name : {"rank-00000-of-00001.safetensors", "common.safetensors", "tensorshard.json"}) {
+    const std::string whole = support::read_file(saved / name);
+    for (int trial = 0; trial < 12; ++trial) {
+      std::string damaged = whole;
+      char& byte = damaged[draws.count(0, whole.size() - 1)];
+      byte = static_cast<char>(byte ^ 1 << draws.count(0, 7));
+      support::write_file(saved / name, damaged);
+      try {
+        CHECK(logits_of(load("int4"), sample("gpt2")) == expected);
+      } catch (const ts::Error& error) {
+        CHECK_MESSAGE(std::string(error.what()).find(name) != std::string::npos, std::string(error.what()));
+        ++refused;
+      }
+    }
+    support::write_file(saved / name, whole);
+  }
+  CHECK(refused >= 34);
+}
+
+TEST_CASE_FIXTURE(Sharding, "sharding that is interrupted leaves what was there before") {
+  save("llama", "int8");
+  ts::Options options{.ranks = 2, .threads = 1};
+  const auto save_other = [&] { shard(support::sample_folder("gpt2"), saved, "int8", options); };
+  std::ignore = support::sample_folder("gpt2");
+  CHECK(support::fails_on_full_disk(save_other));
+  for (const int reports : {0, 1, 5, 20}) {
+    options.on_progress = support::killed_after(reports);
+    CHECK(WIFSIGNALED(support::in_child(save_other)));
+  }
+  options.on_progress = [](const ts::Progress& progress) { return progress.bytes_done < progress.bytes_total; };
+  check_fails<ts::Cancelled>(save_other, {"sharding"});
+  check_same_bits("llama", "int8");
+  CHECK(ts::detail::list_folder(path()) == std::vector<std::string>{"saved"});
+}
+
+// These folders were written by the first release. They are never made again.
+TEST_CASE("folders of format version 1 open whole") {
+  struct Kept {
+    const char* name;
+    const char* dtype;
+    double weight_error;
+    double logit_error;
+  };
+  for (const auto& [name, dtype, weight_error, logit_error] :
+       {Kept{"gpt2", "int4", 0.09, 0.4}, {"baichuan2-7b", "int8", 0.01, 0.05}, {"mixtral", "bf16", 0, 0.04}}) {
+    const fs::path folder = support::data_folder() / "sharded/version-1" / concat(name, "-", dtype);
+    INFO(folder.string());
+    CHECK(relative_error(*ts::detail::open_checkpoint(folder), sample(name)) <= weight_error);
+    for (const char* loaded_as : {dtype, "f32"}) {
+      const auto errors = errors_of(compiled::open_engine(folder, loaded_as, {.ranks = 2}), sample(name));
+      CHECK(errors[errors.size() * 3 / 4] < logit_error);
+    }
+  }
+}
+
+}  // namespace shard_test

@@ -1,0 +1,26 @@
+#include "tensorshard/convert/shard.hpp"
+
+#include "cli/console.hpp"
+#include "cli/job.hpp"
+#include "cli/models.hpp"
+#include "compiled/catalog.hpp"
+#include "compiled/families.hpp"
+
+namespace cli {
+
+void shard(const ModelArguments& model, const std::string& output) {
+  ts::Options options = model.options;
+  if (options.max_memory > 0 || options.resident_layers) {
+    throw UsageError("shard holds only a few rows at a time: give --max-memory or --resident when you load the folder");
+  }
+  const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  if (job().rank() != 0) return;
+  if (launched()) options.ranks = job().size();
+  options.on_progress = progress_bar();
+  const ts::detail::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
+  const ts::ShardReport report = ts::detail::shard_model(folder, output, compiled::families(), kernels, options);
+  print(ts::detail::concat(kernels.dtype, " for ", report.ranks, report.ranks == 1 ? " rank: " : " ranks: ",
+                           report.tensors, " tensors, ", readable_bytes(report.bytes), ", written to ", output, "\n"));
+}
+
+}  // namespace cli
