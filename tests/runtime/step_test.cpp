@@ -73,6 +73,18 @@ TEST_CASE("unequal shares and expert groups change no bit") {
   });
 }
 
+TEST_CASE("ranks that finish each other's attention change no bit") {
+  for (const Kind& kind : {kinds::llama, kinds::window, kinds::encoder}) {  // The last has a bias for each head.
+    const Ids ids = Draws(6).ids(600, vocabulary);
+    ts::Engine alone = open(kind);
+    const Bits expected = afresh(alone, ids, 2);
+    for (const size_t threads : {1, 3}) {
+      ts::Engine uneven = open(kind, {.ranks = 3, .threads = threads, .chunk = 120 / threads, .shares = {9, 2, 1}});
+      CHECK(afresh(uneven, ids, 2) == expected);
+    }
+  }
+}
+
 TEST_CASE("threads that share the spans of a long sequence change no bit") {
   // 256 keys make a second span, and 8192 a second wave of spans.
   const Ids ids = Draws(3).ids(8195, vocabulary);

@@ -28,6 +28,9 @@ struct AttentionScope {
 ///
 /// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
 /// in decoding: then they take single spans of keys, and the tallies are merged in the same order afterwards.
+///
+/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process finish
+/// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
 class AttentionSchedule {
  public:
   AttentionSchedule(const Worker& worker, const AttentionScope& scope, Range rows)
@@ -36,7 +39,8 @@ class AttentionSchedule {
         scope_(scope),
         rows_(rows),
         head_size_(worker.model.head_size),
-        threads_(worker.team.threads) {}
+        threads_(worker.team.threads),
+        scratch_(worker.team.attention_scratch.data()) {}
 
   static size_t scratch_bytes(const AttentionKernel& kernel, size_t head_size, size_t threads) {
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
@@ -51,13 +55,15 @@ class AttentionSchedule {
         if (tasks <= few_tasks(threads_)) longest = std::max(longest, spans_of(task).size());
       });
     }
-    if (longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0) return run_by_span(longest);
-
-    float* tallies = slot(worker_.thread);
+    const bool by_span = longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0;
+    if (!worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
+      worker_.alone([&] { open_offer(by_span ? tasks : 0); });
+      by_span ? run_by_span(longest) : run_offered();
+      return help_siblings();
+    }
+    if (by_span) return run_by_span(longest);
     for_tasks([&](const Task& task) {
-      if (task.number % threads_ != worker_.thread) return;
-      attend(task, spans_of(task), tallies);
-      finish(task, tallies);
+      if (task.number % threads_ == worker_.thread) run_whole(task);
     });
   }
 
@@ -73,6 +79,7 @@ class AttentionSchedule {
     [[nodiscard]] size_t head(size_t query) const { return heads.first + query % heads.size(); }
   };
 
+  static constexpr size_t least_shared_rows = 32;
   static size_t few_tasks(size_t threads) { return 2 * threads; }
   static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
 
@@ -104,7 +111,7 @@ class AttentionSchedule {
 
   /// Room for one task's tallies.
   [[nodiscard]] float* slot(size_t index) const {
-    std::byte* slots = worker_.team.attention_scratch.data() + threads_ * kernel_.scratch_bytes(head_size_);
+    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
     return reinterpret_cast<float*>(slots) + index * task_queries * tally_floats(head_size_);
   }
 
@@ -121,7 +128,7 @@ class AttentionSchedule {
         scope_.sight == Sight::source ? task.run.source_pages : worker_.pass.tokens[task.run.rows.first].pages;
     const HeadCache cache = worker_.cache(pages, scope_.cache_layer, task.kv_head - layout.kv_heads.first);
     kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, tallies,
-                   worker_.team.attention_scratch.data() + worker_.thread * kernel_.scratch_bytes(head_size_));
+                   scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
   }
 
   void finish(const Task& task, const float* tallies) const {
@@ -129,6 +136,43 @@ class AttentionSchedule {
       kernel_.finish(tallies,
                      worker_.space.attended[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
       tallies += tally_floats(head_size_);
+    }
+  }
+
+  void run_whole(const Task& task) {
+    attend(task, spans_of(task), slot(worker_.thread));
+    finish(task, slot(worker_.thread));
+  }
+
+  void open_offer(size_t first_task) const {
+    AttentionOffer& offer = worker_.team.offer;
+    offer.next_task = first_task;
+    offer.layout = &worker_.layout;
+    offer.bias = scope_.bias;
+    ++offer.round;
+  }
+
+  void run_offered() {
+    std::atomic<size_t>& next_task = worker_.team.offer.next_task;
+    size_t claimed = next_task++;
+    for_tasks([&](const Task& task) {
+      if (task.number != claimed) return;
+      run_whole(task);
+      claimed = next_task++;
+    });
+  }
+
+  void help_siblings() const {
+    if (threads_ > 1) worker_.sync();  // The tallies of single spans lie in the slots that are used next.
+    for (Team* team : worker_.team.siblings) {
+      if (team->offer.round != worker_.team.offer.round) continue;
+      const Worker guest{worker_.model, worker_.partition, *team->offer.layout, worker_.kernels, worker_.pass,
+                         *team,         team->space,       worker_.thread};
+      AttentionScope scope = scope_;
+      scope.bias = team->offer.bias;
+      AttentionSchedule theirs(guest, scope, rows_);
+      theirs.scratch_ = scratch_;
+      theirs.run_offered();
     }
   }
 
@@ -177,6 +221,7 @@ class AttentionSchedule {
   Range rows_;
   size_t head_size_;
   size_t threads_;
+  std::byte* scratch_;  // Of the rank whose thread this is.
   std::array<Query, task_queries> queries_;
 };
 

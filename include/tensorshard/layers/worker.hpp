@@ -4,6 +4,7 @@
 // `own_rows`, so consecutive row operations need no barrier between them.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "tensorshard/core/barrier.hpp"
@@ -15,6 +16,14 @@
 #include "tensorshard/layers/workspace.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// A rank's attention tasks, open to the other ranks of its process.
+struct AttentionOffer {
+  std::atomic<size_t> round = 0;  ///< Rises once the rest is set, and the queries and keys are ready.
+  std::atomic<size_t> next_task = 0;
+  const RankLayout* layout = nullptr;
+  std::span<const PositionBias> bias;
+};
 
 /// What the threads of a rank share.
 struct Team {
@@ -31,6 +40,8 @@ struct Team {
   Meter communication;
   WeightStream* stream = nullptr;
   Panels fetched;  ///< From the stream.
+  AttentionOffer offer;
+  std::vector<Team*> siblings;  ///< The other ranks, if all are in this process and gather in shared matrices.
 };
 
 struct Worker {

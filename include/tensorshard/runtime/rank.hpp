@@ -34,6 +34,9 @@ class Rank {
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
 
+  /// For a rank that gathers into the same matrices as this one.
+  void add_sibling(Rank& other) { team_.siblings.push_back(&other.team_); }
+
   /// Comes before `load`, on a thread that is not pinned, since the readers inherit its CPUs. Returns whether any
   /// matrix will stream.
   bool open_stream(const std::filesystem::path& scratch_folder) {

@@ -118,6 +118,7 @@ class Runtime final : public Backend {
                                               memory.ranks[ranks_.size()]));
       source.require(ranks_.back()->list());
     }
+    if (partition_->exact()) introduce_ranks();
     const size_t own_pages = reserve_cache(machine, memory, options);
     open_streams(options);
     const size_t pages = agree_with_peers(own_pages, options);
@@ -139,6 +140,14 @@ class Runtime final : public Backend {
     info_.ranks = exchanges_[0]->size();
     info_.rank = exchanges_[0]->rank();
     info_.threads = placement.threads;
+  }
+
+  /// Each starts with its next neighbour, so that helpers spread out.
+  void introduce_ranks() {
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+      for (size_t step = 1; step < ranks_.size(); ++step)
+        ranks_[rank]->add_sibling(*ranks_[(rank + step) % ranks_.size()]);
+    }
   }
 
   void open_streams(const Options& options) {
