@@ -109,16 +109,25 @@ TEST_CASE_FIXTURE(Sharding, "a rank needs only its own file and the common ones"
   }
 }
 
-TEST_CASE_FIXTURE(Sharding, "a folder is sharded again without loss, even onto itself, but never requantised") {
-  save("gpt2", "int4");
-  shard(saved, saved, "int4", {.ranks = 2});
-  CHECK(!fs::exists(second_rank));
+TEST_CASE_FIXTURE(Sharding, "a folder is sharded again without loss, but never requantised") {
+  shard(support::sample_folder("gpt2"), path() / "first", "int4", {.ranks = 3});
+  shard(path() / "first", saved, "int4", {.ranks = 2});
   check_same_bits("gpt2", "int4");
   check_fails<ts::Unsupported>([&] { load("int8"); }, {"second time", "int4"});
   check_fails<ts::Unsupported>([&] { shard(saved, path() / "other", "int8", {}); }, {"second time"});
 
   save("gpt2", "bf16");
   check_same_bits("gpt2", "int4");
+}
+
+TEST_CASE_FIXTURE(Sharding, "an output replaces neither its own source nor a training checkpoint") {
+  save("gpt2", "bf16");
+  check_fails<ts::InvalidArgument>([&] { shard(saved, saved / ".", "int4", {}); }, {"another output"});
+  check_fails<ts::InvalidArgument>([&] { ts::merge(saved, saved); }, {"another output"});
+  check_same_bits("gpt2", "bf16");
+  replace_in(saved / "tensorshard.json", "presharded", "training");
+  check_fails<ts::FileError>([&] { save("gpt2", "int4"); }, {"training checkpoint"});
+  check_fails<ts::FileError>([&] { ts::merge(deepspeed_sample("zero1"), saved); }, {"training checkpoint"});
 }
 
 TEST_CASE_FIXTURE(Sharding, "the tokenizer comes along, and overrides are saved in the config") {

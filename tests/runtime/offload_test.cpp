@@ -138,7 +138,7 @@ TEST_CASE("the scratch file has no name, and a folder that cannot take it is nam
 }
 
 TEST_CASE("a model that cannot fit says so before loading, and names the remedy") {
-  const Kind vast{"llama", "f32", R"("hidden_size": 49152, "intermediate_size": 1000000, "num_hidden_layers": 100)"};
+  const Kind vast{"llama", "f32", R"("hidden_size": 6144, "intermediate_size": 1000000, "num_hidden_layers": 1000)"};
   check_fails<ts::OutOfMemory>([&] { open(vast); }, {"MiB", "--max-memory"});
 }
 

@@ -60,7 +60,7 @@ inline std::filesystem::path find_model_files(const SaveFolder& save) {
 /// Writes the checkpoint's weights, at the full precision in which they are stored, to `output`, with the config and
 /// tokenizer files that lie beside it. Memory use does not grow with the size of the tensors.
 ///
-/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of this library.
+/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
 inline MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
                          const MergeOptions& options = {}) {
   using namespace detail;
@@ -74,6 +74,7 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
       save ? DeepSpeedReader::open(*save, config_if_any(model_files), options.on_warning) : open_described(checkpoint);
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
+  require_expendable(output, checkpoint);
   OutputFolder folder(output);
   folder.require_space(report.bytes);
   copy_model_files(model_files, folder.path());

@@ -24,6 +24,18 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
+/// A conversion may replace an earlier output, but not one that could never be made again.
+inline void require_expendable(const std::filesystem::path& output, const std::filesystem::path& source) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(output, source, absent)) {
+    fail<InvalidArgument>(output, " is the folder that is being converted: choose another output");
+  }
+  if (is_present(output / manifest_name) &&
+      read_file(output / manifest_name).find(R"("kind":"training")") != std::string::npos) {
+    fail<FileError>(output, " holds a training checkpoint: choose another output, or remove it first");
+  }
+}
+
 inline std::uint64_t stored_bytes(const Checkpoint& checkpoint) {
   std::uint64_t bytes = 0;
   for (const auto& [name, info] : checkpoint.tensors()) bytes += info.bytes();

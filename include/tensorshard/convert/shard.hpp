@@ -71,6 +71,7 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
   ShardPlan plan(model, partition, kernels, *checkpoint, source);
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
+  require_expendable(output, folder);
   OutputFolder staged(output);
   staged.require_space(progress.bytes_total);
   if (!options.overrides.empty()) {
@@ -102,7 +103,7 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
 /// Writes the model in `folder` to `output` in `Dtype`, with a file for each of the ranks that `options` describe. The
 /// result loads on any number of ranks, with the bits of the original. Memory use does not grow with the weights.
 ///
-/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of this library.
+/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
 template <class Dtype, class... Families>
 ShardReport shard(const std::filesystem::path& folder, const std::filesystem::path& output,
                   const Options& options = {}) {

@@ -141,13 +141,16 @@ class MemoryPlan {
   /// The matrices that every pass reads come first, spread among those that stream. Hot experts get the rest.
   static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
     const size_t dense = matrix_bytes(list, MatrixUse::every_pass);
+    const size_t count = list.matrices.size();
     size_t seen = 0, kept = 0;
-    for (size_t index = 0; index < list.matrices.size(); ++index) {
-      const MatrixLoad& matrix = list.matrices[index];
-      seen += matrix.use == MatrixUse::every_pass ? matrix.bytes() : 0;
-      if (matrix.use == MatrixUse::every_pass &&
-          (room >= dense || kept + matrix.bytes() <= part_of(room, seen, dense))) {
-        kept += matrix.bytes();
+    for (size_t turn = 0; turn < count; ++turn) {
+      // The head is the first matrix or the last. It goes first, so that smaller ones can make up for its rounding.
+      const size_t index = (turn + count - 1) % count;
+      const bool wanted = list.matrices[index].use == MatrixUse::every_pass;
+      const size_t bytes = list.matrices[index].bytes();
+      seen += wanted ? bytes : 0;
+      if (wanted && kept + bytes <= room && kept + bytes / 2 <= part_of(room, seen, std::max<size_t>(dense, 1))) {
+        kept += bytes;
       } else {
         stream(list, index, residency);
       }
