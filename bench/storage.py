@@ -81,7 +81,8 @@ class Bench:
         return output.read_bytes() if subprocess.run(words, capture_output=True).returncode == 0 else None
 
     def shard(self, dtype: str) -> list[str]:
-        return self.words("shard", "--model", self.model, "--dtype", dtype, "--tp", RANKS, "--output", self.work / dtype)
+        output = self.work / dtype
+        return self.words("shard", "--model", self.model, "--dtype", dtype, "--tp", RANKS, "--output", output)
 
     def loading(self) -> None:
         copy = partial(time_files, read_and_keep, [self.model / "model.safetensors"])
