@@ -6,6 +6,7 @@
 #include <map>
 #include <random>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "tensorshard/checkpoint/safetensors_writer.hpp"
@@ -68,8 +69,9 @@ inline void write_sharded_file(const Manifest& manifest, const std::filesystem::
     return TensorInfo{type,
                       {slice.block.rows.size(), encoding.bytes(slice.block.columns.size()) / traits_of(type).bytes}};
   };
-  // Wider types first, which keeps them aligned.
-  std::ranges::stable_sort(slices, std::greater(), [&](const Slice& s) { return traits_of(stored_as(s).type).bytes; });
+  std::ranges::sort(slices, {}, [&](const Slice& slice) {  // Wider types first, which keeps them aligned.
+    return std::tuple(~traits_of(stored_as(slice).type).bytes, slice.tensor, slice.block.rows.first);
+  });
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Slice& slice : slices) {
     entries.push_back({slice.key(), stored_as(slice)});
