@@ -81,6 +81,9 @@ Floats Plain::max(const Floats& a, const Floats& b) { return if_less(b, a, a, b)
 Floats Plain::abs(const Floats& a) {
   return each([](float x) { return std::abs(x); }, a);
 }
+Floats Plain::sqrt(const Floats& a) {
+  return each([](float x) { return std::sqrt(x); }, a);
+}
 Floats Plain::if_less(const Floats& a, const Floats& b, const Floats& yes, const Floats& no) {
   return each([](float x, float y, float less, float other) { return x < y ? less : other; }, a, b, yes, no);
 }
@@ -101,6 +104,9 @@ Ints Plain::set_int(std::int32_t value) {
   return each([&] { return value; });
 }
 Ints Plain::load(const std::int32_t* from) { return read(from); }
+Ints Plain::load(const std::uint16_t* from) {
+  return each([](std::uint16_t x) { return std::int32_t{x}; }, read(from));
+}
 void Plain::store(std::int32_t* to, const Ints& value) { write(to, value); }
 void Plain::store(std::uint16_t* to, const Ints& value) {
   write(to, each([](std::int32_t x) { return static_cast<std::uint16_t>(std::clamp(x, 0, 65535)); }, value));

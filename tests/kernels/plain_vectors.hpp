@@ -33,6 +33,7 @@ struct PlainOperations {
   static Floats min(const Floats& a, const Floats& b);
   static Floats max(const Floats& a, const Floats& b);
   static Floats abs(const Floats& a);
+  static Floats sqrt(const Floats& a);
   static Floats if_less(const Floats& a, const Floats& b, const Floats& yes, const Floats& no);
   static float sum(const Floats& a);
   static float maximum(const Floats& a);
@@ -48,6 +49,7 @@ struct PlainOperations {
 
   static Ints set_int(std::int32_t value);
   static Ints load(const std::int32_t* from);
+  static Ints load(const std::uint16_t* from);
   static void store(std::int32_t* to, const Ints& value);
   static void store(std::uint16_t* to, const Ints& value);
 

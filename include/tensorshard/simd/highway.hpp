@@ -83,6 +83,7 @@ struct HighwayVectors {
   static Floats min(Floats a, Floats b) { return hn::Min(a, b); }
   static Floats max(Floats a, Floats b) { return hn::Max(a, b); }
   static Floats abs(Floats a) { return hn::Abs(a); }
+  static Floats sqrt(Floats a) { return hn::Sqrt(a); }
   static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return hn::IfThenElse(hn::Lt(a, b), yes, no); }
   static float sum(Floats a) { return hn::GetLane(hn::SumOfLanes(FloatTag(), a)); }
   static float maximum(Floats a) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), a)); }
@@ -102,6 +103,9 @@ struct HighwayVectors {
   static Ints set_int(std::int32_t value) { return hn::Set(IntTag(), value); }
   static Ints load(const std::int32_t* from) { return hn::LoadU(IntTag(), from); }
   static void store(std::int32_t* to, Ints value) { hn::StoreU(value, IntTag(), to); }
+  static Ints load(const std::uint16_t* from) {
+    return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<std::uint16_t, FloatTag>(), from));
+  }
   /// Each lane must lie in [0, 65535].
   static void store(std::uint16_t* to, Ints value) {
     const hn::Rebind<std::uint16_t, FloatTag> tag;
