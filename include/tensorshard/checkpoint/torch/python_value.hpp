@@ -108,6 +108,15 @@ class PythonValue {
     return {nullptr, *file_, key};
   }
 
+  /// None unless this is a mapping with that integer as a key, or a sequence that is long enough.
+  [[nodiscard]] PythonValue numbered(size_t number) const {
+    for (size_t i = 0; is(Kind::mapping) && i + 1 < node_->items.size(); i += 2) {
+      if (node_->items[i]->kind == Kind::integer && std::cmp_equal(node_->items[i]->integer, number))
+        return {node_->items[i + 1], *file_, key_};
+    }
+    return at(number);
+  }
+
  private:
   const PythonNode* node_;
   const std::filesystem::path* file_;
