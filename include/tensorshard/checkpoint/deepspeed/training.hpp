@@ -33,9 +33,27 @@ class DeepSpeedReader {
     return DeepSpeedReader(save, model, warn).read();
   }
 
+  /// Adam's "exp_avg" or "exp_avg_sq" under the names of the parameters that were trained. Null if the save has none.
+  static std::unique_ptr<Checkpoint> open_moment(const SaveFolder& save, const Config& model, std::string_view moment) {
+    return DeepSpeedReader(save, model, {}, moment).read().weights;
+  }
+
+  /// How many updates the moments have seen.
+  static size_t optimizer_steps(const SaveFolder& save) {
+    const TorchFile file(save.model_states(0));
+    const size_t steps = file.root()["global_steps"].size_or(0);
+    return steps - std::min(steps, file.root()["skipped_steps"].size_or(0));
+  }
+
  private:
-  DeepSpeedReader(const SaveFolder& save, const Config& model, const WarningCallback& warn)
-      : save_(save), model_(model), warn_(warn), first_(save.model_states(0)), layers_(find_layers()) {}
+  DeepSpeedReader(const SaveFolder& save, const Config& model, const WarningCallback& warn,
+                  std::string_view moment = "")
+      : save_(save),
+        model_(model),
+        warn_(warn),
+        moment_(moment),
+        first_(save.model_states(0)),
+        layers_(find_layers()) {}
 
   DescribedCheckpoint read() {
     const PythonValue state = first_.root();
@@ -48,8 +66,10 @@ class DeepSpeedReader {
     // A layer that several stages share is the same on all of them, and the first is kept.
     std::vector<NamedTensors> tensor_ranks(tensor_ranks_);
     for (size_t rank = 0; rank < model_ranks_; ++rank) tensor_ranks[rank % tensor_ranks_].merge(read_rank(rank));
-    add_layer_files(tensor_ranks);
-    add_expert_files(tensor_ranks.front());
+    if (moment_.empty()) {
+      add_layer_files(tensor_ranks);
+      add_expert_files(tensor_ranks.front());
+    }
 
     NamedTensors tensors = std::move(universal_);
     for (const auto& [name, pieces] : pieces_by_name(tensor_ranks)) {
@@ -62,6 +82,7 @@ class DeepSpeedReader {
       if (!tensors.contains(name)) warn(concat("no values are saved for ", name, ", which is right if it is tied"));
     }
     if (!state["module"]) warn("a pipeline's tensors are named by layer number; rename them for the model's own code");
+    if (tensors.empty() && !moment_.empty()) return {};
     if (tensors.empty()) fail<FileError>(save_.path(), " holds no weights: are its layer_* files missing?");
     return {std::make_unique<TensorTable>(std::move(tensors), files_), kind(),
             state["ds_version"] ? state["ds_version"].text() : ""};
@@ -126,10 +147,11 @@ class DeepSpeedReader {
       warn(concat(save_.path(),
                   " has no *_optim_states.pt, so the weights are the model's own, not the float32 masters"));
     }
+    for (const auto& [alias, owner] : state["shared_params"].entries()) aliases_.emplace(alias, owner.text());
+    if (!moment_.empty()) return tensors;
+
     tensors.merge(read_frozen(file, rank));
     for (const PythonValue& name : state["buffer_names"].items()) buffers_.insert(name.text());
-    for (const auto& [alias, owner] : state["shared_params"].entries()) aliases_.emplace(alias, owner.text());
-
     add_module(file, tensors);
     return tensors;
   }
@@ -154,7 +176,8 @@ class DeepSpeedReader {
   NamedTensors read_masters(const ParameterGroups& groups, size_t rank) {
     std::vector<ZeroPartition> partitions;
     do {
-      partitions.emplace_back(save_.optimizer_states(rank, partitions.size()));
+      partitions.emplace_back(save_.optimizer_states(rank, partitions.size()), moment_);
+      if (partitions.back().vectors.empty()) return {};
       if (partitions.back().rank_counts != partitions.front().rank_counts) {
         fail<FileError>(partitions.back().path, " and ", partitions.front().path, " are from different saves");
       }
@@ -190,7 +213,10 @@ class DeepSpeedReader {
     for (const std::vector<Parameter>& group : groups) {
       for (const Parameter& parameter : group) {
         if (universal_.contains(parameter.name)) continue;
-        const TorchFile file(listed_file(first_.path(), concat("zero/", parameter.name, "/fp32.pt")));
+        const std::filesystem::path path =
+            listed_file(first_.path(), concat("zero/", parameter.name, "/", moment_.empty() ? "fp32" : moment_, ".pt"));
+        if (!moment_.empty() && universal_.empty() && !is_present(path)) return;
+        const TorchFile file(path);
         ++files_;
         const PythonValue whole = file.root()["param"];
         universal_[parameter.name] = whole ? file.tensor(whole) : unflatten(parameter, {file.tensor(file.root())});
@@ -253,7 +279,8 @@ class DeepSpeedReader {
   const SaveFolder& save_;
   const Config& model_;
   const WarningCallback& warn_;
-  TorchFile first_;  ///< The model states of rank 0.
+  std::string_view moment_;  ///< Empty for the weights.
+  TorchFile first_;          ///< The model states of rank 0.
   std::vector<SaveFolder::Match> layers_;
 
   size_t model_ranks_ = 1;  ///< Tensor ranks times pipeline stages.

@@ -1,4 +1,4 @@
-// The float32 master weights in ZeRO's optimizer files, which hold them flattened and dealt out to data-parallel ranks.
+// The float32 masters and moments in ZeRO's optimizer files, which hold them flat and dealt out to data-parallel ranks.
 #pragma once
 
 #include <algorithm>
@@ -90,7 +90,8 @@ struct ZeroPartition {
   std::vector<size_t> rank_counts;  ///< How many ranks share each group: fewer for experts.
   std::filesystem::path path;
 
-  explicit ZeroPartition(std::filesystem::path file_path) : path(std::move(file_path)) {
+  /// The masters, or else the `moment` of Adam that is laid out like them. There are no vectors if it was not saved.
+  explicit ZeroPartition(std::filesystem::path file_path, std::string_view moment = "") : path(std::move(file_path)) {
     const TorchFile file(path);
     const PythonValue state = file.root()["optimizer_state_dict"];
     const PythonValue recorded = state["zero_stage"];
@@ -102,6 +103,15 @@ struct ZeroPartition {
       rank_counts.push_back((counts.is(PythonValue::Kind::sequence) ? counts.at(vectors.size()) : counts).size());
       if (rank_counts.back() == 0) counts.expected("a count of ranks");
       vectors.push_back(file.tensor(group));
+    }
+    const PythonValue inner = state[stage == 3 ? "optimizer_state_dict" : "base_optimizer_state"];
+    for (size_t index = 0; !moment.empty() && index < vectors.size(); ++index) {
+      const PythonValue saved = (inner["state"] ? inner["state"] : inner).numbered(index)[moment];
+      if (saved) {
+        vectors[index] = file.tensor(saved);
+      } else {
+        vectors.clear();
+      }
     }
   }
 
