@@ -18,6 +18,9 @@ function(tensorshard_component name)
   target_link_libraries(tensorshard_${name} INTERFACE tensorshard_core ${ARGN})
 endfunction()
 
+# Training needs no package beyond the core's.
+tensorshard_component(train)
+
 if(PkgConfig_FOUND)
   pkg_check_modules(TENSORSHARD_TEXT QUIET IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc sentencepiece)
 endif()

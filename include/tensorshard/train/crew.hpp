@@ -1,0 +1,111 @@
+// The threads of one rank. The thread that drives a step forks each operation over them, and no result depends on how
+// many there are.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/simd/denormals.hpp"
+#include "tensorshard/train/kernels/kernels.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+class Crew {
+ public:
+  /// A thread for each list of CPUs. The caller is the first, and binds itself.
+  Crew(const Kernels& rank_kernels, std::vector<std::vector<int>> cpus)
+      : kernels(rank_kernels), pool_(with_first_unbound(std::move(cpus))) {
+    for (size_t thread = 0; thread < size(); ++thread) scratch_.emplace_back(kernels.gemm.scratch_bytes());
+  }
+
+  [[nodiscard]] size_t size() const { return pool_.size(); }
+
+  /// Gives each thread one run of `count` items, cut at multiples of `grain`.
+  void split(size_t count, size_t grain, FunctionRef<void(Range)> work) {
+    run([&](size_t thread) {
+      if (const Range part = cut(count, grain, size(), thread); !part.empty()) work(part);
+    });
+  }
+
+  void for_rows(size_t count, FunctionRef<void(size_t row)> work) {
+    split(count, 1, [&](Range rows) { std::ranges::for_each(indices(rows), work); });
+  }
+
+  /// For tasks of unequal cost: a thread that is free takes the next.
+  void deal(size_t tasks, FunctionRef<void(size_t task, size_t thread)> work) {
+    std::atomic<size_t> next = 0;
+    run([&](size_t thread) {
+      for (size_t task = next++; task < tasks; task = next++) work(task, thread);
+    });
+  }
+
+  /// Each thread takes one block of the result, of the shape that has it read least.
+  void multiply(const Factor& a, const Factor& b, const Target& out) {
+    const auto edges = [&](size_t bands) { return a.rows / bands + b.columns / (size() / bands); };
+    size_t bands = 1;
+    for (size_t count = 2; count <= size(); ++count) {
+      if (size() % count == 0 && edges(count) < edges(bands)) bands = count;
+    }
+    run([&](size_t thread) {
+      const Range rows = cut(a.rows, 1, bands, thread % bands), depth{0, a.columns};
+      const Range columns = cut(b.columns, panel_rows, size() / bands, thread / bands);
+      multiply_on(thread, a.block(rows, depth), b.block(depth, columns), {out.matrix.block(rows, columns), out.add});
+    });
+  }
+
+  /// For use within a task.
+  void multiply_on(size_t thread, const Factor& a, const Factor& b, const Target& out) const {
+    kernels.gemm.multiply(a, b, out, scratch_[thread].as<float>());
+  }
+
+  void add(std::span<float> values, const float* addend) {
+    split(values.size(), line_floats,
+          [&](Range part) { kernels.rows.add(values.subspan(part.first, part.size()), addend + part.first, 1); });
+  }
+
+  void clear(std::span<float> values) {
+    split(values.size(), line_floats, [&](Range part) { std::fill_n(&values[part.first], part.size(), 0.0F); });
+  }
+
+  /// Fixed blocks are summed in float32, and their sums in float64.
+  double sum_of_squares(std::span<const float> values) {
+    constexpr size_t block = 4096;
+    sums_.resize(divide_up(values.size(), block));
+    for_rows(sums_.size(), [&](size_t index) {
+      const auto part = values.subspan(index * block, std::min(block, values.size() - index * block));
+      sums_[index] = kernels.rows.dot(part, part.data());
+    });
+    return std::accumulate(sums_.begin(), sums_.end(), 0.0);
+  }
+
+  static constexpr size_t line_floats = cache_line_bytes / sizeof(float);
+  const Kernels& kernels;
+
+ private:
+  static std::vector<std::vector<int>> with_first_unbound(std::vector<std::vector<int>> cpus) {
+    if (!cpus.empty()) cpus.front().clear();
+    return cpus;
+  }
+
+  static Range cut(size_t count, size_t grain, size_t parts, size_t part) {
+    const Range run = scaled(even_part(divide_up(count, grain), parts, part), grain);
+    return {std::min(run.first, count), std::min(run.last, count)};
+  }
+
+  void run(FunctionRef<void(size_t thread)> work) {
+    pool_.run([&](size_t thread) {
+      const FlushDenormals mode;
+      work(thread);
+    });
+  }
+
+  ThreadPool pool_;
+  std::vector<Buffer> scratch_;
+  std::vector<float> sums_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

@@ -1,0 +1,134 @@
+// The kernels of training, with the SIMD policy erased. Each call runs on one thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+/// One side of a matrix product: float32 or bfloat16, read as it lies or transposed.
+struct Factor {
+  const std::byte* data = nullptr;
+  size_t rows = 0;  ///< As multiplied, like `columns`.
+  size_t columns = 0;
+  size_t stride = 0;
+  size_t element_bytes = sizeof(float);
+  bool transposed = false;
+
+  template <class T>
+  static Factor of(MatrixView<T> matrix) {
+    return {reinterpret_cast<const std::byte*>(matrix.data), matrix.rows, matrix.columns, matrix.stride, sizeof(T)};
+  }
+
+  [[nodiscard]] Factor turned() const { return {data, columns, rows, stride, element_bytes, !transposed}; }
+
+  [[nodiscard]] Factor block(Range row_range, Range column_range) const {
+    const size_t start =
+        transposed ? column_range.first * stride + row_range.first : row_range.first * stride + column_range.first;
+    return {data + start * element_bytes, row_range.size(), column_range.size(), stride, element_bytes, transposed};
+  }
+
+  /// The elements as they lie.
+  template <class T>
+  [[nodiscard]] MatrixView<const T> stored() const {
+    return {reinterpret_cast<const T*>(data), transposed ? columns : rows, transposed ? rows : columns, stride};
+  }
+};
+
+/// Where a result goes. The first writer of a gradient overwrites it, which saves a pass to clear it.
+struct Target {
+  MatrixView<float> matrix;
+  bool add = false;
+
+  /// For a writer that can only add.
+  [[nodiscard]] MatrixView<float> cleared() const {
+    for (size_t row = 0; !add && row < matrix.rows; ++row) std::ranges::fill(matrix[row], 0.0F);
+    return matrix;
+  }
+};
+
+class GemmKernel {
+ public:
+  [[nodiscard]] virtual size_t scratch_bytes() const = 0;
+  /// out = a b, or out += a b. `a` is float32. Each output is summed in one order, whatever block it is part of.
+  virtual void multiply(const Factor& a, const Factor& b, const Target& out, float* scratch) const = 0;
+  virtual void widen(std::span<const BFloat16> row, float* out) const = 0;
+  virtual void narrow(std::span<const float> row, BFloat16* out) const = 0;
+
+ protected:
+  ~GemmKernel() = default;
+};
+
+/// Functions of single rows. A `_backward` turns the gradient of the output into that of the input.
+class DerivativeKernel {
+ public:
+  /// out = f(row), or with `gated` f(first half) * second half.
+  virtual void activate(Activation function, bool gated, const float* row, std::span<float> out) const = 0;
+  /// Replaces `row` with its gradient.
+  virtual void activate_backward(Activation function, bool gated, float* row,
+                                 std::span<const float> gradient) const = 0;
+
+  /// In place. Also adds the row's share of the gradients of the gain and the bias.
+  virtual void normalize_backward(const float* row, const NormWeights& norm, std::span<float> gradient, float* gain_sum,
+                                  float* bias_sum) const = 0;
+
+  /// row = total * softmax(scale * row + bias), where `bias` may be null. Returns the logarithm of the denominator.
+  virtual float softmax(std::span<float> row, float scale, const float* bias, float total) const = 0;
+  /// In place.
+  virtual void softmax_backward(const float* odds, float scale, std::span<float> gradient) const = 0;
+
+ protected:
+  ~DerivativeKernel() = default;
+};
+
+/// One step of Adam: p = keep * p - rate * first_scale * m / (second_scale * sqrt(v) + epsilon).
+struct AdamStep {
+  float beta1, first_gain;   ///< m = beta1 * m + first_gain * g
+  float beta2, second_gain;  ///< v = beta2 * v + second_gain * g * g
+  float first_scale, second_scale, epsilon;
+  float rate, keep;
+  float limit;  ///< Bounds the quotient while the variance is frozen.
+};
+
+/// Arrays of `count` elements.
+struct AdamArrays {
+  size_t count;
+  const float* gradient;
+  float* first;
+  float* second;
+  float* master;
+  BFloat16* rounded;  ///< If not null, receives the new masters.
+};
+
+/// Signs are packed in words of this many: 1 for not negative, and the first element of each byte in its top bit.
+inline constexpr size_t word_signs = 16;
+constexpr size_t sign_bytes(size_t count) { return divide_up(count, word_signs) * (word_signs / 8); }
+
+class UpdateKernel {
+ public:
+  virtual void adam(const AdamStep& step, const AdamArrays& arrays) const = 0;
+  /// Only m = beta1 * m + first_gain * g.
+  virtual void add_momentum(const AdamStep& step, const AdamArrays& arrays) const = 0;
+  /// Only the step of p. Where v is zero, so is m.
+  virtual void frozen_adam(const AdamStep& step, const AdamArrays& arrays) const = 0;
+
+  /// Packs the signs of `values`, and leaves in them what `scale` times the signs misses.
+  virtual void take_signs(std::span<float> values, float scale, std::byte* signs) const = 0;
+  /// values = scale * signs, or values += scale * signs.
+  virtual void put_signs(const std::byte* signs, float scale, std::span<float> values, bool add) const = 0;
+
+ protected:
+  ~UpdateKernel() = default;
+};
+
+struct Kernels {
+  const GemmKernel& gemm;
+  const RowKernel& rows;
+  const DerivativeKernel& derivatives;
+  const UpdateKernel& updates;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

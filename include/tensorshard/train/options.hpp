@@ -1,0 +1,112 @@
+// The settings of the optimisers and of a training run, and what a run reports.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "tensorshard/core/progress.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+
+struct AdamOptions {
+  double weight_decay = 0.01;  ///< Decoupled, as in AdamW.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  bool bias_correction = true;
+  /// Once 1-bit Adam has frozen the variance, no element moves by more than this many learning rates in a step.
+  double frozen_limit = 3;
+  size_t group_elements = size_t{1} << 22U;  ///< The most that are reduced, stepped and gathered at once.
+};
+
+enum class Schedule : std::uint8_t { constant, cosine };
+enum class OptimizerKind : std::uint8_t { adamw, onebit_adam };
+
+/// What one rank did in one step.
+struct TrainStep {
+  size_t step = 0;   ///< From 1.
+  size_t steps = 0;  ///< In the whole run.
+  double loss = 0;   ///< The mean over the batch's predicted tokens, before the update.
+  double router_loss = 0;
+  double gradient_norm = 0;  ///< Before clipping.
+  double learning_rate = 0;
+  size_t tokens = 0;  ///< Predicted, by all ranks together.
+  double seconds = 0;
+  double optimizer_seconds = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t gradient_bytes = 0;  ///< Without the bucket.
+  std::uint64_t bucket_bytes = 0;
+  std::uint64_t optimizer_bytes = 0;
+  std::uint64_t activation_bytes = 0;
+};
+
+struct TrainOptions {
+  size_t steps = 0;  ///< In total, those before a resumption included; 0 for one pass over the data.
+  size_t batch = 8;  ///< Sequences in a step, on all ranks together.
+  double learning_rate = 5e-5;
+  Schedule schedule = Schedule::constant;
+  size_t warmup_steps = 0;
+  double clip = 1;         ///< The most that the gradient's norm may be; 0 for no limit.
+  double router_loss = 0;  ///< The weight of the loss that keeps experts equally busy.
+  OptimizerKind optimizer = OptimizerKind::adamw;
+  AdamOptions adam;
+  size_t freeze_step = 0;  ///< The last step of 1-bit Adam's warm-up; 0 for a fifth of the run.
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+
+  size_t ranks = 0;            ///< 0 for one per NUMA node. A collective overrules it.
+  size_t threads = 0;          ///< Per rank; 0 for as many as there are cores for.
+  std::optional<size_t> zero;  ///< The stage, 0 to 2. The default is 1, or 0 for 1-bit Adam.
+  size_t expert_groups = 1;    ///< The ranks form this many groups, each with its own experts.
+  size_t chunk = 1024;         ///< The most tokens in one pass on one rank, though a sequence is never cut.
+  bool recompute = false;      ///< Keep only each layer's input, and run the layer again on the way back.
+
+  size_t save_every = 0;  ///< 0 to save only at the end.
+  bool resume = false;
+
+  /// Called on the first rank of each process. If any returns false, the run saves and ends.
+  std::function<bool(const TrainStep&)> on_step;
+  ProgressCallback on_progress;  ///< Of loading and saving, on rank 0.
+  WarningCallback on_warning;
+
+  [[nodiscard]] size_t zero_stage() const { return zero.value_or(optimizer == OptimizerKind::adamw ? 1 : 0); }
+};
+
+namespace detail::training {
+
+inline void require_amount(std::string_view name, double value) {
+  if (!std::isfinite(value) || value < 0) fail<InvalidArgument>(name, " must be finite and not negative, not ", value);
+}
+
+inline const AdamOptions& checked(const AdamOptions& options) {
+  require_amount("the weight decay", options.weight_decay);
+  for (const double beta : {options.beta1, options.beta2}) {
+    if (!(beta >= 0 && beta < 1)) fail<InvalidArgument>("Adam's betas must be from 0 to below 1, not ", beta);
+  }
+  if (!(options.epsilon >= 1e-37))
+    fail<InvalidArgument>("Adam's epsilon must be at least 1e-37, not ", options.epsilon);
+  if (!(options.frozen_limit > 0)) fail<InvalidArgument>("frozen_limit must be positive, not ", options.frozen_limit);
+  if (options.group_elements == 0) fail<InvalidArgument>("a group must have room for at least one element");
+  return options;
+}
+
+inline void check(const TrainOptions& options) {
+  checked(options.adam);
+  require_amount("the learning rate", options.learning_rate);
+  require_amount("the clipping norm", options.clip);
+  require_amount("the weight of the router loss", options.router_loss);
+  if (options.batch == 0) fail<InvalidArgument>("a batch must have at least one sequence");
+  if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
+  if (options.zero_stage() > 2) fail<InvalidArgument>("the ZeRO stage must be 0, 1 or 2, not ", options.zero_stage());
+  if (options.optimizer == OptimizerKind::onebit_adam && options.zero_stage() > 0) {
+    fail<InvalidArgument>("1-bit Adam needs the whole momentum on every rank, so it cannot run with ZeRO stage ",
+                          options.zero_stage(), ": use stage 0");
+  }
+}
+
+}  // namespace detail::training
+}  // namespace tensorshard::inline TENSORSHARD_TARGET

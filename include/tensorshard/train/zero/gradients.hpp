@@ -1,0 +1,126 @@
+// The gradients of the parameters, in float32, from the backward pass to the ranks that own them.
+//
+// In stages 0 and 1 a rank accumulates all its gradients, and they are summed once a step. In stage 2 it has only its
+// own parts and one bucket: when the backward pass turns to another group, the bucket is reduced and used again.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "tensorshard/train/crew.hpp"
+#include "tensorshard/train/zero/layout.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+class Gradients {
+ public:
+  Gradients(const Layout& layout, Crew& crew, Peers& peers, size_t stage)
+      : layout_(layout),
+        crew_(crew),
+        peers_(peers),
+        bucketed_(stage == 2 && peers.size > 1),
+        kept_((bucketed_ ? layout.owned_elements() : layout.held_elements()) * sizeof(float)),
+        bucket_(bucketed_ ? layout.largest_group() * sizeof(float) : 0),
+        written_(layout.pieces.size()) {}
+
+  [[nodiscard]] size_t kept_bytes() const { return kept_.size(); }
+  [[nodiscard]] size_t bucket_bytes() const { return bucket_.size(); }
+
+  void begin_step() {
+    written_.assign(written_.size(), false);
+    if (bucketed_) crew_.clear({kept_.as<float>(), layout_.owned_elements()});
+  }
+
+  /// `write` supplies the gradient of some rows of the parameter. This is collective: every rank produces the same
+  /// parameters in the same order, though it has no token or lacks the expert.
+  void produce(ParameterId id, FunctionRef<void(Range rows, const Target&)> write) {
+    const Parameter& parameter = layout_.parameters[id];
+    for (size_t index = parameter.pieces.last; index-- > parameter.pieces.first;) {
+      const Piece& piece = layout_.pieces[index];
+      if (bucketed_) include_in_bucket(index);
+      if (!layout_.groups[piece.group].held()) continue;
+      float* const first = whole(layout_.groups[piece.group]).data() + piece.elements.first;
+      write(piece.rows, {{first, piece.rows.size(), parameter.columns, parameter.columns}, written_[index]});
+      written_[index] = true;
+    }
+  }
+
+  /// Completes this rank's own gradients, and sends nothing more.
+  void keep_local() { clear_unwritten({0, layout_.pieces.size()}); }
+
+  /// Completes the sum over all ranks.
+  void reduce() {
+    if (bucketed_) return empty_bucket();
+    keep_local();
+    for (const Group& group : layout_.groups) {
+      const auto part = [&](size_t rank) { return group.part(rank); };
+      peers_.reduce_scatter(whole(group), group.circle, part);
+      if (!layout_.sharded()) peers_.all_gather(whole(group), group.circle, part);
+    }
+  }
+
+  /// For `layout.owned(group)`.
+  [[nodiscard]] std::span<float> owned(const Group& group) const {
+    const Range range = layout_.owned(group);
+    return {kept_.as<float>() + (bucketed_ ? group.owned_start : group.start + range.first), range.size()};
+  }
+
+  /// This rank's share of the squared norm. If they were not reduced, the shares add up to a bound on it: the mean
+  /// squared norm of the ranks' own estimates.
+  double squared_norm(bool reduced) {
+    double sum = 0;
+    for (const Group& group : layout_.groups) {
+      const Range part = group.part(peers_.rank);
+      sum += reduced ? crew_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()))
+                     : crew_.sum_of_squares(whole(group)) * static_cast<double>(group.circle.ranks.size());
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] std::span<float> whole(const Group& group) const {
+    return {bucketed_ ? bucket_.as<float>() : kept_.as<float>() + group.start, group.held() ? group.size : 0};
+  }
+
+  void clear_unwritten(Range pieces) {
+    for (const size_t index : indices(pieces)) {
+      const Piece& piece = layout_.pieces[index];
+      const Group& group = layout_.groups[piece.group];
+      if (written_[index] || !group.held()) continue;
+      crew_.clear(whole(group).subspan(piece.elements.first, piece.elements.size()));
+    }
+  }
+
+  void include_in_bucket(size_t piece) {
+    if (!filled_.empty() && layout_.pieces[filled_.first].group != layout_.pieces[piece].group) empty_bucket();
+    filled_ = filled_.empty() ? Range{piece, piece + 1}
+                              : Range{std::min(filled_.first, piece), std::max(filled_.last, piece + 1)};
+  }
+
+  /// Only the stretch that was written travels. A tied embedding thus goes twice, and nothing else does.
+  void empty_bucket() {
+    if (filled_.empty()) return;
+    clear_unwritten(filled_);
+    const Piece& first = layout_.pieces[filled_.first];
+    const Group& group = layout_.groups[first.group];
+    const Range stretch{first.elements.first, layout_.pieces[filled_.last - 1].elements.last};
+    const auto part = [&](size_t rank) { return intersect(group.part(rank), stretch); };
+    peers_.reduce_scatter(whole(group), group.circle, part);
+    if (const Range own = part(peers_.rank); !own.empty()) {
+      crew_.add(owned(group).subspan(own.first - layout_.owned(group).first, own.size()), &whole(group)[own.first]);
+    }
+    for (const size_t index : indices(std::exchange(filled_, {}))) written_[index] = false;
+  }
+
+  const Layout& layout_;
+  Crew& crew_;
+  Peers& peers_;
+  bool bucketed_;
+  Buffer kept_;
+  Buffer bucket_;
+  std::vector<bool> written_;  // For each piece: whether its place holds anything yet.
+  Range filled_;               // The pieces in the bucket.
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
