@@ -12,3 +12,8 @@ endforeach()
 
 add_library(tensorshard_engine STATIC engine.cpp families.cpp)
 target_link_libraries(tensorshard_engine PUBLIC tensorshard_kernels)
+
+add_library(tensorshard_training STATIC training.cpp training_kernels.cpp)
+target_link_libraries(tensorshard_training PUBLIC tensorshard_engine tensorshard::train)
+# Only the kernels gain from more, and the rest compiles in much less time.
+set_source_files_properties(training.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,0 +1,146 @@
+// Where a run's values come from: a model, a save of DeepSpeed's, or an earlier part of the same run.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorshard/convert/merge.hpp"
+#include "tensorshard/runtime/tensor_source.hpp"
+#include "tensorshard/train/network.hpp"
+#include "tensorshard/train/zero/optimizer.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+inline constexpr const char* checkpoint_kind = "training";
+inline constexpr std::array all_fields{Field::master, Field::first_moment, Field::second_moment};
+
+/// PyTorch's names for the moments.
+constexpr std::string_view role_of(Field field) {
+  return field == Field::master ? "weights" : field == Field::first_moment ? "exp_avg" : "exp_avg_sq";
+}
+
+inline std::string field_name(const std::string& tensor, Field field) {
+  return field == Field::master ? tensor : companion_name(tensor, role_of(field));
+}
+
+/// How far a run has come.
+struct Cursor {
+  size_t step = 0;
+  size_t position = 0;  ///< The sequences that it has taken from the stream.
+  MomentSteps moments;
+};
+
+/// The folder with the config and the tokenizer of a model or of a save.
+inline std::filesystem::path model_files_of(const std::filesystem::path& folder) {
+  if (!is_folder(folder)) fail<FileError>("the model folder ", folder, " does not exist");
+  const std::optional<SaveFolder> save = find_save(folder, "");
+  return save ? find_model_files(*save) : folder;
+}
+
+/// Only rank 0 has one.
+class Origin {
+ public:
+  /// The start of a new run. A save of DeepSpeed's also brings its moments.
+  static Origin of_model(const std::filesystem::path& folder, const Config& config, const WarningCallback& warn) {
+    Origin origin(folder);
+    const std::optional<SaveFolder> save = find_save(folder, "");
+    if (!save) {
+      origin.fields_[0] = open_checkpoint(folder);
+      return origin;
+    }
+    origin.fields_[0] = DeepSpeedReader::open(*save, config, warn).weights;
+    for (const Field field : {Field::first_moment, Field::second_moment}) {
+      origin.fields_[static_cast<size_t>(field)] = DeepSpeedReader::open_moment(*save, config, role_of(field));
+    }
+    if (origin.fields_[1] && origin.fields_[2]) {
+      const size_t steps = DeepSpeedReader::optimizer_steps(*save);
+      origin.cursor.moments = {steps, steps};
+    } else {
+      origin.fields_[1] = origin.fields_[2] = nullptr;
+      if (warn) warn(concat(save->path(), " has no moments of Adam under ZeRO, so they start at zero"));
+    }
+    return origin;
+  }
+
+  static Origin of_run(const std::filesystem::path& folder) {
+    if (!is_sharded(folder)) fail<FileError>(folder, " has no checkpoint to resume: start the run without resuming");
+    const auto saved = std::make_shared<ShardedCheckpoint>(folder);
+    if (const std::string& kind = saved->manifest().kind; kind != checkpoint_kind) {
+      fail<FileError>(folder, " is a ", kind, " model, not a training checkpoint: name it as the model instead");
+    }
+    saved->require_all();
+    Origin origin(folder);
+    origin.fields_.fill(saved);
+    const Config& details = origin.details.emplace(saved->details());
+    origin.cursor = {details.get<size_t>("step"),
+                     details.get<size_t>("position"),
+                     {details.get<size_t>("exp_avg_steps"), details.get<size_t>("exp_avg_sq_steps")}};
+    return origin;
+  }
+
+  /// A config may tie a head that the checkpoint plainly keeps apart. Transformers then does too.
+  [[nodiscard]] bool ties_head(const Architecture& model) const {
+    const TensorSpec table{.name = concat(model.names.embedding, ".weight"),
+                           .shape = {model.vocabulary, model.embedding_width},
+                           .alias = concat(model.names.head, ".weight")};
+    return model.tied && !stores_own_head(*fields_[0], model.names.prefix, table);
+  }
+
+  /// Finds every tensor and checks its shape. Returns the names under which to save them: those that they have here.
+  std::vector<std::string> match(const Architecture& model, const Network& network) {
+    const Checkpoint& weights = *fields_[0];
+    std::vector<std::string> saved_names;
+    for (const NamedParameter& tensor : network.tensors) {
+      std::string name = stored_name(weights, model.names.prefix, tensor.name);
+      saved_names.push_back(name.empty() ? concat(model.names.prefix, tensor.name) : name);
+      if (name.empty() && model.tied && tensor.id == network.embedding) {
+        name = stored_name(weights, model.names.prefix, concat(model.names.head, ".weight"));
+      }
+      const auto misfit = [&](const auto&... problem) {
+        fail<FileError>("the weights in ", folder_, " do not fit the model's config.json: ", tensor.name, problem...);
+      };
+      if (name.empty()) misfit(" is missing");
+      const TensorInfo& info = weights.info(name);
+      if (info.shape != tensor.shape)
+        misfit(" has the shape ", shape_text(info.shape), ", not ", shape_text(tensor.shape));
+      constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+      if (std::ranges::count(readable, info.type) == 0) misfit(" is not float32, float16 or bfloat16");
+      names_.push_back(std::move(name));
+    }
+    if (details && names_.size() != weights.tensors().size()) {
+      fail<FileError>(folder_, " has ", weights.tensors().size(), " tensors, but the model has ", names_.size(),
+                      ": resume with the model that the run began with");
+    }
+    return saved_names;
+  }
+
+  [[nodiscard]] bool has_moments() const { return fields_[1] != nullptr; }
+  [[nodiscard]] size_t file_count() const { return fields_[0]->file_count(); }
+
+  /// `tensor` indexes `Network::tensors`. A parameter that DeepSpeed kept frozen has moments of zero.
+  void read(size_t tensor, Field field, Range rows, MatrixView<float> out) const {
+    const Checkpoint& source = *fields_[static_cast<size_t>(field)];
+    const std::string& name = names_[tensor];
+    if (details || source.tensors().contains(name)) {
+      source.read(details ? field_name(name, field) : name, {rows, {0, out.columns}}, out);
+    } else {
+      std::ignore = Target{out}.cleared();
+    }
+  }
+
+  Cursor cursor;
+  std::optional<Config> details;  ///< Of a run that is resumed.
+
+ private:
+  explicit Origin(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  std::filesystem::path folder_;
+  std::array<std::shared_ptr<const Checkpoint>, all_fields.size()> fields_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

@@ -1,0 +1,204 @@
+// A training run on one rank: from the folders to the first step, the loop, and the saves.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorshard/train/checkpoint.hpp"
+#include "tensorshard/train/dataset.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+/// What all ranks are given.
+struct Job {
+  const std::vector<Family>& families;
+  const Kernels& kernels;
+  size_t weight_bytes;
+  std::filesystem::path model;
+  Dataset data;
+  std::filesystem::path output;
+  const TrainOptions& options;
+};
+
+class Run {
+ public:
+  /// `speaks` says whether this rank is the first of its process.
+  Run(const Job& job, Crew& crew, Peers& peers, bool speaks)
+      : job_(job),
+        options_(job.options),
+        crew_(crew),
+        peers_(peers),
+        speaks_(speaks),
+        model_files_(model_files_of(job.model)),
+        config_(model_files_ / "config.json"),
+        model_(recognize(job.families, config_)),
+        steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
+    require_trainable(model_);
+    check_data();
+  }
+
+  /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
+  size_t execute(std::uint64_t memory) {
+    std::optional<Origin> origin;
+    if (peers_.rank == 0) origin = open_origin();
+    peers_.follow_leader(cursor_);
+    peers_.follow_leader(model_.tied);
+
+    Trainer trainer(model_, setup(), options_, crew_, peers_);
+    if (origin) names_ = origin->match(model_, trainer.network);
+    if (cursor_.step >= steps_) {
+      warn(concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
+      return cursor_.step;
+    }
+    if (trainer.fixed_bytes() > memory) {
+      fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
+                        memory >> 20U, " MiB: use ZeRO stage 2, bf16, fewer ranks on a host, or more hosts");
+    }
+    if (origin) OutputFolder(job_.output).require_space(all_fields.size() * field_bytes(trainer.network));
+    load(trainer, origin ? &*origin : nullptr, options_.on_progress);
+    origin.reset();
+    trainer.optimizer.steps() = cursor_.moments;
+    loop(trainer);
+    return cursor_.step;
+  }
+
+ private:
+  void warn(const std::string& message) const {
+    if (peers_.rank == 0 && options_.on_warning) options_.on_warning(message);
+  }
+
+  void check_data() {
+    std::uint64_t hash = 0;
+    for (size_t index = 0; index < job_.data.size(); ++index) {
+      const std::string problem = problem_with(job_.data[index], model_);
+      if (!problem.empty()) fail<InvalidArgument>("sequence ", index, " ", problem);
+      hash = xxh64(std::as_bytes(Ids(job_.data[index])), hash);
+    }
+    if (std::ranges::none_of(job_.data, [](Ids ids) { return ids.size() >= 2; })) {
+      fail<InvalidArgument>("the data has no sequence of two or more tokens, so there is nothing to predict");
+    }
+    std::uint64_t leaders = hash;
+    peers_.follow_leader(leaders);
+    if (leaders != hash) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
+    data_hash_ = hexadecimal(hash);
+  }
+
+  /// The options that decide the values. Those that only arrange the work may change freely.
+  [[nodiscard]] std::map<std::string, std::string> settings() const {
+    const AdamOptions& adam = options_.adam;
+    return {{"batch", concat(options_.batch)},
+            {"betas", concat(adam.beta1, ", ", adam.beta2)},
+            {"clip", concat(options_.clip)},
+            {"dtype", job_.weight_bytes == sizeof(float) ? "f32" : "bf16"},
+            {"learning rate", concat(options_.learning_rate)},
+            {"optimizer", options_.optimizer == OptimizerKind::adamw ? "adamw" : "onebit-adam"},
+            {"order", options_.shuffle ? concat("shuffled with seed ", options_.seed) : "not shuffled"},
+            {"router loss", concat(options_.router_loss)},
+            {"schedule", options_.schedule == Schedule::constant ? "constant" : concat("cosine to step ", steps_)},
+            {"warm-up", concat(options_.warmup_steps)},
+            {"weight decay", concat(adam.weight_decay)}};
+  }
+
+  Origin open_origin() {
+    std::ignore = OutputFolder(job_.output).path();  // Tells now whether it can be written, and mends a killed save.
+    if (!options_.resume && is_folder(job_.output) && !list_folder(job_.output).empty()) {
+      fail<FileError>(job_.output, " is not empty: ", is_sharded(job_.output) ? "resume its run, or " : "",
+                      "choose a new folder");
+    }
+    Origin origin =
+        options_.resume ? Origin::of_run(job_.output) : Origin::of_model(job_.model, config_, options_.on_warning);
+    cursor_ = origin.cursor;
+    model_.tied = origin.ties_head(model_);
+    origin.details ? compare_with(*origin.details) : warn_of_regularizers();
+    return origin;
+  }
+
+  void compare_with(const Config& details) {
+    if (details.get<std::string>("data") != data_hash_) {
+      warn(concat("the data is not that with which ", job_.output, " was saved, so it is read from its start"));
+      cursor_.position = 0;
+    }
+    for (const auto& [name, value] : settings()) {
+      const auto before = details.child("settings").get<std::string>(name, value);
+      if (before != value) warn(concat("the ", name, " was ", before, " when the run was saved, and is now ", value));
+    }
+  }
+
+  void warn_of_regularizers() const {
+    std::string keys;
+    for (const char* key : {"activation_dropout", "attention_dropout", "attn_pdrop", "dropout", "emb_pdrop",
+                            "embd_pdrop", "embedding_dropout", "hidden_dropout", "layerdrop", "resid_pdrop",
+                            "residual_dropout", "router_jitter_noise", "z_loss_weight"}) {
+      if (config_.get(key, 0.0) > 0) keys += concat(keys.empty() ? "" : ", ", key);
+    }
+    if (!keys.empty()) warn(concat("training has no dropout, noise or z-loss, so it ignores the config's ", keys));
+  }
+
+  [[nodiscard]] Setup setup() const {
+    Setup result{job_.weight_bytes};
+    // In transformers, the tables of this name are made with a padding index.
+    const auto padding = config_.get<std::int64_t>("pad_token_id", -1);
+    if (model_.names.embedding.ends_with("embed_tokens") && padding >= 0) result.padding_id = padding;
+    if (options_.optimizer != OptimizerKind::onebit_adam) return result;
+
+    const auto [first, second] = cursor_.moments;
+    const size_t last_warm = options_.freeze_step > 0 ? options_.freeze_step : divide_up(steps_, 5);
+    const bool stays_frozen = options_.freeze_step == 0 && second < first;
+    result.freeze_step = stays_frozen ? 0 : first + last_warm - std::min(last_warm, cursor_.step);
+    return result;
+  }
+
+  void loop(Trainer& trainer) {
+    Stream stream(job_.data, options_.shuffle, options_.seed);
+    for (bool stop = false; !stop;) {
+      TrainStep step = trainer.step(stream.take(cursor_.position, options_.batch),
+                                    learning_rate_after(cursor_.step, steps_, options_));
+      step.step = cursor_.step + 1;
+      step.steps = steps_;
+      if (!Trainer::is_finite(step)) {
+        fail<Error>("the ", std::isfinite(step.loss) ? "gradient" : "loss", " of step ", step.step,
+                    " is not finite, so the run has stopped and any checkpoint is unchanged: lower the learning rate");
+      }
+      cursor_ = {step.step, cursor_.position + options_.batch, trainer.optimizer.steps()};
+
+      std::array objections{speaks_ && options_.on_step && !options_.on_step(step) ? 1.0F : 0.0F};
+      peers_.all_reduce(objections);
+      stop = objections[0] > 0 || step.step == steps_;
+      if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer);
+    }
+  }
+
+  void save(Trainer& trainer) const {
+    if (peers_.rank != 0) return serve_save(trainer);
+    std::string listed;
+    for (const auto& [name, value] : settings()) {
+      listed += concat(listed.empty() ? "" : ",", json_quoted(name), ":", json_quoted(value));
+    }
+    OutputFolder folder(job_.output);
+    copy_model_files(model_files_, folder.path());
+    lead_save(trainer, names_,
+              concat(R"({"step":)", cursor_.step, R"(,"position":)", cursor_.position, R"(,"exp_avg_steps":)",
+                     cursor_.moments.first, R"(,"exp_avg_sq_steps":)", cursor_.moments.second, R"(,"data":")",
+                     data_hash_, R"(","settings":{)", listed, "}}"),
+              folder, options_.on_progress);
+  }
+
+  const Job& job_;
+  const TrainOptions& options_;
+  Crew& crew_;
+  Peers& peers_;
+  bool speaks_;
+  std::filesystem::path model_files_;
+  Config config_;
+  Architecture model_;
+  size_t steps_;
+  std::string data_hash_;
+  Cursor cursor_;
+  std::vector<std::string> names_;  // On rank 0.
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

@@ -1,0 +1,42 @@
+// Fine-tuning a decoder, where the four policies meet. docs/training.md is the manual.
+#pragma once
+
+#include <concepts>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/train/kernels/instances.hpp"
+#include "tensorshard/train/launch.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace detail::training {
+
+template <class Families, class Dtype, class Simd>
+size_t start(const std::filesystem::path& model, Dataset data, const std::filesystem::path& output,
+             const TrainOptions& options, Link* world) {
+  static_assert(std::same_as<Dtype, f32> || std::same_as<Dtype, bf16>, "training takes the dtype f32 or bf16");
+  constexpr size_t weight_bytes = std::same_as<Dtype, f32> ? sizeof(float) : sizeof(BFloat16);
+  return launch({families_of<Families>(), kernels_of<Simd>(), weight_bytes, model, data, output, options}, world);
+}
+
+}  // namespace detail::training
+
+/// Trains `model` to predict each token of `sequences` from those before it, with all ranks in this process. Leaves a
+/// checkpoint in `output`, and returns the steps that it holds.
+template <class Family, class Dtype = f32, class Simd = simd::Highway>
+size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
+             const std::filesystem::path& output, const TrainOptions& options = {}) {
+  return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, nullptr);
+}
+
+/// The same as one rank of `world`. Every rank passes all the sequences.
+template <class Family, class Dtype = f32, class Simd = simd::Highway, comm::Collective C>
+size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
+             const std::filesystem::path& output, C& world, const TrainOptions& options = {}) {
+  detail::training::LinkTo<C> link(world);
+  return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, &link);
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET
