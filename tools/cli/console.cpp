@@ -22,16 +22,15 @@ void write_error(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
-std::string bar_line(const tensorshard::Progress& progress, double seconds) {
-  constexpr std::size_t width = 20;
+bool has_bars() { return !muted && isatty(STDERR_FILENO) != 0; }
+
+void show_bytes(const tensorshard::Progress& progress, double seconds) {
   const double done = static_cast<double>(progress.bytes_done) / static_cast<double>(progress.bytes_total);
-  const auto filled = static_cast<std::size_t>(done * width);
   std::string line(progress.task);
   if (progress.files > 0)
     line += concat(" ", progress.files, progress.task == "loading" ? " shard" : " file", progress.files > 1 ? "s" : "");
-  line += concat(" [", std::string(filled, '#'), std::string(width - filled, '.'), "] ", fixed(100 * done, 0), "% of ",
-                 readable_bytes(progress.bytes_total));
-  return done > 0 ? concat(line, ", ", fixed(seconds * (1 - done) / done, 0), " s left") : line;
+  const std::string amount = concat(fixed(100 * done, 0), "% of ", readable_bytes(progress.bytes_total));
+  show_bar(line, done, done > 0 ? concat(amount, ", ", fixed(seconds * (1 - done) / done, 0), " s left") : amount);
 }
 
 }  // namespace
@@ -50,16 +49,25 @@ void warn(std::string_view message) {
   if (!muted) note(concat("warning: ", message));
 }
 
+void show_bar(std::string_view task, double done, std::string_view remark) {
+  if (!has_bars()) return;
+  constexpr std::size_t width = 20;
+  const auto filled = static_cast<std::size_t>(done * width);
+  write_error(concat(task, " [", std::string(filled, '#'), std::string(width - filled, '.'), "] ", remark));
+  bar_on_screen = true;
+}
+
+void hide_bar() { write_error(""); }
+
 tensorshard::ProgressCallback progress_bar() {
-  if (muted || isatty(STDERR_FILENO) == 0) return {};
+  if (!has_bars()) return {};
   return [clock = Stopwatch(), drawn = -1.0](const tensorshard::Progress& progress) mutable {
     if (progress.bytes_done == 0) clock = {}, drawn = -1;
     if (progress.bytes_done >= progress.bytes_total) {
-      write_error("");
+      hide_bar();
     } else if (clock.seconds() > drawn + 0.1) {
       drawn = clock.seconds();
-      write_error(bar_line(progress, drawn));
-      bar_on_screen = true;
+      show_bytes(progress, drawn);
     }
     return true;
   };

@@ -21,6 +21,10 @@ void warn(std::string_view message);
 /// A bar on standard error if that is a terminal, and else nothing. It is wiped when the job is done.
 tensorshard::ProgressCallback progress_bar();
 
+/// The same for a job that is not counted in bytes. `done` is from 0 to 1.
+void show_bar(std::string_view task, double done, std::string_view remark);
+void hide_bar();
+
 std::string fixed(double value, int decimals);
 /// As "1.5 GiB".
 std::string readable_bytes(std::uint64_t bytes);
