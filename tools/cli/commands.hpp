@@ -8,6 +8,7 @@
 
 #include "tensorshard/generate/generate.hpp"
 #include "tensorshard/runtime/options.hpp"
+#include "tensorshard/train/options.hpp"
 
 namespace cli {
 
@@ -60,6 +61,14 @@ struct MergeArguments {
   std::string tag;
 };
 
+struct TrainArguments {
+  std::string data;
+  std::string output;
+  size_t context = 0;
+  ts::TrainOptions options;
+  bool json = false;
+};
+
 void generate(const ModelArguments& model, GenerateArguments arguments);
 void logits(const ModelArguments& model, const LogitsArguments& arguments);
 void tokenize(const ModelArguments& model, const PromptArguments& prompts);
@@ -69,5 +78,6 @@ void plan(const ModelArguments& model, bool json);
 void info(bool json);
 void shard(const ModelArguments& model, const std::string& output);
 void merge(const MergeArguments& arguments);
+void train(const ModelArguments& model, const TrainArguments& arguments);
 
 }  // namespace cli

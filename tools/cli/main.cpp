@@ -6,51 +6,12 @@
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/grammar.hpp"
 #include "cli/job.hpp"
-#include "cli/values.hpp"
+#include "cli/train_grammar.hpp"
 
 namespace cli {
 namespace {
-
-using Take = std::function<void(const std::string& value)>;
-
-/// Values reach `take` as they were typed. CLI11's own conversions would split a prompt that looks like a list.
-CLI::Option* option(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
-                    Take take) {
-  const auto each = [take = std::move(take)](const CLI::results_t& values) {
-    std::ranges::for_each(values, take);
-    return true;
-  };
-  return command.add_option(name, each, help)->type_name(form);
-}
-
-CLI::Option* repeated(CLI::Option* option) { return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll); }
-
-CLI::Option* texts(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
-                   std::vector<std::string>& values) {
-  return repeated(option(command, name, form, help, [&values](const std::string& text) { values.push_back(text); }));
-}
-
-CLI::Option* count(CLI::App& command, const std::string& name, const std::string& help, size_t& value, size_t least,
-                   size_t most = size_t{1} << 31U) {
-  const auto take = [=, &value](const std::string& text) {
-    value = parse_number<size_t>(name, text);
-    if (value >= least && value <= most) return;
-    throw CLI::ValidationError(name, ts::detail::concat(value, " is not from ", least, " to ", most));
-  };
-  return option(command, name, "N", value == 0 ? help : ts::detail::concat(help, " [", value, "]"), take);
-}
-
-template <class Number>
-CLI::Option* number(CLI::App& command, const std::string& name, const std::string& help, std::optional<Number>& value) {
-  return option(command, name, std::is_integral_v<Number> ? "N" : "X", help,
-                [=, &value](const std::string& text) { value = parse_number<Number>(name, text); });
-}
-
-CLI::Option* ids(CLI::App& command, const std::string& name, const std::string& help, std::function<void(Ids)> take) {
-  return option(command, name, "1,2,3", help,
-                [name, take = std::move(take)](const std::string& text) { take(parse_list<ts::TokenId>(name, text)); });
-}
 
 class Program {
  public:
@@ -64,6 +25,7 @@ class Program {
     add_bench();
     add_shard();
     add_merge();
+    add_train();
     json_flag(with_model(command("plan", "Show what each rank would hold, without reading weights",
                                  [&] { plan(model_, json_); })),
               json_);
@@ -116,8 +78,18 @@ class Program {
         ->required();
   }
 
+  /// What inference and training have in common.
+  void with_ranks(CLI::App& command) {
+    ts::Options& options = model_.options;
+    count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
+          most_threads);
+    option(command, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
+           [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
+        ->check(CLI::IsMember({"hybrid", "mpi"}));
+    count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
+  }
+
   CLI::App& with_model(CLI::App& command) {
-    constexpr size_t most_threads = 4096;
     ts::Options& options = model_.options;
     model_name(command);
     option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
@@ -125,17 +97,12 @@ class Program {
     })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
     count(command, "--tp", "Ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
           most_threads);
-    count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
-          most_threads);
+    with_ranks(command);
     option(command, "--sharding", "", "Identical bits on any ranks, or fewer collectives [exact]",
            [&](const std::string& text) {
              options.sharding = text == "exact" ? ts::Sharding::exact : ts::Sharding::megatron;
            })
         ->check(CLI::IsMember({"exact", "megatron"}));
-    option(command, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
-           [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
-        ->check(CLI::IsMember({"hybrid", "mpi"}));
-    count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
     option(command, "--shares", "2,1", "Each rank's part of the work [equal]",
            [&](const std::string& text) { options.shares = parse_list<size_t>("--shares", text); });
     count(command, "--chunk", "Tokens in one pass of a prefill", options.chunk, 1);
@@ -245,6 +212,15 @@ class Program {
            [&](const std::string& text) { merge_.tag = text; });
   }
 
+  void add_train() {
+    CLI::App& app =
+        command("train", "Fine-tune a decoder on a file of text or token ids", [&] { train(model_, train_); });
+    model_name(app);
+    add_train_options(app, model_, train_);
+    with_ranks(app);
+    json_flag(app, train_.json);
+  }
+
   CLI::App app_{"Runs Hugging Face transformer checkpoints across CPU cores, sockets and hosts.", "tensorshard"};
   std::function<void()> action_;
   Comm comm_ = Comm::hybrid;
@@ -255,6 +231,7 @@ class Program {
   BenchArguments bench_;
   std::string shard_output_;
   MergeArguments merge_;
+  TrainArguments train_;
   bool json_ = false;
 };
 

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <exception>
+
+#include "cli/job.hpp"
+#include "cli/models.hpp"
+#include "cli/report.hpp"
+#include "compiled/families.hpp"
+#include "compiled/training.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/text/tokenizer.hpp"
+#include "tensorshard/train/dataset.hpp"
+
+namespace cli {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+/// The first signal asks for a checkpoint, and a second of its kind ends the program as usual.
+void catch_interruptions() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.
+}
+
+std::vector<Ids> read_sequences(const TrainArguments& arguments, const std::string& text,
+                                const std::filesystem::path& folder) {
+  const ts::Config config = ts::detail::read_model_config(folder, {});
+  const ts::detail::Architecture model = ts::detail::recognize(compiled::families(), config);
+  const size_t limit = model.position_limit();
+  if (limit > 0 && arguments.context > limit) {
+    throw UsageError(ts::detail::concat("--context ", arguments.context, " is more than the model's ", limit));
+  }
+  std::optional<ts::Tokenizer> tokenizer;
+  ts::detail::training::TextRules rules{
+      .encode =
+          [&](std::string_view words) { return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(words); },
+      .context = arguments.context > 0 ? arguments.context
+                                       : std::clamp<size_t>(model.positions > 0 ? model.positions : 1024, 2, 1024)};
+  const Ids ends = ts::detail::describe_model(folder, config, model).sampling.end_tokens;
+  if (!ends.empty() && static_cast<size_t>(ends[0]) < model.vocabulary) rules.end = ends[0];
+  return ts::detail::training::DataReader::read(text, arguments.data, model, rules);
+}
+
+void print_step(const ts::TrainStep& step, const TrainArguments& arguments) {
+  const double speed = static_cast<double>(step.tokens) / step.seconds;
+  const std::string summary = ts::detail::concat("step ", step.step, " of ", step.steps, ", loss ", fixed(step.loss, 4),
+                                                 ", ", fixed(speed, 0), " tokens/s");
+  Json line{{"step", step.step},
+            {"loss", step.loss},
+            {"gradient_norm", step.gradient_norm},
+            {"lr", step.learning_rate},
+            {"tokens", step.tokens},
+            {"tokens_per_s", speed},
+            {"optimizer_seconds", step.optimizer_seconds},
+            {"bytes_sent", step.bytes_sent},
+            {"weight_bytes", step.weight_bytes},
+            {"gradient_bytes", step.gradient_bytes},
+            {"bucket_bytes", step.bucket_bytes},
+            {"optimizer_bytes", step.optimizer_bytes},
+            {"activation_bytes", step.activation_bytes}};
+  if (arguments.options.router_loss > 0) line["router_loss"] = step.router_loss;
+  hide_bar();
+  arguments.json ? print_json(line) : print(summary + "\n");
+  if (step.step == step.steps) return;
+  const double left = step.seconds * static_cast<double>(step.steps - step.step);
+  show_bar("training", static_cast<double>(step.step) / static_cast<double>(step.steps),
+           ts::detail::concat(summary, ", ", fixed(left, 0), " s left"));
+}
+
+}  // namespace
+
+void train(const ModelArguments& model, const TrainArguments& arguments) {
+  ts::TrainOptions options = arguments.options;
+  options.threads = model.options.threads;
+  options.expert_groups = model.options.expert_groups;
+  if (launched() && options.ranks != 0 && options.ranks != job().size()) {
+    throw UsageError(ts::detail::concat("--dp ", options.ranks, " disagrees with the launcher's -n ", job().size(),
+                                        ": the processes are the ranks, so leave out --dp"));
+  }
+  try {
+    ts::detail::training::check(options);
+  } catch (const ts::InvalidArgument& error) {
+    throw UsageError(error.what());
+  }
+  const std::string text = read_text(arguments.data);
+  const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  const std::filesystem::path files = compiled::model_files_of(folder);
+  const std::vector<Ids> sequences = read_sequences(arguments, text, files);
+
+  std::exception_ptr lost_output;
+  size_t planned = 0;
+  options.on_warning = warn;
+  options.on_step = [&](const ts::TrainStep& step) {
+    planned = step.steps;
+    try {
+      print_step(step, arguments);
+    } catch (const ts::FileError&) {
+      lost_output = std::current_exception();
+    }
+    return !interrupted && !lost_output;
+  };
+  options.on_progress = [bar = progress_bar()](const ts::Progress& progress) {
+    return !(interrupted && progress.task == "loading") && (!bar || bar(progress));
+  };
+  const char* const dtype = choose_dtype(model, files) == "bf16" ? "bf16" : "f32";
+  catch_interruptions();
+  const size_t done =
+      compiled::train(folder, dtype, sequences, arguments.output, options, launched() ? &job() : nullptr);
+
+  if (job().rank() == 0 && planned > 0) {
+    note(ts::detail::concat("saved step ", done, " in ", arguments.output,
+                            done < planned ? "; add --resume to the same command to go on" : ""));
+  }
+  if (lost_output && !interrupted) std::rethrow_exception(lost_output);
+}
+
+}  // namespace cli
