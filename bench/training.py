@@ -1,0 +1,187 @@
+"""Measure `tensorshard train`. Each job prints its figures, and fails if they miss their target.
+
+speed    tokens/s and the optimiser's step against PyTorch, in alternating rounds (needs torch and transformers)
+memory   the optimiser's state and the gradients on each rank, and the peak memory of all ranks together
+onebit   1-bit Adam against AdamW, training a small Llama from random weights on the bytes of a text
+kills    a run that is killed at random moments, and resumed on another number of ranks each time
+"""
+
+import argparse
+import json
+import random
+import struct
+import subprocess
+import tempfile
+import time
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+Step = dict[str, float]
+
+
+@dataclass
+class Bench:
+    cli: Path
+    model: Path
+    scratch: Path
+
+    def write_rows(self, rows: list[list[int]]) -> None:
+        (self.scratch / "rows.jsonl").write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+
+    def write_random_rows(self, count: int, length: int) -> list[list[int]]:
+        vocabulary = json.loads((self.model / "config.json").read_text())["vocab_size"]
+        rows = [random.choices(range(vocabulary), k=length) for _ in range(count)]
+        self.write_rows(rows)
+        return rows
+
+    def start(self, flags: str) -> "subprocess.Popen[str]":
+        files = {"--model": self.model, "--data": self.scratch / "rows.jsonl", "--output": self.scratch / "run"}
+        words = [self.cli, "train", "--json", *(word for pair in files.items() for word in pair), *flags.split()]
+        return subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True)
+
+    def steps(self, count: int, flags: str) -> list[Step]:
+        """Ends the run before it has saved anything. Each step also has the process's peak memory so far."""
+        with self.start(f"--steps {count + 1} {flags}") as run:
+            steps = [
+                step | {"peak_bytes": peak_bytes(run.pid)} for _, step in zip(range(count), lines(run), strict=False)
+            ]
+            run.kill()
+        require(len(steps) == count, "the run ended early")
+        return steps
+
+
+def lines(run: "subprocess.Popen[str]") -> Iterator[Step]:
+    return map(json.loads, run.stdout or [])
+
+
+def peak_bytes(process: int) -> int:
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise SystemExit(f"error: {problem}")
+
+
+def speed(bench: Bench, arguments: argparse.Namespace) -> None:
+    import torch
+    import transformers
+
+    ids = torch.tensor(bench.write_random_rows(4, 257))
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(bench.model, dtype=torch.float32).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+
+    def their_step() -> tuple[float, float]:
+        start = time.perf_counter()
+        logits = model(ids[:, :-1], use_cache=False).logits
+        torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        update = time.perf_counter()
+        optimizer.step()
+        end = time.perf_counter()
+        optimizer.zero_grad()
+        return 1024 / (end - start), end - update
+
+    their_step()  # A first step also touches its memory for the first time, so neither side's counts.
+    ratios = []
+    for _ in range(arguments.rounds):
+        ours, (their_speed, their_update) = bench.steps(2, f"--batch 4 --dtype f32 {arguments.flags}")[1], their_step()
+        ratios.append((ours["tokens_per_s"] / their_speed, their_update / ours["optimizer_seconds"]))
+        print(f"{ours['tokens_per_s']:.0f} against {their_speed:.0f} tokens/s; ", end="")
+        print(f"optimiser {1000 * ours['optimizer_seconds']:.0f} against {1000 * their_update:.0f} ms", flush=True)
+    whole, update = (median(column) for column in zip(*ratios, strict=True))
+    print(f"median ratios of speed: {whole:.2f} for a step, {update:.2f} for the optimiser")
+    require(whole >= 1.5 and update >= 1, "the targets are 1.5 and 1")
+
+
+def memory(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(4, 9)
+    keys = ("weight_bytes", "optimizer_bytes", "gradient_bytes", "bucket_bytes", "activation_bytes")
+    print("ranks, stage; MB on rank 0 of weights, optimiser, gradients, bucket, activations; peak MB for each rank")
+    whole: Step = {}
+    for ranks, stage in ((1, 0), (2, 1), (2, 2), (3, 2), (4, 1), (4, 2)):
+        step = bench.steps(1, f"--batch 4 --dtype f32 --dp {ranks} --zero {stage} {arguments.flags}")[0]
+        whole = whole or step
+        print(ranks, stage, *(round(step[key] / 1e6) for key in keys), round(step["peak_bytes"] / ranks / 1e6))
+        for key in keys[1 : 1 + stage]:
+            require(step[key] <= 1.1 * whole[key] / ranks, f"{key} is more than its share")
+        require(step["peak_bytes"] <= 1.1 * ranks * sum(step[key] for key in keys), "memory is unaccounted for")
+
+
+def write_small_llama(folder: Path, tied: bool) -> None:
+    hidden, inner, layers = 96, 256, 3
+    config = {"model_type": "llama", "vocab_size": 256, "hidden_size": hidden, "intermediate_size": inner}
+    config |= {"num_hidden_layers": layers, "num_attention_heads": 3, "tie_word_embeddings": tied}
+    shapes = {"model.embed_tokens": [256, hidden], "model.norm": [hidden]} | (
+        {} if tied else {"lm_head": [256, hidden]}
+    )
+    layer = {f"self_attn.{letter}_proj": [hidden, hidden] for letter in "qkvo"}
+    layer |= {"mlp.gate_proj": [inner, hidden], "mlp.up_proj": [inner, hidden], "mlp.down_proj": [hidden, inner]}
+    layer |= {"input_layernorm": [hidden], "post_attention_layernorm": [hidden]}
+    shapes |= {f"model.layers.{index}.{name}": shape for index in range(layers) for name, shape in layer.items()}
+    header, values = {}, array("f")
+    for name, shape in shapes.items():
+        first = 4 * len(values)
+        values.extend([random.gauss(0, 0.02) for _ in range(shape[0] * shape[1])] if shape[1:] else [1] * hidden)
+        header[f"{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": [first, 4 * len(values)]}
+    text = json.dumps(header).encode()
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + values.tobytes())
+
+
+def onebit(bench: Bench, arguments: argparse.Namespace) -> None:
+    text = list(arguments.input.read_bytes())
+    bench.model = bench.scratch / "model"
+    bench.write_rows([text[first : first + 65] for first in random.choices(range(len(text) - 65), k=8 * 600)])
+    for ranks, tied in ((2, False), (4, True)):
+        write_small_llama(bench.model, tied)
+        flags = f"--dp {ranks} --zero 0 --batch 8 --lr 0.002 --warmup 20 --schedule cosine {arguments.flags}"
+        runs = [bench.steps(600, f"{flags} --optimizer {name}")[-50:] for name in ("adamw", "onebit-adam")]
+        plain, compressed = (mean(step["loss"] for step in run) for run in runs)
+        saving = runs[0][-1]["bytes_sent"] / runs[1][-1]["bytes_sent"]
+        print(f"{ranks} ranks: AdamW {plain:.4f}, 1-bit {compressed:.4f} ({compressed / plain - 1:+.2%}), ", end="")
+        print(f"{saving:.1f} times fewer bytes", flush=True)
+        require(compressed <= 1.02 * plain and saving >= 25, "the targets are 2% and 25 times")
+
+
+def kills(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(16, 9)
+    flags = f"--batch 2 --zero 2 --save-every 1 {arguments.flags}"
+    start = time.perf_counter()
+    with bench.start(f"{flags} --steps 2") as run:
+        require(len(list(lines(run))) == 2 and run.wait() == 0, "the first run failed")
+    span = time.perf_counter() - start  # Loading, two steps and two saves.
+    saving = 0
+    for round_ in range(21):
+        saved = json.loads((bench.scratch / "run" / "tensorshard.json").read_text())["details"]["step"]
+        with bench.start(f"{flags} --steps 1000000 --resume --dp {1 + round_ % 3}") as run:
+            require(next(lines(run), {}).get("step") == saved + 1, f"step {saved} did not resume")
+            time.sleep(random.uniform(0, span / 2) if round_ < 20 else 0)
+            run.kill()
+        saving += round_ < 20 and any(bench.scratch.glob(".run.*/new/*"))
+    print(
+        f"20 kills, {saving} of them within a save, and each left a checkpoint that resumed; the last is step {saved}"
+    )
+
+
+def main() -> None:
+    jobs = {job.__name__: job for job in (speed, memory, onebit, kills)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("cli", type=Path)
+    parser.add_argument("input", type=Path, help="a model's folder, or for onebit a text file")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--flags", default="", help="more options for train")
+    arguments = parser.parse_args()
+    random.seed(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs[arguments.job](Bench(arguments.cli.resolve(), arguments.input, Path(scratch)), arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Write what PyTorch and NumPy give for training, to tests/data/train.
+
+Usage: make_training.py     (needs torch, transformers 5 and numpy)
+
+The models are the samples of make_models.py. Inputs that are not stored are a function of a seed and a name, here and
+in tests/support/samples.hpp.
+"""
+
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+from make_models import OUTPUT as MODELS
+from make_models import from_transformers, weights
+from model_samples import SAMPLES
+from safetensors.torch import load_file
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
+
+OUTPUT = MODELS.parent / "train"
+Rows = list[list[int]]
+
+
+def load(name: str) -> tuple[Any, dict[str, Any]]:
+    record = json.loads((MODELS / f"{name}.json").read_text())
+    tensors = {key: weights(record["seed"], key, *recipe) for key, recipe in record["tensors"].items()}
+    model = from_transformers(SAMPLES[name], lambda _stored: tensors).eval()
+    if patch := SAMPLES[name].patch:
+        patch(model)
+    return model, record
+
+
+def losses_of(model: Any, rows: Rows, routed: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    """The means over all predicted tokens of the loss, and of their sequence's balance loss."""
+    prediction, balance = torch.zeros(()), torch.zeros(())
+    for ids in (torch.tensor([row]) for row in rows if len(row) > 1):
+        output = model(ids, use_cache=False, **({"output_router_logits": True} if routed else {}))
+        prediction = prediction + torch.nn.functional.cross_entropy(output.logits[0, :-1], ids[0, 1:], reduction="sum")
+        if routed:
+            routes = tuple(logits[:-1] for logits in output.router_logits)
+            each = load_balancing_loss_func(routes, routes[0].shape[1], model.config.num_experts_per_tok)
+            balance = balance + each * (ids.shape[1] - 1)
+    tokens = sum(len(row) - 1 for row in rows)
+    return prediction / tokens, balance / tokens
+
+
+def gradients(name: str, router_loss: float = 0) -> dict[str, Any]:
+    """For each tensor, in the order of their names: its gradient's norm, and two products with random tensors."""
+    model, record = load(name)
+    loss, balance = losses_of(model, [record["ids"], [5, 0, 7, 0, 5, 9], [8, 3]], router_loss > 0)  # 0 pads.
+    (loss + router_loss * balance).backward()
+    for parameter in model.parameters():
+        parameter.data = parameter.grad
+    with tempfile.TemporaryDirectory() as folder:  # Saving restores the checkpoint's own names and layouts.
+        model.save_pretrained(folder)
+        stored = load_file(Path(folder) / "model.safetensors")
+    assert set(stored) == set(record["tensors"])
+    summaries = [
+        [gradient.norm(), *((gradient.double() * weights(seed, key, 1, gradient.shape)).sum() for seed in (1, 2))]
+        for key, gradient in sorted(stored.items())
+    ]
+    return {"sample": name, "router_weight": router_loss, "loss": loss, "router_loss": balance, "tensors": summaries}
+
+
+def run(name: str, dtype: str, router_loss: float = 0) -> dict[str, Any]:
+    """Eight steps of five sequences, with warm-up, cosine, clipping and decay."""
+    model, _ = load(name)
+    random = np.random.default_rng(0)
+    rows = [random.integers(0, 30, length).tolist() for length in random.integers(1, 20, 25)]
+    parameters = list(model.parameters())
+    masters = [parameter.detach().clone() for parameter in parameters]
+    groups = [
+        {"params": [m for m in masters if (m.ndim > 1) == decays], "weight_decay": 0.5 * decays} for decays in (0, 1)
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=0.004)
+    schedule = hf.get_cosine_schedule_with_warmup(optimizer, 2, 8)
+    steps = []
+    for step in range(8):
+        model.zero_grad()
+        loss, balance = losses_of(model, rows[step % 5 * 5 :][:5], router_loss > 0)
+        (loss + router_loss * balance).backward()
+        for master, parameter in zip(masters, parameters, strict=True):
+            master.grad = parameter.grad
+        steps.append([loss, torch.nn.utils.clip_grad_norm_(masters, 3.0), schedule.get_last_lr()[0]])
+        optimizer.step()
+        schedule.step()
+        for master, parameter in zip(masters, parameters, strict=True):
+            parameter.data.copy_(master.bfloat16() if dtype == "bf16" else master)
+    return {"sample": name, "dtype": dtype, "router_weight": router_loss, "rows": rows, "steps": steps}
+
+
+COUNT, STEPS, RATE, DECAY = 53, 12, 0.05, 0.1
+
+
+def local_gradient(parameters: Any, step: int, rank: int) -> Any:
+    """A noisy bowl. Every seventh element never gets a gradient, and each one after it only a faint one."""
+    gradient = parameters + weights(step, f"rank {rank}", 1, (COUNT,)).numpy()
+    gradient[0::7] = 0
+    gradient[1::7] *= 2.0**-10
+    return gradient
+
+
+def adamw(ranks: int) -> Iterator[Any]:
+    parameters = weights(0, "start", 1, (COUNT,)).clone()
+    optimizer = torch.optim.AdamW([parameters], lr=RATE, weight_decay=DECAY)
+    for step in range(STEPS):
+        parameters.grad = torch.from_numpy(
+            sum(local_gradient(parameters.numpy(), step, r) for r in range(ranks)) / ranks
+        )
+        optimizer.step()
+        yield parameters.tolist()
+
+
+def compressed(values: Any) -> Any:
+    """Each row as its root mean square times its signs."""
+    return np.sqrt(np.mean(values**2, axis=1, keepdims=True)) * np.where(values < 0, -1, 1)
+
+
+def onebit_adam(ranks: int, freeze_step: int, corrected: bool, limit: float) -> Iterator[Any]:
+    """With the scales, padding and mask of DeepSpeed, in float64."""
+    p, m, v = weights(0, "start", 1, (COUNT,)).double().numpy(), np.zeros(COUNT), np.zeros(COUNT)
+    padded = COUNT + -COUNT % (ranks * math.lcm(ranks, 8))
+    worker_error, server_error = np.zeros((ranks, padded)), np.zeros((ranks, padded // ranks))
+    for step in range(1, STEPS + 1):
+        g = np.stack([local_gradient(p, step - 1, rank) for rank in range(ranks)])
+        if step <= freeze_step:
+            m, v = 0.9 * m + 0.1 * g.mean(0), 0.999 * v + 0.001 * g.mean(0) ** 2
+        elif ranks == 1:
+            m = 0.9 * m + 0.1 * g[0]
+        else:
+            wanted = np.pad(0.9 * m + 0.1 * g, ((0, 0), (0, padded - COUNT))) + worker_error
+            worker_error = wanted - compressed(wanted)
+            served = compressed(wanted).mean(0).reshape(ranks, -1) + server_error
+            server_error = served - compressed(served)
+            m = compressed(served).ravel()[:COUNT] * (v > 0)
+        seen = (1 - 0.9**step, 1 - 0.999 ** min(step, freeze_step)) if corrected else (1, 1)
+        direction = m / seen[0] / (np.sqrt(v / seen[1]) + 1e-8)
+        p = p - RATE * ((np.clip(direction, -limit, limit) if step > freeze_step else direction) + DECAY * p)
+        yield p.tolist()
+
+
+def rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [rounded(item) for item in value]
+    if isinstance(value, torch.Tensor):
+        return rounded(value.item())
+    return float(f"{value:.7g}") if isinstance(value, float) else value
+
+
+def write(name: str, records: list[dict[str, Any]]) -> None:
+    lines = (json.dumps(rounded(record), separators=(",", ":")) for record in records)
+    (OUTPUT / name).write_text("[" + ",\n".join(lines) + "]\n")
+
+
+def main() -> None:
+    hf.logging.disable_progress_bar()
+    hf.logging.set_verbosity_error()
+    OUTPUT.mkdir(exist_ok=True)
+    decoders = [name for name, s in SAMPLES.items() if not s.authors and s.config["model_type"] != "t5"]
+    write("gradients.json", [*map(gradients, decoders), *(gradients(name, 0.5) for name in ("mixtral", "qwen3-moe"))])
+    write("runs.json", [run("rope-llama3", "f32"), run("gpt2", "bf16"), run("qwen2-moe", "f32", 0.1)])
+    write("adamw.json", [{"ranks": ranks, "steps": list(adamw(ranks))} for ranks in (1, 3)])
+    cases = [
+        {"ranks": ranks, "freeze_step": 4, "corrected": corrected, "limit": limit}
+        for ranks, corrected, limit in [(1, True, 3), (2, True, 3), (3, True, 3), (5, True, 3), (3, False, 1e30)]
+    ]
+    write("onebit-adam.json", [case | {"steps": list(onebit_adam(**case))} for case in cases])
+
+
+if __name__ == "__main__":
+    main()

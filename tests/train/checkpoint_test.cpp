@@ -1,0 +1,211 @@
+// Saving, resuming, and starting from DeepSpeed's saves.
+#include <set>
+
+#include "support/threads.hpp"
+#include "tensorshard/train/batch.hpp"
+#include "train/helpers.hpp"
+
+namespace train_test {
+namespace {
+
+fs::path save_sample(const std::string& name) { return support::data_folder() / "train/saves" / name; }
+
+/// The settings of make_training_saves.py.
+ts::TrainOptions as_deepspeed(size_t steps) {
+  return {
+      .steps = steps, .batch = 2, .learning_rate = 0.03, .clip = 0, .adam = {.weight_decay = 0.1}, .shuffle = false};
+}
+
+void check_later_losses(const Steps& steps, const Json& later) {
+  REQUIRE(steps.size() == 3);
+  for (size_t index = 0; index < 3; ++index) CHECK(steps[index].loss == near(later["losses"][3 + index]));
+}
+
+/// Two steps of a run in a folder of its own.
+struct Started : ScratchFolder {
+  Started() { train(model, rows, run, options); }
+
+  Steps resume(size_t steps) {
+    options.steps = steps;
+    options.resume = true;
+    options.on_warning = [&](std::string_view message) { warnings += message; };
+    return train(model, rows, run, options);
+  }
+
+  fs::path model = sample_folder("llama");
+  fs::path run = path() / "run";
+  Rows rows = random_rows(3, 7, 12);
+  ts::TrainOptions options = Layout{2, 2}({.steps = 2, .batch = 3, .learning_rate = 0.01});
+  std::string warnings;
+};
+
+}  // namespace
+
+TEST_CASE("2 steps on 2 ranks, then 2 on 3 and on 1 or 7, match the unbroken run") {
+  const Rows rows = random_rows(4, 7, 12, 11);
+  const fs::path model = save_sample("version1");  // Its norms have 6 elements.
+  ts::TrainOptions options{.steps = 8, .batch = 3, .learning_rate = 0.01, .seed = 5};
+  const ScratchFolder scratch;
+  const Steps unbroken = train(model, rows, scratch / "whole", Layout{}(options));
+  size_t done = 0;
+  for (const Layout& layout : {Layout{2, 2}, Layout{3, 1}, Layout{1, 0}, Layout{7, 2, 1, 1024, 6}}) {
+    for (const ts::TrainStep& step : train(model, rows, scratch / "parts", layout(options), "f32", done + 2)) {
+      CHECK(step.loss == near(unbroken.at(done++).loss));
+    }
+    options.resume = true;
+  }
+  CHECK(done == 8);
+  for (const char* role : {"", "exp_avg", "exp_avg_sq"}) {
+    check_alike(saved(scratch / "parts", role), saved(scratch / "whole", role), 1e-4);
+  }
+}
+
+TEST_CASE("on the same ranks, a resumed run has the bits of an unbroken one") {
+  Started broken;
+  broken.resume(5);
+  broken.options.resume = false;
+  train(broken.model, broken.rows, broken / "whole", broken.options);
+  CHECK(saved(broken.run) == saved(broken / "whole"));
+  CHECK(broken.warnings.empty());
+}
+
+TEST_CASE("every epoch has each sequence once, in an order of its own") {
+  Rows rows(20);
+  for (size_t index = 0; index < rows.size(); ++index) rows[index].resize(index);
+  std::set<std::vector<size_t>> orders;
+  for (const std::uint64_t seed : {0, 1}) {
+    ts::detail::training::Stream stream(rows, true, seed);
+    for (const size_t epoch : {2, 0, 1}) {
+      std::vector<size_t> order;
+      for (const auto ids : stream.take(20 * epoch, 20)) order.push_back(ids.size());
+      CHECK(std::set(order.begin(), order.end()).size() == 20);
+      orders.insert(order);
+    }
+  }
+  CHECK(orders.size() == 6);
+}
+
+TEST_CASE("a checkpoint of format version 1 resumes") {
+  const ScratchFolder scratch;
+  fs::copy(save_sample("version1"), scratch / "run");
+  const Json later = reference("saves/zero2/later.json");
+  ts::TrainOptions options = Layout{3, 2}(as_deepspeed(6));
+  options.resume = true;
+  options.on_warning = [](std::string_view message) { FAIL_CHECK(std::string(message)); };
+  check_later_losses(train(scratch / "run", later["rows"], scratch / "run", options), later);
+}
+
+TEST_CASE("a run from a save of DeepSpeed's goes on as DeepSpeed did") {
+  for (const std::string name : {"zero2", "zero3", "universal", "zero2/global_step3"}) {
+    CAPTURE(name);
+    const Json later = reference(fs::path("saves") / name.substr(0, name.find('/')) / "later.json");
+    const Rows rows(later["rows"].begin() + 6, later["rows"].end());
+    check_later_losses(train(save_sample(name), rows, ScratchFolder() / "run", Layout{3, 1}(as_deepspeed(3))), later);
+  }
+}
+
+TEST_CASE("a save of DeepSpeed's without its optimiser's files gives a warning") {
+  const ScratchFolder scratch;
+  fs::copy(save_sample("zero2"), scratch / "save", fs::copy_options::recursive);
+  for (const char* rank : {"0", "1"}) {
+    fs::remove(scratch / ts::detail::concat("save/global_step3/zero_pp_rank_", rank, "_mp_rank_00_optim_states.pt"));
+  }
+  std::string warnings;
+  ts::TrainOptions options{.on_warning = [&](std::string_view message) { warnings += message; }};
+  CHECK(train(scratch / "save", {{1, 2, 3}}, scratch / "run", options).size() == 1);
+  CHECK(warnings.find("start at zero") != std::string::npos);
+}
+
+TEST_CASE("only rank 0 touches the output folder") {
+  Started started;
+  started.options.resume = true;
+  started.options.steps = 3;
+  const auto errors = support::on_shm_ranks(3, [&](ts::comm::Shm& world) {
+    const fs::path output = world.rank() == 0 ? started.run : started / "elsewhere/run";
+    CHECK(compiled::train(started.model, "f32", started.rows, output, started.options, &world) == 3);
+  });
+  CHECK(errors == std::vector<std::string>(3));
+  CHECK(!fs::exists(started / "elsewhere"));
+}
+
+TEST_CASE("a checkpoint is never lost") {
+  Started started;
+  const std::string manifest = support::read_file(started.run / "tensorshard.json");
+  SUBCASE("to a new run in its folder") {
+    check_fails<ts::FileError>([&] { train(started.model, started.rows, started.run, started.options); }, {"resume"});
+  }
+  SUBCASE("to a loss that is not finite") {
+    started.options.learning_rate = 1e37;
+    check_fails<ts::Error>([&] { started.resume(9); }, {"of step 4 is not finite"});
+  }
+  SUBCASE("to weights that are not finite") {
+    started.options.learning_rate = 1e39;
+    check_fails<ts::Error>([&] { started.resume(3); }, {"is not finite", "not saved"});
+  }
+  SUBCASE("to a save that is cut short") {
+    started.options.on_progress = [](const ts::Progress& at) { return at.task != "saving" || at.bytes_done < 9999; };
+    check_fails<ts::Cancelled>([&] { started.resume(3); }, {"saving"});
+  }
+  SUBCASE("to another model") {
+    started.model = sample_folder("qwen2");
+    check_fails<ts::FileError>([&] { started.resume(3); }, {"q_proj.weight has the shape"});
+  }
+  SUBCASE("to a run that has no steps left") {
+    CHECK(started.resume(2).empty());
+    CHECK(started.warnings.find("already at step 2") != std::string::npos);
+  }
+  CHECK(support::read_file(started.run / "tensorshard.json") == manifest);
+  CHECK(saved(started.run, "exp_avg").size() == sample("llama").tensors.size());
+}
+
+TEST_CASE("a checkpoint that is damaged or absent is refused") {
+  Started started;
+  const auto refused = [&](std::string_view mention) {
+    check_fails<ts::FileError>([&] { started.resume(3); }, {mention});
+  };
+  SUBCASE("one bit of a moment") {
+    std::string bytes = support::read_file(started.run / "exp_avg.safetensors");
+    bytes[bytes.size() / 2] ^= 1;
+    support::write_file(started.run / "exp_avg.safetensors", bytes);
+    refused("exp_avg.safetensors is damaged");
+  }
+  SUBCASE("a file") {
+    fs::remove(started.run / "exp_avg_sq.safetensors");
+    refused("exp_avg_sq.safetensors is missing");
+  }
+  SUBCASE("all of it") {
+    fs::remove_all(started.run);
+    refused("no checkpoint to resume");
+  }
+}
+
+TEST_CASE("resuming with other data or settings says so") {
+  Started started;
+  started.rows.pop_back();
+  started.options.learning_rate = 0.5;
+  started.resume(3);
+  CHECK(started.warnings.find("read from its start") != std::string::npos);
+  CHECK(started.warnings.find("learning rate was 0.01 when the run was saved, and is now 0.5") != std::string::npos);
+  CHECK(ts::detail::ShardedCheckpoint(started.run).details().get<size_t>("position") == 3);
+}
+
+TEST_CASE("a tie is resolved as in inference") {
+  const Rows rows = random_rows(5, 2, 9);
+  support::Sample model = sample("qwen3");
+  auto& tensors = model.tensors;
+  const auto tensors_after = [&] {
+    const ScratchFolder scratch;
+    model.write(scratch / "model", "F32");
+    train(scratch / "model", rows, scratch / "run", Layout{2, 2}({}));
+    return saved(scratch / "run");
+  };
+  const Tensors tied = tensors_after();
+  tensors["lm_head.weight"] = tensors.at("model.embed_tokens.weight");
+  CHECK(tensors_after() == tied);
+  tensors["lm_head.weight"].values[0] += 1;
+  CHECK(tensors_after().size() == tied.size() + 1);
+  tensors["lm_head.weight"] = std::move(tensors.extract("model.embed_tokens.weight").mapped());
+  CHECK(tensors_after() == tied);
+}
+
+}  // namespace train_test
