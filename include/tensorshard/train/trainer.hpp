@@ -83,13 +83,13 @@ class Trainer {
       const Losses losses = run_pass(graph, options_.recompute);
       total = {total.prediction + losses.prediction, total.router + losses.router};
     }
-    const bool reduces = !optimizer.compresses();
+    const bool reduces = !optimizer.compresses() || peers.size == 1;
     reduces ? gradients.reduce() : gradients.keep_local();
+    const double norm = reduces ? gradients.norm() : gradients.estimated_norm(optimizer.steps().first);
 
-    std::array sums{static_cast<float>(total.prediction), static_cast<float>(total.router),
-                    static_cast<float>(gradients.squared_norm(reduces))};
+    std::array sums{static_cast<float>(total.prediction), static_cast<float>(total.router)};
     peers.all_reduce(sums);
-    return {.loss = sums[0], .router_loss = sums[1], .gradient_norm = std::sqrt(sums[2]), .tokens = work.tokens};
+    return {.loss = sums[0], .router_loss = sums[1], .gradient_norm = norm, .tokens = work.tokens};
   }
 
   static bool is_finite(const TrainStep& step) { return std::isfinite(step.loss) && std::isfinite(step.gradient_norm); }

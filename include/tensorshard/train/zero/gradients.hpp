@@ -5,9 +5,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <span>
 #include <vector>
 
+#include "tensorshard/core/random.hpp"
 #include "tensorshard/train/crew.hpp"
 #include "tensorshard/train/zero/layout.hpp"
 
@@ -66,16 +69,37 @@ class Gradients {
     return {kept_.as<float>() + (bucketed_ ? group.owned_start : group.start + range.first), range.size()};
   }
 
-  /// This rank's share of the squared norm. If they were not reduced, the shares add up to a bound on it: the mean
-  /// squared norm of the ranks' own estimates.
-  double squared_norm(bool reduced) {
-    double sum = 0;
+  /// Of the sum over all ranks, after `reduce`.
+  double norm() {
+    double squares = 0;
     for (const Group& group : layout_.groups) {
       const Range part = group.part(peers_.rank);
-      sum += reduced ? crew_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()))
-                     : crew_.sum_of_squares(whole(group)) * static_cast<double>(group.circle.ranks.size());
+      squares += crew_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()));
     }
-    return sum;
+    std::array total{static_cast<float>(squares)};
+    peers_.all_reduce(total);
+    return std::sqrt(total[0]);
+  }
+
+  /// The same after `keep_local`, when the sum never exists. Each rank folds its gradients into a few bins, with a
+  /// random sign for each fold. That is linear, and keeps the squared norm in the mean, to within sqrt(2 / bins).
+  double estimated_norm(std::uint64_t seed) {
+    const size_t bins = layout_.largest_group() < (1U << 20U) ? 61 : 1021;  // Prime, so that no rows line up.
+    std::vector<float> sketches(layout_.groups.size() * bins);
+    crew_.deal(layout_.groups.size(), [&](size_t index, size_t /*thread*/) {
+      const Group& group = layout_.groups[index];
+      const std::span<const float> values = whole(group);
+      const std::uint64_t key = random_bits(random_bits(seed, index), group.circle.ranks.first);
+      for (size_t first = 0; first < values.size(); first += bins) {
+        crew_.kernels.rows.add({&sketches[index * bins], std::min(bins, values.size() - first)}, &values[first],
+                               random_bits(key, first) % 2 == 0 ? 1 : -1);
+      }
+    });
+    const std::span sketch(sketches.data(), bins);
+    for (size_t first = bins; first < sketches.size(); first += bins)
+      crew_.kernels.rows.add(sketch, &sketches[first], 1);
+    peers_.all_reduce(sketch);
+    return std::sqrt(crew_.sum_of_squares(sketch));
   }
 
  private:
