@@ -43,16 +43,19 @@ class Crew {
     });
   }
 
-  /// Each thread takes one block of the result, of the shape that has it read least.
+  /// Each thread takes one block of the result, of the shape that has it pack least. Rows that need no turning are only
+  /// read, which is cheaper.
   void multiply(const Factor& a, const Factor& b, const Target& out) {
-    const auto edges = [&](size_t bands) { return a.rows / bands + b.columns / (size() / bands); };
+    const auto edges = [&](size_t bands) {
+      return a.rows / bands / (a.transposed ? 1 : 4) + b.columns / (size() / bands);
+    };
     size_t bands = 1;
     for (size_t count = 2; count <= size(); ++count) {
       if (size() % count == 0 && edges(count) < edges(bands)) bands = count;
     }
     run([&](size_t thread) {
       const Range rows = cut(a.rows, 1, bands, thread % bands), depth{0, a.columns};
-      const Range columns = cut(b.columns, panel_rows, size() / bands, thread / bands);
+      const Range columns = cut(b.columns, kernels.gemm.column_grain(), size() / bands, thread / bands);
       multiply_on(thread, a.block(rows, depth), b.block(depth, columns), {out.matrix.block(rows, columns), out.add});
     });
   }

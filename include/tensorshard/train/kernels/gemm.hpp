@@ -1,5 +1,5 @@
-// General matrix products on the register tiles of inference. Training's weights change at every step, and two of its
-// three products have no weights on the panel side, so panels are packed on the way, a cache's worth at a time.
+// General matrix products. Training's weights change at every step, and one of its three products has no weights in it,
+// so the right side is packed on the way, a cache's worth at a time.
 #pragma once
 
 #include <algorithm>
@@ -8,34 +8,14 @@
 
 #include "tensorshard/kernels/float_format.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
+#include "tensorshard/train/kernels/transpose.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
-
-/// In squares of four, which every instruction set turns in eight shuffles.
-inline void transpose_in_squares(MatrixView<const float> in, MatrixView<float> out) {
-  using Quad [[gnu::vector_size(16)]] = float;
-  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
-  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
-  const size_t rows = round_down(in.rows, 4), columns = round_down(in.columns, 4);
-  for (size_t band = 0; band < rows; band += panel_rows) {  // A band fills whole cache lines of `out`.
-    for (size_t column = 0; column < columns; column += 4) {
-      for (size_t row = band; row < std::min(band + panel_rows, rows); row += 4) {
-        Quad q[4];
-        unroll<4>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&q[i], &in[row + i][column], sizeof(Quad)); });
-        const Quad a = low(q[0], q[2]), b = low(q[1], q[3]), c = high(q[0], q[2]), d = high(q[1], q[3]);
-        const Quad turned[4]{low(a, b), high(a, b), low(c, d), high(c, d)};
-        unroll<4>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&out[column + i][row], &turned[i], sizeof(Quad)); });
-      }
-    }
-  }
-  const Range last_rows{rows, in.rows}, last_columns{columns, in.columns};
-  transpose(in.block(last_rows, {0, in.columns}), out.block({0, in.columns}, last_rows));
-  transpose(in.block({0, rows}, last_columns), out.block(last_columns, {0, rows}));
-}
 
 template <class S>
 class Gemm final : public GemmKernel {
  public:
+  [[nodiscard]] size_t column_grain() const override { return tile_columns; }
   [[nodiscard]] size_t scratch_bytes() const override {
     return block_floats * sizeof(float) + most_turned_rows * spread_pitch(most_depth * sizeof(float));
   }
@@ -43,12 +23,13 @@ class Gemm final : public GemmKernel {
   void multiply(const Factor& a, const Factor& b, const Target& out, float* scratch) const override {
     if (a.rows == 0 || b.columns == 0) return;
     if (a.columns == 0) std::ignore = out.cleared();
-    in_blocks(a.rows, a.transposed ? most_turned_rows : a.rows, Format::tile_tokens, [&](Range rows) {
-      in_blocks(a.columns, most_depth, panel_rows, [&](Range depth) {
+    in_blocks(a.rows, a.transposed ? most_turned_rows : a.rows, tile_rows, [&](Range rows) {
+      in_blocks(a.columns, most_depth, round_steps, [&](Range depth) {
         const MatrixView<const float> left = by_rows(a.block(rows, depth), scratch + block_floats);
-        in_blocks(b.columns, round_down(block_floats / depth.size(), tile_columns), tile_columns, [&](Range columns) {
+        const size_t most_columns = round_down(block_floats / depth.size(), tile_columns);
+        in_blocks(b.columns, most_columns, tile_columns, [&](Range columns) {
           pack(b.block(depth, columns), scratch);
-          multiply_block(left, scratch, out.matrix.block(rows, columns), out.add || depth.first > 0);
+          multiply_block(left, scratch, {out.matrix.block(rows, columns), out.add || depth.first > 0});
         });
       });
     });
@@ -66,18 +47,19 @@ class Gemm final : public GemmKernel {
   void narrow(std::span<const float> row, BFloat16* out) const override { FloatFormat<S, BFloat16>::narrow(row, out); }
 
  private:
-  using Format = FloatFormat<S, float>;
-  static constexpr size_t tile_columns = Format::tile_panels(Format::tile_tokens) * panel_rows;
+  using Floats = typename S::Floats;
 
-#ifndef GD
-#define GD 576
-#define GB 256
-#define GR 1536
-#endif
-  // Measured on Zen 3. The panels take half of L2, and the turned rows stay in L3.
-  static constexpr size_t most_depth = GD;
-  static constexpr size_t block_floats = (size_t{GB} << 10U) / sizeof(float);
-  static constexpr size_t most_turned_rows = GR;
+  // Three quarters of the registers hold sums: 6 x 16 on AVX2 and NEON, 6 x 64 on AVX-512.
+  static constexpr size_t tile_rows = 6;
+  static constexpr size_t tile_vectors = S::registers * 3 / 4 / tile_rows;
+  static constexpr size_t tile_columns = tile_vectors * S::lanes;
+  static constexpr size_t round_steps = 8;
+  using Inputs = std::array<const float*, tile_rows>;
+
+  // Measured on Zen 3. The panels take less than half of L2, and the turned rows stay in L3.
+  static constexpr size_t most_depth = 768;
+  static constexpr size_t block_floats = (size_t{192} << 10U) / sizeof(float);
+  static constexpr size_t most_turned_rows = 1536;
 
   /// Cuts `count` evenly at multiples of `grain`, into as few blocks of up to `most` as will do.
   template <class Body>
@@ -95,69 +77,105 @@ class Gemm final : public GemmKernel {
     return turned;
   }
 
-  /// [depth, columns] becomes [panels, depth, panel_rows], padded with zeros.
+  /// [depth, columns] becomes [panels, depth, tile_columns], padded with zeros.
   void pack(const Factor& b, float* panels) const {
-    const size_t depth = b.rows, whole = round_down(b.columns, panel_rows);
+    const size_t depth = b.rows, whole = round_down(b.columns, tile_columns);
     const bool narrow = b.element_bytes == sizeof(BFloat16);
-    if (whole < b.columns) std::fill_n(panels + whole * depth, panel_rows * depth, 0.0F);
+    if (whole < b.columns) std::fill_n(panels + whole * depth, tile_columns * depth, 0.0F);
     if (b.transposed) {
-      std::array<float, panel_rows * most_depth> wide;
-      for (size_t first = 0; first < b.columns; first += panel_rows) {
-        const Factor strip = b.block({0, depth}, {first, std::min(first + panel_rows, b.columns)});
+      constexpr size_t strip_rows = std::min<size_t>(tile_columns, 16);
+      std::array<float, strip_rows * most_depth> wide;
+      for (size_t first = 0; first < b.columns; first += strip_rows) {
+        const Factor strip = b.block({0, depth}, {first, std::min(first + strip_rows, b.columns)});
         for (size_t row = 0; narrow && row < strip.columns; ++row) {
           widen(strip.stored<BFloat16>()[row], &wide[row * depth]);
         }
         transpose_in_squares(
             narrow ? MatrixView<const float>{wide.data(), strip.columns, depth, depth} : strip.stored<float>(),
-            {panels + first * depth, depth, strip.columns, panel_rows});
+            {panels + round_down(first, tile_columns) * depth + first % tile_columns, depth, strip.columns,
+             tile_columns});
       }
       return;
     }
-    for (size_t step = 0; step < depth; ++step) {
-      constexpr size_t rows_ahead = 8;  // The rows are too short and too far apart for the hardware to follow.
-      prefetch_lines(b.data + (step + rows_ahead) * b.stride * b.element_bytes,
-                     divide_up(b.columns * b.element_bytes, cache_line_bytes));
-      const auto copy = [&](size_t first, size_t count) TENSORSHARD_INLINE {
-        float* out = panels + first * depth + step * panel_rows;
-        if (narrow) return widen(b.stored<BFloat16>()[step].subspan(first, count), out);
-        for_vectors<S>(count, [&](auto at) { at.store(out, at.load(&b.stored<float>()[step][first])); });
+    // A few rows at a time: the panels may all fall into the same sets of L1, so each gets a longer run at once.
+    for (size_t top = 0; top < depth; top += round_steps) {
+      const size_t steps = std::min(round_steps, depth - top);
+      const auto copy = [&, b](size_t first, size_t count) TENSORSHARD_INLINE {
+        float* out = panels + first * depth + top * tile_columns;
+        for (size_t step = top; step < top + steps; ++step, out += tile_columns) {
+          const std::byte* in = b.data + (step * b.stride + first) * b.element_bytes;
+          prefetch_lines(in + round_steps * b.stride * b.element_bytes, divide_up(tile_columns, 16));
+          if (narrow) {
+            widen({reinterpret_cast<const BFloat16*>(in), count}, out);
+          } else {
+            std::memcpy(out, in, count * sizeof(float));
+          }
+        }
       };
-      for (size_t first = 0; first < whole; first += panel_rows) copy(first, panel_rows);
+      for (size_t first = 0; first < whole; first += tile_columns) copy(first, tile_columns);
       if (whole < b.columns) copy(whole, b.columns - whole);
     }
   }
 
-  /// The panels stay in L2 while the rows of `left` pass over them. Meanwhile each tile fetches its successor's sums,
-  /// and one of the next rows.
-  static void multiply_block(MatrixView<const float> left, const float* panels, MatrixView<float> out, bool add) {
-    const size_t whole = round_down(out.columns, panel_rows);
-    Tile tile{.panel_bytes = Format::panel_bytes(left.columns), .depth = left.columns, .resume = add};
-    tile.ahead_step = sizeof(float) * panel_rows / tile_columns;
-    for_token_tiles<Format>(left.rows, [&](Range rows) {
-      for (const size_t row : indices(rows)) tile.inputs[row - rows.first] = std::as_bytes(left[row]).data();
-      tile.weights = reinterpret_cast<const std::byte*>(panels);
-      tile.out = out[rows.first].data();
-      tile.out_stride = out.stride;
-      for (size_t first = 0; first < whole; first += tile_columns) {
-        const float* next = first + tile_columns < whole ? tile.out + tile_columns : out[rows.last].data();
-        for (size_t row = 0; row < rows.size(); ++row) {
-          prefetch_lines(reinterpret_cast<const std::byte*>(next + row * out.stride), tile_columns / panel_rows);
-        }
-        tile.ahead = std::as_bytes(left[rows.last + std::min(first / tile_columns, rows.size() - 1)]).data();
-        TileRow<Format>::run(tile, rows.size(), std::min(tile_columns, whole - first) / panel_rows);
+  /// The panels stay in L2 while the rows of `left` pass over them. Meanwhile each tile fetches one of the next rows.
+  static void multiply_block(MatrixView<const float> left, const float* panels, const Target& out) {
+    const size_t depth = left.columns, stride = out.matrix.stride, whole = round_down(out.matrix.columns, tile_columns);
+    for (size_t top = 0; top < left.rows; top += tile_rows) {
+      const size_t rows = std::min(tile_rows, left.rows - top);
+      Inputs inputs;  // A short tile repeats its last row.
+      for (size_t row = 0; row < tile_rows; ++row) inputs[row] = left[top + std::min(row, rows - 1)].data();
+      size_t first = 0;
+      for (; rows == tile_rows && first < whole; first += tile_columns) {
+        const float* ahead = left[top + tile_rows + std::min(first / tile_columns, tile_rows - 1)].data();
+        (out.add ? tile<true> : tile<false>)(inputs, panels + first * depth, depth, &out.matrix[top][first], stride,
+                                             ahead);
       }
-      if (whole < out.columns) multiply_edge(tile, out.block(rows, {whole, out.columns}));
-    });
+      for (; first < out.matrix.columns; first += tile_columns) {
+        std::array<float, tile_rows * tile_columns> staged;
+        tile<false>(inputs, panels + first * depth, depth, staged.data(), tile_columns, panels);
+        const size_t count = std::min(tile_columns, out.matrix.columns - first);
+        for (size_t row = 0; row < rows; ++row) {
+          float* const results = &out.matrix[top + row][first];
+          for_vectors<S>(count, [&](auto at) {
+            const Floats sums = at.load(&staged[row * tile_columns]);
+            at.store(results, out.add ? S::add(at.load(results), sums) : sums);
+          });
+        }
+      }
+    }
   }
 
-  static void multiply_edge(Tile tile, MatrixView<float> out) {
-    std::array<float, Format::tile_tokens * panel_rows> sums{};
-    for (size_t row = 0; tile.resume && row < out.rows; ++row) std::ranges::copy(out[row], &sums[row * panel_rows]);
-    tile.out = sums.data();
-    tile.out_stride = panel_rows;
-    tile.ahead = tile.weights;
-    TileRow<Format>::run(tile, out.rows, 1);
-    for (size_t row = 0; row < out.rows; ++row) std::copy_n(&sums[row * panel_rows], out.columns, out[row].begin());
+  /// Unlike the tile of inference, this finds its panel in the cache and its results far from it. So it touches them
+  /// only at the end, and spends few instructions on prefetching, which is faster here.
+  template <bool Add>
+  [[gnu::noinline]] static void tile(const Inputs& rows, const float* panel, size_t depth, float* out, size_t stride,
+                                     const float* ahead) {
+    Inputs inputs;
+    std::array<std::array<Floats, tile_vectors>, tile_rows> sums;
+    unroll<tile_rows>([&](auto row) TENSORSHARD_INLINE {
+      inputs[row] = rows[row];
+      prefetch_lines(reinterpret_cast<const std::byte*>(out + row * stride), divide_up(tile_columns, 16));
+      unroll<tile_vectors>([&](auto vector) TENSORSHARD_INLINE { sums[row][vector] = S::set(0.0F); });
+    });
+
+    const auto add_step = [&](size_t step, const float* weights) TENSORSHARD_INLINE {
+      outer_product(
+          sums, [&](size_t row) TENSORSHARD_INLINE { return S::set(inputs[row][step]); },
+          [&](size_t vector) TENSORSHARD_INLINE { return S::load(weights + vector * S::lanes); },
+          [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { sum = S::accumulate(sum, a, b); });
+    };
+    const size_t whole = round_down(depth, round_steps);
+    for (size_t step = 0; step < whole; step += round_steps, panel += round_steps * tile_columns) {
+      __builtin_prefetch(ahead + step, 0, 2);
+      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i, panel + i * tile_columns); });
+    }
+    for (size_t step = whole; step < depth; ++step, panel += tile_columns) add_step(step, panel);
+
+    unroll<tile_rows * tile_vectors>([&](auto i) TENSORSHARD_INLINE {
+      float* const place = out + i / tile_vectors * stride + i % tile_vectors * S::lanes;
+      const Floats sum = sums[i / tile_vectors][i % tile_vectors];
+      S::store(place, Add ? S::add(S::load(place), sum) : sum);
+    });
   }
 };
 

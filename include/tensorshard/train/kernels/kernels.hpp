@@ -52,6 +52,8 @@ struct Target {
 
 class GemmKernel {
  public:
+  /// A result is best cut at multiples of this many columns.
+  [[nodiscard]] virtual size_t column_grain() const = 0;
   [[nodiscard]] virtual size_t scratch_bytes() const = 0;
   /// out = a b, or out += a b. `a` is float32. Each output is summed in one order, whatever block it is part of.
   virtual void multiply(const Factor& a, const Factor& b, const Target& out, float* scratch) const = 0;

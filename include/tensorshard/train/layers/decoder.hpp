@@ -49,7 +49,7 @@ inline Value apply_head(Graph& graph, Value x) {
 
 /// Adds the gradients of one micro-batch to `graph.gradients`. Collective, also for a rank that has no tokens.
 inline Losses run_pass(Graph& graph, bool recompute) {
-  graph.tape.pool.prepare_for(graph.batch.rows());
+  graph.tape.pool.reset();
   if (graph.model.rotary()) graph.angles = rotary_angles(graph);
   Value x = embed(graph);
   for (size_t index = 0; index < graph.model.layers; ++index) {

@@ -5,47 +5,14 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "tensorshard/train/crew.hpp"
+#include "tensorshard/train/layers/matrix_pool.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
-
-/// Copies share the memory, which the last one hands back to its pool.
-struct Matrix : MatrixView<float> {
-  std::shared_ptr<Buffer> memory;
-};
-
-/// Every pass asks for much the same matrices, and fresh pages would cost it a fault and a clearing each.
-class MatrixPool {
- public:
-  /// The values are whatever was there before.
-  Matrix take(size_t rows, size_t columns) {
-    const size_t pitch = spread_pitch(columns * sizeof(float)), bytes = std::max<size_t>(rows, 1) * pitch;
-    auto fitting = buffers_.lower_bound(bytes);
-    while (fitting != buffers_.end() && fitting->second.use_count() > 1) ++fitting;
-    if (fitting == buffers_.end()) fitting = buffers_.emplace(bytes, std::make_shared<Buffer>(bytes));
-    return {{fitting->second->as<float>(), rows, columns, pitch / sizeof(float)}, fitting->second};
-  }
-
-  /// A pass longer than any before could use none of the old memory.
-  void prepare_for(size_t rows) {
-    if (rows > std::exchange(most_rows_, std::max(rows, most_rows_))) buffers_.clear();
-  }
-
-  [[nodiscard]] size_t bytes() const {
-    size_t total = 0;
-    for (const auto& [size, buffer] : buffers_) total += size;
-    return total;
-  }
-
- private:
-  std::multimap<size_t, std::shared_ptr<Buffer>> buffers_;
-  size_t most_rows_ = 0;
-};
 
 /// Without memory until the first reader of a value has passed something back.
 using Gradient = std::shared_ptr<Matrix>;
