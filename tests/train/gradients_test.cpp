@@ -123,6 +123,17 @@ TEST_CASE("a run with warm-up, cosine, clipping and decay follows PyTorch, stopp
   }
 }
 
+TEST_CASE("a config's dropout is named in a warning, and changes nothing") {
+  support::Sample model = sample("gpt2");
+  model.config.merge_patch({{"attn_pdrop", 0.1}, {"embd_pdrop", 0}});
+  const ScratchFolder scratch;
+  model.write(scratch / "model");
+  std::string warnings;
+  const ts::TrainOptions options{.batch = 1, .on_warning = [&](std::string_view message) { warnings += message; }};
+  CHECK(train(scratch / "model", {model.ids}, scratch / "run", options).at(0).loss == near(reference_loss(model)));
+  CHECK(warnings.ends_with("the config's attn_pdrop"));
+}
+
 TEST_CASE("a family that needs a layer of its own is refused by name") {
   const Rows rows{{3, 4}};
   check_fails<ts::Unsupported>([&] { train("t5", rows, {}); }, {"T5", "cannot be trained", "encoder"});

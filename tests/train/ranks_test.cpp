@@ -12,7 +12,7 @@ Rows language(size_t count) {
   for (auto& row : rows) {
     row = draws.ids(2, 24);
     while (row.size() < 17) {
-      const auto context = static_cast<std::uint64_t>(row.back() * 2 + row[row.size() - 2] % 2);
+      const ts::TokenId context = row.back() * 2 + row[row.size() - 2] % 2;
       row.push_back(static_cast<ts::TokenId>(ts::detail::random_bits(context, draws.count(0, 2)) % 24));
     }
   }

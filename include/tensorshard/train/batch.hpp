@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <map>
 #include <numbers>
 #include <numeric>
 #include <span>
@@ -73,9 +75,11 @@ struct Assignment {
 };
 
 /// The longest sequences first, each to the rank that has the fewest tokens so far.
-inline Assignment assign(std::vector<Ids> batch, size_t ranks, size_t rank, size_t chunk) {
-  std::erase_if(batch, [](Ids ids) { return ids.size() < 2; });
-  std::ranges::stable_sort(batch, std::greater(), &Ids::size);
+inline Assignment assign(std::span<const Ids> batch, size_t ranks, size_t rank, size_t chunk) {
+  std::multimap<size_t, Ids, std::greater<>> by_rows;
+  for (const Ids ids : batch) {
+    if (ids.size() >= 2) by_rows.emplace(ids.size() - 1, ids);
+  }
   struct Load {
     size_t tokens = 0;
     size_t passes = 0;
@@ -83,9 +87,8 @@ inline Assignment assign(std::vector<Ids> batch, size_t ranks, size_t rank, size
   };
   std::vector<Load> loads(ranks);
   Assignment result{std::vector<MicroBatch>(1)};
-  for (const Ids ids : batch) {
+  for (const auto& [rows, ids] : by_rows) {
     Load& load = *std::ranges::min_element(loads, {}, &Load::tokens);
-    const size_t rows = ids.size() - 1;
     if (load.passes == 0 || load.in_last_pass + rows > chunk) load = {load.tokens, load.passes + 1, 0};
     load.tokens += rows;
     load.in_last_pass += rows;

@@ -44,7 +44,7 @@ struct Layer {
   SelfAttention attention;
   Norm mlp_norm;
   Projection router;                 ///< Empty in a dense layer.
-  std::vector<FeedForward> experts;  ///< This rank's.  Places past its last expert keep it in step with the others.
+  std::vector<FeedForward> experts;  ///< This rank's. Places past its last expert keep it in step with the others.
   Projection shared_gate;
   FeedForward mlp;  ///< The dense one, or the shared expert, or empty.
 };

@@ -82,10 +82,11 @@ inline void require_amount(std::string_view name, double value) {
   if (!std::isfinite(value) || value < 0) fail<InvalidArgument>(name, " must be finite and not negative, not ", value);
 }
 
-inline const AdamOptions& checked(const AdamOptions& options) {
+inline AdamOptions checked(const AdamOptions& options) {
   require_amount("the weight decay", options.weight_decay);
   for (const double beta : {options.beta1, options.beta2}) {
-    if (!(beta >= 0 && beta < 1)) fail<InvalidArgument>("Adam's betas must be from 0 to below 1, not ", beta);
+    if (std::isnan(beta) || beta < 0 || beta >= 1)
+      fail<InvalidArgument>("Adam's betas must be from 0 to below 1, not ", beta);
   }
   if (!(options.epsilon >= 1e-37))
     fail<InvalidArgument>("Adam's epsilon must be at least 1e-37, not ", options.epsilon);

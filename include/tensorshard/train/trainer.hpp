@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
-#include <vector>
+#include <span>
 
 #include "tensorshard/core/meter.hpp"
 #include "tensorshard/train/layers/decoder.hpp"
@@ -36,12 +36,12 @@ class Trainer {
         tape_(crew) {}
 
   /// Every rank passes the whole batch. If the loss or the gradient is not finite, nothing is updated.
-  TrainStep step(std::vector<Ids> batch, double learning_rate) {
+  TrainStep step(std::span<const Ids> batch, double learning_rate) {
     const std::uint64_t sent_before = peers.bytes_sent();
     TrainStep result;
     Meter whole{.on = true}, update{.on = true};
     whole.run([&] {
-      result = differentiate(std::move(batch));
+      result = differentiate(batch);
       if (result.tokens == 0 || !is_finite(result)) return;
       const double clipping = options_.clip > 0 ? std::min(1.0, options_.clip / (result.gradient_norm + 1e-6)) : 1;
       update.run([&] {
@@ -63,8 +63,8 @@ class Trainer {
 
   /// Leaves the gradient of the batch's mean loss in `gradients`. Every token is weighed by the count of the whole
   /// batch from the start, so passes and ranks only add up.
-  TrainStep differentiate(std::vector<Ids> batch) {
-    const Assignment work = assign(std::move(batch), peers.size, peers.rank, options_.chunk);
+  TrainStep differentiate(std::span<const Ids> batch) {
+    const Assignment work = assign(batch, peers.size, peers.rank, options_.chunk);
     Losses total;
     gradients.begin_step();
     for (const MicroBatch& pass : work.passes) {

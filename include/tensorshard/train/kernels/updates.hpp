@@ -17,6 +17,11 @@ class Updates final : public UpdateKernel {
  public:
   void adam(const AdamStep& step, const AdamArrays& arrays) const override {
     for_vectors<S>(arrays.count, [step, arrays](auto at) TENSORSHARD_INLINE {
+      constexpr size_t ahead = 256;  // The pass is bound by memory, and the hardware alone does not keep it busy.
+      __builtin_prefetch(arrays.gradient + at.first + ahead);
+      __builtin_prefetch(arrays.first + at.first + ahead, 1);
+      __builtin_prefetch(arrays.second + at.first + ahead, 1);
+      __builtin_prefetch(arrays.master + at.first + ahead, 1);
       const Floats g = at.load(arrays.gradient), m = momentum(step, at.load(arrays.first), g);
       const Floats v =
           S::fma(S::mul(g, S::set(step.second_gain)), g, S::mul(at.load(arrays.second), S::set(step.beta2)));
