@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -18,11 +19,11 @@ class Crew {
  public:
   /// A thread for each list of CPUs. The caller is the first, and binds itself.
   Crew(const Kernels& rank_kernels, std::vector<std::vector<int>> cpus)
-      : kernels(rank_kernels), pool_(with_first_unbound(std::move(cpus))) {
+      : kernels(rank_kernels), pool_(std::make_unique<ThreadPool>(with_first_unbound(std::move(cpus)))) {
     for (size_t thread = 0; thread < size(); ++thread) scratch_.emplace_back(kernels.gemm.scratch_bytes());
   }
 
-  [[nodiscard]] size_t size() const { return pool_.size(); }
+  [[nodiscard]] size_t size() const { return pool_->size(); }
 
   /// Gives each thread one run of `count` items, cut at multiples of `grain`.
   void split(size_t count, size_t grain, FunctionRef<void(Range)> work) {
@@ -100,13 +101,13 @@ class Crew {
   }
 
   void run(FunctionRef<void(size_t thread)> work) {
-    pool_.run([&](size_t thread) {
+    pool_->run([&](size_t thread) {
       const FlushDenormals mode;
       work(thread);
     });
   }
 
-  ThreadPool pool_;
+  std::unique_ptr<ThreadPool> pool_;
   std::vector<Buffer> scratch_;
   std::vector<float> sums_;
 };

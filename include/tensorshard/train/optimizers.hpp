@@ -31,6 +31,9 @@ struct Numbers {
 /// What the two public optimisers share.
 class ArrayOptimizer {
  public:
+  ArrayOptimizer(const ArrayOptimizer&) = delete;
+  ArrayOptimizer& operator=(const ArrayOptimizer&) = delete;
+
   /// Updates the parameters with the mean of the ranks' `gradients`, which are left as they are.
   void step(Numbers<const void> gradients, double learning_rate) {
     try {

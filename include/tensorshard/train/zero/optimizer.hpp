@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -33,7 +34,7 @@ class Optimizer {
         freeze_step_(freeze_step.value_or(std::numeric_limits<size_t>::max())),
         field_bytes_(round_up(layout.owned_elements() * sizeof(float), cache_line_bytes)),
         state_(cache_line_bytes + field_bytes_ * (weights.narrow() ? 3 : 2)) {
-    if (freeze_step) signs_.emplace(layout, crew, peers);
+    if (freeze_step) signs_ = std::make_unique<SignAverage>(layout, crew, peers);
   }
 
   /// The counts, the moments, and the masters unless the weights are their own.
@@ -138,7 +139,7 @@ class Optimizer {
   size_t freeze_step_;
   size_t field_bytes_;
   Buffer state_;
-  std::optional<SignAverage> signs_;
+  std::unique_ptr<SignAverage> signs_;
   AdamStep step_{};
   bool frozen_ = false;
 };
