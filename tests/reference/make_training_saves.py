@@ -55,7 +55,8 @@ def train(rank: int, stage: int, meeting_point: str) -> None:
     dist.all_reduce(losses)
     if rank == 0:
         model.config.save_pretrained(folder)
-        (folder / "zero_to_fp32.py").unlink()
+        for script in folder.glob("*.py"):  # DeepSpeed copies its converters in.
+            script.unlink()
         (folder / "later.json").write_text(json.dumps({"rows": ROWS.tolist(), "losses": losses.tolist()}) + "\n")
 
 
