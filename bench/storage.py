@@ -36,17 +36,23 @@ def compare(label: str, ours: Callable[[], float], **others: Callable[[], float]
         print(f"  {name}: {median(times[index] for times in rounds):.3f} s, ratio {spread}", flush=True)
 
 
+def huge_pages(size: int) -> mmap.mmap:
+    """As in the engine. Direct I/O into small pages is split into many more requests."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
 def read_through(path: Path, flags: int = 0) -> None:
     """Into one small buffer, again and again."""
-    with open(os.open(path, os.O_RDONLY | flags), "rb", buffering=0) as file, mmap.mmap(-1, BLOCK) as buffer:
+    with open(os.open(path, os.O_RDONLY | flags), "rb", buffering=0) as file, huge_pages(BLOCK) as buffer:
         while file.readinto(buffer):
             pass
 
 
 def read_and_keep(path: Path) -> None:
-    """Into new memory, in huge pages."""
-    with path.open("rb", buffering=0) as file, mmap.mmap(-1, path.stat().st_size, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    """Into new memory."""
+    with path.open("rb", buffering=0) as file, huge_pages(path.stat().st_size) as memory:
         done = 0
         while done < len(memory):
             done += file.readinto(memoryview(memory)[done:])
@@ -117,13 +123,13 @@ class Bench:
     def disk_time(self, sizes: list[int]) -> float:
         """A new file for each rank, written and read past the page cache."""
         paths = [self.work / f"plain-{rank}" for rank in range(len(sizes))]
-        with mmap.mmap(-1, BLOCK) as block:
+        with huge_pages(BLOCK) as block:
             block.write(random.randbytes(BLOCK))
             for path, size in zip(paths, sizes, strict=True):
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as file:
                     for _ in range(size // BLOCK):
                         file.write(block)
-        taken = median(time_files(partial(read_through, flags=os.O_DIRECT), paths, len(paths)) for _ in range(5))
+        taken = median(time_files(partial(read_through, flags=os.O_DIRECT), paths, len(paths)) for _ in range(3))
         for path in paths:
             path.unlink()
         return taken
