@@ -80,8 +80,8 @@ TEST_CASE_FIXTURE(Merging, "a save is found by its tag or its folder, and the co
   CHECK(ts::merge(run / "older/", output).kind == "DeepSpeed ZeRO stage 3");
   CHECK(support::read_file(output / "config.json") == "{}");
   CHECK(support::read_file(output / "tokenizer.json") == "words");
-  CHECK(ts::merge(output, output).kind == "safetensors");
-  check_is_sample(output, "zero3");
+  CHECK(ts::merge(output, path() / "again").kind == "safetensors");
+  check_is_sample(path() / "again", "zero3");
 }
 
 TEST_CASE_FIXTURE(Merging, "a missing path or tag is named") {
