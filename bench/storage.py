@@ -153,6 +153,8 @@ class Bench:
                     shutil.rmtree(output, ignore_errors=True)
                     aside.rename(output)
             print(f"{words[1]}: {duration:.1f} s, peak {peak / 1e6:.0f} MB; {wrong} of 20 kills did harm", flush=True)
+            if wrong or expected is None:
+                raise SystemExit(f"error: {output} did not survive")
 
 
 def main() -> None:
