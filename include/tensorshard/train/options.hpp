@@ -44,6 +44,7 @@ struct TrainStep {
   std::uint64_t activation_bytes = 0;
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is for readers, and is public.
 struct TrainOptions {
   size_t steps = 0;  ///< In total, those before a resumption included; 0 for one pass over the data.
   size_t batch = 8;  ///< Sequences in a step, on all ranks together.
