@@ -5,6 +5,9 @@ target_link_libraries(microbenchmarks PRIVATE tensorshard_engine tensorshard::te
 target_compile_definitions(microbenchmarks PRIVATE TENSORSHARD_SOURCE="${PROJECT_SOURCE_DIR}")
 set_target_properties(microbenchmarks PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+add_executable(layouts layouts.cpp)
+target_link_libraries(layouts PRIVATE tensorshard_engine)
+
 if(TARGET tensorshard::mpi)
   add_executable(all_reduce all_reduce.cpp)
   target_link_libraries(all_reduce PRIVATE tensorshard_program tensorshard::mpi)
