@@ -1,12 +1,15 @@
-// A thread that reads chunks into a ring of slots before they are asked for.
+// A ring of slots into which chunks are read before they are asked for.
 #pragma once
 
 #include <array>
 #include <condition_variable>
+#include <deque>
 #include <exception>
 #include <mutex>
 #include <span>
+#include <stop_token>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/core/memory.hpp"
@@ -15,96 +18,106 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+/// Memory for one chunk, and a thread that fills it. While all cores compute, a thread that wakes may wait a time slice
+/// for one, which is longer than a read. So a single reader would leave the disk idle between reads.
+class ReadSlot {
+ public:
+  ReadSlot(const ScratchFile& file, std::byte* memory)
+      : file_(file), memory_(memory), reader_([this](const std::stop_token& stop) { serve(stop); }) {}
+
+  void request(const Chunk& chunk) {
+    const std::lock_guard lock(mutex_);
+    wanted_ = &chunk;
+    changed_.notify_all();
+  }
+
+  /// For the last chunk requested.
+  const std::byte* wait() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return held_ == wanted_; });
+    if (failure_) std::rethrow_exception(failure_);
+    return memory_;
+  }
+
+ private:
+  void serve(const std::stop_token& stop) noexcept {
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return held_ != wanted_; })) {
+      const Chunk* chunk = wanted_;
+      held_ = nullptr;
+      lock.unlock();
+      std::exception_ptr failure;
+      try {
+        file_.read(chunk->offset, {memory_, chunk->bytes()});
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      lock.lock();
+      held_ = chunk;
+      failure_ = failure;
+      changed_.notify_all();
+    }
+  }
+
+  const ScratchFile& file_;
+  std::byte* memory_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  const Chunk* wanted_ = nullptr;
+  const Chunk* held_ = nullptr;
+  std::exception_ptr failure_;
+  std::jthread reader_;
+};
+
 /// It expects each chunk to be followed by the one that followed it last time, so it needs to know nothing of layers,
-/// and reads on into the next step. A wrong guess costs only time.
+/// and reads on into the next step. A wrong guess costs only time. One thread at a time may use it.
 class ReadAhead {
  public:
   ReadAhead(const ScratchFile& file, std::span<const Chunk> chunks, size_t slot_bytes)
-      : file_(file),
-        chunks_(chunks),
-        slot_bytes_(slot_bytes),
-        slots_(read_ahead_chunks * slot_bytes),
-        successor_(chunks.size(), no_chunk),
-        reader_([this] { serve(); }) {}
-  ReadAhead(const ReadAhead&) = delete;
-  ReadAhead& operator=(const ReadAhead&) = delete;
-
-  ~ReadAhead() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_all();
-    reader_.join();
+      : chunks_(chunks), memory_(read_ahead_chunks * slot_bytes), successor_(chunks.size(), no_chunk) {
+    for (size_t at = 0; at < memory_.size(); at += slot_bytes) slots_.emplace_back(file, memory_.data() + at);
   }
 
   /// Drops all that was read, and starts on `order`, after whose last chunk comes `then`.
   void expect(std::span<const size_t> order, size_t then) {
-    const std::lock_guard lock(mutex_);
     for (size_t index = 0; index < order.size(); ++index) {
       successor_[order[index]] = index + 1 < order.size() ? order[index + 1] : then;
     }
     oldest_ = started_;
     next_ = order.empty() ? no_chunk : order.front();
     taken_ = no_chunk;
-    changed_.notify_all();
+    fill();
   }
 
   /// Waits for a chunk, whose bytes then last until the next call.
   const std::byte* take(size_t chunk) {
-    std::unique_lock lock(mutex_);
     if (taken_ != no_chunk && taken_ != chunk) successor_[taken_] = chunk;
     taken_ = chunk;
-    while (oldest_ < started_ && held_[oldest_ % read_ahead_chunks] != chunk) ++oldest_;
+    while (oldest_ < started_ && requested_[oldest_ % read_ahead_chunks] != chunk) ++oldest_;
     if (oldest_ == started_) next_ = chunk;
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return finished_ > oldest_ || failure_; });
-    if (failure_) std::rethrow_exception(failure_);
-    return slot(oldest_);
+    fill();
+    return slots_[oldest_ % read_ahead_chunks].wait();
   }
 
  private:
-  [[nodiscard]] std::byte* slot(size_t turn) const { return slots_.data() + turn % read_ahead_chunks * slot_bytes_; }
-
-  void serve() noexcept {
-    std::unique_lock lock(mutex_);
-    while (!failure_) {
-      changed_.wait(lock, [&] { return stopping_ || (next_ != no_chunk && started_ - oldest_ < read_ahead_chunks); });
-      if (stopping_) return;
-      const size_t turn = started_++;
-      const size_t chunk = held_[turn % read_ahead_chunks] = std::exchange(next_, successor_[next_]);
-      lock.unlock();
-      std::exception_ptr failure;
-      try {
-        file_.read(chunks_[chunk].offset, {slot(turn), chunks_[chunk].bytes()});
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      lock.lock();
-      failure_ = failure;
-      finished_ = started_;
-      changed_.notify_all();
+  void fill() {
+    while (next_ != no_chunk && started_ - oldest_ < read_ahead_chunks) {
+      const size_t slot = started_++ % read_ahead_chunks;
+      requested_[slot] = std::exchange(next_, successor_[next_]);
+      slots_[slot].request(chunks_[requested_[slot]]);
     }
   }
 
-  const ScratchFile& file_;
   std::span<const Chunk> chunks_;
-  size_t slot_bytes_;
-  Buffer slots_;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Buffer memory_;
+  std::deque<ReadSlot> slots_;
+  std::array<size_t, read_ahead_chunks> requested_{};
   std::vector<size_t> successor_;
-  std::array<size_t, read_ahead_chunks> held_{};  // The chunk in each slot.
   // Reads are numbered in turn. Those from `oldest_` to `started_` hold a slot.
   size_t oldest_ = 0;
   size_t started_ = 0;
-  size_t finished_ = 0;
   size_t next_ = no_chunk;
   size_t taken_ = no_chunk;
-  bool stopping_ = false;
-  std::exception_ptr failure_;
-  std::thread reader_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
