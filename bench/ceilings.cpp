@@ -8,10 +8,12 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
-#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/simd/default.hpp"
 
 namespace bench {
 namespace {
+
+using Vectors = ts::simd::Default::Vectors;
 
 double seconds_of(td::FunctionRef<void()> work) {
   const auto start = std::chrono::steady_clock::now();
@@ -51,14 +53,21 @@ double issue_rate(Vector start, const Instruction& instruction) {
   const double seconds = seconds_of([&] {
     all_cores().run([&](size_t) {
       std::array<Vector, chains> values;
-      td::unroll<chains>([&](auto chain) TENSORSHARD_INLINE { values[chain] = start; });
+      td::unroll<chains>([&](auto chain) TENSORSHARD_INLINE {
+        Vector opaque = start;  // Or equal chains would be merged.
+        benchmark::DoNotOptimize(opaque);
+        values[chain] = opaque;
+      });
       Vector operand = start;
       for (size_t round = 0; round < rounds; ++round) {
         td::unroll<chains>([&](auto chain) TENSORSHARD_INLINE {
-          values[chain] = instruction(values[chain], operand);
-          asm volatile("" : "+v"(values[chain].raw));
+          values[chain] = Vectors::pinned(instruction(values[chain], operand));
         });
       }
+      td::unroll<chains>([&](auto chain) TENSORSHARD_INLINE {
+        Vector last = values[chain];
+        benchmark::DoNotOptimize(last);
+      });
     });
   });
   return static_cast<double>(chains * rounds * all_cores().size()) / seconds;
@@ -67,7 +76,7 @@ double issue_rate(Vector start, const Instruction& instruction) {
 template <class S>
 double products_a_second(std::string_view dtype) {
   if (dtype.starts_with("int")) {
-    if constexpr (S::byte_products == td::ByteProducts::quads) {
+    if constexpr (td::adds_quads(S::byte_products)) {
       return 4 * S::lanes * issue_rate(S::set_int(1), [](auto sum, auto x) { return S::add_byte_quads(sum, x, x); });
     } else if constexpr (S::byte_products == td::ByteProducts::pairs) {
       return 4 * S::lanes * issue_rate(S::set_int(1), [](auto sum, auto x) { return S::multiply_byte_pairs(sum, x); });
@@ -97,10 +106,10 @@ double read_bandwidth() {
     return touched;
   }();
   // Which is faster depends on the prefetchers.
-  return std::max(read_in_streams<td::HighwayVectors, 1>(memory), read_in_streams<td::HighwayVectors, 4>(memory));
+  return std::max(read_in_streams<Vectors, 1>(memory), read_in_streams<Vectors, 4>(memory));
 }
 
-double product_peak(std::string_view dtype) { return 2 * products_a_second<td::HighwayVectors>(dtype); }
+double product_peak(std::string_view dtype) { return 2 * products_a_second<Vectors>(dtype); }
 
 void measure(benchmark::State& state, const Cost& cost, td::FunctionRef<void()> work) {
   const bool by_memory =

@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,21 @@ def read_and_keep(path: Path) -> None:
 def time_files(read: Callable[[Path], None], paths: list[Path], threads: int = 1) -> float:
     with ThreadPoolExecutor(threads) as pool:
         return seconds(lambda: list(pool.map(read, paths)))
+
+
+def read_directly(paths: list[Path]) -> float:
+    return median(time_files(partial(read_through, flags=os.O_DIRECT), paths, len(paths)) for _ in range(3))
+
+
+def beside_busy_cores(timing: Callable[[], float]) -> float:
+    """A virtual disk may be paid for from the machine's own CPU time, and then nothing can overlap the two."""
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(RANKS)]
+    try:
+        return timing()
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 class Bench:
@@ -116,12 +132,16 @@ class Bench:
         ranks = self.report("plan", self.model, *budget[:2])["ranks"]
         sizes = [rank["weight_bytes"] - rank["resident_bytes"] - unread for rank in ranks]
         print(f"read in each step: {sum(sizes) / 1e6:.0f} MB")
+        plain = self.plain_files(sizes)
         for batch in (1, 32):
             step = partial(self.step_time, batch)
-            compare(f"a step of {batch}", partial(step, *budget[:2]), disk=partial(self.disk_time, sizes), compute=step)
+            compare(f"a step of {batch}", partial(step, *budget[:2]), compute=step, disk=partial(read_directly, plain),
+                    disk_beside_busy_cores=partial(beside_busy_cores, partial(read_directly, plain)))
+        for path in plain:
+            path.unlink()
 
-    def disk_time(self, sizes: list[int]) -> float:
-        """A new file for each rank, written and read past the page cache."""
+    def plain_files(self, sizes: list[int]) -> list[Path]:
+        """A new file for each rank, written past the page cache."""
         paths = [self.work / f"plain-{rank}" for rank in range(len(sizes))]
         with huge_pages(BLOCK) as block:
             block.write(random.randbytes(BLOCK))
@@ -129,10 +149,7 @@ class Bench:
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as file:
                     for _ in range(size // BLOCK):
                         file.write(block)
-        taken = median(time_files(partial(read_through, flags=os.O_DIRECT), paths, len(paths)) for _ in range(3))
-        for path in paths:
-            path.unlink()
-        return taken
+        return paths
 
     def killing(self) -> None:
         """Every other kill comes while an earlier output stands, which must then survive."""

@@ -1,4 +1,5 @@
-// The core: models, collectives within a process, and generation on token ids. It needs Highway and nlohmann/json.
+// The core: models, collectives within a process, and generation on token ids. It needs nlohmann/json, and
+// Highway or xsimd.
 // Text (text/pipeline.hpp), the hub (text/hub.hpp) and MPI (comm/mpi.hpp, comm/hybrid.hpp) are included apart.
 #pragma once
 

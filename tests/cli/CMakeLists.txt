@@ -6,15 +6,6 @@ target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:t
                            TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
 add_dependencies(cli_test tensorshard_cli)
 
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  # No CPU has both extensions.
-  add_executable(wrong_cpu wrong_cpu.cpp ${PROJECT_SOURCE_DIR}/tools/cli/cpu_check.cpp)
-  target_link_libraries(wrong_cpu PRIVATE tensorshard_program)
-  target_compile_options(wrong_cpu PRIVATE -mavx512f -mfma4)
-  add_test(NAME cli_wrong_cpu COMMAND wrong_cpu)
-  set_tests_properties(cli_wrong_cpu PROPERTIES PASS_REGULAR_EXPRESSION "^error: .* CPU with (fma4|avx512f), ")
-endif()
-
 if(NOT TARGET tensorshard::mpi OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()

@@ -1,6 +1,15 @@
-tensorshard_test(core OPTIMIZE SOURCES basics_test.cpp placement_test.cpp scalar_test.cpp threads_test.cpp)
+find_package(Eigen3 REQUIRED NO_MODULE)
+tensorshard_test(core OPTIMIZE SOURCES basics_test.cpp eigen_test.cpp placement_test.cpp scalar_test.cpp threads_test.cpp
+                 LIBRARIES Eigen3::Eigen)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(core_test PRIVATE baseline_unit.cpp target_test.cpp)
   set_source_files_properties(baseline_unit.cpp PROPERTIES COMPILE_OPTIONS "-march=x86-64;-O0")
+
+  # No CPU has both extensions.
+  add_executable(wrong_cpu wrong_cpu.cpp)
+  target_link_libraries(wrong_cpu PRIVATE tensorshard_program)
+  target_compile_options(wrong_cpu PRIVATE -mavx512f -mfma4)
+  add_test(NAME wrong_cpu COMMAND wrong_cpu)
+  set_tests_properties(wrong_cpu PROPERTIES PASS_REGULAR_EXPRESSION "^error: .* CPU with (fma4|avx512f), ")
 endif()

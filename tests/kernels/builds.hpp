@@ -13,7 +13,7 @@ struct Build {
   bool bf16_products;
 };
 
-/// Those that differ between AVX-512 CPUs, on the plain adapter.
+/// Those that differ between AVX-512 CPUs, and on Arm, on the plain adapter.
 std::vector<Build> plain_builds();
 
 }  // namespace kernels_test

@@ -27,7 +27,9 @@ std::vector<Build> plain_builds() {
   using ts::detail::kernels_of;
   using Skylake = PlainSimd<ByteProducts::pairs, false>;
   using SapphireRapids = PlainSimd<ByteProducts::quads, true>;
-  return {{"plain Skylake", kernels_of<ts::f16, Skylake>(), false},
+  using Arm = PlainSimd<ByteProducts::signed_quads, false>;
+  return {{"plain Arm", kernels_of<SmallTiles<ts::int8>, Arm>(), false},
+          {"plain Skylake", kernels_of<ts::f16, Skylake>(), false},
           {"plain Skylake", kernels_of<SmallTiles<ts::int8>, Skylake>(), false},
           {"plain Skylake", kernels_of<SmallTiles<ts::int4>, Skylake>(), false},
           {"plain Sapphire Rapids", kernels_of<ts::bf16, SapphireRapids>(), true},

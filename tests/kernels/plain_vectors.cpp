@@ -116,6 +116,7 @@ Ints Plain::add(const Ints& a, const Ints& b) { return wrapping(std::plus(), a, 
 Ints Plain::mul(const Ints& a, const Ints& b) { return wrapping(std::multiplies(), a, b); }
 Ints Plain::bit_and(const Ints& a, const Ints& b) { return wrapping(std::bit_and(), a, b); }
 Ints Plain::bit_or(const Ints& a, const Ints& b) { return wrapping(std::bit_or(), a, b); }
+Ints Plain::bit_xor(const Ints& a, const Ints& b) { return wrapping(std::bit_xor(), a, b); }
 Ints Plain::shift(const Ints& a, int left) {
   return each([&](std::uint32_t x) { return static_cast<std::int32_t>(left < 0 ? x >> -left : x << left); }, a);
 }
@@ -123,6 +124,14 @@ Ints Plain::shift(const Ints& a, int left) {
 Ints Plain::add_byte_quads(const Ints& sum, const Ints& unsigned_bytes, const Ints& signed_bytes) {
   const auto quad = [](std::int32_t a, std::int32_t b) { return pair_product(a, b, 0) + pair_product(a, b, 2); };
   return add(sum, each(quad, unsigned_bytes, signed_bytes));
+}
+Ints Plain::add_signed_quads(const Ints& sum, const Ints& a, const Ints& b) {
+  const auto quad = [](std::int32_t x, std::int32_t y) {
+    using Bytes = std::array<std::int8_t, 4>;
+    const auto left = std::bit_cast<Bytes>(x), right = std::bit_cast<Bytes>(y);
+    return std::inner_product(left.begin(), left.end(), right.begin(), 0);
+  };
+  return add(sum, each(quad, a, b));
 }
 Floats Plain::add_bf16_pairs(const Floats& sum, const Floats& a, const Floats& b) {
   const auto high = [](const Floats& pairs) { return from_bits(bit_and(bits(pairs), set_int(~0xFFFF))); };

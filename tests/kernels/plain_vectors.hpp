@@ -57,6 +57,7 @@ struct PlainOperations {
   static Ints mul(const Ints& a, const Ints& b);
   static Ints bit_and(const Ints& a, const Ints& b);
   static Ints bit_or(const Ints& a, const Ints& b);
+  static Ints bit_xor(const Ints& a, const Ints& b);
   template <int Bits>
   static Ints shift_left(const Ints& a) {
     return shift(a, Bits);
@@ -72,6 +73,7 @@ struct PlainOperations {
   }
 
   static Ints add_byte_quads(const Ints& sum, const Ints& unsigned_bytes, const Ints& signed_bytes);  // vpdpbusd
+  static Ints add_signed_quads(const Ints& sum, const Ints& a, const Ints& b);                        // Arm's sdot
   static Floats add_bf16_pairs(const Floats& sum, const Floats& a, const Floats& b);                  // vdpbf16ps
   static Ints multiply_byte_pairs(const Ints& unsigned_bytes, const Ints& signed_bytes);              // vpmaddubsw
   static Ints add_words(const Ints& a, const Ints& b);                                                // vpaddw
@@ -87,6 +89,11 @@ struct PlainSimd {
   struct Vectors : PlainOperations {
     static constexpr auto byte_products = Bytes;
     static constexpr bool bf16_products = Bf16;
+
+    static Ints add_byte_quads(const Ints& sum, const Ints& codes, const Ints& bytes) {
+      constexpr bool is_signed = Bytes == tensorshard::detail::ByteProducts::signed_quads;
+      return is_signed ? add_signed_quads(sum, codes, bytes) : PlainOperations::add_byte_quads(sum, codes, bytes);
+    }
   };
 };
 

@@ -118,6 +118,7 @@ TEST_CASE("a step that a budget does not cover warns once") {
   ts::Engine engine =
       open(kinds::learned_positions,
            {.on_warning = [&](std::string_view text) { warnings.emplace_back(text); }, .max_memory = 500 * mebibyte});
+  warnings.clear();  // Loading may have warned of a slow build.
   afresh(engine, Ids(64, 1));
   CHECK(warnings.empty());
   for (int repeat = 0; repeat < 2; ++repeat) afresh(engine, Ids(65, 1));

@@ -8,7 +8,7 @@
 
 #include "kernels/plain_vectors.hpp"
 #include "support/draws.hpp"
-#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/simd/default.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
 
 namespace train_kernels_test {
@@ -21,7 +21,7 @@ using Twin = Eigen::ArrayXd;
 
 std::array<const training::Kernels*, 2> builds() {
   using Plain = kernels_test::PlainSimd<ts::detail::ByteProducts::pairs, false>;
-  return {&training::kernels_of<ts::simd::Highway>(), &training::kernels_of<Plain>()};
+  return {&training::kernels_of<ts::simd::Default>(), &training::kernels_of<Plain>()};
 }
 
 /// Exact in bfloat16.

@@ -9,6 +9,7 @@
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
 #include "cli/train_grammar.hpp"
+#include "tensorshard/core/require_cpu.hpp"
 
 namespace cli {
 namespace {

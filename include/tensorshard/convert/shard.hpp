@@ -14,8 +14,8 @@
 #include "tensorshard/runtime/head_extras.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/packer.hpp"
+#include "tensorshard/simd/default.hpp"
 #include "tensorshard/simd/denormals.hpp"
-#include "tensorshard/simd/highway.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
@@ -109,7 +109,7 @@ ShardReport shard(const std::filesystem::path& folder, const std::filesystem::pa
                   const Options& options = {}) {
   static_assert(sizeof...(Families) > 0, "name the families to choose from, or models::All");
   return detail::shard_model(folder, output, detail::families_of<AnyOf<Families...>>(),
-                             detail::kernels_of<Dtype, simd::Highway>(), options);
+                             detail::kernels_of<Dtype, simd::Default>(), options);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -7,6 +7,7 @@
 #endif
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
+#define TENSORSHARD_VECTOR_BITS 512
 #if defined(__AVX512VNNI__) && defined(__AVX512BF16__)
 #define TENSORSHARD_TARGET avx512_vnni_bf16
 #elif defined(__AVX512VNNI__)
@@ -15,17 +16,37 @@
 #define TENSORSHARD_TARGET avx512
 #endif
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__) && defined(__BMI2__)
+#define TENSORSHARD_VECTOR_BITS 256
 #ifdef __AVXVNNI__
 #define TENSORSHARD_TARGET avx2_vnni
 #else
 #define TENSORSHARD_TARGET avx2
 #endif
-#elif defined(__SSE4_2__)
+#else
+#define TENSORSHARD_VECTOR_BITS 128
+#if defined(__SSE4_2__)
 #define TENSORSHARD_TARGET sse4
+#elif defined(__SSSE3__)
+#define TENSORSHARD_TARGET ssse3
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define TENSORSHARD_TARGET neon_dot
 #elif defined(__aarch64__)
 #define TENSORSHARD_TARGET neon
 #else
 #define TENSORSHARD_TARGET baseline
+#endif
+#endif
+
+// What a compiler targets by default is several times slower than what most CPUs offer.
+#if defined(__x86_64__)
+#define TENSORSHARD_SLOW_PATH (TENSORSHARD_VECTOR_BITS == 128)
+#define TENSORSHARD_FAST_FLAG "-march=native"
+#elif defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
+#define TENSORSHARD_SLOW_PATH 1
+#define TENSORSHARD_FAST_FLAG "-mcpu=native"
+#else
+#define TENSORSHARD_SLOW_PATH 0
+#define TENSORSHARD_FAST_FLAG ""
 #endif
 
 #define TENSORSHARD_QUOTE_TOKEN(token) #token

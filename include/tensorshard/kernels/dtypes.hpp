@@ -14,8 +14,10 @@
 namespace tensorshard::inline TENSORSHARD_TARGET {
 namespace detail {
 
+struct DtypeBase {};
+
 template <class Element>
-struct FloatDtype {
+struct FloatDtype : DtypeBase {
   template <class S>
   using Weights = FloatFormat<S, Element>;
   template <class S>
@@ -25,7 +27,7 @@ struct FloatDtype {
 };
 
 template <unsigned Bits, unsigned VocabularyBits>
-struct IntegerDtype {
+struct IntegerDtype : DtypeBase {
   template <class S>
   using Weights = IntegerFormat<S, Bits>;
   template <class S>
@@ -64,30 +66,29 @@ template <class T>
 concept SimdPolicy = requires { T::Vectors::lanes; };
 
 template <class T>
-concept DtypePolicy = requires {
-  { T::name } -> std::convertible_to<std::string_view>;
-};
+concept DtypePolicy = std::derived_from<T, DtypeBase>;
 
 template <class Kernel>
 inline constexpr Kernel kernel_instance{};
 
+template <class Dtype, class S, class Weights = typename Dtype::template Weights<S>>
+inline constexpr Kernels kernel_set{.dtype = Dtype::name,
+                                    .linear = kernel_instance<Matmul<S, Weights>>,
+                                    .vocabulary = kernel_instance<Matmul<S, typename Dtype::template Vocabulary<S>>>,
+                                    .attention = kernel_instance<Attention<S, typename Dtype::template Cache<S>>>,
+                                    .rows = kernel_instance<RowOperations<S>>,
+                                    .native = Weights::native,
+                                    .faster = Weights::group_columns == 1 && S::bf16_products ? bf16::name
+                                              : S::byte_products != ByteProducts::emulated    ? int8::name
+                                                                                              : f32::name};
+
+/// A wrong policy stops here, with one error.
 template <class Dtype, class Simd>
 const Kernels& kernels_of() {
   static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
-  static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway");
-  using S = typename Simd::Vectors;
-  using Weights = typename Dtype::template Weights<S>;
-  constexpr bool half_width = Weights::group_columns == 1;
-  static constexpr Kernels kernels{.dtype = Dtype::name,
-                                   .linear = kernel_instance<Matmul<S, Weights>>,
-                                   .vocabulary = kernel_instance<Matmul<S, typename Dtype::template Vocabulary<S>>>,
-                                   .attention = kernel_instance<Attention<S, typename Dtype::template Cache<S>>>,
-                                   .rows = kernel_instance<RowOperations<S>>,
-                                   .native = Weights::native,
-                                   .faster = half_width && S::bf16_products               ? bf16::name
-                                             : S::byte_products != ByteProducts::emulated ? int8::name
-                                                                                          : f32::name};
-  return kernels;
+  static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd");
+  if constexpr (DtypePolicy<Dtype> && SimdPolicy<Simd>) return kernel_set<Dtype, typename Simd::Vectors>;
+  __builtin_unreachable();
 }
 
 }  // namespace detail

@@ -31,6 +31,9 @@ class IntegerFormat {
   static constexpr size_t group_lines = Record::words;
   static constexpr size_t line_groups = Fit::symmetric ? 2 : 1;
   static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
+  /// Where both bytes are signed, 8-bit codes lose their offset of 128 as they are loaded. Narrower ones fit as they
+  /// are.
+  static constexpr bool centres_codes = Bits == 8 && S::byte_products == ByteProducts::signed_quads;
   /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
   static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
@@ -140,7 +143,8 @@ class IntegerFormat {
 
       std::array<std::array<Ints, vectors>, Tokens> sums;
       unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
-        sums[i / vectors][i % vectors] = S::set_int(Fit::symmetric ? input(i / vectors).correction : 0);
+        sums[i / vectors][i % vectors] =
+            S::set_int(Fit::symmetric && !centres_codes ? input(i / vectors).correction : 0);
       });
       // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
 #pragma GCC unroll 1
@@ -155,7 +159,7 @@ class IntegerFormat {
             const std::int32_t* own_lines = of_vector(reinterpret_cast<const std::int32_t*>(lines), vector);
             Steps steps;
             unroll<held_steps>(
-                [&](auto i) TENSORSHARD_INLINE { steps[i] = S::pinned(load_codes<first + i>(own_lines, quarter)); });
+                [&](auto i) TENSORSHARD_INLINE { steps[i] = as_factor(load_codes<first + i>(own_lines, quarter)); });
             return steps;
           };
           const auto bytes = [&](size_t token) TENSORSHARD_INLINE {
@@ -314,13 +318,18 @@ class IntegerFormat {
     }
   }
 
+  [[gnu::always_inline]] static Ints as_factor(Ints codes) {
+    if constexpr (centres_codes) codes = S::bit_xor(codes, S::set_int(~0x7F7F7F7F));
+    return S::pinned(codes);
+  }
+
   [[gnu::always_inline]] static Ints widen(Ints sum) {
     if constexpr (sums_in_16_bits) return S::sum_word_pairs(sum);
     return sum;
   }
 
   [[gnu::always_inline]] static void add_products(Ints& sum, const Steps& codes, const Steps& bytes) {
-    if constexpr (S::byte_products == ByteProducts::quads) {
+    if constexpr (adds_quads(S::byte_products)) {
       sum = S::add_byte_quads(sum, codes[0], bytes[0]);
     } else if constexpr (in_pairs) {
       Ints products = S::multiply_byte_pairs(codes[0], bytes[0]);

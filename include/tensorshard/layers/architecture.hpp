@@ -46,11 +46,19 @@ concept FamilyPolicy = std::derived_from<F, DecoderDefaults> && requires(const C
 };
 
 template <class F>
+concept HasTopology = requires {
+  F::Norm::norm, F::Position::position, F::Qkv::qkv, F::FeedForward::mlp, F::Block::block, F::Head::tied;
+};
+
+template <class F>
 void list_families(std::vector<Family>& list, const F* /*policy*/) {
   static_assert(FamilyPolicy<F>,
                 "a family derives from tensorshard::DecoderDefaults and has a static name, bool accepts(const Config&) "
                 "and Dimensions read(const Config&)");
-  if constexpr (FamilyPolicy<F>) {
+  static_assert(!FamilyPolicy<F> || HasTopology<F>,
+                "a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind, from "
+                "tensorshard/layers/tags.hpp");
+  if constexpr (FamilyPolicy<F> && HasTopology<F>) {
     const Topology topology{F::Norm::norm,  F::Position::position, F::Position::offset,        F::Qkv::qkv,
                             F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
                             F::Head::tied,  F::transposed};

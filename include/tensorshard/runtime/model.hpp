@@ -7,7 +7,7 @@
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/runtime/runtime.hpp"
-#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/simd/default.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET {
 namespace detail {
@@ -22,20 +22,25 @@ Engine start_engine(const std::filesystem::path& folder, const Options& options,
 }  // namespace detail
 
 /// One rank of a model. Every rank of the collective constructs its own, and then makes the same calls.
-template <class Family, class Dtype, class Collective = comm::Single, class Simd = simd::Highway>
+template <class Family, class Dtype, class Collective = comm::Single, class Simd = simd::Default>
 class Model : public Engine {
   static_assert(detail::check_collective<Collective>());
 
  public:
   /// `world` must outlive the model.
   Model(const std::filesystem::path& folder, Collective& world, const Options& options = {})
-      : Engine(detail::start_engine<Family, Dtype, Simd>(folder, options, detail::erase(world))) {}
+      : Engine(detail::start_engine<Family, Dtype, Simd>(folder, options, erased(world))) {}
 
   explicit Model(const std::filesystem::path& folder, const Options& options = {})
     requires std::same_as<Collective, comm::Single>
       : Engine(detail::start_engine<Family, Dtype, Simd>(folder, alone(options))) {}
 
  private:
+  static std::unique_ptr<detail::Exchange> erased(Collective& world) {
+    if constexpr (comm::Collective<Collective>) return detail::erase(world);
+    return nullptr;
+  }
+
   static Options alone(Options options) {
     if (options.ranks > 1)
       detail::fail<InvalidArgument>("a Model is one rank: for ", options.ranks, ", use load() or a Pipeline");
@@ -48,7 +53,7 @@ class Model : public Engine {
 template <class Dtype, class... Families>
 Engine load(const std::filesystem::path& folder, const Options& options = {}) {
   static_assert(sizeof...(Families) > 0, "name the families to choose from, or models::All");
-  return detail::start_engine<AnyOf<Families...>, Dtype, simd::Highway>(folder, options);
+  return detail::start_engine<AnyOf<Families...>, Dtype, simd::Default>(folder, options);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

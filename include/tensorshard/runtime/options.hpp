@@ -25,8 +25,7 @@ struct Options {
   bool random_weights = false;                                 ///< For timing a config that has no checkpoint.
   ProgressCallback on_progress;
   WarningCallback on_warning;
-  std::uint64_t max_memory =
-      0;  ///< For this process, in bytes. Weights that do not fit stream from disk. 0 for no limit.
+  std::uint64_t max_memory = 0;           ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
   std::optional<size_t> resident_layers;  ///< Instead of a budget: all other layers stream from disk.
   std::filesystem::path scratch_folder;   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };

@@ -1,5 +1,5 @@
-// The bookkeeping of the key-value cache. Page ids mean the same on every rank, and each rank holds its own heads'
-// part.
+// The bookkeeping of the key-value cache. Page ids mean the same on every rank, and each rank holds the part of a
+// page that its own heads write.
 #pragma once
 
 #include <cstdint>

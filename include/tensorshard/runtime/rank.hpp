@@ -122,7 +122,7 @@ class Rank {
  private:
   /// Collective, since all ranks grow at the same step.
   void make_room(const StepPlan& plan) {
-    const size_t tokens = plan.pass_count == 0 ? 0 : plan.passes[0].tokens.size();  // No later pass is longer.
+    const size_t tokens = plan.longest_pass();
     if (tokens > team_.space.tokens) {
       team_.space = {};
       team_.space = {model_, partition_, layout_, kernels_, &team_.exchange, tokens};

@@ -11,6 +11,7 @@
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/shm.hpp"
+#include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -93,6 +94,9 @@ class Runtime final : public Backend {
 
  private:
   void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
+    if (const char* missing = missing_instructions()) {
+      fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
+    }
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
@@ -107,10 +111,7 @@ class Runtime final : public Backend {
     const std::vector<TensorSpec> tensors = settle_tensors(*model_, kernels_, checkpoint.get(), folder);
     const TensorSource source(checkpoint.get(), tensors, model_->names.prefix, folder);
 
-    if (!kernels_.native && options.on_warning) {
-      options.on_warning(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
-                                " is faster"));
-    }
+    if (options.on_warning) warn_if_slow(options.on_warning);
     const MemoryPlan memory(*model_, *partition_, kernels_, options, shifted({0, exchanges_.size()}, info_.rank),
                             info_.threads);
     for (const auto& exchange : exchanges_) {
@@ -125,6 +126,15 @@ class Runtime final : public Backend {
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
     scheduler_ = std::make_unique<Scheduler>(*model_, pages, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  }
+
+  void warn_if_slow(const WarningCallback& warn) const {
+    if (slower_than_need_be()) {
+      warn("this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG);
+    } else if (!kernels_.native) {
+      warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
+                  " is faster"));
+    }
   }
 
   void start_threads(const Machine& machine, const Options& options) {
@@ -250,7 +260,7 @@ class Runtime final : public Backend {
 
   void warn_beyond_budget(const StepPlan& plan) {
     const size_t rows = std::max(plan.logit_rows, plan.hidden_rows);
-    const size_t tokens = plan.pass_count == 0 ? 0 : plan.passes[0].tokens.size();
+    const size_t tokens = plan.longest_pass();
     if (rows <= budgeted_result_rows && tokens <= budget_.tokens) return;
     std::exchange(budget_.warn, {})(concat("the memory budget covers ", budget_.tokens, " tokens in a pass and ",
                                            budgeted_result_rows, " rows of results, so a step with ", tokens, " and ",

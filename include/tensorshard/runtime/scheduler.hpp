@@ -24,6 +24,9 @@ struct StepPlan {
   size_t pass_count = 0;
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
+
+  /// In tokens. Every pass but the last is full.
+  [[nodiscard]] size_t longest_pass() const { return pass_count == 0 ? 0 : passes[0].tokens.size(); }
 };
 
 constexpr size_t result_rows(Rows rows, size_t tokens) {

@@ -3,6 +3,8 @@
 
 #if defined(__SSSE3__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <cstdint>
@@ -11,23 +13,16 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// How an instruction set multiplies unsigned by signed bytes.
+/// How an instruction set multiplies unsigned codes by signed bytes.
 enum class ByteProducts : std::uint8_t {
-  emulated,  ///< With 32-bit multiplications.
-  pairs,     ///< Two products summed into 16 bits, with saturation (pmaddubsw).
-  quads,     ///< Four products added to 32 bits (VNNI).
+  emulated,      ///< With 32-bit multiplications.
+  pairs,         ///< Two products summed into 16 bits, with saturation (pmaddubsw).
+  quads,         ///< Four products added to 32 bits (VNNI).
+  signed_quads,  ///< The same, but both bytes are signed (Arm's sdot).
 };
 
-/// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
-template <class Register>
-[[gnu::always_inline]] inline void pin(Register& value) {
-#if defined(__x86_64__)
-  asm("" : "+v"(value));
-#elif defined(__aarch64__)
-  asm("" : "+w"(value));
-#else
-  asm("" : "+m"(value));
-#endif
+constexpr bool adds_quads(ByteProducts kind) {
+  return kind == ByteProducts::quads || kind == ByteProducts::signed_quads;
 }
 
 // Declared everywhere, so that an adapter can name them in templates that it never instantiates. Were they not
@@ -44,13 +39,13 @@ template <class>
 void sum_word_pairs() = delete;
 
 // The accumulating instructions are inline assembly because g++ 12 wraps their intrinsics in register copies.
-#if defined(__AVX512BW__) && defined(__AVX512VNNI__)
+#if TENSORSHARD_VECTOR_BITS == 512 && defined(__AVX512VNNI__)
 inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
 inline __m512i add_byte_quads(__m512i sum, __m512i unsigned_bytes, __m512i signed_bytes) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
   return sum;
 }
-#elif defined(__AVXVNNI__) && !defined(__AVX512BW__)
+#elif TENSORSHARD_VECTOR_BITS == 256 && defined(__AVXVNNI__)
 inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
 inline __m256i add_byte_quads(__m256i sum, __m256i unsigned_bytes, __m256i signed_bytes) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
@@ -71,6 +66,11 @@ inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs
 inline __m512i add_words(__m512i a, __m512i b) { return _mm512_add_epi16(a, b); }
 inline __m512i sum_word_pairs(__m512i a) { return _mm512_madd_epi16(a, _mm512_set1_epi16(1)); }
 #endif
+#elif defined(__ARM_FEATURE_DOTPROD)
+inline constexpr ByteProducts native_byte_products = ByteProducts::signed_quads;
+inline int32x4_t add_byte_quads(int32x4_t sum, int32x4_t a, int32x4_t b) {
+  return vdotq_s32(sum, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
+}
 #else
 inline constexpr ByteProducts native_byte_products = ByteProducts::emulated;
 #endif

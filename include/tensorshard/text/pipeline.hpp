@@ -12,7 +12,7 @@
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
 /// A tokenizer, and an engine that runs all its ranks in this process.
-template <class Family, class Dtype, class Simd = simd::Highway>
+template <class Family, class Dtype, class Simd = simd::Default>
 class Pipeline {
  public:
   explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})

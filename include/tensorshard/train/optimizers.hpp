@@ -8,7 +8,7 @@
 #include <span>
 
 #include "tensorshard/comm/single.hpp"
-#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/simd/default.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
@@ -115,7 +115,7 @@ class ArrayOptimizer {
 }  // namespace detail::training
 
 /// `parameters` are `float`, or `BFloat16` with float32 masters kept here. They must outlive the optimiser.
-template <class Simd = simd::Highway>
+template <class Simd = simd::Default>
 class AdamW : public detail::training::ArrayOptimizer {
  public:
   explicit AdamW(detail::training::Numbers<void> parameters, const AdamOptions& options = {}, size_t threads = 1)
@@ -129,7 +129,7 @@ class AdamW : public detail::training::ArrayOptimizer {
 };
 
 /// AdamW through step `freeze_step`. After that the variance is frozen, and the ranks exchange only signs.
-template <class Simd = simd::Highway>
+template <class Simd = simd::Default>
 class OneBitAdam : public detail::training::ArrayOptimizer {
  public:
   template <comm::Collective C>

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "tensorshard/simd/highway.hpp"
+#include "tensorshard/simd/default.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
 #include "tensorshard/train/launch.hpp"
 
@@ -25,14 +25,14 @@ size_t start(const std::filesystem::path& model, Dataset data, const std::filesy
 
 /// Trains `model` to predict each token of `sequences` from those before it, with all ranks in this process. Leaves a
 /// checkpoint in `output`, and returns the steps that it holds.
-template <class Family, class Dtype = f32, class Simd = simd::Highway>
+template <class Family, class Dtype = f32, class Simd = simd::Default>
 size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
              const std::filesystem::path& output, const TrainOptions& options = {}) {
   return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, nullptr);
 }
 
 /// The same as one rank of `world`. Every rank passes all the sequences.
-template <class Family, class Dtype = f32, class Simd = simd::Highway, comm::Collective C>
+template <class Family, class Dtype = f32, class Simd = simd::Default, comm::Collective C>
 size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
              const std::filesystem::path& output, C& world, const TrainOptions& options = {}) {
   detail::training::LinkTo<C> link(world);

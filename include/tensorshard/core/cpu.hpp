@@ -1,0 +1,72 @@
+// How the CPU at hand compares with the one that this source file was compiled for.
+#pragma once
+
+#ifdef __aarch64__
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+#include "tensorshard/core/target.hpp"
+
+// For a function that must run on any CPU. It can call no inline function that lacks this mark.
+#if defined(__x86_64__)
+#define TENSORSHARD_ANY_CPU [[gnu::target("arch=x86-64")]]
+#elif defined(__aarch64__)
+#define TENSORSHARD_ANY_CPU [[gnu::target("arch=armv8-a")]]
+#else
+#define TENSORSHARD_ANY_CPU
+#endif
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// The oldest extension that the compiler was free to use and this CPU lacks, or null.
+TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
+// The compiler defines `macro` as 1 where it may use the extension. Elsewhere the name stays as it is.
+#define TENSORSHARD_REQUIRE(macro, name, present) \
+  if (TENSORSHARD_QUOTE(macro)[0] == '1' && !(present)) return name
+#if defined(__x86_64__)
+#define TENSORSHARD_REQUIRE_X86(macro, name) TENSORSHARD_REQUIRE(macro, name, __builtin_cpu_supports(name))
+  __builtin_cpu_init();
+  TENSORSHARD_REQUIRE_X86(__SSSE3__, "ssse3");
+  TENSORSHARD_REQUIRE_X86(__SSE4_2__, "sse4.2");
+  TENSORSHARD_REQUIRE_X86(__AVX__, "avx");
+  TENSORSHARD_REQUIRE_X86(__FMA4__, "fma4");
+  TENSORSHARD_REQUIRE_X86(__FMA__, "fma");
+  TENSORSHARD_REQUIRE_X86(__AVX2__, "avx2");
+  TENSORSHARD_REQUIRE_X86(__BMI2__, "bmi2");
+  TENSORSHARD_REQUIRE_X86(__AVX512F__, "avx512f");
+  TENSORSHARD_REQUIRE_X86(__AVX512BW__, "avx512bw");
+  TENSORSHARD_REQUIRE_X86(__AVX512DQ__, "avx512dq");
+  TENSORSHARD_REQUIRE_X86(__AVX512VL__, "avx512vl");
+  TENSORSHARD_REQUIRE_X86(__AVX512VNNI__, "avx512vnni");
+  TENSORSHARD_REQUIRE_X86(__AVX512VBMI__, "avx512vbmi");
+  TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
+  TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
+  TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
+#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the name.
+  TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
+#endif
+#undef TENSORSHARD_REQUIRE_X86
+#elif defined(__aarch64__)
+  const unsigned long has = getauxval(AT_HWCAP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_ATOMICS, "lse", has & HWCAP_ATOMICS);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC, "fp16", has & HWCAP_ASIMDHP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_DOTPROD, "dotprod", has & HWCAP_ASIMDDP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_SVE, "sve", has & HWCAP_SVE);
+#endif
+#undef TENSORSHARD_REQUIRE
+  return nullptr;
+}
+
+/// Whether the build took the slow path on a CPU that has the instructions of a fast one.
+inline bool slower_than_need_be() {
+#if TENSORSHARD_SLOW_PATH && defined(__x86_64__)
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+#elif TENSORSHARD_SLOW_PATH
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -1,0 +1,32 @@
+// The SIMD policy of a program that names none.
+#pragma once
+
+#include "tensorshard/simd/native.hpp"
+
+#if !defined(TENSORSHARD_USE_XSIMD) && !__has_include(<hwy/highway.h>)
+#if !__has_include(<xsimd/xsimd.hpp>)
+#error "tensorshard needs the headers of Highway or of xsimd"
+#endif
+#define TENSORSHARD_USE_XSIMD
+#endif
+
+#ifdef TENSORSHARD_USE_XSIMD
+#include "tensorshard/simd/xsimd.hpp"
+#else
+#include "tensorshard/simd/highway.hpp"
+#endif
+
+#if TENSORSHARD_SLOW_PATH && !defined(TENSORSHARD_ALLOW_SLOW_PATH)
+#pragma message("tensorshard is taking its slow path: compile with " TENSORSHARD_FAST_FLAG \
+                ", or define TENSORSHARD_ALLOW_SLOW_PATH")
+#endif
+
+namespace tensorshard::inline TENSORSHARD_TARGET::simd {
+
+#ifdef TENSORSHARD_USE_XSIMD
+using Default = Xsimd;
+#else
+using Default = Highway;
+#endif
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::simd

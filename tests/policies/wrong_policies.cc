@@ -1,0 +1,26 @@
+// Must not compile. Each statement gives exactly one error, which contains the comment above it.
+#include "tensorshard/models/llama.hpp"
+#include "tensorshard/runtime/model.hpp"
+
+namespace ts = tensorshard;
+using ts::models::Llama;
+
+struct Nothing {};
+struct MixedUp : Llama {
+  using Norm = ts::Rotary;
+};
+
+void misuse(Nothing& world) {
+  // error: a family derives from tensorshard::DecoderDefaults and has a static name
+  ts::load<ts::f32, Nothing>("");
+  // error: a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind
+  ts::load<ts::f32, MixedUp>("");
+  // error: name the families to choose from, or models::All
+  ts::load<ts::f32>("");
+  // error: the dtype must be tensorshard::f32, bf16, f16, int8 or int4
+  ts::load<Llama, Llama>("");
+  // error: a collective needs rank(), size(), all_reduce(span<float>)
+  const ts::Model<Llama, ts::f32, Nothing> wrong_collective{"", world};
+  // error: the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd
+  const ts::Model<Llama, ts::f32, ts::comm::Single, Nothing> wrong_simd{""};
+}

@@ -1,0 +1,1 @@
+tensorshard_test(simd OPTIMIZE SOURCES adapter_test.cpp)
