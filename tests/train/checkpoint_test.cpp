@@ -1,4 +1,5 @@
 // Saving, resuming, and starting from DeepSpeed's saves.
+#include <functional>
 #include <set>
 
 #include "support/threads.hpp"
@@ -30,6 +31,19 @@ struct Started : ScratchFolder {
     options.resume = true;
     options.on_warning = [&](std::string_view message) { warnings += message; };
     return train(model, rows, run, options);
+  }
+
+  /// Resumes for two more steps, each with a save, and calls `meddle` before the first of those.
+  void resume_while(const std::function<void()>& meddle) {
+    options.steps = 4;
+    options.save_every = 1;
+    options.resume = true;
+    ts::TrainOptions own = options;
+    own.on_step = [&](const ts::TrainStep& step) {
+      if (step.step == 3) meddle();
+      return true;
+    };
+    compiled::train(model, "f32", rows, run, own);
   }
 
   fs::path model = sample_folder("llama");
@@ -146,6 +160,11 @@ TEST_CASE("a checkpoint is never lost") {
     started.options.on_progress = [](const ts::Progress& at) { return at.task != "saving" || at.bytes_done < 9999; };
     check_fails<ts::Cancelled>([&] { started.resume(3); }, {"saving"});
   }
+  SUBCASE("to a file that was put into its folder, and neither is the save that was refused") {
+    const auto add_notes = [&] { support::write_file(started.run / "notes.txt", "mine"); };
+    check_fails<ts::FileError>([&] { started.resume_while(add_notes); }, {"notes.txt", "run-step-3"});
+    CHECK(saved_step(started / "run-step-3") == 3);
+  }
   SUBCASE("to another model") {
     started.model = sample_folder("qwen2");
     check_fails<ts::FileError>([&] { started.resume(3); }, {"q_proj.weight has the shape"});
@@ -156,6 +175,27 @@ TEST_CASE("a checkpoint is never lost") {
   }
   CHECK(support::read_file(started.run / "tensorshard.json") == manifest);
   CHECK(saved(started.run, "exp_avg").size() == sample("llama").tensors.size());
+}
+
+TEST_CASE("a run completes its saves") {
+  Started started;
+  SUBCASE("and keeps a second job out of its folder") {
+    started.resume_while([&] {
+      check_fails<ts::FileError>([&] { train(started.model, started.rows, started.run, started.options); },
+                                 {"another job"});
+    });
+  }
+  SUBCASE("though the model's folder is removed") {
+    started.model = started / "model";
+    sample("llama").write(started.model);
+    started.resume_while([&] { fs::remove_all(started.model); });
+  }
+  SUBCASE("though its hidden folder is removed") {
+    started.resume_while([&] { CHECK(fs::remove_all(started / ".run.tensorshard-partial") > 0); });
+  }
+  CHECK(saved_step(started.run) == 4);
+  CHECK(fs::exists(started.run / "config.json"));
+  CHECK(!fs::exists(started / ".run.tensorshard-partial"));
 }
 
 TEST_CASE("a checkpoint that is damaged or absent is refused") {

@@ -33,10 +33,6 @@ struct Project : ScratchFolder {
     return words;
   }
 
-  [[nodiscard]] size_t saved_step() const {
-    return ts::detail::ShardedCheckpoint(path() / "run").details().get<size_t>("step");
-  }
-
   fs::path model;
   Rows rows = random_rows(6, 11, 20);
 };
@@ -114,7 +110,7 @@ TEST_CASE("Ctrl-C saves the last step that was printed") {
   const Project project("llama");
   const auto [status, out] = interrupt(project.command("--steps 1000000 --dp 2"), SIGINT, 20'000);
   CHECK(status == 0);
-  CHECK(project.saved_step() == static_cast<size_t>(std::ranges::count(out, '\n')));
+  CHECK(saved_step(project / "run") == static_cast<size_t>(std::ranges::count(out, '\n')));
 }
 
 TEST_CASE("a run that is killed at 20 random moments resumes each time, and ends like an unbroken one") {
@@ -123,13 +119,13 @@ TEST_CASE("a run that is killed at 20 random moments resumes each time, and ends
   json_lines(project.command(flags + "1"));
   support::Draws draws(20);
   for (size_t round = 0; round < 20; ++round) {
-    const size_t before = project.saved_step();
+    const size_t before = saved_step(project / "run");
     const auto [status, out] =
         interrupt(project.command(flags + "1000000 --resume --save-every 1"), SIGKILL, draws.count(0, 60'000));
     CHECK(WIFSIGNALED(status));
     CHECK(Json::parse(out.substr(0, out.find('\n')))["step"] == before + 1);
   }
-  const std::string all = flags + std::to_string(project.saved_step() + 1);
+  const std::string all = flags + std::to_string(saved_step(project / "run") + 1);
   json_lines(project.command(all + " --resume"));
   json_lines(project.command(all, "unbroken"));
   CHECK(saved(project / "run") == saved(project / "unbroken"));

@@ -89,6 +89,10 @@ inline Tensors saved(const fs::path& folder, const std::string& role = "") {
   return tensors;
 }
 
+inline size_t saved_step(const fs::path& folder) {
+  return ts::detail::ShardedCheckpoint(folder).details().get<size_t>("step");
+}
+
 struct Derivative {
   ts::TrainStep step;
   Tensors gradients;

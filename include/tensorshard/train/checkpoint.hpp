@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/checkpoint/sharded/writer.hpp"
 #include "tensorshard/train/origin.hpp"
 #include "tensorshard/train/trainer.hpp"
@@ -90,10 +91,16 @@ inline void serve_save(Trainer& trainer) {
   }
 }
 
+/// Rank 0 calls this once a save is in its place, which ends `serve_save` on the others.
+inline void finish_save(Trainer& trainer) {
+  Stretch end;
+  trainer.peers.follow_leader(end);
+}
+
 /// Rank 0's part of a save. `names` are for `network.tensors`. A file for each field holds whole tensors, so nothing in
 /// the folder depends on the ranks that wrote it.
 inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, std::string details,
-                      OutputFolder& folder, const ProgressCallback& on_progress) {
+                      const OutputFolder& folder, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;
   Manifest manifest{.kind = checkpoint_kind, .save_id = new_save_id(), .details = std::move(details)};
   std::map<std::string, Stretch> sources;
@@ -127,9 +134,6 @@ inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, s
     progress.bytes_done += values.size_bytes();
     report(on_progress, progress);
   });
-  folder.commit();
-  Stretch end;
-  trainer.peers.follow_leader(end);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

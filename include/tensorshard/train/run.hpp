@@ -4,12 +4,14 @@
 #include <array>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tensorshard/train/checkpoint.hpp"
 #include "tensorshard/train/dataset.hpp"
+#include "tensorshard/train/destination.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
@@ -58,7 +60,7 @@ class Run {
       fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
                         memory >> 20U, " MiB: use ZeRO stage 2, bf16, fewer ranks on a host, or more hosts");
     }
-    if (origin) OutputFolder(job_.output).require_space(all_fields.size() * field_bytes(trainer.network));
+    if (origin) destination_->next().require_space(all_fields.size() * field_bytes(trainer.network));
     load(trainer, origin ? &*origin : nullptr, options_.on_progress);
     origin.reset();
     trainer.optimizer.steps() = cursor_.moments;
@@ -104,7 +106,7 @@ class Run {
   }
 
   Origin open_origin() {
-    std::ignore = OutputFolder(job_.output).path();  // Tells now whether it can be written, and mends a killed save.
+    destination_ = std::make_unique<Destination>(job_.output, model_files_);
     if (!options_.resume && is_folder(job_.output) && !list_folder(job_.output).empty()) {
       fail<FileError>(job_.output, " is not empty: ", is_sharded(job_.output) ? "resume its run, or " : "",
                       "choose a new folder");
@@ -168,23 +170,24 @@ class Run {
       std::array objections{speaks_ && options_.on_step && !options_.on_step(step) ? 1.0F : 0.0F};
       peers_.all_reduce(objections);
       stop = objections[0] > 0 || step.step == steps_;
-      if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer);
+      if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer, /*last=*/stop);
     }
   }
 
-  void save(Trainer& trainer) const {
+  void save(Trainer& trainer, bool last) {
     if (peers_.rank != 0) return serve_save(trainer);
     std::string listed;
     for (const auto& [name, value] : settings()) {
       listed += concat(listed.empty() ? "" : ",", json_quoted(name), ":", json_quoted(value));
     }
-    OutputFolder folder(job_.output);
-    copy_model_files(model_files_, folder.path());
     lead_save(trainer, names_,
               concat(R"({"step":)", cursor_.step, R"(,"position":)", cursor_.position, R"(,"exp_avg_steps":)",
                      cursor_.moments.first, R"(,"exp_avg_sq_steps":)", cursor_.moments.second, R"(,"data":")",
                      data_hash_, R"(","settings":{)", listed, "}}"),
-              folder, options_.on_progress);
+              destination_->next(), options_.on_progress);
+    destination_->commit(cursor_.step);
+    finish_save(trainer);
+    if (!last) destination_->prepare_next();
   }
 
   const Job& job_;
@@ -198,7 +201,10 @@ class Run {
   size_t steps_;
   std::string data_hash_;
   Cursor cursor_;
-  std::vector<std::string> names_;  // On rank 0.
+
+  // On rank 0.
+  std::unique_ptr<Destination> destination_;
+  std::vector<std::string> names_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

@@ -1,0 +1,56 @@
+// The output folder of a run, from its start to its last save.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include "tensorshard/checkpoint/output_folder.hpp"
+#include "tensorshard/convert/model_folder.hpp"
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+
+/// The folder of the next save is made in advance. Its lock keeps other jobs from the output, and it has the config and
+/// the tokenizer even if the model's own folder is gone by then. Only rank 0 has one.
+class Destination {
+ public:
+  /// Tells now whether `output` can be written, and mends a save that was killed.
+  Destination(std::filesystem::path output, std::filesystem::path model_files)
+      : output_(std::move(output)), model_files_(std::move(model_files)) {
+    prepare_next();
+  }
+
+  [[nodiscard]] const OutputFolder& next() {
+    if (!is_folder(next_->path())) prepare_next();  // Somebody has cleared it away.
+    return *next_;
+  }
+
+  /// A finished save that may not replace the output is kept beside it, for it may be hours of work.
+  void commit(size_t step) {
+    try {
+      next_->commit();
+    } catch (const FileError& refusal) {
+      std::error_code error;
+      const std::filesystem::path spare = concat(std::filesystem::canonical(output_, error), "-step-", step);
+      if (!error) std::filesystem::rename(next_->path(), spare, error);
+      if (error) throw;
+      fail<FileError>(refusal.what(), "; step ", step, " is saved in ", spare, " instead");
+    }
+    model_files_ = output_;
+  }
+
+  /// Call after `commit`, if the run goes on.
+  void prepare_next() {
+    next_.reset();  // Gives up the lock, and removes the save that was replaced.
+    next_ = std::make_unique<OutputFolder>(output_);
+    copy_model_files(model_files_, next_->path());
+  }
+
+ private:
+  std::filesystem::path output_;
+  std::filesystem::path model_files_;
+  std::unique_ptr<OutputFolder> next_;
+};
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
