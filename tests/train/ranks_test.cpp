@@ -159,6 +159,15 @@ TEST_CASE("1-bit Adam trains experts on their own ranks, and stays frozen when i
   CHECK(saved(scratch / "run", "exp_avg_sq") == variance);
 }
 
+TEST_CASE("ranks with seeds of their own are refused") {
+  const ScratchFolder scratch;
+  const fs::path model = sample_folder("gpt2");
+  const auto errors = support::on_shm_ranks(2, [&](ts::comm::Shm& world) {
+    compiled::train(model, "f32", Rows{{3, 4}}, scratch / "run", {.seed = world.rank(), .threads = 1}, &world);
+  });
+  for (const std::string& error : errors) CHECK(error.find("seed 1) is not that of rank 0") != std::string::npos);
+}
+
 TEST_CASE("options and data that cannot be used are refused before the first step") {
   const auto refused = [](const Rows& rows, const ts::TrainOptions& options, std::string_view mention) {
     check_fails<ts::InvalidArgument>([&] { train("gpt2", rows, options); }, {mention});

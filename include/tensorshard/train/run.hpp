@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/checksum.hpp"
 #include "tensorshard/train/checkpoint.hpp"
 #include "tensorshard/train/dataset.hpp"
 #include "tensorshard/train/destination.hpp"
@@ -41,6 +42,7 @@ class Run {
         steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
     require_trainable(model_);
     check_data();
+    check_settings();
   }
 
   /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
@@ -73,6 +75,13 @@ class Run {
     if (peers_.rank == 0 && options_.on_warning) options_.on_warning(message);
   }
 
+  /// Collective.
+  [[nodiscard]] bool leader_has(std::uint64_t hash) const {
+    std::uint64_t leaders = hash;
+    peers_.follow_leader(leaders);
+    return leaders == hash;
+  }
+
   void check_data() {
     std::uint64_t hash = 0;
     for (size_t index = 0; index < job_.data.size(); ++index) {
@@ -83,10 +92,16 @@ class Run {
     if (std::ranges::none_of(job_.data, [](Ids ids) { return ids.size() >= 2; })) {
       fail<InvalidArgument>("the data has no sequence of two or more tokens, so there is nothing to predict");
     }
-    std::uint64_t leaders = hash;
-    peers_.follow_leader(leaders);
-    if (leaders != hash) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
+    if (!leader_has(hash)) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
     data_hash_ = hexadecimal(hash);
+  }
+
+  /// Ranks that differed in a seed or a rate would make the same calls, and drift apart unnoticed.
+  void check_settings() const {
+    for (const auto& [name, value] : settings()) {
+      if (leader_has(xxh64(value))) continue;
+      fail<InvalidArgument>("its ", name, " (", value, ") is not that of rank 0: give every rank the same options");
+    }
   }
 
   /// The options that decide the values. Those that only arrange the work may change freely.

@@ -31,7 +31,7 @@ size_t train(const std::filesystem::path& model, std::span<const std::vector<Tok
   return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, nullptr);
 }
 
-/// The same as one rank of `world`. Every rank passes all the sequences.
+/// The same as one rank of `world`. Every rank passes all the sequences, and the same options.
 template <class Family, class Dtype = f32, class Simd = simd::Highway, comm::Collective C>
 size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
              const std::filesystem::path& output, C& world, const TrainOptions& options = {}) {
