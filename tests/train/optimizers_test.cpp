@@ -155,6 +155,11 @@ TEST_CASE("an optimiser's state carries a run on") {
   CHECK(second == first);
 }
 
+TEST_CASE("an optimiser without a thread is refused") {
+  Floats parameters = start();
+  support::check_fails<ts::InvalidArgument>([&] { const ts::AdamW idle{parameters, decaying, 0}; }, {"one thread"});
+}
+
 TEST_CASE("a rank that passes the wrong gradients ends the others' wait") {
   const auto errors = support::on_shm_ranks(2, [](ts::comm::Shm& world) {
     Floats parameters = start();

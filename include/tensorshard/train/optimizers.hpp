@@ -51,7 +51,7 @@ class ArrayOptimizer {
   }
 
   /// This rank's step count, moments and masters. Saved and copied back along with the parameters, they resume a run
-  /// on as many ranks.
+  /// on as many ranks. The errors of 1-bit Adam are not among them, and restart at zero.
   [[nodiscard]] std::span<std::byte> state() { return optimizer_.state(); }
 
   /// The payload that this rank has sent to others so far.
@@ -63,7 +63,7 @@ class ArrayOptimizer {
                  const AdamOptions& options, std::optional<size_t> freeze_step, size_t threads)
       : link_(link ? std::move(link) : std::make_unique<LinkTo<detail::Group>>(alone_.emplace())),
         peers_(*link_),
-        crew_(kernels, std::vector<std::vector<int>>(threads)),
+        crew_(kernels, unpinned(threads)),
         layout_(lay_out(peers_, parameters.count, !freeze_step, checked(options))),
         bucket_(layout_.largest_group() * sizeof(float)),
         optimizer_(layout_, {static_cast<std::byte*>(parameters.data), parameters.element_bytes}, crew_, peers_,
@@ -77,6 +77,11 @@ class ArrayOptimizer {
   }
 
  private:
+  static std::vector<std::vector<int>> unpinned(size_t threads) {
+    if (threads == 0) fail<InvalidArgument>("an optimiser needs at least one thread");
+    return std::vector<std::vector<int>>(threads);
+  }
+
   static Layout lay_out(const Peers& peers, size_t count, bool sharded, const AdamOptions& options) {
     Layout layout(peers, sharded, options.group_elements);
     layout.add(count, 1, /*decays=*/true);

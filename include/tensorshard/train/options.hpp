@@ -73,11 +73,13 @@ struct TrainOptions {
   std::function<bool(const TrainStep&)> on_step;
   ProgressCallback on_progress;  ///< Of loading and saving, on rank 0.
   WarningCallback on_warning;
-
-  [[nodiscard]] size_t zero_stage() const { return zero.value_or(optimizer == OptimizerKind::adamw ? 1 : 0); }
 };
 
 namespace detail::training {
+
+inline size_t zero_stage(const TrainOptions& options) {
+  return options.zero.value_or(options.optimizer == OptimizerKind::adamw ? 1 : 0);
+}
 
 inline void require_amount(std::string_view name, double value) {
   if (!std::isfinite(value) || value < 0) fail<InvalidArgument>(name, " must be finite and not negative, not ", value);
@@ -103,10 +105,11 @@ inline void check(const TrainOptions& options) {
   require_amount("the weight of the router loss", options.router_loss);
   if (options.batch == 0) fail<InvalidArgument>("a batch must have at least one sequence");
   if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
-  if (options.zero_stage() > 2) fail<InvalidArgument>("the ZeRO stage must be 0, 1 or 2, not ", options.zero_stage());
-  if (options.optimizer == OptimizerKind::onebit_adam && options.zero_stage() > 0) {
-    fail<InvalidArgument>("1-bit Adam needs the whole momentum on every rank, so it cannot run with ZeRO stage ",
-                          options.zero_stage(), ": use stage 0");
+  const size_t stage = zero_stage(options);
+  if (stage > 2) fail<InvalidArgument>("the ZeRO stage must be 0, 1 or 2, not ", stage);
+  if (options.optimizer == OptimizerKind::onebit_adam && stage > 0) {
+    fail<InvalidArgument>("1-bit Adam needs the whole momentum on every rank, so it cannot run with ZeRO stage ", stage,
+                          ": use stage 0");
   }
 }
 

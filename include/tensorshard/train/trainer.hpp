@@ -19,16 +19,16 @@ struct Setup {
   std::optional<size_t> freeze_step;  ///< For 1-bit Adam, in the optimiser's own count.
 };
 
-/// All members are collective. Construction takes addresses but no memory, and leaves the weights zero.
+/// A step is collective. Construction takes addresses but no memory, and leaves the weights zero.
 class Trainer {
  public:
   Trainer(const Architecture& model, const Setup& setup, const TrainOptions& options, Crew& rank_crew,
           Peers& rank_peers)
       : crew(rank_crew),
         peers(rank_peers),
-        network(model, peers, options.expert_groups, options.zero_stage() > 0, options.adam.group_elements),
+        network(model, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements),
         weights(network.layout.held_elements() * setup.weight_bytes),
-        gradients(network.layout, crew, peers, options.zero_stage()),
+        gradients(network.layout, crew, peers, zero_stage(options)),
         optimizer(network.layout, {weights.data(), setup.weight_bytes}, crew, peers, options.adam, setup.freeze_step),
         model_(model),
         setup_(setup),
@@ -61,6 +61,21 @@ class Trainer {
     return result;
   }
 
+  static bool is_finite(const TrainStep& step) { return std::isfinite(step.loss) && std::isfinite(step.gradient_norm); }
+
+  /// Without the activations, which depend on the batch.
+  [[nodiscard]] size_t fixed_bytes() const {
+    return weights.size() + gradients.kept_bytes() + gradients.bucket_bytes() + optimizer.bytes();
+  }
+
+  Crew& crew;
+  Peers& peers;
+  const Network network;
+  const Buffer weights;
+  Gradients gradients;
+  Optimizer optimizer;
+
+ private:
   /// Leaves the gradient of the batch's mean loss in `gradients`. Every token is weighed by the count of the whole
   /// batch from the start, so passes and ranks only add up.
   TrainStep differentiate(std::span<const Ids> batch) {
@@ -92,21 +107,6 @@ class Trainer {
     return {.loss = sums[0], .router_loss = sums[1], .gradient_norm = norm, .tokens = work.tokens};
   }
 
-  static bool is_finite(const TrainStep& step) { return std::isfinite(step.loss) && std::isfinite(step.gradient_norm); }
-
-  /// Without the activations, which depend on the batch.
-  [[nodiscard]] size_t fixed_bytes() const {
-    return weights.size() + gradients.kept_bytes() + gradients.bucket_bytes() + optimizer.bytes();
-  }
-
-  Crew& crew;
-  Peers& peers;
-  const Network network;
-  const Buffer weights;
-  Gradients gradients;
-  Optimizer optimizer;
-
- private:
   const Architecture& model_;
   Setup setup_;
   const TrainOptions& options_;
