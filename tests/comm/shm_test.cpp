@@ -4,6 +4,7 @@
 #include <new>
 #include <vector>
 
+#include "comm/least_collective.hpp"
 #include "comm/scenarios.hpp"
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/core/thread_pool.hpp"
@@ -22,21 +23,8 @@ void on_ranks(size_t ranks, detail::FunctionRef<void(comm::Shm&)> work) {
   });
 }
 
-/// No more than the concept asks for.
-struct UsersCollective {
-  comm::Shm& inner;
-
-  [[nodiscard]] size_t rank() const { return inner.rank(); }
-  [[nodiscard]] size_t size() const { return inner.size(); }
-  void all_reduce(std::span<float> values) { inner.all_reduce(values); }
-  void all_gather(std::span<std::byte> whole, std::span<const Range> parts) { inner.all_gather(whole, parts); }
-  void broadcast(std::span<std::byte> bytes, size_t root) { inner.broadcast(bytes, root); }
-  void barrier() { inner.barrier(); }
-  void abort(std::string_view cause) noexcept { inner.abort(cause); }
-};
-
 static_assert(comm::Collective<comm::Single> && comm::Collective<comm::Shm> && !comm::Collective<int>);
-static_assert(detail::check_collective<UsersCollective>());
+static_assert(detail::check_collective<scenarios::LeastCollective>());
 
 }  // namespace
 
@@ -105,7 +93,7 @@ TEST_CASE("threads share an exchange's buffer") {
 
 TEST_CASE("a user's own collective serves as an exchange") {
   on_ranks(3, [](comm::Shm& end) {
-    UsersCollective own{end};
+    scenarios::LeastCollective own{end};
     const auto exchange = detail::erase(own);
     CHECK(exchange->host_size() == 1);
     scenarios::check_exchange(*exchange);

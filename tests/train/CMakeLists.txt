@@ -6,6 +6,7 @@ tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test
 # The public headers by themselves. Linked with the compiled library, their unoptimised code would replace its own.
 tensorshard_test(train_headers SOURCES kernels_test.cpp optimizers_test.cpp ../kernels/plain_vectors.cpp
                  LIBRARIES tensorshard::train Eigen3::Eigen)
+target_include_directories(train_headers_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)  # For kernels/helpers.hpp.
 
 if(TARGET tensorshard_cli)
   target_sources(train_test PRIVATE command_test.cpp)

@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "kernels/helpers.hpp"
 #include "kernels/plain_vectors.hpp"
 #include "support/draws.hpp"
 #include "tensorshard/simd/highway.hpp"
@@ -52,22 +53,6 @@ Twin numeric_gradient(const std::function<Twin(const Twin&)>& function, Twin x, 
     x[i] = start;
   }
   return gradient;
-}
-
-double activated(ts::Activation function, double x) {
-  switch (function) {
-    case ts::Activation::identity:
-      break;
-    case ts::Activation::relu:
-      return std::max(x, 0.0);
-    case ts::Activation::silu:
-      return x / (1 + std::exp(-x));
-    case ts::Activation::gelu_tanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case ts::Activation::gelu_erf:
-      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-  }
-  return x;
 }
 
 void check_product(const training::GemmKernel& gemm, support::Draws& draws, size_t rows, size_t depth, size_t columns,
@@ -118,18 +103,17 @@ TEST_CASE("products of any shape and orientation match Eigen, and touch nothing 
 }
 
 TEST_CASE("activations and their gradients match their formulas") {
-  using enum ts::Activation;
   support::Draws draws(2);
   for (const training::Kernels* kernels : builds()) {
-    for (const ts::Activation function : {identity, relu, silu, gelu_tanh, gelu_erf}) {
+    for (const ts::Activation function : kernels_test::activations) {
       for (const bool gated : {false, true}) {
         const size_t width = draws.count(3, 40);
         Floats x = noise(draws, gated ? 2 * width : width, 6), y(width);
-        x[0] = function == relu ? 1 : 0, x[1] = -200, x[2] = 200;
+        x[0] = function == ts::Activation::relu ? 1 : 0, x[1] = -200, x[2] = 200;
         const auto twin = [&](const Twin& in) {
           Twin out(width);
           for (Eigen::Index i = 0; i < out.size(); ++i)
-            out[i] = activated(function, in[i]) * (gated ? in[i + out.size()] : 1);
+            out[i] = kernels_test::activate(function, in[i]) * (gated ? in[i + out.size()] : 1);
           return out;
         };
         kernels->derivatives.activate(function, gated, x.data(), y);

@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include "comm/least_collective.hpp"
 #include "support/errors.hpp"
 #include "support/samples.hpp"
 #include "support/threads.hpp"
@@ -15,7 +16,7 @@ namespace {
 namespace ts = tensorshard;
 using Json = nlohmann::json;
 using Floats = std::vector<float>;
-using Parts = std::span<const ts::Range>;
+using scenarios::LeastCollective;
 
 // The problem of make_training.py.
 constexpr size_t count = 53;
@@ -46,21 +47,8 @@ void on_ranks(size_t ranks, ts::detail::FunctionRef<void(ts::comm::Shm&)> work) 
   CHECK(support::on_shm_ranks(ranks, work) == std::vector<std::string>(ranks));
 }
 
-/// No more than the concept asks for.
-struct Least {
-  ts::comm::Shm& group;
-
-  [[nodiscard]] size_t rank() const { return group.rank(); }
-  [[nodiscard]] size_t size() const { return group.size(); }
-  void all_reduce(std::span<float> values) { group.all_reduce(values); }
-  void all_gather(std::span<std::byte> whole, Parts parts) { group.all_gather(whole, parts); }
-  void broadcast(std::span<std::byte> bytes, size_t root) { group.broadcast(bytes, root); }
-  void barrier() { group.barrier(); }
-  void abort(std::string_view cause) noexcept { group.abort(cause); }
-};
-
 /// Counts what leaves this rank.
-struct Counting : Least {
+struct Counting : LeastCollective {
   size_t sent = 0;
 
   void all_gather(std::span<std::byte> whole, Parts parts) {
@@ -87,7 +75,7 @@ TEST_CASE("AdamW follows PyTorch step by step, alone and sharded") {
 
   for (const size_t group_elements : {2, 20, 1000}) {
     on_ranks(3, [&](ts::comm::Shm& group) {
-      Least world{group};
+      LeastCollective world{group};
       Floats parameters = start();
       ts::AdamW sharded{parameters, world, {.weight_decay = 0.1, .group_elements = group_elements}};
       check_steps(sharded, parameters, world.rank(), cases[1]);
@@ -178,7 +166,7 @@ TEST_CASE("train runs ZeRO and experts over a collective that has only what the 
   CHECK(ts::train<ts::models::Mixtral>(model, rows, scratch / "alone", options) == 2);
   options.expert_groups = 2;
   on_ranks(3, [&](ts::comm::Shm& group) {
-    Least world{group};
+    LeastCollective world{group};
     ts::TrainOptions own = options;
     if (world.rank() != 0) own.on_step = {};
     ts::train<ts::models::Mixtral>(model, rows, scratch / "spread", world, own);
