@@ -3,6 +3,8 @@
 
 #include <concepts>
 #include <memory>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "tensorshard/comm/collective.hpp"

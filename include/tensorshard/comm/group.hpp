@@ -1,10 +1,17 @@
 // The operations that `Single`, `Shm`, `Mpi` and `Hybrid` all offer.
 #pragma once
 
+#include <concepts>
+#include <cstdint>
+#include <iterator>
 #include <memory>
+#include <new>
+#include <ranges>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "tensorshard/comm/algorithms.hpp"
 #include "tensorshard/core/scalar.hpp"

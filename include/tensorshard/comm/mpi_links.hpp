@@ -2,7 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/comm/mpi_session.hpp"

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "tensorshard/comm/mpi_session.hpp"

@@ -4,8 +4,12 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
 #include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/comm/mpi_links.hpp"

@@ -1,6 +1,8 @@
 // The collective for one rank.
 #pragma once
 
+#include <utility>
+
 #include "tensorshard/comm/shm.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::comm {

@@ -1,6 +1,7 @@
 // The one step from which every collective is built: each rank leaves a letter for each other, and waits for theirs.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>

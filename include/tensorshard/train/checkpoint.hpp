@@ -2,9 +2,12 @@
 // Rank 0 alone reads and writes, a piece at a time, so the ranks need not share a disk.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/checkpoint/output_folder.hpp"

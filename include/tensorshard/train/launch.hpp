@@ -1,6 +1,8 @@
 // Starting the ranks of a run that belong to this process.
 #pragma once
 
+#include <exception>
+#include <span>
 #include <vector>
 
 #include "tensorshard/comm/shm.hpp"

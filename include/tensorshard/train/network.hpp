@@ -1,8 +1,11 @@
 // From an architecture to its parameters, in the order in which the forward pass uses them, and to their names.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/layers/architecture.hpp"

@@ -3,9 +3,15 @@
 
 #include <algorithm>
 #include <concepts>
+#include <cstdint>
+#include <iterator>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/simd/highway.hpp"

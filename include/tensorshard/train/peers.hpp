@@ -1,11 +1,11 @@
 // Collectives among all ranks, or among those that hold the same experts.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/train/link.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {

@@ -1,8 +1,10 @@
 // One rank's model, gradients and optimiser, and the step that joins them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <span>
 

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
+#include <span>
+#include <tuple>
 
 #include "tensorshard/kernels/float_format.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"

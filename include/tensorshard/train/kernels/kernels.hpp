@@ -1,8 +1,8 @@
 // The kernels of training, with the SIMD policy erased. Each call runs on one thread.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <span>
 
 #include "tensorshard/kernels/kernels.hpp"

@@ -1,8 +1,8 @@
 // Adam in one pass over memory, and the signs that 1-bit Adam sends.
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <span>
 

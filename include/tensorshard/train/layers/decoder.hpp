@@ -1,6 +1,8 @@
 // A decoder from its ids to its loss, written forwards only. The tape supplies the way back.
 #pragma once
 
+#include <utility>
+
 #include "tensorshard/train/layers/attention.hpp"
 #include "tensorshard/train/layers/experts.hpp"
 

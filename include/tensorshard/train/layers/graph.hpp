@@ -1,7 +1,9 @@
 // What an operation can reach during one pass of one rank.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "tensorshard/train/batch.hpp"

@@ -1,8 +1,13 @@
 // The operations that read a matrix of parameters: projections, look-ups and the normalised head.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <optional>
 #include <ranges>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/train/layers/graph.hpp"

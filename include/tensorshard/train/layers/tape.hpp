@@ -4,6 +4,7 @@
 // closure captures is exactly what stays in memory until then.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <utility>

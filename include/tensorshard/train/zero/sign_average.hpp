@@ -5,6 +5,7 @@
 // next step's values, so that nothing is lost for good.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
