@@ -59,7 +59,7 @@ TEST_CASE("a failure exits with 1, and names its cause") {
   check_error(1, on_reciter("generate", {"--prompt", ""}), "no tokens");
   check_error(1, on_reciter("generate", {"--prompt", "\xFF"}), "UTF-8");
   check_error(1, on_reciter("generate", {"--prompt-file", "absent.txt"}), "absent.txt");
-  check_error(1, on_reciter("generate", {"--ids", "1", "--top-p", "2"}), "top-p");
+  check_error(2, on_reciter("generate", {"--ids", "1", "--top-p", "2"}), "top-p");
   check_error(1, on_reciter("generate", {"--ids", "1", "--cache", "1K"}), "cache");
   check_error(1, on_reciter("generate", {"--ids", "1", "--set", "vocab_size=9"}), "[9, 260]");
   check_error(1, on_reciter("plan", {"--tp", "2", "--ep", "3"}), "expert groups");

@@ -31,6 +31,14 @@ TEST_CASE("each prompt of a batch ends on its own, and tokens are reported as th
   CHECK(ts::generate(engine, Prompts{}).empty());
 }
 
+TEST_CASE("an empty callback is none") {
+  ts::Engine engine = open(CountingFolder().path());
+  const std::function<void(const ts::Token&)> empty;
+  bool (*const null)(const ts::Token&) = nullptr;
+  check_completion(ts::generate(engine, Prompts{{1}}, {.max_new_tokens = 2}, empty)[0], {2, 3}, FinishReason::length);
+  check_completion(ts::generate(engine, Prompts{{1}}, {.max_new_tokens = 2}, null)[0], {2, 3}, FinishReason::length);
+}
+
 TEST_CASE("end tokens may be an integer, a list or null, and generation_config.json comes first") {
   const CountingFolder folder;
   const auto last_token = [&](std::string_view config, std::string_view generation,

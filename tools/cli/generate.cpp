@@ -18,6 +18,18 @@ std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder,
   return std::nullopt;
 }
 
+/// Before the model is loaded, which may take minutes.
+void check_sampling(const ts::GenerateOptions& options) {
+  try {
+    const ts::detail::Sampler checked({.temperature = options.temperature.value_or(0),
+                                       .top_p = options.top_p.value_or(1),
+                                       .repetition_penalty = options.repetition_penalty.value_or(1)},
+                                      0);
+  } catch (const ts::InvalidArgument& error) {
+    throw UsageError(error.what());
+  }
+}
+
 const char* finish_name(ts::FinishReason reason) {
   switch (reason) {
     case ts::FinishReason::length:
@@ -35,6 +47,7 @@ const char* finish_name(ts::FinishReason reason) {
 }  // namespace
 
 void generate(const ModelArguments& model, GenerateArguments arguments) {
+  check_sampling(arguments.options);
   const std::vector<std::string> texts = read_prompts(arguments.prompts);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const auto tokenizer = open_tokenizer(folder, !texts.empty() || !arguments.options.stop.empty());

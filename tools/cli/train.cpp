@@ -86,10 +86,10 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
   } catch (const ts::InvalidArgument& error) {
     throw UsageError(error.what());
   }
-  const std::string text = read_text(arguments.data);
+  std::string text = read_text(arguments.data);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const std::filesystem::path files = compiled::model_files_of(folder);
-  const std::vector<Ids> sequences = read_sequences(arguments, text, files);
+  const std::vector<Ids> sequences = read_sequences(arguments, std::exchange(text, {}), files);
 
   std::exception_ptr lost_output;
   size_t planned = 0;
@@ -106,7 +106,10 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
   options.on_progress = [bar = progress_bar()](const ts::Progress& progress) {
     return !(interrupted && progress.task == "loading") && (!bar || bar(progress));
   };
-  const char* const dtype = choose_dtype(model, files) == "bf16" ? "bf16" : "f32";
+  // The other hosts may have only the config.
+  bool narrow = choose_dtype(model, files) == "bf16";
+  job().broadcast(std::as_writable_bytes(std::span(&narrow, 1)), 0);
+  const char* const dtype = narrow ? "bf16" : "f32";
   catch_interruptions();
   const size_t done =
       compiled::train(folder, dtype, sequences, arguments.output, options, launched() ? &job() : nullptr);

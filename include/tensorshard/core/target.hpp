@@ -1,9 +1,9 @@
 // The instruction set of this source file, as the name of the library's inline namespace.
-// Files built with different -march flags thus share no inline function, and the linker cannot keep the wrong one.
+// Files built for different vector extensions thus share no inline function, and the linker cannot keep the wrong one.
 #pragma once
 
-#ifdef __FAST_MATH__
-#error "tensorshard needs IEEE arithmetic to give the same bits on every rank count: remove -ffast-math"
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__
+#error "tensorshard needs IEEE arithmetic to give the same bits on every rank count: remove -ffast-math and its parts"
 #endif
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -24,10 +24,14 @@
 #endif
 #else
 #define TENSORSHARD_VECTOR_BITS 128
-#if defined(__SSE4_2__)
+#if defined(__AVX__)
+#define TENSORSHARD_TARGET avx
+#elif defined(__SSE4_2__)
 #define TENSORSHARD_TARGET sse4
 #elif defined(__SSSE3__)
 #define TENSORSHARD_TARGET ssse3
+#elif defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_SVE)
+#define TENSORSHARD_TARGET neon_dot_sve
 #elif defined(__ARM_FEATURE_DOTPROD)
 #define TENSORSHARD_TARGET neon_dot
 #elif defined(__aarch64__)

@@ -26,7 +26,7 @@ struct GenerateOptions {
   std::optional<float> repetition_penalty;
   std::optional<std::uint64_t> seed;  ///< A new one for each prompt and call, if unset.
   std::optional<std::vector<TokenId>> end_tokens;
-  std::vector<std::string> stop;  ///< Text that ends a completion, and is left out of it. It needs a `Pipeline`.
+  std::vector<std::string> stop;  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
   std::stop_token cancel;         ///< Looked at after every step.
 };
 
@@ -35,31 +35,33 @@ enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancell
 struct Token {
   size_t prompt = 0;  ///< Its index in the batch.
   TokenId id = 0;
-  std::string_view text;  ///< From a `Pipeline`: the whole characters that are now certain, which may be none.
+  std::string_view text;  ///< With a tokenizer: the whole characters that are now certain, which may be none.
 };
 
 struct Completion {
   std::vector<TokenId> ids;  ///< The new ones, with the end token if it was reached.
-  std::string text;          ///< From a `Pipeline`.
+  std::string text;          ///< With a tokenizer.
   FinishReason finish_reason = FinishReason::length;
 };
 
-/// Takes any callable on a `Token`. One that returns bool cancels the batch by returning false.
+/// Takes any callable on a `Token`. One that returns bool cancels the batch by returning false. An empty one
+/// is never called.
 class TokenCallback {
  public:
   TokenCallback() = default;
 
   template <std::invocable<const Token&> Callable>
     requires(!std::same_as<Callable, TokenCallback>)
-  TokenCallback(Callable callable)
-      : call_([callable = std::move(callable)](const Token& token) mutable {
-          if constexpr (std::same_as<std::invoke_result_t<Callable&, const Token&>, bool>) {
-            return callable(token);
-          } else {
-            callable(token);
-            return true;
-          }
-        }) {}
+  TokenCallback(Callable callable) {
+    if constexpr (std::same_as<std::invoke_result_t<Callable&, const Token&>, bool>) {
+      call_ = std::move(callable);
+    } else if (std::function<void(const Token&)> listener = std::move(callable)) {
+      call_ = [listener = std::move(listener)](const Token& token) {
+        listener(token);
+        return true;
+      };
+    }
+  }
 
   bool operator()(const Token& token) const { return !call_ || call_(token); }
 
@@ -77,22 +79,20 @@ using TokenJudge = FunctionRef<std::optional<FinishReason>(size_t prompt, TokenI
 class Generation {
  public:
   Generation(Engine& engine, std::span<const std::vector<TokenId>> prompts, const GenerateOptions& options)
-      : engine_(engine), options_(options), settings_(engine.info().sampling), completions_(prompts.size()) {
-    settings_ = {options.temperature.value_or(settings_.temperature), options.top_k.value_or(settings_.top_k),
-                 options.top_p.value_or(settings_.top_p),
-                 options.repetition_penalty.value_or(settings_.repetition_penalty),
-                 options.end_tokens.value_or(settings_.end_tokens)};
-    adopt_leaders_settings();
+      : engine_(engine),
+        options_(options),
+        settings_(agreed_settings(engine, options)),
+        sampler_(settings_, 0),
+        completions_(prompts.size()) {
     const ModelInfo& info = engine.info();
     const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
     for (size_t index = 0; index < prompts.size(); ++index) {
       std::span<const TokenId> prompt = prompts[index];
       if (prompt.empty()) fail<InvalidArgument>("prompt ", index + 1, " has no tokens");
-      Sampler sampler(settings_, options.seed.value_or(random_bits(now, index)));
       if (options.max_new_tokens == 0) continue;
       Sequence sequence = engine.new_sequence(info.has_encoder ? prompt : std::span<const TokenId>());
       if (info.has_encoder) prompt = {&info.decoder_start, 1};
-      live_.push_back({index, std::move(sequence), prompt, std::move(sampler)});
+      live_.push_back({index, std::move(sequence), prompt, options.seed.value_or(random_bits(now, index))});
       completions_[index].ids.reserve(std::min<size_t>(options.max_new_tokens, 4096));
     }
   }
@@ -105,20 +105,21 @@ class Generation {
       requests.clear();
       for (Live& live : live_) requests.push_back({&live.sequence, live.next});
       const size_t width =
-          backend.has_peers() ? live_[0].sampler.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
+          backend.has_peers() ? sampler_.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
       std::span<const Result> results;
       MatrixView<const float> lists;
       if (width == 0) {
         results = engine_.step(requests);
       } else {
         lists = backend.step_and_summarize(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-          live_[row].sampler.nominate(slice, first_id, live_[row].sequence.ids(), list);
+          sampler_.nominate(slice, first_id, live_[row].sequence.ids(), list);
         });
       }
       const auto choose = [&](size_t row) {
-        Live& live = live_[row];
-        return width == 0 ? live.sampler.pick(results[row].logits[0], live.sequence.ids())
-                          : live.sampler.elect(lists[row], live.sequence.ids());
+        const Live& live = live_[row];
+        sampler_.reseed(live.seed);
+        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids())
+                          : sampler_.elect(lists[row], live.sequence.ids());
       };
 
       decisions.resize(live_.size());
@@ -139,7 +140,7 @@ class Generation {
     size_t prompt;
     Sequence sequence;
     std::span<const TokenId> next;  // Empty once it has finished.
-    Sampler sampler;
+    std::uint64_t seed;
   };
 
   struct Decision {
@@ -148,15 +149,16 @@ class Generation {
   };
 
   /// The other ranks nominate tokens, so they must do it by the rules of rank 0.
-  void adopt_leaders_settings() {
+  static SamplingDefaults agreed_settings(Engine& engine, const GenerateOptions& options) {
+    const SamplingDefaults& defaults = engine.info().sampling;
     struct {
       size_t top_k;
       float temperature, repetition_penalty;
-    } rules{settings_.top_k, settings_.temperature, settings_.repetition_penalty};
-    backend_of(engine_).follow_leader(std::as_writable_bytes(std::span(&rules, 1)));
-    settings_.top_k = rules.top_k;
-    settings_.temperature = rules.temperature;
-    settings_.repetition_penalty = rules.repetition_penalty;
+    } rules{options.top_k.value_or(defaults.top_k), options.temperature.value_or(defaults.temperature),
+            options.repetition_penalty.value_or(defaults.repetition_penalty)};
+    backend_of(engine).follow_leader(std::as_writable_bytes(std::span(&rules, 1)));
+    return {rules.temperature, rules.top_k, options.top_p.value_or(defaults.top_p), rules.repetition_penalty,
+            options.end_tokens.value_or(defaults.end_tokens)};
   }
 
   void decide(FunctionRef<TokenId(size_t row)> choose, TokenJudge judge, std::span<Decision> decisions) {
@@ -192,6 +194,7 @@ class Generation {
   Engine& engine_;
   const GenerateOptions& options_;
   SamplingDefaults settings_;
+  Sampler sampler_;
   std::vector<Completion> completions_;
   std::vector<Live> live_;
 };
@@ -201,7 +204,8 @@ class Generation {
 /// A prompt continues in the same way alone and in any batch. `on_token` is called on rank 0 only.
 inline std::vector<Completion> generate(Engine& engine, std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  if (!options.stop.empty()) detail::fail<InvalidArgument>("stop strings need a tokenizer: use a Pipeline");
+  if (!options.stop.empty())
+    detail::fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
   return detail::Generation(engine, prompts, options)
       .run([&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
         return on_token({prompt, id}) ? finish : FinishReason::cancelled;

@@ -30,6 +30,9 @@ class Sampler {
       fail<InvalidArgument>("the repetition penalty must be positive, not ", penalty_);
   }
 
+  /// A batch shares one sampler, whose buffers are as long as the vocabulary.
+  void reseed(std::uint64_t seed) { seed_ = seed; }
+
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
   TokenId pick(std::span<const float> logits, std::span<const TokenId> history) {
     keep_best(penalize(logits, 0, history), candidates(logits.size()));

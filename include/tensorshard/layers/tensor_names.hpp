@@ -1,9 +1,10 @@
 // What a family's checkpoints call their tensors.
 #pragma once
 
+#include <string>
 #include <string_view>
 
-#include "tensorshard/core/target.hpp"
+#include "tensorshard/core/range.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
@@ -53,4 +54,13 @@ struct TensorNames {
   std::string_view expert_down = "down_proj";
 };
 
+namespace detail {
+
+inline std::string indexed(std::string_view pattern, size_t index) {
+  std::string name(pattern);
+  const size_t mark = name.find('#');
+  return mark == std::string::npos ? name : name.replace(mark, 1, std::to_string(index));
+}
+
+}  // namespace detail
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

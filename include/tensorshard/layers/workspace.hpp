@@ -55,7 +55,8 @@ struct Workspace {
 
     residual = matrix(tokens, model.hidden);
     normed = matrix(tokens, model.hidden);
-    branch = matrix(tokens, std::max({model.hidden, model.embedding_width, 2 * filtered}));
+    branch =
+        matrix(tokens, std::max({model.hidden, model.embedding_width, 2 * filtered, model.rope.frequencies.size()}));
     angles = matrix(tokens, 2 * model.rope.frequencies.size());
     qkv = matrix(tokens, layout.values.last);
     attended = matrix(tokens, model.heads * model.head_size, partition.exact());

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -11,7 +12,6 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
-#include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/layers/dimensions.hpp"
 #include "tensorshard/layers/limits.hpp"
 #include "tensorshard/layers/tags.hpp"
@@ -105,7 +105,7 @@ inline size_t read_window(const Config& config, size_t fallback = 0) {
 /// Gives `window` to the layers that "layer_types" names, or without that key to those for which `slides` holds.
 inline std::vector<size_t> read_windows(
     const Config& config, const Dimensions& sizes, size_t window,
-    detail::FunctionRef<bool(size_t layer)> slides = [](size_t) { return true; }) {
+    const std::function<bool(size_t layer)>& slides = [](size_t) { return true; }) {
   detail::check_limits(config, sizes);
   std::vector<size_t> windows;
   if (!config.has("layer_types")) {

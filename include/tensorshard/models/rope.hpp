@@ -51,6 +51,7 @@ class RopeReader {
     const double fraction = holder.get(part, defaults.fraction.value_or(1));
     if (!defaults.fraction && fraction != 1) holder.refuse(part, "this family rotates whole heads");
     if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
+    if (sizes.head_size == 0 && sizes.heads == 0) fail<InvalidArgument>("read_rope needs the heads or their size");
     const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
     features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
     if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);

@@ -80,12 +80,6 @@ class WeightMap {
     [[nodiscard]] RowRun run(Range rows, size_t place = 0) const { return {weight, bias, rows, place}; }
   };
 
-  static std::string indexed(std::string_view pattern, size_t index) {
-    const size_t mark = pattern.find('#');
-    return mark == std::string_view::npos ? std::string(pattern)
-                                          : concat(pattern.substr(0, mark), index, pattern.substr(mark + 1));
-  }
-
   template <class T>
   T* take(size_t count) {
     const size_t start = std::exchange(list.bytes, list.bytes + round_up(count * sizeof(T), cache_line_bytes));

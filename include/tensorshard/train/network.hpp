@@ -1,8 +1,11 @@
 // From an architecture to its parameters, in the order in which the forward pass uses them, and to their names.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/layers/architecture.hpp"
@@ -133,12 +136,6 @@ class Network {
   Module head;
 
  private:
-  static std::string numbered(std::string_view pattern, size_t index) {
-    std::string name(pattern);
-    const size_t mark = name.find('#');
-    return mark == std::string::npos ? name : name.replace(mark, 1, concat(index));
-  }
-
   /// Matrices and embeddings decay, and vectors do not.
   ParameterId parameter(std::string name, std::vector<size_t> shape) {
     const bool matrix = shape.size() == 2;
@@ -219,7 +216,7 @@ class Network {
         const size_t number = placement.experts_of(rank).first + place;
         if (!placement.experts_of(rank).contains(number)) continue;
         for (const NamedParameter& tensor : tensors) {
-          named.push_back({concat(prefix, numbered(model_.names.expert, number), tensor.name), tensor.shape, tensor.id,
+          named.push_back({concat(prefix, indexed(model_.names.expert, number), tensor.name), tensor.shape, tensor.id,
                            placement.circle_of(rank)});
         }
       }
@@ -231,7 +228,7 @@ class Network {
 
   Layer layer(size_t index) {
     const TensorNames& names = model_.names;
-    const std::string prefix = numbered(names.layer, index);
+    const std::string prefix = indexed(names.layer, index);
     Layer result{norm(concat(prefix, names.attention_norm), model_.hidden), attention(prefix)};
     if (model_.block != BlockKind::parallel_one_norm)
       result.mlp_norm = norm(concat(prefix, names.mlp_norm), model_.hidden);

@@ -1,15 +1,22 @@
 // A training run on one rank: from the folders to the first step, the loop, and the saves.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/checksum.hpp"
 #include "tensorshard/train/checkpoint.hpp"
 #include "tensorshard/train/dataset.hpp"
+#include "tensorshard/train/destination.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
@@ -39,6 +46,7 @@ class Run {
         steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
     require_trainable(model_);
     check_data();
+    check_settings();
   }
 
   /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
@@ -58,7 +66,7 @@ class Run {
       fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
                         memory >> 20U, " MiB: use ZeRO stage 2, bf16, fewer ranks on a host, or more hosts");
     }
-    if (origin) OutputFolder(job_.output).require_space(all_fields.size() * field_bytes(trainer.network));
+    if (origin) destination_->next().require_space(all_fields.size() * field_bytes(trainer.network));
     load(trainer, origin ? &*origin : nullptr, options_.on_progress);
     origin.reset();
     trainer.optimizer.steps() = cursor_.moments;
@@ -71,6 +79,13 @@ class Run {
     if (peers_.rank == 0 && options_.on_warning) options_.on_warning(message);
   }
 
+  /// Collective.
+  [[nodiscard]] bool leader_has(std::uint64_t hash) const {
+    std::uint64_t leaders = hash;
+    peers_.follow_leader(leaders);
+    return leaders == hash;
+  }
+
   void check_data() {
     std::uint64_t hash = 0;
     for (size_t index = 0; index < job_.data.size(); ++index) {
@@ -81,10 +96,16 @@ class Run {
     if (std::ranges::none_of(job_.data, [](Ids ids) { return ids.size() >= 2; })) {
       fail<InvalidArgument>("the data has no sequence of two or more tokens, so there is nothing to predict");
     }
-    std::uint64_t leaders = hash;
-    peers_.follow_leader(leaders);
-    if (leaders != hash) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
+    if (!leader_has(hash)) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
     data_hash_ = hexadecimal(hash);
+  }
+
+  /// Ranks that differed in a seed or a rate would make the same calls, and drift apart unnoticed.
+  void check_settings() const {
+    for (const auto& [name, value] : settings()) {
+      if (leader_has(xxh64(value))) continue;
+      fail<InvalidArgument>("its ", name, " (", value, ") is not that of rank 0: give every rank the same options");
+    }
   }
 
   /// The options that decide the values. Those that only arrange the work may change freely.
@@ -104,7 +125,7 @@ class Run {
   }
 
   Origin open_origin() {
-    std::ignore = OutputFolder(job_.output).path();  // Tells now whether it can be written, and mends a killed save.
+    destination_ = std::make_unique<Destination>(job_.output, model_files_);
     if (!options_.resume && is_folder(job_.output) && !list_folder(job_.output).empty()) {
       fail<FileError>(job_.output, " is not empty: ", is_sharded(job_.output) ? "resume its run, or " : "",
                       "choose a new folder");
@@ -168,23 +189,24 @@ class Run {
       std::array objections{speaks_ && options_.on_step && !options_.on_step(step) ? 1.0F : 0.0F};
       peers_.all_reduce(objections);
       stop = objections[0] > 0 || step.step == steps_;
-      if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer);
+      if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer, /*last=*/stop);
     }
   }
 
-  void save(Trainer& trainer) const {
+  void save(Trainer& trainer, bool last) {
     if (peers_.rank != 0) return serve_save(trainer);
     std::string listed;
     for (const auto& [name, value] : settings()) {
       listed += concat(listed.empty() ? "" : ",", json_quoted(name), ":", json_quoted(value));
     }
-    OutputFolder folder(job_.output);
-    copy_model_files(model_files_, folder.path());
     lead_save(trainer, names_,
               concat(R"({"step":)", cursor_.step, R"(,"position":)", cursor_.position, R"(,"exp_avg_steps":)",
                      cursor_.moments.first, R"(,"exp_avg_sq_steps":)", cursor_.moments.second, R"(,"data":")",
                      data_hash_, R"(","settings":{)", listed, "}}"),
-              folder, options_.on_progress);
+              destination_->next(), options_.on_progress);
+    destination_->commit(cursor_.step);
+    finish_save(trainer);
+    if (!last) destination_->prepare_next();
   }
 
   const Job& job_;
@@ -198,7 +220,10 @@ class Run {
   size_t steps_;
   std::string data_hash_;
   Cursor cursor_;
-  std::vector<std::string> names_;  // On rank 0.
+
+  // On rank 0.
+  std::unique_ptr<Destination> destination_;
+  std::vector<std::string> names_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

@@ -18,8 +18,7 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// Memory for one chunk, and a thread that fills it. While all cores compute, a thread that wakes may wait a time slice
-/// for one, which is longer than a read. So a single reader would leave the disk idle between reads.
+/// Memory for one chunk, and a thread that fills it. With a thread for each slot, the disk always has a queue.
 class ReadSlot {
  public:
   ReadSlot(const ScratchFile& file, std::byte* memory)
