@@ -13,3 +13,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME wrong_cpu COMMAND wrong_cpu)
   set_tests_properties(wrong_cpu PROPERTIES PASS_REGULAR_EXPRESSION "^error: .* CPU with (fma4|avx512f), ")
 endif()
+
+# The same for the build's own instruction set. tests/portability starts it on an older CPU.
+add_executable(require_cpu EXCLUDE_FROM_ALL wrong_cpu.cpp)
+target_link_libraries(require_cpu PRIVATE tensorshard_program)

@@ -121,16 +121,16 @@ struct NativeOperations {
 
   // Only the products that the instruction set has are ever instantiated.
   static Ints add_byte_quads(Ints sum, Ints codes, Ints signed_bytes) {
-    return {detail::add_byte_quads(Library::raw(sum), Library::raw(codes), Library::raw(signed_bytes))};
+    return Ints{detail::add_byte_quads(Library::raw(sum), Library::raw(codes), Library::raw(signed_bytes))};
   }
   static Floats add_bf16_pairs(Floats sum, Floats a, Floats b) {
-    return {detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
+    return Floats{detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
   }
   static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
     return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
   }
   static Ints add_words(Ints a, Ints b) { return pinned(Ints{detail::add_words(Library::raw(a), Library::raw(b))}); }
-  static Ints sum_word_pairs(Ints a) { return {detail::sum_word_pairs(Library::raw(a))}; }
+  static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

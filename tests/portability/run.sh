@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Runs the tests of the adapters, the kernels and the models on other instruction sets and SIMD libraries.
+# Usage: run.sh [SET:LIBRARY...], such as sse2:highway or avx512-vnni:xsimd. What this CPU lacks is emulated.
+# CMAKE_ARGS adds options for CMake, such as -DTENSORSHARD_HIGHWAY_INCLUDE_DIR for another release of Highway.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+(($# > 0)) || set -- {sse2,avx2,avx512,avx512-vnni,neon}:highway {avx2,avx512-vnni}:xsimd
+
+has() { grep -qw "$1" /proc/cpuinfo; }
+
+for choice in "$@"; do
+  options=() emulator=() older_cpu=()
+  case ${choice%:*} in
+    sse2) arch=x86-64 ;;
+    avx2)
+      arch=x86-64-v3 older_cpu=(qemu-x86_64 -cpu Nehalem)
+      has avx2 || emulator=(qemu-x86_64 -cpu max)
+      ;;
+    avx512)
+      arch=x86-64-v4 older_cpu=(qemu-x86_64 -cpu Haswell)
+      has avx512bw || emulator=(tests/portability/bochs.sh corei7_skylake_x)
+      ;;
+    avx512-vnni)
+      arch=cascadelake older_cpu=(qemu-x86_64 -cpu Haswell)
+      has avx512_vnni || emulator=(tests/portability/bochs.sh tigerlake)
+      ;;
+    neon)
+      arch=armv8.2-a+dotprod older_cpu=(qemu-aarch64 -cpu cortex-a53) emulator=(qemu-aarch64 -cpu neoverse-n1)
+      options=(--preset aarch64)
+      ;;
+    *) echo "error: the sets are sse2, avx2, avx512, avx512-vnni and neon, not \"${choice%:*}\"" >&2 && exit 2 ;;
+  esac
+
+  echo "== $choice"
+  build=build/portability/${choice/:/-}
+  # shellcheck disable=SC2086 # CMAKE_ARGS is a list of words.
+  cmake -S . -B "$build" -G Ninja --log-level=WARNING "${options[@]}" -DTENSORSHARD_ARCH=$arch \
+    -DTENSORSHARD_SIMD="${choice#*:}" -DTENSORSHARD_WERROR=ON -DTENSORSHARD_BUILD_TOOLS=OFF \
+    -DTENSORSHARD_BUILD_BENCHMARKS=OFF -DTENSORSHARD_COMPONENTS="eigen;train" -DCMAKE_EXE_LINKER_FLAGS=-static \
+    ${CMAKE_ARGS:-} >/dev/null
+  cmake --build "$build" --target simd_test kernels_test models_test require_cpu
+
+  for name in simd kernels models; do "${emulator[@]}" "$build/tests/$name/${name}_test"; done
+  if ((${#older_cpu[@]} > 0)); then
+    refusal=$("${older_cpu[@]}" "$build/tests/core/require_cpu" 2>&1 || true)
+    grep '^error: this program was built for a CPU with' <<<"$refusal"
+  fi
+done
