@@ -8,6 +8,9 @@ set_target_properties(microbenchmarks PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATC
 add_executable(layouts layouts.cpp)
 target_link_libraries(layouts PRIVATE tensorshard_engine)
 
+add_executable(against_highway EXCLUDE_FROM_ALL against_highway.cpp)
+target_link_libraries(against_highway PRIVATE tensorshard_engine)
+
 if(TARGET tensorshard::mpi)
   add_executable(all_reduce all_reduce.cpp)
   target_link_libraries(all_reduce PRIVATE tensorshard_program tensorshard::mpi)

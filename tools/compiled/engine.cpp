@@ -10,8 +10,12 @@ namespace ts = tensorshard;
 
 ts::Engine open_engine(const std::filesystem::path& folder, std::string_view dtype, const ts::Options& options,
                        std::unique_ptr<ts::detail::Exchange> world) {
-  return ts::Engine(
-      std::make_unique<ts::detail::Runtime>(folder, families(), kernels(dtype), options, std::move(world)));
+  return open_engine(folder, kernels(dtype), options, std::move(world));
+}
+
+ts::Engine open_engine(const std::filesystem::path& folder, const ts::detail::Kernels& kernels,
+                       const ts::Options& options, std::unique_ptr<ts::detail::Exchange> world) {
+  return ts::Engine(std::make_unique<ts::detail::Runtime>(folder, families(), kernels, options, std::move(world)));
 }
 
 }  // namespace compiled

@@ -15,5 +15,8 @@ namespace compiled {
 tensorshard::Engine open_engine(const std::filesystem::path& folder, std::string_view dtype,
                                 const tensorshard::Options& options = {},
                                 std::unique_ptr<tensorshard::detail::Exchange> world = nullptr);
+tensorshard::Engine open_engine(const std::filesystem::path& folder, const tensorshard::detail::Kernels& kernels,
+                                const tensorshard::Options& options = {},
+                                std::unique_ptr<tensorshard::detail::Exchange> world = nullptr);
 
 }  // namespace compiled

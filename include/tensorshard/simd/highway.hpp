@@ -15,7 +15,20 @@
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #endif
 #endif
+
+// Highway 1.0 marks all its NEON functions as needing the crypto extension, and g++ then cannot inline them.
+#include <hwy/base.h>
+#pragma push_macro("HWY_PUSH_ATTRIBUTES")
+#pragma push_macro("HWY_POP_ATTRIBUTES")
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_CRYPTO)
+#undef HWY_PUSH_ATTRIBUTES
+#undef HWY_POP_ATTRIBUTES
+#define HWY_PUSH_ATTRIBUTES(targets)
+#define HWY_POP_ATTRIBUTES
+#endif
 #include <hwy/highway.h>
+#pragma pop_macro("HWY_PUSH_ATTRIBUTES")
+#pragma pop_macro("HWY_POP_ATTRIBUTES")
 
 #if defined(__ARM_FEATURE_SVE) && (HWY_TARGET & (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128))
 #error "tensorshard uses NEON, but Highway is set up for SVE: include tensorshard before Highway"
