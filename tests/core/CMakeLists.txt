@@ -1,6 +1,7 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 tensorshard_test(core OPTIMIZE SOURCES basics_test.cpp eigen_test.cpp placement_test.cpp scalar_test.cpp threads_test.cpp
                  LIBRARIES Eigen3::Eigen)
+target_compile_definitions(core_test PRIVATE EIGEN_DONT_VECTORIZE)  # g++ 12 warns falsely about its AVX-512 code.
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(core_test PRIVATE baseline_unit.cpp target_test.cpp)

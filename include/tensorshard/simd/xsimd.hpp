@@ -58,13 +58,18 @@ struct XsimdVectors : NativeOperations<XsimdLibrary> {
 
   static Floats add(Floats a, Floats b) { return a + b; }
   static Floats sub(Floats a, Floats b) { return a - b; }
-  static Floats div(Floats a, Floats b) { return a / b; }
   static Floats mul(Floats a, Floats b) { return pinned(a * b); }
   // Which argument xsimd's own min and max return for a NaN depends on the release.
   static Floats min(Floats a, Floats b) { return if_less(a, b, a, b); }
   static Floats max(Floats a, Floats b) { return if_less(b, a, a, b); }
   static Floats abs(Floats a) { return xsimd::abs(a); }
+#ifdef __aarch64__  // There xsimd's own are estimates.
+  static Floats div(Floats a, Floats b) { return vdivq_f32(a, b); }
+  static Floats sqrt(Floats a) { return vsqrtq_f32(a); }
+#else
+  static Floats div(Floats a, Floats b) { return a / b; }
   static Floats sqrt(Floats a) { return xsimd::sqrt(a); }
+#endif
   static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return xsimd::select(a < b, yes, no); }
   static float sum(Floats a) {
     return reduce(a, [](Floats x, Floats y) { return add(x, y); });
