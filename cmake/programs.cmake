@@ -13,3 +13,15 @@ add_library(tensorshard_program INTERFACE)
 target_link_libraries(tensorshard_program INTERFACE tensorshard::tensorshard)
 target_compile_options(tensorshard_program INTERFACE -march=${TENSORSHARD_ARCH} -Wall -Wextra -Wpedantic
                        -Wno-missing-field-initializers $<$<BOOL:${TENSORSHARD_WERROR}>:-Werror>)
+# Identical bits must survive a compiler that fuses every multiplication and addition that it can. That is the default
+# of g++ for users, but not of clang++, so it is spelled out for the tests.
+target_compile_options(tensorshard_program INTERFACE -ffp-contract=fast)
+
+# Debian can install MPICH beside Open MPI, its default. The tests then use both.
+if(TENSORSHARD_BUILD_TESTS AND TARGET tensorshard::mpi AND NOT MPI_CXX_LIB_NAMES MATCHES mpich)
+  find_package(PkgConfig QUIET)
+  find_program(TENSORSHARD_MPICH_EXEC mpiexec.mpich)
+  if(PKG_CONFIG_FOUND AND TENSORSHARD_MPICH_EXEC)
+    pkg_check_modules(TENSORSHARD_MPICH QUIET IMPORTED_TARGET mpich)
+  endif()
+endif()

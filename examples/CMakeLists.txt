@@ -1,6 +1,12 @@
 set(TENSORSHARD_EXAMPLE_FLAGS -O0 CACHE STRING "Flags for the examples; -O2 to run them at full speed")
 
+# The remaining arguments are components. An example is left out where one of them is missing.
 function(tensorshard_example name)
+  foreach(component IN LISTS ARGN)
+    if(NOT TARGET ${component})
+      return()
+    endif()
+  endforeach()
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE tensorshard_program ${ARGN})
   # Each compiles the whole library, so by default they are checked without the optimiser.

@@ -28,3 +28,9 @@ else()
   tensorshard_command_line(tensorshard_cli)
 endif()
 set_target_properties(tensorshard_cli PROPERTIES OUTPUT_NAME tensorshard RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(TENSORSHARD_INSTALL)
+  # An MPI outside the loader's path must still be found.
+  set_target_properties(tensorshard_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS tensorshard_cli)
+endif()

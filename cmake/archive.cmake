@@ -1,0 +1,12 @@
+# The `package` target: an archive of what `cmake --install` installs. Its name says which CPUs the command line needs.
+if(TENSORSHARD_BUILD_TOOLS)
+  string(TOLOWER "${CMAKE_SYSTEM_NAME}-${TENSORSHARD_ARCH}" CPACK_SYSTEM_NAME)
+else()
+  set(CPACK_SYSTEM_NAME headers)
+endif()
+set(CPACK_GENERATOR TGZ)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build[^/]*|\\.git|\\.venv|\\.[a-z]+_cache)/" /__pycache__/)
+include(CPack)
