@@ -1,0 +1,21 @@
+# Compiles every C++ block of the manual. If one uses a name that it does not declare, add that to context.hpp.
+set(components tensorshard::text tensorshard::hub tensorshard::mpi tensorshard::eigen tensorshard::train)
+foreach(component IN LISTS components)
+  if(NOT TARGET ${component})
+    message(STATUS "There is no ${component}, so the manual's code is not compiled")
+    return()
+  endif()
+endforeach()
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT snippets.cpp DEPENDS extract_snippets.py ${pages} VERBATIM
+                   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/extract_snippets.py snippets.cpp ${pages})
+
+add_library(doc_snippets OBJECT snippets.cpp)
+target_link_libraries(doc_snippets PRIVATE tensorshard_program ${components})
+target_include_directories(doc_snippets PRIVATE ..)
+# A block shows results without using them, and its main() is now an ordinary function.
+target_compile_options(doc_snippets PRIVATE -O0 -Wno-unused -Wno-return-type)
+# Keeps the generated file from clang-tidy.
+set_target_properties(doc_snippets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
