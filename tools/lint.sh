@@ -5,7 +5,9 @@ cd "$(dirname "$0")/.."
 
 tracked() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-tracked '*.hpp' '*.cpp' | xargs -0 clang-format-19 --dry-run --Werror
+python3 tools/amalgamate.py --check
+python3 tools/check_folder_order.py
+tracked '*.hpp' '*.cpp' ':!single_include' | xargs -0 clang-format-19 --dry-run --Werror
 
 python_tools=build/python-tools
 if [[ ! -x $python_tools/bin/mypy ]]; then
@@ -13,7 +15,7 @@ if [[ ! -x $python_tools/bin/mypy ]]; then
   "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy gguf
 fi
 tracked '*.py' | xargs -0 "$python_tools/bin/ruff" check --quiet
-tracked '*.py' ':!tests' | xargs -0 "$python_tools/bin/mypy"
+{ tracked '*.py' ':!tests'; tracked 'tests/docs/*.py'; } | xargs -0 "$python_tools/bin/mypy"
 
 "$python_tools/bin/python" tools/tidy_units.py build | xargs -d '\n' -P "$(nproc)" -n 1 \
   clang-tidy-19 --quiet --config-file=.clang-tidy -p build/tidy
