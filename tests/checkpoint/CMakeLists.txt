@@ -1,2 +1,2 @@
-tensorshard_test(checkpoint SOURCES config_test.cpp deepspeed_test.cpp open_test.cpp output_test.cpp pattern_test.cpp
-                                    tensor_test.cpp torch_test.cpp)
+tensorshard_test(checkpoint SOURCES config_test.cpp deepspeed_test.cpp limits_test.cpp names_test.cpp open_test.cpp
+                                    output_test.cpp pattern_test.cpp tensor_test.cpp torch_test.cpp)

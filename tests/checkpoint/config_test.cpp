@@ -76,8 +76,8 @@ TEST_CASE("damaged JSON is refused with the file and the place") {
   check_refused("[1]", "object");
   check_refused(std::string(100'000, '['), "nested");
   check_refused(lfs_pointer, "git lfs pull");
-  fs::resize_file(path, ts::detail::max_json_bytes + 1);
-  check_fails<ts::FileError>([&] { return ts::Config(path); }, {"limited to"});
+  fs::resize_file(path, ts::detail::max_document_bytes + 1);
+  check_fails<ts::FileError>([&] { return ts::Config(path); }, {"limit of 268435456 bytes"});
 }
 
 TEST_CASE("numbers do not depend on the locale") {

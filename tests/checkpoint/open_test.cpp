@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "checkpoint/file_bytes.hpp"
 #include "checkpoint/helpers.hpp"
 
 using namespace checkpoint_support;
@@ -7,14 +8,10 @@ using ts::detail::open_checkpoint;
 
 namespace {
 
-std::string safetensors_bytes(const std::string& header, std::string_view data) {
-  const std::uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(data);
-}
-
 /// A file with one tensor of one byte.
 void write_one(const fs::path& path, const std::string& name, char value) {
-  support::write_file(path, safetensors_bytes("{\"" + name + R"(":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}})",
+  support::write_file(path,
+                      file_bytes::safetensors("{\"" + name + R"(":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}})",
                                               std::string(1, value)));
 }
 
@@ -64,7 +61,7 @@ TEST_CASE("tensors need no alignment, and may lie past 4 GiB") {
       "far":{"dtype":"F32","shape":[1],"data_offsets":[5000000003,5000000007]}})";
   header.resize(ts::detail::round_up(header.size(), 8) + 1, ' ');
   const fs::path path = folder / "model.safetensors";
-  support::write_file(path, safetensors_bytes(header, ""));
+  support::write_file(path, file_bytes::safetensors(header, ""));
   fs::resize_file(path, fs::file_size(path) + 5'000'000'002);  // A hole, which takes no space.
   std::ofstream(path, std::ios::binary | std::ios::app).write("\x07\x00\x00\xC0\x3F", 5);
 
@@ -79,14 +76,16 @@ TEST_CASE("a damaged safetensors file is refused when it is opened") {
     support::write_file(folder / "model.safetensors", bytes);
     check_fails<ts::Error>([&] { open_checkpoint(folder.path()); }, {"model.safetensors", mention});
   };
-  const auto with_entry = [](const std::string& entry) { return safetensors_bytes("{\"w\":{" + entry + "}}", "1234"); };
+  const auto with_entry = [](const std::string& entry) {
+    return file_bytes::safetensors("{\"w\":{" + entry + "}}", "1234");
+  };
   const std::string whole = with_entry(R"("dtype":"F32","shape":[1],"data_offsets":[0,4])");
   check_refused(whole.substr(0, whole.size() - 1),
                 ts::detail::concat("has ", whole.size() - 1, " bytes where at least ", whole.size()));
   check_refused("", "has 0 bytes");
   check_refused(lfs_pointer, "git-lfs pointer");
   check_refused("<!DOCTYPE html>", "not a safetensors file");
-  check_refused(safetensors_bytes("[]", ""), "not a JSON object");
+  check_refused(file_bytes::safetensors("[]", ""), "not a JSON object");
   check_refused(with_entry(R"("dtype":"F4","shape":[8],"data_offsets":[0,4])"), "F4");
   check_refused(with_entry(R"("shape":[1],"data_offsets":[0,4])"), "dtype");
   check_refused(with_entry(R"("dtype":"F32","shape":[-1],"data_offsets":[0,4])"), "shape");

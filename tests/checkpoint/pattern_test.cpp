@@ -32,13 +32,22 @@ TEST_CASE("patterns match as with Python's re.match") {
       {R"((ab)+$)", "ababa", false},
   };
   for (const Case& each : cases) {
-    CHECK_MESSAGE(PatternMatcher::matches(each.pattern, each.text) == each.matches, each.pattern, " on ", each.text);
+    CHECK_MESSAGE(PatternMatcher().matches(each.pattern, each.text) == each.matches, each.pattern, " on ", each.text);
   }
 }
 
 TEST_CASE("a pattern that is malformed, beyond the subset or explosive is refused") {
   for (const char* pattern : {"a{2}", "(?!b)", "\\S", "(a", "a)", "[a", "a\\", "(a+)+b"}) {
-    check_fails<ts::Unsupported>([&] { PatternMatcher::matches(pattern, std::string(60, 'a')); }, {pattern});
+    check_fails<ts::Unsupported>([&] { PatternMatcher().matches(pattern, std::string(60, 'a')); }, {pattern});
   }
-  check_fails<ts::Unsupported>([] { PatternMatcher::matches(".*b", std::string(100'000, 'a')); }, {"too complex"});
+  check_fails<ts::Unsupported>([] { PatternMatcher().matches(".*b", std::string(100'000, 'a')); }, {"too complex"});
+}
+
+TEST_CASE("patterns that are each simple enough are refused if there are too many") {
+  PatternMatcher matcher(1000);
+  CHECK(matcher.matches(".*b", "aaab"));
+  const auto match_often = [&] {
+    for (int round = 0; round < 1000; ++round) matcher.matches(".*b", "aaab");
+  };
+  check_fails<ts::Unsupported>(match_often, {"too complex"});
 }

@@ -77,7 +77,7 @@ TEST_CASE_FIXTURE(TorchFolder, "a call in a pickle is recorded and not made") {
 }
 
 TEST_CASE_FIXTURE(TorchFolder, "a pickle's depth and size are limited") {
-  check_refused("\x80\x02" + std::string(2000, '('), "levels deep");
+  check_refused("\x80\x02" + std::string(2000, '('), "nested levels");
   check_refused("\x80\x02Nr\xFF\xFF\xFF\x7F.", "objects");
   check_refused("\x80\x02X\xFF\xFF\xFF\x7F.", "cut short");
   check_refused("\x80\x02h\x05.", "never made");

@@ -70,7 +70,7 @@ struct MockHub {
     }
     variables.set("HF_HOME", home.path());
     variables.set("HF_ENDPOINT", hub.url() + "/");
-    variables.set("no_proxy", "127.0.0.1");
+    variables.set("no_proxy", "127.0.0.1,127.0.0.2");
   }
 
   static std::string weights() {
@@ -315,6 +315,55 @@ TEST_CASE_FIXTURE(MockHub, "the token goes to the hub and nowhere else") {
   download();
   for (const HttpRequest& request : hub.take_requests()) CHECK(request.header("Authorization") == expected);
   CHECK(storage.take_requests().at(0).header("Authorization").empty());
+}
+
+TEST_CASE_FIXTURE(MockHub, "no kind of request takes the token along to another host or port") {
+  variables.set("HF_TOKEN", "secret");
+  const auto send_back = [&](const HttpRequest& request) {
+    return HttpResponse{307, "", "Location: " + hub.url() + request.path() + "\r\n"};
+  };
+  std::optional<MockServer> other;
+  std::string user;
+  SUBCASE("another port") { other.emplace(send_back); }
+  SUBCASE("another host") { other.emplace(send_back, 2, hub.port()); }
+  SUBCASE("another host, with the hub as its user name") {
+    other.emplace(send_back, 2, hub.port());
+    user = hub.url().substr(7) + "@";
+  }
+  // Each request to the hub makes one detour.
+  bool returning = false;
+  interfere = [&](const HttpRequest& request, HttpResponse& response) {
+    if (request.path() == "/model.safetensors" || std::exchange(returning, !returning)) return;
+    response = {307, "", "Location: http://" + user + other->url().substr(7) + request.path() + "\r\n"};
+  };
+  check_weights(download());
+  const std::vector<HttpRequest> detours = other->take_requests();
+  CHECK(detours.at(0).path().starts_with("/api/"));
+  CHECK(std::ranges::count_if(detours, &HttpRequest::is_head) == 5);
+  for (const HttpRequest& request : detours) CHECK(request.text.find("secret") == std::string::npos);
+  for (const HttpRequest& request : hub.take_requests()) CHECK(request.header("Authorization") == "Bearer secret");
+}
+
+TEST_CASE("only the hub's own scheme, host and port are trusted with the token") {
+  using enum ts::detail::hub::Trust;
+  using ts::detail::hub::trust_in;  // It only reads the addresses.
+  for (const char* same : {"https://hub.invalid/a", "HTTPS://Hub.Invalid:443/a?b"}) {
+    CHECK(trust_in(same, "https://hub.invalid") == with_token);
+  }
+  for (const char* other : {"https://hub.invalid:8443/", "https://cdn.hub.invalid/", "https://hub.invalid.b.invalid/",
+                            "https://hub.invalid@b.invalid/", "https://b.invalid/https://hub.invalid"}) {
+    CHECK(trust_in(other, "https://hub.invalid") == without_token);
+  }
+  for (const char* insecure : {"http://hub.invalid/", "http://hub.invalid:443/", "ftp://hub.invalid/", "/a", ""}) {
+    CHECK(trust_in(insecure, "https://hub.invalid") == none);
+  }
+  CHECK(trust_in("https://hub.invalid:80/", "http://hub.invalid") == without_token);
+}
+
+TEST_CASE_FIXTURE(MockHub, "an error page is not read without end") {
+  interfere_with_weights(
+      [](HttpResponse& response) { response = {404, std::string(ts::detail::hub::max_reply_overhead, 'x')}; });
+  support::check_fails<ts::CommunicationError>([] { download(); }, {"limit", "error page"});
 }
 
 TEST_CASE_FIXTURE(MockHub, "HF_HUB_CACHE moves the cache") {

@@ -40,15 +40,20 @@ struct HttpResponse {
 
 class MockServer {
  public:
-  explicit MockServer(std::function<HttpResponse(const HttpRequest&)> answer) : answer_(std::move(answer)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  /// At 127.0.0.`host`. Port 0 is any free one.
+  explicit MockServer(std::function<HttpResponse(const HttpRequest&)> answer, std::uint8_t host = 1,
+                      std::uint16_t port = 0)
+      : answer_(std::move(answer)) {
+    sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK - 1 + host)}};
     auto* generic = reinterpret_cast<sockaddr*>(&address);
     socklen_t size = sizeof address;
     if (bind(listener_.get(), generic, size) != 0 || listen(listener_.get(), 16) != 0 ||
         getsockname(listener_.get(), generic, &size) != 0) {
       throw std::runtime_error("cannot listen on the loopback interface");
     }
-    url_ = "http://127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+    port_ = ntohs(address.sin_port);
+    url_ = tensorshard::detail::concat("http://127.0.0.", int{host}, ":", port_);
     thread_ = std::jthread([this] {
       while (const Socket connection{accept(listener_.get(), nullptr, nullptr)}) serve(connection.get());
     });
@@ -56,6 +61,7 @@ class MockServer {
   ~MockServer() { shutdown(listener_.get(), SHUT_RDWR); }
 
   [[nodiscard]] const std::string& url() const { return url_; }
+  [[nodiscard]] std::uint16_t port() const { return port_; }
 
   /// Those since the last call.
   std::vector<HttpRequest> take_requests() {
@@ -87,6 +93,7 @@ class MockServer {
   std::function<HttpResponse(const HttpRequest&)> answer_;
   Socket listener_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   std::string url_;
+  std::uint16_t port_ = 0;
   std::mutex mutex_;
   std::vector<HttpRequest> requests_;
   std::jthread thread_;

@@ -16,8 +16,7 @@
 #include <system_error>
 #include <utility>
 
-#include "tensorshard/core/error.hpp"
-#include "tensorshard/core/range.hpp"
+#include "tensorshard/checkpoint/limits.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -121,8 +120,9 @@ class File {
   std::uint64_t size_ = 0;
 };
 
-inline std::string read_file(const std::filesystem::path& path) {
+inline std::string read_file(const std::filesystem::path& path, size_t limit = max_document_bytes) {
   const File file(path);
+  require_at_most(file.size(), limit, path, "bytes");
   return file.read_text(0, file.size());
 }
 

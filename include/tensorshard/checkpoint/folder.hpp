@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,12 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 inline bool is_present(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+/// Follows links.
+inline bool is_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
 }
 
 inline bool is_folder(const std::filesystem::path& path) {
@@ -35,15 +42,6 @@ inline std::vector<std::string> list_folder(const std::filesystem::path& folder)
   if (error) fail<FileError>("cannot read the folder ", folder, ": ", error.message());
   std::sort(names.begin(), names.end());
   return names;
-}
-
-/// The path of a file that `index` names, which must stay within the folder of `index`. Links may lead anywhere.
-inline std::filesystem::path listed_file(const std::filesystem::path& index, const std::string& name) {
-  if (name.empty() || name.starts_with('/') || name.find('\0') != std::string::npos ||
-      concat("/", name, "/").find("/../") != std::string::npos) {
-    fail<FileError>(index, " names \"", name, "\", which is not a file within its folder");
-  }
-  return index.parent_path() / name;
 }
 
 /// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
@@ -68,6 +66,17 @@ inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern
 inline std::string zero_padded(size_t number, size_t width) {
   const std::string digits = concat(number);
   return std::string(width - std::min(width, digits.size()), '0') + digits;
+}
+
+/// The reverse of `match_numbers`, with the five digits that the names of shards have.
+inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
+  std::string name;
+  for (const size_t number : numbers) {
+    const size_t mark = pattern.find('#');
+    name += concat(pattern.substr(0, mark), zero_padded(number, 5));
+    pattern.remove_prefix(mark + 1);
+  }
+  return name += pattern;
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

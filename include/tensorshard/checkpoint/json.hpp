@@ -10,16 +10,14 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-inline constexpr size_t max_json_bytes = size_t{256} << 20U;
-inline constexpr size_t max_json_depth = 64;
-
-/// Checks the nesting, and overwrites Python's three extra constants with JSON of the same length, so that places in
+/// Checks the limits, and overwrites Python's three extra constants with JSON of the same length, so that places in
 /// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
 inline std::string standard_json(std::string_view text, std::string_view source) {
   std::string result;
   result.reserve(text.size());
   size_t copied = 0;
   size_t depth = 0;
+  size_t values = 0;
   const auto replace = [&](size_t at, std::string_view constant, std::string_view standard) {
     if (!text.substr(at).starts_with(constant)) return;
     result.append(text, copied, at - copied).append(standard);
@@ -33,7 +31,10 @@ inline std::string standard_json(std::string_view text, std::string_view source)
     } else if (quoted) {
       if (letter == '\\') ++at;
     } else if (letter == '[' || letter == '{') {
-      if (++depth > max_json_depth) fail<FileError>(source, " is nested more than ", max_json_depth, " levels deep");
+      require_at_most(++depth, max_json_depth, source, "nested levels");
+      require_at_most(++values, max_json_values, source, "values");
+    } else if (letter == ',') {
+      require_at_most(++values, max_json_values, source, "values");
     } else if (letter == ']' || letter == '}') {
       if (depth > 0) --depth;
     } else if (letter == 'N') {
@@ -57,11 +58,7 @@ inline nlohmann::json parse_json(std::string_view text, std::string_view source)
 }
 
 inline nlohmann::json read_json(const std::filesystem::path& path) {
-  const File file(path);
-  if (file.size() > max_json_bytes) {
-    fail<FileError>(path, " has ", file.size(), " bytes, but JSON files are limited to ", max_json_bytes);
-  }
-  return parse_json(file.read_text(0, file.size()), path.native());
+  return parse_json(read_file(path), path.native());
 }
 
 /// `object[key]`, or null if there is no such member or `object` is no object.

@@ -1,10 +1,10 @@
 // Finding the weights in a model folder.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +12,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
@@ -29,7 +30,7 @@ struct WeightFormat {
   [[nodiscard]] std::string index_name() const { return concat(stem, extension, ".index.json"); }
   [[nodiscard]] std::string shard_pattern() const { return concat(stem, "-#-of-#", extension); }
   [[nodiscard]] std::string shard_name(size_t number, size_t count) const {
-    return concat(stem, "-", zero_padded(number, 5), "-of-", zero_padded(count, 5), extension);
+    return fill_numbers(shard_pattern(), {number, count});
   }
 
   [[nodiscard]] bool is_in(const std::vector<std::string>& names) const {
@@ -52,12 +53,12 @@ inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& in
   const Config weight_map = Config(index).child("weight_map");
   const std::vector<std::string> names = weight_map.keys();
   if (names.empty()) fail<FileError>(index, " lists no tensors under \"weight_map\"");
-  std::vector<std::string> files;
+  require_at_most(names.size(), max_tensors, index, "tensors");
+  std::set<std::string> files;
+  for (const std::string& name : names) files.insert(weight_map.get<std::string>(name));
+  require_at_most(files.size(), max_listed_files, index, "files");
   std::string missing;
-  for (const std::string& name : names) {
-    const auto file = weight_map.get<std::string>(name);
-    if (std::find(files.begin(), files.end(), file) != files.end()) continue;
-    files.push_back(file);
+  for (const std::string& file : files) {
     if (!is_present(listed_file(index, file))) missing += concat(missing.empty() ? "" : ", ", file);
   }
   if (!missing.empty()) fail<FileError>(index, " lists files that are missing: ", missing, "; download or copy them");
@@ -78,7 +79,7 @@ inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& in
 /// Shards that have lost their index.
 inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder, const WeightFormat& format) {
   std::vector<std::string> shards;
-  std::vector<size_t> present;  // Their numbers.
+  std::set<size_t> present;  // Their numbers.
   size_t count = 0;
   for (const std::string& name : list_folder(folder)) {
     const auto numbers = match_numbers(format.shard_pattern(), name);
@@ -88,11 +89,11 @@ inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& f
                       format.index_name(), ": remove the older set");
     }
     shards.push_back(name);
-    present.push_back((*numbers)[0]);
+    present.insert((*numbers)[0]);
     count = (*numbers)[1];
   }
   for (size_t number = 1; number <= count; ++number) {
-    if (std::find(present.begin(), present.end(), number) != present.end()) continue;
+    if (present.contains(number)) continue;
     fail<FileError>(folder / format.shard_name(number, count), " is missing: download or copy it");
   }
 
@@ -103,6 +104,7 @@ inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& f
       if (slot) fail<FileError>("tensor ", name, " is in both ", slot->info().file, " and ", tensor->info().file);
       slot = tensor;
     }
+    require_at_most(tensors.size(), max_tensors, folder, "tensors");
   }
   return std::make_unique<TensorTable>(std::move(tensors), shards.size());
 }

@@ -13,8 +13,6 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-inline constexpr size_t max_safetensors_header = 100'000'000;  ///< The format's own limit.
-
 /// One entry of a header, whose offsets count from `data_start`.
 inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
                                        const std::string& name, const nlohmann::json& entry) {
@@ -24,6 +22,7 @@ inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, 
   const auto sizes = [&](std::string_view key) {
     const nlohmann::json* list = find_member(entry, key);
     if (list == nullptr || !list->is_array()) invalid(key);
+    require_at_most(list->size(), max_axes, file->path(), "axes in a tensor");
     std::vector<size_t> values;
     for (const nlohmann::json& item : list->get_ref<const nlohmann::json::array_t&>()) {
       if (!item.is_number_unsigned()) invalid(key);
@@ -32,6 +31,7 @@ inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, 
     return values;
   };
 
+  require_at_most(name.size(), max_name_bytes, file->path(), "bytes in a tensor's name");
   const nlohmann::json* dtype = find_member(entry, "dtype");
   if (dtype == nullptr || !dtype->is_string()) invalid("dtype");
   const auto& type_name = dtype->get_ref<const std::string&>();
@@ -62,6 +62,7 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   }
   const nlohmann::json header = parse_json(file->read_text(8, header_bytes), concat("the header of ", path));
   if (!header.is_object()) fail<FileError>("the header of ", path, " is not a JSON object");
+  require_at_most(header.size(), max_tensors, path, "tensors");
 
   SafetensorsFile result;
   std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.

@@ -30,21 +30,31 @@ inline void require_expendable(const std::filesystem::path& output, const std::f
   if (std::filesystem::equivalent(output, source, absent)) {
     fail<InvalidArgument>(output, " is the folder that is being converted: choose another output");
   }
-  if (is_present(output / manifest_name) &&
-      read_file(output / manifest_name).find(R"("kind":"training")") != std::string::npos) {
+  if (!is_present(output / manifest_name)) return;
+  std::string kind;
+  try {
+    kind = Config(output / manifest_name).get<std::string>("kind");  // A wrong checksum does not make it expendable.
+  } catch (const FileError& error) {
+    fail<FileError>(output, " may hold a training checkpoint (", error.what(),
+                    "): choose another output, or remove it first");
+  }
+  if (kind == training_kind) {
     fail<FileError>(output, " holds a training checkpoint: choose another output, or remove it first");
   }
 }
 
 inline std::uint64_t stored_bytes(const Checkpoint& checkpoint) {
   std::uint64_t bytes = 0;
-  for (const auto& [name, info] : checkpoint.tensors()) bytes += info.bytes();
+  for (const auto& [name, info] : checkpoint.tensors()) {
+    bytes += std::min<std::uint64_t>(info.bytes(), ~bytes);  // Views of one storage could add up to any number.
+  }
   return bytes;
 }
 
 struct WeightFileLimits {
   std::uint64_t file_bytes = 5'000'000'000;  ///< A larger tensor gets a file to itself.
-  size_t buffer_bytes = size_t{8} << 20U;    ///< Exceeded only by a single longer row.
+  size_t buffer_bytes = size_t{8} << 20U;    ///< Exceeded only by a single longer row,
+  size_t row_bytes = size_t{1} << 30U;       ///< up to this.
 };
 
 using WeightFile = std::vector<SafetensorsWriter::Entry>;
@@ -82,6 +92,7 @@ inline void write_weights(const Checkpoint& checkpoint, const std::filesystem::p
       weight_map += concat(weight_map.empty() ? "" : ",", "\n    ", json_quoted(name), ": ", json_quoted(file_name));
       if (info.bytes() == 0) continue;
       const size_t row_bytes = info.bytes() / info.rows();
+      require_at_most(row_bytes, limits.row_bytes, info.file, concat("bytes in a row of ", name));
       const size_t step = std::max<size_t>(limits.buffer_bytes / row_bytes, 1);
       for (size_t row = 0; row < info.rows(); row += step) {
         const Range rows{row, std::min(row + step, info.rows())};

@@ -24,7 +24,7 @@ class ShardPlan {
   ShardPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Checkpoint& checkpoint,
             const TensorSource& source)
       : source_(source) {
-    manifest.kind = "presharded";
+    manifest.kind = presharded_kind;
     manifest.details =
         concat(R"({"dtype":")", kernels.dtype, R"(","ranks":)", partition.ranks(), R"(,"sharding":")",
                partition.exact() ? "exact" : "megatron", R"(","expert_groups":)", partition.expert_groups(), "}");
@@ -32,8 +32,7 @@ class ShardPlan {
     for (size_t rank = 0; rank < partition.ranks(); ++rank) {
       list = WeightMap(model, partition, rank, kernels, nullptr).list;
       source.require(list);
-      add_rank(list, manifest.files[concat("rank-", zero_padded(rank, 5), "-of-", zero_padded(partition.ranks(), 5),
-                                           ".safetensors")]);
+      add_rank(list, manifest.files[rank_file_name(rank, partition.ranks())]);
     }
     add_common(list, checkpoint, manifest.files["common.safetensors"]);
   }

@@ -8,6 +8,8 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+inline constexpr size_t max_layers = 1024;
+
 /// Each bound is several times what any published model has. Within them, no count of bytes overflows.
 inline void check_limits(const Config& config, const Dimensions& model) {
   const auto limit = [&](size_t value, size_t most, std::string_view what) {
@@ -15,8 +17,8 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   };
   constexpr size_t widest = size_t{1} << 20U;
   limit(model.vocabulary, size_t{1} << 24U, "tokens in its vocabulary");
-  limit(model.layers, 1024, "layers");
-  limit(model.encoder_layers, 1024, "encoder layers");
+  limit(model.layers, max_layers, "layers");
+  limit(model.encoder_layers, max_layers, "encoder layers");
   limit(model.heads, 1024, "attention heads");
   limit(model.hidden, widest, "hidden features");
   limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, 1024,
@@ -27,6 +29,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.mixture.shared_width, widest, "features in a shared expert");
   limit(model.mixture.experts, 4096, "experts in a layer");
   limit(model.mixture.experts * model.layers, size_t{1} << 17U, "experts in all");
+  limit(model.mixture.dense_layers.size(), 2 * max_layers, "layers without experts");
   limit(model.scores.bucket_distance, size_t{1} << 16U, "relative positions");
 }
 

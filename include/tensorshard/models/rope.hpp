@@ -169,7 +169,9 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
   const Config settings = config.child(key);
   const bool nested = std::ranges::any_of(settings.keys(), [&](const auto& name) { return settings.is_object(name); });
   std::optional<Rope> common;
-  for (const std::string& type : config.get<std::vector<std::string>>("layer_types", {"full_attention"})) {
+  const auto types = config.get<std::vector<std::string>>("layer_types", {"full_attention"});
+  if (types.size() > detail::max_layers) config.refuse("layer_types", "no model may have so many layers");
+  for (const std::string& type : types) {
     if (nested && !settings.is_object(type)) config.refuse(key, detail::concat("it has no settings for ", type));
     const Config own = nested ? settings.child(type) : settings;
     Rope rope = detail::RopeReader(config, own, sizes, defaults).read();

@@ -64,7 +64,7 @@ inline std::filesystem::path download(std::string_view name, const HubOptions& o
     detail::fail<InvalidArgument>("\"", model,
                                   "\" is not a model's name on the hub, which looks like openai-community/gpt2");
   }
-  if (!stays_inside(options.revision)) {
+  if (!detail::stays_inside(options.revision)) {
     detail::fail<InvalidArgument>("the revision \"", options.revision, "\" is no branch, tag or commit");
   }
   const Environment environment;

@@ -15,7 +15,7 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
-inline constexpr const char* checkpoint_kind = "training";
+inline constexpr const char* checkpoint_kind = training_kind;
 inline constexpr std::array all_fields{Field::master, Field::first_moment, Field::second_moment};
 
 /// PyTorch's names for the moments.

@@ -1,6 +1,7 @@
 // The tensor-parallel folders that DeepSpeed-Inference writes to `save_mp_checkpoint_path`.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <memory>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/deepspeed/split_by_name.hpp"
+#include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
@@ -95,6 +97,7 @@ inline void add_inference_shard(const std::filesystem::path& path, const Config&
       model.refuse("model_type", "DeepSpeed's kernel layout is read only for BLOOM; use the original checkpoint");
     }
     tensors[original.value_or(std::string(name))] = original ? kernel_tensor(file, entry) : file.tensor(entry);
+    require_at_most(tensors.size(), max_tensors, path, "tensors");
   }
 }
 
@@ -122,6 +125,7 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
       (name.ends_with("non-tp.pt") ? whole : split).push_back(name);
     }
   }
+  require_at_most(whole.size() + split.size(), max_listed_files, manifest_path, "files");
   if (split.empty() || split.size() % rank_count != 0) {
     fail<FileError>(manifest_path, " lists ", split.size(), " files for ", rank_count, " ranks");
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/function_ref.hpp"
@@ -10,23 +11,33 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+/// Its work is limited both for each match and for all of them, since every name meets every pattern.
 class PatternMatcher {
  public:
+  static constexpr size_t max_steps = 1'000'000;
+  static constexpr size_t max_depth = 600;
+
+  explicit PatternMatcher(size_t steps_in_all = size_t{1} << 31U) : steps_left_(steps_in_all) {}
+
   /// Whether `text` starts with a match. Syntax beyond the subset is `Unsupported` once matching reaches it.
-  static bool matches(std::string_view pattern, std::string_view text) {
-    return PatternMatcher(pattern, text).alternatives(pattern, 0, [](size_t) { return true; });
+  bool matches(std::string_view pattern, std::string_view text) {
+    pattern_ = pattern;
+    text_ = text;
+    steps_ = depth_ = 0;
+    return alternatives(pattern, 0, [](size_t) { return true; });
   }
 
  private:
   using Rest = FunctionRef<bool(size_t)>;  ///< Matches what follows, from a position in the text.
-  static constexpr size_t max_steps = 100'000;
-  static constexpr size_t max_depth = 600;
-
-  PatternMatcher(std::string_view pattern, std::string_view text) : pattern_(pattern), text_(text) {}
 
   [[noreturn]] void refuse() const {
     fail<Unsupported>("the checkpoint's parameter pattern ", pattern_,
                       " is too complex; convert the checkpoint with DeepSpeed's ds_to_universal.py first");
+  }
+
+  void spend(size_t steps) {
+    if ((steps_ += steps) > max_steps || steps > steps_left_) refuse();
+    steps_left_ -= steps;
   }
 
   /// The length of the character, escape, class or group with which `pattern` starts.
@@ -50,6 +61,7 @@ class PatternMatcher {
   }
 
   bool alternatives(std::string_view pattern, size_t at, Rest rest) {
+    spend(pattern.size() + 1);
     for (size_t end = 0;;) {
       if (end < pattern.size() && pattern[end] != '|') {
         end += atom_length(pattern.substr(end));
@@ -80,7 +92,8 @@ class PatternMatcher {
   }
 
   bool atom(std::string_view pattern, size_t at, Rest rest) {
-    if (++steps_ > max_steps || ++depth_ > max_depth) refuse();
+    spend(pattern.size());
+    if (++depth_ > max_depth) refuse();
     bool matched = false;
     if (pattern[0] == '(') {
       const size_t opening = pattern.starts_with("(?:") ? 3 : 1;
@@ -122,6 +135,7 @@ class PatternMatcher {
 
   std::string_view pattern_;
   std::string_view text_;
+  size_t steps_left_;
   size_t steps_ = 0;
   size_t depth_ = 0;
 };

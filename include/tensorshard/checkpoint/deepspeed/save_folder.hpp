@@ -11,6 +11,7 @@
 
 #include "tensorshard/checkpoint/file.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/listed_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -91,7 +92,7 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
   if (SaveFolder itself(root); tag.empty() && itself.is_checkpoint()) return itself;
   for (const char* pointer : {"latest", "latest_universal"}) {
     if (!tag.empty() || !is_present(root / pointer)) continue;
-    tag = read_file(root / pointer);
+    tag = read_file(root / pointer, max_name_bytes);
     tag.erase(tag.find_last_not_of(" \r\n") + 1);
     listed_file(root / pointer, tag);
   }

@@ -50,9 +50,9 @@ class SplitPatterns {
   }
 
   /// Null if no pattern names the tensor, which for a parameter means that it is split on axis 0.
-  [[nodiscard]] TensorPointer join_if_named(std::string_view name, const TensorList& pieces) const {
+  [[nodiscard]] TensorPointer join_if_named(std::string_view name, const TensorList& pieces) {
     for (const auto& [pattern, reason] : info_["autotp_unsupported_parameter_patterns"].entries()) {
-      if (!PatternMatcher::matches(pattern, name)) continue;
+      if (!matcher_.matches(pattern, name)) continue;
       fail<Unsupported>(pieces.front()->info().file, ": the split of ", name, " cannot be undone: ", reason.text());
     }
     if (names("tp_replicated_parameter_patterns", name)) return make_tensor<ReplicatedTensor>(name, pieces);
@@ -67,19 +67,19 @@ class SplitPatterns {
   }
 
   /// Drops the rows that were added to make a vocabulary divisible.
-  [[nodiscard]] TensorPointer unpadded(std::string_view name, const TensorPointer& whole) const {
+  [[nodiscard]] TensorPointer unpadded(std::string_view name, const TensorPointer& whole) {
     return names("vocabulary_parameter_patterns", name) ? first_rows(whole, info_["original_vocab_size"].size())
                                                         : whole;
   }
 
  private:
-  static PythonValue first_match(PythonValue patterns, std::string_view name) {
+  PythonValue first_match(PythonValue patterns, std::string_view name) {
     size_t index = 0;
-    while (patterns.at(index) && !PatternMatcher::matches(patterns.at(index).text(), name)) ++index;
+    while (patterns.at(index) && !matcher_.matches(patterns.at(index).text(), name)) ++index;
     return patterns.at(index);
   }
 
-  [[nodiscard]] bool names(std::string_view list, std::string_view name) const {
+  [[nodiscard]] bool names(std::string_view list, std::string_view name) {
     return static_cast<bool>(first_match(info_[list], name));
   }
 
@@ -106,6 +106,7 @@ class SplitPatterns {
   }
 
   PythonValue info_;
+  PatternMatcher matcher_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -72,8 +72,9 @@ class DeepSpeedReader {
     }
 
     NamedTensors tensors = std::move(universal_);
+    SplitPatterns patterns(state["universal_checkpoint_info"]);
     for (const auto& [name, pieces] : pieces_by_name(tensor_ranks)) {
-      if (!tensors.contains(name) && !aliases_.contains(name)) tensors[name] = join_ranks(name, pieces);
+      if (!tensors.contains(name) && !aliases_.contains(name)) tensors[name] = join_ranks(name, pieces, patterns);
     }
     for (const auto& [alias, owner] : aliases_) {
       if (tensors.contains(owner)) tensors.emplace(alias, tensors[owner]);
@@ -196,8 +197,12 @@ class DeepSpeedReader {
     RankPieces pieces;
     for (size_t data_rank = 0; data_rank < std::max<size_t>(file.root()["dp_world_size"].size(), 1); ++data_rank) {
       const TorchFile states(save_.model_states(rank, data_rank));
+      const PythonValue fragments = states.root()["frozen_param_fragments"];
+      const NamedTensors saved = states.state_dict(fragments);
       for (const auto& [name, shape] : shapes) {
-        pieces[std::string(name)].push_back(states.tensor(states.root()["frozen_param_fragments"][name]));
+        const auto piece = saved.find(name);
+        if (piece == saved.end()) fragments.expected(concat("a piece of ", name));
+        pieces[piece->first].push_back(piece->second);
       }
     }
     NamedTensors tensors;
@@ -264,8 +269,8 @@ class DeepSpeedReader {
     }
   }
 
-  [[nodiscard]] TensorPointer join_ranks(const std::string& name, const TensorList& pieces) const {
-    const SplitPatterns patterns(first_.root()["universal_checkpoint_info"]);
+  [[nodiscard]] TensorPointer join_ranks(const std::string& name, const TensorList& pieces,
+                                         SplitPatterns& patterns) const {
     if (pieces.size() == 1) return patterns.unpadded(name, pieces.front());
     if (TensorPointer whole = patterns.join_if_named(name, pieces)) return patterns.unpadded(name, whole);
     if (buffers_.contains(name)) return make_tensor<ReplicatedTensor>(name, pieces);

@@ -21,7 +21,7 @@ struct Parameter {
   std::vector<size_t> shape;
   size_t elements = 1;
 
-  Parameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.sizes()) {
+  Parameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.axes()) {
     for (const size_t extent : shape) {
       if (__builtin_mul_overflow(elements, extent, &elements) || elements >> 40U != 0) sizes.expected("a real shape");
     }
@@ -33,9 +33,13 @@ using ParameterGroups = std::vector<std::vector<Parameter>>;
 
 inline ParameterGroups parameter_groups(PythonValue shapes) {
   ParameterGroups groups;
+  size_t count = 0;
   for (const PythonValue& group : shapes.is(PythonValue::Kind::mapping) ? std::vector{shapes} : shapes.items()) {
     groups.emplace_back();
-    for (const auto& [name, shape] : group.entries()) groups.back().emplace_back(name, shape);
+    for (const auto& [name, shape] : group.entries()) {
+      require_at_most(++count, max_tensors, shapes.file(), "tensors");
+      groups.back().emplace_back(name, shape);
+    }
   }
   return groups;
 }

@@ -17,6 +17,12 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 inline constexpr const char* manifest_name = "tensorshard.json";
 inline constexpr size_t sharded_format_version = 1;
+inline constexpr const char* presharded_kind = "presharded";
+inline constexpr const char* training_kind = "training";
+
+/// In which # stands for a number: the rank, then how many there are.
+inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
+inline std::string rank_file_name(size_t rank, size_t ranks) { return fill_numbers(rank_file_pattern, {rank, ranks}); }
 
 /// A companion is called "<tensor>:<role>". It serves a tensor of the model, and is not one itself.
 inline std::string companion_name(std::string_view tensor, std::string_view role) { return concat(tensor, ":", role); }
@@ -60,7 +66,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 }
 
 struct Manifest {
-  std::string kind;  ///< "presharded" or "training".
+  std::string kind;
   size_t version = sharded_format_version;
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
@@ -75,7 +81,7 @@ inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 inline bool is_sharded(const std::filesystem::path& folder) {
   if (is_present(folder / manifest_name)) return true;
   return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {
-           return match_numbers("rank-#-of-#.safetensors", name).has_value();
+           return match_numbers(rank_file_pattern, name).has_value();
          });
 }
 
@@ -83,12 +89,12 @@ inline bool is_sharded(const std::filesystem::path& folder) {
 inline Config open_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / manifest_name;
   if (!is_present(path)) fail<FileError>(path, " is missing: copy it along with the ranks' files");
-  Config json(path);
+  const std::string text = read_file(path);
+  Config json = Config::parse(text, path.string());
   if (const size_t version = json.count("version"); version > sharded_format_version) {
     fail<Unsupported>(path, " has format version ", version, ", but this release reads up to version ",
                       sharded_format_version, ": use a newer tensorshard");
   }
-  const std::string text = read_file(path);
   const size_t end = text.rfind('}') + 1, start = std::min(end, manifest_opening.size() + 16);
   if (!text.starts_with(concat(manifest_opening, hexadecimal(xxh64(text.substr(start, end - start)))))) {
     fail<FileError>(path, " does not match its checksum: it was damaged or edited, so copy it again");
@@ -100,37 +106,48 @@ inline ShardedTensor read_sharded_tensor(const Config& entry) {
   const std::optional<Encoding> encoding = Encoding::named(entry.get<std::string>("encoding"));
   if (!encoding) entry.refuse("encoding", "no such encoding is known");
   ShardedTensor tensor{entry.get<std::vector<size_t>>("shape"), *encoding, entry.get("transposed", false)};
+  require_at_most(tensor.shape.size(), max_axes, entry.name(), "axes in a tensor");
   double elements = 1;
   for (const size_t extent : tensor.shape) elements *= static_cast<double>(std::max<size_t>(extent, 1));
   if (elements > 0x1p56 || (tensor.transposed && tensor.shape.size() != 2)) entry.refuse("shape", "it cannot be");
   return tensor;
 }
 
+/// Appends the slices of one tensor that `listed`, a file's entry, has.
+inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
+                        std::vector<Slice>& slices) {
+  const auto tensor = manifest.tensors.find(name);
+  const auto bounds = listed.get<std::vector<size_t>>(name);
+  if (tensor == manifest.tensors.end() || bounds.size() % 4 != 0) listed.refuse(name, "these are no slices");
+  const Block whole = tensor->second.whole();
+  const auto on_border = [&](size_t column) {
+    return column % tensor->second.encoding.cell_columns == 0 || column == whole.columns.last;
+  };
+  for (size_t at = 0; at < bounds.size(); at += 4) {
+    const Block block{{bounds[at], bounds[at + 1]}, {bounds[at + 2], bounds[at + 3]}};
+    if (!contains(whole, block) || !on_border(block.columns.first) || !on_border(block.columns.last)) {
+      listed.refuse(name, "a slice does not fit its tensor");
+    }
+    slices.push_back({name, block});
+  }
+}
+
 /// `json` is from `open_manifest`. The details stay there, under "details".
 inline Manifest read_manifest(const Config& json) {
   Manifest manifest{json.get<std::string>("kind"), json.count("version"), json.get<std::string>("save_id")};
+  require_at_most(manifest.save_id.size(), max_name_bytes, json.name(), "bytes in its save_id");
   const Config tensors = json.child("tensors"), files = json.child("files");
-  for (const std::string& name : tensors.keys()) manifest.tensors[name] = read_sharded_tensor(tensors.child(name));
-
-  for (const std::string& file : files.keys()) {
+  const std::vector<std::string> tensor_names = tensors.keys(), file_names = files.keys();
+  require_at_most(tensor_names.size(), max_tensors, json.name(), "tensors");
+  require_at_most(file_names.size(), max_listed_files, json.name(), "files");
+  for (const std::string& name : tensor_names) {
+    require_at_most(name.size(), max_name_bytes, json.name(), "bytes in a tensor's name");
+    manifest.tensors[name] = read_sharded_tensor(tensors.child(name));
+  }
+  for (const std::string& file : file_names) {
     std::vector<Slice>& slices = manifest.files[file];
     const Config listed = files.child(file);
-    for (const std::string& name : listed.keys()) {
-      const auto tensor = manifest.tensors.find(name);
-      const auto bounds = listed.get<std::vector<size_t>>(name);
-      if (tensor == manifest.tensors.end() || bounds.size() % 4 != 0) listed.refuse(name, "these are no slices");
-      const Block whole = tensor->second.whole();
-      const auto on_border = [&](size_t column) {
-        return column % tensor->second.encoding.cell_columns == 0 || column == whole.columns.last;
-      };
-      for (size_t at = 0; at < bounds.size(); at += 4) {
-        const Block block{{bounds[at], bounds[at + 1]}, {bounds[at + 2], bounds[at + 3]}};
-        if (!contains(whole, block) || !on_border(block.columns.first) || !on_border(block.columns.last)) {
-          listed.refuse(name, "a slice does not fit its tensor");
-        }
-        slices.push_back({name, block});
-      }
-    }
+    for (const std::string& name : listed.keys()) read_slices(listed, name, manifest, slices);
   }
   return manifest;
 }

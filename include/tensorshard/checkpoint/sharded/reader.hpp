@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/core/function_ref.hpp"
@@ -25,7 +27,7 @@ class ShardedCheckpoint final : public Checkpoint {
       if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
       pieces_[name];
     }
-    for (const auto& [file, slices] : manifest_.files) add_file(listed_file(path_, file), slices);
+    for (const auto& [file, slices] : manifest_.files) add_file(files_.emplace_back(listed_file(path_, file)), slices);
   }
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -91,6 +93,7 @@ class ShardedCheckpoint final : public Checkpoint {
     const Block whole = tensor(head).whole();
     require_form(name, ScalarType::u32, shape, shape[0] <= whole.columns.last);
     require_form(companion_name(head, outliers_role), ScalarType::f16, {whole.rows.last, shape[0]});
+    require(name, tensor(name).whole());  // So its size is that of real bytes.
     std::vector<std::uint32_t> columns(shape[0]);
     read_encoded(name, tensor(name).whole(), reinterpret_cast<std::byte*>(columns.data()));
     for (const size_t column : columns) require_form(name, ScalarType::u32, shape, whole.columns.contains(column));
@@ -119,7 +122,7 @@ class ShardedCheckpoint final : public Checkpoint {
     Block block;
     size_t row_bytes = 0;
     std::uint64_t seed = 0;
-    std::filesystem::path file;
+    const std::filesystem::path* file = nullptr;
     TensorPointer rows;  ///< Null if the file is absent.
     TensorPointer checksums;
   };
@@ -141,9 +144,10 @@ class ShardedCheckpoint final : public Checkpoint {
     for (const Slice& slice : slices) {
       const size_t rows = slice.block.rows.size();
       const size_t row_bytes = tensor(slice.tensor).encoding.bytes(slice.block.columns.size());
-      pieces_[slice.tensor].push_back({slice.block, row_bytes, slice.seed(manifest_.save_id), path,
-                                       find(slice.key(), rows, row_bytes),
-                                       find(slice.checksums_key(), rows, sizeof(RowChecksum))});
+      std::vector<Piece>& pieces = pieces_[slice.tensor];
+      pieces.push_back({slice.block, row_bytes, slice.seed(manifest_.save_id), &path,
+                        find(slice.key(), rows, row_bytes), find(slice.checksums_key(), rows, sizeof(RowChecksum))});
+      require_at_most(pieces.size(), max_slices_of_tensor, path_, "slices of one tensor");
     }
   }
 
@@ -163,14 +167,16 @@ class ShardedCheckpoint final : public Checkpoint {
       absent = &piece;
     }
     if (absent == nullptr) fail<FileError>(path_, " lists no slice with row ", row, " of tensor ", name);
-    fail<FileError>(absent->file, " is missing, and tensor ", name, " is needed from it: copy it here");
+    fail<FileError>(*absent->file, " is missing, and tensor ", name, " is needed from it: copy it here");
   }
 
   /// Visits parts of pieces that together hold `block`.
   void cover(std::string_view name, Block block, FunctionRef<void(const Piece&, Block part)> visit) const {
     if (!contains(tensor(name).whole(), block)) fail<InvalidArgument>("a slice is outside tensor ", name);
+    size_t parts = 0;  // Slices that are staggered would cut each other into far more parts than there are slices.
     for (Range rows = block.rows; !rows.empty(); rows = {rows.last, block.rows.last}) {
       for (Range columns = block.columns; !columns.empty(); columns = {columns.last, block.columns.last}) {
+        require_at_most(++parts, max_slices_of_tensor, path_, "slices of one tensor");
         const Piece& piece = piece_at(name, rows.first, columns.first);
         rows = intersect(rows, piece.block.rows);
         columns = intersect(columns, piece.block.columns);
@@ -190,7 +196,7 @@ class ShardedCheckpoint final : public Checkpoint {
     read_rows(*piece.rows, out);
     for (size_t row = rows.first; row < rows.last; ++row, out += piece.row_bytes) {
       if (row_checksum(piece.seed, row, {out, piece.row_bytes}) == checksums[row - rows.first]) continue;
-      fail<FileError>(piece.file, " is damaged: row ", row, " of tensor ", name,
+      fail<FileError>(*piece.file, " is damaged: row ", row, " of tensor ", name,
                       " does not match its checksum; copy the file again");
     }
   }
@@ -211,6 +217,7 @@ class ShardedCheckpoint final : public Checkpoint {
   Config json_;
   Manifest manifest_;
   Tensors infos_;
+  std::deque<std::filesystem::path> files_;
   std::map<std::string, std::vector<Piece>, std::less<>> pieces_;
 };
 

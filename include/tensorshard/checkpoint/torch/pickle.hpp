@@ -8,6 +8,7 @@
 #include <forward_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/checkpoint/file.hpp"
@@ -18,20 +19,17 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 /// Reads consecutive pickles from a part of a file, and owns their objects.
 class Unpickler {
  public:
-  static constexpr size_t max_bytes = size_t{256} << 20U;
-  static constexpr size_t max_objects = size_t{1} << 22U;  ///< References to an object count too.
-  static constexpr size_t max_depth = 1000;
-  static constexpr size_t max_name_bytes = 256;
-
   Unpickler(const File& file, std::uint64_t offset, std::uint64_t bytes)
-      : file_(file), start_(offset), position_(offset), end_(offset + bytes) {}
+      : file_(file), source_{file.path()}, start_(offset), position_(offset), end_(offset + bytes) {}
+  Unpickler(const Unpickler&) = delete;
+  Unpickler& operator=(const Unpickler&) = delete;
 
   PythonValue load() {
     memo_.clear();
     for (auto opcode = static_cast<Opcode>(number(1)); opcode != stop; opcode = static_cast<Opcode>(number(1))) {
       execute(opcode);
     }
-    return {pop(), file_.path()};
+    return {pop(), source_};
   }
 
   /// Where the last pickle ended.
@@ -93,7 +91,7 @@ class Unpickler {
       case stack_global: { const Nodes names = pop_last(2); create_global(names[0]->text, names[1]->text); break; }
       case newobj_ex: pop(); [[fallthrough]];  // Keyword arguments.
       case reduce: case newobj: create_call(); break;
-      case binpersid: persistent_ids_.emplace_back(&create(Kind::persistent, arguments()), file_.path()); break;
+      case binpersid: persistent_ids_.emplace_back(&create(Kind::persistent, arguments()), source_); break;
       default: damaged(concat("has the unknown opcode ", static_cast<int>(opcode)));
     }
   }
@@ -106,7 +104,7 @@ class Unpickler {
   /// The view lasts until the next call.
   std::string_view take(size_t bytes) {
     if (bytes > end_ - position_) damaged("is cut short");
-    if (position_ - start_ + bytes > max_bytes) damaged(concat("exceeds the limit of ", max_bytes, " bytes"));
+    require_at_most(position_ - start_ + bytes, max_document_bytes, file_.path(), "bytes in its pickle");
     if (bytes > buffer_.size() - used_) {
       buffer_ = file_.read_text(position_, std::clamp<size_t>(16 << 10, bytes, end_ - position_));
       used_ = 0;
@@ -128,8 +126,7 @@ class Unpickler {
   }
 
   void count(size_t objects) {
-    objects_ += objects;
-    if (objects_ > max_objects) damaged(concat("exceeds the limit of ", max_objects, " objects"));
+    require_at_most(objects_ += objects, max_pickle_objects, file_.path(), "objects in its pickle");
   }
 
   void push(PythonNode* node) {
@@ -157,8 +154,8 @@ class Unpickler {
   }
 
   void open_mark() {
-    if (marks_.size() == max_depth) damaged(concat("is nested more than ", max_depth, " levels deep"));
     marks_.push_back(stack_.size());
+    require_at_most(marks_.size(), max_pickle_depth, file_.path(), "nested levels in its pickle");
   }
 
   Nodes pop_marked() {
@@ -169,7 +166,7 @@ class Unpickler {
   }
 
   void remember(size_t index) {
-    if (index > max_objects) damaged(concat("exceeds the limit of ", max_objects, " objects"));
+    if (index > objects_) damaged("numbers more objects than it has made");  // Python counts them from 0 or 1.
     if (index >= memo_.size()) memo_.resize(index + 1);
     memo_[index] = top();
   }
@@ -200,7 +197,7 @@ class Unpickler {
   }
 
   void create_global(const std::string& module, const std::string& name) {
-    if (module.size() + name.size() > max_name_bytes) damaged("names a class at absurd length");
+    require_at_most(module.size() + name.size(), max_name_bytes, file_.path(), "bytes in a name");
     create(Kind::global).text = concat(module, ".", name);
   }
 
@@ -226,6 +223,7 @@ class Unpickler {
   }
 
   const File& file_;
+  PickleSource source_;
   std::uint64_t start_;
   std::uint64_t position_;
   std::uint64_t end_;

@@ -8,8 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/core/error.hpp"
-#include "tensorshard/core/range.hpp"
+#include "tensorshard/checkpoint/limits.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
@@ -34,21 +33,32 @@ struct PythonNode {
   std::vector<PythonNode*> items;  ///< For a mapping, keys and values in turn; for a call, the arguments.
 };
 
+/// What the values of one pickle share. One thread at a time may use them.
+struct PickleSource {
+  std::filesystem::path file;
+  size_t visits = 0;
+
+  void visit(size_t objects) {
+    require_at_most(visits += objects, max_pickle_visits, file, "objects once its references are followed");
+  }
+};
+
 /// A view of a node. Asking for what it is not is a `FileError` that names the file and the nearest key.
 class PythonValue {
  public:
   using Kind = PythonNode::Kind;
 
-  PythonValue(const PythonNode* node, const std::filesystem::path& file, std::string_view key = "the top")
-      : node_(node), file_(&file), key_(key) {}
+  PythonValue(const PythonNode* node, PickleSource& source, std::string_view key = "the top")
+      : node_(node), source_(&source), key_(key) {}
 
+  [[nodiscard]] const std::filesystem::path& file() const { return source_->file; }
   [[nodiscard]] bool is(Kind kind) const { return (node_ == nullptr ? Kind::none : node_->kind) == kind; }
   /// Neither missing nor None.
   explicit operator bool() const { return !is(Kind::none); }
   [[nodiscard]] bool calls(std::string_view global) const { return is(Kind::call) && node_->text == global; }
 
   [[noreturn]] void expected(std::string_view what) const {
-    fail<FileError>(*file_, " is damaged or of an unknown kind: expected ", what, " at ", key_);
+    fail<FileError>(file(), " is damaged or of an unknown kind: expected ", what, " at ", key_);
   }
 
   /// An integer that is not negative.
@@ -61,13 +71,14 @@ class PythonValue {
   /// A string, or the name of a global or of what is called.
   [[nodiscard]] const std::string& text() const {
     if (!is(Kind::text) && !is(Kind::global) && !is(Kind::call)) expected("a string");
+    require_at_most(node_->text.size(), max_name_bytes, file(), "bytes in a name");
     return node_->text;
   }
 
   /// An element of a sequence or an argument of a call; None past the end.
   [[nodiscard]] PythonValue at(size_t index) const {
     const bool present = (is(Kind::sequence) || is(Kind::call) || is(Kind::persistent)) && index < node_->items.size();
-    return {present ? node_->items[index] : nullptr, *file_, key_};
+    return {present ? node_->items[index] : nullptr, *source_, key_};
   }
 
   /// The elements of a sequence or a torch.Size. None has none.
@@ -75,9 +86,10 @@ class PythonValue {
     const PythonValue list = calls("torch.Size") ? at(0) : *this;
     if (!list) return {};
     if (!list.is(Kind::sequence)) expected("a list");
+    source_->visit(list.node_->items.size());
     std::vector<PythonValue> values;
     values.reserve(list.node_->items.size());
-    for (const PythonNode* item : list.node_->items) values.emplace_back(item, *file_, key_);
+    for (const PythonNode* item : list.node_->items) values.emplace_back(item, *source_, key_);
     return values;
   }
 
@@ -87,39 +99,50 @@ class PythonValue {
     return values;
   }
 
+  /// The extents or the strides of a tensor.
+  [[nodiscard]] std::vector<size_t> axes() const {
+    std::vector<size_t> values = sizes();
+    require_at_most(values.size(), max_axes, file(), "axes in a tensor");
+    return values;
+  }
+
   /// The entries of a mapping whose keys are strings, in order. None has none.
   [[nodiscard]] std::vector<std::pair<std::string_view, PythonValue>> entries() const {
     if (!*this) return {};
     if (!is(Kind::mapping)) expected("a dictionary");
+    source_->visit(node_->items.size() / 2);
     std::vector<std::pair<std::string_view, PythonValue>> values;
     for (size_t i = 0; i + 1 < node_->items.size(); i += 2) {
-      const PythonNode& key = *node_->items[i];
-      if (key.kind == Kind::text) values.emplace_back(key.text, PythonValue(node_->items[i + 1], *file_, key.text));
+      const PythonValue key(node_->items[i], *source_);
+      if (key.is(Kind::text)) values.emplace_back(key.text(), PythonValue(node_->items[i + 1], *source_, key.text()));
     }
     return values;
   }
 
   /// None unless this is a mapping with that key. `key` must outlive the result.
   PythonValue operator[](std::string_view key) const {
-    for (size_t i = 0; is(Kind::mapping) && i + 1 < node_->items.size(); i += 2) {
-      if (node_->items[i]->kind == Kind::text && node_->items[i]->text == key)
-        return {node_->items[i + 1], *file_, key};
-    }
-    return {nullptr, *file_, key};
+    return {find([&](const PythonNode& node) { return node.kind == Kind::text && node.text == key; }), *source_, key};
   }
 
   /// None unless this is a mapping with that integer as a key, or a sequence that is long enough.
   [[nodiscard]] PythonValue numbered(size_t number) const {
-    for (size_t i = 0; is(Kind::mapping) && i + 1 < node_->items.size(); i += 2) {
-      if (node_->items[i]->kind == Kind::integer && std::cmp_equal(node_->items[i]->integer, number))
-        return {node_->items[i + 1], *file_, key_};
-    }
-    return at(number);
+    const PythonNode* found = find(
+        [&](const PythonNode& node) { return node.kind == Kind::integer && std::cmp_equal(node.integer, number); });
+    return found != nullptr ? PythonValue(found, *source_, key_) : at(number);
   }
 
  private:
+  template <class IsKey>
+  [[nodiscard]] const PythonNode* find(const IsKey& is_key) const {
+    for (size_t i = 0; is(Kind::mapping) && i + 1 < node_->items.size(); i += 2) {
+      source_->visit(1);
+      if (is_key(*node_->items[i])) return node_->items[i + 1];
+    }
+    return nullptr;
+  }
+
   const PythonNode* node_;
-  const std::filesystem::path* file_;
+  PickleSource* source_;
   std::string_view key_;
 };
 

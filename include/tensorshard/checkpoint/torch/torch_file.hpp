@@ -45,8 +45,7 @@ class TorchFile {
     if (!storage.is(PythonValue::Kind::persistent)) value.expected("a storage");
     const ScalarTraits& traits = function.ends_with("_v3") ? scalar_type(&ScalarTraits::torch_name, arguments.at(6))
                                                            : scalar_type(&ScalarTraits::torch_storage, storage.at(1));
-    if (arguments.at(2).at(max_axes)) value.expected("a tensor of at most 16 axes");
-    TensorLayout layout{file_, 0, traits.type, arguments.at(2).sizes(), arguments.at(3).sizes()};
+    TensorLayout layout{file_, 0, traits.type, arguments.at(2).axes(), arguments.at(3).axes()};
     if (layout.shape.size() != layout.strides.size()) value.expected("a stride for each axis");
 
     const Extent extent = storages_.at(storage.at(2).text());
@@ -54,6 +53,9 @@ class TorchFile {
     const size_t span = layout.checked_span("a tensor");
     if (span > 0 && (span > extent.bytes || first > (extent.bytes - span) / traits.bytes)) {
       value.expected("a tensor that lies within its storage");
+    }
+    if (const size_t bytes = TensorInfo{layout.type, layout.shape}.bytes(); bytes > extent.bytes) {
+      require_at_most(bytes, max_expanded_view_bytes, path(), "bytes in a view that is larger than its storage");
     }
     layout.offset = extent.offset + first * traits.bytes;
     return layout;
@@ -72,13 +74,12 @@ class TorchFile {
     NamedTensors tensors;
     for (const auto& [name, value] : dictionary.entries()) {
       if (auto found = find_layout(value)) tensors[std::string(name)] = stored_tensor(*std::move(found));
+      require_at_most(tensors.size(), max_tensors, path(), "tensors");
     }
     return tensors;
   }
 
  private:
-  static constexpr size_t max_axes = 16;
-
   [[nodiscard]] const ScalarTraits& scalar_type(std::string_view ScalarTraits::* naming, PythonValue global) const {
     const std::string_view name = global.text();
     const std::string_view last = name.substr(name.rfind('.') + 1);

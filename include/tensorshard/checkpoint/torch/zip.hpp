@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tensorshard/checkpoint/file.hpp"
 
@@ -25,7 +26,8 @@ class ZipDirectory {
 
   explicit ZipDirectory(const File& file) : file_(file) {
     const Extent extent = find_directory();
-    if (extent.bytes > max_directory_bytes) damaged();
+    file.require(extent.offset, extent.bytes);
+    require_at_most(extent.bytes, max_document_bytes, file.path(), "bytes in its zip directory");
     const std::string directory = file.read_text(extent.offset, extent.bytes);
     for (std::string_view rest = directory; !rest.empty();) rest.remove_prefix(add_member(rest));
   }
@@ -47,7 +49,6 @@ class ZipDirectory {
   }
 
  private:
-  static constexpr size_t max_directory_bytes = size_t{256} << 20U;
   static constexpr std::uint64_t not_plain = UINT64_MAX;  ///< The size of a compressed or encrypted member.
 
   [[noreturn]] void damaged() const {
@@ -101,6 +102,7 @@ class ZipDirectory {
 
     const std::string_view name = record.substr(fixed_bytes, name_bytes);
     members_[std::string(name.substr(name.find('/') + 1))] = {wide(42), plain ? bytes : not_plain};
+    require_at_most(members_.size(), max_zip_members, file_.path(), "zip entries");
     return length;
   }
 

@@ -27,13 +27,6 @@ inline bool is_hex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-/// Whether a name from outside, appended to a folder, stays inside it.
-inline bool stays_inside(const std::string& name) {
-  const std::string enclosed = "/" + name + "/";
-  const auto has = [&](const char* part) { return enclosed.find(part) != std::string::npos; };
-  return !has("//") && !has("/./") && !has("/../") && !has("\\") && !has_control_character(name);
-}
-
 inline bool is_plain_name(const std::string& name, size_t slashes) {
   const auto plain = [](char c) {
     return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' || c == '.' || c == '/';

@@ -12,7 +12,8 @@
 #include <string_view>
 
 #include "tensorshard/checkpoint/file.hpp"
-#include "tensorshard/text/is_file.hpp"
+#include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/listed_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
 
@@ -26,10 +27,6 @@ inline std::string ascii_lowercase(std::string text) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return text;
-}
-
-inline bool has_control_character(std::string_view text) {
-  return std::any_of(text.begin(), text.end(), [](char letter) { return static_cast<unsigned char>(letter) < ' '; });
 }
 
 inline std::optional<std::uint64_t> leading_number(std::string_view text) {

@@ -30,6 +30,33 @@ struct Reply {
   }
 };
 
+/// Of one reply's headers, together with a body that is not wanted, such as an error page.
+inline constexpr size_t max_reply_overhead = size_t{4} << 20U;
+
+using CurlText = std::unique_ptr<char, void (*)(void*)>;
+
+/// "scheme host port", or nothing for what is no URL.
+inline std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (!parsed || curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
+  std::string origin;
+  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
+    char* text = nullptr;
+    if (curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return "";
+    origin.append(CurlText(text, curl_free).get()).append(" ");
+  }
+  return ascii_lowercase(origin);
+}
+
+enum class Trust : std::uint8_t { none, without_token, with_token };
+
+/// How far to trust a URL that the hub at `endpoint` leads to. Only a hub without TLS may lead to a place without it.
+inline Trust trust_in(const std::string& url, const std::string& endpoint) {
+  const std::string origin = origin_of(url), home = origin_of(endpoint);
+  if (!origin.starts_with("https ") && !(origin.starts_with("http ") && home.starts_with("http "))) return Trust::none;
+  return origin == home ? Trust::with_token : Trust::without_token;
+}
+
 /// Keeps its connections between requests. Redirects are followed here, not by libcurl, to decide who sees the token.
 class HttpClient {
  public:
@@ -72,13 +99,18 @@ class HttpClient {
   }
 
  private:
-  using CurlText = std::unique_ptr<char, void (*)(void*)>;
-
   /// What libcurl's callbacks share. No exception may pass through libcurl, so it waits here.
   struct Exchange {
     Receiver receive;
     Reply reply;
     std::exception_ptr thrown;
+    size_t overhead = 0;
+
+    void count_overhead(size_t bytes) {
+      if ((overhead += bytes) <= max_reply_overhead) return;
+      fail<CommunicationError>("the server sent more than the limit of ", max_reply_overhead,
+                               " bytes of headers or of an error page");
+    }
 
     bool guarded(FunctionRef<void()> action) noexcept {
       try {
@@ -90,6 +122,7 @@ class HttpClient {
     }
 
     void read_header(std::string_view line) {
+      count_overhead(line.size());
       if (line.starts_with("HTTP/")) {
         reply = {static_cast<long>(leading_number(line.substr(line.find(' ') + 1)).value_or(0))};
       } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
@@ -104,7 +137,8 @@ class HttpClient {
 
     static size_t on_body(char* data, size_t, size_t size, void* erased) {
       auto& self = *static_cast<Exchange*>(erased);
-      return !self.reply.ok() || self.guarded([&] { self.receive(self.reply, {data, size}); }) ? size : 0;
+      const auto take = [&] { self.reply.ok() ? self.receive(self.reply, {data, size}) : self.count_overhead(size); };
+      return self.guarded(take) ? size : 0;
     }
 
     static int on_tick(void* erased, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
@@ -118,28 +152,14 @@ class HttpClient {
     curl_easy_setopt(curl_.get(), option, value);
   }
 
-  /// "scheme host port", or nothing for what is no URL.
-  static std::string origin_of(const std::string& url) {
-    const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-    if (!parsed || curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
-    std::string origin;
-    for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
-      char* text = nullptr;
-      if (curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK) return "";
-      origin.append(CurlText(text, curl_free).get()).append(" ");
-    }
-    return ascii_lowercase(origin);
-  }
-
   Reply follow(std::string url, bool head_only, std::uint64_t offset, Receiver receive) {
-    const std::string home = origin_of(environment_.endpoint);
     for (int redirects = 0; redirects < 10; ++redirects) {
-      const std::string origin = origin_of(url);
-      if (!origin.starts_with("https ") && !(origin.starts_with("http ") && home.starts_with("http "))) {
+      const Trust trust = trust_in(url, environment_.endpoint);
+      if (trust == Trust::none) {
         fail<CommunicationError>(environment_.endpoint,
                                  " leads to an invalid or insecure address: ", url.substr(0, url.find('?')));
       }
-      Reply reply = perform(url, head_only, offset, origin == home, receive);
+      Reply reply = perform(url, head_only, offset, trust == Trust::with_token, receive);
       const char* next = nullptr;
       curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
       if (reply.status / 100 != 3 || next == nullptr) return reply;

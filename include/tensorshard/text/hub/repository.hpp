@@ -28,7 +28,7 @@ class Repository {
     std::string body;
     const std::string url = concat(environment.endpoint, "/api/models/", name_, "/revision/", http_.escape(revision));
     const Reply reply = http_.get(url, 0, [&](const Reply&, std::string_view part) {
-      if (body.append(part).size() > max_json_bytes) fail<CommunicationError>(url, " sends a reply without end");
+      if (body.append(part).size() > max_document_bytes) fail<CommunicationError>(url, " sends a reply without end");
     });
     if (!reply.ok()) fail<CommunicationError>(explain(reply, concat(name_, " at revision ", revision)));
     read_listing(url, body);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <string>
 #include <vector>
@@ -46,6 +45,7 @@ inline FileNames shards_of(const fs::path& entry) {
     }
     names.insert(name.get<std::string>());
   }
+  require_at_most(names.size(), max_listed_files, entry, "files");
   return {names.begin(), names.end()};
 }
 

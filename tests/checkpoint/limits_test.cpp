@@ -1,0 +1,137 @@
+// The limits that docs/limits.md states for checkpoints.
+#include "checkpoint/file_bytes.hpp"
+#include "checkpoint/helpers.hpp"
+#include "tensorshard/checkpoint/deepspeed/zero.hpp"
+#include "tensorshard/convert/model_folder.hpp"
+
+using namespace checkpoint_support;
+
+namespace {
+
+using file_bytes::concat;
+using file_bytes::pickled;
+
+/// `count` copies of `item`, with each # in it replaced by the copy's number.
+std::string numbered_copies(std::string_view item, size_t count, std::string_view separator = ",") {
+  const size_t mark = item.find('#');
+  std::string text;
+  for (size_t index = 0; index < count; ++index) {
+    text.append(index == 0 ? "" : separator).append(item.substr(0, mark));
+    if (mark != std::string_view::npos) text.append(std::to_string(index)).append(item.substr(mark + 1));
+  }
+  return text;
+}
+
+struct OneFile : ScratchFolder {
+  std::unique_ptr<Checkpoint> open(const char* name, const std::string& bytes) const {
+    for (const std::string& earlier : ts::detail::list_folder(path())) fs::remove(path() / earlier);
+    support::write_file(path() / name, bytes);
+    return ts::detail::open_checkpoint(path());
+  }
+
+  void check_limit(const char* name, const std::string& bytes, std::string_view limit) const {
+    check_fails<ts::FileError>([&] { open(name, bytes); }, {name, concat("limit of ", limit)});
+  }
+};
+
+std::string manifest_with(std::string_view tensors, std::string_view files) {
+  return file_bytes::signed_manifest(
+      concat(R"({"version":1,"kind":"presharded","save_id":"0","tensors":{)", tensors, R"(},"files":{)", files, "}}"));
+}
+
+}  // namespace
+
+TEST_CASE("JSON is limited in depth and in values, before any is stored") {
+  const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  CHECK(ts::detail::parse_json(nested(64), "a.json").is_array());
+  check_fails<ts::FileError>([&] { ts::detail::parse_json(nested(65), "a.json"); }, {"a.json", "64 nested levels"});
+  check_fails<ts::FileError>([] { ts::detail::parse_json("[" + std::string(1U << 24U, ','), "a.json"); },
+                             {"a.json", "16777216 values"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a file that is read whole is limited, however large it claims to be") {
+  support::write_file(path() / "tokenizer.model", "");
+  fs::resize_file(path() / "tokenizer.model", size_t{1} << 36U);  // A hole.
+  check_fails<ts::FileError>([&] { ts::detail::copy_model_files(path(), path() / "out"); },
+                             {"tokenizer.model", "limit of 268435456 bytes"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "names and axes are limited in every format") {
+  const auto check_both = [&](const char* file, const auto& bytes_for) {
+    CHECK(open(file, bytes_for(std::string(512, 'w'), 16))->tensors().size() == 1);
+    check_limit(file, bytes_for(std::string(513, 'w'), 1), "512 bytes");
+    check_limit(file, bytes_for("w", 17), "16 axes");
+  };
+  const auto shape = [](size_t axes) { return concat(R"("shape":[)", numbered_copies("1", axes), "]"); };
+  check_both("model.safetensors", [&](const std::string& name, size_t axes) {
+    return file_bytes::safetensors(concat("{\"", name, R"(":{"dtype":"U8","data_offsets":[0,1],)", shape(axes), "}}"),
+                                   "1");
+  });
+  check_both("pytorch_model.bin", [](const std::string& name, size_t axes) {
+    return file_bytes::torch_archive(pickled(name) + file_bytes::pickled_tensor("0", std::vector<size_t>(axes, 1)));
+  });
+  check_both("tensorshard.json", [&](const std::string& name, size_t axes) {
+    return manifest_with(concat("\"", name, R"(":{"encoding":"F32",)", shape(axes), "}"), "");
+  });
+}
+
+TEST_CASE_FIXTURE(OneFile, "the files that a folder lists are limited") {
+  constexpr size_t too_many = ts::detail::max_listed_files + 1;
+  check_limit(
+      "ds_inference_config.json",
+      concat(R"({"parallelization":"tp","tp_size":1,"checkpoints":[)", numbered_copies("\"a\"", too_many), "]}"),
+      "65536 files");
+  check_limit("tensorshard.json", manifest_with("", numbered_copies(R"("#":{})", too_many)), "65536 files");
+  check_limit("model.safetensors.index.json", concat(R"({"weight_map":{"w":")", std::string(513, 'a'), "\"}}"),
+              "512 bytes");
+}
+
+TEST_CASE_FIXTURE(OneFile, "the slices of a tensor are limited") {
+  const std::string slices = numbered_copies("0,1,0,1", ts::detail::max_slices_of_tensor + 1);
+  check_limit("tensorshard.json",
+              manifest_with(R"("w":{"shape":[1],"encoding":"F32"})", R"("a":{"w":[)" + slices + "]}"), "16384 slices");
+}
+
+TEST_CASE_FIXTURE(OneFile, "a companion that claims to be huge is not allocated") {
+  support::write_file(path() / "tensorshard.json", manifest_with(R"("w":{"shape":[1,1099511627776],"encoding":"Q4"},
+      "w:outlier_columns":{"shape":[1099511627776],"encoding":"U32"},
+      "w:outliers":{"shape":[1,1099511627776],"encoding":"F16"})",
+                                                                 ""));
+  const ts::detail::ShardedCheckpoint checkpoint(path());
+  check_fails<ts::FileError>([&] { return checkpoint.outlier_columns_of("w"); }, {"no slice", "w:outlier_columns"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a view may repeat its storage, but not without bound") {
+  const auto expanded = [](size_t elements) {
+    return file_bytes::torch_archive(pickled("w") + file_bytes::pickled_tensor("0", {elements}));
+  };
+  CHECK(open("pytorch_model.bin", expanded(size_t{1} << 24U))->info("w").bytes() == size_t{64} << 20U);
+  check_limit("pytorch_model.bin", expanded((size_t{1} << 24U) + 1), "67108864 bytes in a view");
+}
+
+TEST_CASE_FIXTURE(OneFile, "references do not multiply a small pickle without bound") {
+  // 5,000 groups that are all one dictionary, with 5,000 keys that name no parameter.
+  const std::string group = concat("}q\x01(", numbered_copies("NN", 5000, ""), "u");
+  support::write_file(path() / "states.pt", file_bytes::torch_archive(concat(pickled("param_shapes"), "(", group,
+                                                                             numbered_copies("h\x01", 5000, ""), "t")));
+  const ts::detail::TorchFile file(path() / "states.pt");
+  check_fails<ts::FileError>([&] { ts::detail::parameter_groups(file.root()["param_shapes"]); },
+                             {"states.pt", "16777216 objects once its references are followed"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a row is not buffered if it is too long") {
+  const auto checkpoint =
+      open("pytorch_model.bin", file_bytes::torch_archive(pickled("w") + file_bytes::pickled_tensor("0", {1, 3})));
+  check_fails<ts::FileError>([&] { ts::detail::write_weights(*checkpoint, path(), "merging", {}, {.row_bytes = 8}); },
+                             {"pytorch_model.bin", "8 bytes in a row of w"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a training checkpoint is known by its kind, however the manifest spells it") {
+  const auto replace = [&](const char* manifest) {
+    support::write_file(path() / "tensorshard.json", manifest);
+    ts::detail::require_expendable(path(), path() / "source");
+  };
+  CHECK_NOTHROW(replace(R"({"kind":"presharded","details":{"kind":"training"}})"));
+  check_fails<ts::FileError>([&] { replace(R"({"kind": "training"})"); }, {"holds a training checkpoint"});
+  check_fails<ts::FileError>([&] { replace(R"({"kind":"trai)"); }, {"may hold a training checkpoint"});
+}
