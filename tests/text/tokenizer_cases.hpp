@@ -1,50 +1,27 @@
-// The tokenizers that tests/reference/make_tokenizers.py wrote, and their expected results.
+// A tokenizer of a few tokens, and checking any against its expected results.
 #pragma once
 
 #include <doctest/doctest.h>
 
-#include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "support/files.hpp"
-#include "tensorshard/text/tokenizer.hpp"
+#include "text/case_folder.hpp"
 
 namespace text_test {
 
-namespace ts = tensorshard;
-using Json = nlohmann::json;
 using Ids = std::vector<ts::TokenId>;
 
-inline std::string shared_file(const std::string& name) {
-  return support::read_file(support::data_folder() / "text" / name);
+/// a, b, space, "ab", "a ", "a b" and "ba" have the ids 0 to 6.
+inline ts::Tokenizer tiny_bpe(const std::string& changes) {
+  Json document = Json::parse(R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE", "merges": [],
+      "vocab": {"a": 0, "b": 1, " ": 2, "ab": 3, "a ": 4, "a b": 5, "ba": 6}}})");
+  document.merge_patch(Json::parse(changes));
+  const support::ScratchFolder folder;
+  support::write_file(folder / "tokenizer.json", document.dump());
+  return ts::Tokenizer(folder.path());
 }
-
-inline const Json& cases() {
-  static const Json all = Json::parse(shared_file("cases.json"));
-  return all;
-}
-
-/// The model folder of a case.
-class CaseFolder : public support::ScratchFolder {
- public:
-  explicit CaseFolder(const std::string& name) {
-    for (const auto& [file, content] : cases().at(name).at("files").items()) {
-      support::write_file(
-          *this / file, content.is_object() ? content.dump() : shared_file(content.is_array() ? content[0] : content));
-      if (content.is_array()) patch(file, content[1]);
-    }
-  }
-
-  void patch(const std::string& file, const Json& changes) const {
-    Json document = Json::parse(support::read_file(*this / file));
-    document.merge_patch(changes);
-    support::write_file(*this / file, document.dump());
-  }
-};
-
-inline ts::Tokenizer tokenizer_of(const std::string& name) { return ts::Tokenizer(CaseFolder(name).path()); }
 
 inline std::string streamed(const ts::Tokenizer& tokenizer, std::span<const ts::TokenId> ids,
                             std::span<const ts::TokenId> context = {}) {

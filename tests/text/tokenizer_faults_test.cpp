@@ -8,16 +8,6 @@
 namespace text_test {
 namespace {
 
-/// a, b, space, "ab", "a ", "a b" and "ba" have the ids 0 to 6.
-ts::Tokenizer tiny_bpe(const char* changes) {
-  Json document = Json::parse(R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE", "merges": [],
-      "vocab": {"a": 0, "b": 1, " ": 2, "ab": 3, "a ": 4, "a b": 5, "ba": 6}}})");
-  document.merge_patch(Json::parse(changes));
-  const support::ScratchFolder folder;
-  support::write_file(folder / "tokenizer.json", document.dump());
-  return ts::Tokenizer(folder.path());
-}
-
 void run_on_small_stack(std::function<void()> work) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
@@ -53,7 +43,7 @@ TEST_CASE("no merge is skipped in silence") {
        {R"("a  b")", R"("ab")", R"("")", R"(["a"])", R"(["a", "b", "a"])", "7", R"("a c")", R"("b b")"}) {
     CAPTURE(merge);
     const std::string changes = R"({"model": {"merges": ["a b", )" + merge + "]}}";
-    support::check_fails<ts::FileError>([&] { tiny_bpe(changes.c_str()); }, {"tokenizer.json", "merge 2"});
+    support::check_fails<ts::FileError>([&] { tiny_bpe(changes); }, {"tokenizer.json", "merge 2"});
   }
 }
 

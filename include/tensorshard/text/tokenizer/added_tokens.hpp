@@ -40,7 +40,10 @@ class AddedTokens {
               bool match_special)
       : match_special_(match_special) {
     TokenId next = vocabulary.size();
+    size_t bytes = 0;
+    require_within(tokens.size(), max_tokens, "added tokens");
     for (const AddedToken& token : tokens) {
+      bytes += token.content.size();
       if (token.content.empty()) continue;
       const auto [entry, is_new] = ids_.try_emplace(token.content, vocabulary.find(token.content));
       if (entry->second == no_token) entry->second = next++;
@@ -49,8 +52,9 @@ class AddedTokens {
       stored = token;
       stored.special = token.special || was_special;
     }
+    Allowance allowance(bytes);
     for (auto& [id, token] : tokens_) {
-      if (token.normalized) token.content = normalizer(token.content);
+      if (token.normalized) token.content = normalizer(token.content, allowance);
       (token.normalized ? normalized_ : raw_).assign(token.content, id);
     }
   }
@@ -66,7 +70,7 @@ class AddedTokens {
   }
 
   /// Appends the ids of the leftmost longest matches, and hands over the text between them, all in order.
-  void split(std::string_view text, bool normalized, std::vector<TokenId>& ids,
+  void split(std::string_view text, bool normalized, std::vector<TokenId>& ids, Allowance& allowance,
              FunctionRef<void(Range)> encode_between) const {
     size_t done = 0;
     for (size_t at = 0; at < text.size();) {
@@ -79,7 +83,7 @@ class AddedTokens {
       at = match.last;
       if (id == no_token) continue;
       const AddedToken& token = *with_id(id);
-      if ((token.special && !match_special_) || (token.single_word && touches_word(text, match))) continue;
+      if ((token.special && !match_special_) || (token.single_word && touches_word(text, match, allowance))) continue;
       if (token.lstrip) match.first = done + trim_right(slice(text, {done, match.first})).size();
       if (token.rstrip) at = text.size() - trim_left(text.substr(at)).size();
       if (done < match.first) encode_between({done, match.first});
@@ -90,8 +94,8 @@ class AddedTokens {
   }
 
  private:
-  [[nodiscard]] bool touches_word(std::string_view text, Range match) const {
-    Pattern::Matcher matcher(word_character_);
+  [[nodiscard]] bool touches_word(std::string_view text, Range match, Allowance& allowance) const {
+    Pattern::Matcher matcher(word_character_, allowance);
     return (match.first > 0 && matcher.search(last_character(text.substr(0, match.first)))) ||
            (match.last < text.size() && matcher.search(first_character(text.substr(match.last))));
   }

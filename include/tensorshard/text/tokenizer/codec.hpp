@@ -11,6 +11,7 @@
 #include "tensorshard/text/tokenizer/bpe.hpp"
 #include "tensorshard/text/tokenizer/decoder.hpp"
 #include "tensorshard/text/tokenizer/recipe.hpp"
+#include "tensorshard/text/tokenizer/sentencepiece.hpp"
 #include "tensorshard/text/tokenizer/unigram.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
@@ -45,17 +46,18 @@ class Codec {
   }
 
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const {
-    constexpr size_t longest =
-        size_t{1} << 28U;  // Normalised and spelled in bytes, a word must still have 32-bit offsets.
-    if (text.size() > longest)
-      fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ", longest);
+    if (text.size() > max_text_bytes) {
+      fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ",
+                            max_text_bytes);
+    }
     if (!is_utf8(text)) fail<InvalidArgument>("the text is not valid UTF-8 at byte ", valid_utf8_length(text));
     std::vector<TokenId> ids;
     if (add_special_tokens) ids = before_;
-    added_.split(text, false, ids, [&](Range raw) {
-      const std::string normal = normalizer_(slice(text, raw));
-      added_.split(normal, true, ids, [&](Range part) {
-        model_->encode(pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0), ids);
+    Allowance allowance(text.size());
+    added_.split(text, false, ids, allowance, [&](Range raw) {
+      const std::string normal = normalizer_(slice(text, raw), allowance);
+      added_.split(normal, true, ids, allowance, [&](Range part) {
+        model_->encode(pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance), ids);
       });
     });
     if (add_special_tokens) ids.insert(ids.end(), after_.begin(), after_.end());
@@ -67,7 +69,7 @@ class Codec {
   /// An id without a piece gives nothing: many models have more rows than their tokenizer has tokens.
   std::string decode(TokenId id, bool skip_special_tokens, Decoding& decoding) const {
     const AddedToken* added = added_.with_id(id);
-    const std::string_view piece = added != nullptr ? added->content : vocabulary_.piece(id);
+    const std::string_view piece = added != nullptr ? std::string_view(added->content) : vocabulary_.piece(id);
     return piece.empty() || (skip_special_tokens && added != nullptr && added->special) ? "" : decoding.push(piece);
   }
 
@@ -105,6 +107,7 @@ class Codec {
       }
       for (const Json& id : step.at("special_tokens").at(string_of(item.at("SpecialToken").at("id"))).at("ids")) {
         (texts == 0 ? before : after_).push_back(token_id_of(id));
+        require_within(before.size() + before_.size() + after_.size(), max_template_tokens, "tokens around a text");
       }
     }
     if (texts != 1) refuse_step("post_processor", "template that does not hold the text exactly once");

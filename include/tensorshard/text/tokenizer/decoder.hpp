@@ -1,6 +1,7 @@
 // Pieces back to text, one at a time. Decoding all at once is the same code, so the two cannot disagree.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -30,7 +31,7 @@ struct DecodingRules {
       if (type == "Replace" && whole_pieces) {
         add_replacement(string_or(step.at("pattern"), "String"), string_of(step.at("content")));
       } else if (type == "Metaspace" && whole_pieces) {
-        add_replacement(string_or(step, "replacement", metaspace), " ");
+        add_replacement(visible_space_of(step), " ");
         if (prepend_scheme_of(step) != Prepend::never) dropped_from_first = replacements.back().first;
       } else if (type == "ByteFallback" && whole_pieces) {
         byte_fallback = true;
@@ -38,9 +39,9 @@ struct DecodingRules {
         byte_level = fused = true;
       } else if (type == "Fuse") {
         fused = true;
-      } else if (type == "Strip" && fused && stripped.empty() && step.at("stop").get<size_t>() == 0) {
+      } else if (type == "Strip" && fused && stripped.empty() && count_of(step.at("stop")) == 0) {
         stripped = string_of(step.at("content"));
-        strip_count = stripped.empty() ? 0 : step.at("start").get<size_t>();
+        strip_count = stripped.empty() ? 0 : count_of(step.at("start"));
       } else {
         refuse_step("decoder", concat(type, ", in this form and place,"));
       }
@@ -50,8 +51,12 @@ struct DecodingRules {
  private:
   void add_replacement(const std::string& from, const std::string& to) {
     if (from.empty()) refuse_step("decoder", "Replace with anything but a string");
+    growth_ *= std::max<size_t>(divide_up(to.size(), from.size()), 1);
+    require_within(growth_, max_decoder_growth, "bytes that its decoder can make of one");
     replacements.emplace_back(from, to);
   }
+
+  size_t growth_ = 1;  ///< Of a piece through all the replacements, at worst.
 };
 
 /// The state of one text being decoded. What it returns is whole characters, and final.

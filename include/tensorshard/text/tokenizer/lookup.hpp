@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tensorshard/core/function_ref.hpp"
-#include "tensorshard/core/range.hpp"
+#include "tensorshard/text/tokenizer/limits.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
 
@@ -59,6 +59,8 @@ class PairMap {
 class PrefixTree {
  public:
   void assign(std::string_view key, TokenId id) {
+    require_within(key.size(), max_searched_bytes, "bytes in a token");
+    require_within(ids_.size(), max_tree_nodes, "distinct starts of tokens");
     std::int32_t node = 0;
     for (const char byte : key) {
       const std::int32_t* known = children_.find(node, static_cast<unsigned char>(byte));

@@ -25,9 +25,9 @@ class PreTokenizer {
     for_each_step(section, "pretokenizers", [&](const std::string& type, const Json& step) { add(type, step); });
   }
 
-  Words operator()(std::string_view text, bool starts_input) const {
+  Words operator()(std::string_view text, bool starts_input, Allowance& allowance) const {
     Words words{std::string(text), {{0, text.size()}}, starts_input};
-    for (const auto& step : steps_) step(words);
+    for (const auto& step : steps_) step(words, allowance);
     return words;
   }
 
@@ -84,7 +84,7 @@ class PreTokenizer {
   }
 
   void add_metaspace(const Json& step) {
-    const std::string space = string_or(step, "replacement", metaspace);
+    const std::string space = visible_space_of(step);
     add_rewrite([space, scheme = prepend_scheme_of(step)](std::string& out, std::string_view word, bool starts_input) {
       const bool wanted = scheme == Prepend::always || (scheme == Prepend::first && starts_input);
       if (wanted && !word.starts_with(' ') && !word.starts_with(space)) out += space;
@@ -94,11 +94,12 @@ class PreTokenizer {
   }
 
   void add_rewrite(std::function<void(std::string& out, std::string_view word, bool starts_input)> rewrite) {
-    steps_.emplace_back([rewrite = std::move(rewrite)](Words& words) {
+    steps_.emplace_back([rewrite = std::move(rewrite)](Words& words, Allowance& allowance) {
       std::string text;
       for (Range& range : words.ranges) {
         const size_t first = text.size();
         rewrite(text, slice(words.text, range), words.start_input && first == 0);
+        allowance.resize(range.size(), text.size() - first);
         range = {first, text.size()};
       }
       words.text = std::move(text);
@@ -106,8 +107,8 @@ class PreTokenizer {
   }
 
   void add_split(Pattern pattern, Delimiter delimiter, bool invert = false) {
-    steps_.emplace_back([pattern = std::move(pattern), delimiter, invert](Words& words) {
-      Pattern::Matcher matcher(pattern);
+    steps_.emplace_back([pattern = std::move(pattern), delimiter, invert](Words& words, Allowance& allowance) {
+      Pattern::Matcher matcher(pattern, allowance);
       std::vector<Range> parts;
       for (const Range word : words.ranges) {
         const size_t earlier = parts.size();
@@ -128,7 +129,7 @@ class PreTokenizer {
     });
   }
 
-  std::vector<std::function<void(Words&)>> steps_;
+  std::vector<std::function<void(Words&, Allowance&)>> steps_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text

@@ -4,17 +4,17 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "tensorshard/checkpoint/file.hpp"
+#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/json.hpp"
-#include "tensorshard/text/is_file.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
-#include "tensorshard/text/tokenizer/sentencepiece.hpp"
+#include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
 
@@ -104,20 +104,21 @@ class Recipe {
     source += " with merges.txt";
     for (size_t start = 0, end = 0; start < lines.size(); start = end + 1) {
       end = std::min(lines.find('\n', start), lines.size());
+      require_at_most(merges.size() + 1, max_json_values, folder_ / "merges.txt", "lines");
       merges.push_back(lines.substr(start, end - start));
     }
   }
 
   [[gnu::cold]] void read_sentencepiece() {
-    std::string bytes = read_file(source);
-    interpreting(source, [&] { sentencepiece = SentencePieceFile(std::move(bytes)); });
+    const std::string bytes = read_file(source);
+    interpreting(source, [&] { sentencepiece = SentencePieceFile(bytes); });
     Json& model = document["model"];
     const auto append = [&](std::string_view piece, double score) {
       model["vocab"].push_back(Json::array({piece, score}));
     };
     for (const auto& piece : sentencepiece.pieces) append(piece.text, piece.score);
     if (class_ == llama) {
-      model["merges"] = merges_in_order_of_id(Vocabulary(model["vocab"]));
+      interpreting(source, [&] { model["merges"] = merges_in_order_of_id(Vocabulary(model["vocab"])); });
     } else if (class_ == t5) {
       for (size_t i = sentinel_count(); i-- > 0;) append(sentinel(i), 0);
       if (!sentencepiece.character_map.empty()) {
@@ -147,11 +148,13 @@ class Recipe {
   /// Every way to make a piece from two others, the shorter left part first.
   [[gnu::cold]] static Json merges_in_order_of_id(const Vocabulary& vocabulary) {
     Json merges = Json::array();
+    size_t bytes = 0;
     for (TokenId id = 0; id < vocabulary.size(); ++id) {
       const std::string_view piece = vocabulary.piece(id);
       for (size_t cut = 1; cut < piece.size(); ++cut) {
         if (vocabulary.find(piece.substr(0, cut)) == no_token || vocabulary.find(piece.substr(cut)) == no_token)
           continue;
+        require_within(bytes += piece.size(), max_derived_merge_bytes, "bytes in the merges that its pieces imply");
         merges.push_back(Json::array({piece.substr(0, cut), piece.substr(cut)}));
       }
     }
@@ -161,9 +164,12 @@ class Recipe {
   static std::string sentinel(size_t index) { return concat("<extra_id_", index, ">"); }
 
   [[nodiscard, gnu::cold]] size_t sentinel_count() const {
-    TokenId count = 0;
-    interpreting(folder_ / "tokenizer_config.json", [&] { count = token_id_of(settings_.at("extra_ids")); });
-    return static_cast<size_t>(count);
+    size_t count = 0;
+    interpreting(folder_ / "tokenizer_config.json", [&] {
+      count = count_of(settings_.at("extra_ids"));
+      require_within(count, max_sentinels, "extra_ids");
+    });
+    return count;
   }
 
   /// The special tokens that have a role, such as `eos_token`, in the order in which new ones get their ids.
@@ -209,14 +215,14 @@ class Recipe {
     interpreting(folder_ / "added_tokens.json", [&] {
       for (auto entry = older.begin(); entry != older.end(); ++entry) {
         listed[token_id_of(*entry)] = {.content = entry.key(), .special = false, .normalized = true};
-        unflagged_.push_back(entry.key());
+        unflagged_.insert(entry.key());
       }
     });
     interpreting(source, [&] {
       for (const Json& entry : member(document, "added_tokens")) {
         if (class_ == plain) added_tokens.push_back(AddedToken::read(entry));
         if (decoder.is_null()) listed[token_id_of(entry.at("id"))] = AddedToken::read(entry);
-        std::erase(unflagged_, string_of(entry.at("content")));
+        unflagged_.erase(string_of(entry.at("content")));
       }
     });
     interpreting(folder_ / "tokenizer_config.json", [&] {
@@ -227,22 +233,24 @@ class Recipe {
     for (auto& [id, token] : listed) added_tokens.push_back(std::move(token));
   }
 
-  [[gnu::cold]] void add_special(const AddedToken& special, bool named) {
-    bool known = false;
-    for (AddedToken& token : added_tokens) {
-      if (token.content != special.content) continue;
-      known = true;
-      token.special = token.special || named;
-      const bool unflagged = std::find(unflagged_.begin(), unflagged_.end(), token.content) != unflagged_.end();
-      if (unflagged || class_ == qwen2) token = {token.content};
-    }
-    if (!known) added_tokens.push_back(class_ == qwen2 ? AddedToken{special.content} : special);
+  [[gnu::cold]] void add_special_tokens() {
+    // Of a token that is listed twice, `AddedTokens` takes the later flags.
+    std::map<std::string, size_t> last_places;
+    for (size_t place = 0; place < added_tokens.size(); ++place) last_places[added_tokens[place].content] = place;
+    const auto add = [&](const AddedToken& special, bool named) {
+      const auto [entry, is_new] = last_places.try_emplace(special.content, added_tokens.size());
+      if (is_new) added_tokens.push_back(special);
+      AddedToken& token = added_tokens[entry->second];
+      if (!is_new && named) token.special = true;
+      if (class_ == qwen2 || (!is_new && unflagged_.contains(special.content))) token = {special.content};
+    };
+    for (const AddedToken& token : named_tokens()) add(token, true);
+    for (const AddedToken& token : extra_tokens()) add(token, false);
+    for (const Json& token : member(settings_, "appended_tokens")) add(AddedToken::read(token), true);
   }
 
   [[gnu::cold]] void apply_settings() {
-    for (const AddedToken& token : named_tokens()) add_special(token, true);
-    for (const AddedToken& token : extra_tokens()) add_special(token, false);
-    for (const Json& token : member(settings_, "appended_tokens")) add_special(AddedToken::read(token), true);
+    add_special_tokens();
     const auto add_if = [&](const char* flag, const char* role, std::vector<std::string>& side) {
       const Json& token = member(settings_, role);
       if (flag_or(settings_, flag) && !token.is_null()) side.push_back(AddedToken::read(token).content);
@@ -260,7 +268,7 @@ class Recipe {
   Json settings_;  ///< tokenizer_config.json, with its older companions and the class's defaults.
   TokenizerClass class_ = plain;
   ClassOptions options_;
-  std::vector<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
+  std::set<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/core/error.hpp"
@@ -41,13 +41,27 @@ inline bool flag_or(const Json& object, const char* key, bool fallback = false) 
   return value.is_null() ? fallback : value.get<bool>();
 }
 
-/// Visits a section's steps in order, with sequences, whose members are under `list`, flattened.
-inline void for_each_step(const Json& section, const char* list,
-                          FunctionRef<void(const std::string& type, const Json& step)> visit) {
+inline size_t count_of(const Json& number) {
+  if (!number.is_number_integer() || number.get<std::int64_t>() < 0) fail<FileError>(number.dump(), " is not a count");
+  return number.get<size_t>();
+}
+
+using StepVisitor = FunctionRef<void(const std::string& type, const Json& step)>;
+
+inline void flatten_steps(const Json& section, const char* list, StepVisitor visit) {
   if (section.is_null()) return;
   const std::string& type = string_of(section.at("type"));
   if (type != "Sequence") return visit(type, section);
-  for (const Json& step : section.at(list)) for_each_step(step, list, visit);  // read_json bounds the depth.
+  for (const Json& step : section.at(list)) flatten_steps(step, list, visit);  // read_json bounds the depth.
+}
+
+/// Visits a section's steps in order, with sequences, whose members are under `list`, flattened.
+inline void for_each_step(const Json& section, const char* list, StepVisitor visit) {
+  size_t steps = 0;
+  flatten_steps(section, list, [&](const std::string& type, const Json& step) {
+    require_within(++steps, max_steps_in_section, list);
+    visit(type, step);
+  });
 }
 
 [[noreturn]] inline void refuse_step(std::string_view section, std::string_view what) {
@@ -57,7 +71,16 @@ inline void for_each_step(const Json& section, const char* list,
 inline Pattern pattern_of(const Json& step) {
   const Json& pattern = step.at("pattern");
   const Json& literal = member(pattern, "String");
-  return literal.is_null() ? Pattern::regex(string_of(pattern.at("Regex"))) : Pattern::literal(string_of(literal));
+  return literal.is_null() ? Pattern::regex(string_of(pattern.at("Regex")), Pattern::Source::file)
+                           : Pattern::literal(string_of(literal), Pattern::Source::file);
+}
+
+/// What a Metaspace step puts for a space.
+inline std::string visible_space_of(const Json& step) {
+  std::string space = string_or(step, "replacement", metaspace);
+  if (space.empty() || first_character(space) != space)
+    fail<FileError>("Metaspace's replacement must be one character");
+  return space;
 }
 
 /// Which stretches of text between added tokens a Metaspace step starts with a space.

@@ -15,7 +15,7 @@
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
 
 inline TokenId token_id_of(const Json& number) {
-  constexpr std::int64_t limit = 1 << 24;  // Far above any real vocabulary; it bounds the tables that ids index.
+  constexpr std::int64_t limit = 1 << 24;  // Far above any real vocabulary.
   const std::int64_t id = number.is_number_integer() ? number.get<std::int64_t>() : -1;
   if (id < 0 || id >= limit) fail<FileError>(number.dump(), " is not a token id");
   return static_cast<TokenId>(id);
@@ -26,9 +26,13 @@ class Vocabulary {
   /// From an object of ids, or from a list of [piece, score] in the order of the ids.
   explicit Vocabulary(const Json& entries) {
     if (!entries.is_structured() || entries.empty()) fail<FileError>("the vocabulary is empty");
+    require_within(entries.size(), max_tokens, "tokens");
     ids_.reserve(entries.size());
     for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
-      entries.is_object() ? assign(entry.key(), token_id_of(*entry)) : assign(string_of(entry->at(0)), size());
+      const TokenId id = entries.is_object() ? token_id_of(*entry) : size();
+      const auto index = static_cast<size_t>(id);
+      require_within(index - std::min(index, entries.size()), max_unused_ids, "ids without a token");
+      assign(entries.is_object() ? entry.key() : string_of(entry->at(0)), id);
     }
   }
   Vocabulary(const Vocabulary&) = delete;
@@ -48,6 +52,7 @@ class Vocabulary {
 
  private:
   void assign(const std::string& piece, TokenId id) {
+    require_within(piece.size(), max_piece_bytes, "bytes in a token");
     const auto index = static_cast<size_t>(id);
     if (index >= pieces_.size()) pieces_.resize(index + 1);
     pieces_[index] = storage_.emplace_back(piece);
