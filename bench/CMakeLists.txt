@@ -12,3 +12,8 @@ if(TARGET tensorshard::mpi)
   add_executable(all_reduce all_reduce.cpp)
   target_link_libraries(all_reduce PRIVATE tensorshard_program tensorshard::mpi)
 endif()
+
+add_executable(scaling_inputs EXCLUDE_FROM_ALL scaling_inputs.cpp)
+target_link_libraries(scaling_inputs PRIVATE tensorshard_program tensorshard::text)
+target_include_directories(scaling_inputs PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(scaling_inputs PRIVATE TENSORSHARD_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
