@@ -31,7 +31,7 @@ double product_peak(std::string_view dtype);
 struct Cost {
   double bytes = 0;
   double operations = 0;
-  std::string_view dtype;
+  std::string_view dtype{};
   bool one_core = false;
 };
 

@@ -12,7 +12,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_library(tensorshard_program INTERFACE)
 target_link_libraries(tensorshard_program INTERFACE tensorshard::tensorshard)
 target_compile_options(tensorshard_program INTERFACE -march=${TENSORSHARD_ARCH} -Wall -Wextra -Wpedantic
-                       -Wno-missing-field-initializers $<$<BOOL:${TENSORSHARD_WERROR}>:-Werror>)
+                       $<$<BOOL:${TENSORSHARD_WERROR}>:-Werror>)
 # Identical bits must survive a compiler that fuses every multiplication and addition that it can. That is the default
 # of g++ for users, but not of clang++, so it is spelled out for the tests.
 target_compile_options(tensorshard_program INTERFACE -ffp-contract=fast)

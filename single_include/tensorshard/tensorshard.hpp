@@ -486,13 +486,13 @@ struct Outliers {
 struct Product {
   const std::byte* weights = nullptr;
   size_t depth = 0;
-  Operands inputs;
-  MatrixView<float> out;
+  Operands inputs{};
+  MatrixView<float> out{};
   const float* scale = nullptr;
   const float* bias = nullptr;
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
-  Outliers outliers;
+  Outliers outliers{};
   size_t first_panel = 0;  ///< The one that `weights` points at.
 };
 
@@ -531,7 +531,7 @@ struct PositionBias {
   };
   Kind kind = Kind::none;
   float slope = 0;
-  std::span<const float> table;
+  std::span<const float> table{};
 };
 
 struct Query {
@@ -687,9 +687,9 @@ class Scheduler;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
-  std::vector<TokenId> ids;
-  std::vector<PageId> pages;
-  std::vector<PageId> source_pages;
+  std::vector<TokenId> ids{};
+  std::vector<PageId> pages{};
+  std::vector<PageId> source_pages{};
   size_t source_length = 0;
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
 };
@@ -760,7 +760,7 @@ enum class Rows : std::uint8_t { none, last, all };
 
 struct Request {
   Sequence* sequence = nullptr;
-  std::span<const TokenId> ids;  ///< Appended to the sequence.
+  std::span<const TokenId> ids{};  ///< Appended to the sequence.
   Rows logits = Rows::last;
   Rows hidden = Rows::none;  ///< The states that the head reads.
 };
@@ -777,12 +777,12 @@ struct SamplingDefaults {
   size_t top_k = 0;
   float top_p = 1;
   float repetition_penalty = 1;
-  std::vector<TokenId> end_tokens;
+  std::vector<TokenId> end_tokens{};
 };
 
 struct ModelInfo {
   std::string family;
-  std::string dtype;
+  std::string dtype{};
   size_t vocabulary = 0;
   size_t context = 0;         ///< The length that it was trained for, or 0 if the config does not say.
   size_t position_limit = 0;  ///< The length that a sequence cannot pass, or 0.
@@ -791,7 +791,7 @@ struct ModelInfo {
   size_t ranks = 1;
   size_t threads = 1;  ///< Per rank.
   size_t rank = 0;     ///< The first of those that this engine runs.
-  SamplingDefaults sampling;
+  SamplingDefaults sampling{};
 };
 
 namespace detail {
@@ -1044,14 +1044,14 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 /// What is left unset comes from the model's generation_config.json.
 struct GenerateOptions {
   size_t max_new_tokens = 128;
-  std::optional<float> temperature;  ///< 0 is greedy.
-  std::optional<size_t> top_k;       ///< 0 keeps all.
-  std::optional<float> top_p;
-  std::optional<float> repetition_penalty;
-  std::optional<std::uint64_t> seed;  ///< A new one for each prompt and call, if unset.
-  std::optional<std::vector<TokenId>> end_tokens;
-  std::vector<std::string> stop;  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
-  std::stop_token cancel;         ///< Looked at after every step.
+  std::optional<float> temperature{};  ///< 0 is greedy.
+  std::optional<size_t> top_k{};       ///< 0 keeps all.
+  std::optional<float> top_p{};
+  std::optional<float> repetition_penalty{};
+  std::optional<std::uint64_t> seed{};  ///< A new one for each prompt and call, if unset.
+  std::optional<std::vector<TokenId>> end_tokens{};
+  std::vector<std::string> stop{};  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
+  std::stop_token cancel{};         ///< Looked at after every step.
 };
 
 enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled };
@@ -1059,7 +1059,7 @@ enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancell
 struct Token {
   size_t prompt = 0;  ///< Its index in the batch.
   TokenId id = 0;
-  std::string_view text;  ///< With a tokenizer: the whole characters that are now certain, which may be none.
+  std::string_view text{};  ///< With a tokenizer: the whole characters that are now certain, which may be none.
 };
 
 struct Completion {
@@ -1683,10 +1683,10 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 
 /// Rotary frequencies with their scaling applied. `read_rope` makes them.
 struct Rope {
-  std::vector<float> frequencies;  ///< One for each rotated pair.
-  float amplitude = 1;             ///< Multiplies the sines and cosines.
-  size_t base_length = 0;          ///< If not 0, a longer sequence uses `long_frequencies`, or without them is refused.
-  std::vector<float> long_frequencies;
+  std::vector<float> frequencies{};  ///< One for each rotated pair.
+  float amplitude = 1;               ///< Multiplies the sines and cosines.
+  size_t base_length = 0;  ///< If not 0, a longer sequence uses `long_frequencies`, or without them is refused.
+  std::vector<float> long_frequencies{};
 
   friend bool operator==(const Rope&, const Rope&) = default;
 };
@@ -1701,7 +1701,7 @@ struct Biases {
 };
 
 struct Scores {
-  std::optional<float> scale;    ///< Instead of 1 / sqrt(head_size).
+  std::optional<float> scale{};  ///< Instead of 1 / sqrt(head_size).
   bool divide_by_layer = false;  ///< Layer i divides its scores by i + 1.
   float clip = 0;                ///< If not 0, bounds the magnitude of queries, keys and values.
   bool normalize_heads = false;  ///< Each head of queries and keys passes through a norm before it is rotated.
@@ -1717,7 +1717,7 @@ struct Mixture {
   size_t width = 0;
   size_t shared_width = 0;  ///< Of an expert that every token takes, behind a sigmoid gate.
   bool renormalize = true;  ///< The chosen experts' weights sum to one.
-  std::vector<size_t> dense_layers;
+  std::vector<size_t> dense_layers{};
 };
 
 struct Dimensions {
@@ -1730,20 +1730,20 @@ struct Dimensions {
   size_t head_size = 0;  ///< 0 for hidden / heads.
   size_t positions = 0;  ///< The trained context length, or 0. It is a limit only for learned positions.
   float norm_epsilon = 1e-5F;
-  Biases biases;
-  std::optional<Activation> activation;  ///< Instead of the policy's.
-  Rope rope;
-  std::vector<size_t> windows;  ///< Empty, or per layer the keys that a token sees, its own included; 0 for all.
-  Scores scores;
-  Mixture mixture;
+  Biases biases{};
+  std::optional<Activation> activation{};  ///< Instead of the policy's.
+  Rope rope{};
+  std::vector<size_t> windows{};  ///< Empty, or per layer the keys that a token sees, its own included; 0 for all.
+  Scores scores{};
+  Mixture mixture{};
   size_t encoder_layers = 0;
   size_t embedding_width = 0;  ///< If it is not `hidden`, projections lead into the stack and out of it.
   float logit_scale = 1;
-  bool normalize_head = false;          ///< Each row of the head is divided by its length.
-  bool norm_gain = true;                ///< Norms have weights.
-  bool final_norm = true;               ///< A norm follows the last layer.
-  bool normed_residual = false;         ///< A branch is added to its normed input instead of its raw one.
-  std::optional<TokenId> document_end;  ///< Later tokens see nothing up to and including this one.
+  bool normalize_head = false;            ///< Each row of the head is divided by its length.
+  bool norm_gain = true;                  ///< Norms have weights.
+  bool final_norm = true;                 ///< A norm follows the last layer.
+  bool normed_residual = false;           ///< A branch is added to its normed input instead of its raw one.
+  std::optional<TokenId> document_end{};  ///< Later tokens see nothing up to and including this one.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET
@@ -1795,8 +1795,8 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 struct TensorNames {
   std::string_view prefix = "model.";  ///< A tensor is found with or without it.
   std::string_view embedding = "embed_tokens";
-  std::string_view positions;
-  std::string_view embedding_norm;  ///< Empty where there is none.
+  std::string_view positions{};
+  std::string_view embedding_norm{};  ///< Empty where there is none.
   std::string_view project_in = "project_in";
   std::string_view project_out = "project_out";
   std::string_view final_norm = "norm";
@@ -1812,15 +1812,15 @@ struct TensorNames {
   std::string_view output = "self_attn.o_proj";
   std::string_view query_norm = "self_attn.q_norm";
   std::string_view key_norm = "self_attn.k_norm";
-  std::string_view position_bias;  ///< In layer 0, for all layers.
-  std::string_view filter_first;
-  std::string_view filter_second;
-  std::string_view filter_norm;
-  std::string_view cross_norm;
-  std::string_view cross_query;
-  std::string_view cross_key;
-  std::string_view cross_value;
-  std::string_view cross_output;
+  std::string_view position_bias{};  ///< In layer 0, for all layers.
+  std::string_view filter_first{};
+  std::string_view filter_second{};
+  std::string_view filter_norm{};
+  std::string_view cross_norm{};
+  std::string_view cross_query{};
+  std::string_view cross_key{};
+  std::string_view cross_value{};
+  std::string_view cross_output{};
   std::string_view mlp_norm = "post_attention_layernorm";
   std::string_view gate = "mlp.gate_proj";  ///< The branch that is activated.
   std::string_view up = "mlp.up_proj";      ///< Or gate and up together, if they are fused.
@@ -1998,7 +1998,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 struct RopeDefaults {
   double theta = 10000;
   /// Of a head's features that are rotated. Without it the family rotates whole heads, and refuses anything else.
-  std::optional<double> fraction;
+  std::optional<double> fraction{};
   std::string_view theta_key = "rope_theta";  ///< The family's own names for the two, at the top of its config.
   std::string_view fraction_key = "partial_rotary_factor";
 };
@@ -3446,7 +3446,7 @@ struct OutboxLayout {
 /// r.
 struct Letters {
   size_t bytes = 0;
-  std::span<const size_t> lane_bytes;
+  std::span<const size_t> lane_bytes{};
 
   [[nodiscard]] size_t lane_for(size_t rank) const { return lane_bytes.empty() ? 0 : rank; }
   [[nodiscard]] size_t bytes_for(size_t rank) const { return lane_bytes.empty() ? bytes : lane_bytes[rank]; }
@@ -4286,16 +4286,16 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 inline constexpr size_t most_tile_tokens = 6;
 
 struct Tile {
-  std::array<const std::byte*, most_tile_tokens> inputs;
-  const std::byte* weights;
-  size_t panel_bytes;
-  size_t depth;
-  float* out;  ///< [Tokens, Panels * panel_rows]
-  size_t out_stride;
-  bool resume;  ///< Carry on from the sums in `out`.
+  std::array<const std::byte*, most_tile_tokens> inputs{};
+  const std::byte* weights = nullptr;
+  size_t panel_bytes = 0;
+  size_t depth = 0;
+  float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
+  size_t out_stride = 0;
+  bool resume = false;  ///< Carry on from the sums in `out`.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
-  const std::byte* ahead;
-  size_t ahead_step;
+  const std::byte* ahead = nullptr;
+  size_t ahead_step = 0;
 };
 
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
@@ -6041,7 +6041,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 struct TensorInfo {
   ScalarType type = ScalarType::f32;
   std::vector<size_t> shape;
-  std::filesystem::path file;  ///< Where it is stored, for messages.
+  std::filesystem::path file{};  ///< Where it is stored, for messages.
 
   /// The tensor as a matrix: its first axis, and all the others.
   [[nodiscard]] size_t rows() const { return shape.empty() ? 1 : shape[0]; }
@@ -6614,8 +6614,8 @@ struct TensorLayout {
   std::shared_ptr<const File> file;
   std::uint64_t offset = 0;  ///< In bytes, of the first element.
   ScalarType type = ScalarType::f32;
-  std::vector<size_t> shape;
-  std::vector<size_t> strides;  ///< In elements.
+  std::vector<size_t> shape{};
+  std::vector<size_t> strides{};  ///< In elements.
 
   static TensorLayout dense(std::shared_ptr<const File> file, std::uint64_t offset, ScalarType type,
                             std::vector<size_t> shape) {
@@ -6780,7 +6780,7 @@ struct PythonNode {
 
   Kind kind = Kind::none;
   std::int64_t integer = 0;
-  std::string text;                ///< For a global or a call, "module.name".
+  std::string text{};              ///< For a global or a call, "module.name".
   std::vector<PythonNode*> items;  ///< For a mapping, keys and values in turn; for a call, the arguments.
 };
 
@@ -7811,8 +7811,8 @@ struct Manifest {
   size_t version = sharded_format_version;
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
-  std::map<std::string, ShardedTensor, std::less<>> tensors;
-  std::map<std::string, std::vector<Slice>> files;
+  std::map<std::string, ShardedTensor, std::less<>> tensors{};
+  std::map<std::string, std::vector<Slice>> files{};
 };
 
 /// The text starts with this, then sixteen digits: the checksum of all that follows them, up to the last brace.
@@ -9291,14 +9291,14 @@ struct Options {
   size_t expert_groups = 1;       ///< The ranks form this many groups, each with its own experts.
   size_t chunk = 512;             ///< The most tokens that go through the decoder at once.
   std::uint64_t cache_bytes = 0;  ///< Per rank; 0 for the memory that the weights leave.
-  std::vector<size_t> shares;     ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
-  std::vector<std::pair<std::string, std::string>> overrides;  ///< Keys of config.json, with new values as JSON.
-  bool random_weights = false;                                 ///< For timing a config that has no checkpoint.
-  ProgressCallback on_progress;
-  WarningCallback on_warning;
-  std::uint64_t max_memory = 0;           ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
-  std::optional<size_t> resident_layers;  ///< Instead of a budget: all other layers stream from disk.
-  std::filesystem::path scratch_folder;   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
+  std::vector<size_t> shares{};   ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
+  std::vector<std::pair<std::string, std::string>> overrides{};  ///< Keys of config.json, with new values as JSON.
+  bool random_weights = false;                                   ///< For timing a config that has no checkpoint.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
+  std::uint64_t max_memory = 0;             ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
+  std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
+  std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET
@@ -9317,7 +9317,7 @@ struct TensorSpec {
   std::string name;  ///< Without the family's prefix.
   std::vector<size_t> shape;
   bool transposed = false;
-  std::string alias;  ///< The other half of a tied pair, which serves if this one is not stored.
+  std::string alias{};  ///< The other half of a tied pair, which serves if this one is not stored.
 };
 
 /// An index into `LoadList::tensors`.
@@ -9344,8 +9344,8 @@ struct MatrixLoad {
   size_t part_panels = 0;
   Range columns;
   MatrixUse use = MatrixUse::every_pass;
-  std::optional<size_t> layer;   ///< Counting the encoder's first.
-  std::byte* weights = nullptr;  ///< Null if it is not resident.
+  std::optional<size_t> layer{};  ///< Counting the encoder's first.
+  std::byte* weights = nullptr;   ///< Null if it is not resident.
   float* bias = nullptr;
 
   // A head may need the length of each row.
@@ -9653,7 +9653,7 @@ struct Linear {
   bool gated = false;
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
-  std::optional<size_t> streamed;  ///< If set, the panels come from the team's `WeightStream`, under this number.
+  std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
 };
 
 /// Two convolutions over the previous and the present position, each as a matrix on their interleaved features.
@@ -9665,11 +9665,11 @@ struct FilterWeights {
 
 struct AttentionWeights {
   NormWeights norm;
-  Linear qkv;  ///< The rank's queries, keys and values, each starting a new panel.
-  Linear output;
-  std::optional<NormWeights> query_norm;
-  std::optional<NormWeights> key_norm;
-  std::optional<FilterWeights> filter;
+  Linear qkv{};  ///< The rank's queries, keys and values, each starting a new panel.
+  Linear output{};
+  std::optional<NormWeights> query_norm{};
+  std::optional<NormWeights> key_norm{};
+  std::optional<FilterWeights> filter{};
 };
 
 struct MlpWeights {
@@ -9680,16 +9680,16 @@ struct MlpWeights {
 
 struct MixtureWeights {
   const float* router = nullptr;       ///< [experts, hidden]
-  std::vector<MlpWeights> experts;     ///< Those of the rank's group.
+  std::vector<MlpWeights> experts{};   ///< Those of the rank's group.
   const float* shared_gate = nullptr;  ///< [hidden]
 };
 
 struct LayerWeights {
   AttentionWeights attention;
-  std::optional<AttentionWeights> cross_attention;
-  NormWeights mlp_norm;
-  std::optional<MlpWeights> mlp;  ///< The dense MLP, or a mixture's shared expert.
-  std::optional<MixtureWeights> mixture;
+  std::optional<AttentionWeights> cross_attention{};
+  NormWeights mlp_norm{};
+  std::optional<MlpWeights> mlp{};  ///< The dense MLP, or a mixture's shared expert.
+  std::optional<MixtureWeights> mixture{};
 };
 
 struct StackWeights {
@@ -10273,7 +10273,7 @@ class Activations : public MatrixView<float> {
 /// A token's choice of an expert.
 struct Route {
   std::uint32_t expert;
-  std::uint32_t row;  ///< In the matrices that are sorted by expert.
+  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
   float weight;
 };
 
@@ -10534,7 +10534,7 @@ struct AttentionScope {
   size_t cache_layer = 0;
   size_t window = 0;
   float scale = 1;
-  std::span<const PositionBias> bias;
+  std::span<const PositionBias> bias{};
 };
 
 /// From the queries in `space.qkv` and the cache to the rank's columns of `space.attended`.
@@ -13779,7 +13779,7 @@ class ShardPlan {
   struct Origin {
     TensorId tensor = no_tensor;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
-    std::string_view role;                 ///< or for one that is this companion of the head.
+    std::string_view role{};               ///< or for one that is this companion of the head.
   };
 
   ShardPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Checkpoint& checkpoint,
@@ -14840,9 +14840,9 @@ class DeepSpeedReader {
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
 struct MergeOptions {
-  std::string tag;  ///< Which save of a training run, such as "global_step500". The default is the latest.
-  ProgressCallback on_progress;
-  WarningCallback on_warning;
+  std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
 };
 
 struct MergeReport {

@@ -41,15 +41,15 @@ struct SampleTensor {
 struct Sample {
   using Ids = std::vector<std::int32_t>;
 
-  std::string reference;  ///< Whose code gave the results.
-  nlohmann::json config;  ///< Its end token is 2.
-  std::map<std::string, SampleTensor> tensors;
-  Ids source;                 ///< For the encoder, or empty.
-  Ids ids;                    ///< For the decoder.
-  std::vector<float> logits;  ///< [ids, vocabulary]
-  bool stepwise = false;      ///< The logits are those of feeding one token at a time.
-  Ids prompt;
-  Ids greedy;  ///< The twelve tokens that follow `prompt` when no token ends it.
+  std::string reference{};  ///< Whose code gave the results.
+  nlohmann::json config{};  ///< Its end token is 2.
+  std::map<std::string, SampleTensor> tensors{};
+  Ids source{};                 ///< For the encoder, or empty.
+  Ids ids;                      ///< For the decoder.
+  std::vector<float> logits{};  ///< [ids, vocabulary]
+  bool stepwise = false;        ///< The logits are those of feeding one token at a time.
+  Ids prompt{};
+  Ids greedy{};  ///< The twelve tokens that follow `prompt` when no token ends it.
 
   [[nodiscard]] size_t vocabulary() const { return logits.size() / ids.size(); }
 

@@ -33,8 +33,8 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 200;
-  std::string body;
-  std::string headers;              ///< Each ends in CR LF.
+  std::string body{};
+  std::string headers{};            ///< Each ends in CR LF.
   size_t sent = std::string::npos;  ///< The connection breaks after this much of the body.
 };
 

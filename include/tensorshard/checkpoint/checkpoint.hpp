@@ -18,7 +18,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 struct TensorInfo {
   ScalarType type = ScalarType::f32;
   std::vector<size_t> shape;
-  std::filesystem::path file;  ///< Where it is stored, for messages.
+  std::filesystem::path file{};  ///< Where it is stored, for messages.
 
   /// The tensor as a matrix: its first axis, and all the others.
   [[nodiscard]] size_t rows() const { return shape.empty() ? 1 : shape[0]; }

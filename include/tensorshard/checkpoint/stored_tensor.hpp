@@ -19,8 +19,8 @@ struct TensorLayout {
   std::shared_ptr<const File> file;
   std::uint64_t offset = 0;  ///< In bytes, of the first element.
   ScalarType type = ScalarType::f32;
-  std::vector<size_t> shape;
-  std::vector<size_t> strides;  ///< In elements.
+  std::vector<size_t> shape{};
+  std::vector<size_t> strides{};  ///< In elements.
 
   static TensorLayout dense(std::shared_ptr<const File> file, std::uint64_t offset, ScalarType type,
                             std::vector<size_t> shape) {

@@ -95,7 +95,7 @@ struct OutboxLayout {
 /// r.
 struct Letters {
   size_t bytes = 0;
-  std::span<const size_t> lane_bytes;
+  std::span<const size_t> lane_bytes{};
 
   [[nodiscard]] size_t lane_for(size_t rank) const { return lane_bytes.empty() ? 0 : rank; }
   [[nodiscard]] size_t bytes_for(size_t rank) const { return lane_bytes.empty() ? bytes : lane_bytes[rank]; }

@@ -16,9 +16,9 @@
 namespace tensorshard::inline TENSORSHARD_TARGET {
 
 struct MergeOptions {
-  std::string tag;  ///< Which save of a training run, such as "global_step500". The default is the latest.
-  ProgressCallback on_progress;
-  WarningCallback on_warning;
+  std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
 };
 
 struct MergeReport {

@@ -18,7 +18,7 @@ class ShardPlan {
   struct Origin {
     TensorId tensor = no_tensor;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
-    std::string_view role;                 ///< or for one that is this companion of the head.
+    std::string_view role{};               ///< or for one that is this companion of the head.
   };
 
   ShardPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Checkpoint& checkpoint,

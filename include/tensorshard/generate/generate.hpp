@@ -20,14 +20,14 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 /// What is left unset comes from the model's generation_config.json.
 struct GenerateOptions {
   size_t max_new_tokens = 128;
-  std::optional<float> temperature;  ///< 0 is greedy.
-  std::optional<size_t> top_k;       ///< 0 keeps all.
-  std::optional<float> top_p;
-  std::optional<float> repetition_penalty;
-  std::optional<std::uint64_t> seed;  ///< A new one for each prompt and call, if unset.
-  std::optional<std::vector<TokenId>> end_tokens;
-  std::vector<std::string> stop;  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
-  std::stop_token cancel;         ///< Looked at after every step.
+  std::optional<float> temperature{};  ///< 0 is greedy.
+  std::optional<size_t> top_k{};       ///< 0 keeps all.
+  std::optional<float> top_p{};
+  std::optional<float> repetition_penalty{};
+  std::optional<std::uint64_t> seed{};  ///< A new one for each prompt and call, if unset.
+  std::optional<std::vector<TokenId>> end_tokens{};
+  std::vector<std::string> stop{};  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
+  std::stop_token cancel{};         ///< Looked at after every step.
 };
 
 enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled };
@@ -35,7 +35,7 @@ enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancell
 struct Token {
   size_t prompt = 0;  ///< Its index in the batch.
   TokenId id = 0;
-  std::string_view text;  ///< With a tokenizer: the whole characters that are now certain, which may be none.
+  std::string_view text{};  ///< With a tokenizer: the whole characters that are now certain, which may be none.
 };
 
 struct Completion {

@@ -47,13 +47,13 @@ struct Outliers {
 struct Product {
   const std::byte* weights = nullptr;
   size_t depth = 0;
-  Operands inputs;
-  MatrixView<float> out;
+  Operands inputs{};
+  MatrixView<float> out{};
   const float* scale = nullptr;
   const float* bias = nullptr;
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
-  Outliers outliers;
+  Outliers outliers{};
   size_t first_panel = 0;  ///< The one that `weights` points at.
 };
 
@@ -92,7 +92,7 @@ struct PositionBias {
   };
   Kind kind = Kind::none;
   float slope = 0;
-  std::span<const float> table;
+  std::span<const float> table{};
 };
 
 struct Query {

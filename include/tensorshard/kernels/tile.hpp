@@ -19,16 +19,16 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 inline constexpr size_t most_tile_tokens = 6;
 
 struct Tile {
-  std::array<const std::byte*, most_tile_tokens> inputs;
-  const std::byte* weights;
-  size_t panel_bytes;
-  size_t depth;
-  float* out;  ///< [Tokens, Panels * panel_rows]
-  size_t out_stride;
-  bool resume;  ///< Carry on from the sums in `out`.
+  std::array<const std::byte*, most_tile_tokens> inputs{};
+  const std::byte* weights = nullptr;
+  size_t panel_bytes = 0;
+  size_t depth = 0;
+  float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
+  size_t out_stride = 0;
+  bool resume = false;  ///< Carry on from the sums in `out`.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
-  const std::byte* ahead;
-  size_t ahead_step;
+  const std::byte* ahead = nullptr;
+  size_t ahead_step = 0;
 };
 
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {

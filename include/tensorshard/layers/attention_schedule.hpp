@@ -21,7 +21,7 @@ struct AttentionScope {
   size_t cache_layer = 0;
   size_t window = 0;
   float scale = 1;
-  std::span<const PositionBias> bias;
+  std::span<const PositionBias> bias{};
 };
 
 /// From the queries in `space.qkv` and the cache to the rank's columns of `space.attended`.

@@ -13,8 +13,8 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 struct TensorNames {
   std::string_view prefix = "model.";  ///< A tensor is found with or without it.
   std::string_view embedding = "embed_tokens";
-  std::string_view positions;
-  std::string_view embedding_norm;  ///< Empty where there is none.
+  std::string_view positions{};
+  std::string_view embedding_norm{};  ///< Empty where there is none.
   std::string_view project_in = "project_in";
   std::string_view project_out = "project_out";
   std::string_view final_norm = "norm";
@@ -30,15 +30,15 @@ struct TensorNames {
   std::string_view output = "self_attn.o_proj";
   std::string_view query_norm = "self_attn.q_norm";
   std::string_view key_norm = "self_attn.k_norm";
-  std::string_view position_bias;  ///< In layer 0, for all layers.
-  std::string_view filter_first;
-  std::string_view filter_second;
-  std::string_view filter_norm;
-  std::string_view cross_norm;
-  std::string_view cross_query;
-  std::string_view cross_key;
-  std::string_view cross_value;
-  std::string_view cross_output;
+  std::string_view position_bias{};  ///< In layer 0, for all layers.
+  std::string_view filter_first{};
+  std::string_view filter_second{};
+  std::string_view filter_norm{};
+  std::string_view cross_norm{};
+  std::string_view cross_query{};
+  std::string_view cross_key{};
+  std::string_view cross_value{};
+  std::string_view cross_output{};
   std::string_view mlp_norm = "post_attention_layernorm";
   std::string_view gate = "mlp.gate_proj";  ///< The branch that is activated.
   std::string_view up = "mlp.up_proj";      ///< Or gate and up together, if they are fused.

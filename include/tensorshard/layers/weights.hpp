@@ -22,7 +22,7 @@ struct Linear {
   bool gated = false;
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
-  std::optional<size_t> streamed;  ///< If set, the panels come from the team's `WeightStream`, under this number.
+  std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
 };
 
 /// Two convolutions over the previous and the present position, each as a matrix on their interleaved features.
@@ -34,11 +34,11 @@ struct FilterWeights {
 
 struct AttentionWeights {
   NormWeights norm;
-  Linear qkv;  ///< The rank's queries, keys and values, each starting a new panel.
-  Linear output;
-  std::optional<NormWeights> query_norm;
-  std::optional<NormWeights> key_norm;
-  std::optional<FilterWeights> filter;
+  Linear qkv{};  ///< The rank's queries, keys and values, each starting a new panel.
+  Linear output{};
+  std::optional<NormWeights> query_norm{};
+  std::optional<NormWeights> key_norm{};
+  std::optional<FilterWeights> filter{};
 };
 
 struct MlpWeights {
@@ -49,16 +49,16 @@ struct MlpWeights {
 
 struct MixtureWeights {
   const float* router = nullptr;       ///< [experts, hidden]
-  std::vector<MlpWeights> experts;     ///< Those of the rank's group.
+  std::vector<MlpWeights> experts{};   ///< Those of the rank's group.
   const float* shared_gate = nullptr;  ///< [hidden]
 };
 
 struct LayerWeights {
   AttentionWeights attention;
-  std::optional<AttentionWeights> cross_attention;
-  NormWeights mlp_norm;
-  std::optional<MlpWeights> mlp;  ///< The dense MLP, or a mixture's shared expert.
-  std::optional<MixtureWeights> mixture;
+  std::optional<AttentionWeights> cross_attention{};
+  NormWeights mlp_norm{};
+  std::optional<MlpWeights> mlp{};  ///< The dense MLP, or a mixture's shared expert.
+  std::optional<MixtureWeights> mixture{};
 };
 
 struct StackWeights {

@@ -31,7 +31,7 @@ class Activations : public MatrixView<float> {
 /// A token's choice of an expert.
 struct Route {
   std::uint32_t expert;
-  std::uint32_t row;  ///< In the matrices that are sorted by expert.
+  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
   float weight;
 };
 

@@ -19,7 +19,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET {
 struct RopeDefaults {
   double theta = 10000;
   /// Of a head's features that are rotated. Without it the family rotates whole heads, and refuses anything else.
-  std::optional<double> fraction;
+  std::optional<double> fraction{};
   std::string_view theta_key = "rope_theta";  ///< The family's own names for the two, at the top of its config.
   std::string_view fraction_key = "partial_rotary_factor";
 };

@@ -19,7 +19,7 @@ enum class Rows : std::uint8_t { none, last, all };
 
 struct Request {
   Sequence* sequence = nullptr;
-  std::span<const TokenId> ids;  ///< Appended to the sequence.
+  std::span<const TokenId> ids{};  ///< Appended to the sequence.
   Rows logits = Rows::last;
   Rows hidden = Rows::none;  ///< The states that the head reads.
 };
@@ -36,12 +36,12 @@ struct SamplingDefaults {
   size_t top_k = 0;
   float top_p = 1;
   float repetition_penalty = 1;
-  std::vector<TokenId> end_tokens;
+  std::vector<TokenId> end_tokens{};
 };
 
 struct ModelInfo {
   std::string family;
-  std::string dtype;
+  std::string dtype{};
   size_t vocabulary = 0;
   size_t context = 0;         ///< The length that it was trained for, or 0 if the config does not say.
   size_t position_limit = 0;  ///< The length that a sequence cannot pass, or 0.
@@ -50,7 +50,7 @@ struct ModelInfo {
   size_t ranks = 1;
   size_t threads = 1;  ///< Per rank.
   size_t rank = 0;     ///< The first of those that this engine runs.
-  SamplingDefaults sampling;
+  SamplingDefaults sampling{};
 };
 
 namespace detail {

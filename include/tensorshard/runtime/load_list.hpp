@@ -14,7 +14,7 @@ struct TensorSpec {
   std::string name;  ///< Without the family's prefix.
   std::vector<size_t> shape;
   bool transposed = false;
-  std::string alias;  ///< The other half of a tied pair, which serves if this one is not stored.
+  std::string alias{};  ///< The other half of a tied pair, which serves if this one is not stored.
 };
 
 /// An index into `LoadList::tensors`.
@@ -41,8 +41,8 @@ struct MatrixLoad {
   size_t part_panels = 0;
   Range columns;
   MatrixUse use = MatrixUse::every_pass;
-  std::optional<size_t> layer;   ///< Counting the encoder's first.
-  std::byte* weights = nullptr;  ///< Null if it is not resident.
+  std::optional<size_t> layer{};  ///< Counting the encoder's first.
+  std::byte* weights = nullptr;   ///< Null if it is not resident.
   float* bias = nullptr;
 
   // A head may need the length of each row.

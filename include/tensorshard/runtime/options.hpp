@@ -20,14 +20,14 @@ struct Options {
   size_t expert_groups = 1;       ///< The ranks form this many groups, each with its own experts.
   size_t chunk = 512;             ///< The most tokens that go through the decoder at once.
   std::uint64_t cache_bytes = 0;  ///< Per rank; 0 for the memory that the weights leave.
-  std::vector<size_t> shares;     ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
-  std::vector<std::pair<std::string, std::string>> overrides;  ///< Keys of config.json, with new values as JSON.
-  bool random_weights = false;                                 ///< For timing a config that has no checkpoint.
-  ProgressCallback on_progress;
-  WarningCallback on_warning;
-  std::uint64_t max_memory = 0;           ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
-  std::optional<size_t> resident_layers;  ///< Instead of a budget: all other layers stream from disk.
-  std::filesystem::path scratch_folder;   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
+  std::vector<size_t> shares{};   ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
+  std::vector<std::pair<std::string, std::string>> overrides{};  ///< Keys of config.json, with new values as JSON.
+  bool random_weights = false;                                   ///< For timing a config that has no checkpoint.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
+  std::uint64_t max_memory = 0;             ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
+  std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
+  std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

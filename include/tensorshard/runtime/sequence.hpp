@@ -15,9 +15,9 @@ class Scheduler;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
-  std::vector<TokenId> ids;
-  std::vector<PageId> pages;
-  std::vector<PageId> source_pages;
+  std::vector<TokenId> ids{};
+  std::vector<PageId> pages{};
+  std::vector<PageId> source_pages{};
   size_t source_length = 0;
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
 };

@@ -15,7 +15,7 @@ struct HubOptions {
   std::string revision = "main";  ///< A branch, a tag or a commit.
   bool weights = true;
   bool tokenizer = true;
-  ProgressCallback on_progress;  ///< Not called if everything is in the cache.
+  ProgressCallback on_progress{};  ///< Not called if everything is in the cache.
 };
 
 namespace detail::hub {

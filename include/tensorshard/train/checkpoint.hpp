@@ -22,7 +22,7 @@ struct Stretch {
   size_t tensor = 0;
   Field field = Field::master;
   size_t piece = 0;
-  Range rows;  ///< Empty to say that the save is complete.
+  Range rows{};  ///< Empty to say that the save is complete.
 };
 
 enum class Way : std::uint8_t { to_owners, to_leader };

@@ -32,8 +32,8 @@ inline std::string problem_with(std::span<const TokenId> ids, const Architecture
 struct TextRules {
   /// Called only if the file has text. It throws `InvalidArgument` for text that is not UTF-8.
   std::function<std::vector<TokenId>(std::string_view)> encode;
-  size_t context = 0;          ///< Text is cut into windows of this many tokens.
-  std::optional<TokenId> end;  ///< Ends the text of each JSON line.
+  size_t context = 0;            ///< Text is cut into windows of this many tokens.
+  std::optional<TokenId> end{};  ///< Ends the text of each JSON line.
 };
 
 class DataReader {

@@ -17,7 +17,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 /// A linear layer, as the checkpoint stores it.
 struct Module {
   ParameterId weight = 0;
-  std::optional<ParameterId> bias;
+  std::optional<ParameterId> bias{};
   size_t outputs = 0;
   bool transposed = false;  ///< The weight is [in, out].
 };
@@ -45,11 +45,11 @@ struct FeedForward {
 struct Layer {
   Norm attention_norm;
   SelfAttention attention;
-  Norm mlp_norm;
-  Projection router;                 ///< Empty in a dense layer.
-  std::vector<FeedForward> experts;  ///< This rank's. Places past its last expert keep it in step with the others.
-  Projection shared_gate;
-  FeedForward mlp;  ///< The dense one, or the shared expert, or empty.
+  Norm mlp_norm{};
+  Projection router{};                 ///< Empty in a dense layer.
+  std::vector<FeedForward> experts{};  ///< This rank's. Places past its last expert keep it in step with the others.
+  Projection shared_gate{};
+  FeedForward mlp{};  ///< The dense one, or the shared expert, or empty.
 };
 
 /// A tensor of the whole model.

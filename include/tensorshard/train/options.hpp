@@ -54,25 +54,25 @@ struct TrainOptions {
   double clip = 1;         ///< The most that the gradient's norm may be; 0 for no limit.
   double router_loss = 0;  ///< The weight of the loss that keeps experts equally busy.
   OptimizerKind optimizer = OptimizerKind::adamw;
-  AdamOptions adam;
+  AdamOptions adam{};
   size_t freeze_step = 0;  ///< The last step of 1-bit Adam's warm-up; 0 for a fifth of the run.
   bool shuffle = true;
   std::uint64_t seed = 0;
 
-  size_t ranks = 0;            ///< 0 for one per NUMA node. A collective overrules it.
-  size_t threads = 0;          ///< Per rank; 0 for as many as there are cores for.
-  std::optional<size_t> zero;  ///< The stage, 0 to 2. The default is 1, or 0 for 1-bit Adam.
-  size_t expert_groups = 1;    ///< The ranks form this many groups, each with its own experts.
-  size_t chunk = 1024;         ///< The most tokens in one pass on one rank, though a sequence is never cut.
-  bool recompute = false;      ///< Keep only each layer's input, and run the layer again on the way back.
+  size_t ranks = 0;              ///< 0 for one per NUMA node. A collective overrules it.
+  size_t threads = 0;            ///< Per rank; 0 for as many as there are cores for.
+  std::optional<size_t> zero{};  ///< The stage, 0 to 2. The default is 1, or 0 for 1-bit Adam.
+  size_t expert_groups = 1;      ///< The ranks form this many groups, each with its own experts.
+  size_t chunk = 1024;           ///< The most tokens in one pass on one rank, though a sequence is never cut.
+  bool recompute = false;        ///< Keep only each layer's input, and run the layer again on the way back.
 
   size_t save_every = 0;  ///< 0 to save only at the end.
   bool resume = false;
 
   /// Called on the first rank of each process. If any returns false, the run saves and ends.
-  std::function<bool(const TrainStep&)> on_step;
-  ProgressCallback on_progress;  ///< Of loading and saving, on rank 0.
-  WarningCallback on_warning;
+  std::function<bool(const TrainStep&)> on_step{};
+  ProgressCallback on_progress{};  ///< Of loading and saving, on rank 0.
+  WarningCallback on_warning{};
 };
 
 namespace detail::training {

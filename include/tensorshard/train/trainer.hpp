@@ -17,8 +17,8 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 /// What the options leave to the files.
 struct Setup {
   size_t weight_bytes = sizeof(float);
-  std::optional<size_t> padding_id;
-  std::optional<size_t> freeze_step;  ///< For 1-bit Adam, in the optimiser's own count.
+  std::optional<size_t> padding_id{};
+  std::optional<size_t> freeze_step{};  ///< For 1-bit Adam, in the optimiser's own count.
 };
 
 /// A step is collective. Construction takes addresses but no memory, and leaves the weights zero.

@@ -70,8 +70,8 @@ struct Manifest {
   size_t version = sharded_format_version;
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
-  std::map<std::string, ShardedTensor, std::less<>> tensors;
-  std::map<std::string, std::vector<Slice>> files;
+  std::map<std::string, ShardedTensor, std::less<>> tensors{};
+  std::map<std::string, std::vector<Slice>> files{};
 };
 
 /// The text starts with this, then sixteen digits: the checksum of all that follows them, up to the last brace.

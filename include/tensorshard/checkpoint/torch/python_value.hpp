@@ -29,7 +29,7 @@ struct PythonNode {
 
   Kind kind = Kind::none;
   std::int64_t integer = 0;
-  std::string text;                ///< For a global or a call, "module.name".
+  std::string text{};              ///< For a global or a call, "module.name".
   std::vector<PythonNode*> items;  ///< For a mapping, keys and values in turn; for a call, the arguments.
 };
 

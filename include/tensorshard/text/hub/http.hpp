@@ -18,8 +18,8 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
 
 struct Reply {
   long status = 0;
-  std::map<std::string, std::string> headers;  ///< By name in lower case.
-  std::string failure;                         ///< Why the exchange broke off, if it did.
+  std::map<std::string, std::string> headers{};  ///< By name in lower case.
+  std::string failure{};                         ///< Why the exchange broke off, if it did.
 
   [[nodiscard]] bool ok() const { return failure.empty() && status / 100 == 2; }
   [[nodiscard]] bool worth_retrying() const { return !failure.empty() || status == 429 || status / 100 == 5; }
@@ -102,8 +102,8 @@ class HttpClient {
   /// What libcurl's callbacks share. No exception may pass through libcurl, so it waits here.
   struct Exchange {
     Receiver receive;
-    Reply reply;
-    std::exception_ptr thrown;
+    Reply reply{};
+    std::exception_ptr thrown{};
     size_t overhead = 0;
 
     void count_overhead(size_t bytes) {

@@ -21,8 +21,8 @@ struct MessageField {
 
   std::uint64_t tag = 0;
   std::uint64_t number = 0;
-  std::string_view bytes;  ///< Of a sized field.
-  std::string_view whole;  ///< As it is written.
+  std::string_view bytes{};  ///< Of a sized field.
+  std::string_view whole{};  ///< As it is written.
 
   /// Like the library, we must pass over a field of the wrong type, or we would check other values than it uses.
   [[nodiscard]] bool is(std::uint64_t field, Wire wire) const { return tag == field * 8 + wire; }

@@ -14,7 +14,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
 /// Copies share the memory, which is free for another matrix once the last is gone.
 struct Matrix : MatrixView<float> {
-  std::shared_ptr<float*> memory;
+  std::shared_ptr<float*> memory{};
 };
 
 class MatrixPool {
