@@ -21,7 +21,7 @@ function(_tensorshard_add_target name)
 endfunction()
 
 # Sets `headers` to the include folders of the first target in ARGN that exists, or else to the folder of `header`.
-# Nothing else of a target is taken, because Highway's would add HWY_* macros to the user's code.
+# A target's other flags are not taken, because Highway's would add HWY_* macros to the user's code.
 function(_tensorshard_find_headers cache_variable header)
   foreach(target IN LISTS ARGN)
     if(TARGET ${target})
@@ -31,6 +31,20 @@ function(_tensorshard_find_headers cache_variable header)
   endforeach()
   find_path(${cache_variable} ${header} DOC "The folder that holds ${header}")
   set(headers ${${cache_variable}} PARENT_SCOPE)
+endfunction()
+
+# Sets `library` to Highway's, if it is there. Without NDEBUG or optimisation, later releases of Highway have assertions
+# that call into it.
+function(_tensorshard_find_highway_library)
+  if(TARGET hwy::hwy)
+    set(library hwy::hwy)
+  elseif(TARGET hwy)
+    set(library hwy)
+  else()
+    find_library(TENSORSHARD_HIGHWAY_LIBRARY hwy HINTS "${TENSORSHARD_HIGHWAY_INCLUDE_DIR}/../lib")
+    set(library "${TENSORSHARD_HIGHWAY_LIBRARY}")
+  endif()
+  set(library "${library}" PARENT_SCOPE)
 endfunction()
 
 function(_tensorshard_add_core include_folder)
@@ -80,6 +94,13 @@ function(_tensorshard_add_core include_folder)
   target_include_directories(${target} INTERFACE "${include_folder}")
   target_include_directories(${target} SYSTEM INTERFACE "${headers}")
   target_link_libraries(${target} INTERFACE Threads::Threads nlohmann_json::nlohmann_json)
+  if(NOT definitions)
+    _tensorshard_find_highway_library()
+    if(library)
+      set(asserting $<NOT:$<CONFIG:Release,RelWithDebInfo,MinSizeRel>>)
+      target_link_libraries(${target} INTERFACE $<${asserting}:$<LINK_ONLY:${library}>>)
+    endif()
+  endif()
 endfunction()
 
 # Adds the target `dependency` to `libraries`, or its description to `lacking`. The project's own target comes first.

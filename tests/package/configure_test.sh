@@ -36,6 +36,7 @@ for route in find_package add_subdirectory; do
   echo "$route: nothing leaks, and nothing is looked for unasked"
   quietly user $route -DCOMPONENTS=
   check_no_leaks user
+  grep -q 'LINK_LIBRARIES = .*libhwy' user/build.ninja || fail "a build with assertions lacks Highway's library"
   if grep -E '^(MPI_|CURL_|Eigen3_|TENSORSHARD_PCRE2)' user/CMakeCache.txt; then fail "these were looked for"; fi
 
   echo "$route: Highway or xsimd"
