@@ -12,7 +12,7 @@ from pathlib import Path
 
 from include_graph import INCLUDE, ROOT, all_headers, always_included
 
-FLAGS = ["-std=c++20", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread", "-DOMPI_SKIP_MPICXX"]
+FLAGS = "-std=c++20 -march=native -Wall -Wextra -Wpedantic -Werror -pthread -DOMPI_SKIP_MPICXX".split()
 # As in cmake/programs.cmake: designated initialisers leave fields out on purpose.
 FLAGS += ["-Wno-missing-field-initializers"]
 MODULES = ["libpcre2-8", "libutf8proc", "sentencepiece", "libcurl", "mpi-c", "eigen3", "libhwy"]
@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="patterns such as 'core/*', or 'link'; by default everything")
     parser.add_argument("-I", dest="folders", action="append", default=[], type=Path, help="search this folder first")
     parser.add_argument("--compiler", action="append", help="by default g++ and clang++-19")
-    parser.add_argument("--arch", default="native", help="the value of -march")
+    parser.add_argument("--flag", action="append", default=[], help="for the compiler, as in --flag=-march=x86-64-v4")
     parser.add_argument("-j", dest="jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
 
@@ -101,7 +101,7 @@ def main() -> None:
             parser.error(f"the folder {folder} does not exist")
 
     others = [*(folder.resolve() for folder in options.folders), *(word[2:] for word in pkg_config("--cflags-only-I"))]
-    flags = [*FLAGS, f"-march={options.arch}", f"-I{INCLUDE}", *(f"-isystem{folder}" for folder in others)]
+    flags = [*FLAGS, *options.flag, f"-I{INCLUDE}", *(f"-isystem{folder}" for folder in others)]
     failed = []
     for compiler in options.compiler or ["g++", "clang++-19"]:
         folder = ROOT / "build-headers" / Path(compiler).name
