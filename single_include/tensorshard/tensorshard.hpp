@@ -5,6 +5,8 @@
 #ifdef TENSORSHARD_TARGET
 #error "tensorshard's single header cannot be mixed with its ordinary headers: use only those in include/"
 #else
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 // ---- tensorshard/core/target.hpp ----
 // The instruction set of this source file, as the name of the library's inline namespace.
@@ -14912,6 +14914,7 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET
 
+#pragma GCC diagnostic pop
 #define TENSORSHARD_SINGLE_HEADER
 #endif
 #endif
