@@ -17,12 +17,9 @@ FRAME = """\
 #ifdef TENSORSHARD_TARGET
 #error "tensorshard's single header cannot be mixed with its ordinary headers: use only those in include/"
 #else
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 {body}
 
-#pragma GCC diagnostic pop
 #define TENSORSHARD_SINGLE_HEADER
 #endif
 #endif

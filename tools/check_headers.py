@@ -13,8 +13,6 @@ from pathlib import Path
 from include_graph import INCLUDE, ROOT, all_headers, always_included
 
 FLAGS = "-std=c++20 -march=native -Wall -Wextra -Wpedantic -Werror -pthread -DOMPI_SKIP_MPICXX".split()
-# As in cmake/programs.cmake: designated initialisers leave fields out on purpose.
-FLAGS += ["-Wno-missing-field-initializers"]
 MODULES = ["libpcre2-8", "libutf8proc", "sentencepiece", "libcurl", "mpi-c", "eigen3", "libhwy"]
 # Precompiling a header costs about as much as three checks.
 LEAST_USERS_OF_A_BASE = 6

@@ -5,12 +5,14 @@
 #ifdef TENSORSHARD_TARGET
 #error "tensorshard's single header cannot be mixed with its ordinary headers: use only those in include/"
 #else
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 // ---- tensorshard/core/target.hpp ----
 // The instruction set of this source file, as the name of the library's inline namespace.
 // Files built for different vector extensions thus share no inline function, and the linker cannot keep the wrong one.
+
+#ifdef TENSORSHARD_SINGLE_HEADER
+#error "tensorshard's single header cannot be mixed with its ordinary headers: use only those in include/"
+#endif
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__
 #error "tensorshard needs IEEE arithmetic to give the same bits on every rank count: remove -ffast-math and its parts"
@@ -14914,7 +14916,6 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET
 
-#pragma GCC diagnostic pop
 #define TENSORSHARD_SINGLE_HEADER
 #endif
 #endif

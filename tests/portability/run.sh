@@ -10,7 +10,7 @@ cd "$(dirname "$0")/../.."
 has() { grep -qw "$1" /proc/cpuinfo; }
 
 for choice in "$@"; do
-  options=() emulator=() older_cpu=()
+  options=() filter=() emulator=() older_cpu=()
   case ${choice%:*} in
     sse2) arch=x86-64 ;;
     avx2)
@@ -41,7 +41,9 @@ for choice in "$@"; do
     ${CMAKE_ARGS:-} >/dev/null
   cmake --build "$build" --target simd_test kernels_test models_test require_cpu
 
-  for name in simd kernels models; do "${emulator[@]}" "$build/tests/$name/${name}_test"; done
+  # Bochs 2.7 rounds some float16 ties away from even, which real CPUs do not.
+  [[ ${emulator[0]:-} != *bochs* ]] || filter=('--test-case-exclude=float weights and operands are rounded to nearest*')
+  for name in simd kernels models; do "${emulator[@]}" "$build/tests/$name/${name}_test" --no-colors "${filter[@]}"; done
   if ((${#older_cpu[@]} > 0)); then
     refusal=$("${older_cpu[@]}" "$build/tests/core/require_cpu" 2>&1 || true)
     grep '^error: this program was built for a CPU with' <<<"$refusal"

@@ -2,6 +2,10 @@
 // Files built for different vector extensions thus share no inline function, and the linker cannot keep the wrong one.
 #pragma once
 
+#ifdef TENSORSHARD_SINGLE_HEADER
+#error "tensorshard's single header cannot be mixed with its ordinary headers: use only those in include/"
+#endif
+
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__
 #error "tensorshard needs IEEE arithmetic to give the same bits on every rank count: remove -ffast-math and its parts"
 #endif
