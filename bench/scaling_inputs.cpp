@@ -186,6 +186,7 @@ int main(int count, char** arguments) try {
     std::printf("%-36s %9.1f %9.1f %7.1f %9.1f %9.1f %7.1f\n", each.name.c_str(), usual.milliseconds,
                 large.milliseconds, large.milliseconds / usual.milliseconds, usual.megabytes, large.megabytes,
                 large.megabytes / usual.megabytes);
+    std::fflush(stdout);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

@@ -13,11 +13,10 @@ using file_bytes::pickled;
 
 /// `count` copies of `item`, with each # in it replaced by the copy's number.
 std::string numbered_copies(std::string_view item, size_t count, std::string_view separator = ",") {
-  const size_t mark = item.find('#');
   std::string text;
   for (size_t index = 0; index < count; ++index) {
-    text.append(index == 0 ? "" : separator).append(item.substr(0, mark));
-    if (mark != std::string_view::npos) text.append(std::to_string(index)).append(item.substr(mark + 1));
+    if (index > 0) text += separator;
+    for (const char letter : item) letter == '#' ? text += std::to_string(index) : text += letter;
   }
   return text;
 }
@@ -81,6 +80,8 @@ TEST_CASE_FIXTURE(OneFile, "the files that a folder lists are limited") {
       "ds_inference_config.json",
       concat(R"({"parallelization":"tp","tp_size":1,"checkpoints":[)", numbered_copies("\"a\"", too_many), "]}"),
       "65536 files");
+  check_limit("model.safetensors.index.json",
+              concat(R"({"weight_map":{)", numbered_copies(R"("#":"#")", too_many), "}}"), "65536 files");
   check_limit("tensorshard.json", manifest_with("", numbered_copies(R"("#":{})", too_many)), "65536 files");
   check_limit("model.safetensors.index.json", concat(R"({"weight_map":{"w":")", std::string(513, 'a'), "\"}}"),
               "512 bytes");
@@ -110,13 +111,27 @@ TEST_CASE_FIXTURE(OneFile, "a view may repeat its storage, but not without bound
 }
 
 TEST_CASE_FIXTURE(OneFile, "references do not multiply a small pickle without bound") {
-  // 5,000 groups that are all one dictionary, with 5,000 keys that name no parameter.
-  const std::string group = concat("}q\x01(", numbered_copies("NN", 5000, ""), "u");
-  support::write_file(path() / "states.pt", file_bytes::torch_archive(concat(pickled("param_shapes"), "(", group,
-                                                                             numbered_copies("h\x01", 5000, ""), "t")));
-  const ts::detail::TorchFile file(path() / "states.pt");
-  check_fails<ts::FileError>([&] { ts::detail::parameter_groups(file.root()["param_shapes"]); },
-                             {"states.pt", "16777216 objects once its references are followed"});
+  // 5,000 groups of parameters that are all one dictionary, of 5,000 equal entries.
+  const auto check_refused = [&](const std::string& entry, std::string_view limit) {
+    const std::string groups =
+        concat("(}q\x01(", numbered_copies(entry, 5000, ""), "u", numbered_copies("h\x01", 5000, ""), "t");
+    support::write_file(path() / "states.pt", file_bytes::torch_archive(pickled("param_shapes") + groups));
+    const ts::detail::TorchFile file(path() / "states.pt");
+    check_fails<ts::FileError>([&] { ts::detail::parameter_groups(file.root()["param_shapes"]); },
+                               {"states.pt", limit});
+  };
+  check_refused("NN", "16777216 objects once its references are followed");
+  check_refused(pickled("w") + ")", "1048576 tensors");
+}
+
+TEST_CASE_FIXTURE(OneFile, "the entries of a zip archive are limited") {
+  const std::string one = file_bytes::zip({{"", ""}});
+  const std::string_view header = std::string_view(one).substr(0, 30), record = std::string_view(one).substr(30, 46);
+  std::string archive(header);
+  for (size_t entry = 0; entry <= ts::detail::max_zip_members; ++entry) archive += record;
+  std::string end = one.substr(76);
+  end.replace(12, 4, file_bytes::little_endian(archive.size() - header.size(), 4));  // The directory's size.
+  check_limit("pytorch_model.bin", archive + end, "1048576 zip entries");
 }
 
 TEST_CASE_FIXTURE(OneFile, "a row is not buffered if it is too long") {

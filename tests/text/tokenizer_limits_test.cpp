@@ -107,6 +107,7 @@ TEST_CASE("the SentencePiece library gets no character map that it would overrun
   check_refused(character_map_field(1, 1, "é"), "damaged");
   check_refused(character_map_field(256, 0, "e"), "limit of 32 bytes");  // A cycle.
   check_refused(character_map_field(1, 0, std::string(65, 'e')), "limit of 64 bytes");
+  check_refused(sized_field(3, sized_field(2, std::string((8U << 20U) + 1, 'a'))), "limit of 8388608 bytes");
   // A later field of the wrong type must not hide the map from the check.
   check_refused(character_map_field(100'000, 0, "e") + sized_field(3, {'\x10', '\0'}), "damaged");
 }
@@ -121,6 +122,20 @@ TEST_CASE("the SentencePiece library gets no pieces that it would fail on") {
   // A self-test that fails, which the library would print.
   const std::string self_test = sized_field(4, sized_field(1, sized_field(1, "a") + sized_field(2, "b")));
   CHECK(sentencepiece_with(self_test).encode("a") == tokenizer_of("baichuan").encode("a"));
+}
+
+TEST_CASE("a SentencePiece model's pieces, and the merges that they imply, are limited") {
+  const CaseFolder folder("llama2_model");
+  const auto check_refused = [&](const std::string& more, std::string_view limit) {
+    support::write_file(folder / "tokenizer.model", shared_file("bpe.model") + more);
+    support::check_fails<ts::Unsupported>([&] { (void)ts::Tokenizer(folder.path()); }, {"tokenizer.model", limit});
+  };
+  std::string runs, empty;
+  for (size_t length = 1; length <= 500; ++length) runs += sized_field(1, sized_field(1, std::string(length, '~')));
+  check_refused(runs, "33554432 bytes in the merges");
+  const std::string piece = sized_field(1, "");
+  for (size_t count = 0; count < ts::detail::text::max_tokens; ++count) empty += piece;
+  check_refused(empty, "4194304 tokens");
 }
 
 }  // namespace text_test

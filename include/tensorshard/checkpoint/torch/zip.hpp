@@ -29,7 +29,10 @@ class ZipDirectory {
     file.require(extent.offset, extent.bytes);
     require_at_most(extent.bytes, max_document_bytes, file.path(), "bytes in its zip directory");
     const std::string directory = file.read_text(extent.offset, extent.bytes);
-    for (std::string_view rest = directory; !rest.empty();) rest.remove_prefix(add_member(rest));
+    size_t entries = 0;
+    for (std::string_view rest = directory; !rest.empty(); rest.remove_prefix(add_member(rest))) {
+      require_at_most(++entries, max_zip_members, file.path(), "zip entries");
+    }
   }
 
   [[nodiscard]] bool contains(const std::string& name) const { return members_.contains(name); }
@@ -102,7 +105,6 @@ class ZipDirectory {
 
     const std::string_view name = record.substr(fixed_bytes, name_bytes);
     members_[std::string(name.substr(name.find('/') + 1))] = {wide(42), plain ? bytes : not_plain};
-    require_at_most(members_.size(), max_zip_members, file_.path(), "zip entries");
     return length;
   }
 
