@@ -44,8 +44,10 @@ class MockServer {
   explicit MockServer(std::function<HttpResponse(const HttpRequest&)> answer, std::uint8_t host = 1,
                       std::uint16_t port = 0)
       : answer_(std::move(answer)) {
-    sockaddr_in address{
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK - 1 + host)}};
+    sockaddr_in address{.sin_family = AF_INET,
+                        .sin_port = htons(port),
+                        .sin_addr = {htonl(INADDR_LOOPBACK - 1 + host)},
+                        .sin_zero = {}};
     auto* generic = reinterpret_cast<sockaddr*>(&address);
     socklen_t size = sizeof address;
     if (bind(listener_.get(), generic, size) != 0 || listen(listener_.get(), 16) != 0 ||
