@@ -1,6 +1,7 @@
 #include "tensorshard/text/hub.hpp"
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -322,12 +323,12 @@ TEST_CASE_FIXTURE(MockHub, "no kind of request takes the token along to another 
   const auto send_back = [&](const HttpRequest& request) {
     return HttpResponse{307, "", "Location: " + hub.url() + request.path() + "\r\n"};
   };
-  std::optional<MockServer> other;
+  std::unique_ptr<MockServer> other;
   std::string user;
-  SUBCASE("another port") { other.emplace(send_back); }
-  SUBCASE("another host") { other.emplace(send_back, 2, hub.port()); }
+  SUBCASE("another port") { other = std::make_unique<MockServer>(send_back); }
+  SUBCASE("another host") { other = std::make_unique<MockServer>(send_back, 2, hub.port()); }
   SUBCASE("another host, with the hub as its user name") {
-    other.emplace(send_back, 2, hub.port());
+    other = std::make_unique<MockServer>(send_back, 2, hub.port());
     user = hub.url().substr(7) + "@";
   }
   // Each request to the hub makes one detour.

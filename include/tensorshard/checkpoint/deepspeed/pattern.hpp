@@ -36,7 +36,8 @@ class PatternMatcher {
   }
 
   void spend(size_t steps) {
-    if ((steps_ += steps) > max_steps || steps > steps_left_) refuse();
+    steps_ += steps;
+    if (steps_ > max_steps || steps > steps_left_) refuse();
     steps_left_ -= steps;
   }
 

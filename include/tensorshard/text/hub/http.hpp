@@ -107,7 +107,8 @@ class HttpClient {
     size_t overhead = 0;
 
     void count_overhead(size_t bytes) {
-      if ((overhead += bytes) <= max_reply_overhead) return;
+      overhead += bytes;
+      if (overhead <= max_reply_overhead) return;
       fail<CommunicationError>("the server sent more than the limit of ", max_reply_overhead,
                                " bytes of headers or of an error page");
     }

@@ -44,7 +44,7 @@ inline void for_each_field(std::string_view message, FunctionRef<void(const Mess
     return value;
   };
   while (!message.empty()) {
-    const char* start = message.data();
+    const std::string_view start = message;
     MessageField field{.tag = varint()};
     const std::uint64_t wire = field.tag >> 32U == 0 ? field.tag % 8 : 7;
     if (wire == MessageField::varint) {
@@ -57,7 +57,7 @@ inline void for_each_field(std::string_view message, FunctionRef<void(const Mess
     } else {
       fail<FileError>("it is no SentencePiece model");
     }
-    field.whole = {start, message.data()};
+    field.whole = start.substr(0, start.size() - message.size());
     visit(field);
   }
 }
