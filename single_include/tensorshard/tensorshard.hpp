@@ -7171,7 +7171,10 @@ class ZipDirectory {
     file.require(extent.offset, extent.bytes);
     require_at_most(extent.bytes, max_document_bytes, file.path(), "bytes in its zip directory");
     const std::string directory = file.read_text(extent.offset, extent.bytes);
-    for (std::string_view rest = directory; !rest.empty();) rest.remove_prefix(add_member(rest));
+    size_t entries = 0;
+    for (std::string_view rest = directory; !rest.empty(); rest.remove_prefix(add_member(rest))) {
+      require_at_most(++entries, max_zip_members, file.path(), "zip entries");
+    }
   }
 
   [[nodiscard]] bool contains(const std::string& name) const { return members_.contains(name); }
@@ -7244,7 +7247,6 @@ class ZipDirectory {
 
     const std::string_view name = record.substr(fixed_bytes, name_bytes);
     members_[std::string(name.substr(name.find('/') + 1))] = {wide(42), plain ? bytes : not_plain};
-    require_at_most(members_.size(), max_zip_members, file_.path(), "zip entries");
     return length;
   }
 
@@ -14114,7 +14116,8 @@ class PatternMatcher {
   }
 
   void spend(size_t steps) {
-    if ((steps_ += steps) > max_steps || steps > steps_left_) refuse();
+    steps_ += steps;
+    if (steps_ > max_steps || steps > steps_left_) refuse();
     steps_left_ -= steps;
   }
 

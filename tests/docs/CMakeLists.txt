@@ -16,6 +16,7 @@ add_library(doc_snippets OBJECT snippets.cpp)
 target_link_libraries(doc_snippets PRIVATE tensorshard_program ${components})
 target_include_directories(doc_snippets PRIVATE ..)
 # A block shows results without using them, and its main() is now an ordinary function.
-target_compile_options(doc_snippets PRIVATE -O0 -Wno-unused -Wno-return-type)
+# As options of the source, these follow -Wall, which for clang++ would turn them on again.
+set_source_files_properties(snippets.cpp PROPERTIES COMPILE_OPTIONS "-O0;-Wno-unused;-Wno-return-type")
 # Keeps the generated file from clang-tidy.
 set_target_properties(doc_snippets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

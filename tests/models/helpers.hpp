@@ -98,13 +98,14 @@ inline void check_matches(const std::string& name, std::initializer_list<Layout>
   }
 }
 
+inline bool is_long(const std::string& name) { return sample(name).ids.size() >= 100; }
+
 /// The first sample of each family.
 inline std::vector<std::string> one_of_each_family() {
   std::set<std::string_view> seen;
   std::vector<std::string> names;
   for (const std::string& name : support::sample_names()) {
-    if (sample(name).ids.size() < 100 && seen.insert(architecture_of(sample(name).config).name).second)
-      names.push_back(name);
+    if (!is_long(name) && seen.insert(architecture_of(sample(name).config).name).second) names.push_back(name);
   }
   return names;
 }

@@ -6,6 +6,18 @@
 
 namespace models_test {
 
+/// Runs the test case once for the short samples and once for the long ones, which an emulator may leave out.
+inline std::vector<std::string> by_length(const std::vector<std::string>& names) {
+  std::vector<std::string> chosen;
+  const auto choose = [&](bool long_ones) {
+    std::ranges::copy_if(names, std::back_inserter(chosen),
+                         [&](const auto& name) { return is_long(name) == long_ones; });
+  };
+  SUBCASE("short samples") { choose(false); }
+  SUBCASE("long samples") { choose(true); }
+  return chosen;
+}
+
 inline std::vector<std::string> families_and_wide_samples() {
   std::vector<std::string> names = one_of_each_family();
   names.insert(names.end(), {"wide", "wide-moe"});
@@ -13,18 +25,16 @@ inline std::vector<std::string> families_and_wide_samples() {
 }
 
 /// Short chunks, but not hundreds of them.
-inline size_t small_chunk(const std::string& name, size_t tokens) {
-  return sample(name).ids.size() < 100 ? tokens : 67 * tokens;
-}
+inline size_t small_chunk(const std::string& name, size_t tokens) { return is_long(name) ? 67 * tokens : tokens; }
 
 TEST_CASE("every sample has the reference's logits, on any ranks and with either sharding") {
-  for (const std::string& name : support::sample_names()) {
+  for (const std::string& name : by_length(support::sample_names())) {
     check_matches(name, {{1}, {3, exact, small_chunk(name, 1)}, {2, megatron, small_chunk(name, 3)}, {11, megatron}});
   }
 }
 
 TEST_CASE("every sample continues as the reference does, between a longer and a shorter prompt") {
-  for (const std::string& name : support::sample_names()) {
+  for (const std::string& name : by_length(support::sample_names())) {
     CAPTURE(name);
     const Sample& model = sample(name);
     ts::Engine engine = open(name, {2});
@@ -37,7 +47,7 @@ TEST_CASE("every sample continues as the reference does, between a longer and a 
 TEST_CASE("narrow dtypes stay near the reference") {
   // Random weights quantise badly, and a router may flip in a few rows, so these bound the third quartile.
   const std::pair<std::string, double> bounds[]{{"f16", 0.01}, {"bf16", 0.04}, {"int8", 0.1}, {"int4", 0.85}};
-  for (const std::string& name : families_and_wide_samples()) {
+  for (const std::string& name : by_length(families_and_wide_samples())) {
     for (const auto& bound : bounds) {
       for (const Layout& layout : {Layout{2}, Layout{3, megatron}}) {
         INFO(name, " as ", bound.first, " on ", layout);
@@ -49,7 +59,7 @@ TEST_CASE("narrow dtypes stay near the reference") {
 }
 
 TEST_CASE("the bits depend on neither ranks, threads, chunks nor expert groups") {
-  for (const std::string& name : families_and_wide_samples()) {
+  for (const std::string& name : by_length(families_and_wide_samples())) {
     std::vector<Layout> layouts{{2, exact, 512, 2}, {3, exact, small_chunk(name, 1)}, {4, exact, small_chunk(name, 5)}};
     if (architecture_of(sample(name).config).mixture.experts > 0) {
       layouts.insert(layouts.end(), {{.ranks = 2, .expert_groups = 2},
@@ -69,7 +79,7 @@ TEST_CASE("the bits depend on neither ranks, threads, chunks nor expert groups")
 }
 
 TEST_CASE("groups of whole experts give the reference's logits under megatron sharding") {
-  for (const char* name : {"mixtral", "qwen2-moe", "qwen3-moe", "wide-moe"}) {
+  for (const std::string& name : by_length({"mixtral", "qwen2-moe", "qwen3-moe", "wide-moe"})) {
     check_matches(name, {{2, megatron, 512, 1, 2}, {4, megatron, 512, 1, 2}, {7, megatron, 512, 1, 7}});
   }
 }

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests of the adapters, the kernels and the models on other instruction sets and SIMD libraries.
 # Usage: run.sh [SET:LIBRARY...], such as sse2:highway or avx512-vnni:xsimd. What this CPU lacks is emulated.
+# An emulator takes hours over the longest of the models' tests, so it leaves them out unless ALL_SAMPLES is set.
 # CMAKE_ARGS adds options for CMake, such as -DTENSORSHARD_HIGHWAY_INCLUDE_DIR for another release of Highway.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -43,7 +44,11 @@ for choice in "$@"; do
 
   # Bochs 2.7 rounds some float16 ties away from even, which real CPUs do not.
   [[ ${emulator[0]:-} != *bochs* ]] || filter=('--test-case-exclude=float weights and operands are rounded to nearest*')
-  for name in simd kernels models; do "${emulator[@]}" "$build/tests/$name/${name}_test" --no-colors "${filter[@]}"; done
+  for name in simd kernels; do "${emulator[@]}" "$build/tests/$name/${name}_test" --no-colors "${filter[@]}"; done
+  if ((${#emulator[@]} > 0)) && [[ -z ${ALL_SAMPLES:-} ]]; then
+    filter=('--subcase-exclude=long samples' '--test-case-exclude=any integer in a config may be extreme*')
+  fi
+  "${emulator[@]}" "$build/tests/models/models_test" --no-colors --duration "${filter[@]}"
   if ((${#older_cpu[@]} > 0)); then
     refusal=$("${older_cpu[@]}" "$build/tests/core/require_cpu" 2>&1 || true)
     grep '^error: this program was built for a CPU with' <<<"$refusal"
