@@ -13651,8 +13651,13 @@ inline void write_sharded_file(const Manifest& manifest, const std::filesystem::
 
 /// Writes the files that `manifest` lists, none of whose slices may be empty, and then the manifest.
 inline void write_sharded(const Manifest& manifest, const std::filesystem::path& folder, EncodeRows encode) {
+  // A manifest that readers would refuse must not cost hours of writing first, nor replace a folder that they accept.
+  const std::string text = manifest_text(manifest);
+  const std::string source = concat("the manifest for ", manifest.files.size(), " files");
+  require_at_most(text.size(), max_document_bytes, source, "bytes");
+  standard_json(text, source);
   for (const auto& [file, slices] : manifest.files) write_sharded_file(manifest, folder / file, slices, encode);
-  write_file(folder / manifest_name, manifest_text(manifest));
+  write_file(folder / manifest_name, text);
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -2,6 +2,7 @@
 #include "checkpoint/file_bytes.hpp"
 #include "checkpoint/helpers.hpp"
 #include "tensorshard/checkpoint/deepspeed/zero.hpp"
+#include "tensorshard/checkpoint/sharded/writer.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 
 using namespace checkpoint_support;
@@ -149,4 +150,14 @@ TEST_CASE_FIXTURE(OneFile, "a training checkpoint is known by its kind, however 
   CHECK_NOTHROW(replace(R"({"kind":"presharded","details":{"kind":"training"}})"));
   check_fails<ts::FileError>([&] { replace(R"({"kind": "training"})"); }, {"holds a training checkpoint"});
   check_fails<ts::FileError>([&] { replace(R"({"kind":"trai)"); }, {"may hold a training checkpoint"});
+}
+
+TEST_CASE("a manifest that readers would refuse is not written") {
+  const ScratchFolder folder;
+  const ts::detail::Manifest manifest{.kind = "presharded",
+                                      .save_id = "1",
+                                      .details = concat(R"({"a":)", std::string(64, '['), std::string(64, ']'), "}")};
+  const auto no_rows = [](const std::string&, ts::detail::Block, std::byte*) {};
+  check_fails<ts::FileError>([&] { write_sharded(manifest, folder.path(), no_rows); }, {"manifest", "nested levels"});
+  CHECK(fs::is_empty(folder.path()));
 }
