@@ -11396,6 +11396,7 @@ struct ChunkTable {
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
@@ -11610,13 +11611,14 @@ class ReadSlot {
   void request(const Chunk& chunk) {
     const std::lock_guard lock(mutex_);
     wanted_ = &chunk;
+    ++requests_;
     changed_.notify_all();
   }
 
   /// For the last chunk requested.
   const std::byte* wait() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return held_ == wanted_; });
+    changed_.wait(lock, [&] { return served_ == requests_; });
     if (failure_) std::rethrow_exception(failure_);
     return memory_;
   }
@@ -11624,9 +11626,9 @@ class ReadSlot {
  private:
   void serve(const std::stop_token& stop) noexcept {
     std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, [&] { return held_ != wanted_; })) {
+    while (changed_.wait(lock, stop, [&] { return served_ != requests_; })) {
       const Chunk* chunk = wanted_;
-      held_ = nullptr;
+      const size_t request = requests_;
       lock.unlock();
       std::exception_ptr failure;
       try {
@@ -11635,7 +11637,7 @@ class ReadSlot {
         failure = std::current_exception();
       }
       lock.lock();
-      held_ = chunk;
+      served_ = request;
       failure_ = failure;
       changed_.notify_all();
     }
@@ -11646,7 +11648,8 @@ class ReadSlot {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   const Chunk* wanted_ = nullptr;
-  const Chunk* held_ = nullptr;
+  size_t requests_ = 0;
+  size_t served_ = 0;
   std::exception_ptr failure_;
   std::jthread reader_;
 };

@@ -77,7 +77,9 @@ void check_product(const training::GemmKernel& gemm, support::Draws& draws, size
              n = static_cast<Eigen::Index>(columns);
   Twin left = twin_of(a), right = twin_of(b), wanted = twin_of(out);
   if (!add) matrix(wanted, m, n, n + 3, false).setZero();
-  matrix(wanted, m, n, n + 3, false) += matrix(left, m, k, k, turn_a).lazyProduct(matrix(right, k, n, n, turn_b));
+  if (k > 0) {  // Eigen would add offsets to a null pointer.
+    matrix(wanted, m, n, n + 3, false) += matrix(left, m, k, k, turn_a).lazyProduct(matrix(right, k, n, n, turn_b));
+  }
 
   gemm.multiply(factor(a, rows, depth, turn_a),
                 narrow ? factor(narrow_b, depth, columns, turn_b) : factor(b, depth, columns, turn_b),

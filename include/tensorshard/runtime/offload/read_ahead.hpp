@@ -27,13 +27,14 @@ class ReadSlot {
   void request(const Chunk& chunk) {
     const std::lock_guard lock(mutex_);
     wanted_ = &chunk;
+    ++requests_;
     changed_.notify_all();
   }
 
   /// For the last chunk requested.
   const std::byte* wait() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return held_ == wanted_; });
+    changed_.wait(lock, [&] { return served_ == requests_; });
     if (failure_) std::rethrow_exception(failure_);
     return memory_;
   }
@@ -41,9 +42,9 @@ class ReadSlot {
  private:
   void serve(const std::stop_token& stop) noexcept {
     std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, [&] { return held_ != wanted_; })) {
+    while (changed_.wait(lock, stop, [&] { return served_ != requests_; })) {
       const Chunk* chunk = wanted_;
-      held_ = nullptr;
+      const size_t request = requests_;
       lock.unlock();
       std::exception_ptr failure;
       try {
@@ -52,7 +53,7 @@ class ReadSlot {
         failure = std::current_exception();
       }
       lock.lock();
-      held_ = chunk;
+      served_ = request;
       failure_ = failure;
       changed_.notify_all();
     }
@@ -63,7 +64,8 @@ class ReadSlot {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   const Chunk* wanted_ = nullptr;
-  const Chunk* held_ = nullptr;
+  size_t requests_ = 0;
+  size_t served_ = 0;
   std::exception_ptr failure_;
   std::jthread reader_;
 };
