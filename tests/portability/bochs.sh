@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a statically linked program on an emulated x86 CPU, with its output and status. QEMU has no AVX-512; Bochs has.
-# Usage: bochs.sh CPU_MODEL PROGRAM [ARGUMENT...]. It boots Debian's kernel, and the guest sees a copy of tests/data.
+# Usage: bochs.sh CPU_MODEL PROGRAM [ARGUMENT...]. It boots Debian's kernel, and the guest sees tests/data and docs.
 set -euo pipefail
 model=$1 program=$2
 shift 2
@@ -19,6 +19,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/{disc,ram/{proc,sys,dev,tmp,var/tmp}} "$work/ram$root/tests"
 cp -r "$root/tests/data" "$work/ram$root/tests/"
+cp -r "$root/docs" "$work/ram$root/"
 cp "$program" "$work/ram/program"
 cp "$(find "$guest/files" -name busybox -type f -executable | head -1)" "$work/ram/busybox"
 cat >"$work/ram/init" <<INIT
