@@ -17,8 +17,16 @@
 #endif
 
 #if TENSORSHARD_SLOW_PATH && !defined(TENSORSHARD_ALLOW_SLOW_PATH)
-#pragma message("tensorshard is taking its slow path: compile with " TENSORSHARD_FAST_FLAG \
+#ifdef __clang__  // It hides a message in a system header, but not a warning, which must not become an error.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpedantic"
+#pragma clang diagnostic warning "-W#warnings"
+#warning "tensorshard is taking its slow path: add -march=native (Arm: -mcpu), or define TENSORSHARD_ALLOW_SLOW_PATH"
+#pragma clang diagnostic pop
+#else
+#pragma message("tensorshard is taking its slow path: add " TENSORSHARD_FAST_FLAG \
                 ", or define TENSORSHARD_ALLOW_SLOW_PATH")
+#endif
 #endif
 
 namespace tensorshard::inline TENSORSHARD_TARGET::simd {
