@@ -12,6 +12,13 @@
 namespace tensorshard::inline TENSORSHARD_TARGET {
 namespace detail {
 
+// g++ 12 warns falsely about its own AVX-512 intrinsics, wherever they are inlined.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 struct XsimdLibrary {
   // Not xsimd's default, which has wide vectors even where the CPU has no integer operations on them.
 #if TENSORSHARD_VECTOR_BITS == 512
@@ -123,6 +130,8 @@ struct XsimdVectors : NativeOperations<XsimdLibrary> {
     }
   }
 };
+
+#pragma GCC diagnostic pop
 
 }  // namespace detail
 
