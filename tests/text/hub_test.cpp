@@ -1,28 +1,12 @@
-#include "tensorshard/text/hub.hpp"
-
-#include <map>
-#include <memory>
-#include <optional>
+// Downloading into the cache, and serving from it.
 #include <set>
 
-#include "support/errors.hpp"
-#include "support/files.hpp"
-#include "text/mock_server.hpp"
+#include "text/mock_hub.hpp"
 
 namespace text_test {
 namespace {
 
-namespace fs = std::filesystem;
-namespace ts = tensorshard;
-using ts::detail::hub::Digest;
 using Names = std::set<std::string>;
-
-std::string digest_of(Digest::Algorithm algorithm, std::string_view bytes) {
-  Digest digest(algorithm);
-  for (; !bytes.empty(); bytes.remove_prefix(std::min<size_t>(bytes.size(), 1001)))
-    digest.update(bytes.substr(0, 1001));
-  return digest.finish();
-}
 
 Names files_in(const fs::path& folder) {
   Names names;
@@ -31,97 +15,6 @@ Names files_in(const fs::path& folder) {
   }
   return names;
 }
-
-/// Changes environment variables for as long as it lives.
-class Variables {
- public:
-  ~Variables() {
-    for (const auto& [name, value] : original_)
-      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-  }
-
-  void set(const char* name, const std::string& value) {
-    const char* before = std::getenv(name);
-    original_.try_emplace(name, before != nullptr ? std::optional<std::string>(before) : std::nullopt);
-    setenv(name, value.c_str(), 1);
-  }
-
- private:
-  std::map<std::string, std::optional<std::string>> original_;
-};
-
-/// A hub with the one model "owner/model", whose weights are on a second host, and an empty cache.
-struct MockHub {
-  std::string commit = std::string(40, 'a');
-  std::map<std::string, std::string> files = {
-      {"config.json", "hello\n"}, {"tokenizer.json", "{}"}, {"model.safetensors", weights()}};
-  std::function<void(const HttpRequest&, HttpResponse&)> interfere = [](const HttpRequest&, HttpResponse&) {};
-  MockServer storage{
-      [this](const HttpRequest& request) { return finished(request, contents(request, request.path().substr(1))); }};
-  MockServer hub{[this](const HttpRequest& request) { return finished(request, answer(request)); }};
-  support::ScratchFolder home;
-  fs::path cache = home / "hub/models--owner--model";
-  Variables variables;
-
-  MockHub() {
-    for (const char* name :
-         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
-          "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
-      variables.set(name, "");
-    }
-    variables.set("HF_HOME", home.path());
-    variables.set("HF_ENDPOINT", hub.url() + "/");
-    variables.set("no_proxy", "127.0.0.1,127.0.0.2");
-  }
-
-  static std::string weights() {
-    std::string bytes;
-    for (int i = 0; bytes.size() < 100'000; ++i) bytes += std::to_string(i);
-    return bytes;
-  }
-
-  static fs::path download(const ts::HubOptions& options = {}) { return ts::download("owner/model", options); }
-  [[nodiscard]] fs::path weights_blob() const { return cache / "blobs" / digest_of(Digest::sha256, weights()); }
-  [[nodiscard]] fs::path partial_weights() const { return weights_blob() += ".incomplete"; }
-  static void check_weights(const fs::path& snapshot) {
-    CHECK((support::read_file(snapshot / "model.safetensors") == weights()));
-  }
-
-  void interfere_with_weights(const std::function<void(HttpResponse&)>& change) {
-    interfere = [change](const HttpRequest& request, HttpResponse& response) {
-      if (request.path() == "/model.safetensors") change(response);
-    };
-  }
-
- private:
-  [[nodiscard]] HttpResponse finished(const HttpRequest& request, HttpResponse response) const {
-    interfere(request, response);
-    return response;
-  }
-
-  [[nodiscard]] HttpResponse contents(const HttpRequest& request, const std::string& name) const {
-    const std::string& bytes = files.at(name);
-    const std::string offset = request.after("Range: bytes=", '-');
-    if (!offset.empty()) return {206, bytes.substr(std::stoul(offset))};
-    return {200, bytes,
-            "ETag: W/\"" + digest_of(Digest::sha1, ts::detail::concat("blob ", bytes.size(), '\0', bytes)) + "\"\r\n"};
-  }
-
-  [[nodiscard]] HttpResponse answer(const HttpRequest& request) const {
-    if (request.path().starts_with("/api/models/owner/model/revision/")) {
-      nlohmann::json listing = {{"sha", commit}};
-      for (const auto& file : files) listing["siblings"].push_back({{"rfilename", file.first}});
-      return {200, listing.dump()};
-    }
-    if (const std::string name = request.after("/owner/model/resolve/" + commit + "/", ' '); files.contains(name)) {
-      if (!name.ends_with(".safetensors")) return {307, "", "Location: /moved/" + name + "\r\n"};
-      return {302, "",
-              ts::detail::concat("Location: ", storage.url(), "/", name, "\r\nX-Linked-Size: ", files.at(name).size(),
-                                 "\r\nX-Linked-ETag: \"", digest_of(Digest::sha256, files.at(name)), "\"\r\n")};
-    }
-    return request.path().starts_with("/moved/") ? contents(request, request.path().substr(7)) : HttpResponse{401};
-  }
-};
 
 }  // namespace
 
@@ -305,110 +198,11 @@ TEST_CASE_FIXTURE(MockHub, "an unknown or private model points to the token") {
                                                {"owner/private", "401", "HF_TOKEN"});
 }
 
-TEST_CASE_FIXTURE(MockHub, "the token goes to the hub and nowhere else") {
-  support::write_file(home / "token", "from-file\n");
-  std::string expected = "Bearer from-file";
-  SUBCASE("from its file") {}
-  SUBCASE("from the environment") {
-    variables.set("HF_TOKEN", "from-variable");
-    expected = "Bearer from-variable";
-  }
-  download();
-  for (const HttpRequest& request : hub.take_requests()) CHECK(request.header("Authorization") == expected);
-  CHECK(storage.take_requests().at(0).header("Authorization").empty());
-}
-
-TEST_CASE_FIXTURE(MockHub, "no kind of request takes the token along to another host or port") {
-  variables.set("HF_TOKEN", "secret");
-  const auto send_back = [&](const HttpRequest& request) {
-    return HttpResponse{307, "", "Location: " + hub.url() + request.path() + "\r\n"};
-  };
-  std::unique_ptr<MockServer> other;
-  std::string user;
-  SUBCASE("another port") { other = std::make_unique<MockServer>(send_back); }
-  SUBCASE("another host") { other = std::make_unique<MockServer>(send_back, 2, hub.port()); }
-  SUBCASE("another host, with the hub as its user name") {
-    other = std::make_unique<MockServer>(send_back, 2, hub.port());
-    user = hub.url().substr(7) + "@";
-  }
-  // Each request to the hub makes one detour.
-  bool returning = false;
-  interfere = [&](const HttpRequest& request, HttpResponse& response) {
-    if (request.path() == "/model.safetensors" || std::exchange(returning, !returning)) return;
-    response = {307, "", "Location: http://" + user + other->url().substr(7) + request.path() + "\r\n"};
-  };
-  check_weights(download());
-  const std::vector<HttpRequest> detours = other->take_requests();
-  CHECK(detours.at(0).path().starts_with("/api/"));
-  CHECK(std::ranges::count_if(detours, &HttpRequest::is_head) == 5);
-  for (const HttpRequest& request : detours) CHECK(request.text.find("secret") == std::string::npos);
-  for (const HttpRequest& request : hub.take_requests()) CHECK(request.header("Authorization") == "Bearer secret");
-}
-
-TEST_CASE("only the hub's own scheme, host and port are trusted with the token") {
-  using enum ts::detail::hub::Trust;
-  using ts::detail::hub::trust_in;  // It only reads the addresses.
-  for (const char* same : {"https://hub.invalid/a", "HTTPS://Hub.Invalid:443/a?b"}) {
-    CHECK(trust_in(same, "https://hub.invalid") == with_token);
-  }
-  for (const char* other : {"https://hub.invalid:8443/", "https://cdn.hub.invalid/", "https://hub.invalid.b.invalid/",
-                            "https://hub.invalid@b.invalid/", "https://b.invalid/https://hub.invalid"}) {
-    CHECK(trust_in(other, "https://hub.invalid") == without_token);
-  }
-  for (const char* insecure : {"http://hub.invalid/", "http://hub.invalid:443/", "ftp://hub.invalid/", "/a", ""}) {
-    CHECK(trust_in(insecure, "https://hub.invalid") == none);
-  }
-  CHECK(trust_in("https://hub.invalid:80/", "http://hub.invalid") == without_token);
-}
-
-TEST_CASE_FIXTURE(MockHub, "an error page is not read without end") {
-  interfere_with_weights(
-      [](HttpResponse& response) { response = {404, std::string(ts::detail::hub::max_reply_overhead, 'x')}; });
-  support::check_fails<ts::CommunicationError>([] { download(); }, {"limit", "error page"});
-}
-
 TEST_CASE_FIXTURE(MockHub, "HF_HUB_CACHE moves the cache") {
   variables.set("HF_HUB_CACHE", home / "elsewhere");
   CHECK(download() == home / "elsewhere/models--owner--model/snapshots" / commit);
   variables.set("HF_HUB_CACHE", home / "elsewhere/models--owner--model/refs/main");
   support::check_fails<ts::FileError>([] { download(); }, {"cannot write", "refs/main"});
-}
-
-TEST_CASE_FIXTURE(MockHub, "no name leads outside its folder") {
-  const std::string outside = home / "escaped";
-  SUBCASE("from the caller") {
-    for (const char* name : {"", "../model", "/model", "a/b/c", "a/..", "a b", "a--b", "a?b"}) {
-      CHECK_THROWS_AS(ts::download(name), ts::InvalidArgument);
-    }
-    CHECK_THROWS_AS(download({.revision = "../../../escaped"}), ts::InvalidArgument);
-  }
-  SUBCASE("from an index") {
-    files.erase("model.safetensors");
-    for (const std::string& name : {outside, std::string("../../../../escaped")}) {
-      ++commit[0];
-      files[name] = "shard";
-      files["model.safetensors.index.json"] = R"({"weight_map": {"a": ")" + name + "\"}}";
-      support::check_fails<ts::FileError>([] { download(); }, {name, "inside its folder"});
-    }
-  }
-  SUBCASE("as a commit") {
-    commit = "../../../escaped";
-    support::check_fails<ts::CommunicationError>([] { download(); }, {"commit"});
-  }
-  SUBCASE("as an ETag") {
-    interfere = [](const HttpRequest&, HttpResponse& response) {
-      response.headers += "X-Linked-ETag: ../../../escaped\r\n";
-    };
-    support::check_fails<ts::CommunicationError>([] { download(); }, {"ETag"});
-  }
-  SUBCASE("as a redirect to a local file") {
-    support::write_file(home / "private", weights());
-    interfere_with_weights([&](HttpResponse& response) {
-      response = {302, "", "Location: file://" + (home / "private").string() + "\r\n"};
-    });
-    support::check_fails<ts::CommunicationError>([] { download(); }, {"insecure"});
-  }
-  CHECK_FALSE(fs::exists(outside));
 }
 
 }  // namespace text_test
