@@ -134,6 +134,15 @@ TEST_CASE("an absurd size is an error before anything is allocated for it") {
   });
 }
 
+TEST_CASE("a list with an entry for each layer is limited as the layers are") {
+  const std::string types = Json{{"layer_types", std::vector(1025, "full_attention")}}.dump();
+  const std::string dense = Json{{"mlp_only_layers", std::vector(2049, 0)}}.dump();
+  check_refusals<ts::Unsupported>({
+      {"qwen3-layer-types", types.c_str(), "so many layers"},
+      {"qwen3-moe", dense.c_str(), "2049 layers without experts"},
+  });
+}
+
 TEST_CASE("any integer in a config may be extreme: the model then runs, or the library's own error is thrown") {
   const auto attempt = [](const std::string& name, const std::string& key, const char* value) {
     ts::Options options = Layout().options();

@@ -95,6 +95,13 @@ TEST_CASE("a pattern's work is limited in proportion to the text") {
   }
 }
 
+TEST_CASE("a pattern's memory is limited") {
+  const ts::Tokenizer tokenizer = tiny_bpe(split_by("(a)*b"));  // It must remember every repeat, to backtrack.
+  CHECK(tokenizer.encode("aab") == Ids{0, 0, 1});
+  support::check_fails<ts::InvalidArgument>([&] { (void)tokenizer.encode(std::string(4'000'000, 'a') + 'b'); },
+                                            {"heap limit"});
+}
+
 TEST_CASE("the SentencePiece library gets no character map that it would overrun") {
   const ts::Tokenizer sound = sentencepiece_with(character_map_field(1, 0, "e"));
   CHECK(sound.encode("a") == tokenizer_of("baichuan").encode("e"));
