@@ -10,10 +10,10 @@ void sampling(benchmark::State& state, const ts::SamplingDefaults& settings) {
   std::vector<float> logits = random_floats(vocabulary);
   for (float& logit : logits) logit = -2 * std::log(std::abs(logit));  // A few likely tokens and a long tail.
   const std::vector<ts::TokenId> history(draws);
-  td::Sampler sampler(settings, 1);
+  td::Sampler sampler(settings);
   measure(state, {.bytes = draws * vocabulary * sizeof(float), .one_core = true}, [&] {
     for (size_t draw = 0; draw < draws; ++draw)
-      benchmark::DoNotOptimize(sampler.pick(logits, std::span(history).first(draw)));
+      benchmark::DoNotOptimize(sampler.pick(logits, std::span(history).first(draw), 1));
   });
 }
 

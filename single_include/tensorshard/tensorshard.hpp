@@ -883,30 +883,31 @@ class Engine {
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+inline void check_sampling(const SamplingDefaults& settings) {
+  if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
+    fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
+  if (std::isnan(settings.top_p) || settings.top_p <= 0 || settings.top_p > 1)
+    fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", settings.top_p);
+  if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
+    fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
+}
+
 /// Applies the repetition penalty, the temperature, top-k and top-p in that order, as transformers does.
+/// A batch shares one sampler, whose buffers are as long as the vocabulary.
 class Sampler {
  public:
-  Sampler(const SamplingDefaults& settings, std::uint64_t seed)
+  explicit Sampler(const SamplingDefaults& settings)
       : temperature_(settings.temperature),
         top_k_(settings.top_k),
         top_p_(settings.top_p),
-        penalty_(settings.repetition_penalty),
-        seed_(seed) {
-    if (!(temperature_ >= 0) || std::isinf(temperature_))
-      fail<InvalidArgument>("the temperature must be 0 or more, not ", temperature_);
-    if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1)
-      fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", top_p_);
-    if (!(penalty_ > 0) || std::isinf(penalty_))
-      fail<InvalidArgument>("the repetition penalty must be positive, not ", penalty_);
+        penalty_(settings.repetition_penalty) {
+    check_sampling(settings);
   }
 
-  /// A batch shares one sampler, whose buffers are as long as the vocabulary.
-  void reseed(std::uint64_t seed) { seed_ = seed; }
-
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, std::span<const TokenId> history) {
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, std::uint64_t seed) {
     keep_best(penalize(logits, 0, history), candidates(logits.size()));
-    return draw(history.size());
+    return draw(random_fraction(seed, history.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
@@ -927,14 +928,14 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const float> lists, std::span<const TokenId> history) {
+  TokenId elect(std::span<const float> lists, std::span<const TokenId> history, std::uint64_t seed) {
     kept_.clear();
     for (size_t index = 0; index < lists.size(); index += 2) {
       if (lists[index + 1] >= 0) kept_.push_back({lists[index], static_cast<TokenId>(lists[index + 1])});
     }
     std::ranges::sort(kept_, better);
     kept_.resize(candidates(kept_.size()));
-    return draw(history.size());
+    return draw(random_fraction(seed, history.size()));
   }
 
  private:
@@ -952,7 +953,8 @@ class Sampler {
     return temperature_ == 0 ? 1 : top_k_ == 0 ? tokens : std::min(top_k_, tokens);
   }
 
-  TokenId draw(size_t position) {
+  /// The candidate that lies at `fraction` of the total weight.
+  TokenId draw(double fraction) {
     if (kept_.size() == 1) return kept_[0].id;
 
     const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
@@ -960,7 +962,7 @@ class Sampler {
     for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
     if (top_p_ < 1) total = keep_nucleus(total);
 
-    double remaining = random_fraction(seed_, position) * total;
+    double remaining = fraction * total;
     for (const Candidate& candidate : kept_) {
       remaining -= candidate.score;
       if (remaining < 0) return candidate.id;
@@ -1022,7 +1024,6 @@ class Sampler {
   size_t top_k_;
   float top_p_;
   float penalty_;
-  std::uint64_t seed_;
   std::vector<float> penalized_;
   std::vector<Candidate> kept_;
 };
@@ -1110,7 +1111,7 @@ class Generation {
       : engine_(engine),
         options_(options),
         settings_(agreed_settings(engine, options)),
-        sampler_(settings_, 0),
+        sampler_(settings_),
         completions_(prompts.size()) {
     const ModelInfo& info = engine.info();
     const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
@@ -1145,9 +1146,8 @@ class Generation {
       }
       const auto choose = [&](size_t row) {
         const Live& live = live_[row];
-        sampler_.reseed(live.seed);
-        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids())
-                          : sampler_.elect(lists[row], live.sequence.ids());
+        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids(), live.seed)
+                          : sampler_.elect(lists[row], live.sequence.ids(), live.seed);
       };
 
       decisions.resize(live_.size());
@@ -11319,7 +11319,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 /// Large enough to keep a disk busy, and small enough that a few of them are no burden on any budget.
 inline constexpr size_t chunk_bytes = size_t{4} << 20U;
-/// The chunks that one reader holds: the one in use, and those ahead of it.
+/// The chunks that one ring holds: the one in use, and those ahead of it.
 inline constexpr size_t read_ahead_chunks = 8;
 /// Offsets, sizes and addresses of direct I/O are multiples of this.
 inline constexpr size_t disk_block_bytes = 4096;
@@ -11715,7 +11715,7 @@ class ReadAhead {
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// Experts have a reader of their own. They are known only once a layer has routed, and meanwhile the other reader is
+/// Experts have a ring of their own. They are known only once a layer has routed, and meanwhile the other ring is
 /// already at the next layer.
 class DiskStream final : public WeightStream {
  public:
@@ -13332,6 +13332,7 @@ class Model : public Engine {
       : Engine(detail::start_engine<Family, Dtype, Simd>(folder, alone(options))) {}
 
  private:
+  /// A wrong collective has had its one error above, and must not cause a page more here.
   static std::unique_ptr<detail::Exchange> erased(Collective& world) {
     if constexpr (comm::Collective<Collective>) return detail::erase(world);
     return nullptr;

@@ -52,7 +52,8 @@ TEST_CASE("tokens are drawn with the odds that transformers gives them") {
       const Ids history = draws.ids(vocabulary, vocabulary);
 
       std::vector<int> counts(vocabulary);
-      for (int seed = 0; seed < trials; ++seed) ++counts.at(Sampler(how, seed).pick(logits, history));
+      Sampler sampler(how);
+      for (int seed = 0; seed < trials; ++seed) ++counts.at(sampler.pick(logits, history, seed));
       const std::vector<double> odds = plain_odds(logits, history, how);
       for (size_t id = 0; id < vocabulary; ++id) {
         const double mean = trials * odds[id];
@@ -67,16 +68,16 @@ TEST_CASE("greedy sampling takes the first of the best, wherever it lies") {
     for (size_t best = 0; best < vocabulary; ++best) {
       std::vector<float> logits(vocabulary, -9);
       logits[best] = logits.back() = -8;
-      CHECK(Sampler({}, 0).pick(logits, {}) == static_cast<ts::TokenId>(best));
+      CHECK(Sampler({}).pick(logits, {}, 0) == static_cast<ts::TokenId>(best));
     }
   }
 }
 
 TEST_CASE("one seed draws afresh at each position") {
-  Sampler sampler({.temperature = 1}, 5);
+  Sampler sampler({.temperature = 1});
   const std::vector<float> coin{0, 0};
   Ids history;
-  while (history.size() < 1000) history.push_back(sampler.pick(coin, history));
+  while (history.size() < 1000) history.push_back(sampler.pick(coin, history, 5));
   CHECK(std::abs(std::ranges::count(history, 1) - 500) < 70);
 }
 
@@ -84,18 +85,18 @@ TEST_CASE("extreme settings still pick the best token") {
   const std::vector<float> logits{1, 20, -3, 19};
   for (const ts::SamplingDefaults& how :
        {ts::SamplingDefaults{1e-44F, 0, 0.5F, 1}, {1, 0, 0.5F, 1e-44F}, {1, 0, 1e-44F, 1}}) {
-    CHECK(Sampler(how, 0).pick(logits, Ids{1}) == 1);
+    CHECK(Sampler(how).pick(logits, Ids{1}, 0) == 1);
   }
 }
 
 TEST_CASE("settings out of range are refused") {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN(), infinity = std::numeric_limits<float>::infinity();
   for (const float bad : {-1.0F, nan, infinity}) {
-    check_fails<ts::InvalidArgument>([&] { Sampler({.temperature = bad}, 0); }, {"temperature"});
+    check_fails<ts::InvalidArgument>([&] { Sampler({.temperature = bad}); }, {"temperature"});
   }
   for (const float bad : {0.0F, -1.0F, nan, infinity}) {
-    check_fails<ts::InvalidArgument>([&] { Sampler({.top_p = bad}, 0); }, {"top-p"});
-    check_fails<ts::InvalidArgument>([&] { Sampler({.repetition_penalty = bad}, 0); }, {"penalty"});
+    check_fails<ts::InvalidArgument>([&] { Sampler({.top_p = bad}); }, {"top-p"});
+    check_fails<ts::InvalidArgument>([&] { Sampler({.repetition_penalty = bad}); }, {"penalty"});
   }
 }
 

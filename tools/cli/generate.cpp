@@ -21,10 +21,9 @@ std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder,
 /// Before the model is loaded, which may take minutes.
 void check_sampling(const ts::GenerateOptions& options) {
   try {
-    const ts::detail::Sampler checked({.temperature = options.temperature.value_or(0),
-                                       .top_p = options.top_p.value_or(1),
-                                       .repetition_penalty = options.repetition_penalty.value_or(1)},
-                                      0);
+    ts::detail::check_sampling({.temperature = options.temperature.value_or(0),
+                                .top_p = options.top_p.value_or(1),
+                                .repetition_penalty = options.repetition_penalty.value_or(1)});
   } catch (const ts::InvalidArgument& error) {
     throw UsageError(error.what());
   }

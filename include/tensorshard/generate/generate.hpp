@@ -82,7 +82,7 @@ class Generation {
       : engine_(engine),
         options_(options),
         settings_(agreed_settings(engine, options)),
-        sampler_(settings_, 0),
+        sampler_(settings_),
         completions_(prompts.size()) {
     const ModelInfo& info = engine.info();
     const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
@@ -117,9 +117,8 @@ class Generation {
       }
       const auto choose = [&](size_t row) {
         const Live& live = live_[row];
-        sampler_.reseed(live.seed);
-        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids())
-                          : sampler_.elect(lists[row], live.sequence.ids());
+        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids(), live.seed)
+                          : sampler_.elect(lists[row], live.sequence.ids(), live.seed);
       };
 
       decisions.resize(live_.size());

@@ -13,30 +13,31 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
+inline void check_sampling(const SamplingDefaults& settings) {
+  if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
+    fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
+  if (std::isnan(settings.top_p) || settings.top_p <= 0 || settings.top_p > 1)
+    fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", settings.top_p);
+  if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
+    fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
+}
+
 /// Applies the repetition penalty, the temperature, top-k and top-p in that order, as transformers does.
+/// A batch shares one sampler, whose buffers are as long as the vocabulary.
 class Sampler {
  public:
-  Sampler(const SamplingDefaults& settings, std::uint64_t seed)
+  explicit Sampler(const SamplingDefaults& settings)
       : temperature_(settings.temperature),
         top_k_(settings.top_k),
         top_p_(settings.top_p),
-        penalty_(settings.repetition_penalty),
-        seed_(seed) {
-    if (!(temperature_ >= 0) || std::isinf(temperature_))
-      fail<InvalidArgument>("the temperature must be 0 or more, not ", temperature_);
-    if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1)
-      fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", top_p_);
-    if (!(penalty_ > 0) || std::isinf(penalty_))
-      fail<InvalidArgument>("the repetition penalty must be positive, not ", penalty_);
+        penalty_(settings.repetition_penalty) {
+    check_sampling(settings);
   }
 
-  /// A batch shares one sampler, whose buffers are as long as the vocabulary.
-  void reseed(std::uint64_t seed) { seed_ = seed; }
-
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, std::span<const TokenId> history) {
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, std::uint64_t seed) {
     keep_best(penalize(logits, 0, history), candidates(logits.size()));
-    return draw(history.size());
+    return draw(random_fraction(seed, history.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
@@ -57,14 +58,14 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const float> lists, std::span<const TokenId> history) {
+  TokenId elect(std::span<const float> lists, std::span<const TokenId> history, std::uint64_t seed) {
     kept_.clear();
     for (size_t index = 0; index < lists.size(); index += 2) {
       if (lists[index + 1] >= 0) kept_.push_back({lists[index], static_cast<TokenId>(lists[index + 1])});
     }
     std::ranges::sort(kept_, better);
     kept_.resize(candidates(kept_.size()));
-    return draw(history.size());
+    return draw(random_fraction(seed, history.size()));
   }
 
  private:
@@ -82,7 +83,8 @@ class Sampler {
     return temperature_ == 0 ? 1 : top_k_ == 0 ? tokens : std::min(top_k_, tokens);
   }
 
-  TokenId draw(size_t position) {
+  /// The candidate that lies at `fraction` of the total weight.
+  TokenId draw(double fraction) {
     if (kept_.size() == 1) return kept_[0].id;
 
     const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
@@ -90,7 +92,7 @@ class Sampler {
     for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
     if (top_p_ < 1) total = keep_nucleus(total);
 
-    double remaining = random_fraction(seed_, position) * total;
+    double remaining = fraction * total;
     for (const Candidate& candidate : kept_) {
       remaining -= candidate.score;
       if (remaining < 0) return candidate.id;
@@ -152,7 +154,6 @@ class Sampler {
   size_t top_k_;
   float top_p_;
   float penalty_;
-  std::uint64_t seed_;
   std::vector<float> penalized_;
   std::vector<Candidate> kept_;
 };

@@ -36,6 +36,7 @@ class Model : public Engine {
       : Engine(detail::start_engine<Family, Dtype, Simd>(folder, alone(options))) {}
 
  private:
+  /// A wrong collective has had its one error above, and must not cause a page more here.
   static std::unique_ptr<detail::Exchange> erased(Collective& world) {
     if constexpr (comm::Collective<Collective>) return detail::erase(world);
     return nullptr;

@@ -10,7 +10,7 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
 /// Large enough to keep a disk busy, and small enough that a few of them are no burden on any budget.
 inline constexpr size_t chunk_bytes = size_t{4} << 20U;
-/// The chunks that one reader holds: the one in use, and those ahead of it.
+/// The chunks that one ring holds: the one in use, and those ahead of it.
 inline constexpr size_t read_ahead_chunks = 8;
 /// Offsets, sizes and addresses of direct I/O are multiples of this.
 inline constexpr size_t disk_block_bytes = 4096;

@@ -10,7 +10,7 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
 
-/// Experts have a reader of their own. They are known only once a layer has routed, and meanwhile the other reader is
+/// Experts have a ring of their own. They are known only once a layer has routed, and meanwhile the other ring is
 /// already at the next layer.
 class DiskStream final : public WeightStream {
  public:
