@@ -30,6 +30,7 @@ TEST_CASE("an option that is not implemented is refused by name") {
       {"llama", R"({"rope_scaling": {"rope_type": "spiral"}})", "spiral"},
       {"llama", R"({"rope_parameters": {"sliding_attention": {"rope_theta": 5}}})", "full_attention"},
       {"llama", R"({"rope_theta": 0})", "rope_theta"},
+      {"llama", R"({"rope_theta": 1e-300})", "not finite"},
       {"rope-llama3", R"({"rope_scaling": {"high_freq_factor": 0.5}})", "high_freq_factor"},
       {"rope-long", R"({"rope_scaling": {"long_factor": [1, 2]}})", "long_factor"},
       {"rope-long", R"({"rope_scaling": {"short_factor": [1, 1, 0, 1]}})", "short_factor"},
@@ -135,7 +136,7 @@ TEST_CASE("an absurd size is an error before anything is allocated for it") {
 }
 
 TEST_CASE("a list with an entry for each layer is limited as the layers are") {
-  const std::string types = Json{{"layer_types", std::vector(1025, "full_attention")}}.dump();
+  const std::string types = Json{{"layer_types", std::vector<std::string>(1025, "full_attention")}}.dump();
   const std::string dense = Json{{"mlp_only_layers", std::vector(2049, 0)}}.dump();
   check_refusals<ts::Unsupported>({
       {"qwen3-layer-types", types.c_str(), "so many layers"},

@@ -75,6 +75,11 @@ class RopeReader {
     } else if (kind != "default") {
       settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
     }
+    const auto finite = [](float value) { return std::isfinite(value); };
+    if (!finite(rope_.amplitude) || !std::ranges::all_of(rope_.frequencies, finite) ||
+        !std::ranges::all_of(rope_.long_frequencies, finite)) {
+      fail<Unsupported>(config_.name(), " has rotary settings whose frequencies or amplitude are not finite");
+    }
     return std::move(rope_);
   }
 
