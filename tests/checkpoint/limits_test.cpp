@@ -103,6 +103,27 @@ TEST_CASE_FIXTURE(OneFile, "a companion that claims to be huge is not allocated"
   check_fails<ts::FileError>([&] { return checkpoint.outlier_columns_of("w"); }, {"no slice", "w:outlier_columns"});
 }
 
+TEST_CASE_FIXTURE(OneFile, "a companion that is too narrow is not read past its end") {
+  support::write_file(path() / "tensorshard.json",
+                      manifest_with(R"("w:lengths":{"shape":[1,0],"encoding":"F32"})", ""));
+  const ts::detail::ShardedCheckpoint checkpoint(path());
+  float length = 0;
+  check_fails<ts::FileError>([&] { checkpoint.read_decoded("w:lengths", {{0, 1}, {0, 1}}, {&length, 1, 1, 1}); },
+                             {"w:lengths", "does not fit"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a folder of an unknown kind is not taken for a model") {
+  const std::string manifest = file_bytes::signed_manifest(R"({"version":1,"kind":"adapter","save_id":"0"})");
+  check_fails<ts::Unsupported>([&] { open("tensorshard.json", manifest); }, {"adapter", "newer tensorshard"});
+}
+
+TEST_CASE_FIXTURE(OneFile, "a manifest that readers would refuse is not written") {
+  ts::detail::Manifest manifest{.kind = ts::detail::presharded_kind, .save_id = "0"};
+  manifest.tensors[std::string(513, 'w')] = {{1}, ts::detail::Encoding::plain(ts::detail::ScalarType::f32)};
+  check_fails<ts::FileError>([&] { write_sharded(manifest, path(), [](const auto&...) {}); }, {"512 bytes"});
+  CHECK(fs::is_empty(path()));
+}
+
 TEST_CASE_FIXTURE(OneFile, "a view may repeat its storage, but not without bound") {
   const auto expanded = [](size_t elements) {
     return file_bytes::torch_archive(pickled("w") + file_bytes::pickled_tensor("0", {elements}));
@@ -145,11 +166,12 @@ TEST_CASE_FIXTURE(OneFile, "a row is not buffered if it is too long") {
 TEST_CASE_FIXTURE(OneFile, "a training checkpoint is known by its kind, however the manifest spells it") {
   const auto replace = [&](const char* manifest) {
     support::write_file(path() / "tensorshard.json", manifest);
-    ts::detail::require_expendable(path(), path() / "source");
+    ts::detail::require_expendable(path());
   };
   CHECK_NOTHROW(replace(R"({"kind":"presharded","details":{"kind":"training"}})"));
   check_fails<ts::FileError>([&] { replace(R"({"kind": "training"})"); }, {"holds a training checkpoint"});
   check_fails<ts::FileError>([&] { replace(R"({"kind":"trai)"); }, {"may hold a training checkpoint"});
+  check_fails<ts::FileError>([&] { replace(R"({"kind":"trainimg"})"); }, {"unknown kind"});
 }
 
 TEST_CASE("a manifest that readers would refuse is not written") {

@@ -83,11 +83,21 @@ TEST_CASE("an output folder never replaces what someone else wrote") {
   CHECK(support::read_file(target / "notes.txt") == "mine");
 }
 
+TEST_CASE("a private output stays private") {
+  const ScratchFolder parent;
+  fs::create_directory(parent / "out");
+  fs::permissions(parent / "out", fs::perms::owner_all);
+  publish(parent / "out", "first");
+  CHECK(fs::status(parent / "out").permissions() == fs::perms::owner_all);
+}
+
 TEST_CASE("an output that a killed writer had moved aside comes back") {
   const ScratchFolder parent;
   publish(parent / "out", "first");
   fs::create_directories(parent / ".out.tensorshard-partial/new/stale");
   fs::rename(parent / "out", parent / ".out.tensorshard-partial/old");
+  SUBCASE("into an empty place") {}
+  SUBCASE("in place of an empty folder") { fs::create_directory(parent / "out"); }
   CHECK(list_folder(OutputFolder(parent / "out").path()).empty());
   CHECK(support::read_file(parent / "out/first") == "first");
 }

@@ -124,8 +124,19 @@ TEST_CASE_FIXTURE(Sharding, "an output replaces neither its own source nor a tra
   save("gpt2", "bf16");
   check_fails<ts::InvalidArgument>([&] { shard(saved, saved / ".", "int4", {}); }, {"another output"});
   check_fails<ts::InvalidArgument>([&] { ts::merge(saved, saved); }, {"another output"});
+  fs::create_directory(path() / "links");
+  for (const auto& file : fs::directory_iterator(saved))
+    fs::create_symlink(file, path() / "links" / file.path().filename());
+  check_fails<ts::InvalidArgument>([&] { shard(path() / "links", saved, "int4", {}); }, {"another output"});
   check_same_bits("gpt2", "bf16");
+
   replace_in(saved / "tensorshard.json", "presharded", "training");
+  SUBCASE("that is in its place") {}
+  SUBCASE("that a killed save had moved aside") {
+    const fs::path hidden = path() / ts::detail::concat(".", saved.filename(), ".tensorshard-partial");
+    fs::create_directory(hidden);
+    fs::rename(saved, hidden / "old");
+  }
   check_fails<ts::FileError>([&] { save("gpt2", "int4"); }, {"training checkpoint"});
   check_fails<ts::FileError>([&] { ts::merge(deepspeed_sample("zero1"), saved); }, {"training checkpoint"});
 }

@@ -71,7 +71,8 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
 
   if (ts::detail::is_sharded(folder)) {
     const ts::Config manifest = ts::detail::open_manifest(folder);
-    if (manifest.get<std::string>("kind") == "presharded") return manifest.child("details").get<std::string>("dtype");
+    if (manifest.get<std::string>("kind") == ts::detail::presharded_kind)
+      return manifest.child("details").get<std::string>("dtype");
   }
 
   using ts::detail::ScalarType;

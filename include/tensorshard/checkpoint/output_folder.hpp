@@ -30,9 +30,12 @@ class OutputFolder {
     require_replaceable();
     lock_work_folder();
     std::error_code error;
-    if (!is_present(target_)) std::filesystem::rename(work_ / "old", target_, error);  // See `replace_target`.
+    if (has_stepped_aside()) std::filesystem::rename(work_ / "old", target_, error);
+    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
     for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
     if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
+    // A private folder stays private.
+    if (struct stat status{}; stat(target_.c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
   }
 
   OutputFolder(const OutputFolder&) = delete;
@@ -40,9 +43,11 @@ class OutputFolder {
 
   ~OutputFolder() {
     std::error_code ignored;
-    if (is_present(target_) || !is_present(work_ / "old")) std::filesystem::remove_all(work_, ignored);
+    if (!has_stepped_aside()) std::filesystem::remove_all(work_, ignored);
   }
 
+  /// Absolute, and without links.
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   [[nodiscard]] std::filesystem::path path() const { return work_ / "new"; }
   std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / name; }
 
@@ -124,6 +129,12 @@ class OutputFolder {
         (fstat(lock_.get(), &status) == 0 && status.st_nlink == 0)) {
       fail<FileError>(target_, " is being written by another job: wait for it, or choose another output");
     }
+  }
+
+  /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
+  [[nodiscard]] bool has_stepped_aside() const {
+    std::error_code ignored;
+    return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
   }
 
   /// Where two folders cannot be swapped (NFS), the old one steps aside first. If we are killed in between, the next

@@ -10,6 +10,7 @@
 
 #include "tensorshard/checkpoint/checkpoint.hpp"
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/checkpoint/limits.hpp"
 #include "tensorshard/checkpoint/output_file.hpp"
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail {
@@ -46,6 +47,7 @@ class SafetensorsWriter {
     }
     header += '}';
     header.resize(round_up(header.size(), 8), ' ');
+    require_at_most(header.size(), max_safetensors_header, path, "bytes in its header");
     const std::uint64_t length = header.size();
     file_.write(std::as_bytes(std::span(&length, 1)));
     file_.write(header);

@@ -74,8 +74,9 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
       save ? DeepSpeedReader::open(*save, config_if_any(model_files), options.on_warning) : open_described(checkpoint);
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
-  require_expendable(output, checkpoint);
+  require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
+  require_expendable(output);
   folder.require_space(report.bytes);
   copy_model_files(model_files, folder.path());
   if (!is_present(folder / "config.json") && options.on_warning) {

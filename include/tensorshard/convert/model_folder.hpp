@@ -5,10 +5,12 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/checkpoint/safetensors_writer.hpp"
 #include "tensorshard/core/progress.hpp"
@@ -24,23 +26,30 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
-/// A conversion may replace an earlier output, but not one that could never be made again.
-inline void require_expendable(const std::filesystem::path& output, const std::filesystem::path& source) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(output, source, absent)) {
-    fail<InvalidArgument>(output, " is the folder that is being converted: choose another output");
+/// The source may also be a folder of links into `output`.
+inline void require_apart(const std::filesystem::path& output, const std::filesystem::path& source,
+                          const Checkpoint& weights) {
+  std::set<std::filesystem::path> inputs{source};
+  for (const auto& [name, info] : weights.tensors()) inputs.insert(info.file);
+  for (const std::filesystem::path& input : inputs) {
+    if (input.empty() || output.empty() || !lies_within(real_path(input), real_path(output))) continue;
+    fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
   }
+}
+
+/// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
+/// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
+inline void require_expendable(const std::filesystem::path& output) {
   if (!is_present(output / manifest_name)) return;
+  constexpr const char* remedy = ": choose another output, or remove it first";
   std::string kind;
   try {
     kind = Config(output / manifest_name).get<std::string>("kind");  // A wrong checksum does not make it expendable.
   } catch (const FileError& error) {
-    fail<FileError>(output, " may hold a training checkpoint (", error.what(),
-                    "): choose another output, or remove it first");
+    fail<FileError>(output, " may hold a training checkpoint (", error.what(), ")", remedy);
   }
-  if (kind == training_kind) {
-    fail<FileError>(output, " holds a training checkpoint: choose another output, or remove it first");
-  }
+  if (kind == training_kind) fail<FileError>(output, " holds a training checkpoint", remedy);
+  if (kind != presharded_kind) fail<FileError>(output, " is of the unknown kind \"", kind, "\"", remedy);
 }
 
 inline std::uint64_t stored_bytes(const Checkpoint& checkpoint) {

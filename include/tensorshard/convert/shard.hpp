@@ -71,8 +71,9 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
   ShardPlan plan(model, partition, kernels, *checkpoint, source);
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
-  require_expendable(output, folder);
+  require_apart(output, folder, *checkpoint);
   OutputFolder staged(output);
+  require_expendable(output);
   staged.require_space(progress.bytes_total);
   if (!options.overrides.empty()) {
     write_file(staged / "config.json", json_of(config).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));

@@ -135,6 +135,9 @@ inline void read_slices(const Config& listed, const std::string& name, const Man
 /// `json` is from `open_manifest`. The details stay there, under "details".
 inline Manifest read_manifest(const Config& json) {
   Manifest manifest{json.get<std::string>("kind"), json.count("version"), json.get<std::string>("save_id")};
+  if (manifest.kind != presharded_kind && manifest.kind != training_kind) {
+    json.refuse("kind", "this release reads pre-sharded models and training checkpoints, so use a newer tensorshard");
+  }
   require_at_most(manifest.save_id.size(), max_name_bytes, json.name(), "bytes in its save_id");
   const Config tensors = json.child("tensors"), files = json.child("files");
   const std::vector<std::string> tensor_names = tensors.keys(), file_names = files.keys();

@@ -72,6 +72,7 @@ class ShardedCheckpoint final : public Checkpoint {
 
   void read_decoded(std::string_view name, Block block, MatrixView<float> out) const {
     const ShardedTensor& stored = tensor(name);
+    require_form(name, contains(stored.whole(), block));
     const size_t cell = stored.encoding.cell_columns;
     const Range cells =
         intersect({round_down(block.columns.first, cell), round_up(block.columns.last, cell)}, stored.whole().columns);
@@ -87,16 +88,16 @@ class ShardedCheckpoint final : public Checkpoint {
 
   /// The columns of a head that are also kept in float16, if any.
   [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
-    const std::string name = companion_name(head, outlier_columns_role);
+    const std::string name = companion_name(head, outlier_columns_role), values = companion_name(head, outliers_role);
     if (!has(name)) return {};
     const std::vector<size_t> shape{tensor(name).whole().rows.last};
     const Block whole = tensor(head).whole();
-    require_form(name, ScalarType::u32, shape, shape[0] <= whole.columns.last);
-    require_form(companion_name(head, outliers_role), ScalarType::f16, {whole.rows.last, shape[0]});
+    require_form(name, is_plain(name, ScalarType::u32, shape) && shape[0] <= whole.columns.last);
+    require_form(values, is_plain(values, ScalarType::f16, {whole.rows.last, shape[0]}));
     require(name, tensor(name).whole());  // So its size is that of real bytes.
     std::vector<std::uint32_t> columns(shape[0]);
     read_encoded(name, tensor(name).whole(), reinterpret_cast<std::byte*>(columns.data()));
-    for (const size_t column : columns) require_form(name, ScalarType::u32, shape, whole.columns.contains(column));
+    for (const size_t column : columns) require_form(name, whole.columns.contains(column));
     return columns;
   }
 
@@ -151,12 +152,13 @@ class ShardedCheckpoint final : public Checkpoint {
     }
   }
 
-  void require_form(const std::string& name, ScalarType type, const std::vector<size_t>& shape,
-                    bool sound = true) const {
+  void require_form(std::string_view name, bool sound) const {
+    if (!sound) fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
+  }
+
+  [[nodiscard]] bool is_plain(std::string_view name, ScalarType type, const std::vector<size_t>& shape) const {
     const ShardedTensor& stored = tensor(name);
-    if (sound && stored.encoding.name == Encoding::plain(type).name && stored.shape == shape && !stored.transposed)
-      return;
-    fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
+    return stored.encoding.name == Encoding::plain(type).name && stored.shape == shape && !stored.transposed;
   }
 
   [[nodiscard]] const Piece& piece_at(std::string_view name, size_t row, size_t column) const {

@@ -106,7 +106,7 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
   const std::string text = manifest_text(manifest);
   const std::string source = concat("the manifest for ", manifest.files.size(), " files");
   require_at_most(text.size(), max_document_bytes, source, "bytes");
-  standard_json(text, source);
+  read_manifest(Config::parse(text, source));
   for (const auto& [file, slices] : manifest.files) write_sharded_file(manifest, folder / file, slices, encode);
   write_file(folder / manifest_name, text);
 }
