@@ -2058,6 +2058,11 @@ class RopeReader {
     } else if (kind != "default") {
       settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
     }
+    const auto finite = [](float value) { return std::isfinite(value); };
+    if (!finite(rope_.amplitude) || !std::ranges::all_of(rope_.frequencies, finite) ||
+        !std::ranges::all_of(rope_.long_frequencies, finite)) {
+      fail<Unsupported>(config_.name(), " has rotary settings whose frequencies or amplitude are not finite");
+    }
     return std::move(rope_);
   }
 
@@ -7882,6 +7887,9 @@ inline void read_slices(const Config& listed, const std::string& name, const Man
 /// `json` is from `open_manifest`. The details stay there, under "details".
 inline Manifest read_manifest(const Config& json) {
   Manifest manifest{json.get<std::string>("kind"), json.count("version"), json.get<std::string>("save_id")};
+  if (manifest.kind != presharded_kind && manifest.kind != training_kind) {
+    json.refuse("kind", "this release reads pre-sharded models and training checkpoints, so use a newer tensorshard");
+  }
   require_at_most(manifest.save_id.size(), max_name_bytes, json.name(), "bytes in its save_id");
   const Config tensors = json.child("tensors"), files = json.child("files");
   const std::vector<std::string> tensor_names = tensors.keys(), file_names = files.keys();
@@ -7970,6 +7978,7 @@ class ShardedCheckpoint final : public Checkpoint {
 
   void read_decoded(std::string_view name, Block block, MatrixView<float> out) const {
     const ShardedTensor& stored = tensor(name);
+    require_form(name, contains(stored.whole(), block));
     const size_t cell = stored.encoding.cell_columns;
     const Range cells =
         intersect({round_down(block.columns.first, cell), round_up(block.columns.last, cell)}, stored.whole().columns);
@@ -7985,16 +7994,16 @@ class ShardedCheckpoint final : public Checkpoint {
 
   /// The columns of a head that are also kept in float16, if any.
   [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
-    const std::string name = companion_name(head, outlier_columns_role);
+    const std::string name = companion_name(head, outlier_columns_role), values = companion_name(head, outliers_role);
     if (!has(name)) return {};
     const std::vector<size_t> shape{tensor(name).whole().rows.last};
     const Block whole = tensor(head).whole();
-    require_form(name, ScalarType::u32, shape, shape[0] <= whole.columns.last);
-    require_form(companion_name(head, outliers_role), ScalarType::f16, {whole.rows.last, shape[0]});
+    require_form(name, is_plain(name, ScalarType::u32, shape) && shape[0] <= whole.columns.last);
+    require_form(values, is_plain(values, ScalarType::f16, {whole.rows.last, shape[0]}));
     require(name, tensor(name).whole());  // So its size is that of real bytes.
     std::vector<std::uint32_t> columns(shape[0]);
     read_encoded(name, tensor(name).whole(), reinterpret_cast<std::byte*>(columns.data()));
-    for (const size_t column : columns) require_form(name, ScalarType::u32, shape, whole.columns.contains(column));
+    for (const size_t column : columns) require_form(name, whole.columns.contains(column));
     return columns;
   }
 
@@ -8049,12 +8058,13 @@ class ShardedCheckpoint final : public Checkpoint {
     }
   }
 
-  void require_form(const std::string& name, ScalarType type, const std::vector<size_t>& shape,
-                    bool sound = true) const {
+  void require_form(std::string_view name, bool sound) const {
+    if (!sound) fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
+  }
+
+  [[nodiscard]] bool is_plain(std::string_view name, ScalarType type, const std::vector<size_t>& shape) const {
     const ShardedTensor& stored = tensor(name);
-    if (sound && stored.encoding.name == Encoding::plain(type).name && stored.shape == shape && !stored.transposed)
-      return;
-    fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
+    return stored.encoding.name == Encoding::plain(type).name && stored.shape == shape && !stored.transposed;
   }
 
   [[nodiscard]] const Piece& piece_at(std::string_view name, size_t row, size_t column) const {
@@ -9389,6 +9399,7 @@ struct LoadList {
 // The tensors of a load list, found in a checkpoint and checked, or else made up.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -9401,6 +9412,13 @@ inline std::string stored_name(const Checkpoint& checkpoint, std::string_view pr
     if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
   }
   return {};
+}
+
+/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
+inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
+  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
+  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
 }
 
 inline Encoding encoding_of(const MatmulKernel& kernel) {
@@ -9420,8 +9438,10 @@ class TensorSource {
     for (const TensorSpec& spec : specs) {
       std::string name = stored_name(*checkpoint, prefix, spec.name);
       if (name.empty()) name = stored_name(*checkpoint, prefix, spec.alias);
-      const std::string problem = name.empty() ? concat(spec.name, " is missing") : mismatch(name, spec);
-      if (!problem.empty() && ++count <= most_listed) problems += concat(count > 1 ? "; " : "", problem);
+      const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint->info(name), spec.shape);
+      if (!problem.empty() && ++count <= most_listed) {
+        problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
+      }
       names_.push_back(std::move(name));
     }
     if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
@@ -9508,15 +9528,6 @@ class TensorSource {
                         ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
                         sharded_->details().get<std::string>("dtype", "f32"), ", or shard the original model again");
     }
-  }
-
-  [[nodiscard]] std::string mismatch(const std::string& name, const TensorSpec& spec) const {
-    const TensorInfo& info = checkpoint_->tensors().find(name)->second;
-    if (info.shape != spec.shape)
-      return concat(name, " has the shape ", shape_text(info.shape), ", not ", shape_text(spec.shape));
-    constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-    if (std::ranges::count(readable, info.type) == 0) return concat(name, " is not float32, float16 or bfloat16");
-    return {};
   }
 
   const Checkpoint* checkpoint_;
@@ -13389,9 +13400,12 @@ class OutputFolder {
     require_replaceable();
     lock_work_folder();
     std::error_code error;
-    if (!is_present(target_)) std::filesystem::rename(work_ / "old", target_, error);  // See `replace_target`.
+    if (has_stepped_aside()) std::filesystem::rename(work_ / "old", target_, error);
+    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
     for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
     if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
+    // A private folder stays private.
+    if (struct stat status{}; stat(target_.c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
   }
 
   OutputFolder(const OutputFolder&) = delete;
@@ -13399,9 +13413,11 @@ class OutputFolder {
 
   ~OutputFolder() {
     std::error_code ignored;
-    if (is_present(target_) || !is_present(work_ / "old")) std::filesystem::remove_all(work_, ignored);
+    if (!has_stepped_aside()) std::filesystem::remove_all(work_, ignored);
   }
 
+  /// Absolute, and without links.
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   [[nodiscard]] std::filesystem::path path() const { return work_ / "new"; }
   std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / name; }
 
@@ -13485,6 +13501,12 @@ class OutputFolder {
     }
   }
 
+  /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
+  [[nodiscard]] bool has_stepped_aside() const {
+    std::error_code ignored;
+    return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
+  }
+
   /// Where two folders cannot be swapped (NFS), the old one steps aside first. If we are killed in between, the next
   /// writer puts it back.
   void replace_target() const {
@@ -13549,6 +13571,7 @@ class SafetensorsWriter {
     }
     header += '}';
     header.resize(round_up(header.size(), 8), ' ');
+    require_at_most(header.size(), max_safetensors_header, path, "bytes in its header");
     const std::uint64_t length = header.size();
     file_.write(std::as_bytes(std::span(&length, 1)));
     file_.write(header);
@@ -13676,7 +13699,7 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
   const std::string text = manifest_text(manifest);
   const std::string source = concat("the manifest for ", manifest.files.size(), " files");
   require_at_most(text.size(), max_document_bytes, source, "bytes");
-  standard_json(text, source);
+  read_manifest(Config::parse(text, source));
   for (const auto& [file, slices] : manifest.files) write_sharded_file(manifest, folder / file, slices, encode);
   write_file(folder / manifest_name, text);
 }
@@ -13690,6 +13713,7 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13705,23 +13729,30 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
-/// A conversion may replace an earlier output, but not one that could never be made again.
-inline void require_expendable(const std::filesystem::path& output, const std::filesystem::path& source) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(output, source, absent)) {
-    fail<InvalidArgument>(output, " is the folder that is being converted: choose another output");
+/// The source may also be a folder of links into `output`.
+inline void require_apart(const std::filesystem::path& output, const std::filesystem::path& source,
+                          const Checkpoint& weights) {
+  std::set<std::filesystem::path> inputs{source};
+  for (const auto& [name, info] : weights.tensors()) inputs.insert(info.file);
+  for (const std::filesystem::path& input : inputs) {
+    if (input.empty() || output.empty() || !lies_within(real_path(input), real_path(output))) continue;
+    fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
   }
+}
+
+/// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
+/// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
+inline void require_expendable(const std::filesystem::path& output) {
   if (!is_present(output / manifest_name)) return;
+  constexpr const char* remedy = ": choose another output, or remove it first";
   std::string kind;
   try {
     kind = Config(output / manifest_name).get<std::string>("kind");  // A wrong checksum does not make it expendable.
   } catch (const FileError& error) {
-    fail<FileError>(output, " may hold a training checkpoint (", error.what(),
-                    "): choose another output, or remove it first");
+    fail<FileError>(output, " may hold a training checkpoint (", error.what(), ")", remedy);
   }
-  if (kind == training_kind) {
-    fail<FileError>(output, " holds a training checkpoint: choose another output, or remove it first");
-  }
+  if (kind == training_kind) fail<FileError>(output, " holds a training checkpoint", remedy);
+  if (kind != presharded_kind) fail<FileError>(output, " is of the unknown kind \"", kind, "\"", remedy);
 }
 
 inline std::uint64_t stored_bytes(const Checkpoint& checkpoint) {
@@ -13964,8 +13995,9 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
   ShardPlan plan(model, partition, kernels, *checkpoint, source);
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
-  require_expendable(output, folder);
+  require_apart(output, folder, *checkpoint);
   OutputFolder staged(output);
+  require_expendable(output);
   staged.require_space(progress.bytes_total);
   if (!options.overrides.empty()) {
     write_file(staged / "config.json", json_of(config).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
@@ -14931,8 +14963,9 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
       save ? DeepSpeedReader::open(*save, config_if_any(model_files), options.on_warning) : open_described(checkpoint);
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
-  require_expendable(output, checkpoint);
+  require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
+  require_expendable(output);
   folder.require_space(report.bytes);
   copy_model_files(model_files, folder.path());
   if (!is_present(folder / "config.json") && options.on_warning) {

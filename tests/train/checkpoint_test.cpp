@@ -164,10 +164,19 @@ TEST_CASE("a checkpoint is never lost") {
     const auto add_notes = [&] { support::write_file(started.run / "notes.txt", "mine"); };
     check_fails<ts::FileError>([&] { started.resume_while(add_notes); }, {"notes.txt", "run-step-3"});
     CHECK(saved_step(started / "run-step-3") == 3);
+    fs::remove(started.run / "notes.txt");
+    check_fails<ts::FileError>([&] { started.resume_while(add_notes); }, {"run-step-3-2"});
+    CHECK(saved_step(started / "run-step-3-2") == 3);
   }
   SUBCASE("to another model") {
     started.model = sample_folder("qwen2");
     check_fails<ts::FileError>([&] { started.resume(3); }, {"q_proj.weight has the shape"});
+  }
+  SUBCASE("to another config with the same shapes") {
+    support::Sample changed = sample("llama");
+    changed.config["rms_norm_eps"] = 0.25;
+    changed.write(started.model = started / "model");
+    check_fails<ts::FileError>([&] { started.resume(3); }, {"config.json", "differs"});
   }
   SUBCASE("to a run that has no steps left") {
     CHECK(started.resume(2).empty());
@@ -189,6 +198,20 @@ TEST_CASE("a run completes its saves") {
     started.model = started / "model";
     sample("llama").write(started.model);
     started.resume_while([&] { fs::remove_all(started.model); });
+  }
+  SUBCASE("though the first replaces the working folder") {
+    const fs::path before = fs::current_path();
+    fs::current_path(started.run);
+    const fs::path whole = std::exchange(started.run, ".");
+    CHECK_NOTHROW(started.resume_while([] {}));
+    fs::current_path(before);
+    started.run = whole;
+  }
+  SUBCASE("and keeps what was edited in the checkpoint's own files") {
+    const std::string edited = support::read_file(started.run / "config.json") + "\n\n";
+    support::write_file(started.run / "config.json", edited);
+    started.resume_while([] {});
+    CHECK(support::read_file(started.run / "config.json") == edited);
   }
   SUBCASE("though its hidden folder is removed") {
     started.resume_while([&] { CHECK(fs::remove_all(started / ".run.tensorshard-partial") > 0); });
@@ -223,10 +246,20 @@ TEST_CASE("resuming with other data or settings says so") {
   Started started;
   started.rows.pop_back();
   started.options.learning_rate = 0.5;
+  started.options.adam.epsilon = 0.25;
   started.resume(3);
+  CHECK(started.warnings.find("the epsilon was") != std::string::npos);
   CHECK(started.warnings.find("read from its start") != std::string::npos);
   CHECK(started.warnings.find("learning rate was 0.01 when the run was saved, and is now 0.5") != std::string::npos);
   CHECK(ts::detail::ShardedCheckpoint(started.run).details().get<size_t>("position") == 3);
+}
+
+TEST_CASE("a config of absurd sizes is refused before its weights are laid out") {
+  support::Sample model = sample("llama");
+  model.config.update({{"hidden_size", 1 << 20}, {"intermediate_size", 1 << 20}, {"num_hidden_layers", 1024}});
+  const ScratchFolder scratch;
+  model.write(scratch / "model");
+  check_fails<ts::OutOfMemory>([&] { train(scratch / "model", {{1, 2}}, scratch / "run", {}); }, {"config.json"});
 }
 
 TEST_CASE("a tie is resolved as in inference") {

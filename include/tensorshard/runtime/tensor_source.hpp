@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -21,6 +22,13 @@ inline std::string stored_name(const Checkpoint& checkpoint, std::string_view pr
   return {};
 }
 
+/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
+inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
+  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
+  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
+}
+
 inline Encoding encoding_of(const MatmulKernel& kernel) {
   return Encoding::named(kernel.encoding()).value_or(Encoding{});
 }
@@ -38,8 +46,10 @@ class TensorSource {
     for (const TensorSpec& spec : specs) {
       std::string name = stored_name(*checkpoint, prefix, spec.name);
       if (name.empty()) name = stored_name(*checkpoint, prefix, spec.alias);
-      const std::string problem = name.empty() ? concat(spec.name, " is missing") : mismatch(name, spec);
-      if (!problem.empty() && ++count <= most_listed) problems += concat(count > 1 ? "; " : "", problem);
+      const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint->info(name), spec.shape);
+      if (!problem.empty() && ++count <= most_listed) {
+        problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
+      }
       names_.push_back(std::move(name));
     }
     if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
@@ -126,15 +136,6 @@ class TensorSource {
                         ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
                         sharded_->details().get<std::string>("dtype", "f32"), ", or shard the original model again");
     }
-  }
-
-  [[nodiscard]] std::string mismatch(const std::string& name, const TensorSpec& spec) const {
-    const TensorInfo& info = checkpoint_->tensors().find(name)->second;
-    if (info.shape != spec.shape)
-      return concat(name, " has the shape ", shape_text(info.shape), ", not ", shape_text(spec.shape));
-    constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-    if (std::ranges::count(readable, info.type) == 0) return concat(name, " is not float32, float16 or bfloat16");
-    return {};
   }
 
   const Checkpoint* checkpoint_;

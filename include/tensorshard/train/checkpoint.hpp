@@ -105,7 +105,7 @@ inline void finish_save(Trainer& trainer) {
 inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, std::string details,
                       const OutputFolder& folder, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;
-  Manifest manifest{.kind = checkpoint_kind, .save_id = new_save_id(), .details = std::move(details)};
+  Manifest manifest{.kind = training_kind, .save_id = new_save_id(), .details = std::move(details)};
   std::map<std::string, Stretch> sources;
   for (const Field field : all_fields) {
     for (size_t tensor = 0; tensor < names.size(); ++tensor) {

@@ -12,7 +12,8 @@
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
 /// The folder of the next save is made in advance. Its lock keeps other jobs from the output, and it has the config and
-/// the tokenizer even if the model's own folder is gone by then. Only rank 0 has one.
+/// the tokenizer even if the model's own folder is gone by then. A checkpoint keeps its own copies of those.
+/// Only rank 0 has one.
 class Destination {
  public:
   /// Tells now whether `output` can be written, and mends a save that was killed.
@@ -31,20 +32,21 @@ class Destination {
     try {
       next_->commit();
     } catch (const FileError& refusal) {
+      std::filesystem::path spare = concat(output_, "-step-", step);
+      for (size_t copy = 2; is_present(spare); ++copy) spare = concat(output_, "-step-", step, "-", copy);
       std::error_code error;
-      const std::filesystem::path spare = concat(std::filesystem::canonical(output_, error), "-step-", step);
-      if (!error) std::filesystem::rename(next_->path(), spare, error);
+      std::filesystem::rename(next_->path(), spare, error);
       if (error) throw;
       fail<FileError>(refusal.what(), "; step ", step, " is saved in ", spare, " instead");
     }
-    model_files_ = output_;
   }
 
   /// Call after `commit`, if the run goes on.
   void prepare_next() {
     next_.reset();  // Gives up the lock, and removes the save that was replaced.
     next_ = std::make_unique<OutputFolder>(output_);
-    copy_model_files(model_files_, next_->path());
+    output_ = next_->target();  // A save may replace the working folder, on which a relative name depends.
+    copy_model_files(is_present(output_ / "config.json") ? output_ : model_files_, next_->path());
   }
 
  private:

@@ -96,12 +96,14 @@ inline void require_trainable(const Architecture& model) {
 
 class Network {
  public:
-  Network(const Architecture& model, const Peers& peers, size_t expert_groups, bool sharded, size_t group_elements)
+  /// The layout grows with the weights, so it stops at `most_elements` of them.
+  Network(const Architecture& model, const Peers& peers, size_t expert_groups, bool sharded, size_t group_elements,
+          size_t most_elements)
       : layout(peers, sharded, group_elements),
         placement(model.mixture.experts, peers.size, expert_groups),
         model_(model),
-        peers_(peers) {
-    require_trainable(model);
+        peers_(peers),
+        most_elements_(most_elements) {
     if (expert_groups > 1 && model.mixture.experts == 0) {
       fail<InvalidArgument>("this ", model.name, " has no experts to deal to ", expert_groups, " groups");
     }
@@ -139,7 +141,12 @@ class Network {
   /// Matrices and embeddings decay, and vectors do not.
   ParameterId parameter(std::string name, std::vector<size_t> shape) {
     const bool matrix = shape.size() == 2;
-    const ParameterId id = layout.add(shape[0], matrix ? shape[1] : 1, /*decays=*/matrix);
+    const size_t columns = matrix ? shape[1] : 1;
+    if (layout.held_elements() + shape[0] * columns > most_elements_) {
+      fail<OutOfMemory>("a rank has memory for ", most_elements_, " weights, and this ", model_.name,
+                        " has more: check its config.json, or use fewer ranks on a host");
+    }
+    const ParameterId id = layout.add(shape[0], columns, /*decays=*/matrix);
     tensors.push_back({std::move(name), std::move(shape), id, {0, peers_.size}});
     return id;
   }
@@ -247,6 +254,7 @@ class Network {
 
   const Architecture& model_;
   const Peers& peers_;
+  size_t most_elements_;
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training

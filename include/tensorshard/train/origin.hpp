@@ -19,7 +19,6 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
-inline constexpr const char* checkpoint_kind = training_kind;
 inline constexpr std::array all_fields{Field::master, Field::first_moment, Field::second_moment};
 
 /// PyTorch's names for the moments.
@@ -73,7 +72,7 @@ class Origin {
   static Origin of_run(const std::filesystem::path& folder) {
     if (!is_sharded(folder)) fail<FileError>(folder, " has no checkpoint to resume: start the run without resuming");
     const auto saved = std::make_shared<ShardedCheckpoint>(folder);
-    if (const std::string& kind = saved->manifest().kind; kind != checkpoint_kind) {
+    if (const std::string& kind = saved->manifest().kind; kind != training_kind) {
       fail<FileError>(folder, " is a ", kind, " model, not a training checkpoint: name it as the model instead");
     }
     saved->require_all();
@@ -104,15 +103,10 @@ class Origin {
       if (name.empty() && model.tied && tensor.id == network.embedding) {
         name = stored_name(weights, model.names.prefix, concat(model.names.head, ".weight"));
       }
-      const auto misfit = [&](const auto&... problem) {
-        fail<FileError>("the weights in ", folder_, " do not fit the model's config.json: ", tensor.name, problem...);
-      };
-      if (name.empty()) misfit(" is missing");
-      const TensorInfo& info = weights.info(name);
-      if (info.shape != tensor.shape)
-        misfit(" has the shape ", shape_text(info.shape), ", not ", shape_text(tensor.shape));
-      constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-      if (std::ranges::count(readable, info.type) == 0) misfit(" is not float32, float16 or bfloat16");
+      const std::string problem = name.empty() ? " is missing" : misfit_of(weights.info(name), tensor.shape);
+      if (!problem.empty()) {
+        fail<FileError>("the weights in ", folder_, " do not fit the model's config.json: ", tensor.name, problem);
+      }
       names_.push_back(std::move(name));
     }
     if (details && names_.size() != weights.tensors().size()) {

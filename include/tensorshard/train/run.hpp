@@ -56,8 +56,9 @@ class Run {
     peers_.follow_leader(cursor_);
     peers_.follow_leader(model_.tied);
 
-    Trainer trainer(model_, setup(), options_, crew_, peers_);
+    Trainer trainer(model_, setup(memory), options_, crew_, peers_);
     if (origin) names_ = origin->match(model_, trainer.network);
+    if (origin && options_.resume) check_saved_config();
     if (cursor_.step >= steps_) {
       warn(concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
       return cursor_.step;
@@ -113,8 +114,12 @@ class Run {
     const AdamOptions& adam = options_.adam;
     return {{"batch", concat(options_.batch)},
             {"betas", concat(adam.beta1, ", ", adam.beta2)},
+            {"bias correction", adam.bias_correction ? "on" : "off"},
             {"clip", concat(options_.clip)},
             {"dtype", job_.weight_bytes == sizeof(float) ? "f32" : "bf16"},
+            {"epsilon", concat(adam.epsilon)},
+            {"freeze step", options_.freeze_step > 0 ? concat(options_.freeze_step) : "the default"},
+            {"frozen limit", concat(adam.frozen_limit)},
             {"learning rate", concat(options_.learning_rate)},
             {"optimizer", options_.optimizer == OptimizerKind::adamw ? "adamw" : "onebit-adam"},
             {"order", options_.shuffle ? concat("shuffled with seed ", options_.seed) : "not shuffled"},
@@ -149,6 +154,13 @@ class Run {
     }
   }
 
+  /// The checkpoint keeps its config, so it must not be trained under another.
+  void check_saved_config() const {
+    const std::filesystem::path saved = job_.output / "config.json";
+    if (!is_present(saved) || json_of(Config(saved)) == json_of(config_)) return;
+    fail<FileError>(config_.name(), " differs from ", saved, ": name the checkpoint itself as the model");
+  }
+
   void warn_of_regularizers() const {
     std::string keys;
     for (const char* key : {"activation_dropout", "attention_dropout", "attn_pdrop", "dropout", "emb_pdrop",
@@ -159,8 +171,8 @@ class Run {
     if (!keys.empty()) warn(concat("training has no dropout, noise or z-loss, so it ignores the config's ", keys));
   }
 
-  [[nodiscard]] Setup setup() const {
-    Setup result{job_.weight_bytes};
+  [[nodiscard]] Setup setup(std::uint64_t memory) const {
+    Setup result{job_.weight_bytes, memory};
     // In transformers, the tables of this name are made with a padding index.
     const auto padding = config_.get<std::int64_t>("pad_token_id", -1);
     if (model_.names.embedding.ends_with("embed_tokens") && padding >= 0) result.padding_id = padding;

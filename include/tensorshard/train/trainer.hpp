@@ -14,9 +14,10 @@
 
 namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
 
-/// What the options leave to the files.
+/// What the options leave to the files and the machine.
 struct Setup {
   size_t weight_bytes = sizeof(float);
+  std::uint64_t memory_bytes = 0;  ///< This rank's share of the host's.
   std::optional<size_t> padding_id{};
   std::optional<size_t> freeze_step{};  ///< For 1-bit Adam, in the optimiser's own count.
 };
@@ -28,7 +29,8 @@ class Trainer {
           Peers& rank_peers)
       : crew(rank_crew),
         peers(rank_peers),
-        network(model, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements),
+        network(model, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements,
+                setup.memory_bytes / setup.weight_bytes),
         weights(network.layout.held_elements() * setup.weight_bytes),
         gradients(network.layout, crew, peers, zero_stage(options)),
         optimizer(network.layout, {weights.data(), setup.weight_bytes}, crew, peers, options.adam, setup.freeze_step),
