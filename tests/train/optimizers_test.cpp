@@ -148,6 +148,12 @@ TEST_CASE("an optimiser without a thread is refused") {
   support::check_fails<ts::InvalidArgument>([&] { const ts::AdamW idle{parameters, decaying, 0}; }, {"one thread"});
 }
 
+TEST_CASE("1-bit Adam without a warm-up is refused") {
+  Floats parameters = start();
+  ts::comm::Single alone;
+  support::check_fails<ts::InvalidArgument>([&] { const ts::OneBitAdam cold{parameters, alone, 0}; }, {"freeze step"});
+}
+
 TEST_CASE("a rank that passes the wrong gradients ends the others' wait") {
   const auto errors = support::on_shm_ranks(2, [](ts::comm::Shm& world) {
     Floats parameters = start();

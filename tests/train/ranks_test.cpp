@@ -174,6 +174,7 @@ TEST_CASE("options and data that cannot be used are refused before the first ste
   };
   const Rows rows{{3, 4}};
   refused(rows, {.batch = 0}, "batch");
+  refused(rows, {.freeze_step = 5}, "1-bit Adam");
   refused(rows, {.learning_rate = -1}, "learning rate");
   refused(rows, {.clip = std::nan("")}, "clipping");
   refused(rows, {.adam = {.beta2 = 1}}, "betas");

@@ -147,7 +147,10 @@ class OneBitAdam : public detail::training::ArrayOptimizer {
   OneBitAdam(detail::training::Numbers<void> parameters, C& world, size_t freeze_step, const AdamOptions& options = {},
              size_t threads = 1)
       : ArrayOptimizer(detail::training::kernels_of<Simd>(), parameters,
-                       std::make_unique<detail::training::LinkTo<C>>(world), options, freeze_step, threads) {}
+                       std::make_unique<detail::training::LinkTo<C>>(world), options, freeze_step, threads) {
+    if (freeze_step == 0)
+      detail::fail<InvalidArgument>("1-bit Adam needs a freeze step of at least 1, to learn the variance");
+  }
 };
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET

@@ -105,6 +105,9 @@ inline void check(const TrainOptions& options) {
   require_amount("the weight of the router loss", options.router_loss);
   if (options.batch == 0) fail<InvalidArgument>("a batch must have at least one sequence");
   if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
+  if (options.freeze_step > 0 && options.optimizer != OptimizerKind::onebit_adam) {
+    fail<InvalidArgument>("a freeze step is for 1-bit Adam: choose that optimiser, or leave the step out");
+  }
   const size_t stage = zero_stage(options);
   if (stage > 2) fail<InvalidArgument>("the ZeRO stage must be 0, 1 or 2, not ", stage);
   if (options.optimizer == OptimizerKind::onebit_adam && stage > 0) {
