@@ -103,12 +103,14 @@ TEST_CASE("plan, and bench with random weights, need only a config") {
   support::write_file(folder / "config.json", R"({"model_type": "mixtral", "vocab_size": 101, "hidden_size": 56,
       "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 7, "num_key_value_heads": 7,
       "num_local_experts": 4})");
-  const Json ranks = json_lines({"plan", "--model", folder.path(), "--tp", "2", "--ep", "2", "--json"})[0].at("ranks");
+  const Json plan = json_lines({"plan", "--model", folder.path(), "--tp", "2", "--ep", "2", "--json"})[0];
+  CHECK(plan.at("dtype") == "f32");  // As in transformers, where the config names none.
+  const Json& ranks = plan.at("ranks");
   REQUIRE(ranks.size() == 2);
   CHECK(ranks[0].at("heads") == Json{0, 1, 2, 3});
   CHECK(ranks[1].at("heads") == Json{4, 5, 6});
   CHECK(ranks[1].at("experts") == Json{2, 3});
-  CHECK(ranks[0].at("weight_bytes").get<int>() > 2 * 3 * 56 * 64 * 2);  // Its two experts alone.
+  CHECK(ranks[0].at("weight_bytes").get<int>() > 2 * 3 * 56 * 64 * 4);  // Its two experts alone.
   CHECK(ranks[0].at("resident_bytes") == ranks[0].at("weight_bytes"));
   CHECK(contains(output_of({"plan", "--model", folder.path(), "--tp", "2", "--shares", "6,1"}), " 0-5 "));
   CHECK(contains(

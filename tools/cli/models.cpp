@@ -65,7 +65,7 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
   if (!model.dtype.empty()) return model.dtype;
   const ts::Config config = ts::detail::read_model_config(folder, model.options);
   if (model.options.random_weights || !ts::detail::has_weights(folder)) {
-    const auto stated = config.get<std::string>(config.first_of({"dtype", "torch_dtype"}), "bfloat16");
+    const auto stated = config.get<std::string>(config.first_of({"dtype", "torch_dtype"}), "float32");
     return stated == "float32" ? "f32" : stated == "float16" ? "f16" : "bf16";
   }
 
