@@ -78,6 +78,10 @@ TEST_SUITE("launched" * doctest::skip()) {
     }
   }
 
+  TEST_CASE("a command without a model can do without shared memory too") {
+    CHECK(Json::parse(launched_output(on_one_host(2), {"info", "--comm", "mpi", "--json"})).at("processes") == 2);
+  }
+
   TEST_CASE("a failure ends the job with one line, which names the rank") {
     check_launched_error(2, on_one_host(2), on_reciter("plan", {"--tp", "3"}), "--tp 3 disagrees");
     Words both = on_reciter("generate", {"--ids", "1"});

@@ -67,7 +67,12 @@ class Program {
   }
 
   CLI::App& command(const std::string& name, const std::string& help, std::function<void()> action) {
-    return *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] { action_ = action; });
+    CLI::App& added =
+        *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] { action_ = action; });
+    option(added, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
+           [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
+        ->check(CLI::IsMember({"hybrid", "mpi"}));
+    return added;
   }
 
   static void json_flag(CLI::App& command, bool& json) { command.add_flag("--json", json, "Print JSON"); }
@@ -84,9 +89,6 @@ class Program {
     ts::Options& options = model_.options;
     count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
           most_threads);
-    option(command, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
-           [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
-        ->check(CLI::IsMember({"hybrid", "mpi"}));
     count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
   }
 
