@@ -8486,6 +8486,15 @@ TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
   return nullptr;
 }
 
+inline void require_instructions() {
+  if (const char* missing = missing_instructions()) {
+    fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
+  }
+}
+
+inline constexpr const char* slow_path_warning =
+    "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;
+
 /// Whether the build took the slow path on a CPU that has the instructions of a fast one.
 inline bool slower_than_need_be() {
 #if TENSORSHARD_SLOW_PATH && defined(__x86_64__)
@@ -12635,9 +12644,7 @@ class Runtime final : public Backend {
 
  private:
   void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
-    if (const char* missing = missing_instructions()) {
-      fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
-    }
+    require_instructions();
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
@@ -12671,7 +12678,7 @@ class Runtime final : public Backend {
 
   void warn_if_slow(const WarningCallback& warn) const {
     if (slower_than_need_be()) {
-      warn("this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG);
+      warn(slow_path_warning);
     } else if (!kernels_.native) {
       warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
                   " is faster"));
@@ -13982,6 +13989,7 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
 
 inline ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                const std::vector<Family>& families, const Kernels& kernels, const Options& options) {
+  require_instructions();
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);

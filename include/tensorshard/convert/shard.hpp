@@ -8,6 +8,7 @@
 #include "tensorshard/checkpoint/sharded/writer.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 #include "tensorshard/convert/shard_plan.hpp"
+#include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
@@ -58,6 +59,7 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
 
 inline ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                const std::vector<Family>& families, const Kernels& kernels, const Options& options) {
+  require_instructions();
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);

@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "tensorshard/core/error.hpp"
 #include "tensorshard/core/target.hpp"
 
 // For a function that must run on any CPU. It can call no inline function that lacks this mark.
@@ -57,6 +58,15 @@ TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
 #undef TENSORSHARD_REQUIRE
   return nullptr;
 }
+
+inline void require_instructions() {
+  if (const char* missing = missing_instructions()) {
+    fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
+  }
+}
+
+inline constexpr const char* slow_path_warning =
+    "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;
 
 /// Whether the build took the slow path on a CPU that has the instructions of a fast one.
 inline bool slower_than_need_be() {

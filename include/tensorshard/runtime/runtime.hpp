@@ -94,9 +94,7 @@ class Runtime final : public Backend {
 
  private:
   void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
-    if (const char* missing = missing_instructions()) {
-      fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
-    }
+    require_instructions();
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
@@ -130,7 +128,7 @@ class Runtime final : public Backend {
 
   void warn_if_slow(const WarningCallback& warn) const {
     if (slower_than_need_be()) {
-      warn("this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG);
+      warn(slow_path_warning);
     } else if (!kernels_.native) {
       warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
                   " is faster"));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorshard/comm/shm.hpp"
+#include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/train/run.hpp"
 
@@ -29,7 +30,9 @@ inline size_t launch(const Job& job, Link* world) {
   const TrainOptions& options = job.options;
   size_t steps = 0;
   failing_together(world, [&] {
+    require_instructions();
     check(options);
+    if (slower_than_need_be() && options.on_warning) options.on_warning(slow_path_warning);
     const Machine machine = Machine::detect();
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
     if (world != nullptr) request = {1, options.threads, world->basics->host_rank(), world->basics->host_size()};
