@@ -77,6 +77,7 @@ TEST_CASE("a rank that strays is named to all") {
 TEST_CASE("nobody waits for a rank that has left") {
   on_both([](detail::Group& group) {
     group.barrier();
+    MPI_Barrier(MPI_COMM_WORLD);  // The failure would also end the first call of a neighbour that is still in it.
     if (group.rank() != 1) support::check_fails<CommunicationError>([&] { group.barrier(); }, {"rank 1 left"});
   });
 }
