@@ -31,6 +31,13 @@ def tensor_shapes(config: dict[str, int]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def main() -> None:
     if len(sys.argv) != 3:
         raise SystemExit(__doc__)
@@ -60,8 +67,7 @@ def main() -> None:
         else:
             upper_halves = (values.view(np.uint32) >> 16).astype(np.uint16)
             writer.add_tensor(f"{name}.weight", upper_halves.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
-    for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
-        step()
+    finish(writer)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from typing import Any
 import gguf
 import numpy as np
 import transformers
+from make_gguf import finish
 from transformers.pytorch_utils import Conv1D
 
 ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gpt2": gguf.MODEL_ARCH.GPT2}
@@ -48,8 +49,7 @@ def write_gguf(path: Path, config: Any, tensors: dict[str, np.ndarray]) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     for name, values in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(values))
-    for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
-        step()
+    finish(writer)
 
 
 def save_through_q4_0(quantizer: str, name: str, folder: Path) -> int:
