@@ -56,6 +56,12 @@ TEST_CASE_FIXTURE(OneFile, "a file that is read whole is limited, however large 
                              {"tokenizer.model", "limit of 268435456 bytes"});
 }
 
+TEST_CASE_FIXTURE(OneFile, "a header that no reader would accept is not written") {
+  const std::map<std::string, std::string> metadata{{"note", std::string(ts::detail::max_safetensors_header, 'a')}};
+  check_fails<ts::FileError>([&] { ts::detail::SafetensorsWriter(path() / "big.safetensors", {}, metadata); },
+                             {"big.safetensors", "limit of 100000000 bytes"});
+}
+
 TEST_CASE_FIXTURE(OneFile, "names and axes are limited in every format") {
   const auto check_both = [&](const char* file, const auto& bytes_for) {
     CHECK(open(file, bytes_for(std::string(512, 'w'), 16))->tensors().size() == 1);

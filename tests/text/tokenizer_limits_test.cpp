@@ -61,6 +61,13 @@ TEST_CASE("a tokenizer beyond a limit is refused as it loads") {
   support::check_fails<ts::Unsupported>([&] { (void)ts::Tokenizer(folder.path()); }, {"65536 extra_ids"});
 }
 
+TEST_CASE("long tokens that share no start are limited together") {
+  Json tokens;
+  for (size_t id = 7; id < 17000; ++id) tokens.push_back({{"id", id}, {"content", concat(id, std::string(1000, 'c'))}});
+  support::check_fails<ts::Unsupported>([&] { tiny_bpe(Json{{"added_tokens", tokens}}.dump()); },
+                                        {"tokenizer.json", "limit of 16777216 distinct starts"});
+}
+
 TEST_CASE("a step's numbers and characters are checked") {
   for (const char* changes : {R"({"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"},
                                   {"type": "Strip", "content": " ", "start": 1e30, "stop": 0}]}})",
