@@ -7771,6 +7771,8 @@ inline constexpr const char* manifest_name = "tensorshard.json";
 inline constexpr size_t sharded_format_version = 1;
 inline constexpr const char* presharded_kind = "presharded";
 inline constexpr const char* training_kind = "training";
+/// Marks a training checkpoint even if its manifest is lost.
+inline constexpr const char* trained_weights_name = "weights.safetensors";
 
 /// In which # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
@@ -7994,8 +7996,9 @@ class ShardedCheckpoint final : public Checkpoint {
 
   /// The columns of a head that are also kept in float16, if any.
   [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
-    const std::string name = companion_name(head, outlier_columns_role), values = companion_name(head, outliers_role);
+    const std::string name = companion_name(head, outlier_columns_role);
     if (!has(name)) return {};
+    const std::string values = companion_name(head, outliers_role);
     const std::vector<size_t> shape{tensor(name).whole().rows.last};
     const Block whole = tensor(head).whole();
     require_form(name, is_plain(name, ScalarType::u32, shape) && shape[0] <= whole.columns.last);
@@ -13736,21 +13739,25 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
-/// The source may also be a folder of links into `output`.
+/// The source may also be a folder of links into `output`. Inodes are compared, since a mount gives a folder a second
+/// path.
 inline void require_apart(const std::filesystem::path& output, const std::filesystem::path& source,
                           const Checkpoint& weights) {
   std::set<std::filesystem::path> inputs{source};
   for (const auto& [name, info] : weights.tensors()) inputs.insert(info.file);
+  inputs.erase("");
   for (const std::filesystem::path& input : inputs) {
-    if (input.empty() || output.empty() || !lies_within(real_path(input), real_path(output))) continue;
-    fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
+    for (std::filesystem::path above = real_path(input); above.has_relative_path(); above = above.parent_path()) {
+      if (std::error_code absent; !std::filesystem::equivalent(above, output, absent)) continue;
+      fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
+    }
   }
 }
 
 /// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
 /// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
 inline void require_expendable(const std::filesystem::path& output) {
-  if (!is_present(output / manifest_name)) return;
+  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   constexpr const char* remedy = ": choose another output, or remove it first";
   std::string kind;
   try {

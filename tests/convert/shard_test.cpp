@@ -1,5 +1,8 @@
 #include "tensorshard/convert/shard.hpp"
 
+#include <sched.h>
+#include <sys/mount.h>
+
 #include "checkpoint/helpers.hpp"
 #include "compiled/catalog.hpp"
 #include "models/helpers.hpp"
@@ -139,6 +142,30 @@ TEST_CASE_FIXTURE(Sharding, "an output replaces neither its own source nor a tra
   }
   check_fails<ts::FileError>([&] { save("gpt2", "int4"); }, {"training checkpoint"});
   check_fails<ts::FileError>([&] { ts::merge(deepspeed_sample("zero1"), saved); }, {"training checkpoint"});
+}
+
+TEST_CASE_FIXTURE(Sharding, "a source is known as the output under a second mount") {
+  save("gpt2", "bf16");
+  const ScratchFolder mirror;
+  const auto mount_mirror = [&] {
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) _exit(1);
+    if (mount(path().c_str(), mirror.path().c_str(), nullptr, MS_BIND, nullptr) != 0) _exit(1);
+  };
+  if (support::in_child(mount_mirror) != 0) {
+    MESSAGE("this user may not mount, so nothing is checked");
+    return;
+  }
+  const int status = support::in_child([&] {
+    mount_mirror();
+    try {
+      ts::merge(mirror / "saved", saved);
+    } catch (const ts::InvalidArgument&) {
+      return;
+    }
+    _exit(1);
+  });
+  CHECK(status == 0);
+  CHECK(fs::exists(second_rank));
 }
 
 TEST_CASE_FIXTURE(Sharding, "the tokenizer comes along, and overrides are saved in the config") {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "support/threads.hpp"
+#include "tensorshard/convert/merge.hpp"
 #include "tensorshard/train/batch.hpp"
 #include "train/helpers.hpp"
 
@@ -252,6 +253,28 @@ TEST_CASE("resuming with other data or settings says so") {
   CHECK(started.warnings.find("read from its start") != std::string::npos);
   CHECK(started.warnings.find("learning rate was 0.01 when the run was saved, and is now 0.5") != std::string::npos);
   CHECK(ts::detail::ShardedCheckpoint(started.run).details().get<size_t>("position") == 3);
+}
+
+TEST_CASE("a run that is frozen resumes quietly without its freeze step") {
+  Started started;
+  started.options.optimizer = ts::OptimizerKind::onebit_adam;
+  started.options.zero = 0;
+  started.options.freeze_step = 3;
+  started.resume(4);
+  CHECK(started.warnings.find("the freeze step was") != std::string::npos);
+  started.warnings.clear();
+  started.options.freeze_step = 0;
+  started.resume(30);
+  CHECK(started.warnings.empty());
+  CHECK(ts::detail::ShardedCheckpoint(started.run).details().get<size_t>("exp_avg_sq_steps") == 3);
+}
+
+TEST_CASE("a checkpoint that has lost its manifest is not replaced by a conversion") {
+  const Started started;
+  fs::copy(started.run, started / "copy");
+  fs::remove(started.run / "tensorshard.json");
+  check_fails<ts::FileError>([&] { ts::merge(started / "copy", started.run); }, {"may hold a training checkpoint"});
+  CHECK(fs::exists(started.run / "weights.safetensors"));
 }
 
 TEST_CASE("a config of absurd sizes is refused before its weights are laid out") {

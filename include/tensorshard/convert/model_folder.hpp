@@ -26,21 +26,25 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
-/// The source may also be a folder of links into `output`.
+/// The source may also be a folder of links into `output`. Inodes are compared, since a mount gives a folder a second
+/// path.
 inline void require_apart(const std::filesystem::path& output, const std::filesystem::path& source,
                           const Checkpoint& weights) {
   std::set<std::filesystem::path> inputs{source};
   for (const auto& [name, info] : weights.tensors()) inputs.insert(info.file);
+  inputs.erase("");
   for (const std::filesystem::path& input : inputs) {
-    if (input.empty() || output.empty() || !lies_within(real_path(input), real_path(output))) continue;
-    fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
+    for (std::filesystem::path above = real_path(input); above.has_relative_path(); above = above.parent_path()) {
+      if (std::error_code absent; !std::filesystem::equivalent(above, output, absent)) continue;
+      fail<InvalidArgument>(output, " holds the model that is being converted: choose another output");
+    }
   }
 }
 
 /// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
 /// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
 inline void require_expendable(const std::filesystem::path& output) {
-  if (!is_present(output / manifest_name)) return;
+  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   constexpr const char* remedy = ": choose another output, or remove it first";
   std::string kind;
   try {

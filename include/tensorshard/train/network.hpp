@@ -96,7 +96,7 @@ inline void require_trainable(const Architecture& model) {
 
 class Network {
  public:
-  /// The layout grows with the weights, so it stops at `most_elements` of them.
+  /// The layout grows with the weights, so it stops at `most_elements` of them, before a run can count its bytes.
   Network(const Architecture& model, const Peers& peers, size_t expert_groups, bool sharded, size_t group_elements,
           size_t most_elements)
       : layout(peers, sharded, group_elements),
@@ -144,7 +144,7 @@ class Network {
     const size_t columns = matrix ? shape[1] : 1;
     if (layout.held_elements() + shape[0] * columns > most_elements_) {
       fail<OutOfMemory>("a rank has memory for ", most_elements_, " weights, and this ", model_.name,
-                        " has more: check its config.json, or use fewer ranks on a host");
+                        " has more: check its config.json, or use bf16 or fewer ranks on a host");
     }
     const ParameterId id = layout.add(shape[0], columns, /*decays=*/matrix);
     tensors.push_back({std::move(name), std::move(shape), id, {0, peers_.size}});

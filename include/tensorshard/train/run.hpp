@@ -149,6 +149,7 @@ class Run {
       cursor_.position = 0;
     }
     for (const auto& [name, value] : settings()) {
+      if (name == "freeze step" && stays_frozen()) continue;
       const auto before = details.child("settings").get<std::string>(name, value);
       if (before != value) warn(concat("the ", name, " was ", before, " when the run was saved, and is now ", value));
     }
@@ -171,6 +172,11 @@ class Run {
     if (!keys.empty()) warn(concat("training has no dropout, noise or z-loss, so it ignores the config's ", keys));
   }
 
+  /// A variance that was saved frozen thaws only for a later freeze step.
+  [[nodiscard]] bool stays_frozen() const {
+    return options_.freeze_step == 0 && cursor_.moments.second < cursor_.moments.first;
+  }
+
   [[nodiscard]] Setup setup(std::uint64_t memory) const {
     Setup result{job_.weight_bytes, memory};
     // In transformers, the tables of this name are made with a padding index.
@@ -178,10 +184,8 @@ class Run {
     if (model_.names.embedding.ends_with("embed_tokens") && padding >= 0) result.padding_id = padding;
     if (options_.optimizer != OptimizerKind::onebit_adam) return result;
 
-    const auto [first, second] = cursor_.moments;
     const size_t last_warm = options_.freeze_step > 0 ? options_.freeze_step : divide_up(steps_, 5);
-    const bool stays_frozen = options_.freeze_step == 0 && second < first;
-    result.freeze_step = stays_frozen ? 0 : first + last_warm - std::min(last_warm, cursor_.step);
+    result.freeze_step = stays_frozen() ? 0 : cursor_.moments.first + last_warm - std::min(last_warm, cursor_.step);
     return result;
   }
 

@@ -19,6 +19,8 @@ inline constexpr const char* manifest_name = "tensorshard.json";
 inline constexpr size_t sharded_format_version = 1;
 inline constexpr const char* presharded_kind = "presharded";
 inline constexpr const char* training_kind = "training";
+/// Marks a training checkpoint even if its manifest is lost.
+inline constexpr const char* trained_weights_name = "weights.safetensors";
 
 /// In which # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";

@@ -88,8 +88,9 @@ class ShardedCheckpoint final : public Checkpoint {
 
   /// The columns of a head that are also kept in float16, if any.
   [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
-    const std::string name = companion_name(head, outlier_columns_role), values = companion_name(head, outliers_role);
+    const std::string name = companion_name(head, outlier_columns_role);
     if (!has(name)) return {};
+    const std::string values = companion_name(head, outliers_role);
     const std::vector<size_t> shape{tensor(name).whole().rows.last};
     const Block whole = tensor(head).whole();
     require_form(name, is_plain(name, ScalarType::u32, shape) && shape[0] <= whole.columns.last);
