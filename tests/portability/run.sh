@@ -7,9 +7,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-(($# > 0)) || set -- {sse2,avx2,avx512,avx512-vnni,neon}:highway {avx2,avx512-vnni}:xsimd
-
 has() { grep -qw "$1" /proc/cpuinfo; }
+
+if (($# == 0)); then
+  set -- {sse2,avx2,avx512,avx512-vnni,neon}:highway {avx2,avx512-vnni}:xsimd
+  if has avx512_bf16; then set -- "$@" avx512-bf16:{highway,xsimd}; fi
+fi
 
 for choice in "$@"; do
   options=() filter=() emulator=() older_cpu=()
@@ -27,11 +30,18 @@ for choice in "$@"; do
       arch=cascadelake older_cpu=(qemu-x86_64 -cpu Haswell)
       has avx512_vnni || emulator=(tests/portability/bochs.sh tigerlake)
       ;;
+    avx512-bf16)
+      arch=cooperlake older_cpu=(qemu-x86_64 -cpu Haswell)
+      has avx512_bf16 || { echo "error: this CPU lacks AVX512-BF16, and neither emulator has it" >&2 && exit 2; }
+      ;;
     neon)
       arch=armv8.2-a+dotprod older_cpu=(qemu-aarch64 -cpu cortex-a53) emulator=(qemu-aarch64 -cpu neoverse-n1)
       options=(--preset aarch64)
       ;;
-    *) echo "error: the sets are sse2, avx2, avx512, avx512-vnni and neon, not \"${choice%:*}\"" >&2 && exit 2 ;;
+    *)
+      echo "error: the sets are sse2, avx2, avx512, avx512-vnni, avx512-bf16 and neon, not \"${choice%:*}\"" >&2
+      exit 2
+      ;;
   esac
 
   echo "== $choice"
