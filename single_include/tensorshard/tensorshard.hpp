@@ -386,6 +386,96 @@ constexpr size_t spread_pitch(size_t row_bytes) {
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/core/cpu.hpp ----
+// How the CPU at hand compares with the one that this source file was compiled for.
+
+#ifdef __aarch64__
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+// For a function that must run on any CPU. It can call no inline function that lacks this mark.
+#if defined(__x86_64__)
+#define TENSORSHARD_ANY_CPU [[gnu::target("arch=x86-64")]]
+#elif defined(__aarch64__)
+#define TENSORSHARD_ANY_CPU [[gnu::target("arch=armv8-a")]]
+#else
+#define TENSORSHARD_ANY_CPU
+#endif
+
+namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+
+/// The oldest extension that the compiler was free to use and this CPU lacks, or null.
+TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
+// The compiler defines `macro` as 1 where it may use the extension. Elsewhere the name stays as it is.
+#define TENSORSHARD_REQUIRE(macro, name, present) \
+  if (TENSORSHARD_QUOTE(macro)[0] == '1' && !(present)) return name
+#if defined(__x86_64__)
+#define TENSORSHARD_REQUIRE_X86(macro, name) TENSORSHARD_REQUIRE(macro, name, __builtin_cpu_supports(name))
+  __builtin_cpu_init();
+  TENSORSHARD_REQUIRE_X86(__SSSE3__, "ssse3");
+  TENSORSHARD_REQUIRE_X86(__SSE4_2__, "sse4.2");
+  TENSORSHARD_REQUIRE_X86(__AVX__, "avx");
+  TENSORSHARD_REQUIRE_X86(__FMA4__, "fma4");
+  TENSORSHARD_REQUIRE_X86(__FMA__, "fma");
+  TENSORSHARD_REQUIRE_X86(__AVX2__, "avx2");
+  TENSORSHARD_REQUIRE_X86(__BMI2__, "bmi2");
+  TENSORSHARD_REQUIRE_X86(__AVX512F__, "avx512f");
+  TENSORSHARD_REQUIRE_X86(__AVX512BW__, "avx512bw");
+  TENSORSHARD_REQUIRE_X86(__AVX512DQ__, "avx512dq");
+  TENSORSHARD_REQUIRE_X86(__AVX512VL__, "avx512vl");
+  TENSORSHARD_REQUIRE_X86(__AVX512VNNI__, "avx512vnni");
+  TENSORSHARD_REQUIRE_X86(__AVX512VBMI__, "avx512vbmi");
+  TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
+  TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
+  TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
+#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the name.
+  TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
+#endif
+#undef TENSORSHARD_REQUIRE_X86
+#elif defined(__aarch64__)
+  const unsigned long has = getauxval(AT_HWCAP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_ATOMICS, "lse", has & HWCAP_ATOMICS);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC, "fp16", has & HWCAP_ASIMDHP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_DOTPROD, "dotprod", has & HWCAP_ASIMDDP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_SVE, "sve", has & HWCAP_SVE);
+#endif
+#undef TENSORSHARD_REQUIRE
+  return nullptr;
+}
+
+/// Zen 4 reads one stream from memory up to 1.9 times as fast as four short ones, and Zen 3 reads four a fifth faster
+/// than one. Later Zens are taken to be like the fourth, and all other CPUs like the third.
+inline bool prefers_one_stream() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
+inline void require_instructions() {
+  if (const char* missing = missing_instructions()) {
+    fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
+  }
+}
+
+inline constexpr const char* slow_path_warning =
+    "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;
+
+/// Whether the build took the slow path on a CPU that has the instructions of a fast one.
+inline bool slower_than_need_be() {
+#if TENSORSHARD_SLOW_PATH && defined(__x86_64__)
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+#elif TENSORSHARD_SLOW_PATH
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/core/scalar.hpp ----
 // The 16-bit floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
 
@@ -497,7 +587,8 @@ struct Product {
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
   Outliers outliers{};
-  size_t first_panel = 0;  ///< The one that `weights` points at.
+  size_t first_panel = 0;                  ///< The one that `weights` points at.
+  bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
 };
 
 class MatmulKernel {
@@ -4301,7 +4392,8 @@ struct Tile {
   size_t depth = 0;
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
-  bool resume = false;  ///< Carry on from the sums in `out`.
+  bool resume = false;     ///< Carry on from the sums in `out`.
+  bool one_panel = false;  ///< Even where the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;
@@ -4312,8 +4404,7 @@ struct Tile {
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
 }
 
-/// As many panels as the registers allow, up to four. With few tokens that makes four streams from memory, which the
-/// hardware prefetchers serve a fifth faster than one.
+/// As many panels as the registers allow, up to four. Each is a stream from memory.
 constexpr size_t panels_for(size_t tile_sums, size_t panel_sums) {
   return std::bit_floor(std::clamp<size_t>(tile_sums / panel_sums, 1, 4));
 }
@@ -4347,7 +4438,7 @@ class TileRow {
     static constexpr auto shapes = list_shapes(std::make_index_sequence<Format::tile_tokens>{});
     const Shapes& shape = shapes[tokens - 1];
     while (panels > 0) {
-      const size_t width = panels >= shape.width ? shape.width : 1;
+      const size_t width = panels >= shape.width && !tile.one_panel ? shape.width : 1;
       tile.ahead = (width == 1 ? shape.narrow : shape.wide)(tile);
       tile.weights += width * tile.panel_bytes;
       tile.out += width * panel_rows;
@@ -5687,6 +5778,8 @@ class Matmul final : public MatmulKernel {
   static constexpr size_t block_bytes = size_t{256} << 10U;  // Of weights.
   static constexpr size_t pass_bytes = size_t{2} << 20U;     // Of operands.
   static constexpr size_t most_block_panels = 16;
+  // With up to this many tokens, memory limits even a tile of one panel.
+  static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
 
   /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
   static void multiply_tokens(const Product& product, Range tokens, Range panels) {
@@ -5701,6 +5794,7 @@ class Matmul final : public MatmulKernel {
     Tile tile{.panel_bytes = panel_bytes, .depth = product.depth, .out_stride = stride};
     // A lone tile of tokens reads memory without a pause, and then the hardware prefetches better by itself.
     tile.ahead_step = token_tiles == 1 ? 0 : divide_up(cache_line_bytes, token_tiles);
+    tile.one_panel = product.one_stream && tokens.size() <= most_streaming_tokens;
 
     for (size_t first = panels.first; first < panels.last; first += block_panels) {
       const Range block{first, std::min(first + block_panels, panels.last)};
@@ -8427,86 +8521,6 @@ std::unique_ptr<Exchange> erase(C& collective) {
   } else {
     return std::make_unique<PackingExchange<C>>(collective);
   }
-}
-
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/cpu.hpp ----
-// How the CPU at hand compares with the one that this source file was compiled for.
-
-#ifdef __aarch64__
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
-#endif
-
-// For a function that must run on any CPU. It can call no inline function that lacks this mark.
-#if defined(__x86_64__)
-#define TENSORSHARD_ANY_CPU [[gnu::target("arch=x86-64")]]
-#elif defined(__aarch64__)
-#define TENSORSHARD_ANY_CPU [[gnu::target("arch=armv8-a")]]
-#else
-#define TENSORSHARD_ANY_CPU
-#endif
-
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
-
-/// The oldest extension that the compiler was free to use and this CPU lacks, or null.
-TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
-// The compiler defines `macro` as 1 where it may use the extension. Elsewhere the name stays as it is.
-#define TENSORSHARD_REQUIRE(macro, name, present) \
-  if (TENSORSHARD_QUOTE(macro)[0] == '1' && !(present)) return name
-#if defined(__x86_64__)
-#define TENSORSHARD_REQUIRE_X86(macro, name) TENSORSHARD_REQUIRE(macro, name, __builtin_cpu_supports(name))
-  __builtin_cpu_init();
-  TENSORSHARD_REQUIRE_X86(__SSSE3__, "ssse3");
-  TENSORSHARD_REQUIRE_X86(__SSE4_2__, "sse4.2");
-  TENSORSHARD_REQUIRE_X86(__AVX__, "avx");
-  TENSORSHARD_REQUIRE_X86(__FMA4__, "fma4");
-  TENSORSHARD_REQUIRE_X86(__FMA__, "fma");
-  TENSORSHARD_REQUIRE_X86(__AVX2__, "avx2");
-  TENSORSHARD_REQUIRE_X86(__BMI2__, "bmi2");
-  TENSORSHARD_REQUIRE_X86(__AVX512F__, "avx512f");
-  TENSORSHARD_REQUIRE_X86(__AVX512BW__, "avx512bw");
-  TENSORSHARD_REQUIRE_X86(__AVX512DQ__, "avx512dq");
-  TENSORSHARD_REQUIRE_X86(__AVX512VL__, "avx512vl");
-  TENSORSHARD_REQUIRE_X86(__AVX512VNNI__, "avx512vnni");
-  TENSORSHARD_REQUIRE_X86(__AVX512VBMI__, "avx512vbmi");
-  TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
-  TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
-  TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
-#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the name.
-  TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
-#endif
-#undef TENSORSHARD_REQUIRE_X86
-#elif defined(__aarch64__)
-  const unsigned long has = getauxval(AT_HWCAP);
-  TENSORSHARD_REQUIRE(__ARM_FEATURE_ATOMICS, "lse", has & HWCAP_ATOMICS);
-  TENSORSHARD_REQUIRE(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC, "fp16", has & HWCAP_ASIMDHP);
-  TENSORSHARD_REQUIRE(__ARM_FEATURE_DOTPROD, "dotprod", has & HWCAP_ASIMDDP);
-  TENSORSHARD_REQUIRE(__ARM_FEATURE_SVE, "sve", has & HWCAP_SVE);
-#endif
-#undef TENSORSHARD_REQUIRE
-  return nullptr;
-}
-
-inline void require_instructions() {
-  if (const char* missing = missing_instructions()) {
-    fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
-  }
-}
-
-inline constexpr const char* slow_path_warning =
-    "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;
-
-/// Whether the build took the slow path on a CPU that has the instructions of a fast one.
-inline bool slower_than_need_be() {
-#if TENSORSHARD_SLOW_PATH && defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-#elif TENSORSHARD_SLOW_PATH
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return false;
-#endif
 }
 
 }  // namespace tensorshard::inline TENSORSHARD_TARGET::detail

@@ -68,14 +68,16 @@ TEST_CASE("an output has the same bits in every tile shape and range of panels")
     const Fenced bias(random_matrix(draws, 1, panels * panel_rows));
     CHECK(excess(packed.multiply(inputs), dot_rows(as_operands(format, inputs), packed.unpack()), 3e-5) <= 1);
 
-    for (const bool gated : {false, true}) {
-      const td::Product product{.bias = bias.floats(), .activation = ts::Activation::silu, .gated = gated};
+    for (const auto& [gated, one_stream] : {std::pair{false, false}, {false, true}, {true, false}, {true, true}}) {
+      const td::Product product{
+          .bias = bias.floats(), .activation = ts::Activation::silu, .gated = gated, .one_stream = one_stream};
+      CAPTURE(product.one_stream);
       const size_t fold = gated ? 2 : 1;
       const Matrix whole = packed.multiply(inputs, product);
       for (size_t count = 1; count <= 13; ++count) {
         const size_t first = draws.count(0, tokens - count), start = draws.count(0, 3);
         const Range part{start, start + (count % 2 == 0 ? 5 : 7)};
-        INFO(count, " tokens, gated ", gated);
+        INFO(count, " tokens, gated ", product.gated);
         Matrix actual =
             packed.multiply(inputs.middleRows(at(first), at(count)), product, td::scaled(part, fold), {0, depth});
         const Range columns = td::scaled(part, panel_rows);

@@ -59,6 +59,16 @@ TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
   return nullptr;
 }
 
+/// Zen 4 reads one stream from memory up to 1.9 times as fast as four short ones, and Zen 3 reads four a fifth faster
+/// than one. Later Zens are taken to be like the fourth, and all other CPUs like the third.
+inline bool prefers_one_stream() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 inline void require_instructions() {
   if (const char* missing = missing_instructions()) {
     fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");

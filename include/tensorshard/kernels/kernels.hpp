@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/core/scalar.hpp"
 
@@ -54,7 +55,8 @@ struct Product {
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
   Outliers outliers{};
-  size_t first_panel = 0;  ///< The one that `weights` points at.
+  size_t first_panel = 0;                  ///< The one that `weights` points at.
+  bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
 };
 
 class MatmulKernel {

@@ -79,6 +79,8 @@ class Matmul final : public MatmulKernel {
   static constexpr size_t block_bytes = size_t{256} << 10U;  // Of weights.
   static constexpr size_t pass_bytes = size_t{2} << 20U;     // Of operands.
   static constexpr size_t most_block_panels = 16;
+  // With up to this many tokens, memory limits even a tile of one panel.
+  static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
 
   /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
   static void multiply_tokens(const Product& product, Range tokens, Range panels) {
@@ -93,6 +95,7 @@ class Matmul final : public MatmulKernel {
     Tile tile{.panel_bytes = panel_bytes, .depth = product.depth, .out_stride = stride};
     // A lone tile of tokens reads memory without a pause, and then the hardware prefetches better by itself.
     tile.ahead_step = token_tiles == 1 ? 0 : divide_up(cache_line_bytes, token_tiles);
+    tile.one_panel = product.one_stream && tokens.size() <= most_streaming_tokens;
 
     for (size_t first = panels.first; first < panels.last; first += block_panels) {
       const Range block{first, std::min(first + block_panels, panels.last)};

@@ -25,7 +25,8 @@ struct Tile {
   size_t depth = 0;
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
-  bool resume = false;  ///< Carry on from the sums in `out`.
+  bool resume = false;     ///< Carry on from the sums in `out`.
+  bool one_panel = false;  ///< Even where the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;
@@ -36,8 +37,7 @@ struct Tile {
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
 }
 
-/// As many panels as the registers allow, up to four. With few tokens that makes four streams from memory, which the
-/// hardware prefetchers serve a fifth faster than one.
+/// As many panels as the registers allow, up to four. Each is a stream from memory.
 constexpr size_t panels_for(size_t tile_sums, size_t panel_sums) {
   return std::bit_floor(std::clamp<size_t>(tile_sums / panel_sums, 1, 4));
 }
@@ -71,7 +71,7 @@ class TileRow {
     static constexpr auto shapes = list_shapes(std::make_index_sequence<Format::tile_tokens>{});
     const Shapes& shape = shapes[tokens - 1];
     while (panels > 0) {
-      const size_t width = panels >= shape.width ? shape.width : 1;
+      const size_t width = panels >= shape.width && !tile.one_panel ? shape.width : 1;
       tile.ahead = (width == 1 ? shape.narrow : shape.wide)(tile);
       tile.weights += width * tile.panel_bytes;
       tile.out += width * panel_rows;
