@@ -2,7 +2,7 @@
 # Runs the tests of the adapters, the kernels and the models on other instruction sets and SIMD libraries.
 # Usage: run.sh [SET:LIBRARY...], such as sse2:highway or avx512-vnni:xsimd. What this CPU lacks is emulated.
 # QEMU takes half an hour over the longest of the models' tests, and Bochs far more, so they leave them
-# out unless ALL_SAMPLES is set.
+# out unless ALL_SAMPLES is set. Neither emulates avx512-bf16, so by default it runs only on a CPU that has it.
 # CMAKE_ARGS adds options for CMake, such as -DTENSORSHARD_HIGHWAY_INCLUDE_DIR for another release of Highway.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
