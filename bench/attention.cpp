@@ -4,8 +4,7 @@
 #include "ceilings.hpp"
 #include "compiled/catalog.hpp"
 
-namespace bench {
-namespace {
+namespace bench { namespace {
 
 void attention(benchmark::State& state, std::string_view dtype) {
   constexpr size_t head_size = 64, positions = 4096, heads = 256;
@@ -29,8 +28,8 @@ void attention(benchmark::State& state, std::string_view dtype) {
   std::vector<td::Query> queries(query_count);
   for (size_t index = 0; index < query_count; ++index)
     queries[index] = {&values[index * head_size], positions - 1, {0, positions}};
-  const size_t tally_bytes = td::task_queries * td::tally_floats(head_size) * sizeof(float);
-  const size_t worker_bytes = tally_bytes + kernel.scratch_bytes(head_size);
+  const size_t state_bytes = td::task_queries * td::softmax_state_floats(head_size) * sizeof(float);
+  const size_t worker_bytes = state_bytes + kernel.scratch_bytes(head_size);
   const td::Buffer scratch(all_cores().size() * worker_bytes);
 
   const Cost cost{static_cast<double>(cache.size()),
@@ -40,7 +39,7 @@ void attention(benchmark::State& state, std::string_view dtype) {
       std::byte* own = scratch.data() + worker * worker_bytes;
       for (const size_t head : td::indices(td::even_part(heads, all_cores().size(), worker))) {
         kernel.attend({queries, cache_of(head), head_size, 0.125F}, {0, positions / td::span_positions},
-                      reinterpret_cast<float*>(own), own + tally_bytes);
+                      reinterpret_cast<float*>(own), own + state_bytes);
       }
     });
   });
@@ -53,5 +52,4 @@ void attention_shapes(benchmark::internal::Benchmark* benchmark) {
 BENCHMARK_CAPTURE(attention, bf16, "bf16")->Apply(attention_shapes);
 BENCHMARK_CAPTURE(attention, f16, "f16")->Apply(attention_shapes);
 
-}  // namespace
-}  // namespace bench
+}}  // namespace bench

@@ -2,8 +2,7 @@
 #include "ceilings.hpp"
 #include "compiled/catalog.hpp"
 
-namespace bench {
-namespace {
+namespace bench { namespace {
 
 void matmul(benchmark::State& state, std::string_view dtype) {
   const td::MatmulKernel& kernel = compiled::kernels(dtype).linear;
@@ -48,5 +47,4 @@ BENCHMARK_CAPTURE(matmul, f16, "f16")->Apply(matmul_shapes);
 BENCHMARK_CAPTURE(matmul, int8, "int8")->Apply(matmul_shapes);
 BENCHMARK_CAPTURE(matmul, int4, "int4")->Apply(matmul_shapes);
 
-}  // namespace
-}  // namespace bench
+}}  // namespace bench

@@ -6,8 +6,7 @@
 #include "compiled/engine.hpp"
 #include "tensorshard/checkpoint/config.hpp"
 
-namespace bench {
-namespace {
+namespace bench { namespace {
 
 /// The weights that one token multiplies, and their bytes.
 Cost cost_of_token(const ts::Config& config, std::string_view dtype) {
@@ -49,5 +48,4 @@ BENCHMARK_CAPTURE(decode, int8, "int8")->ArgName("tokens")->Arg(1)->Apply(beside
 BENCHMARK_CAPTURE(decode, int4, "int4")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(experts, int8, "int8")->ArgName("tokens")->Arg(1)->Arg(512)->Apply(beside_ceiling);
 
-}  // namespace
-}  // namespace bench
+}}  // namespace bench

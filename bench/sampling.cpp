@@ -2,8 +2,7 @@
 #include "ceilings.hpp"
 #include "tensorshard/generate/sampler.hpp"
 
-namespace bench {
-namespace {
+namespace bench { namespace {
 
 void sampling(benchmark::State& state, const ts::SamplingDefaults& settings) {
   constexpr size_t vocabulary = 128'000, draws = 100;
@@ -21,5 +20,4 @@ BENCHMARK_CAPTURE(sampling, greedy, {})->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(sampling, top_k, {.temperature = 1, .top_k = 50})->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(sampling, top_p, {.temperature = 1, .top_p = 0.9F})->Apply(beside_ceiling);
 
-}  // namespace
-}  // namespace bench
+}}  // namespace bench

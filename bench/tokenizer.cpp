@@ -5,8 +5,7 @@
 
 #include "ceilings.hpp"
 
-namespace bench {
-namespace {
+namespace bench { namespace {
 
 void tokenizer(benchmark::State& state) {
   const char* folder = std::getenv("TENSORSHARD_TOKENIZER");
@@ -19,5 +18,4 @@ void tokenizer(benchmark::State& state) {
 
 BENCHMARK(tokenizer)->Apply(beside_ceiling);
 
-}  // namespace
-}  // namespace bench
+}}  // namespace bench

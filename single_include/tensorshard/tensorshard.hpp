@@ -68,11 +68,11 @@
 #define TENSORSHARD_QUOTE_TOKEN(token) #token
 #define TENSORSHARD_QUOTE(macro) TENSORSHARD_QUOTE_TOKEN(macro)
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* target_name = TENSORSHARD_QUOTE(TENSORSHARD_TARGET);
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/function_ref.hpp ----
 // A reference to a callable. Unlike std::function it never allocates.
@@ -82,7 +82,7 @@ inline constexpr const char* target_name = TENSORSHARD_QUOTE(TENSORSHARD_TARGET)
 #include <type_traits>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Signature>
 class FunctionRef;
@@ -105,14 +105,14 @@ class FunctionRef<Result(Arguments...)> {
   Result (*call_)(const void*, Arguments...);
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/random.hpp ----
 // Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
 
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The output function of SplitMix64.
 constexpr std::uint64_t scramble(std::uint64_t bits) {
@@ -130,7 +130,7 @@ constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
   return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/range.hpp ----
 // Half-open ranges of indices, and dealing them out.
@@ -140,7 +140,7 @@ constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
 #include <cstdint>
 #include <ranges>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 using std::size_t;
 using TokenId = std::int32_t;
@@ -185,7 +185,7 @@ constexpr Range even_part(size_t count, size_t parts, size_t part) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/core/matrix_view.hpp ----
 // A view of a row-major matrix that someone else owns.
@@ -193,7 +193,7 @@ constexpr Range even_part(size_t count, size_t parts, size_t part) {
 #include <span>
 #include <type_traits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 template <class T>
 struct MatrixView {
@@ -235,7 +235,7 @@ inline void transpose(MatrixView<const float> in, MatrixView<float> out) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/core/error.hpp ----
 // The exceptions that the library throws, and the building of their messages.
@@ -295,7 +295,7 @@ class Cancelled : public Error {
 
 }  // namespace tensorshard
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Part>
 void append_part(std::string& text, const Part& part) {
@@ -322,7 +322,7 @@ template <std::derived_from<Error> Kind, class... Parts>
   throw Kind(concat(parts...));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/memory.hpp ----
 // Large blocks of memory straight from the kernel.
@@ -333,7 +333,7 @@ template <std::derived_from<Error> Kind, class... Parts>
 #include <cstdint>
 #include <memory>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t cache_line_bytes = 64;
 inline constexpr size_t huge_page_bytes = size_t{2} << 20U;
@@ -384,7 +384,7 @@ constexpr size_t spread_pitch(size_t row_bytes) {
   return (divide_up(row_bytes, cache_line_bytes) | 1U) * cache_line_bytes;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/cpu.hpp ----
 // How the CPU at hand compares with the one that this source file was compiled for.
@@ -403,7 +403,7 @@ constexpr size_t spread_pitch(size_t row_bytes) {
 #define TENSORSHARD_ANY_CPU
 #endif
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The oldest extension that the compiler was free to use and this CPU lacks, or null.
 TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
@@ -474,7 +474,7 @@ inline bool slower_than_need_be() {
 #endif
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/scalar.hpp ----
 // The 16-bit floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
@@ -482,7 +482,7 @@ inline bool slower_than_need_be() {
 #include <bit>
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// The upper half of a float32.
 struct BFloat16 {
@@ -532,7 +532,7 @@ struct Float16 {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/kernels/kernels.hpp ----
 // The kernels of one dtype and instruction set, with their types erased. Everything above this folder is written
@@ -543,7 +543,7 @@ struct Float16 {
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf };
 
@@ -657,10 +657,12 @@ struct AttentionTask {
   float scale = 1;
 };
 
-/// A softmax over some of a query's keys: a row of `tally_floats(head_size)`, which holds the largest score, the sum of
-/// the weights, and from `tally_values` on the weighted sum of the values.
-inline constexpr size_t tally_values = panel_rows;
-constexpr size_t tally_floats(size_t head_size) { return tally_values + round_up(head_size, panel_rows); }
+/// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
+/// the sum of the weights, and from `softmax_state_values` on the weighted sum of the values.
+inline constexpr size_t softmax_state_values = panel_rows;
+constexpr size_t softmax_state_floats(size_t head_size) {
+  return softmax_state_values + round_up(head_size, panel_rows);
+}
 
 class AttentionKernel {
  public:
@@ -671,10 +673,10 @@ class AttentionKernel {
   /// `newest` says that the next position is not being stored along with this one, perhaps by another thread.
   virtual void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
                      bool newest) const = 0;
-  /// Writes each query's tally over `spans`, merging them left to right.
-  virtual void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const = 0;
-  virtual void merge(float* tally, const float* later, size_t head_size) const = 0;
-  virtual void finish(const float* tally, std::span<float> out) const = 0;
+  /// Writes each query's softmax state over `spans`, merging them left to right.
+  virtual void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const = 0;
+  virtual void merge(float* state, const float* later, size_t head_size) const = 0;
+  virtual void finish(const float* state, std::span<float> out) const = 0;
 
  protected:
   ~AttentionKernel() = default;
@@ -714,7 +716,7 @@ struct Kernels {
 };
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/runtime/page_pool.hpp ----
 // The bookkeeping of the key-value cache. Page ids mean the same on every rank, and each rank holds the part of a
@@ -723,7 +725,7 @@ struct Kernels {
 #include <cstdint>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Counted pages. Freed pages are reused before new ones, so memory is touched only up to the peak of use.
 class PagePool {
@@ -765,7 +767,7 @@ class PagePool {
   PageId free_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/sequence.hpp ----
 // The tokens that a model has seen in one conversation, and their cache.
@@ -775,7 +777,7 @@ class PagePool {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 class Scheduler;
@@ -836,7 +838,7 @@ class Sequence {
   detail::SequenceState state_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/runtime/engine.hpp ----
 // A loaded model, whatever its family, dtype and ranks.
@@ -848,7 +850,7 @@ class Sequence {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Which of a request's new tokens give a result.
 enum class Rows : std::uint8_t { none, last, all };
@@ -960,7 +962,7 @@ class Engine {
   std::unique_ptr<detail::Backend> backend_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/generate/sampler.hpp ----
 // From a row of logits to a token.
@@ -972,7 +974,7 @@ class Engine {
 #include <span>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline void check_sampling(const SamplingDefaults& settings) {
   if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
@@ -1119,7 +1121,7 @@ class Sampler {
   std::vector<Candidate> kept_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/generate/generate.hpp ----
 // Continuing a ragged batch of prompts, on token ids.
@@ -1135,7 +1137,7 @@ class Sampler {
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// What is left unset comes from the model's generation_config.json.
 struct GenerateOptions {
@@ -1331,14 +1333,14 @@ inline std::vector<Completion> generate(Engine& engine, std::span<const std::vec
       });
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/checkpoint/limits.hpp ----
 // How large and how deep the files of a checkpoint may be. docs/limits.md states these to users.
 
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory.
 inline constexpr size_t max_document_bytes = size_t{256} << 20U;
@@ -1366,7 +1368,7 @@ void require_at_most(size_t count, size_t limit, const Source& source, std::stri
   if (count > limit) fail<FileError>(source, " has more than the limit of ", limit, " ", what);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/file.hpp ----
 // Reading files by position.
@@ -1386,7 +1388,7 @@ void require_at_most(size_t count, size_t limit, const Source& source, std::stri
 #include <system_error>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are read as little-endian");
 static_assert(sizeof(off_t) == 8 && sizeof(size_t) == 8, "checkpoints need 64-bit sizes");
@@ -1494,7 +1496,7 @@ inline std::string read_file(const std::filesystem::path& path, size_t limit = m
   return file.read_text(0, file.size());
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/json.hpp ----
 // JSON as Python writes it.
@@ -1504,7 +1506,7 @@ inline std::string read_file(const std::filesystem::path& path, size_t limit = m
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Checks the limits, and overwrites Python's three extra constants with JSON of the same length, so that places in
 /// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
@@ -1565,7 +1567,7 @@ inline const nlohmann::json* find_member(const nlohmann::json& object, std::stri
   return found == members->end() ? nullptr : &found->second;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/config.hpp ----
 // A model's config.json, or any other JSON object of settings.
@@ -1583,7 +1585,7 @@ inline const nlohmann::json* find_member(const nlohmann::json& object, std::stri
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Immutable and cheap to copy. Every failure names the file and the key.
 ///
@@ -1766,7 +1768,7 @@ class Config {
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/layers/dimensions.hpp ----
 // What a family reads from a config: sizes, and the options that leave the topology as it is.
@@ -1774,7 +1776,7 @@ class Config {
 #include <optional>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Rotary frequencies with their scaling applied. `read_rope` makes them.
 struct Rope {
@@ -1841,14 +1843,14 @@ struct Dimensions {
   std::optional<TokenId> document_end{};  ///< Later tokens see nothing up to and including this one.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/layers/limits.hpp ----
 // Bounds on the sizes in a config, so that a damaged one gives an error before anything is allocated for it.
 
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t max_layers = 1024;
 
@@ -1875,7 +1877,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.scores.bucket_distance, size_t{1} << 16U, "relative positions");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/tensor_names.hpp ----
 // What a family's checkpoints call their tensors.
@@ -1883,7 +1885,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Module names, without ".weight" or ".bias"; `#` stands for an index. The defaults are the commonest spellings, and
 /// a name that the topology does not need is never looked up.
@@ -1940,14 +1942,14 @@ inline std::string indexed(std::string_view pattern, size_t index) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/layers/tags.hpp ----
 // The words in which a family describes its topology.
 
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// The order of the heads in a fused query-key-value matrix.
 enum class QkvLayout : std::uint8_t {
@@ -2074,7 +2076,7 @@ struct DecoderDefaults {
 template <class... Families>
 struct AnyOf {};
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/models/rope.hpp ----
 // Rotary settings, in the spellings of transformers 4 and 5.
@@ -2087,7 +2089,7 @@ struct AnyOf {};
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// What a family assumes where its config is silent.
 struct RopeDefaults {
@@ -2262,7 +2264,7 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
   return *common;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/models/family.hpp ----
 // Everything that a family's file needs, and readers for the keys that many configs share.
@@ -2277,7 +2279,7 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 inline bool is_model_type(const Config& config, std::initializer_list<std::string_view> types) {
   return std::ranges::count(types, config.get<std::string>("model_type", "")) > 0;
@@ -2382,13 +2384,13 @@ inline std::vector<size_t> read_windows(
   return windows;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/models/baichuan.hpp ----
 // Baichuan 1 and 2. Their configs name neither the position scheme nor the version, so both are inferred, unless the
 // keys "position_embedding" and "norm_head" are added.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Baichuan7B : DecoderDefaults {
   static constexpr std::string_view name = "Baichuan-7B";
@@ -2429,12 +2431,12 @@ struct Baichuan13B : Baichuan7B {
 
 using Baichuan = AnyOf<Baichuan7B, Baichuan13B>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/bloom.hpp ----
 // BLOOM and BLOOMZ.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Bloom : DecoderDefaults {
   static constexpr std::string_view name = "BLOOM";
@@ -2475,12 +2477,12 @@ struct Bloom : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/chatglm.hpp ----
 // ChatGLM2 and ChatGLM3.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct ChatGlm : DecoderDefaults {
   static constexpr std::string_view name = "ChatGLM";
@@ -2533,12 +2535,12 @@ struct ChatGlm : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/falcon.hpp ----
 // Falcon, also under its first name, RefinedWeb. Its three kinds of block are three policies.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 /// Falcon-7B and -11B.
 struct Falcon7B : DecoderDefaults {
@@ -2614,12 +2616,12 @@ struct FalconRw : Falcon7B {
 
 using Falcon = AnyOf<Falcon7B, Falcon40B, FalconRw>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/gpt2.hpp ----
 // GPT-2, and the config keys that its descendants keep.
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 /// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
@@ -2673,12 +2675,12 @@ struct Gpt2 : DecoderDefaults {
 };
 
 }  // namespace models
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/models/gpt_neox.hpp ----
 // GPT-NeoX and Pythia, and the models such as RedPajama-INCITE that run its branches one after the other.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct GptNeoXParallel : DecoderDefaults {
   static constexpr std::string_view name = "GPT-NeoX";
@@ -2720,12 +2722,12 @@ struct GptNeoXSequential : GptNeoXParallel {
 
 using GptNeoX = AnyOf<GptNeoXParallel, GptNeoXSequential>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/gptj.hpp ----
 // GPT-J, and CodeGen, which fuses its queries, keys and values.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct GptJ : DecoderDefaults {
   static constexpr std::string_view name = "GPT-J";
@@ -2772,12 +2774,12 @@ struct CodeGen : GptJ {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/llama.hpp ----
 // Llama 1 to 3, and the many models that share its layout, such as SmolLM and TinyLlama.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Llama : DecoderDefaults {
   static constexpr std::string_view name = "Llama";
@@ -2793,12 +2795,12 @@ struct Llama : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/mistral.hpp ----
 // Mistral, with its sliding window, and Mixtral, with its experts.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Mistral : DecoderDefaults {
   static constexpr std::string_view name = "Mistral";
@@ -2834,14 +2836,14 @@ struct Mixtral : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/mpt.hpp ----
 // MPT. Where transformers ignores an option, this follows the authors' code in LLM Foundry.
 
 #include <cmath>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Mpt : DecoderDefaults {
   static constexpr std::string_view name = "MPT";
@@ -2905,12 +2907,12 @@ struct Mpt : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/opt.hpp ----
 // OPT and Galactica. OPT-350M alone has its norms after the branches.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct OptPreNorm : DecoderDefaults {
   static constexpr std::string_view name = "OPT";
@@ -2960,12 +2962,12 @@ struct OptPostNorm : OptPreNorm {
 
 using Opt = AnyOf<OptPreNorm, OptPostNorm>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/phi.hpp ----
 // Phi-1, -1.5 and -2; and Phi-3, whose layout Phi-3.5-mini and Phi-4 keep.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Phi : DecoderDefaults {
   static constexpr std::string_view name = "Phi";
@@ -3008,12 +3010,12 @@ struct Phi3 : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/qwen.hpp ----
 // Qwen2 (also 1.5 and 2.5) and Qwen3, dense and with experts.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Qwen2 : DecoderDefaults {
   static constexpr std::string_view name = "Qwen2";
@@ -3101,12 +3103,12 @@ struct Qwen3Moe : Qwen3 {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/starcoder.hpp ----
 // StarCoder and SantaCoder, which are GPT-2 with one key-value head, and StarCoder2.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct StarCoder : Gpt2 {
   static constexpr std::string_view name = "StarCoder";
@@ -3143,14 +3145,14 @@ struct StarCoder2 : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/t5.hpp ----
 // T5, and its successors with a gated MLP: T5 1.1 and Flan-T5.
 
 #include <cmath>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct OriginalT5 : DecoderDefaults {
   static constexpr std::string_view name = "T5";
@@ -3238,12 +3240,12 @@ struct FlanT5 : OriginalT5 {
 
 using T5 = AnyOf<OriginalT5, FlanT5>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/yuan.hpp ----
 // Yuan 2.0, with its localised filter and its end-of-document mask.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Yuan : DecoderDefaults {
   static constexpr std::string_view name = "Yuan 2.0";
@@ -3273,17 +3275,17 @@ struct Yuan : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/all.hpp ----
 // The list of all families.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gpt2, GptJ, GptNeoX, Llama, Mistral, Mixtral, Mpt, Opt,
                   Phi, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, StarCoder, StarCoder2, T5, Yuan>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/comm/collective.hpp ----
 // What a model asks of its collective policy.
@@ -3293,7 +3295,7 @@ using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gpt2, GptJ, GptNeoX
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace comm {
 
 /// The operations mean what they do for `Shm`. A collective whose ranks may share a host should also have
@@ -3324,7 +3326,7 @@ consteval bool check_collective() {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/comm/pieces.hpp ----
 // The local work of a collective: copying rectangles of bytes, and adding arrays.
@@ -3336,7 +3338,7 @@ consteval bool check_collective() {
 #include <span>
 #include <type_traits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's part of a gather. It travels as its rows end to end.
 using Patch = MatrixView<std::byte>;
@@ -3449,10 +3451,10 @@ void add_in_order(std::span<const std::byte* const> terms, size_t count, std::by
   for (size_t i = whole; i < count; ++i) add_block<T, float, 1>(terms, i * sizeof(T), result, copy);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/transport.hpp ----
-// The one step from which every collective is built: each rank leaves a letter for each other, and waits for theirs.
+// The one step from which every collective is built: each rank leaves a message for each other, and waits for theirs.
 
 #include <algorithm>
 #include <array>
@@ -3462,7 +3464,7 @@ void add_in_order(std::span<const std::byte* const> terms, size_t count, std::by
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class Operation : std::uint8_t {
   barrier,
@@ -3476,7 +3478,7 @@ enum class Operation : std::uint8_t {
 
 enum class Element : std::uint8_t { bytes, f32, bf16, f16 };
 
-/// What a rank believes that everybody is doing. It heads each letter, so that ranks out of step find out.
+/// What a rank believes that everybody is doing. It heads each message, so that ranks out of step find out.
 struct Call {
   Operation operation = Operation::barrier;
   Element element = Element::bytes;
@@ -3510,18 +3512,18 @@ inline std::string describe_departure(size_t rank) {
   return concat("rank ", rank, " left the group while others still needed it");
 }
 
-/// A letter's call lies just before it, so that the two can be sent as one message.
-inline Call& call_before(std::byte* letter) { return *reinterpret_cast<Call*>(letter - sizeof(Call)); }
+/// A message's call lies just before it, so that the two can be sent as one message.
+inline Call& call_before(std::byte* message) { return *reinterpret_cast<Call*>(message - sizeof(Call)); }
 
 /// Where a rank stands in its group.
-struct Seat {
+struct RankInfo {
   size_t rank = 0;
   size_t size = 1;
   size_t host_rank = 0;
   size_t host_size = 1;
 };
 
-/// An outbox holds one letter for everybody, or is cut into a lane for each rank. A letter starts with a line that is
+/// An outbox holds one message for everybody, or is cut into a lane for each rank. A message starts with a line that is
 /// the transport's own.
 struct OutboxLayout {
   static constexpr size_t head_bytes = cache_line_bytes;
@@ -3533,7 +3535,7 @@ struct OutboxLayout {
       : lane_pitch(head_bytes + std::max<size_t>(4096, round_down(outbox_bytes(ranks) / ranks, cache_line_bytes))),
         bytes(lane_pitch * ranks) {}
 
-  /// A letter that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
+  /// A message that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
   static size_t outbox_bytes(size_t ranks) {
     return std::max((size_t{2} << 20U) / std::max<size_t>(ranks, 2), size_t{256} << 10U);
   }
@@ -3544,7 +3546,7 @@ struct OutboxLayout {
 
 /// What an outbox holds: `bytes` for everybody in lane 0 and beyond, or, if given, `lane_bytes[r]` for rank r in lane
 /// r.
-struct Letters {
+struct Messages {
   size_t bytes = 0;
   std::span<const size_t> lane_bytes{};
 
@@ -3554,17 +3556,17 @@ struct Letters {
 
 class Transport {
  public:
-  explicit Transport(Seat place) : seat(place), layout(place.size) {}
+  explicit Transport(RankInfo place) : rank_info(place), layout(place.size) {}
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Where to write the next round's letter. The letters of the last round stay readable meanwhile.
+  /// Where to write the next round's message. The messages of the last round stay readable meanwhile.
   /// Throws after a failure, when a slow rank may still be reading what lies there.
   [[nodiscard]] virtual std::byte* outbox(size_t lane) = 0;
 
-  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's letter, for every other rank.
-  virtual void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) = 0;
+  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's message, for every other rank.
+  virtual void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) = 0;
 
   /// Makes `deliver` throw `message` on all ranks. Any thread may call it.
   virtual void abort(std::string_view message) noexcept = 0;
@@ -3572,14 +3574,14 @@ class Transport {
   /// The same buffer on all ranks if they share an address space, or else null.
   virtual std::shared_ptr<Buffer> share(size_t /*bytes*/) { return nullptr; }
 
-  const Seat seat;
+  const RankInfo rank_info;
   const OutboxLayout layout;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/algorithms.hpp ----
-// The collectives, written once in rounds of letters. A message longer than an outbox takes several rounds.
+// The collectives, written once in rounds of messages. A message longer than an outbox takes several rounds.
 
 #include <algorithm>
 #include <cstdint>
@@ -3590,7 +3592,7 @@ class Transport {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// An array to be summed, with its type erased.
 struct Addends {
@@ -3617,8 +3619,8 @@ class Algorithms {
 
   explicit Algorithms(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),
-        rank_(transport_->seat.rank),
-        size_(transport_->seat.size),
+        rank_(transport_->rank_info.rank),
+        size_(transport_->rank_info.size),
         inbox_(size_),
         lane_bytes_(size_) {}
 
@@ -3759,7 +3761,7 @@ class Algorithms {
   std::vector<size_t> lane_bytes_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/group.hpp ----
 // The operations that `Single`, `Shm`, `Mpi` and `Hybrid` all offer.
@@ -3776,7 +3778,7 @@ class Algorithms {
 #include <type_traits>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Array>
 using ItemOf = std::remove_reference_t<decltype(*std::data(std::declval<Array&>()))>;
@@ -3797,11 +3799,11 @@ concept SummableArray =
 /// that differ get a `CommunicationError`. `parts` has a range of items for each rank, and any may be empty.
 class Group {
  public:
-  [[nodiscard]] size_t rank() const { return seat().rank; }
-  [[nodiscard]] size_t size() const { return seat().size; }
+  [[nodiscard]] size_t rank() const { return rank_info().rank; }
+  [[nodiscard]] size_t size() const { return rank_info().size; }
   /// This rank's index among the ranks on its host, and their number.
-  [[nodiscard]] size_t host_rank() const { return seat().host_rank; }
-  [[nodiscard]] size_t host_size() const { return seat().host_size; }
+  [[nodiscard]] size_t host_rank() const { return rank_info().host_rank; }
+  [[nodiscard]] size_t host_size() const { return rank_info().host_size; }
 
   /// Sums `values` in place: in float32, in rank order, rounded once. Every rank gets the same bits.
   template <SummableArray Array>
@@ -3878,7 +3880,7 @@ class Group {
     return as_patch(std::span(const_cast<std::byte*>(bytes.data()), bytes.size()));
   }
 
-  [[nodiscard]] const Seat& seat() const { return algorithms_.transport().seat; }
+  [[nodiscard]] const RankInfo& rank_info() const { return algorithms_.transport().rank_info; }
 
   /// Returns their hash.
   std::uint64_t check_parts(std::span<const Range> parts, size_t count) {
@@ -3902,7 +3904,7 @@ class Group {
   Algorithms algorithms_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/wait.hpp ----
 // Waiting for another thread or process: spin, then yield, then sleep.
@@ -3919,7 +3921,7 @@ class Group {
 #include <ctime>
 #include <limits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 using WaitClock = std::chrono::steady_clock;
 
@@ -4010,7 +4012,7 @@ class alignas(cache_line_bytes) Doorbell {
   std::atomic<std::uint32_t> sleepers_{0};
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/segment.hpp ----
 // Outboxes in memory that several ranks can read, be they threads or processes.
@@ -4021,7 +4023,7 @@ class alignas(cache_line_bytes) Doorbell {
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The first failure reported to a group. Plain memory, so it can be shared.
 class alignas(cache_line_bytes) Alarm {
@@ -4090,7 +4092,7 @@ class Segment {
     return has_posted(member) || head(member, round_).left.load() || alarm().raised();
   }
 
-  /// The letter of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
+  /// The message of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
   [[nodiscard]] const std::byte* receive(size_t member, size_t lane, const Call& call, size_t rank, size_t peer) const {
     if (!has_posted(member)) fail_all(describe_departure(peer));
     const Call& peers = call_before(payload(member, round_, 0));
@@ -4150,7 +4152,7 @@ class Segment {
   std::uint64_t round_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/shm.hpp ----
 // The collective for ranks that are threads of one process.
@@ -4161,7 +4163,7 @@ class Segment {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 class ThreadTransport final : public Transport {
@@ -4185,27 +4187,27 @@ class ThreadTransport final : public Transport {
     return segment_.outbox(lane);
   }
 
-  void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) override {
+  void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) override {
     segment_.alarm().check();
-    if (seat.size == 1) return;
+    if (rank_info.size == 1) return;
     segment_.post(call);
-    for (size_t peer = 0; peer < seat.size; ++peer) {
-      if (peer == seat.rank) continue;
+    for (size_t peer = 0; peer < rank_info.size; ++peer) {
+      if (peer == rank_info.rank) continue;
       segment_.bell().wait([&] { return segment_.settled(peer); });
-      inbox[peer] = segment_.receive(peer, letters.lane_for(seat.rank), call, seat.rank, peer);
+      inbox[peer] = segment_.receive(peer, messages.lane_for(rank_info.rank), call, rank_info.rank, peer);
     }
   }
 
   void abort(std::string_view message) noexcept override { segment_.abort(message); }
 
   std::shared_ptr<Buffer> share(size_t bytes) override {
-    std::vector<const std::byte*> inbox(seat.size);
+    std::vector<const std::byte*> inbox(rank_info.size);
     const Call call{Operation::allocate, Element::bytes, bytes};
-    if (seat.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
+    if (rank_info.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
     deliver(call, {}, inbox);
     std::shared_ptr<Buffer> buffer = shared_->on_offer;
     deliver(call, {}, inbox);
-    if (seat.rank == 0) shared_->on_offer = nullptr;
+    if (rank_info.rank == 0) shared_->on_offer = nullptr;
     return buffer;
   }
 
@@ -4238,14 +4240,14 @@ class Shm final : public detail::Group {
 };
 
 }  // namespace comm
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/comm/single.hpp ----
 // The collective for one rank.
 
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::comm {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace comm {
 
 /// A group of one. Its calls check their arguments and wait for nobody.
 class Single final : public detail::Group {
@@ -4253,7 +4255,7 @@ class Single final : public detail::Group {
   Single() : Group(std::move(Shm::create(1).front())) {}
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::comm
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::comm
 
 // ---- tensorshard/kernels/vector_math.hpp ----
 // Loops and elementary functions over a SIMD adapter `S`.
@@ -4268,7 +4270,7 @@ class Single final : public detail::Group {
 // Marks a lambda that is the body of an unrolled loop. Left out of line, it would force registers through memory.
 #define TENSORSHARD_INLINE __attribute__((always_inline))
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Body, size_t... Index>
 [[gnu::always_inline]] inline void unroll_over(const Body& body, std::index_sequence<Index...> /*indices*/) {
@@ -4367,7 +4369,7 @@ template <class S, class Floats = typename S::Floats>
   return exp2<S>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/tile.hpp ----
 // What the register tiles of all weight formats have in common.
@@ -4381,7 +4383,7 @@ template <class S, class Floats = typename S::Floats>
 #include <cstddef>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t most_tile_tokens = 6;
 
@@ -4469,7 +4471,7 @@ void for_token_tiles(size_t count, const Body& body) {
   for (size_t tile = 0; tile < tiles; ++tile) body(even_part(count, tiles, tile));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/float_format.hpp ----
 // Panels of float32, float16 or bfloat16, and their register tile. Weights and the key-value cache both use them.
@@ -4480,7 +4482,7 @@ void for_token_tiles(size_t count, const Body& body) {
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A panel is [depth][panel_rows] elements, except that bfloat16 comes two to a 32-bit lane, where a shift or a mask
 /// widens it with no shuffle. With 16 lanes the two are neighbouring columns, as the bfloat16 dot product wants; with
@@ -4669,7 +4671,7 @@ class FloatFormat {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/attention.hpp ----
 // Flash-style attention over the paged cache.
@@ -4681,7 +4683,7 @@ class FloatFormat {
 #include <cmath>
 #include <limits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class S, class Element>
 class Attention final : public AttentionKernel {
@@ -4691,7 +4693,7 @@ class Attention final : public AttentionKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + 2 * tally_floats(head_size)) * sizeof(float);
+    return task_queries * (score_stride + 2 * softmax_state_floats(head_size)) * sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -4712,11 +4714,11 @@ class Attention final : public AttentionKernel {
     }
   }
 
-  void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const override {
-    const size_t stride = tally_floats(task.head_size);
+  void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
+    const size_t stride = softmax_state_floats(task.head_size);
     auto* scores = reinterpret_cast<float*>(scratch);        // [queries, score_stride]
     float* operands = scores + task_queries * score_stride;  // [queries, stride]
-    float* span_tallies = operands + task_queries * stride;  // [queries, stride]
+    float* span_states = operands + task_queries * stride;   // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
@@ -4724,7 +4726,7 @@ class Attention final : public AttentionKernel {
       all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
       auto* operand = reinterpret_cast<std::byte*>(operands + row * stride);
       Format::prepare({query.vector, task.head_size}, {0, task.head_size}, operand, task.scale);
-      std::fill_n(tallies + row * stride, stride, 0.0F);
+      std::fill_n(states + row * stride, stride, 0.0F);
     }
 
     for (const size_t span : indices(spans)) {
@@ -4733,39 +4735,40 @@ class Attention final : public AttentionKernel {
       keys.first = round_down(keys.first, page_positions);
       score(task, keys, operands, scores);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_tallies + row * stride);
+        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_states + row * stride);
       }
-      gather_values(task, keys, all_keys.last, scores, span_tallies + tally_values);
+      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        merge(tallies + row * stride, span_tallies + row * stride, task.head_size);
+        merge(states + row * stride, span_states + row * stride, task.head_size);
       }
     }
   }
 
-  void merge(float* tally, const float* later, size_t head_size) const override {
+  void merge(float* state, const float* later, size_t head_size) const override {
     if (later[total] == 0) return;
-    if (tally[total] == 0) {
-      std::copy_n(later, tally_floats(head_size), tally);
+    if (state[total] == 0) {
+      std::copy_n(later, softmax_state_floats(head_size), state);
       return;
     }
-    const float both = std::max(tally[peak], later[peak]);
-    const Floats old_share = exp<S>(S::set(tally[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
+    const float both = std::max(state[peak], later[peak]);
+    const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
     // This also merges the totals, which lie in the first vector.
-    for (size_t i = 0; i < tally_floats(head_size); i += S::lanes) {
-      S::store(tally + i, S::fma(S::load(later + i), new_share, S::mul(S::load(tally + i), old_share)));
+    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
+      S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
     }
-    tally[peak] = both;
+    state[peak] = both;
   }
 
-  void finish(const float* tally, std::span<float> out) const override {
-    const Floats factor = S::set(tally[total] == 0 ? 0.0F : 1 / tally[total]);
-    for_vectors<S>(out.size(), [&](auto at) { at.store(out.data(), S::mul(at.load(tally + tally_values), factor)); });
+  void finish(const float* state, std::span<float> out) const override {
+    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
+    for_vectors<S>(out.size(),
+                   [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
   }
 
  private:
   using Format = FloatFormat<S, Element>;
   using Floats = typename S::Floats;
-  static constexpr size_t peak = 0, total = 1;  // Places in a tally.
+  static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
   static constexpr size_t score_stride = span_positions + panel_rows;
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
   static constexpr float masked = -std::numeric_limits<float>::infinity();
@@ -4809,7 +4812,7 @@ class Attention final : public AttentionKernel {
                       .out = scores + (first - keys.first),
                       .out_stride = score_stride,
                       .ahead = page + key_bytes(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), tally_floats(task.head_size),
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), softmax_state_floats(task.head_size),
                   divide_up(std::min(page_positions, keys.last - first), panel_rows));
     }
   }
@@ -4821,7 +4824,7 @@ class Attention final : public AttentionKernel {
                       .panel_bytes = value_panel_bytes,
                       .depth = std::min(page_positions, keys.last - first),
                       .out = out,
-                      .out_stride = tally_floats(task.head_size),
+                      .out_stride = softmax_state_floats(task.head_size),
                       .resume = first > keys.first,
                       .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
       const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
@@ -4830,10 +4833,10 @@ class Attention final : public AttentionKernel {
   }
 
   /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
-  static void weigh(const Query& query, float scale, Range keys, float* scores, float* tally) {
+  static void weigh(const Query& query, float scale, Range keys, float* scores, float* state) {
     const size_t count = round_up(keys.size(), panel_rows);
     const Range seen = intersect(query.keys, keys);
-    unroll<tally_values / S::lanes>([&](auto i) { S::store(tally + i * S::lanes, S::set(0.0F)); });
+    unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
     if (seen.empty()) {
       std::fill_n(scores, count, 0.0F);
       return;
@@ -4856,8 +4859,8 @@ class Attention final : public AttentionKernel {
       sum = S::add(sum, weights);
       Format::store_operand(WholeVector<S>{key}, reinterpret_cast<std::byte*>(scores), weights);
     }
-    tally[peak] = highest;
-    tally[total] = S::sum(sum);
+    state[peak] = highest;
+    state[total] = S::sum(sum);
   }
 
   static void add_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
@@ -4880,7 +4883,7 @@ class Attention final : public AttentionKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/hadamard.hpp ----
 // The rotation that comes before quantisation.
@@ -4891,7 +4894,7 @@ class Attention final : public AttentionKernel {
 #include <array>
 #include <bit>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Weights and activations are rotated and quantised in groups of this many columns, fixed by absolute column.
 inline constexpr size_t quantized_group = 64;
@@ -4951,7 +4954,7 @@ class GroupRotation {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/group_record.hpp ----
 // One quantised group of one row, as files hold it. The layout is part of the sharded format, and never changes.
@@ -4960,7 +4963,7 @@ class GroupRotation {
 #include <cstring>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The float16 scale, for fewer than 8 bits the float16 offset, and then the codes in 32-bit words. Byte b of a word
 /// belongs to the columns from 16 * b, and a column's place w among those 16 selects the word:
@@ -5012,14 +5015,14 @@ struct GroupRecord {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/quantize_weights.hpp ----
 // Choosing the codes and scales of quantised weights.
 
 #include <array>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Fits `weight = scale * code + offset` to one group of `S::lanes` rows at once, a row per lane. Codes run from 0 to
 /// 2^Bits - 1, and scale and offset are float16. Eight bits are symmetric: their offset is -128 * scale.
@@ -5125,7 +5128,7 @@ class GroupFit {
   Floats explained_ = S::set(-1.0F);
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/quantize_activations.hpp ----
 // Activations as signed bytes, scaled so that 16-bit sums of their products cannot overflow.
@@ -5134,7 +5137,7 @@ class GroupFit {
 #include <cmath>
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The 32-bit words in a group of byte codes. Byte b of word w is column w + 16 b, so packing needs no shuffle.
 inline constexpr size_t group_words = quantized_group / 4;
@@ -5211,7 +5214,7 @@ void quantize_activations(const float* group, ActivationGroup& out) {
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/dot_products.hpp ----
 // The dot-product instructions, which neither Highway 1.0 nor xsimd emits, on the compiler's own vector types.
@@ -5224,7 +5227,7 @@ void quantize_activations(const float* group, ActivationGroup& out) {
 
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// How an instruction set multiplies unsigned codes by signed bytes.
 enum class ByteProducts : std::uint8_t {
@@ -5298,7 +5301,7 @@ inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
 inline constexpr bool native_bf16_products = false;
 #endif
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/integer_format.hpp ----
 // Panels of 4-, 6- or 8-bit codes, and their register tile.
@@ -5308,7 +5311,7 @@ inline constexpr bool native_bf16_products = false;
 #include <span>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A panel is a row of cache lines: one of float16 scales and offsets for each group (one of scales for two groups, if
 /// they are symmetric), then the codes. A line of codes is [panel_rows] 32-bit words, and the tile takes 16 steps
@@ -5649,14 +5652,14 @@ class IntegerFormat {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/activation.hpp ----
 // Activation functions on vectors.
 
 #include <numbers>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// x * sigmoid(z)
 template <class S, class Floats = typename S::Floats>
@@ -5698,7 +5701,7 @@ template <class S, class Floats = typename S::Floats>
   return x;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/matmul.hpp ----
 // The loops around the register tiles: cache blocking, prefetching, and what happens to a finished tile.
@@ -5706,7 +5709,7 @@ template <class S, class Floats = typename S::Floats>
 #include <algorithm>
 #include <array>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Adds the outlier columns to one token's sums for `panels`.
 template <class S>
@@ -5818,7 +5821,7 @@ class Matmul final : public MatmulKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/rows.hpp ----
 // Norms, rotary embedding and the other operations on single rows.
@@ -5827,7 +5830,7 @@ class Matmul final : public MatmulKernel {
 #include <limits>
 #include <span>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class S>
 class RowOperations final : public RowKernel {
@@ -5897,7 +5900,7 @@ class RowOperations final : public RowKernel {
   using Floats = typename S::Floats;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/dtypes.hpp ----
 // The dtype policies, and the kernels that a dtype and a SIMD policy instantiate.
@@ -5906,7 +5909,7 @@ class RowOperations final : public RowKernel {
 #include <string_view>
 #include <type_traits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 struct DtypeBase {};
@@ -5987,7 +5990,7 @@ const Kernels& kernels_of() {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/checkpoint/scalar_type.hpp ----
 // The element types of stored tensors: their sizes, their names, and widening them to float32.
@@ -6002,7 +6005,7 @@ const Kernels& kernels_of() {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class ScalarType : std::uint8_t {
   f64,
@@ -6126,7 +6129,7 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
   return nullptr;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/checkpoint.hpp ----
 // Every checkpoint format behind one interface: "give me this slice of that tensor".
@@ -6139,7 +6142,7 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorInfo {
   ScalarType type = ScalarType::f32;
@@ -6196,7 +6199,7 @@ class Checkpoint {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/tensor.hpp ----
 // A tensor that can be read in slices, and the checkpoint that is a table of them.
@@ -6207,7 +6210,7 @@ class Checkpoint {
 #include <string_view>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Where the elements of a slice go, as float32 or in the type in which they are stored.
 struct Destination {
@@ -6290,7 +6293,7 @@ class TensorTable final : public Checkpoint {
   size_t file_count_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/assembled.hpp ----
 // Tensors that are put together from others as they are read.
@@ -6302,7 +6305,7 @@ class TensorTable final : public Checkpoint {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 using TensorList = std::vector<TensorPointer>;
 
@@ -6448,7 +6451,7 @@ class ComputedTensor : public Tensor {
   virtual void compute(Block slice, MatrixView<float> out) const = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/folder.hpp ----
 // Looking at folders without exceptions from std::filesystem.
@@ -6462,7 +6465,7 @@ class ComputedTensor : public Tensor {
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A dangling link counts, so that opening it reports what is wrong.
 inline bool is_present(const std::filesystem::path& path) {
@@ -6528,7 +6531,7 @@ inline std::string fill_numbers(std::string_view pattern, std::initializer_list<
   return name += pattern;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/split_by_name.hpp ----
 // Joining the pieces of tensor ranks where a checkpoint does not say how it was split. The names tell, because AutoTP
@@ -6541,7 +6544,7 @@ inline std::string fill_numbers(std::string_view pattern, std::initializer_list<
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The pieces of each tensor, in order of rank.
 using RankPieces = std::map<std::string, TensorList, std::less<>>;
@@ -6639,7 +6642,7 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
   return make_tensor<ReplicatedTensor>(name, pieces);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/listed_file.hpp ----
 // File names that come from a file or from a server, and must not lead out of their folder.
@@ -6649,7 +6652,7 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline bool has_control_character(std::string_view text) {
   return std::ranges::any_of(text, [](char letter) { return static_cast<unsigned char>(letter) < ' '; });
@@ -6697,7 +6700,7 @@ inline std::filesystem::path listed_file(const std::filesystem::path& index, std
                   " and not a file within its folder: move or copy it there");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/stored_tensor.hpp ----
 // A tensor in a file, with any strides. It is read with pread, because mapped pages would count as the process's
@@ -6711,7 +6714,7 @@ inline std::filesystem::path listed_file(const std::filesystem::path& index, std
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorLayout {
   std::shared_ptr<const File> file;
@@ -6852,7 +6855,7 @@ class StoredTensor final : public Tensor {
 
 inline TensorPointer stored_tensor(TensorLayout layout) { return make_tensor<StoredTensor>(std::move(layout)); }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/torch/python_value.hpp ----
 // Python objects as inert data.
@@ -6864,7 +6867,7 @@ inline TensorPointer stored_tensor(TensorLayout layout) { return make_tensor<Sto
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Nodes belong to their pickle and may form cycles.
 struct PythonNode {
@@ -7000,7 +7003,7 @@ class PythonValue {
   std::string_view key_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/torch/pickle.hpp ----
 // A reader of pickles (protocols 2 to 5) that runs nothing: a call becomes a record of what would have been called.
@@ -7015,7 +7018,7 @@ class PythonValue {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Reads consecutive pickles from a part of a file, and owns their objects.
 class Unpickler {
@@ -7239,7 +7242,7 @@ class Unpickler {
   std::vector<PythonValue> persistent_ids_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/torch/zip.hpp ----
 // Finding the members of a zip archive, ZIP64 included.
@@ -7252,7 +7255,7 @@ class Unpickler {
 #include <string_view>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A run of bytes in a file.
 struct Extent {
@@ -7353,7 +7356,7 @@ class ZipDirectory {
   std::map<std::string, Extent> members_;  ///< Offsets are those of the local headers.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/torch/torch_file.hpp ----
 // What torch.save writes: a pickle in which each tensor is a view of a storage, and the storages' bytes.
@@ -7365,7 +7368,7 @@ class ZipDirectory {
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Values last as long as the `TorchFile`; layouts and tensors outlive it.
 class TorchFile {
@@ -7511,7 +7514,7 @@ inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
   fail<FileError>(path, " holds no dictionary of tensors: save the model's state_dict(), not the model");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/inference.hpp ----
 // The tensor-parallel folders that DeepSpeed-Inference writes to `save_mp_checkpoint_path`.
@@ -7526,7 +7529,7 @@ inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// int8 codes whose elements, in row-major order, form `groups` equal runs with a scale each.
 class GroupScaledTensor final : public ComputedTensor {
@@ -7651,7 +7654,7 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
   return std::make_unique<TensorTable>(std::move(tensors), whole.size() + split.size());
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/safetensors.hpp ----
 // Reading safetensors: an 8-byte length, a JSON header of that length, then the tensors' bytes.
@@ -7663,7 +7666,7 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One entry of a header, whose offsets count from `data_start`.
 inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
@@ -7739,7 +7742,7 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   return result;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/checksum.hpp ----
 // XXH64, so that any language's xxHash library can verify what we store. It guards against damage, not forgery.
@@ -7751,7 +7754,7 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
 #include <string>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline std::uint64_t xxh64(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
   using Word = std::uint64_t;
@@ -7798,7 +7801,7 @@ inline std::string hexadecimal(std::uint64_t number) {
   return digits;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/sharded/encoding.hpp ----
 // How a row of a tensor becomes bytes: as plain elements, or as quantised groups.
@@ -7809,7 +7812,7 @@ inline std::string hexadecimal(std::uint64_t number) {
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A row is a run of cells, and can be cut between any two.
 struct Encoding {
@@ -7848,7 +7851,7 @@ struct Encoding {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/sharded/manifest.hpp ----
 // tensorshard.json, which says what a sharded folder holds and where. docs/sharded-format.md is the specification.
@@ -7859,7 +7862,7 @@ struct Encoding {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* manifest_name = "tensorshard.json";
 inline constexpr size_t sharded_format_version = 1;
@@ -8003,7 +8006,7 @@ inline Manifest read_manifest(const Config& json) {
   return manifest;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/sharded/reader.hpp ----
 // Reading a sharded folder in any slices, whichever it was saved in. Every row that is read is verified.
@@ -8016,7 +8019,7 @@ inline Manifest read_manifest(const Config& json) {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
 ///
@@ -8106,8 +8109,8 @@ class ShardedCheckpoint final : public Checkpoint {
 
   void read(std::string_view name, Block slice, MatrixView<float> out) const override {
     if (tensor(name).transposed) {
-      std::vector<float> turned(out.rows * out.columns);
-      const MatrixView<float> view{turned.data(), out.columns, out.rows, out.rows};
+      std::vector<float> values(out.rows * out.columns);
+      const MatrixView<float> view{values.data(), out.columns, out.rows, out.rows};
       read_decoded(name, {slice.columns, slice.rows}, view);
       return transpose(view, out);
     }
@@ -8226,7 +8229,7 @@ class ShardedCheckpoint final : public Checkpoint {
   std::map<std::string, std::vector<Piece>, std::less<>> pieces_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/open.hpp ----
 // Finding the weights in a model folder.
@@ -8239,7 +8242,7 @@ class ShardedCheckpoint final : public Checkpoint {
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Weights are `<stem><extension>`, or shards with `<stem><extension>.index.json`, which are usually called
 /// `<stem>-00001-of-00002<extension>`.
@@ -8359,7 +8362,7 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/exchange.hpp ----
 // What a model needs from its collective, with the collective's type erased.
@@ -8369,7 +8372,7 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
 #include <span>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One rank's end. One thread of every rank makes the same calls in the same order; `abort` alone is not collective.
 /// Only `allocate` allocates.
@@ -8405,7 +8408,7 @@ class Exchange {
   virtual void abort(std::string_view cause) noexcept = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/erase.hpp ----
 // Any collective as an `Exchange`.
@@ -8416,7 +8419,7 @@ class Exchange {
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The operations that pass straight through.
 template <class C>
@@ -8523,7 +8526,7 @@ std::unique_ptr<Exchange> erase(C& collective) {
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/machine.hpp ----
 // The cores and memory that this process may use, as Linux describes them in /proc and /sys.
@@ -8541,7 +8544,7 @@ std::unique_ptr<Exchange> erase(C& collective) {
 #include <thread>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A physical core.
 struct Core {
@@ -8740,7 +8743,7 @@ inline Machine Machine::detect(const std::filesystem::path& root) {
   return machine;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/placement.hpp ----
 // How many ranks and threads a process runs, and on which CPUs.
@@ -8750,7 +8753,7 @@ inline Machine Machine::detect(const std::filesystem::path& root) {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PlacementRequest {
   size_t ranks = 0;       ///< In this process; 0 for one per NUMA node.
@@ -8851,7 +8854,7 @@ inline Placement place(const Machine& machine, const PlacementRequest& request) 
   return placement;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/barrier.hpp ----
 // A barrier for the threads of one process, which a failing thread can break.
@@ -8859,7 +8862,7 @@ inline Placement place(const Machine& machine, const PlacementRequest& request) 
 #include <atomic>
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The echo of another thread's failure, whose own exception tells the cause.
 class BarrierAborted : public Error {
@@ -8922,7 +8925,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
   size_t parties_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/thread_pool.hpp ----
 // Threads that run parallel regions, together with the thread that asks for one.
@@ -8938,7 +8941,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
 class Affinity {
@@ -9051,7 +9054,7 @@ class ThreadPool {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/architecture.hpp ----
 // A family and a config together, as plain data. The loader and the layers work from this alone, so a family costs a
@@ -9063,7 +9066,7 @@ class ThreadPool {
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Topology {
   NormKind norm;
@@ -9201,7 +9204,7 @@ inline Architecture recognize(const std::vector<Family>& families, const Config&
                     "\", which is not among this program's families: ", known);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/progress.hpp ----
 // How the library reports to its caller. It never prints.
@@ -9210,7 +9213,7 @@ inline Architecture recognize(const std::vector<Family>& families, const Config&
 #include <functional>
 #include <string_view>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// How far a long job has come.
 struct Progress {
@@ -9231,7 +9234,7 @@ inline void report(const ProgressCallback& callback, const Progress& progress) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/shard/partition.hpp ----
 // Which rank owns which heads, rows, columns and experts. Pure arithmetic: any range may be empty.
@@ -9240,7 +9243,7 @@ inline void report(const ProgressCallback& callback, const Progress& progress) {
 #include <numeric>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// How the projections that end attention and the MLP are split.
 enum class Sharding : std::uint8_t {
@@ -9312,7 +9315,7 @@ class Partition {
 };
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/runtime/options.hpp ----
 // How a model is loaded and run.
@@ -9324,7 +9327,7 @@ class Partition {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
@@ -9343,7 +9346,7 @@ struct Options {
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/runtime/load_list.hpp ----
 // What one rank must read, and where it goes. Sharding is data: the same list validates, plans and loads.
@@ -9353,7 +9356,7 @@ struct Options {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorSpec {
   std::string name;  ///< Without the family's prefix.
@@ -9419,7 +9422,7 @@ struct LoadList {
   size_t bytes = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/tensor_source.hpp ----
 // The tensors of a load list, found in a checkpoint and checked, or else made up.
@@ -9430,7 +9433,7 @@ struct LoadList {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix.
 inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, std::string_view name) {
@@ -9582,7 +9585,7 @@ inline bool stores_own_head(const Checkpoint& checkpoint, std::string_view prefi
   return false;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/positions.hpp ----
 // Rotary angles, ALiBi slopes and the buckets of relative positions.
@@ -9593,7 +9596,7 @@ inline bool stores_own_head(const Checkpoint& checkpoint, std::string_view prefi
 #include <cstdlib>
 #include <span>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Writes a position's cosines, then its sines. They are made for each pass, so no table grows with the context.
 inline void write_angles(const Rope& rope, size_t position, bool long_rope, float* out) {
@@ -9636,12 +9639,12 @@ inline size_t position_bucket(std::ptrdiff_t distance, const Scores& scores, boo
   return side + std::min(near + static_cast<size_t>(far), buckets - 1);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/rank_layout.hpp ----
 // Where one rank keeps its heads: in the output of the QKV matrix, and in a page of the cache.
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct RankLayout {
   RankLayout(const Architecture& model, const Partition& partition, size_t rank_index, const AttentionKernel& attention)
@@ -9672,7 +9675,7 @@ struct RankLayout {
   size_t page_bytes;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/weights.hpp ----
 // One rank's weights, as views. Layers own none of them.
@@ -9680,7 +9683,7 @@ struct RankLayout {
 #include <optional>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's slice of a weight matrix, packed.
 struct Linear {
@@ -9752,7 +9755,7 @@ struct ModelWeights {
   Linear head;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/weight_map.hpp ----
 // The sharding rules: from an architecture and a partition to one rank's weights and the list that loads them.
@@ -9762,7 +9765,7 @@ struct ModelWeights {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class QkvRole : std::uint8_t { query, key, value };
 
@@ -10121,7 +10124,7 @@ class WeightMap {
   std::optional<size_t> layer_;  // The one being laid out.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/model_folder.hpp ----
 // What a model's folder says about it, short of its weights.
@@ -10130,7 +10133,7 @@ class WeightMap {
 #include <limits>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself.
 inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
@@ -10179,14 +10182,14 @@ inline ModelInfo describe_model(const std::filesystem::path& folder, const Confi
   return info;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/meter.hpp ----
 // Adding up the time that pieces of work take.
 
 #include <chrono>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// While it is off it reads no clock.
 struct Meter {
@@ -10202,7 +10205,7 @@ struct Meter {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/pass.hpp ----
 // A ragged batch of tokens on its way through the layers. All ranks see the same one.
@@ -10210,7 +10213,7 @@ struct Meter {
 #include <cstdint>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PassToken {
   TokenId id = 0;
@@ -10254,7 +10257,7 @@ struct Pass {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/weight_stream.hpp ----
 // Where a layer gets the panels of a matrix that is not in memory.
@@ -10262,7 +10265,7 @@ struct Pass {
 #include <cstddef>
 #include <span>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Panels {
   const std::byte* weights = nullptr;  ///< Those of the first.
@@ -10284,7 +10287,7 @@ class WeightStream {
   ~WeightStream() = default;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/workspace.hpp ----
 // One rank's activations. They are sized for the largest pass so far, so a steady step allocates nothing.
@@ -10293,7 +10296,7 @@ class WeightStream {
 #include <memory>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A float32 matrix with room in each row for a whole last panel.
 class Activations : public MatrixView<float> {
@@ -10397,7 +10400,7 @@ struct Workspace {
   std::vector<size_t> routed_matrices;       // Those that must come from disk.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/worker.hpp ----
 // One thread of one rank, as a layer sees it.
@@ -10408,7 +10411,7 @@ struct Workspace {
 #include <atomic>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's attention tasks, open to the other ranks of its process.
 struct AttentionOffer {
@@ -10554,7 +10557,7 @@ struct Worker {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/attention_schedule.hpp ----
 // Dealing the attention of a pass to a rank's threads.
@@ -10563,7 +10566,7 @@ struct Worker {
 #include <array>
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Which keys a query sees.
 enum class Sight : std::uint8_t {
@@ -10583,7 +10586,7 @@ struct AttentionScope {
 /// From the queries in `space.qkv` and the cache to the rank's columns of `space.attended`.
 ///
 /// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
-/// in decoding: then they take single spans of keys, and the tallies are merged in the same order afterwards.
+/// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
 ///
 /// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process finish
 /// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
@@ -10600,7 +10603,8 @@ class AttentionSchedule {
 
   static size_t scratch_bytes(const AttentionKernel& kernel, size_t head_size, size_t threads) {
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
-    return threads * kernel.scratch_bytes(head_size) + slots * task_queries * tally_floats(head_size) * sizeof(float);
+    return threads * kernel.scratch_bytes(head_size) +
+           slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
   }
 
   void run() {
@@ -10665,13 +10669,13 @@ class AttentionSchedule {
             divide_up(keys_of(task.run, task.row(task.queries.last - 1)).last, span_positions)};
   }
 
-  /// Room for one task's tallies.
+  /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
     std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * tally_floats(head_size_);
+    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(head_size_);
   }
 
-  void attend(const Task& task, Range spans, float* tallies) {
+  void attend(const Task& task, Range spans, float* states) {
     const RankLayout& layout = worker_.layout;
     for (const size_t query : indices(task.queries)) {
       const size_t row = task.row(query), own_head = task.head(query) - layout.heads.first;
@@ -10683,15 +10687,15 @@ class AttentionSchedule {
     const PageId* pages =
         scope_.sight == Sight::source ? task.run.source_pages : worker_.pass.tokens[task.run.rows.first].pages;
     const HeadCache cache = worker_.cache(pages, scope_.cache_layer, task.kv_head - layout.kv_heads.first);
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, tallies,
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, states,
                    scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
   }
 
-  void finish(const Task& task, const float* tallies) const {
+  void finish(const Task& task, const float* states) const {
     for (const size_t query : indices(task.queries)) {
-      kernel_.finish(tallies,
+      kernel_.finish(states,
                      worker_.space.attended[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
-      tallies += tally_floats(head_size_);
+      states += softmax_state_floats(head_size_);
     }
   }
 
@@ -10719,7 +10723,7 @@ class AttentionSchedule {
   }
 
   void help_siblings() const {
-    if (threads_ > 1) worker_.sync();  // The tallies of single spans lie in the slots that are used next.
+    if (threads_ > 1) worker_.sync();  // The states of single spans lie in the slots that are used next.
     for (Team* team : worker_.team.siblings) {
       if (team->offer.round != worker_.team.offer.round) continue;
       const Worker guest{worker_.model, worker_.partition, *team->offer.layout, worker_.kernels, worker_.pass,
@@ -10732,9 +10736,9 @@ class AttentionSchedule {
     }
   }
 
-  /// Spans go in waves, so that the tallies need a fixed amount of room. A task's first slot is its running tally.
+  /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
   void run_by_span(size_t longest) {
-    const size_t wave = wave_spans(threads_), stride = tally_floats(head_size_);
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(head_size_);
     for (size_t done = 0; done < longest; done += wave) {
       const auto spans_in_wave = [&](const Task& task) {
         const Range spans = spans_of(task);
@@ -10781,14 +10785,14 @@ class AttentionSchedule {
   std::array<Query, task_queries> queries_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/filter.hpp ----
 // The localised filter that some models put before their queries and keys.
 
 #include <algorithm>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A convolution over each token and the one before it, which is zero at the start. Every position's input is kept in
 /// the cache, from float `state_offset` of its state on, so a sequence can be forked or cut anywhere.
@@ -10832,14 +10836,14 @@ inline void apply_filter(const Worker& worker, const FilterWeights& filter, size
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/attention.hpp ----
 // The attention branch: from `space.normed` to the rank's part of `space.delta`.
 
 #include <algorithm>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Computes `columns` of `space.qkv`.
 inline void project_qkv(const Worker& worker, const AttentionWeights& weights, MatrixView<const float> input,
@@ -10915,7 +10919,7 @@ inline void attend(const Worker& worker, const AttentionWeights& weights, const 
   worker.multiply(weights.output, rows, worker.space.delta);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/experts.hpp ----
 // Routed experts: from `space.normed` to the rank's part of `space.delta`. No token is ever dropped.
@@ -10924,7 +10928,7 @@ inline void attend(const Worker& worker, const AttentionWeights& weights, const 
 #include <cmath>
 #include <numeric>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline std::span<Route> routes_of(const Worker& worker, size_t row) {
   const size_t chosen = worker.model.mixture.chosen;
@@ -11038,14 +11042,14 @@ inline void apply_experts(const Worker& worker, const MixtureWeights& weights, R
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/mlp.hpp ----
 // The dense feed-forward branch.
 
 #include <cmath>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// From `space.normed` to the rank's part of `out`.
 inline void apply_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, MatrixView<float> out) {
@@ -11074,14 +11078,14 @@ inline void add_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, con
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/stack.hpp ----
 // One stack of layers, causal or not, with or without cross-attention. It works on `space.residual`.
 
 #include <cmath>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline float score_scale(const Architecture& model, size_t layer) {
   const float scale = model.scores.scale.value_or(1 / std::sqrt(static_cast<float>(model.head_size)));
@@ -11169,14 +11173,14 @@ inline void apply_stack(const Worker& worker, const StackWeights& stack, Range w
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/transformer.hpp ----
 // A whole pass: the embedding, a stack, and then the head or the keys for cross-attention.
 
 #include <algorithm>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The rank that holds a token's row supplies it, and the others add zeros, which changes no bit.
 inline void embed(const Worker& worker, const ModelWeights& weights) {
@@ -11260,7 +11264,7 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
   if (gather_logits) worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/head_extras.hpp ----
 // What a head keeps beside its rounded weights. It comes from the original rows, so a sharded folder stores it too.
@@ -11270,7 +11274,7 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
 #include <cmath>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class HeadExtras {
  public:
@@ -11344,7 +11348,7 @@ class HeadExtras {
   bool outliers_saved_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/chunks.hpp ----
 // The matrices that stay on disk, cut into the pieces in which they are read. Pure arithmetic.
@@ -11352,7 +11356,7 @@ class HeadExtras {
 #include <algorithm>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Large enough to keep a disk busy, and small enough that a few of them are no burden on any budget.
 inline constexpr size_t chunk_bytes = size_t{4} << 20U;
@@ -11426,7 +11430,7 @@ struct ChunkTable {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/hot_chunks.hpp ----
 // The chunks of the experts that are routed to most often, kept in memory.
@@ -11436,7 +11440,7 @@ struct ChunkTable {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Goes by frequency, not by recency: layers come round in a cycle, so the least recently used is the next needed.
 class HotChunks {
@@ -11500,7 +11504,7 @@ class HotChunks {
   size_t round_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/output_file.hpp ----
 // Writing a new file durably.
@@ -11514,7 +11518,7 @@ class HotChunks {
 #include <string_view>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `name` stands for the file in messages.
 inline void write_at(const Descriptor& file, std::string_view name, std::uint64_t offset,
@@ -11562,7 +11566,7 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   file.finish();
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/scratch_file.hpp ----
 // A file with no name, so that nothing is left of it however the process ends.
@@ -11576,7 +11580,7 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
 #include <span>
 #include <string>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// $TMPDIR, or else /var/tmp, since /tmp is often memory.
 inline std::filesystem::path default_scratch_folder() {
@@ -11621,7 +11625,7 @@ class ScratchFile {
   Descriptor descriptor_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/read_ahead.hpp ----
 // A ring of slots into which chunks are read before they are asked for.
@@ -11637,7 +11641,7 @@ class ScratchFile {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Memory for one chunk, and a thread that fills it. With a thread for each slot, the disk always has a queue.
 class ReadSlot {
@@ -11742,7 +11746,7 @@ class ReadAhead {
   size_t taken_ = no_chunk;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/disk_stream.hpp ----
 // One rank's matrices that are not resident: packed once into a scratch file, and streamed from there.
@@ -11750,7 +11754,7 @@ class ReadAhead {
 #include <filesystem>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Experts have a ring of their own. They are known only once a layer has routed, and meanwhile the other ring is
 /// already at the next layer.
@@ -11824,7 +11828,7 @@ class DiskStream final : public WeightStream {
   Buffer lookups_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/packer.hpp ----
 // From the rows of a checkpoint to panels, a slab at a time. Each thread has a packer of its own.
@@ -11832,7 +11836,7 @@ class DiskStream final : public WeightStream {
 #include <algorithm>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Calls `visit(run, rows of its tensor, the same rows counted from the start of `rows`)`, in rising order.
 template <class Visit>
@@ -11908,7 +11912,7 @@ class Packer {
   std::vector<std::byte> slab_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/loader.hpp ----
 // Filling a rank's weights from its load list.
@@ -11916,7 +11920,7 @@ class Packer {
 #include <algorithm>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One thread's share of the work. It packs the panels that it will later multiply, so it touches their pages first.
 class Loader {
@@ -11999,7 +12003,7 @@ class Loader {
   FunctionRef<void(size_t)> advance_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/memory_plan.hpp ----
 // What stays in memory under a budget. Does no I/O, so `plan` can show it.
@@ -12007,7 +12011,7 @@ class Loader {
 #include <algorithm>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A budget covers steps that ask for up to this many rows of logits, and as many of hidden states.
 inline constexpr size_t budgeted_result_rows = 64;
@@ -12163,7 +12167,7 @@ class MemoryPlan {
   std::vector<LoadList> lists_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/scheduler.hpp ----
 // From requests to passes: checks them, reserves their cache, and cuts them into chunks. It does no arithmetic.
@@ -12173,7 +12177,7 @@ class MemoryPlan {
 #include <span>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PageCopy {
   PageId from;
@@ -12385,7 +12389,7 @@ class Scheduler {
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/rank.hpp ----
 // One rank: its weights, its part of the cache, and its team of threads.
@@ -12395,7 +12399,7 @@ class Scheduler {
 #include <limits>
 #include <memory>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Members that take a `thread` are called by all the team's threads at once.
 class Rank {
@@ -12529,7 +12533,7 @@ class Rank {
   Activations summaries_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/denormals.hpp ----
 // The floating-point mode that kernels run in.
@@ -12540,7 +12544,7 @@ class Rank {
 
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// While it lives, this thread rounds to nearest, masks traps and takes denormals as zero. A caller's own mode would
 /// change the bits, and denormals are slow.
@@ -12573,7 +12577,7 @@ class FlushDenormals {
   std::uint64_t saved_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/runtime.hpp ----
 // The backend of every engine: the ranks that this process runs, on one pool of threads.
@@ -12585,7 +12589,7 @@ class FlushDenormals {
 #include <optional>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class Runtime final : public Backend {
  public:
@@ -12876,7 +12880,7 @@ class Runtime final : public Backend {
   } budget_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/native.hpp ----
 // The part of a SIMD adapter that neither library offers in the form needed, written once for both.
@@ -12885,7 +12889,7 @@ class Runtime final : public Backend {
 #include <cstring>
 #include <type_traits>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
 template <class Register>
@@ -13009,7 +13013,7 @@ struct NativeOperations {
   static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/default.hpp ----
 // The SIMD policy of a program that names none.
@@ -13033,7 +13037,7 @@ struct NativeOperations {
 #include <utility>
 #include <xsimd/xsimd.hpp>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 // g++ 12 warns falsely about its own AVX-512 intrinsics, wherever they are inlined.
@@ -13166,7 +13170,7 @@ struct Xsimd {
 };
 
 }  // namespace simd
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 #endif
 #else
 #ifndef TENSORSHARD_SIMD_HIGHWAY_HPP
@@ -13209,7 +13213,7 @@ struct Xsimd {
 
 #include <cstdint>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -13307,7 +13311,7 @@ struct Highway {
 };
 
 }  // namespace simd
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 #endif
 #endif
 
@@ -13324,7 +13328,7 @@ struct Highway {
 #endif
 #endif
 
-namespace tensorshard::inline TENSORSHARD_TARGET::simd {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace simd {
 
 #ifdef TENSORSHARD_USE_XSIMD
 using Default = Xsimd;
@@ -13332,7 +13336,7 @@ using Default = Xsimd;
 using Default = Highway;
 #endif
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::simd
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::simd
 
 // ---- tensorshard/runtime/model.hpp ----
 // Where the four policies meet.
@@ -13340,7 +13344,7 @@ using Default = Highway;
 #include <filesystem>
 #include <memory>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 template <class Family, class Dtype, class Simd>
@@ -13388,7 +13392,7 @@ Engine load(const std::filesystem::path& folder, const Options& options = {}) {
   return detail::start_engine<AnyOf<Families...>, Dtype, simd::Default>(folder, options);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/tensorshard.hpp ----
 // The core: models, collectives within a process, and generation on token ids. It needs nlohmann/json, and
@@ -13408,7 +13412,7 @@ Engine load(const std::filesystem::path& folder, const Options& options = {}) {
 #include <string>
 #include <system_error>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Files are written to `path()`, a hidden neighbour of the target, which `commit` then renames. Until then the target
 /// is untouched, whatever happens; the remains of a killed writer are cleared by the next.
@@ -13549,7 +13553,7 @@ class OutputFolder {
   Descriptor lock_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/safetensors_writer.hpp ----
 // Writing safetensors as a stream: the header first, from shapes alone, then the bytes as they come.
@@ -13561,7 +13565,7 @@ class OutputFolder {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A JSON string.
 inline std::string json_quoted(const std::string& text) {
@@ -13618,7 +13622,7 @@ class SafetensorsWriter {
   size_t written_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/sharded/writer.hpp ----
 // Writing a sharded folder, a few rows at a time.
@@ -13631,7 +13635,7 @@ class SafetensorsWriter {
 #include <tuple>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Writes the encoded rows of a part of a slice, one after the other.
 using EncodeRows = FunctionRef<void(const std::string& tensor, Block block, std::byte* out)>;
@@ -13728,7 +13732,7 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
   write_file(folder / manifest_name, text);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/convert/model_folder.hpp ----
 // Writing the parts of a Hugging Face folder.
@@ -13742,7 +13746,7 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
 #include <string_view>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Copies those of the config and tokenizer files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -13852,7 +13856,7 @@ inline void write_weights(const Checkpoint& checkpoint, const std::filesystem::p
                     "\n  }\n}\n"));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/convert/shard_plan.hpp ----
 // Which slices go into which file of a pre-sharded folder: for each rank, those that its load list reads.
@@ -13862,7 +13866,7 @@ inline void write_weights(const Checkpoint& checkpoint, const std::filesystem::p
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class ShardPlan {
  public:
@@ -13961,7 +13965,7 @@ class ShardPlan {
   const TensorSource& source_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/convert/shard.hpp ----
 // A model as a folder that is already split among ranks, and already in its dtype.
@@ -13969,7 +13973,7 @@ class ShardPlan {
 #include <filesystem>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct ShardReport {
   size_t ranks = 0;
@@ -14066,7 +14070,7 @@ ShardReport shard(const std::filesystem::path& folder, const std::filesystem::pa
                              detail::kernels_of<Dtype, simd::Default>(), options);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/checkpoint/deepspeed/save_folder.hpp ----
 // The files of one call to DeepSpeed's save_checkpoint.
@@ -14079,7 +14083,7 @@ ShardReport shard(const std::filesystem::path& folder, const std::filesystem::pa
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// In DeepSpeed's names, "mp_rank" counts tensor ranks within pipeline stages, and "pp_rank" is the data-parallel rank.
 class SaveFolder {
@@ -14167,7 +14171,7 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
   return SaveFolder(root / tag);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/pattern.hpp ----
 // Python's re.match, for the patterns with which a checkpoint names its parameters. The core has no regular expression
@@ -14176,7 +14180,7 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
 #include <string_view>
 #include <utility>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Its work is limited both for each match and for all of them, since every name meets every pattern.
 class PatternMatcher {
@@ -14308,7 +14312,7 @@ class PatternMatcher {
   size_t depth_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/split_by_pattern.hpp ----
 // Joining the pieces of tensor ranks by the "universal_checkpoint_info" of a training checkpoint.
@@ -14318,7 +14322,7 @@ class PatternMatcher {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// For copies that drifted apart in training, as BLOOM-176B's norms did.
 class MeanTensor final : public ComputedTensor {
@@ -14417,7 +14421,7 @@ class SplitPatterns {
   PatternMatcher matcher_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/zero.hpp ----
 // The float32 masters and moments in ZeRO's optimizer files, which hold them flat and dealt out to data-parallel ranks.
@@ -14431,7 +14435,7 @@ class SplitPatterns {
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Parameter {
   std::string name;
@@ -14623,7 +14627,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
   return masters;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/training.hpp ----
 // A DeepSpeed training checkpoint as one whole model. Each model-parallel rank's tensors are first put together from
@@ -14638,7 +14642,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
 #include <utility>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A checkpoint, and what to call it.
 struct DescribedCheckpoint {
@@ -14920,7 +14924,7 @@ class DeepSpeedReader {
   std::set<std::string> from_layer_files_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/convert/merge.hpp ----
 // Any sharded or training checkpoint as a plain Hugging Face folder.
@@ -14931,7 +14935,7 @@ class DeepSpeedReader {
 #include <string>
 #include <vector>
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct MergeOptions {
   std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
@@ -15005,7 +15009,7 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
   return report;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 #define TENSORSHARD_SINGLE_HEADER
 #endif

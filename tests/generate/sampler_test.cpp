@@ -16,7 +16,8 @@ std::vector<double> softmax(std::vector<double> scores) {
 }
 
 /// The twin of transformers' RepetitionPenaltyLogitsProcessor and its temperature, top-k and top-p warpers.
-std::vector<double> plain_odds(const std::vector<float>& logits, const Ids& history, const ts::SamplingDefaults& how) {
+std::vector<double> plain_probabilities(const std::vector<float>& logits, const Ids& history,
+                                        const ts::SamplingDefaults& how) {
   std::vector<double> scores(logits.begin(), logits.end());
   for (size_t id = 0; id < scores.size(); ++id) {
     if (std::ranges::count(history, static_cast<ts::TokenId>(id)) > 0) {
@@ -29,16 +30,16 @@ std::vector<double> plain_odds(const std::vector<float>& logits, const Ids& hist
   std::ranges::sort(rising, {}, [&](size_t id) { return scores[id]; });
   for (size_t place = 0; how.top_k > 0 && place + how.top_k < rising.size(); ++place) scores[rising[place]] = removed;
 
-  const std::vector<double> odds = softmax(scores);
+  const std::vector<double> probabilities = softmax(scores);
   double tail = 0;
   for (size_t place = 0; place + 1 < rising.size(); ++place) {
-    tail += odds[rising[place]];
+    tail += probabilities[rising[place]];
     if (tail <= 1 - how.top_p) scores[rising[place]] = removed;
   }
   return softmax(scores);
 }
 
-TEST_CASE("tokens are drawn with the odds that transformers gives them") {
+TEST_CASE("tokens are drawn with the probabilities that transformers gives them") {
   constexpr int trials = 4000;
   const std::vector<ts::SamplingDefaults> settings{{1, 0, 1, 1},        {0.3F, 0, 1, 1},         {2, 5, 1, 1},
                                                    {1, 1, 1, 1},        {1, 1000, 0.6F, 1},      {1, 0, 1e-6F, 1},
@@ -54,10 +55,10 @@ TEST_CASE("tokens are drawn with the odds that transformers gives them") {
       std::vector<int> counts(vocabulary);
       Sampler sampler(how);
       for (int seed = 0; seed < trials; ++seed) ++counts.at(sampler.pick(logits, history, seed));
-      const std::vector<double> odds = plain_odds(logits, history, how);
+      const std::vector<double> probabilities = plain_probabilities(logits, history, how);
       for (size_t id = 0; id < vocabulary; ++id) {
-        const double mean = trials * odds[id];
-        CHECK(std::abs(counts[id] - mean) <= (mean == 0 ? 0 : 2 + 4.5 * std::sqrt(mean * (1 - odds[id]))));
+        const double mean = trials * probabilities[id];
+        CHECK(std::abs(counts[id] - mean) <= (mean == 0 ? 0 : 2 + 4.5 * std::sqrt(mean * (1 - probabilities[id]))));
       }
     }
   }

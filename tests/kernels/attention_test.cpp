@@ -35,21 +35,21 @@ class Head {
 
   [[nodiscard]] const float* query_vector(size_t index) const { return queries_.floats() + index * size_; }
 
-  /// With `by_span`, each span is a call of its own, and the tallies are merged afterwards.
+  /// With `by_span`, each span is a call of its own, and the states are merged afterwards.
   [[nodiscard]] Matrix attend(std::span<const td::Query> queries, bool by_span = false) const {
-    const size_t stride = td::tally_floats(size_), spans = td::divide_up(rows_of(keys), td::span_positions);
+    const size_t stride = td::softmax_state_floats(size_), spans = td::divide_up(rows_of(keys), td::span_positions);
     const Fenced scratch(kernel_.scratch_bytes(size_)), out(queries.size() * size_ * sizeof(float));
-    const Fenced tallies(queries.size() * stride * sizeof(float)), later(queries.size() * stride * sizeof(float));
+    const Fenced states(queries.size() * stride * sizeof(float)), later(queries.size() * stride * sizeof(float));
     const td::AttentionTask task{queries, cache(), size_, scale};
-    kernel_.attend(task, {0, by_span ? 1 : spans}, tallies.floats(), scratch.bytes());
+    kernel_.attend(task, {0, by_span ? 1 : spans}, states.floats(), scratch.bytes());
     for (size_t span = 1; by_span && span < spans; ++span) {
       kernel_.attend(task, {span, span + 1}, later.floats(), scratch.bytes());
       for (size_t row = 0; row < queries.size(); ++row) {
-        kernel_.merge(tallies.floats() + row * stride, later.floats() + row * stride, size_);
+        kernel_.merge(states.floats() + row * stride, later.floats() + row * stride, size_);
       }
     }
     for (size_t row = 0; row < queries.size(); ++row) {
-      kernel_.finish(tallies.floats() + row * stride, out.span().subspan(row * size_, size_));
+      kernel_.finish(states.floats() + row * stride, out.span().subspan(row * size_, size_));
     }
     return out.matrix(queries.size());
   }

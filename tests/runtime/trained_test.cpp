@@ -5,13 +5,13 @@
 
 namespace runtime_test {
 
-using LogOdds = std::vector<std::vector<double>>;
+using LogProbabilities = std::vector<std::vector<double>>;
 
-LogOdds log_probabilities(const std::filesystem::path& folder, std::string_view dtype, IdSpan ids) {
+LogProbabilities log_probabilities(const std::filesystem::path& folder, std::string_view dtype, IdSpan ids) {
   ts::Engine engine = compiled::open_engine(folder, dtype);
   ts::Sequence sequence = engine.new_sequence();
   const ts::MatrixView<const float> logits = engine.forward(sequence, ids, Rows::all);
-  LogOdds rows;
+  LogProbabilities rows;
   for (size_t position = 0; position < logits.rows; ++position) {
     std::vector<double>& row = rows.emplace_back(logits[position].begin(), logits[position].end());
     double total = 0;
@@ -22,7 +22,7 @@ LogOdds log_probabilities(const std::filesystem::path& folder, std::string_view 
 }
 
 /// Kullback-Leibler, in nats per position.
-double mean_divergence(const LogOdds& reference, const LogOdds& other) {
+double mean_divergence(const LogProbabilities& reference, const LogProbabilities& other) {
   double sum = 0;
   for (size_t row = 0; row < reference.size(); ++row) {
     for (size_t id = 0; id < reference[row].size(); ++id) {
@@ -45,7 +45,7 @@ TEST_CASE("a trained model, quantised, stays close to its bfloat16 self") {
       "cuts a valley into the rock. Where the land is flat, the river slows down and drops the sand that it carries. "
       "People have always built their towns on its banks, because they need water to drink and to grow their food. "
       "In spring, when the snow melts in the mountains, the river may flood the fields before it reaches the sea.");
-  const LogOdds reference = log_probabilities(folder, "bf16", ids);
+  const LogProbabilities reference = log_probabilities(folder, "bf16", ids);
   // In PyTorch, plain min-max grids of int4's sizes diverge by 0.30 on this text.
   for (const auto& [dtype, bound] : {std::pair{"int8", 0.02}, {"int4", 0.3}}) {
     const double divergence = mean_divergence(reference, log_probabilities(folder, dtype, ids));

@@ -62,16 +62,16 @@ void check_product(const training::GemmKernel& gemm, support::Draws& draws, size
   const size_t stride = columns + 3;
   const Floats a = noise(draws, rows * depth), b = noise(draws, depth * columns);
   const std::vector<ts::BFloat16> narrow_b(b.begin(), b.end());
-  const auto factor = []<class T>(const std::vector<T>& values, size_t height, size_t width, bool turned) {
-    return turned ? training::Factor::of(ts::MatrixView<const T>{values.data(), width, height, height}).turned()
-                  : training::Factor::of(ts::MatrixView<const T>{values.data(), height, width, width});
+  const auto factor = []<class T>(const std::vector<T>& values, size_t height, size_t width, bool transposed) {
+    return transposed ? training::Factor::of(ts::MatrixView<const T>{values.data(), width, height, height}).transpose()
+                      : training::Factor::of(ts::MatrixView<const T>{values.data(), height, width, width});
   };
   Floats out = noise(draws, rows * stride), scratch(gemm.scratch_bytes() / sizeof(float));
 
   using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
-  const auto matrix = [](Twin& values, Eigen::Index height, Eigen::Index width, Eigen::Index pitch, bool turned) {
+  const auto matrix = [](Twin& values, Eigen::Index height, Eigen::Index width, Eigen::Index pitch, bool transposed) {
     return Eigen::Map<Eigen::MatrixXd, 0, Strides>(values.data(), height, width,
-                                                   turned ? Strides(height, 1) : Strides(1, pitch));
+                                                   transposed ? Strides(height, 1) : Strides(1, pitch));
   };
   const auto m = static_cast<Eigen::Index>(rows), k = static_cast<Eigen::Index>(depth),
              n = static_cast<Eigen::Index>(columns);
@@ -150,12 +150,12 @@ TEST_CASE("the gradients of norms and of the softmax match finite differences") 
 
       const auto weights = [&](const Twin& in) -> Twin { return (0.75 * in + twin_of(gain)).exp(); };
       const auto softmax = [&](const Twin& in) -> Twin { return weights(in) / weights(in).sum(); };
-      Floats odds = x;
-      CHECK(kernels->derivatives.softmax(odds, 0.75, gain.data(), 1) ==
+      Floats probabilities = x;
+      CHECK(kernels->derivatives.softmax(probabilities, 0.75, gain.data(), 1) ==
             doctest::Approx(std::log(weights(twin_of(x)).sum())));
-      check_close(odds, softmax(twin_of(x)), 1e-6);
+      check_close(probabilities, softmax(twin_of(x)), 1e-6);
       dx = dy;
-      kernels->derivatives.softmax_backward(odds.data(), 0.75, dx);
+      kernels->derivatives.softmax_backward(probabilities.data(), 0.75, dx);
       check_close(dx, numeric_gradient(softmax, twin_of(x), twin_of(dy)), 1e-6);
     }
   }

@@ -11,8 +11,7 @@
 #include "cli/train_grammar.hpp"
 #include "tensorshard/core/require_cpu.hpp"
 
-namespace cli {
-namespace {
+namespace cli { namespace {
 
 class Program {
  public:
@@ -238,8 +237,7 @@ class Program {
   bool json_ = false;
 };
 
-}  // namespace
-}  // namespace cli
+}}  // namespace cli
 
 int main(int argument_count, char** arguments) {
   try {

@@ -10,7 +10,7 @@
 
 #include "tensorshard/checkpoint/tensor.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 using TensorList = std::vector<TensorPointer>;
 
@@ -156,4 +156,4 @@ class ComputedTensor : public Tensor {
   virtual void compute(Block slice, MatrixView<float> out) const = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -13,7 +13,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/matrix_view.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorInfo {
   ScalarType type = ScalarType::f32;
@@ -70,4 +70,4 @@ class Checkpoint {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

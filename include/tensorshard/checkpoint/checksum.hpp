@@ -10,7 +10,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline std::uint64_t xxh64(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
   using Word = std::uint64_t;
@@ -57,4 +57,4 @@ inline std::string hexadecimal(std::uint64_t number) {
   return digits;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -16,7 +16,7 @@
 
 #include "tensorshard/checkpoint/json.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Immutable and cheap to copy. Every failure names the file and the key.
 ///
@@ -199,4 +199,4 @@ class Config {
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

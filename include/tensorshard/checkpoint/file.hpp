@@ -18,7 +18,7 @@
 
 #include "tensorshard/checkpoint/limits.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are read as little-endian");
 static_assert(sizeof(off_t) == 8 && sizeof(size_t) == 8, "checkpoints need 64-bit sizes");
@@ -126,4 +126,4 @@ inline std::string read_file(const std::filesystem::path& path, size_t limit = m
   return file.read_text(0, file.size());
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -13,7 +13,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A dangling link counts, so that opening it reports what is wrong.
 inline bool is_present(const std::filesystem::path& path) {
@@ -79,4 +79,4 @@ inline std::string fill_numbers(std::string_view pattern, std::initializer_list<
   return name += pattern;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

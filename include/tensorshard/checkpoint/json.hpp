@@ -8,7 +8,7 @@
 
 #include "tensorshard/checkpoint/file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Checks the limits, and overwrites Python's three extra constants with JSON of the same length, so that places in
 /// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
@@ -69,4 +69,4 @@ inline const nlohmann::json* find_member(const nlohmann::json& object, std::stri
   return found == members->end() ? nullptr : &found->second;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory.
 inline constexpr size_t max_document_bytes = size_t{256} << 20U;
@@ -34,4 +34,4 @@ void require_at_most(size_t count, size_t limit, const Source& source, std::stri
   if (count > limit) fail<FileError>(source, " has more than the limit of ", limit, " ", what);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 
 #include "tensorshard/checkpoint/limits.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline bool has_control_character(std::string_view text) {
   return std::ranges::any_of(text, [](char letter) { return static_cast<unsigned char>(letter) < ' '; });
@@ -56,4 +56,4 @@ inline std::filesystem::path listed_file(const std::filesystem::path& index, std
                   " and not a file within its folder: move or copy it there");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -17,7 +17,7 @@
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Weights are `<stem><extension>`, or shards with `<stem><extension>.index.json`, which are usually called
 /// `<stem>-00001-of-00002<extension>`.
@@ -137,4 +137,4 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

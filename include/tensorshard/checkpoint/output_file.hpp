@@ -12,7 +12,7 @@
 
 #include "tensorshard/checkpoint/file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `name` stands for the file in messages.
 inline void write_at(const Descriptor& file, std::string_view name, std::uint64_t offset,
@@ -60,4 +60,4 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   file.finish();
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,7 +14,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/output_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Files are written to `path()`, a hidden neighbour of the target, which `commit` then renames. Until then the target
 /// is untouched, whatever happens; the remains of a killed writer are cleared by the next.
@@ -155,4 +155,4 @@ class OutputFolder {
   Descriptor lock_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

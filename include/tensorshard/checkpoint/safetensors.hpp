@@ -11,7 +11,7 @@
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/checkpoint/stored_tensor.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One entry of a header, whose offsets count from `data_start`.
 inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
@@ -87,4 +87,4 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   return result;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

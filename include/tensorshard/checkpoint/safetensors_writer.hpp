@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/limits.hpp"
 #include "tensorshard/checkpoint/output_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A JSON string.
 inline std::string json_quoted(const std::string& text) {
@@ -70,4 +70,4 @@ class SafetensorsWriter {
   size_t written_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -15,7 +15,7 @@
 #include "tensorshard/core/range.hpp"
 #include "tensorshard/core/scalar.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class ScalarType : std::uint8_t {
   f64,
@@ -139,4 +139,4 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
   return nullptr;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

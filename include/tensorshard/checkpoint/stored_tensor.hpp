@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/file.hpp"
 #include "tensorshard/checkpoint/tensor.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorLayout {
   std::shared_ptr<const File> file;
@@ -154,4 +154,4 @@ class StoredTensor final : public Tensor {
 
 inline TensorPointer stored_tensor(TensorLayout layout) { return make_tensor<StoredTensor>(std::move(layout)); }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

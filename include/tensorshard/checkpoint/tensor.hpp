@@ -9,7 +9,7 @@
 
 #include "tensorshard/checkpoint/checkpoint.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Where the elements of a slice go, as float32 or in the type in which they are stored.
 struct Destination {
@@ -92,4 +92,4 @@ class TensorTable final : public Checkpoint {
   size_t file_count_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -1,4 +1,4 @@
-// The collectives, written once in rounds of letters. A message longer than an outbox takes several rounds.
+// The collectives, written once in rounds of messages. A message longer than an outbox takes several rounds.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 #include "tensorshard/comm/transport.hpp"
 #include "tensorshard/core/function_ref.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// An array to be summed, with its type erased.
 struct Addends {
@@ -41,8 +41,8 @@ class Algorithms {
 
   explicit Algorithms(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),
-        rank_(transport_->seat.rank),
-        size_(transport_->seat.size),
+        rank_(transport_->rank_info.rank),
+        size_(transport_->rank_info.size),
         inbox_(size_),
         lane_bytes_(size_) {}
 
@@ -183,4 +183,4 @@ class Algorithms {
   std::vector<size_t> lane_bytes_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

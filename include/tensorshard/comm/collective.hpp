@@ -8,7 +8,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace comm {
 
 /// The operations mean what they do for `Shm`. A collective whose ranks may share a host should also have
@@ -39,4 +39,4 @@ consteval bool check_collective() {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

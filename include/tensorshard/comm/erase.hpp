@@ -11,7 +11,7 @@
 #include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/comm/group.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The operations that pass straight through.
 template <class C>
@@ -118,4 +118,4 @@ std::unique_ptr<Exchange> erase(C& collective) {
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

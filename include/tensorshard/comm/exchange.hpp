@@ -9,7 +9,7 @@
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/core/memory.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One rank's end. One thread of every rank makes the same calls in the same order; `abort` alone is not collective.
 /// Only `allocate` allocates.
@@ -45,4 +45,4 @@ class Exchange {
   virtual void abort(std::string_view cause) noexcept = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -16,7 +16,7 @@
 #include "tensorshard/comm/algorithms.hpp"
 #include "tensorshard/core/scalar.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Array>
 using ItemOf = std::remove_reference_t<decltype(*std::data(std::declval<Array&>()))>;
@@ -37,11 +37,11 @@ concept SummableArray =
 /// that differ get a `CommunicationError`. `parts` has a range of items for each rank, and any may be empty.
 class Group {
  public:
-  [[nodiscard]] size_t rank() const { return seat().rank; }
-  [[nodiscard]] size_t size() const { return seat().size; }
+  [[nodiscard]] size_t rank() const { return rank_info().rank; }
+  [[nodiscard]] size_t size() const { return rank_info().size; }
   /// This rank's index among the ranks on its host, and their number.
-  [[nodiscard]] size_t host_rank() const { return seat().host_rank; }
-  [[nodiscard]] size_t host_size() const { return seat().host_size; }
+  [[nodiscard]] size_t host_rank() const { return rank_info().host_rank; }
+  [[nodiscard]] size_t host_size() const { return rank_info().host_size; }
 
   /// Sums `values` in place: in float32, in rank order, rounded once. Every rank gets the same bits.
   template <SummableArray Array>
@@ -118,7 +118,7 @@ class Group {
     return as_patch(std::span(const_cast<std::byte*>(bytes.data()), bytes.size()));
   }
 
-  [[nodiscard]] const Seat& seat() const { return algorithms_.transport().seat; }
+  [[nodiscard]] const RankInfo& rank_info() const { return algorithms_.transport().rank_info; }
 
   /// Returns their hash.
   std::uint64_t check_parts(std::span<const Range> parts, size_t count) {
@@ -142,4 +142,4 @@ class Group {
   Algorithms algorithms_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

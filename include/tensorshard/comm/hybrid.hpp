@@ -3,7 +3,7 @@
 
 #include "tensorshard/comm/mpi.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::comm {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace comm {
 
 /// As `Mpi`, but ranks that MPI reports as sharing memory meet in a window of 4 MiB, or half a MiB for each if that is
 /// more.
@@ -12,4 +12,4 @@ class Hybrid final : public detail::Group {
   explicit Hybrid(MPI_Comm communicator) : Group(detail::MpiTransport::create(communicator, /*share_memory=*/true)) {}
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::comm
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::comm

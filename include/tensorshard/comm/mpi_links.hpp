@@ -1,4 +1,4 @@
-// Letters as MPI messages, for the ranks with which no memory is shared.
+// Messages as MPI messages, for the ranks with which no memory is shared.
 #pragma once
 
 #include <algorithm>
@@ -12,9 +12,9 @@
 #include "tensorshard/comm/mpi_session.hpp"
 #include "tensorshard/comm/segment.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A link carries one letter a round, and ends with a farewell that says why no more will come. No message is longer
+/// A link carries one message a round, and ends with a farewell that says why no more will come. No message is longer
 /// than an outbox, so MPI's 32-bit counts set no limit. Trouble goes to the segment's alarm; nothing here throws.
 class Links {
  public:
@@ -28,13 +28,13 @@ class Links {
   }
 
   /// Starts to send the segment's next outbox, and to receive.
-  void start_round(const Call& call, const Letters& letters) {
+  void start_round(const Call& call, const Messages& messages) {
     for (size_t link = 0; link < links_.size(); ++link) receive(link);
-    for (const Link& link : links_) call_before(segment_.outbox(letters.lane_for(link.peer))) = call;
+    for (const Link& link : links_) call_before(segment_.outbox(messages.lane_for(link.peer))) = call;
     for (size_t link = 0; link < links_.size(); ++link) {
       const size_t peer = links_[link].peer;
-      send(link, Kind::letter, &call_before(segment_.outbox(letters.lane_for(peer))),
-           sizeof(Call) + letters.bytes_for(peer));
+      send(link, Kind::message, &call_before(segment_.outbox(messages.lane_for(peer))),
+           sizeof(Call) + messages.bytes_for(peer));
     }
   }
 
@@ -55,7 +55,7 @@ class Links {
       if (status != MPI_SUCCESS && !succeeded(link, statuses_[i].MPI_ERROR)) continue;
       if (request % kinds != Kind::incoming || statuses_[i].MPI_TAG != Kind::farewell) continue;
       link.closed = true;
-      if (!draining_) segment_.abort(reinterpret_cast<const char*>(&call_before(link.letter())));
+      if (!draining_) segment_.abort(reinterpret_cast<const char*>(&call_before(link.message())));
     }
     return pending_ == 0;
   }
@@ -66,13 +66,13 @@ class Links {
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, group_.handle(), &found, MPI_STATUS_IGNORE);
   }
 
-  /// Hands out the letters of a finished round.
+  /// Hands out the messages of a finished round.
   void collect(const Call& call, size_t rank, std::span<const std::byte*> inbox) const {
     for (const Link& link : links_) {
-      const Call& peers = call_before(link.letter());
+      const Call& peers = call_before(link.message());
       if (link.closed) segment_.fail_all(describe_departure(link.peer));
       if (peers != call) segment_.fail_all(describe_mismatch(rank, call, link.peer, peers));
-      inbox[link.peer] = link.letter();
+      inbox[link.peer] = link.message();
     }
   }
 
@@ -83,7 +83,7 @@ class Links {
     for (size_t link = 0; link < links_.size(); ++link) send(link, Kind::farewell, farewell_.data(), length + 1);
   }
 
-  /// Discards letters, and tells whether every farewell has come and gone, so that MPI holds nothing of ours.
+  /// Discards messages, and tells whether every farewell has come and gone, so that MPI holds nothing of ours.
   bool drain() {
     draining_ = true;
     for (size_t link = 0; link < links_.size(); ++link) {
@@ -94,20 +94,20 @@ class Links {
 
  private:
   /// A link's requests. The last two are also the tags of their messages.
-  enum Kind : std::uint8_t { incoming, letter, farewell, kinds };
+  enum Kind : std::uint8_t { incoming, message, farewell, kinds };
 
   struct Link {
     size_t peer;
     Buffer inbox;
     bool closed = false;
 
-    [[nodiscard]] std::byte* letter() const { return inbox.data() + OutboxLayout::head_bytes; }
+    [[nodiscard]] std::byte* message() const { return inbox.data() + OutboxLayout::head_bytes; }
   };
 
   void receive(size_t index) {
     Link& link = links_[index];
     const auto room = static_cast<int>(link.inbox.size() - OutboxLayout::head_bytes + sizeof(Call));
-    const int status = MPI_Irecv(&call_before(link.letter()), room, MPI_BYTE, static_cast<int>(link.peer), MPI_ANY_TAG,
+    const int status = MPI_Irecv(&call_before(link.message()), room, MPI_BYTE, static_cast<int>(link.peer), MPI_ANY_TAG,
                                  group_.handle(), &requests_[index * kinds + Kind::incoming]);
     if (succeeded(link, status)) ++pending_;
   }
@@ -137,4 +137,4 @@ class Links {
   bool draining_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

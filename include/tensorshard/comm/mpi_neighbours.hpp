@@ -17,7 +17,7 @@
 #include "tensorshard/comm/mpi_session.hpp"
 #include "tensorshard/comm/segment.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class Neighbours {
  public:
@@ -128,4 +128,4 @@ class Neighbours {
   Segment segment_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -17,7 +17,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/wait.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 inline std::string mpi_error_text(int status) {
@@ -166,4 +166,4 @@ class MpiSession {
 };
 
 }  // namespace comm
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -1,4 +1,4 @@
-// Letters between processes: through a segment to neighbours, and through MPI to the rest.
+// Messages between processes: through a segment to neighbours, and through MPI to the rest.
 #pragma once
 
 #include <exception>
@@ -15,7 +15,7 @@
 #include "tensorshard/comm/mpi_links.hpp"
 #include "tensorshard/comm/mpi_neighbours.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class MpiTransport final : public Transport {
  public:
@@ -27,7 +27,7 @@ class MpiTransport final : public Transport {
 
   MpiTransport(Communicator group, const Communicator& host, bool share_memory)
       : Transport({group.rank(), group.size(), host.rank(), host.size()}),
-        neighbours_(std::make_unique<Neighbours>(host, seat.rank, share_memory, layout)),
+        neighbours_(std::make_unique<Neighbours>(host, rank_info.rank, share_memory, layout)),
         segment_(neighbours_->segment()),
         links_(std::make_unique<Links>(std::move(group), distant_ranks(), segment_, layout)) {}
 
@@ -43,19 +43,19 @@ class MpiTransport final : public Transport {
     return segment_.outbox(lane);
   }
 
-  void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) override {
+  void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) override {
     const std::lock_guard lock(mpi_mutex_);
     caller_ = std::this_thread::get_id();
     try {
       segment_.alarm().check();
-      links_->start_round(call, letters);
+      links_->start_round(call, messages);
       segment_.post(call);
       await_round();
-      links_->collect(call, seat.rank, inbox);
+      links_->collect(call, rank_info.rank, inbox);
       for (size_t member = 0; member < neighbours_->size(); ++member) {
         const size_t peer = neighbours_->rank_of(member);
-        if (peer != seat.rank)
-          inbox[peer] = segment_.receive(member, letters.lane_for(seat.rank), call, seat.rank, peer);
+        if (peer != rank_info.rank)
+          inbox[peer] = segment_.receive(member, messages.lane_for(rank_info.rank), call, rank_info.rank, peer);
       }
     } catch (const CommunicationError& error) {
       links_->say_farewell(error.what());
@@ -76,7 +76,7 @@ class MpiTransport final : public Transport {
  private:
   [[nodiscard]] std::vector<size_t> distant_ranks() const {
     std::vector<size_t> ranks;
-    for (size_t rank = 0; rank < seat.size; ++rank) {
+    for (size_t rank = 0; rank < rank_info.size; ++rank) {
       if (!neighbours_->contains(rank)) ranks.push_back(rank);
     }
     return ranks;
@@ -128,8 +128,8 @@ class MpiTransport final : public Transport {
   std::thread::id caller_ = std::this_thread::get_id();
   int exceptions_at_start_ = std::uncaught_exceptions();
   // Written in advance, because a destructor must not run out of memory.
-  std::string left_ = describe_departure(seat.rank);
-  std::string thrown_out_ = describe_failure(seat.rank, "it threw an exception");
+  std::string left_ = describe_departure(rank_info.rank);
+  std::string thrown_out_ = describe_failure(rank_info.rank, "it threw an exception");
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -11,7 +11,7 @@
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/core/memory.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's part of a gather. It travels as its rows end to end.
 using Patch = MatrixView<std::byte>;
@@ -124,4 +124,4 @@ void add_in_order(std::span<const std::byte* const> terms, size_t count, std::by
   for (size_t i = whole; i < count; ++i) add_block<T, float, 1>(terms, i * sizeof(T), result, copy);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -10,7 +10,7 @@
 #include "tensorshard/comm/transport.hpp"
 #include "tensorshard/core/wait.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The first failure reported to a group. Plain memory, so it can be shared.
 class alignas(cache_line_bytes) Alarm {
@@ -79,7 +79,7 @@ class Segment {
     return has_posted(member) || head(member, round_).left.load() || alarm().raised();
   }
 
-  /// The letter of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
+  /// The message of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
   [[nodiscard]] const std::byte* receive(size_t member, size_t lane, const Call& call, size_t rank, size_t peer) const {
     if (!has_posted(member)) fail_all(describe_departure(peer));
     const Call& peers = call_before(payload(member, round_, 0));
@@ -139,4 +139,4 @@ class Segment {
   std::uint64_t round_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -11,7 +11,7 @@
 #include "tensorshard/comm/group.hpp"
 #include "tensorshard/comm/segment.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 class ThreadTransport final : public Transport {
@@ -35,27 +35,27 @@ class ThreadTransport final : public Transport {
     return segment_.outbox(lane);
   }
 
-  void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) override {
+  void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) override {
     segment_.alarm().check();
-    if (seat.size == 1) return;
+    if (rank_info.size == 1) return;
     segment_.post(call);
-    for (size_t peer = 0; peer < seat.size; ++peer) {
-      if (peer == seat.rank) continue;
+    for (size_t peer = 0; peer < rank_info.size; ++peer) {
+      if (peer == rank_info.rank) continue;
       segment_.bell().wait([&] { return segment_.settled(peer); });
-      inbox[peer] = segment_.receive(peer, letters.lane_for(seat.rank), call, seat.rank, peer);
+      inbox[peer] = segment_.receive(peer, messages.lane_for(rank_info.rank), call, rank_info.rank, peer);
     }
   }
 
   void abort(std::string_view message) noexcept override { segment_.abort(message); }
 
   std::shared_ptr<Buffer> share(size_t bytes) override {
-    std::vector<const std::byte*> inbox(seat.size);
+    std::vector<const std::byte*> inbox(rank_info.size);
     const Call call{Operation::allocate, Element::bytes, bytes};
-    if (seat.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
+    if (rank_info.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
     deliver(call, {}, inbox);
     std::shared_ptr<Buffer> buffer = shared_->on_offer;
     deliver(call, {}, inbox);
-    if (seat.rank == 0) shared_->on_offer = nullptr;
+    if (rank_info.rank == 0) shared_->on_offer = nullptr;
     return buffer;
   }
 
@@ -88,4 +88,4 @@ class Shm final : public detail::Group {
 };
 
 }  // namespace comm
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

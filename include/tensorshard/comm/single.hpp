@@ -5,7 +5,7 @@
 
 #include "tensorshard/comm/shm.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::comm {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace comm {
 
 /// A group of one. Its calls check their arguments and wait for nobody.
 class Single final : public detail::Group {
@@ -13,4 +13,4 @@ class Single final : public detail::Group {
   Single() : Group(std::move(Shm::create(1).front())) {}
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::comm
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::comm

@@ -1,4 +1,4 @@
-// The one step from which every collective is built: each rank leaves a letter for each other, and waits for theirs.
+// The one step from which every collective is built: each rank leaves a message for each other, and waits for theirs.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 #include "tensorshard/core/memory.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class Operation : std::uint8_t {
   barrier,
@@ -25,7 +25,7 @@ enum class Operation : std::uint8_t {
 
 enum class Element : std::uint8_t { bytes, f32, bf16, f16 };
 
-/// What a rank believes that everybody is doing. It heads each letter, so that ranks out of step find out.
+/// What a rank believes that everybody is doing. It heads each message, so that ranks out of step find out.
 struct Call {
   Operation operation = Operation::barrier;
   Element element = Element::bytes;
@@ -59,18 +59,18 @@ inline std::string describe_departure(size_t rank) {
   return concat("rank ", rank, " left the group while others still needed it");
 }
 
-/// A letter's call lies just before it, so that the two can be sent as one message.
-inline Call& call_before(std::byte* letter) { return *reinterpret_cast<Call*>(letter - sizeof(Call)); }
+/// A message's call lies just before it, so that the two can be sent as one message.
+inline Call& call_before(std::byte* message) { return *reinterpret_cast<Call*>(message - sizeof(Call)); }
 
 /// Where a rank stands in its group.
-struct Seat {
+struct RankInfo {
   size_t rank = 0;
   size_t size = 1;
   size_t host_rank = 0;
   size_t host_size = 1;
 };
 
-/// An outbox holds one letter for everybody, or is cut into a lane for each rank. A letter starts with a line that is
+/// An outbox holds one message for everybody, or is cut into a lane for each rank. A message starts with a line that is
 /// the transport's own.
 struct OutboxLayout {
   static constexpr size_t head_bytes = cache_line_bytes;
@@ -82,7 +82,7 @@ struct OutboxLayout {
       : lane_pitch(head_bytes + std::max<size_t>(4096, round_down(outbox_bytes(ranks) / ranks, cache_line_bytes))),
         bytes(lane_pitch * ranks) {}
 
-  /// A letter that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
+  /// A message that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
   static size_t outbox_bytes(size_t ranks) {
     return std::max((size_t{2} << 20U) / std::max<size_t>(ranks, 2), size_t{256} << 10U);
   }
@@ -93,7 +93,7 @@ struct OutboxLayout {
 
 /// What an outbox holds: `bytes` for everybody in lane 0 and beyond, or, if given, `lane_bytes[r]` for rank r in lane
 /// r.
-struct Letters {
+struct Messages {
   size_t bytes = 0;
   std::span<const size_t> lane_bytes{};
 
@@ -103,17 +103,17 @@ struct Letters {
 
 class Transport {
  public:
-  explicit Transport(Seat place) : seat(place), layout(place.size) {}
+  explicit Transport(RankInfo place) : rank_info(place), layout(place.size) {}
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Where to write the next round's letter. The letters of the last round stay readable meanwhile.
+  /// Where to write the next round's message. The messages of the last round stay readable meanwhile.
   /// Throws after a failure, when a slow rank may still be reading what lies there.
   [[nodiscard]] virtual std::byte* outbox(size_t lane) = 0;
 
-  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's letter, for every other rank.
-  virtual void deliver(const Call& call, const Letters& letters, std::span<const std::byte*> inbox) = 0;
+  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's message, for every other rank.
+  virtual void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) = 0;
 
   /// Makes `deliver` throw `message` on all ranks. Any thread may call it.
   virtual void abort(std::string_view message) noexcept = 0;
@@ -121,8 +121,8 @@ class Transport {
   /// The same buffer on all ranks if they share an address space, or else null.
   virtual std::shared_ptr<Buffer> share(size_t /*bytes*/) { return nullptr; }
 
-  const Seat seat;
+  const RankInfo rank_info;
   const OutboxLayout layout;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

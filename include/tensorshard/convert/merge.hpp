@@ -13,7 +13,7 @@
 #include "tensorshard/convert/model_folder.hpp"
 #include "tensorshard/core/progress.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct MergeOptions {
   std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
@@ -87,4 +87,4 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
   return report;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

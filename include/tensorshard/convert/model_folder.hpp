@@ -15,7 +15,7 @@
 #include "tensorshard/checkpoint/safetensors_writer.hpp"
 #include "tensorshard/core/progress.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Copies those of the config and tokenizer files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -125,4 +125,4 @@ inline void write_weights(const Checkpoint& checkpoint, const std::filesystem::p
                     "\n  }\n}\n"));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -18,7 +18,7 @@
 #include "tensorshard/simd/default.hpp"
 #include "tensorshard/simd/denormals.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct ShardReport {
   size_t ranks = 0;
@@ -115,4 +115,4 @@ ShardReport shard(const std::filesystem::path& folder, const std::filesystem::pa
                              detail::kernels_of<Dtype, simd::Default>(), options);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

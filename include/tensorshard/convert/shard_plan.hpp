@@ -10,7 +10,7 @@
 #include "tensorshard/runtime/tensor_source.hpp"
 #include "tensorshard/runtime/weight_map.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class ShardPlan {
  public:
@@ -109,4 +109,4 @@ class ShardPlan {
   const TensorSource& source_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -7,7 +7,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/wait.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The echo of another thread's failure, whose own exception tells the cause.
 class BarrierAborted : public Error {
@@ -70,4 +70,4 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
   size_t parties_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

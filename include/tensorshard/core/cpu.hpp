@@ -18,7 +18,7 @@
 #define TENSORSHARD_ANY_CPU
 #endif
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The oldest extension that the compiler was free to use and this CPU lacks, or null.
 TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
@@ -89,4 +89,4 @@ inline bool slower_than_need_be() {
 #endif
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/core/matrix_view.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// A row-major `Eigen::Map`, which lasts as long as `view` does. It is read-only if `T` is const.
 template <class T>
@@ -18,4 +18,4 @@ auto as_eigen(MatrixView<T> view) {
       Eigen::OuterStride<>(static_cast<Eigen::Index>(view.stride)));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -58,7 +58,7 @@ class Cancelled : public Error {
 
 }  // namespace tensorshard
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Part>
 void append_part(std::string& text, const Part& part) {
@@ -85,4 +85,4 @@ template <std::derived_from<Error> Kind, class... Parts>
   throw Kind(concat(parts...));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

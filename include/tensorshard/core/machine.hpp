@@ -17,7 +17,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A physical core.
 struct Core {
@@ -216,4 +216,4 @@ inline Machine Machine::detect(const std::filesystem::path& root) {
   return machine;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

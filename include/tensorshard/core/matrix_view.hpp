@@ -6,7 +6,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 template <class T>
 struct MatrixView {
@@ -48,4 +48,4 @@ inline void transpose(MatrixView<const float> in, MatrixView<float> out) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

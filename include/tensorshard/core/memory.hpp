@@ -10,7 +10,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t cache_line_bytes = 64;
 inline constexpr size_t huge_page_bytes = size_t{2} << 20U;
@@ -61,4 +61,4 @@ constexpr size_t spread_pitch(size_t row_bytes) {
   return (divide_up(row_bytes, cache_line_bytes) | 1U) * cache_line_bytes;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 
 #include "tensorshard/core/machine.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PlacementRequest {
   size_t ranks = 0;       ///< In this process; 0 for one per NUMA node.
@@ -109,4 +109,4 @@ inline Placement place(const Machine& machine, const PlacementRequest& request) 
   return placement;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -5,7 +5,7 @@
 
 #include "tensorshard/core/target.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The output function of SplitMix64.
 constexpr std::uint64_t scramble(std::uint64_t bits) {
@@ -23,4 +23,4 @@ constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
   return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

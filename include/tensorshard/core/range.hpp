@@ -8,7 +8,7 @@
 
 #include "tensorshard/core/target.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 using std::size_t;
 using TokenId = std::int32_t;
@@ -53,4 +53,4 @@ constexpr Range even_part(size_t count, size_t parts, size_t part) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -7,7 +7,7 @@
 
 #include "tensorshard/core/cpu.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 [[gnu::constructor(101)]] TENSORSHARD_ANY_CPU static void require_cpu() {
   const char* missing = missing_instructions();
@@ -19,4 +19,4 @@ namespace tensorshard::inline TENSORSHARD_TARGET::detail {
   std::_Exit(1);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/core/target.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// The upper half of a float32.
 struct BFloat16 {
@@ -56,4 +56,4 @@ struct Float16 {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

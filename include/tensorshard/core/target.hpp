@@ -60,8 +60,8 @@
 #define TENSORSHARD_QUOTE_TOKEN(token) #token
 #define TENSORSHARD_QUOTE(macro) TENSORSHARD_QUOTE_TOKEN(macro)
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* target_name = TENSORSHARD_QUOTE(TENSORSHARD_TARGET);
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

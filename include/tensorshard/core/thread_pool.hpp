@@ -15,7 +15,7 @@
 #include "tensorshard/core/barrier.hpp"
 #include "tensorshard/core/function_ref.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
 class Affinity {
@@ -128,4 +128,4 @@ class ThreadPool {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

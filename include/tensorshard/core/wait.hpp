@@ -15,7 +15,7 @@
 
 #include "tensorshard/core/memory.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 using WaitClock = std::chrono::steady_clock;
 
@@ -106,4 +106,4 @@ class alignas(cache_line_bytes) Doorbell {
   std::atomic<std::uint32_t> sleepers_{0};
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

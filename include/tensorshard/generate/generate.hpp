@@ -15,7 +15,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/generate/sampler.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// What is left unset comes from the model's generation_config.json.
 struct GenerateOptions {
@@ -211,4 +211,4 @@ inline std::vector<Completion> generate(Engine& engine, std::span<const std::vec
       });
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -11,7 +11,7 @@
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/runtime/engine.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline void check_sampling(const SamplingDefaults& settings) {
   if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
@@ -158,4 +158,4 @@ class Sampler {
   std::vector<Candidate> kept_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

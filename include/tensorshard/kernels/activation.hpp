@@ -6,7 +6,7 @@
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// x * sigmoid(z)
 template <class S, class Floats = typename S::Floats>
@@ -48,4 +48,4 @@ template <class S, class Floats = typename S::Floats>
   return x;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -10,7 +10,7 @@
 
 #include "tensorshard/kernels/float_format.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class S, class Element>
 class Attention final : public AttentionKernel {
@@ -20,7 +20,7 @@ class Attention final : public AttentionKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + 2 * tally_floats(head_size)) * sizeof(float);
+    return task_queries * (score_stride + 2 * softmax_state_floats(head_size)) * sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -41,11 +41,11 @@ class Attention final : public AttentionKernel {
     }
   }
 
-  void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const override {
-    const size_t stride = tally_floats(task.head_size);
+  void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
+    const size_t stride = softmax_state_floats(task.head_size);
     auto* scores = reinterpret_cast<float*>(scratch);        // [queries, score_stride]
     float* operands = scores + task_queries * score_stride;  // [queries, stride]
-    float* span_tallies = operands + task_queries * stride;  // [queries, stride]
+    float* span_states = operands + task_queries * stride;   // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
@@ -53,7 +53,7 @@ class Attention final : public AttentionKernel {
       all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
       auto* operand = reinterpret_cast<std::byte*>(operands + row * stride);
       Format::prepare({query.vector, task.head_size}, {0, task.head_size}, operand, task.scale);
-      std::fill_n(tallies + row * stride, stride, 0.0F);
+      std::fill_n(states + row * stride, stride, 0.0F);
     }
 
     for (const size_t span : indices(spans)) {
@@ -62,39 +62,40 @@ class Attention final : public AttentionKernel {
       keys.first = round_down(keys.first, page_positions);
       score(task, keys, operands, scores);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_tallies + row * stride);
+        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_states + row * stride);
       }
-      gather_values(task, keys, all_keys.last, scores, span_tallies + tally_values);
+      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        merge(tallies + row * stride, span_tallies + row * stride, task.head_size);
+        merge(states + row * stride, span_states + row * stride, task.head_size);
       }
     }
   }
 
-  void merge(float* tally, const float* later, size_t head_size) const override {
+  void merge(float* state, const float* later, size_t head_size) const override {
     if (later[total] == 0) return;
-    if (tally[total] == 0) {
-      std::copy_n(later, tally_floats(head_size), tally);
+    if (state[total] == 0) {
+      std::copy_n(later, softmax_state_floats(head_size), state);
       return;
     }
-    const float both = std::max(tally[peak], later[peak]);
-    const Floats old_share = exp<S>(S::set(tally[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
+    const float both = std::max(state[peak], later[peak]);
+    const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
     // This also merges the totals, which lie in the first vector.
-    for (size_t i = 0; i < tally_floats(head_size); i += S::lanes) {
-      S::store(tally + i, S::fma(S::load(later + i), new_share, S::mul(S::load(tally + i), old_share)));
+    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
+      S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
     }
-    tally[peak] = both;
+    state[peak] = both;
   }
 
-  void finish(const float* tally, std::span<float> out) const override {
-    const Floats factor = S::set(tally[total] == 0 ? 0.0F : 1 / tally[total]);
-    for_vectors<S>(out.size(), [&](auto at) { at.store(out.data(), S::mul(at.load(tally + tally_values), factor)); });
+  void finish(const float* state, std::span<float> out) const override {
+    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
+    for_vectors<S>(out.size(),
+                   [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
   }
 
  private:
   using Format = FloatFormat<S, Element>;
   using Floats = typename S::Floats;
-  static constexpr size_t peak = 0, total = 1;  // Places in a tally.
+  static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
   static constexpr size_t score_stride = span_positions + panel_rows;
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
   static constexpr float masked = -std::numeric_limits<float>::infinity();
@@ -138,7 +139,7 @@ class Attention final : public AttentionKernel {
                       .out = scores + (first - keys.first),
                       .out_stride = score_stride,
                       .ahead = page + key_bytes(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), tally_floats(task.head_size),
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), softmax_state_floats(task.head_size),
                   divide_up(std::min(page_positions, keys.last - first), panel_rows));
     }
   }
@@ -150,7 +151,7 @@ class Attention final : public AttentionKernel {
                       .panel_bytes = value_panel_bytes,
                       .depth = std::min(page_positions, keys.last - first),
                       .out = out,
-                      .out_stride = tally_floats(task.head_size),
+                      .out_stride = softmax_state_floats(task.head_size),
                       .resume = first > keys.first,
                       .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
       const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
@@ -159,10 +160,10 @@ class Attention final : public AttentionKernel {
   }
 
   /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
-  static void weigh(const Query& query, float scale, Range keys, float* scores, float* tally) {
+  static void weigh(const Query& query, float scale, Range keys, float* scores, float* state) {
     const size_t count = round_up(keys.size(), panel_rows);
     const Range seen = intersect(query.keys, keys);
-    unroll<tally_values / S::lanes>([&](auto i) { S::store(tally + i * S::lanes, S::set(0.0F)); });
+    unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
     if (seen.empty()) {
       std::fill_n(scores, count, 0.0F);
       return;
@@ -185,8 +186,8 @@ class Attention final : public AttentionKernel {
       sum = S::add(sum, weights);
       Format::store_operand(WholeVector<S>{key}, reinterpret_cast<std::byte*>(scores), weights);
     }
-    tally[peak] = highest;
-    tally[total] = S::sum(sum);
+    state[peak] = highest;
+    state[total] = S::sum(sum);
   }
 
   static void add_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
@@ -209,4 +210,4 @@ class Attention final : public AttentionKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -11,7 +11,7 @@
 #include "tensorshard/kernels/matmul.hpp"
 #include "tensorshard/kernels/rows.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 struct DtypeBase {};
@@ -92,4 +92,4 @@ const Kernels& kernels_of() {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

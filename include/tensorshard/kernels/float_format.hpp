@@ -10,7 +10,7 @@
 #include "tensorshard/kernels/tile.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A panel is [depth][panel_rows] elements, except that bfloat16 comes two to a 32-bit lane, where a shift or a mask
 /// widens it with no shuffle. With 16 lanes the two are neighbouring columns, as the bfloat16 dot product wants; with
@@ -199,4 +199,4 @@ class FloatFormat {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -7,7 +7,7 @@
 
 #include "tensorshard/kernels/hadamard.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The float16 scale, for fewer than 8 bits the float16 offset, and then the codes in 32-bit words. Byte b of a word
 /// belongs to the columns from 16 * b, and a column's place w among those 16 selects the word:
@@ -59,4 +59,4 @@ struct GroupRecord {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

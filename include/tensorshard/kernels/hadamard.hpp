@@ -9,7 +9,7 @@
 
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Weights and activations are rotated and quantised in groups of this many columns, fixed by absolute column.
 inline constexpr size_t quantized_group = 64;
@@ -69,4 +69,4 @@ class GroupRotation {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -12,7 +12,7 @@
 #include "tensorshard/kernels/tile.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A panel is a row of cache lines: one of float16 scales and offsets for each group (one of scales for two groups, if
 /// they are symmetric), then the codes. A line of codes is [panel_rows] 32-bit words, and the tile takes 16 steps
@@ -353,4 +353,4 @@ class IntegerFormat {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -11,7 +11,7 @@
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/core/scalar.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf };
 
@@ -125,10 +125,12 @@ struct AttentionTask {
   float scale = 1;
 };
 
-/// A softmax over some of a query's keys: a row of `tally_floats(head_size)`, which holds the largest score, the sum of
-/// the weights, and from `tally_values` on the weighted sum of the values.
-inline constexpr size_t tally_values = panel_rows;
-constexpr size_t tally_floats(size_t head_size) { return tally_values + round_up(head_size, panel_rows); }
+/// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
+/// the sum of the weights, and from `softmax_state_values` on the weighted sum of the values.
+inline constexpr size_t softmax_state_values = panel_rows;
+constexpr size_t softmax_state_floats(size_t head_size) {
+  return softmax_state_values + round_up(head_size, panel_rows);
+}
 
 class AttentionKernel {
  public:
@@ -139,10 +141,10 @@ class AttentionKernel {
   /// `newest` says that the next position is not being stored along with this one, perhaps by another thread.
   virtual void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
                      bool newest) const = 0;
-  /// Writes each query's tally over `spans`, merging them left to right.
-  virtual void attend(const AttentionTask& task, Range spans, float* tallies, std::byte* scratch) const = 0;
-  virtual void merge(float* tally, const float* later, size_t head_size) const = 0;
-  virtual void finish(const float* tally, std::span<float> out) const = 0;
+  /// Writes each query's softmax state over `spans`, merging them left to right.
+  virtual void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const = 0;
+  virtual void merge(float* state, const float* later, size_t head_size) const = 0;
+  virtual void finish(const float* state, std::span<float> out) const = 0;
 
  protected:
   ~AttentionKernel() = default;
@@ -182,4 +184,4 @@ struct Kernels {
 };
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -7,7 +7,7 @@
 #include "tensorshard/kernels/activation.hpp"
 #include "tensorshard/kernels/tile.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Adds the outlier columns to one token's sums for `panels`.
 template <class S>
@@ -119,4 +119,4 @@ class Matmul final : public MatmulKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

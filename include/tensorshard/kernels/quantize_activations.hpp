@@ -8,7 +8,7 @@
 #include "tensorshard/kernels/quantize_weights.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The 32-bit words in a group of byte codes. Byte b of word w is column w + 16 b, so packing needs no shuffle.
 inline constexpr size_t group_words = quantized_group / 4;
@@ -85,4 +85,4 @@ void quantize_activations(const float* group, ActivationGroup& out) {
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -5,7 +5,7 @@
 
 #include "tensorshard/kernels/hadamard.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Fits `weight = scale * code + offset` to one group of `S::lanes` rows at once, a row per lane. Codes run from 0 to
 /// 2^Bits - 1, and scale and offset are float16. Eight bits are symmetric: their offset is -128 * scale.
@@ -111,4 +111,4 @@ class GroupFit {
   Floats explained_ = S::set(-1.0F);
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class S>
 class RowOperations final : public RowKernel {
@@ -78,4 +78,4 @@ class RowOperations final : public RowKernel {
   using Floats = typename S::Floats;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,7 +14,7 @@
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t most_tile_tokens = 6;
 
@@ -102,4 +102,4 @@ void for_token_tiles(size_t count, const Body& body) {
   for (size_t tile = 0; tile < tiles; ++tile) body(even_part(count, tiles, tile));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,7 +14,7 @@
 // Marks a lambda that is the body of an unrolled loop. Left out of line, it would force registers through memory.
 #define TENSORSHARD_INLINE __attribute__((always_inline))
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 template <class Body, size_t... Index>
 [[gnu::always_inline]] inline void unroll_over(const Body& body, std::index_sequence<Index...> /*indices*/) {
@@ -113,4 +113,4 @@ template <class S, class Floats = typename S::Floats>
   return exp2<S>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -13,7 +13,7 @@
 #include "tensorshard/layers/limits.hpp"
 #include "tensorshard/layers/tags.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Topology {
   NormKind norm;
@@ -151,4 +151,4 @@ inline Architecture recognize(const std::vector<Family>& families, const Config&
                     "\", which is not among this program's families: ", known);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

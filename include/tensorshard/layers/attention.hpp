@@ -7,7 +7,7 @@
 #include "tensorshard/layers/filter.hpp"
 #include "tensorshard/layers/positions.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Computes `columns` of `space.qkv`.
 inline void project_qkv(const Worker& worker, const AttentionWeights& weights, MatrixView<const float> input,
@@ -83,4 +83,4 @@ inline void attend(const Worker& worker, const AttentionWeights& weights, const 
   worker.multiply(weights.output, rows, worker.space.delta);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

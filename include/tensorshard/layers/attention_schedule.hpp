@@ -7,7 +7,7 @@
 
 #include "tensorshard/layers/worker.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Which keys a query sees.
 enum class Sight : std::uint8_t {
@@ -27,7 +27,7 @@ struct AttentionScope {
 /// From the queries in `space.qkv` and the cache to the rank's columns of `space.attended`.
 ///
 /// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
-/// in decoding: then they take single spans of keys, and the tallies are merged in the same order afterwards.
+/// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
 ///
 /// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process finish
 /// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
@@ -44,7 +44,8 @@ class AttentionSchedule {
 
   static size_t scratch_bytes(const AttentionKernel& kernel, size_t head_size, size_t threads) {
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
-    return threads * kernel.scratch_bytes(head_size) + slots * task_queries * tally_floats(head_size) * sizeof(float);
+    return threads * kernel.scratch_bytes(head_size) +
+           slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
   }
 
   void run() {
@@ -109,13 +110,13 @@ class AttentionSchedule {
             divide_up(keys_of(task.run, task.row(task.queries.last - 1)).last, span_positions)};
   }
 
-  /// Room for one task's tallies.
+  /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
     std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * tally_floats(head_size_);
+    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(head_size_);
   }
 
-  void attend(const Task& task, Range spans, float* tallies) {
+  void attend(const Task& task, Range spans, float* states) {
     const RankLayout& layout = worker_.layout;
     for (const size_t query : indices(task.queries)) {
       const size_t row = task.row(query), own_head = task.head(query) - layout.heads.first;
@@ -127,15 +128,15 @@ class AttentionSchedule {
     const PageId* pages =
         scope_.sight == Sight::source ? task.run.source_pages : worker_.pass.tokens[task.run.rows.first].pages;
     const HeadCache cache = worker_.cache(pages, scope_.cache_layer, task.kv_head - layout.kv_heads.first);
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, tallies,
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, states,
                    scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
   }
 
-  void finish(const Task& task, const float* tallies) const {
+  void finish(const Task& task, const float* states) const {
     for (const size_t query : indices(task.queries)) {
-      kernel_.finish(tallies,
+      kernel_.finish(states,
                      worker_.space.attended[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
-      tallies += tally_floats(head_size_);
+      states += softmax_state_floats(head_size_);
     }
   }
 
@@ -163,7 +164,7 @@ class AttentionSchedule {
   }
 
   void help_siblings() const {
-    if (threads_ > 1) worker_.sync();  // The tallies of single spans lie in the slots that are used next.
+    if (threads_ > 1) worker_.sync();  // The states of single spans lie in the slots that are used next.
     for (Team* team : worker_.team.siblings) {
       if (team->offer.round != worker_.team.offer.round) continue;
       const Worker guest{worker_.model, worker_.partition, *team->offer.layout, worker_.kernels, worker_.pass,
@@ -176,9 +177,9 @@ class AttentionSchedule {
     }
   }
 
-  /// Spans go in waves, so that the tallies need a fixed amount of room. A task's first slot is its running tally.
+  /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
   void run_by_span(size_t longest) {
-    const size_t wave = wave_spans(threads_), stride = tally_floats(head_size_);
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(head_size_);
     for (size_t done = 0; done < longest; done += wave) {
       const auto spans_in_wave = [&](const Task& task) {
         const Range spans = spans_of(task);
@@ -225,4 +226,4 @@ class AttentionSchedule {
   std::array<Query, task_queries> queries_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Rotary frequencies with their scaling applied. `read_rope` makes them.
 struct Rope {
@@ -73,4 +73,4 @@ struct Dimensions {
   std::optional<TokenId> document_end{};  ///< Later tokens see nothing up to and including this one.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

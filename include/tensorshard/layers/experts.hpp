@@ -7,7 +7,7 @@
 
 #include "tensorshard/layers/worker.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline std::span<Route> routes_of(const Worker& worker, size_t row) {
   const size_t chosen = worker.model.mixture.chosen;
@@ -121,4 +121,4 @@ inline void apply_experts(const Worker& worker, const MixtureWeights& weights, R
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -5,7 +5,7 @@
 
 #include "tensorshard/layers/worker.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A convolution over each token and the one before it, which is zero at the start. Every position's input is kept in
 /// the cache, from float `state_offset` of its state on, so a sequence can be forked or cut anywhere.
@@ -49,4 +49,4 @@ inline void apply_filter(const Worker& worker, const FilterWeights& filter, size
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/layers/dimensions.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr size_t max_layers = 1024;
 
@@ -33,4 +33,4 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.scores.bucket_distance, size_t{1} << 16U, "relative positions");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -5,7 +5,7 @@
 
 #include "tensorshard/layers/worker.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// From `space.normed` to the rank's part of `out`.
 inline void apply_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, MatrixView<float> out) {
@@ -34,4 +34,4 @@ inline void add_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, con
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PassToken {
   TokenId id = 0;
@@ -50,4 +50,4 @@ struct Pass {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

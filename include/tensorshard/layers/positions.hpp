@@ -9,7 +9,7 @@
 
 #include "tensorshard/layers/dimensions.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Writes a position's cosines, then its sines. They are made for each pass, so no table grows with the context.
 inline void write_angles(const Rope& rope, size_t position, bool long_rope, float* out) {
@@ -52,4 +52,4 @@ inline size_t position_bucket(std::ptrdiff_t distance, const Scores& scores, boo
   return side + std::min(near + static_cast<size_t>(far), buckets - 1);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

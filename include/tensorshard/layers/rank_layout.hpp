@@ -4,7 +4,7 @@
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/shard/partition.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct RankLayout {
   RankLayout(const Architecture& model, const Partition& partition, size_t rank_index, const AttentionKernel& attention)
@@ -35,4 +35,4 @@ struct RankLayout {
   size_t page_bytes;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

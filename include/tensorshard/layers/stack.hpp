@@ -7,7 +7,7 @@
 #include "tensorshard/layers/experts.hpp"
 #include "tensorshard/layers/mlp.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline float score_scale(const Architecture& model, size_t layer) {
   const float scale = model.scores.scale.value_or(1 / std::sqrt(static_cast<float>(model.head_size)));
@@ -95,4 +95,4 @@ inline void apply_stack(const Worker& worker, const StackWeights& stack, Range w
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/layers/tensor_names.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// The order of the heads in a fused query-key-value matrix.
 enum class QkvLayout : std::uint8_t {
@@ -133,4 +133,4 @@ struct DecoderDefaults {
 template <class... Families>
 struct AnyOf {};
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -6,7 +6,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Module names, without ".weight" or ".bias"; `#` stands for an index. The defaults are the commonest spellings, and
 /// a name that the topology does not need is never looked up.
@@ -63,4 +63,4 @@ inline std::string indexed(std::string_view pattern, size_t index) {
 }
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -5,7 +5,7 @@
 
 #include "tensorshard/layers/stack.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The rank that holds a token's row supplies it, and the others add zeros, which changes no bit.
 inline void embed(const Worker& worker, const ModelWeights& weights) {
@@ -89,4 +89,4 @@ inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView
   if (gather_logits) worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Panels {
   const std::byte* weights = nullptr;  ///< Those of the first.
@@ -28,4 +28,4 @@ class WeightStream {
   ~WeightStream() = default;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's slice of a weight matrix, packed.
 struct Linear {
@@ -78,4 +78,4 @@ struct ModelWeights {
   Linear head;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

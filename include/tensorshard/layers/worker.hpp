@@ -15,7 +15,7 @@
 #include "tensorshard/layers/weights.hpp"
 #include "tensorshard/layers/workspace.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A rank's attention tasks, open to the other ranks of its process.
 struct AttentionOffer {
@@ -161,4 +161,4 @@ struct Worker {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 #include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/layers/rank_layout.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A float32 matrix with room in each row for a whole last panel.
 class Activations : public MatrixView<float> {
@@ -112,4 +112,4 @@ struct Workspace {
   std::vector<size_t> routed_matrices;       // Those that must come from disk.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

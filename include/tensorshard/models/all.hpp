@@ -18,9 +18,9 @@
 #include "tensorshard/models/t5.hpp"
 #include "tensorshard/models/yuan.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gpt2, GptJ, GptNeoX, Llama, Mistral, Mixtral, Mpt, Opt,
                   Phi, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, StarCoder, StarCoder2, T5, Yuan>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -4,7 +4,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Baichuan7B : DecoderDefaults {
   static constexpr std::string_view name = "Baichuan-7B";
@@ -45,4 +45,4 @@ struct Baichuan13B : Baichuan7B {
 
 using Baichuan = AnyOf<Baichuan7B, Baichuan13B>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Bloom : DecoderDefaults {
   static constexpr std::string_view name = "BLOOM";
@@ -44,4 +44,4 @@ struct Bloom : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

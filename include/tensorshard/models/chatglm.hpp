@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct ChatGlm : DecoderDefaults {
   static constexpr std::string_view name = "ChatGLM";
@@ -56,4 +56,4 @@ struct ChatGlm : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/bloom.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 /// Falcon-7B and -11B.
 struct Falcon7B : DecoderDefaults {
@@ -79,4 +79,4 @@ struct FalconRw : Falcon7B {
 
 using Falcon = AnyOf<Falcon7B, Falcon40B, FalconRw>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

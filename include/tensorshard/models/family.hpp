@@ -17,7 +17,7 @@
 #include "tensorshard/layers/tags.hpp"
 #include "tensorshard/models/rope.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 inline bool is_model_type(const Config& config, std::initializer_list<std::string_view> types) {
   return std::ranges::count(types, config.get<std::string>("model_type", "")) > 0;
@@ -122,4 +122,4 @@ inline std::vector<size_t> read_windows(
   return windows;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 /// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
@@ -57,4 +57,4 @@ struct Gpt2 : DecoderDefaults {
 };
 
 }  // namespace models
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct GptNeoXParallel : DecoderDefaults {
   static constexpr std::string_view name = "GPT-NeoX";
@@ -45,4 +45,4 @@ struct GptNeoXSequential : GptNeoXParallel {
 
 using GptNeoX = AnyOf<GptNeoXParallel, GptNeoXSequential>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/gpt2.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct GptJ : DecoderDefaults {
   static constexpr std::string_view name = "GPT-J";
@@ -50,4 +50,4 @@ struct CodeGen : GptJ {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Llama : DecoderDefaults {
   static constexpr std::string_view name = "Llama";
@@ -19,4 +19,4 @@ struct Llama : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

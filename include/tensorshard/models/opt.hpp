@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct OptPreNorm : DecoderDefaults {
   static constexpr std::string_view name = "OPT";
@@ -53,4 +53,4 @@ struct OptPostNorm : OptPreNorm {
 
 using Opt = AnyOf<OptPreNorm, OptPostNorm>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

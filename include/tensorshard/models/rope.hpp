@@ -13,7 +13,7 @@
 #include "tensorshard/layers/dimensions.hpp"
 #include "tensorshard/layers/limits.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// What a family assumes where its config is silent.
 struct RopeDefaults {
@@ -188,4 +188,4 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
   return *common;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

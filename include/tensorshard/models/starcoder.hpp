@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/gpt2.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct StarCoder : Gpt2 {
   static constexpr std::string_view name = "StarCoder";
@@ -40,4 +40,4 @@ struct StarCoder2 : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -5,7 +5,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct OriginalT5 : DecoderDefaults {
   static constexpr std::string_view name = "T5";
@@ -93,4 +93,4 @@ struct FlanT5 : OriginalT5 {
 
 using T5 = AnyOf<OriginalT5, FlanT5>;
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

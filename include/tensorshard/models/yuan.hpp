@@ -3,7 +3,7 @@
 
 #include "tensorshard/models/family.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::models {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Yuan : DecoderDefaults {
   static constexpr std::string_view name = "Yuan 2.0";
@@ -33,4 +33,4 @@ struct Yuan : DecoderDefaults {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::models
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -12,7 +12,7 @@
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/runtime/sequence.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Which of a request's new tokens give a result.
 enum class Rows : std::uint8_t { none, last, all };
@@ -124,4 +124,4 @@ class Engine {
   std::unique_ptr<detail::Backend> backend_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -8,7 +8,7 @@
 
 #include "tensorshard/runtime/tensor_source.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class HeadExtras {
  public:
@@ -82,4 +82,4 @@ class HeadExtras {
   bool outliers_saved_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct TensorSpec {
   std::string name;  ///< Without the family's prefix.
@@ -74,4 +74,4 @@ struct LoadList {
   size_t bytes = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 #include "tensorshard/runtime/offload/disk_stream.hpp"
 #include "tensorshard/runtime/packer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One thread's share of the work. It packs the panels that it will later multiply, so it touches their pages first.
 class Loader {
@@ -91,4 +91,4 @@ class Loader {
   FunctionRef<void(size_t)> advance_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

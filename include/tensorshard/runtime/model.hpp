@@ -9,7 +9,7 @@
 #include "tensorshard/runtime/runtime.hpp"
 #include "tensorshard/simd/default.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 template <class Family, class Dtype, class Simd>
@@ -57,4 +57,4 @@ Engine load(const std::filesystem::path& folder, const Options& options = {}) {
   return detail::start_engine<AnyOf<Families...>, Dtype, simd::Default>(folder, options);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -12,7 +12,7 @@
 #include "tensorshard/runtime/tensor_source.hpp"
 #include "tensorshard/runtime/weight_map.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself.
 inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
@@ -61,4 +61,4 @@ inline ModelInfo describe_model(const std::filesystem::path& folder, const Confi
   return info;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

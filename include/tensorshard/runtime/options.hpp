@@ -11,7 +11,7 @@
 #include "tensorshard/core/progress.hpp"
 #include "tensorshard/shard/partition.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
@@ -30,4 +30,4 @@ struct Options {
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -7,7 +7,7 @@
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Calls `visit(run, rows of its tensor, the same rows counted from the start of `rows`)`, in rising order.
 template <class Visit>
@@ -83,4 +83,4 @@ class Packer {
   std::vector<std::byte> slab_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

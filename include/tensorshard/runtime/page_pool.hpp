@@ -8,7 +8,7 @@
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Counted pages. Freed pages are reused before new ones, so memory is touched only up to the peak of use.
 class PagePool {
@@ -50,4 +50,4 @@ class PagePool {
   PageId free_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

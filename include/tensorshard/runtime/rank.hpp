@@ -12,7 +12,7 @@
 #include "tensorshard/runtime/scheduler.hpp"
 #include "tensorshard/runtime/weight_map.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Members that take a `thread` are called by all the team's threads at once.
 class Rank {
@@ -146,4 +146,4 @@ class Rank {
   Activations summaries_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

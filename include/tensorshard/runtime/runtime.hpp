@@ -18,7 +18,7 @@
 #include "tensorshard/runtime/rank.hpp"
 #include "tensorshard/simd/denormals.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class Runtime final : public Backend {
  public:
@@ -309,4 +309,4 @@ class Runtime final : public Backend {
   } budget_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

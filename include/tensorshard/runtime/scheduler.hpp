@@ -10,7 +10,7 @@
 #include "tensorshard/layers/pass.hpp"
 #include "tensorshard/runtime/engine.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct PageCopy {
   PageId from;
@@ -222,4 +222,4 @@ class Scheduler {
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 
 #include "tensorshard/runtime/page_pool.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 class Scheduler;
@@ -69,4 +69,4 @@ class Sequence {
   detail::SequenceState state_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

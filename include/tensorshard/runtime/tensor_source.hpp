@@ -12,7 +12,7 @@
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/runtime/load_list.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix.
 inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, std::string_view name) {
@@ -164,4 +164,4 @@ inline bool stores_own_head(const Checkpoint& checkpoint, std::string_view prefi
   return false;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -13,7 +13,7 @@
 #include "tensorshard/layers/weights.hpp"
 #include "tensorshard/runtime/load_list.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 enum class QkvRole : std::uint8_t { query, key, value };
 
@@ -372,4 +372,4 @@ class WeightMap {
   std::optional<size_t> layer_;  // The one being laid out.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// How the projections that end attention and the MLP are split.
 enum class Sharding : std::uint8_t {
@@ -80,4 +80,4 @@ class Partition {
 };
 
 }  // namespace detail
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

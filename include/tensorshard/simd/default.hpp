@@ -29,7 +29,7 @@
 #endif
 #endif
 
-namespace tensorshard::inline TENSORSHARD_TARGET::simd {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace simd {
 
 #ifdef TENSORSHARD_USE_XSIMD
 using Default = Xsimd;
@@ -37,4 +37,4 @@ using Default = Xsimd;
 using Default = Highway;
 #endif
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::simd
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::simd

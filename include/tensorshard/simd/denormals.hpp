@@ -9,7 +9,7 @@
 
 #include "tensorshard/core/target.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// While it lives, this thread rounds to nearest, masks traps and takes denormals as zero. A caller's own mode would
 /// change the bits, and denormals are slow.
@@ -42,4 +42,4 @@ class FlushDenormals {
   std::uint64_t saved_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

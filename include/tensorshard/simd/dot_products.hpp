@@ -11,7 +11,7 @@
 
 #include "tensorshard/core/target.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// How an instruction set multiplies unsigned codes by signed bytes.
 enum class ByteProducts : std::uint8_t {
@@ -85,4 +85,4 @@ inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
 inline constexpr bool native_bf16_products = false;
 #endif
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -38,7 +38,7 @@
 
 #include "tensorshard/simd/native.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -136,4 +136,4 @@ struct Highway {
 };
 
 }  // namespace simd
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -9,7 +9,7 @@
 #include "tensorshard/core/scalar.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
 template <class Register>
@@ -133,4 +133,4 @@ struct NativeOperations {
   static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

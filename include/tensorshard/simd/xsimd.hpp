@@ -9,7 +9,7 @@
 
 #include "tensorshard/simd/native.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 // g++ 12 warns falsely about its own AVX-512 intrinsics, wherever they are inlined.
@@ -142,4 +142,4 @@ struct Xsimd {
 };
 
 }  // namespace simd
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -9,7 +9,7 @@
 #include "tensorshard/text/stop_strings.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// As `generate` on ids, but tokens and completions have their text, and `options.stop` applies.
 inline std::vector<Completion> generate(Engine& engine, const Tokenizer& tokenizer,
@@ -52,4 +52,4 @@ inline std::vector<Completion> generate(Engine& engine, const Tokenizer& tokeniz
   return completions;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

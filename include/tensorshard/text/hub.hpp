@@ -9,7 +9,7 @@
 #include "tensorshard/core/progress.hpp"
 #include "tensorshard/text/hub/repository.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct HubOptions {
   std::string revision = "main";  ///< A branch, a tag or a commit.
@@ -79,4 +79,4 @@ inline std::filesystem::path download(std::string_view name, const HubOptions& o
   return update_snapshot(*repository, cache, model, options);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

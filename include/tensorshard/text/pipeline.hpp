@@ -9,7 +9,7 @@
 #include "tensorshard/runtime/model.hpp"
 #include "tensorshard/text/generate_text.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// A tokenizer, and an engine that runs all its ranks in this process.
 template <class Family, class Dtype, class Simd = simd::Default>
@@ -39,4 +39,4 @@ class Pipeline {
   Engine engine_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

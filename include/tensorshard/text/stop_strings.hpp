@@ -9,7 +9,7 @@
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Holds back text that may be the start of a stop string, so that no part of one is ever shown.
 class StopFilter {
@@ -47,4 +47,4 @@ class StopFilter {
   bool stopped_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -10,7 +10,7 @@
 
 #include "tensorshard/text/tokenizer/codec.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Cheap to copy, and safe to use from many threads at once.
 class Tokenizer {
@@ -60,4 +60,4 @@ class TextStream {
   detail::text::Decoding decoding_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -15,7 +15,7 @@
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/train/options.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 using Ids = std::span<const TokenId>;
 using Dataset = std::span<const std::vector<TokenId>>;
@@ -110,4 +110,4 @@ inline double learning_rate_after(size_t done, size_t steps, const TrainOptions&
   return options.learning_rate * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

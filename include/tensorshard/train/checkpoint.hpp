@@ -15,7 +15,7 @@
 #include "tensorshard/train/origin.hpp"
 #include "tensorshard/train/trainer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Some rows of one field of one tensor, all within one piece.
 struct Stretch {
@@ -71,7 +71,7 @@ inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback&
         if (origin != nullptr) {
           const size_t columns = parameter.columns;
           values.resize(rows.size() * columns);
-          trainer.crew.split(rows.size(), 1, [&](Range part) {
+          trainer.team.split(rows.size(), 1, [&](Range part) {
             origin->read(tensor, field, shifted(part, rows.first),
                          {&values[part.first * columns], part.size(), columns, columns});
           });
@@ -131,7 +131,7 @@ inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, s
       carry(trainer, stretch, Way::to_leader,
             values.subspan((stretch.rows.first - block.rows.first) * block.columns.size()));
     }
-    if (!trainer.crew.kernels.rows.all_finite(values)) {
+    if (!trainer.team.kernels.rows.all_finite(values)) {
       fail<Error>(name, " is not finite, so it was not saved and any earlier checkpoint is unchanged: lower the rate");
     }
     progress.bytes_done += values.size_bytes();
@@ -139,4 +139,4 @@ inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, s
   });
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

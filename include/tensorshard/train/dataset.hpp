@@ -16,7 +16,7 @@
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/layers/architecture.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// What is wrong with a sequence, if anything.
 inline std::string problem_with(std::span<const TokenId> ids, const Architecture& model) {
@@ -162,4 +162,4 @@ class DataReader {
   Sequences sequences_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

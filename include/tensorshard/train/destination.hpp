@@ -9,7 +9,7 @@
 #include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// The folder of the next save is made in advance. Its lock keeps other jobs from the output, and it has the config and
 /// the tokenizer even if the model's own folder is gone by then. A checkpoint keeps its own copies of those.
@@ -55,4 +55,4 @@ class Destination {
   std::unique_ptr<OutputFolder> next_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

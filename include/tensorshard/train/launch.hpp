@@ -10,7 +10,7 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/train/run.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Whatever goes wrong in `work` also ends the waits of the other ranks.
 inline void failing_together(Link* link, FunctionRef<void()> work) {
@@ -50,10 +50,10 @@ inline size_t launch(const Job& job, Link* world) {
       Link& link = world != nullptr ? *world : own;
       failing_together(&link, [&] {
         const auto cpus = std::span(placement.cpus).subspan(rank * placement.threads, placement.threads);
-        Crew crew(job.kernels, {cpus.begin(), cpus.end()});
+        ThreadTeam team(job.kernels, {cpus.begin(), cpus.end()});
         Peers peers(link);
         const size_t done =
-            Run(job, crew, peers, rank == 0).execute(machine.available_memory / link.basics->host_size());
+            Run(job, team, peers, rank == 0).execute(machine.available_memory / link.basics->host_size());
         if (rank == 0) steps = done;
       });
     });
@@ -61,4 +61,4 @@ inline size_t launch(const Job& job, Link* world) {
   return steps;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

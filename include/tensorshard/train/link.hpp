@@ -9,7 +9,7 @@
 
 #include "tensorshard/comm/erase.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 using Parts = std::span<const Range>;
 
@@ -63,20 +63,20 @@ class LinkTo final : public Link {
  private:
   /// Everybody hears all that `root` sends.
   void scatter(size_t root, std::span<const std::byte> send, Parts send_parts, std::byte* out) {
-    std::vector<std::byte> letters;
+    std::vector<std::byte> messages;
     std::vector<size_t> starts(send_parts.size() + 1);
     for (size_t rank = 0; root == basics->rank() && rank < send_parts.size(); ++rank) {
-      const auto letter = send.subspan(send_parts[rank].first, send_parts[rank].size());
-      letters.insert(letters.end(), letter.begin(), letter.end());
-      starts[rank + 1] = letters.size();
+      const auto message = send.subspan(send_parts[rank].first, send_parts[rank].size());
+      messages.insert(messages.end(), message.begin(), message.end());
+      starts[rank + 1] = messages.size();
     }
     basics->broadcast(std::as_writable_bytes(std::span(starts)), root);
-    letters.resize(starts.back());
-    basics->broadcast(letters, root);
-    std::copy(letters.data() + starts[basics->rank()], letters.data() + starts[basics->rank() + 1], out);
+    messages.resize(starts.back());
+    basics->broadcast(messages, root);
+    std::copy(messages.data() + starts[basics->rank()], messages.data() + starts[basics->rank() + 1], out);
   }
 
   C& collective_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -12,7 +12,7 @@
 #include "tensorshard/shard/partition.hpp"
 #include "tensorshard/train/zero/layout.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// A linear layer, as the checkpoint stores it.
 struct Module {
@@ -69,11 +69,11 @@ class ExpertPlacement {
   [[nodiscard]] bool spread() const { return partition_.expert_groups() > 1; }
   [[nodiscard]] Range experts_of(size_t rank) const { return partition_.experts(experts_, rank); }
   /// Dealing the ranks themselves like experts gives each group its own members.
-  [[nodiscard]] Range circle_of(size_t rank) const { return partition_.experts(partition_.ranks(), rank); }
+  [[nodiscard]] Range replicas_of(size_t rank) const { return partition_.experts(partition_.ranks(), rank); }
 
   /// The experts whose tokens `sender` sends to `receiver`. The ranks of a group take the senders in turn.
   [[nodiscard]] Range served(size_t sender, size_t receiver) const {
-    const size_t members = circle_of(receiver).size();
+    const size_t members = replicas_of(receiver).size();
     return sender % members == receiver % members ? experts_of(receiver) : Range{};
   }
 
@@ -211,20 +211,20 @@ class Network {
     size_t places = 0, widest = 1;
     for (size_t rank = 0; rank < peers_.size; ++rank) {
       places = std::max(places, placement.experts_of(rank).size());
-      widest = std::max(widest, placement.circle_of(rank).size());
+      widest = std::max(widest, placement.replicas_of(rank).size());
     }
     std::vector<FeedForward> result;
     for (size_t place = 0; place < places; ++place) {
       const bool held = place < placement.experts_of(peers_.rank).size();
-      layout.begin({held ? placement.circle_of(peers_.rank) : Range{}, widest});
+      layout.begin({held ? placement.replicas_of(peers_.rank) : Range{}, widest});
       std::vector<NamedParameter> named = std::exchange(tensors, {});
       result.push_back(expert("", model_.mixture.width));
-      for (size_t rank = 0; rank < peers_.size; rank = placement.circle_of(rank).last) {
+      for (size_t rank = 0; rank < peers_.size; rank = placement.replicas_of(rank).last) {
         const size_t number = placement.experts_of(rank).first + place;
         if (!placement.experts_of(rank).contains(number)) continue;
         for (const NamedParameter& tensor : tensors) {
           named.push_back({concat(prefix, indexed(model_.names.expert, number), tensor.name), tensor.shape, tensor.id,
-                           placement.circle_of(rank)});
+                           placement.replicas_of(rank)});
         }
       }
       tensors = std::move(named);
@@ -257,4 +257,4 @@ class Network {
   size_t most_elements_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

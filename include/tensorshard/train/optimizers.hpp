@@ -18,7 +18,7 @@
 #include "tensorshard/train/kernels/instances.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::training {
 
 /// A span, vector or array of `float` or `BFloat16`, with its type erased.
@@ -69,10 +69,10 @@ class ArrayOptimizer {
                  const AdamOptions& options, std::optional<size_t> freeze_step, size_t threads)
       : link_(link ? std::move(link) : std::make_unique<LinkTo<detail::Group>>(alone_.emplace())),
         peers_(*link_),
-        crew_(kernels, unpinned(threads)),
+        team_(kernels, unpinned(threads)),
         layout_(lay_out(peers_, parameters.count, !freeze_step, checked(options))),
         bucket_(layout_.largest_group() * sizeof(float)),
-        optimizer_(layout_, {static_cast<std::byte*>(parameters.data), parameters.element_bytes}, crew_, peers_,
+        optimizer_(layout_, {static_cast<std::byte*>(parameters.data), parameters.element_bytes}, team_, peers_,
                    options, freeze_step) {
     if (parameters.element_bytes == sizeof(float)) return;
     for (const Group& group : layout_.groups) {
@@ -99,25 +99,25 @@ class ArrayOptimizer {
     const bool narrow = gradients.element_bytes < sizeof(float);
     if (!narrow && !reduces) return static_cast<const float*>(gradients.data) + group.start;
     const std::span bucket(bucket_.as<float>(), group.size);
-    crew_.split(group.size, Crew::line_floats, [&](Range part) {
+    team_.split(group.size, ThreadTeam::line_floats, [&](Range part) {
       const size_t first = group.start + part.first;
       if (narrow) {
-        crew_.kernels.gemm.widen({static_cast<const BFloat16*>(gradients.data) + first, part.size()},
+        team_.kernels.gemm.widen({static_cast<const BFloat16*>(gradients.data) + first, part.size()},
                                  &bucket[part.first]);
       } else {
         std::copy_n(static_cast<const float*>(gradients.data) + first, part.size(), &bucket[part.first]);
       }
     });
     const auto part = [&](size_t rank) { return group.part(rank); };
-    if (reduces) peers_.reduce_scatter(bucket, group.circle, part);
-    if (reduces && !layout_.sharded()) peers_.all_gather(bucket, group.circle, part);
+    if (reduces) peers_.reduce_scatter(bucket, group.replicas, part);
+    if (reduces && !layout_.sharded()) peers_.all_gather(bucket, group.replicas, part);
     return bucket.data() + layout_.owned(group).first;
   }
 
   std::optional<comm::Single> alone_;
   std::unique_ptr<Link> link_;
   Peers peers_;
-  Crew crew_;
+  ThreadTeam team_;
   Layout layout_;
   Buffer bucket_;
   Optimizer optimizer_;
@@ -153,4 +153,4 @@ class OneBitAdam : public detail::training::ArrayOptimizer {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -9,7 +9,7 @@
 
 #include "tensorshard/core/progress.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct AdamOptions {
   double weight_decay = 0.01;  ///< Decoupled, as in AdamW.
@@ -117,4 +117,4 @@ inline void check(const TrainOptions& options) {
 }
 
 }  // namespace detail::training
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

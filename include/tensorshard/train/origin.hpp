@@ -17,7 +17,7 @@
 #include "tensorshard/train/network.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 inline constexpr std::array all_fields{Field::master, Field::first_moment, Field::second_moment};
 
@@ -141,4 +141,4 @@ class Origin {
   std::vector<std::string> names_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -8,10 +8,10 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/train/link.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-/// The ranks that hold a parameter. All ranks make each call at once, each within its own circle.
-struct Circle {
+/// The ranks that hold a parameter. All ranks make each call at once, each within its own replicas.
+struct ProcessGroup {
   Range ranks;        ///< Empty where this rank has nothing in that place, and only keeps in step.
   size_t widest = 1;  ///< The size of the largest of those circles.
 };
@@ -23,7 +23,7 @@ class Peers {
   explicit Peers(Link& link)
       : rank(link.basics->rank()), size(link.basics->size()), link_(link), outgoing_(size), incoming_(size) {}
 
-  [[nodiscard]] Circle everyone() const { return {{0, size}, size}; }
+  [[nodiscard]] ProcessGroup everyone() const { return {{0, size}, size}; }
 
   /// The payload that this rank has sent to others so far.
   [[nodiscard]] std::uint64_t bytes_sent() const { return sent_; }
@@ -51,10 +51,10 @@ class Peers {
   }
 
   template <class T>
-  void all_gather(std::span<T> whole, const Circle& circle, PartOf part) {
-    if (circle.widest == 1) return;
-    if (circle.widest < size) {
-      const auto is_partner = [&](size_t peer) { return peer != rank && circle.ranks.contains(peer); };
+  void all_gather(std::span<T> whole, const ProcessGroup& replicas, PartOf part) {
+    if (replicas.widest == 1) return;
+    if (replicas.widest < size) {
+      const auto is_partner = [&](size_t peer) { return peer != rank && replicas.ranks.contains(peer); };
       return all_to_all<T>(
           whole, [&](size_t peer) { return is_partner(peer) ? part(rank) : Range{}; }, whole,
           [&](size_t peer) { return is_partner(peer) ? part(peer) : Range{}; });
@@ -65,10 +65,10 @@ class Peers {
   }
 
   /// Each rank gets its part of the sum, in place. The rest of `values` is then of no use.
-  void reduce_scatter(std::span<float> values, const Circle& circle, PartOf part) {
-    if (circle.widest == 1) return;
-    if (circle.widest < size) {
-      for (size_t shift = 1; shift < circle.widest; ++shift) add_from_partner(values, circle.ranks, shift, part);
+  void reduce_scatter(std::span<float> values, const ProcessGroup& replicas, PartOf part) {
+    if (replicas.widest == 1) return;
+    if (replicas.widest < size) {
+      for (size_t shift = 1; shift < replicas.widest; ++shift) add_from_partner(values, replicas.ranks, shift, part);
       return;
     }
     for (size_t peer = 0; peer < size; ++peer) {
@@ -88,7 +88,7 @@ class Peers {
     return items.empty() ? Range{} : scaled(items, sizeof(T));
   }
 
-  /// Each rank of a circle sends to the one `shift` places on.
+  /// Each rank of a replicas sends to the one `shift` places on.
   void add_from_partner(std::span<float> values, Range ranks, size_t shift, PartOf part) {
     const bool takes_part = shift < ranks.size();
     const auto follows = [&](size_t later, size_t earlier) {
@@ -110,4 +110,4 @@ class Peers {
   std::uint64_t sent_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -18,7 +18,7 @@
 #include "tensorshard/train/dataset.hpp"
 #include "tensorshard/train/destination.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// What all ranks are given.
 struct Job {
@@ -34,10 +34,10 @@ struct Job {
 class Run {
  public:
   /// `speaks` says whether this rank is the first of its process.
-  Run(const Job& job, Crew& crew, Peers& peers, bool speaks)
+  Run(const Job& job, ThreadTeam& team, Peers& peers, bool speaks)
       : job_(job),
         options_(job.options),
-        crew_(crew),
+        team_(team),
         peers_(peers),
         speaks_(speaks),
         model_files_(model_files_of(job.model)),
@@ -56,7 +56,7 @@ class Run {
     peers_.follow_leader(cursor_);
     peers_.follow_leader(model_.tied);
 
-    Trainer trainer(model_, setup(memory), options_, crew_, peers_);
+    Trainer trainer(model_, setup(memory), options_, team_, peers_);
     if (origin) names_ = origin->match(model_, trainer.network);
     if (origin && options_.resume) check_saved_config();
     if (cursor_.step >= steps_) {
@@ -227,7 +227,7 @@ class Run {
 
   const Job& job_;
   const TrainOptions& options_;
-  Crew& crew_;
+  ThreadTeam& team_;
   Peers& peers_;
   bool speaks_;
   std::filesystem::path model_files_;
@@ -242,4 +242,4 @@ class Run {
   std::vector<std::string> names_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

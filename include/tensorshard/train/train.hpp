@@ -10,7 +10,7 @@
 #include "tensorshard/train/kernels/instances.hpp"
 #include "tensorshard/train/launch.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::training {
 
 template <class Families, class Dtype, class Simd>
@@ -39,4 +39,4 @@ size_t train(const std::filesystem::path& model, std::span<const std::vector<Tok
   return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, &link);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET
+}}  // namespace tensorshard::TENSORSHARD_TARGET

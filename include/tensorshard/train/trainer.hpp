@@ -12,7 +12,7 @@
 #include "tensorshard/train/layers/decoder.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// What the options leave to the files and the machine.
 struct Setup {
@@ -25,19 +25,19 @@ struct Setup {
 /// A step is collective. Construction takes addresses but no memory, and leaves the weights zero.
 class Trainer {
  public:
-  Trainer(const Architecture& model, const Setup& setup, const TrainOptions& options, Crew& rank_crew,
+  Trainer(const Architecture& model, const Setup& setup, const TrainOptions& options, ThreadTeam& rank_team,
           Peers& rank_peers)
-      : crew(rank_crew),
+      : team(rank_team),
         peers(rank_peers),
         network(model, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements,
                 setup.memory_bytes / setup.weight_bytes),
         weights(network.layout.held_elements() * setup.weight_bytes),
-        gradients(network.layout, crew, peers, zero_stage(options)),
-        optimizer(network.layout, {weights.data(), setup.weight_bytes}, crew, peers, options.adam, setup.freeze_step),
+        gradients(network.layout, team, peers, zero_stage(options)),
+        optimizer(network.layout, {weights.data(), setup.weight_bytes}, team, peers, options.adam, setup.freeze_step),
         model_(model),
         setup_(setup),
         options_(options),
-        tape_(crew) {}
+        tape_(team) {}
 
   /// Every rank passes the whole batch. If the loss or the gradient is not finite, nothing is updated.
   TrainStep step(std::span<const Ids> batch, double learning_rate) {
@@ -72,7 +72,7 @@ class Trainer {
     return weights.size() + gradients.kept_bytes() + gradients.bucket_bytes() + optimizer.bytes();
   }
 
-  Crew& crew;
+  ThreadTeam& team;
   Peers& peers;
   const Network network;
   const Buffer weights;
@@ -91,8 +91,8 @@ class Trainer {
                   .network = network,
                   .weights = {weights.data(), setup_.weight_bytes},
                   .gradients = gradients,
-                  .crew = crew,
-                  .kernels = crew.kernels,
+                  .team = team,
+                  .kernels = team.kernels,
                   .peers = peers,
                   .tape = tape_,
                   .batch = pass,
@@ -117,4 +117,4 @@ class Trainer {
   Tape tape_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -15,7 +15,7 @@
 #include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// int8 codes whose elements, in row-major order, form `groups` equal runs with a scale each.
 class GroupScaledTensor final : public ComputedTensor {
@@ -140,4 +140,4 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
   return std::make_unique<TensorTable>(std::move(tensors), whole.size() + split.size());
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -9,7 +9,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Its work is limited both for each match and for all of them, since every name meets every pattern.
 class PatternMatcher {
@@ -141,4 +141,4 @@ class PatternMatcher {
   size_t depth_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

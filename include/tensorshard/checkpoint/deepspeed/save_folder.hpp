@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// In DeepSpeed's names, "mp_rank" counts tensor ranks within pipeline stages, and "pp_rank" is the data-parallel rank.
 class SaveFolder {
@@ -101,4 +101,4 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
   return SaveFolder(root / tag);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The pieces of each tensor, in order of rank.
 using RankPieces = std::map<std::string, TensorList, std::less<>>;
@@ -111,4 +111,4 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
   return make_tensor<ReplicatedTensor>(name, pieces);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

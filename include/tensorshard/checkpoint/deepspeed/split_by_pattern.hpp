@@ -10,7 +10,7 @@
 #include "tensorshard/checkpoint/deepspeed/pattern.hpp"
 #include "tensorshard/checkpoint/torch/python_value.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// For copies that drifted apart in training, as BLOOM-176B's norms did.
 class MeanTensor final : public ComputedTensor {
@@ -109,4 +109,4 @@ class SplitPatterns {
   PatternMatcher matcher_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

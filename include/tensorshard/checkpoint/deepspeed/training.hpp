@@ -17,7 +17,7 @@
 #include "tensorshard/checkpoint/deepspeed/zero.hpp"
 #include "tensorshard/core/progress.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A checkpoint, and what to call it.
 struct DescribedCheckpoint {
@@ -299,4 +299,4 @@ class DeepSpeedReader {
   std::set<std::string> from_layer_files_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,7 +14,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Parameter {
   std::string name;
@@ -206,4 +206,4 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
   return masters;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -10,7 +10,7 @@
 #include "tensorshard/checkpoint/scalar_type.hpp"
 #include "tensorshard/kernels/group_record.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A row is a run of cells, and can be cut between any two.
 struct Encoding {
@@ -49,4 +49,4 @@ struct Encoding {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

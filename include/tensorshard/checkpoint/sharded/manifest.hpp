@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/sharded/encoding.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* manifest_name = "tensorshard.json";
 inline constexpr size_t sharded_format_version = 1;
@@ -157,4 +157,4 @@ inline Manifest read_manifest(const Config& json) {
   return manifest;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

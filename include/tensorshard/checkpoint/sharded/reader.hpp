@@ -14,7 +14,7 @@
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/core/function_ref.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
 ///
@@ -104,8 +104,8 @@ class ShardedCheckpoint final : public Checkpoint {
 
   void read(std::string_view name, Block slice, MatrixView<float> out) const override {
     if (tensor(name).transposed) {
-      std::vector<float> turned(out.rows * out.columns);
-      const MatrixView<float> view{turned.data(), out.columns, out.rows, out.rows};
+      std::vector<float> values(out.rows * out.columns);
+      const MatrixView<float> view{values.data(), out.columns, out.rows, out.rows};
       read_decoded(name, {slice.columns, slice.rows}, view);
       return transpose(view, out);
     }
@@ -224,4 +224,4 @@ class ShardedCheckpoint final : public Checkpoint {
   std::map<std::string, std::vector<Piece>, std::less<>> pieces_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,7 +14,7 @@
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/core/function_ref.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Writes the encoded rows of a part of a slice, one after the other.
 using EncodeRows = FunctionRef<void(const std::string& tensor, Block block, std::byte* out)>;
@@ -111,4 +111,4 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
   write_file(folder / manifest_name, text);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

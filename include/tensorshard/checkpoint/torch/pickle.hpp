@@ -14,7 +14,7 @@
 #include "tensorshard/checkpoint/file.hpp"
 #include "tensorshard/checkpoint/torch/python_value.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Reads consecutive pickles from a part of a file, and owns their objects.
 class Unpickler {
@@ -238,4 +238,4 @@ class Unpickler {
   std::vector<PythonValue> persistent_ids_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

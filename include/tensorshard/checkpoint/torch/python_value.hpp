@@ -10,7 +10,7 @@
 
 #include "tensorshard/checkpoint/limits.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Nodes belong to their pickle and may form cycles.
 struct PythonNode {
@@ -146,4 +146,4 @@ class PythonValue {
   std::string_view key_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

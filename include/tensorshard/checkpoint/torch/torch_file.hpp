@@ -12,7 +12,7 @@
 #include "tensorshard/checkpoint/torch/pickle.hpp"
 #include "tensorshard/checkpoint/torch/zip.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Values last as long as the `TorchFile`; layouts and tensors outlive it.
 class TorchFile {
@@ -158,4 +158,4 @@ inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
   fail<FileError>(path, " holds no dictionary of tensors: save the model's state_dict(), not the model");
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

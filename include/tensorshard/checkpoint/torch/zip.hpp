@@ -11,7 +11,7 @@
 
 #include "tensorshard/checkpoint/file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A run of bytes in a file.
 struct Extent {
@@ -112,4 +112,4 @@ class ZipDirectory {
   std::map<std::string, Extent> members_;  ///< Offsets are those of the local headers.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -6,7 +6,7 @@
 
 #include "tensorshard/runtime/load_list.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Large enough to keep a disk busy, and small enough that a few of them are no burden on any budget.
 inline constexpr size_t chunk_bytes = size_t{4} << 20U;
@@ -80,4 +80,4 @@ struct ChunkTable {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -8,7 +8,7 @@
 #include "tensorshard/runtime/offload/hot_chunks.hpp"
 #include "tensorshard/runtime/offload/read_ahead.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Experts have a ring of their own. They are known only once a layer has routed, and meanwhile the other ring is
 /// already at the next layer.
@@ -82,4 +82,4 @@ class DiskStream final : public WeightStream {
   Buffer lookups_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

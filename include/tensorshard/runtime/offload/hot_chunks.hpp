@@ -9,7 +9,7 @@
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/runtime/offload/chunks.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Goes by frequency, not by recency: layers come round in a cycle, so the least recently used is the next needed.
 class HotChunks {
@@ -73,4 +73,4 @@ class HotChunks {
   size_t round_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

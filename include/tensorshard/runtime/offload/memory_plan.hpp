@@ -10,7 +10,7 @@
 #include "tensorshard/runtime/options.hpp"
 #include "tensorshard/runtime/weight_map.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A budget covers steps that ask for up to this many rows of logits, and as many of hidden states.
 inline constexpr size_t budgeted_result_rows = 64;
@@ -166,4 +166,4 @@ class MemoryPlan {
   std::vector<LoadList> lists_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

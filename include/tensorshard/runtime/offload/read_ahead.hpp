@@ -16,7 +16,7 @@
 #include "tensorshard/runtime/offload/chunks.hpp"
 #include "tensorshard/runtime/offload/scratch_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Memory for one chunk, and a thread that fills it. With a thread for each slot, the disk always has a queue.
 class ReadSlot {
@@ -121,4 +121,4 @@ class ReadAhead {
   size_t taken_ = no_chunk;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -12,7 +12,7 @@
 
 #include "tensorshard/checkpoint/output_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// $TMPDIR, or else /var/tmp, since /tmp is often memory.
 inline std::filesystem::path default_scratch_folder() {
@@ -57,4 +57,4 @@ class ScratchFile {
   Descriptor descriptor_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -19,7 +19,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/text/hub/environment.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 namespace fs = std::filesystem;
 
@@ -139,4 +139,4 @@ class ModelCache {
   fs::path locks_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

@@ -11,7 +11,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 class Digest {
  public:
@@ -112,4 +112,4 @@ class Digest {
   std::uint64_t length_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

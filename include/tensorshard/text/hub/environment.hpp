@@ -15,7 +15,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 inline std::string trimmed(std::string_view text, std::string_view unwanted = " \t\r\n") {
   text.remove_prefix(std::min(text.find_first_not_of(unwanted), text.size()));
@@ -80,4 +80,4 @@ struct Environment {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

@@ -14,7 +14,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/text/hub/environment.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 struct Reply {
   long status = 0;
@@ -201,4 +201,4 @@ class HttpClient {
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

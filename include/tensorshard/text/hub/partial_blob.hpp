@@ -12,7 +12,7 @@
 #include "tensorshard/text/hub/cache.hpp"
 #include "tensorshard/text/hub/digest.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 struct RemoteFile {
   std::string name;
@@ -85,4 +85,4 @@ class PartialBlob {
   std::uint64_t size_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

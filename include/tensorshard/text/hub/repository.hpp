@@ -13,7 +13,7 @@
 #include "tensorshard/text/hub/partial_blob.hpp"
 #include "tensorshard/text/hub/selection.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 class Repository {
  public:
@@ -169,4 +169,4 @@ class Repository {
   Progress progress_;  ///< Up to the start of the current file.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

@@ -9,7 +9,7 @@
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/text/hub/cache.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 using FileNames = std::vector<std::string>;
 using HasFile = FunctionRef<bool(const std::string& name)>;
@@ -62,4 +62,4 @@ inline std::string missing_from(const fs::path& snapshot, bool weights) {
   return "";
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::hub
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub

@@ -10,7 +10,7 @@
 #include "tensorshard/text/tokenizer/normalizer.hpp"
 #include "tensorshard/text/tokenizer/vocabulary.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 struct AddedToken {
   std::string content;
@@ -108,4 +108,4 @@ class AddedTokens {
   bool match_special_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

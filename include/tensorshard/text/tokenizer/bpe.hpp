@@ -11,7 +11,7 @@
 
 #include "tensorshard/text/tokenizer/vocabulary.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 class Bpe final : public WordModel {
  public:
@@ -154,4 +154,4 @@ class Bpe final : public WordModel {
   bool whole_words_first_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -9,7 +9,7 @@
 
 #include "tensorshard/text/tokenizer/unicode.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// Byte-level BPE shows every byte as a visible character: itself if it is one in Latin-1, else the next from U+0100.
 struct ByteAlphabet {
@@ -60,4 +60,4 @@ inline std::optional<char> byte_of_piece(std::string_view piece) {
   return static_cast<char>(byte);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -14,7 +14,7 @@
 #include "tensorshard/text/tokenizer/sentencepiece.hpp"
 #include "tensorshard/text/tokenizer/unigram.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// Immutable once built.
 class Codec {
@@ -123,4 +123,4 @@ class Codec {
   std::vector<TokenId> before_, after_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

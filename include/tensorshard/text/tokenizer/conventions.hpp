@@ -10,7 +10,7 @@
 
 #include "tensorshard/text/tokenizer/steps.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 enum class TokenizerClass : unsigned char { plain, gpt2, gpt_neox, qwen2, llama, t5, baichuan, chatglm };
 
@@ -132,4 +132,4 @@ struct ClassOptions {
   if (kind == gpt_neox || kind == t5) document["post_processor"] = nullptr;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -11,7 +11,7 @@
 #include "tensorshard/text/tokenizer/bytes.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// A tokenizer's decoder steps, which must come in the order of these fields.
 struct DecodingRules {
@@ -132,4 +132,4 @@ class Decoding {
   bool first_ = true;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -9,7 +9,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/text/tokenizer/limits.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 inline constexpr TokenId no_token = -1;
 
@@ -90,4 +90,4 @@ class PrefixTree {
   std::vector<TokenId> ids_{no_token};  ///< By node; the root is node 0.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

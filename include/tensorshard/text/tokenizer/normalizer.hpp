@@ -10,7 +10,7 @@
 #include "tensorshard/text/tokenizer/character_map.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 class Normalizer {
  public:
@@ -78,4 +78,4 @@ class Normalizer {
   std::vector<Step> steps_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -19,7 +19,7 @@
 #include "tensorshard/text/tokenizer/limits.hpp"
 #include "tensorshard/text/tokenizer/unicode.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// Rewrites what the two dialects read differently: \s, \w, and a class within a class, which BLOOM has.
 inline std::string in_pcre2_dialect(std::string_view expression) {
@@ -146,4 +146,4 @@ class Pattern {
   std::shared_ptr<pcre2_code_8> code_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -10,7 +10,7 @@
 #include "tensorshard/text/tokenizer/bytes.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// A stretch of text between added tokens, cut into words. None is empty.
 struct Words {
@@ -132,4 +132,4 @@ class PreTokenizer {
   std::vector<std::function<void(Words&, Allowance&)>> steps_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -16,7 +16,7 @@
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// The file that holds the vocabulary, or an empty path.
 inline std::filesystem::path vocabulary_file(const std::filesystem::path& folder) {
@@ -271,4 +271,4 @@ class Recipe {
   std::set<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -10,7 +10,7 @@
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 #include "tensorshard/text/tokenizer/vocabulary.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// The library does its own normalising and splitting.
 class SentencePiece final : public WordModel {
@@ -48,4 +48,4 @@ class SentencePiece final : public WordModel {
   bool trims_spaces_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

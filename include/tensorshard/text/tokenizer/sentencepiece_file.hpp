@@ -13,7 +13,7 @@
 #include "tensorshard/text/tokenizer/character_map.hpp"
 #include "tensorshard/text/tokenizer/lookup.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// A field of a Protocol Buffers message.
 struct MessageField {
@@ -139,4 +139,4 @@ struct SentencePieceFile {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -11,7 +11,7 @@
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/text/tokenizer/pattern.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 using Json = nlohmann::json;
 
@@ -107,4 +107,4 @@ inline void interpreting(const std::filesystem::path& file, FunctionRef<void()> 
   }
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -12,7 +12,7 @@
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 using CodePoint = utf8proc_int32_t;
 
@@ -166,4 +166,4 @@ inline std::string normal_form(std::string_view text, bool compatibility, bool c
   return result;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

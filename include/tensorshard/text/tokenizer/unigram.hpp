@@ -8,7 +8,7 @@
 
 #include "tensorshard/text/tokenizer/vocabulary.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 class Unigram final : public WordModel {
  public:
@@ -83,4 +83,4 @@ class Unigram final : public WordModel {
   double unknown_score_ = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -12,7 +12,7 @@
 #include "tensorshard/text/tokenizer/lookup.hpp"
 #include "tensorshard/text/tokenizer/pre_tokenizer.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::text {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 inline TokenId token_id_of(const Json& number) {
   constexpr std::int64_t limit = 1 << 24;  // Far above any real vocabulary.
@@ -92,4 +92,4 @@ class WordModel {
   virtual void encode(const Words& words, std::vector<TokenId>& ids) const = 0;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::text
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

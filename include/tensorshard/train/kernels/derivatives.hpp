@@ -9,7 +9,7 @@
 #include "tensorshard/kernels/activation.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 template <class S>
 class Derivatives final : public DerivativeKernel {
@@ -82,13 +82,14 @@ class Derivatives final : public DerivativeKernel {
     return peak + std::log(sum);
   }
 
-  void softmax_backward(const float* odds, float scale, std::span<float> gradient) const override {
+  void softmax_backward(const float* probabilities, float scale, std::span<float> gradient) const override {
     float* const values = gradient.data();
     Floats products = S::set(0.0F);
-    for_vectors<S>(gradient.size(), [&](auto at) { products = S::fma(at.load(odds), at.load(values), products); });
+    for_vectors<S>(gradient.size(),
+                   [&](auto at) { products = S::fma(at.load(probabilities), at.load(values), products); });
     const Floats mean = S::set(S::sum(products));
     for_vectors<S>(gradient.size(), [&](auto at) {
-      at.store(values, S::mul(S::mul(at.load(odds), S::set(scale)), S::sub(at.load(values), mean)));
+      at.store(values, S::mul(S::mul(at.load(probabilities), S::set(scale)), S::sub(at.load(values), mean)));
     });
   }
 
@@ -132,4 +133,4 @@ class Derivatives final : public DerivativeKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

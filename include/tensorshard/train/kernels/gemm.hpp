@@ -13,20 +13,20 @@
 #include "tensorshard/train/kernels/kernels.hpp"
 #include "tensorshard/train/kernels/transpose.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 template <class S>
 class Gemm final : public GemmKernel {
  public:
   [[nodiscard]] size_t column_grain() const override { return tile_columns; }
   [[nodiscard]] size_t scratch_bytes() const override {
-    return block_floats * sizeof(float) + most_turned_rows * spread_pitch(most_depth * sizeof(float));
+    return block_floats * sizeof(float) + most_transposed_rows * spread_pitch(most_depth * sizeof(float));
   }
 
   void multiply(const Factor& a, const Factor& b, const Target& out, float* scratch) const override {
     if (a.rows == 0 || b.columns == 0) return;
     if (a.columns == 0) std::ignore = out.cleared();
-    in_blocks(a.rows, a.transposed ? most_turned_rows : a.rows, tile_rows, [&](Range rows) {
+    in_blocks(a.rows, a.transposed ? most_transposed_rows : a.rows, tile_rows, [&](Range rows) {
       in_blocks(a.columns, most_depth, round_steps, [&](Range depth) {
         const MatrixView<const float> left = by_rows(a.block(rows, depth), scratch + block_floats);
         const size_t most_columns = round_down(block_floats / depth.size(), tile_columns);
@@ -59,10 +59,10 @@ class Gemm final : public GemmKernel {
   static constexpr size_t round_steps = 8;
   using Inputs = std::array<const float*, tile_rows>;
 
-  // Measured on Zen 3. The panels take less than half of L2, and the turned rows stay in L3.
+  // Measured on Zen 3. The panels take less than half of L2, and the transposed rows stay in L3.
   static constexpr size_t most_depth = 768;
   static constexpr size_t block_floats = (size_t{192} << 10U) / sizeof(float);
-  static constexpr size_t most_turned_rows = 1536;
+  static constexpr size_t most_transposed_rows = 1536;
 
   /// Cuts `count` evenly at multiples of `grain`, into as few blocks of up to `most` as will do.
   template <class Body>
@@ -75,9 +75,10 @@ class Gemm final : public GemmKernel {
 
   static MatrixView<const float> by_rows(const Factor& a, float* scratch) {
     if (!a.transposed) return a.stored<float>();
-    const MatrixView<float> turned{scratch, a.rows, a.columns, spread_pitch(a.columns * sizeof(float)) / sizeof(float)};
-    transpose_in_squares(a.stored<float>(), turned);
-    return turned;
+    const MatrixView<float> transposed{scratch, a.rows, a.columns,
+                                       spread_pitch(a.columns * sizeof(float)) / sizeof(float)};
+    transpose_in_squares(a.stored<float>(), transposed);
+    return transposed;
   }
 
   /// [depth, columns] becomes [panels, depth, tile_columns], padded with zeros.
@@ -182,4 +183,4 @@ class Gemm final : public GemmKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -6,7 +6,7 @@
 #include "tensorshard/train/kernels/gemm.hpp"
 #include "tensorshard/train/kernels/updates.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 template <class Simd>
 const Kernels& kernels_of() {
@@ -17,4 +17,4 @@ const Kernels& kernels_of() {
   return kernels;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -7,7 +7,7 @@
 
 #include "tensorshard/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// One side of a matrix product: float32 or bfloat16, read as it lies or transposed.
 struct Factor {
@@ -23,7 +23,7 @@ struct Factor {
     return {reinterpret_cast<const std::byte*>(matrix.data), matrix.rows, matrix.columns, matrix.stride, sizeof(T)};
   }
 
-  [[nodiscard]] Factor turned() const { return {data, columns, rows, stride, element_bytes, !transposed}; }
+  [[nodiscard]] Factor transpose() const { return {data, columns, rows, stride, element_bytes, !transposed}; }
 
   [[nodiscard]] Factor block(Range row_range, Range column_range) const {
     const size_t start =
@@ -80,7 +80,7 @@ class DerivativeKernel {
   /// row = total * softmax(scale * row + bias), where `bias` may be null. Returns the logarithm of the denominator.
   virtual float softmax(std::span<float> row, float scale, const float* bias, float total) const = 0;
   /// In place.
-  virtual void softmax_backward(const float* odds, float scale, std::span<float> gradient) const = 0;
+  virtual void softmax_backward(const float* probabilities, float scale, std::span<float> gradient) const = 0;
 
  protected:
   ~DerivativeKernel() = default;
@@ -133,4 +133,4 @@ struct Kernels {
   const UpdateKernel& updates;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

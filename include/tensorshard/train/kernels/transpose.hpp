@@ -6,7 +6,7 @@
 
 #include "tensorshard/kernels/tile.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// In squares of four, which every instruction set turns in eight shuffles of the compiler's own vectors. A band of
 /// rows fills whole cache lines of `out`, and meanwhile the next band is fetched.
@@ -24,8 +24,8 @@ inline void transpose_in_squares(MatrixView<const float> in, MatrixView<float> o
         Quad q[4];
         unroll<4>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&q[i], corner + i * in.stride, sizeof(Quad)); });
         const Quad a = low(q[0], q[2]), b = low(q[1], q[3]), c = high(q[0], q[2]), d = high(q[1], q[3]);
-        const Quad turned[4]{low(a, b), high(a, b), low(c, d), high(c, d)};
-        unroll<4>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&out[column + i][row], &turned[i], sizeof(Quad)); });
+        const Quad transposed[4]{low(a, b), high(a, b), low(c, d), high(c, d)};
+        unroll<4>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&out[column + i][row], &transposed[i], sizeof(Quad)); });
       }
     }
   }
@@ -34,4 +34,4 @@ inline void transpose_in_squares(MatrixView<const float> in, MatrixView<float> o
   transpose(in.block({0, rows}, last_columns), out.block(last_columns, {0, rows}));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -9,7 +9,7 @@
 #include "tensorshard/kernels/vector_math.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// The arguments are copied, since a store to an array might otherwise have changed them.
 template <class S>
@@ -106,4 +106,4 @@ class Updates final : public UpdateKernel {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

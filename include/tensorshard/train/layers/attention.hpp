@@ -13,7 +13,7 @@
 #include "tensorshard/train/layers/linear.hpp"
 #include "tensorshard/train/layers/rows.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 inline Range head_columns(const Architecture& model, QkvRole role, size_t head) {
   return shifted({0, model.head_size}, fused_block(model, role, head) * model.head_size);
@@ -31,7 +31,7 @@ inline Matrix rotary_angles(Graph& graph) {
   Matrix angles = graph.tape.pool.take(graph.batch.rows(), 3 * pairs);
   for (const Range rows : graph.batch.sequences) {
     const bool long_rope = !rope.long_frequencies.empty() && rows.size() + 1 > rope.base_length;
-    graph.crew.for_rows(rows.size(), [&](size_t position) {
+    graph.team.for_rows(rows.size(), [&](size_t position) {
       float* const out = angles[rows.first + position].data();
       write_angles(rope, position, long_rope, out);
       std::transform(out + pairs, out + 2 * pairs, out + 2 * pairs, std::negate());
@@ -46,7 +46,7 @@ inline void rotate(Graph& graph, const Value& qkv) {
   std::ranges::copy(head_starts(graph.model, QkvRole::key), std::back_inserter(starts));
   const auto turn = [&graph, starts](const Matrix& matrix, bool back) {
     const size_t pairs = graph.model.rope.frequencies.size();
-    graph.crew.for_rows(matrix.rows, [&](size_t row) {
+    graph.team.for_rows(matrix.rows, [&](size_t row) {
       const std::span<const float> cosines = graph.angles[row].first(pairs);
       const float* const sines = cosines.data() + (back ? 2 : 1) * pairs;
       for (const size_t start : starts) {
@@ -101,13 +101,13 @@ class AttentionHead {
     for_bands([&](Range band, Range keys, MatrixView<float> odds) {
       const Factor dy = Factor::of(own_part(gradient).block(band, features_));
       const MatrixView<float> d_scores = scratch_.block({band_rows, band_rows + band.size()}, {0, keys.size()});
-      multiply(Factor::of(odds).turned(), dy, {dv.block(keys, features_), true});
-      multiply(dy, values_.block(keys, features_).turned(), {d_scores});
+      multiply(Factor::of(odds).transpose(), dy, {dv.block(keys, features_), true});
+      multiply(dy, values_.block(keys, features_).transpose(), {d_scores});
       for (size_t row = 0; row < band.size(); ++row) {
         graph_.kernels.derivatives.softmax_backward(odds[row].data(), scale_, d_scores[row]);
       }
       multiply(Factor::of(d_scores), keys_.block(keys, features_), {dq.block(band, features_)});
-      multiply(Factor::of(d_scores).turned(), queries_.block(band, features_), {dk.block(keys, features_), true});
+      multiply(Factor::of(d_scores).transpose(), queries_.block(band, features_), {dk.block(keys, features_), true});
     });
   }
 
@@ -146,7 +146,7 @@ class AttentionHead {
     for (size_t first = 0; first < rows_.size(); first += band_rows) {
       const Range band{first, std::min(first + band_rows, rows_.size())}, keys{seen_by(first).first, band.last};
       const MatrixView<float> odds = scratch_.block({0, band.size()}, {0, keys.size()});
-      multiply(queries_.block(band, features_), keys_.block(keys, features_).turned(), {odds});
+      multiply(queries_.block(band, features_), keys_.block(keys, features_).transpose(), {odds});
       for (const size_t query : indices(band)) {
         const Range seen = seen_by(query);
         const std::span<float> row = odds[query - first];
@@ -160,7 +160,7 @@ class AttentionHead {
   }
 
   void multiply(const Factor& a, const Factor& b, const Target& out) const {
-    graph_.crew.multiply_on(thread_, a, b, out);
+    graph_.team.multiply_on(thread_, a, b, out);
   }
 
   const Graph& graph_;
@@ -180,9 +180,9 @@ class AttentionHead {
 inline void for_heads(Graph& graph, size_t layer, const Matrix& qkv, FunctionRef<void(const AttentionHead&)> work) {
   const std::vector<Range>& sequences = graph.batch.sequences;
   if (sequences.empty()) return;
-  const Matrix scratch = graph.tape.pool.take(graph.crew.size() * AttentionHead::scratch_rows,
+  const Matrix scratch = graph.tape.pool.take(graph.team.size() * AttentionHead::scratch_rows,
                                               std::ranges::max(sequences, {}, &Range::size).size());
-  graph.crew.deal(sequences.size() * graph.model.heads,
+  graph.team.deal(sequences.size() * graph.model.heads,
                   [&](size_t task, size_t thread) { work(AttentionHead(graph, layer, qkv, task, thread, scratch)); });
 }
 
@@ -199,7 +199,7 @@ inline Value attend(Graph& graph, const Value& qkv, size_t layer) {
 
     const auto join_groups = [&](const Matrix& of_heads, QkvRole role) {
       const std::vector<size_t> starts = head_starts(model, role);
-      graph.crew.for_rows(qkv.rows, [&](size_t row) {
+      graph.team.for_rows(qkv.rows, [&](size_t row) {
         const float* term = of_heads[row].data();
         for (const size_t start : starts) {
           const std::span<float> sum = d_qkv[row].subspan(start, model.head_size);
@@ -231,4 +231,4 @@ inline Value self_attention(Graph& graph, const Value& x, const SelfAttention& w
   return project(graph, attend(graph, qkv, layer), weights.output);
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

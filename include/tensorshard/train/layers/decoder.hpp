@@ -6,7 +6,7 @@
 #include "tensorshard/train/layers/attention.hpp"
 #include "tensorshard/train/layers/experts.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 inline Value embed(Graph& graph) {
   const Network& network = graph.network;
@@ -63,4 +63,4 @@ inline Losses run_pass(Graph& graph, bool recompute) {
   return losses;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

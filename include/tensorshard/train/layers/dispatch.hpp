@@ -7,7 +7,7 @@
 
 #include "tensorshard/train/layers/graph.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 class Dispatch {
  public:
@@ -66,14 +66,14 @@ class Dispatch {
   [[nodiscard]] Matrix deliver(const Matrix& sorted) const {
     const Matrix arrived = exchange(sorted, sent_, arrival_of_.size(), received_);
     Matrix placed = graph_.tape.pool.take(arrived.rows, arrived.columns);
-    graph_.crew.for_rows(placed.rows,
+    graph_.team.for_rows(placed.rows,
                          [&](size_t row) { std::ranges::copy(arrived[arrival_of_[row]], placed[row].begin()); });
     return placed;
   }
 
   [[nodiscard]] Matrix fetch(const Matrix& placed) const {
     const Matrix leaving = graph_.tape.pool.take(placed.rows, placed.columns);
-    graph_.crew.for_rows(placed.rows,
+    graph_.team.for_rows(placed.rows,
                          [&](size_t row) { std::ranges::copy(placed[row], leaving[arrival_of_[row]].begin()); });
     return exchange(leaving, received_, sorted_rows_, sent_);
   }
@@ -94,4 +94,4 @@ class Dispatch {
   std::vector<size_t> arrival_of_;  // For each row in the order of the places.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

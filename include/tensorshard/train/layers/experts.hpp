@@ -13,7 +13,7 @@
 #include "tensorshard/train/layers/linear.hpp"
 #include "tensorshard/train/layers/rows.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 inline Value feed_forward(Graph& graph, const Value& x, const FeedForward& mlp, bool gated) {
   return project(graph, activate(graph, project(graph, x, mlp.up), gated), mlp.down);
@@ -68,7 +68,7 @@ inline Routing route(Graph& graph, const Value& odds) {
   const Mixture& mixture = graph.model.mixture;
   Routing routing{graph.tape.value(odds.rows, mixture.chosen), std::vector<size_t>(odds.rows * mixture.chosen)};
   std::vector<float> totals(odds.rows);
-  graph.crew.for_rows(odds.rows, [&](size_t row) {
+  graph.team.for_rows(odds.rows, [&](size_t row) {
     graph.kernels.derivatives.softmax(odds[row], 1, nullptr, 1);
     const std::span<float> weights = routing.weights[row];
     size_t* const experts = &routing.experts[row * mixture.chosen];
@@ -84,7 +84,7 @@ inline Routing route(Graph& graph, const Value& odds) {
 
   graph.tape.record(routing.weights, [&graph, &mixture, odds, routing, totals](const Matrix& gradient) {
     const Matrix d_odds = balance_gradient(graph);
-    graph.crew.for_rows(odds.rows, [&](size_t row) {
+    graph.team.for_rows(odds.rows, [&](size_t row) {
       const float shared = mixture.renormalize ? graph.kernels.rows.dot(gradient[row], routing.weights[row].data()) : 0;
       for (size_t i = 0; i < mixture.chosen; ++i) {
         d_odds[row][routing.experts[row * mixture.chosen + i]] += (gradient[row][i] - shared) / totals[row];
@@ -99,10 +99,10 @@ inline Routing route(Graph& graph, const Value& odds) {
 /// Copies each token's row to `row_of` each of its routes.
 inline Value spread_routes(Graph& graph, const Value& x, const std::vector<size_t>& row_of, size_t chosen) {
   Value y = graph.tape.value(row_of.size(), x.columns);
-  graph.crew.for_rows(y.rows, [&](size_t route) { std::ranges::copy(x[route / chosen], y[row_of[route]].begin()); });
+  graph.team.for_rows(y.rows, [&](size_t route) { std::ranges::copy(x[route / chosen], y[row_of[route]].begin()); });
   graph.tape.record(y, [&graph, dx = x.gradient, row_of, chosen](const Matrix& gradient) {
     const MatrixView<float> sums = graph.tape.target(dx).cleared();
-    graph.crew.for_rows(sums.rows, [&](size_t token) {
+    graph.team.for_rows(sums.rows, [&](size_t token) {
       for (const size_t route : indices(scaled({token, token + 1}, chosen))) {
         graph.kernels.rows.add(sums[token], gradient[row_of[route]].data(), 1);
       }
@@ -115,7 +115,7 @@ inline Value spread_routes(Graph& graph, const Value& x, const std::vector<size_
 inline Value mix_routes(Graph& graph, const Value& routed, const std::vector<size_t>& row_of, const Value& weights) {
   const size_t chosen = weights.columns;
   Value y = graph.tape.value(weights.rows, routed.columns);
-  graph.crew.for_rows(y.rows, [&](size_t token) {
+  graph.team.for_rows(y.rows, [&](size_t token) {
     std::ranges::fill(y[token], 0.0F);
     for (size_t i = 0; i < chosen; ++i) {
       graph.kernels.rows.add(y[token], routed[row_of[token * chosen + i]].data(), weights[token][i]);
@@ -124,7 +124,7 @@ inline Value mix_routes(Graph& graph, const Value& routed, const std::vector<siz
   graph.tape.record(y, [=, &graph](const Matrix& gradient) {
     const Matrix d_routed = graph.tape.pool.take(routed.rows, routed.columns);
     const Matrix d_weights = graph.tape.pool.take(weights.rows, chosen);
-    graph.crew.for_rows(routed.rows, [&](size_t route) {
+    graph.team.for_rows(routed.rows, [&](size_t route) {
       const size_t token = route / chosen, i = route % chosen, row = row_of[route];
       d_weights[token][i] = graph.kernels.rows.dot(gradient[token], routed[row].data());
       std::ranges::fill(d_routed[row], 0.0F);
@@ -172,4 +172,4 @@ inline Value feed_forward(Graph& graph, const Value& x, const Layer& layer) {
   return layer.shared_gate.empty() ? routed : add(graph, routed, shared_expert(graph, x, layer));
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -11,7 +11,7 @@
 #include "tensorshard/train/network.hpp"
 #include "tensorshard/train/zero/gradients.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// What a pass adds to the batch's losses.
 struct Losses {
@@ -31,7 +31,7 @@ struct Graph {
   const Network& network;
   Weights weights;
   Gradients& gradients;
-  Crew& crew;
+  ThreadTeam& team;
   const Kernels& kernels;
   Peers& peers;
   Tape& tape;
@@ -71,7 +71,7 @@ struct Graph {
     if (!id) return;
     gradients.produce(*id, [&](Range elements, const Target& target) {
       float* const sums = target.cleared().data;
-      crew.split(elements.size(), Crew::line_floats, [&](Range part) {
+      team.split(elements.size(), ThreadTeam::line_floats, [&](Range part) {
         for (size_t row = 0; row < terms.rows; ++row) {
           kernels.rows.add({sums + part.first, part.size()}, &terms[row][elements.first + part.first], 1);
         }
@@ -80,4 +80,4 @@ struct Graph {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

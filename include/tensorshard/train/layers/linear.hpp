@@ -12,7 +12,7 @@
 
 #include "tensorshard/train/layers/graph.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// A module, and the block of the output that it makes from the same rows of the input.
 struct Application {
@@ -30,7 +30,7 @@ inline void apply_to(Range rows, const Projection& projection, std::vector<Appli
 
 /// [in, out]
 inline Factor weight_of(const Graph& graph, const Module& module) {
-  return module.transposed ? graph.matrix(module.weight) : graph.matrix(module.weight).turned();
+  return module.transposed ? graph.matrix(module.weight) : graph.matrix(module.weight).transpose();
 }
 
 /// The blocks tile the output, and each band of rows is listed from left to right.
@@ -41,9 +41,9 @@ inline Value project(Graph& graph, const Value& x, std::vector<Application> list
     if (block.rows.empty()) continue;
     const MatrixView<float> out = y.block(block.rows, block.columns);
     if (const Matrix bias = graph.vector(module.bias); module.bias) {
-      graph.crew.for_rows(out.rows, [&](size_t row) { std::ranges::copy(bias[0], out[row].begin()); });
+      graph.team.for_rows(out.rows, [&](size_t row) { std::ranges::copy(bias[0], out[row].begin()); });
     }
-    graph.crew.multiply(Factor::of(x.block(block.rows, features)), weight_of(graph, module),
+    graph.team.multiply(Factor::of(x.block(block.rows, features)), weight_of(graph, module),
                         {out, module.bias.has_value()});
   }
 
@@ -53,12 +53,12 @@ inline Value project(Graph& graph, const Value& x, std::vector<Application> list
       const Module& module = application.module;
       const auto [rows, columns] = application.block;
       const Factor input = Factor::of(x.block(rows, features)), dy = Factor::of(gradient.block(rows, columns));
-      graph.crew.multiply(dy, weight_of(graph, module).turned(),
+      graph.team.multiply(dy, weight_of(graph, module).transpose(),
                           {dx.matrix.block(rows, features), dx.add || columns.last < gradient.columns});
       graph.add_to_vector(module.bias, gradient.block(rows, columns));
       graph.gradients.produce(module.weight, [&](Range stored_rows, const Target& target) {
-        const Factor left = (module.transposed ? input : dy).turned();
-        graph.crew.multiply(left.block(stored_rows, {0, left.columns}), module.transposed ? dy : input, target);
+        const Factor left = (module.transposed ? input : dy).transpose();
+        graph.team.multiply(left.block(stored_rows, {0, left.columns}), module.transposed ? dy : input, target);
       });
     }
   });
@@ -76,11 +76,11 @@ inline Value look_up(Graph& graph, ParameterId table, std::span<const size_t> pi
                      std::optional<size_t> frozen_row = std::nullopt) {
   const size_t width = graph.network.layout.parameters[table].columns;
   Value y = graph.tape.value(picks.size(), width);
-  graph.crew.for_rows(y.rows, [&](size_t row) { graph.read(table, (picks[row] + offset) * width, y[row]); });
+  graph.team.for_rows(y.rows, [&](size_t row) { graph.read(table, (picks[row] + offset) * width, y[row]); });
 
   graph.tape.record(y, [=, &graph](const Matrix& gradient) {
     graph.gradients.produce(table, [&](Range stored_rows, const Target& target) {
-      graph.crew.split(stored_rows.size(), 1, [&](Range part) {
+      graph.team.split(stored_rows.size(), 1, [&](Range part) {
         const MatrixView<float> sums = Target{target.matrix.block(part, {0, width}), target.add}.cleared();
         const Range own = shifted(part, stored_rows.first);
         for (size_t row = 0; row < picks.size(); ++row) {
@@ -98,7 +98,7 @@ inline Value look_up(Graph& graph, ParameterId table, std::span<const size_t> pi
 inline Value divide_by_lengths(Graph& graph, const Value& logits, ParameterId head) {
   const size_t width = graph.network.layout.parameters[head].columns;
   const Matrix factors = graph.tape.pool.take(1, logits.columns);
-  graph.crew.split(logits.columns, Crew::line_floats, [&](Range part) {
+  graph.team.split(logits.columns, ThreadTeam::line_floats, [&](Range part) {
     std::vector<float> row(width);
     for (const size_t token : indices(part)) {
       graph.read(head, token * width, row);
@@ -106,7 +106,7 @@ inline Value divide_by_lengths(Graph& graph, const Value& logits, ParameterId he
     }
   });
   const auto scale = [&graph, factors](const Matrix& in, const Matrix& out) {
-    graph.crew.for_rows(
+    graph.team.for_rows(
         in.rows, [&](size_t row) { std::ranges::transform(in[row], factors[0], out[row].begin(), std::multiplies()); });
   };
   Value y = graph.tape.value(logits.rows, logits.columns);
@@ -117,7 +117,7 @@ inline Value divide_by_lengths(Graph& graph, const Value& logits, ParameterId he
     scale(gradient, gradient);
     graph.gradients.produce(head, [&](Range tokens, const Target& target) {
       const MatrixView<float> sums = target.cleared();
-      graph.crew.split(tokens.size(), Crew::line_floats, [&](Range part) {
+      graph.team.split(tokens.size(), ThreadTeam::line_floats, [&](Range part) {
         const Range own = shifted(part, tokens.first);
         std::vector<float> pulls(own.size()), weights(width);
         for (size_t row = 0; row < logits.rows; ++row) {
@@ -135,4 +135,4 @@ inline Value divide_by_lengths(Graph& graph, const Value& logits, ParameterId he
   return y;
 }
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -10,7 +10,7 @@
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/core/memory.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Copies share the memory, which is free for another matrix once the last is gone.
 struct Matrix : MatrixView<float> {
@@ -65,4 +65,4 @@ class MatrixPool {
   std::multimap<size_t, std::shared_ptr<float*>> places_;  // By size.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

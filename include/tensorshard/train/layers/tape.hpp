@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/train/crew.hpp"
 #include "tensorshard/train/layers/matrix_pool.hpp"
+#include "tensorshard/train/thread_team.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Without memory until the first reader of a value has passed something back.
 using Gradient = std::shared_ptr<Matrix>;
@@ -24,7 +24,7 @@ struct Value : Matrix {
 
 class Tape {
  public:
-  explicit Tape(Crew& crew) : crew_(crew) {}
+  explicit Tape(ThreadTeam& team) : team_(team) {}
 
   static Value value_of(Matrix matrix) {
     Gradient gradient = std::make_shared<Matrix>(Matrix{{nullptr, matrix.rows, matrix.columns, 0}});
@@ -34,7 +34,7 @@ class Tape {
 
   Matrix copy(const Matrix& source) {
     Matrix result = pool.take(source.rows, source.columns);
-    crew_.for_rows(source.rows, [&](size_t row) { std::ranges::copy(source[row], result[row].begin()); });
+    team_.for_rows(source.rows, [&](size_t row) { std::ranges::copy(source[row], result[row].begin()); });
     return result;
   }
 
@@ -57,8 +57,8 @@ class Tape {
       *gradient = contribution;
       return;
     }
-    crew_.for_rows(contribution.rows,
-                   [&](size_t row) { crew_.kernels.rows.add((*gradient)[row], contribution[row].data(), 1); });
+    team_.for_rows(contribution.rows,
+                   [&](size_t row) { team_.kernels.rows.add((*gradient)[row], contribution[row].data(), 1); });
   }
 
   /// Runs the closures, latest first, until `kept` are left.
@@ -90,9 +90,9 @@ class Tape {
   MatrixPool pool;
 
  private:
-  Crew& crew_;
+  ThreadTeam& team_;
   std::vector<std::function<void()>> steps_;
   bool replaying_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -13,16 +13,16 @@
 #include <vector>
 
 #include "tensorshard/core/random.hpp"
-#include "tensorshard/train/crew.hpp"
+#include "tensorshard/train/thread_team.hpp"
 #include "tensorshard/train/zero/layout.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 class Gradients {
  public:
-  Gradients(const Layout& layout, Crew& crew, Peers& peers, size_t stage)
+  Gradients(const Layout& layout, ThreadTeam& team, Peers& peers, size_t stage)
       : layout_(layout),
-        crew_(crew),
+        team_(team),
         peers_(peers),
         bucketed_(stage == 2 && peers.size > 1),
         kept_((bucketed_ ? layout.owned_elements() : layout.held_elements()) * sizeof(float)),
@@ -34,7 +34,7 @@ class Gradients {
 
   void begin_step() {
     written_.assign(written_.size(), false);
-    if (bucketed_) crew_.clear({kept_.as<float>(), layout_.owned_elements()});
+    if (bucketed_) team_.clear({kept_.as<float>(), layout_.owned_elements()});
   }
 
   /// `write` supplies the gradient of some rows of the parameter. This is collective: every rank produces the same
@@ -60,8 +60,8 @@ class Gradients {
     keep_local();
     for (const Group& group : layout_.groups) {
       const auto part = [&](size_t rank) { return group.part(rank); };
-      peers_.reduce_scatter(whole(group), group.circle, part);
-      if (!layout_.sharded()) peers_.all_gather(whole(group), group.circle, part);
+      peers_.reduce_scatter(whole(group), group.replicas, part);
+      if (!layout_.sharded()) peers_.all_gather(whole(group), group.replicas, part);
     }
   }
 
@@ -76,7 +76,7 @@ class Gradients {
     double squares = 0;
     for (const Group& group : layout_.groups) {
       const Range part = group.part(peers_.rank);
-      squares += crew_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()));
+      squares += team_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()));
     }
     std::array total{static_cast<float>(squares)};
     peers_.all_reduce(total);
@@ -88,20 +88,20 @@ class Gradients {
   double estimated_norm(std::uint64_t seed) {
     const size_t bins = layout_.largest_group() < (1U << 20U) ? 61 : 1021;  // Prime, so that no rows line up.
     std::vector<float> sketches(layout_.groups.size() * bins);
-    crew_.deal(layout_.groups.size(), [&](size_t index, size_t /*thread*/) {
+    team_.deal(layout_.groups.size(), [&](size_t index, size_t /*thread*/) {
       const Group& group = layout_.groups[index];
       const std::span<const float> values = whole(group);
-      const std::uint64_t key = random_bits(random_bits(seed, index), group.circle.ranks.first);
+      const std::uint64_t key = random_bits(random_bits(seed, index), group.replicas.ranks.first);
       for (size_t first = 0; first < values.size(); first += bins) {
-        crew_.kernels.rows.add({&sketches[index * bins], std::min(bins, values.size() - first)}, &values[first],
+        team_.kernels.rows.add({&sketches[index * bins], std::min(bins, values.size() - first)}, &values[first],
                                random_bits(key, first) % 2 == 0 ? 1 : -1);
       }
     });
     const std::span sketch(sketches.data(), bins);
     for (size_t first = bins; first < sketches.size(); first += bins)
-      crew_.kernels.rows.add(sketch, &sketches[first], 1);
+      team_.kernels.rows.add(sketch, &sketches[first], 1);
     peers_.all_reduce(sketch);
-    return std::sqrt(crew_.sum_of_squares(sketch));
+    return std::sqrt(team_.sum_of_squares(sketch));
   }
 
  private:
@@ -114,7 +114,7 @@ class Gradients {
       const Piece& piece = layout_.pieces[index];
       const Group& group = layout_.groups[piece.group];
       if (written_[index] || !group.held()) continue;
-      crew_.clear(whole(group).subspan(piece.elements.first, piece.elements.size()));
+      team_.clear(whole(group).subspan(piece.elements.first, piece.elements.size()));
     }
   }
 
@@ -132,15 +132,15 @@ class Gradients {
     const Group& group = layout_.groups[first.group];
     const Range stretch{first.elements.first, layout_.pieces[filled_.last - 1].elements.last};
     const auto part = [&](size_t rank) { return intersect(group.part(rank), stretch); };
-    peers_.reduce_scatter(whole(group), group.circle, part);
+    peers_.reduce_scatter(whole(group), group.replicas, part);
     if (const Range own = part(peers_.rank); !own.empty()) {
-      crew_.add(owned(group).subspan(own.first - layout_.owned(group).first, own.size()), &whole(group)[own.first]);
+      team_.add(owned(group).subspan(own.first - layout_.owned(group).first, own.size()), &whole(group)[own.first]);
     }
     for (const size_t index : indices(std::exchange(filled_, {}))) written_[index] = false;
   }
 
   const Layout& layout_;
-  Crew& crew_;
+  ThreadTeam& team_;
   Peers& peers_;
   bool bucketed_;
   Buffer kept_;
@@ -149,4 +149,4 @@ class Gradients {
   Range filled_;               // The pieces in the bucket.
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -11,7 +11,7 @@
 
 #include "tensorshard/train/peers.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// An index into `Layout::parameters`.
 using ParameterId = size_t;
@@ -32,30 +32,30 @@ struct Piece {
 };
 
 struct Group {
-  Circle circle;
+  ProcessGroup replicas;
   Range pieces;
   size_t size = 0;
   size_t start = 0;        ///< Among the elements that this rank holds.
   size_t owned_start = 0;  ///< Among those whose optimiser state it keeps.
 
-  [[nodiscard]] bool held() const { return !circle.ranks.empty(); }
+  [[nodiscard]] bool held() const { return !replicas.ranks.empty(); }
 
   /// The elements whose gradients `rank` sums, if the group is that of `holders`.
   [[nodiscard]] Range part(size_t rank, Range holders) const {
     return holders.contains(rank) ? even_part(size, holders.size(), rank - holders.first) : Range{};
   }
-  [[nodiscard]] Range part(size_t rank) const { return part(rank, circle.ranks); }
+  [[nodiscard]] Range part(size_t rank) const { return part(rank, replicas.ranks); }
 };
 
 class Layout {
  public:
   /// With `sharded`, a rank keeps optimiser state only for its part of each group.
   Layout(const Peers& peers, bool sharded, size_t most_elements)
-      : rank_(peers.rank), sharded_(sharded), most_(most_elements), circle_(peers.everyone()) {}
+      : rank_(peers.rank), sharded_(sharded), most_(most_elements), replicas_(peers.everyone()) {}
 
-  /// The following parameters are those of `circle`, and start a group.
-  void begin(const Circle& circle) {
-    circle_ = circle;
+  /// The following parameters are those of `replicas`, and start a group.
+  void begin(const ProcessGroup& replicas) {
+    replicas_ = replicas;
     closed_ = true;
   }
 
@@ -65,7 +65,7 @@ class Layout {
       const Range own_rows = even_part(rows, count, index);
       const size_t elements = own_rows.size() * columns;
       if (std::exchange(closed_, false) || groups.back().size + elements > most_) {
-        groups.push_back({circle_, {pieces.size(), pieces.size()}, 0, held_elements(), owned_elements()});
+        groups.push_back({replicas_, {pieces.size(), pieces.size()}, 0, held_elements(), owned_elements()});
       }
       Group& group = groups.back();
       pieces.push_back({groups.size() - 1, own_rows, {group.size, group.size + elements}, decays});
@@ -82,7 +82,7 @@ class Layout {
   [[nodiscard]] Range owned(const Group& group, size_t rank, Range holders) const {
     return sharded_ || !holders.contains(rank) ? group.part(rank, holders) : Range{0, group.size};
   }
-  [[nodiscard]] Range owned(const Group& group) const { return owned(group, rank_, group.circle.ranks); }
+  [[nodiscard]] Range owned(const Group& group) const { return owned(group, rank_, group.replicas.ranks); }
 
   [[nodiscard]] size_t held_elements() const {
     return groups.empty() ? 0 : groups.back().start + (groups.back().held() ? groups.back().size : 0);
@@ -108,7 +108,7 @@ class Layout {
   size_t rank_;
   bool sharded_;
   size_t most_;
-  Circle circle_;
+  ProcessGroup replicas_;
   bool closed_ = true;
 };
 
@@ -124,4 +124,4 @@ struct Weights {
   }
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -11,7 +11,7 @@
 #include "tensorshard/train/options.hpp"
 #include "tensorshard/train/zero/sign_average.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 enum class Field : std::uint8_t { master, first_moment, second_moment };
 
@@ -24,17 +24,17 @@ struct MomentSteps {
 class Optimizer {
  public:
   /// With `freeze_step`, this is 1-bit Adam, for which the layout must not be sharded.
-  Optimizer(const Layout& layout, Weights weights, Crew& crew, Peers& peers, const AdamOptions& options,
+  Optimizer(const Layout& layout, Weights weights, ThreadTeam& team, Peers& peers, const AdamOptions& options,
             std::optional<size_t> freeze_step)
       : layout_(layout),
         weights_(weights),
-        crew_(crew),
+        team_(team),
         peers_(peers),
         options_(options),
         freeze_step_(freeze_step.value_or(std::numeric_limits<size_t>::max())),
         field_bytes_(round_up(layout.owned_elements() * sizeof(float), cache_line_bytes)),
         state_(cache_line_bytes + field_bytes_ * (weights.narrow() ? 3 : 2)) {
-    if (freeze_step) signs_ = std::make_unique<SignAverage>(layout, crew, peers);
+    if (freeze_step) signs_ = std::make_unique<SignAverage>(layout, team, peers);
   }
 
   /// The counts, the moments, and the masters unless the weights are their own.
@@ -55,7 +55,7 @@ class Optimizer {
   /// Makes every rank's weights those of the masters.
   void publish_masters() {
     for (const Group& group : layout_.groups) {
-      if (weights_.narrow()) crew_.kernels.gemm.narrow(field(Field::master, group), rounded(group));
+      if (weights_.narrow()) team_.kernels.gemm.narrow(field(Field::master, group), rounded(group));
       gather(group);
     }
   }
@@ -91,7 +91,7 @@ class Optimizer {
       return gather(group);
     }
     AdamStep local = step_;
-    local.first_gain *= static_cast<float>(group.circle.ranks.size());  // The momenta are averaged, not summed.
+    local.first_gain *= static_cast<float>(group.replicas.ranks.size());  // The momenta are averaged, not summed.
     apply(&UpdateKernel::add_momentum, local, group, gradient);
     for (const size_t index : indices(group.pieces)) {
       const Range elements = group.held() ? layout_.pieces[index].elements : Range{};
@@ -109,7 +109,7 @@ class Optimizer {
 
   void apply(Update update, const AdamStep& step, const Group& group, const float* gradient) {
     const Range owned = layout_.owned(group);
-    crew_.split(owned.size(), Crew::line_floats, [&](Range part) {
+    team_.split(owned.size(), ThreadTeam::line_floats, [&](Range part) {
       for (const size_t index : indices(group.pieces)) {
         const Piece& piece = layout_.pieces[index];
         const Range run = intersect(piece.elements, shifted(part, owned.first));
@@ -117,7 +117,7 @@ class Optimizer {
         const size_t at = run.first - owned.first;
         AdamStep own = step;
         if (!piece.decays) own.keep = 1;
-        (crew_.kernels.updates.*update)(own, {run.size(), gradient + at, &field(Field::first_moment, group)[at],
+        (team_.kernels.updates.*update)(own, {run.size(), gradient + at, &field(Field::first_moment, group)[at],
                                               &field(Field::second_moment, group)[at], &field(Field::master, group)[at],
                                               weights_.narrow() ? rounded(group) + at : nullptr});
       }
@@ -127,13 +127,13 @@ class Optimizer {
   void gather(const Group& group) {
     if (!layout_.sharded()) return;
     const std::span whole(weights_.at<std::byte>(group.start), group.held() ? group.size * weights_.element_bytes : 0);
-    peers_.all_gather(whole, group.circle,
+    peers_.all_gather(whole, group.replicas,
                       [&](size_t rank) { return scaled(group.part(rank), weights_.element_bytes); });
   }
 
   const Layout& layout_;
   Weights weights_;
-  Crew& crew_;
+  ThreadTeam& team_;
   Peers& peers_;
   AdamOptions options_;
   size_t freeze_step_;
@@ -144,4 +144,4 @@ class Optimizer {
   bool frozen_ = false;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -12,14 +12,14 @@
 #include <span>
 #include <vector>
 
-#include "tensorshard/train/crew.hpp"
+#include "tensorshard/train/thread_team.hpp"
 #include "tensorshard/train/zero/layout.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 class SignAverage {
  public:
-  SignAverage(const Layout& layout, Crew& crew, Peers& peers) : layout_(layout), crew_(crew), peers_(peers) {
+  SignAverage(const Layout& layout, ThreadTeam& team, Peers& peers) : layout_(layout), team_(team), peers_(peers) {
     size_t floats = 0;
     for (const Piece& piece : layout.pieces) {
       starts_.push_back(floats);
@@ -33,42 +33,42 @@ class SignAverage {
   /// Replaces the `values` of a piece with their compressed mean, which has the same bits on every rank.
   void average(size_t piece_index, std::span<float> values) {
     const Piece& piece = layout_.pieces[piece_index];
-    const Circle& circle = layout_.groups[piece.group].circle;
-    if (circle.widest == 1) return;
-    const size_t chunk = chunk_of(piece), ranks = chunk > 0 ? circle.ranks.size() : 0;
-    const size_t letter_bytes = sizeof(float) + sign_bytes(chunk);
-    const auto letter = [&](size_t rank) {
-      const size_t index = rank - circle.ranks.first;
-      return index < ranks ? scaled({index, index + 1}, letter_bytes) : Range{};
+    const ProcessGroup& replicas = layout_.groups[piece.group].replicas;
+    if (replicas.widest == 1) return;
+    const size_t chunk = chunk_of(piece), ranks = chunk > 0 ? replicas.ranks.size() : 0;
+    const size_t message_bytes = sizeof(float) + sign_bytes(chunk);
+    const auto message = [&](size_t rank) {
+      const size_t index = rank - replicas.ranks.first;
+      return index < ranks ? scaled({index, index + 1}, message_bytes) : Range{};
     };
-    outbox_.resize(ranks * letter_bytes);
-    inbox_.resize(ranks * letter_bytes);
+    outbox_.resize(ranks * message_bytes);
+    inbox_.resize(ranks * message_bytes);
     const std::span worker(errors_.as<float>() + starts_[piece_index], ranks * chunk);
     const std::span server(worker.data() + worker.size(), chunk);
 
     if (ranks > 0) {
-      crew_.add(worker.first(values.size()), values.data());
+      team_.add(worker.first(values.size()), values.data());
       const float scale = root_mean_square(worker);
       for (size_t index = 0; index < ranks; ++index) {
-        compress(worker.subspan(index * chunk, chunk), scale, &outbox_[index * letter_bytes]);
+        compress(worker.subspan(index * chunk, chunk), scale, &outbox_[index * message_bytes]);
       }
     }
-    peers_.all_to_all<std::byte>(outbox_, letter, inbox_, letter);
+    peers_.all_to_all<std::byte>(outbox_, message, inbox_, message);
 
     for (size_t index = 0; index < ranks; ++index) {
-      expand(&inbox_[index * letter_bytes], 1 / static_cast<float>(ranks), server, /*add=*/true);
+      expand(&inbox_[index * message_bytes], 1 / static_cast<float>(ranks), server, /*add=*/true);
     }
-    if (ranks > 0) compress(server, root_mean_square(server), &outbox_[letter(peers_.rank).first]);
-    peers_.all_gather(std::span(outbox_), circle, letter);
+    if (ranks > 0) compress(server, root_mean_square(server), &outbox_[message(peers_.rank).first]);
+    peers_.all_gather(std::span(outbox_), replicas, message);
 
     for (size_t index = 0; index < ranks && index * chunk < values.size(); ++index) {
       const std::span rest = values.subspan(index * chunk);
-      expand(&outbox_[index * letter_bytes], 1, rest.first(std::min(chunk, rest.size())), /*add=*/false);
+      expand(&outbox_[index * message_bytes], 1, rest.first(std::min(chunk, rest.size())), /*add=*/false);
     }
   }
 
  private:
-  [[nodiscard]] Range ranks_of(const Piece& piece) const { return layout_.groups[piece.group].circle.ranks; }
+  [[nodiscard]] Range ranks_of(const Piece& piece) const { return layout_.groups[piece.group].replicas.ranks; }
 
   /// With DeepSpeed's padding, which counts in the scales. It is 0 for a rank that has nobody to agree with.
   [[nodiscard]] size_t chunk_of(const Piece& piece) const {
@@ -77,29 +77,29 @@ class SignAverage {
   }
 
   float root_mean_square(std::span<const float> values) {
-    return static_cast<float>(std::sqrt(crew_.sum_of_squares(values) / static_cast<double>(values.size())));
+    return static_cast<float>(std::sqrt(team_.sum_of_squares(values) / static_cast<double>(values.size())));
   }
 
-  /// A letter is the scale, then the signs.
-  void compress(std::span<float> values, float scale, std::byte* letter) {
-    std::memcpy(letter, &scale, sizeof scale);
-    crew_.split(values.size(), word_signs, [&](Range part) {
-      crew_.kernels.updates.take_signs(values.subspan(part.first, part.size()), scale,
-                                       letter + sizeof scale + sign_bytes(part.first));
+  /// A message is the scale, then the signs.
+  void compress(std::span<float> values, float scale, std::byte* message) {
+    std::memcpy(message, &scale, sizeof scale);
+    team_.split(values.size(), word_signs, [&](Range part) {
+      team_.kernels.updates.take_signs(values.subspan(part.first, part.size()), scale,
+                                       message + sizeof scale + sign_bytes(part.first));
     });
   }
 
-  void expand(const std::byte* letter, float factor, std::span<float> values, bool add) {
+  void expand(const std::byte* message, float factor, std::span<float> values, bool add) {
     float scale = 0;
-    std::memcpy(&scale, letter, sizeof scale);
-    crew_.split(values.size(), word_signs, [&](Range part) {
-      crew_.kernels.updates.put_signs(letter + sizeof scale + sign_bytes(part.first), factor * scale,
+    std::memcpy(&scale, message, sizeof scale);
+    team_.split(values.size(), word_signs, [&](Range part) {
+      team_.kernels.updates.put_signs(message + sizeof scale + sign_bytes(part.first), factor * scale,
                                       values.subspan(part.first, part.size()), add);
     });
   }
 
   const Layout& layout_;
-  Crew& crew_;
+  ThreadTeam& team_;
   Peers& peers_;
   Buffer errors_;  // For each piece the worker's, then the server's.
   std::vector<size_t> starts_;
@@ -107,4 +107,4 @@ class SignAverage {
   std::vector<std::byte> inbox_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

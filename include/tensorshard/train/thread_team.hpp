@@ -14,12 +14,12 @@
 #include "tensorshard/simd/denormals.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
 
-namespace tensorshard::inline TENSORSHARD_TARGET::detail::training {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-class Crew {
+class ThreadTeam {
  public:
   /// A thread for each list of CPUs. The caller is the first, and binds itself.
-  Crew(const Kernels& rank_kernels, std::vector<std::vector<int>> cpus)
+  ThreadTeam(const Kernels& rank_kernels, std::vector<std::vector<int>> cpus)
       : kernels(rank_kernels), pool_(std::make_unique<ThreadPool>(with_first_unbound(std::move(cpus)))) {
     for (size_t thread = 0; thread < size(); ++thread) scratch_.emplace_back(kernels.gemm.scratch_bytes());
   }
@@ -113,4 +113,4 @@ class Crew {
   std::vector<float> sums_;
 };
 
-}  // namespace tensorshard::inline TENSORSHARD_TARGET::detail::training
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training
