@@ -142,7 +142,7 @@ inline void check_exchange(detail::Exchange& exchange) {
     std::vector<float> expected(rows * stride);
     for (size_t rank = 0; rank < exchange.size(); ++rank) fill(expected.data(), rank);
     fill(whole.data, exchange.rank());
-    exchange.all_gather(whole, parts);
+    exchange.gather_matrix(whole, parts);
     CHECK(std::equal(expected.begin(), expected.end(), whole.data));
   }
   std::vector<float> values = values_of(exchange.rank(), 77);

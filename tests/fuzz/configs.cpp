@@ -2,6 +2,7 @@
 #include "fuzz/target.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/models/all.hpp"
+#include "tensorshard/runtime/execute/model_plan.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/simd/highway.hpp"
 
@@ -33,11 +34,15 @@ void run(const fs::path& folder) {
   // The largest models that are allowed take seconds to list under the sanitizers, and reach no other code.
   if ((model.layers + model.encoder_layers) * (model.heads + model.mixture.experts) > 4096) return;
   const Kernels& kernels = kernels_of<ts::f32, ts::simd::Highway>();
-  require(!settle_tensors(model, kernels, nullptr, folder).empty(), "a model has tensors");
-  const LoadList list = WeightMap(model, Partition(3, ts::Sharding::megatron, 1, {}), 2, kernels, nullptr).list;
-  for (const FloatLoad& load : list.floats) {
-    const TensorInfo info{.shape = list.tensors[load.tensor].shape};
-    require(contains({{0, info.rows()}, {0, info.columns()}}, load.slice), "a rank's slice lies within its tensor");
+  const ModelPlan plan(graph_for_inference(model, nullptr, kernels, {}), {3, ts::Sharding::megatron, 1, {}}, kernels);
+  const LoadList list(plan.graph, plan.partition, 2);
+  for (const MatrixLoad& matrix : list.matrices) {
+    for (const RowRun& run : matrix.parts[0]) {
+      const Parameter& stored = plan.graph.table.parameters[run.weight];
+      const Range rows{0, stored.rows()}, columns{0, stored.columns()};
+      require(contains(stored.transposed ? Block{columns, rows} : Block{rows, columns}, {run.rows, matrix.columns}),
+              "a rank's slice lies within its tensor");
+    }
   }
 }
 

@@ -41,13 +41,12 @@ TEST_CASE("T5's buckets are those of transformers at every distance") {
   const Json tables = Json::parse(support::read_file(support::data_folder() / "models" / "buckets.json"));
   REQUIRE(!tables.empty());
   for (const Json& table : tables) {
-    const ts::Scores scores{.buckets = table.at("buckets"), .bucket_distance = table.at("distance")};
-    const bool both_ways = table.at("both_ways");
+    const ts::detail::Buckets buckets{table.at("buckets"), table.at("distance"), table.at("both_ways")};
     std::vector<size_t> ours;
-    const auto reach = static_cast<std::ptrdiff_t>(scores.bucket_distance + 5);
+    const auto reach = static_cast<std::ptrdiff_t>(buckets.distance + 5);
     for (std::ptrdiff_t distance = -reach; distance <= reach; ++distance)
-      ours.push_back(ts::detail::position_bucket(distance, scores, both_ways));
-    INFO(scores.buckets, " buckets up to ", scores.bucket_distance, ", both ways: ", both_ways);
+      ours.push_back(ts::detail::position_bucket(distance, buckets));
+    INFO(buckets.count, " buckets up to ", buckets.distance, ", both ways: ", buckets.bidirectional);
     CHECK(ours == table.at("expected").get<std::vector<size_t>>());
   }
 }

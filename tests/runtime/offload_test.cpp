@@ -133,14 +133,14 @@ TEST_CASE("the scratch file has no name, and a folder that cannot take it is nam
   CHECK(ts::detail::list_folder(folder.path()).empty());
   CHECK(support::fails_on_full_disk([&] { open(kinds::llama, options); }));
   options.scratch_folder = folder / "absent";
-  check_fails<ts::FileError>([&] { open(kinds::llama, options); }, {"absent", "--scratch"});
+  check_fails<ts::FileError>([&] { open(kinds::llama, options); }, {"absent", "scratch folder"});
   options.max_memory = 500 * mebibyte;
   check_fails<ts::InvalidArgument>([&] { open(kinds::llama, options); }, {"not both"});
 }
 
 TEST_CASE("a model that cannot fit says so before loading, and names the remedy") {
   const Kind vast{"llama", "f32", R"("hidden_size": 6144, "intermediate_size": 1000000, "num_hidden_layers": 1000)"};
-  check_fails<ts::OutOfMemory>([&] { open(vast); }, {"MiB", "--max-memory"});
+  check_fails<ts::OutOfMemory>([&] { open(vast); }, {"MiB", "memory budget"});
 }
 
 }  // namespace runtime_test

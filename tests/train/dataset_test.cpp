@@ -15,7 +15,7 @@ Rows sequences_in(const std::string& file, std::string_view text) {
   };
   const auto model =
       ts::detail::recognize(compiled::families(), ts::Config::parse(sample("gpt2").config.dump(), "gpt2"));
-  return ts::detail::training::DataReader::read(text, file, model, {encode, 4, 2});
+  return ts::detail::training::DataReader::read(text, file, model, {encode, 4, 2}).sequences;
 }
 
 }  // namespace

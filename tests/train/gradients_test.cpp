@@ -8,8 +8,13 @@ void check_gradients(const Json& expected, const Layout& layout) {
   const std::string name = expected["sample"];
   CAPTURE(name);
   CAPTURE(layout);
-  const Rows rows{sample(name).ids, {5, 0, 7, 0, 5, 9}, {8, 3}};
-  const auto [step, gradients] = differentiate(name, rows, layout, expected["router_weight"]);
+  const support::Sample& model = sample(name);
+  Rows rows{model.ids, {5, 0, 7, 0, 5, 9}, {8, 3}}, sources;
+  if (!model.source.empty()) {
+    sources = std::exchange(rows, {{model.ids.begin() + 1, model.ids.end()}, {4, 0, 6}, {7}});
+    sources[0] = model.source;
+  }
+  const auto [step, gradients] = differentiate(name, rows, layout, expected["router_weight"], sources);
   CHECK(step.loss == near(expected["loss"]));
   if (expected["router_weight"] > 0) CHECK(step.router_loss == near(expected["router_loss"]));
 
@@ -58,11 +63,13 @@ double reference_loss(const support::Sample& model) {
 
 }  // namespace
 
-TEST_CASE("every tensor's gradient is PyTorch's, in every decoder that transformers has") {
+TEST_CASE("every tensor's gradient is PyTorch's, in every family that it has code for") {
   for (const Json& expected : reference("gradients.json")) {
     check_gradients(expected, {.threads = 2});
-    if (expected["router_weight"] > 0) {
-      check_gradients(expected, {.ranks = 3, .zero = 2, .expert_groups = 2, .chunk = 1, .recompute = true});
+    const bool routed = expected["router_weight"] > 0;
+    if (routed || std::ranges::count(std::array{"gemma2", "olmo3", "t5", "yuan"}, expected["sample"]) > 0) {
+      check_gradients(expected,
+                      {.ranks = 3, .zero = 2, .expert_groups = routed ? 2U : 1U, .chunk = 1, .recompute = true});
     }
   }
 }
@@ -134,10 +141,26 @@ TEST_CASE("a config's dropout is named in a warning, and changes nothing") {
   CHECK(warnings.ends_with("the config's attn_pdrop"));
 }
 
-TEST_CASE("a family that needs a layer of its own is refused by name") {
-  const Rows rows{{3, 4}};
-  check_fails<ts::Unsupported>([&] { train("t5", rows, {}); }, {"T5", "cannot be trained", "encoder"});
-  check_fails<ts::Unsupported>([&] { train("yuan", rows, {}); }, {"Yuan", "cannot be trained", "convolutions"});
+TEST_CASE("without sources, an encoder reads the first half of each sequence, and a warning says so") {
+  std::string warnings;
+  ts::TrainOptions options{.batch = 1, .on_warning = [&](std::string_view message) { warnings += message; }};
+  const ts::TrainStep halved = train("t5", {{3, 4, 5, 6, 7}}, options).at(0);
+  CHECK(warnings.find("first half") != std::string::npos);
+  const Rows sources{{3, 4}};
+  options.sources = sources;
+  CHECK(halved.loss == train("t5", {{5, 6, 7}}, options).at(0).loss);
+  CHECK(halved.tokens == 3);
+}
+
+TEST_CASE("sources that do not fit the sequences or the model are refused") {
+  const Rows rows{{3, 4}, {5, 6}};
+  const auto refused = [&](const std::string& name, const Rows& sources, const char* mention) {
+    check_fails<ts::InvalidArgument>([&] { train(name, rows, {.sources = sources}); }, {mention});
+  };
+  refused("llama", rows, "no encoder");
+  refused("t5", {{3}}, "1 sources for 2 sequences");
+  refused("t5", {{3}, {}}, "source 1 has no tokens");
+  refused("t5", {{4242}, {3}}, "4242");
 }
 
 }  // namespace train_test

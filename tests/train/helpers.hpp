@@ -100,10 +100,14 @@ struct Derivative {
 
 /// Without momentum, the first moment that one step saves is the gradient.
 inline Derivative differentiate(const std::string& name, const Rows& rows, const Layout& layout = {},
-                                double router_loss = 0) {
+                                double router_loss = 0, const Rows& sources = {}) {
   const ScratchFolder scratch;
-  const ts::TrainOptions options{
-      .steps = 1, .batch = rows.size(), .clip = 0, .router_loss = router_loss, .adam = {.beta1 = 0}};
+  const ts::TrainOptions options{.steps = 1,
+                                 .batch = rows.size(),
+                                 .clip = 0,
+                                 .router_loss = router_loss,
+                                 .adam = {.beta1 = 0},
+                                 .sources = sources};
   const ts::TrainStep step = train(sample_folder(name), rows, scratch / "run", layout(options)).at(0);
   return {step, saved(scratch / "run", "exp_avg")};
 }

@@ -148,10 +148,10 @@ TEST_CASE("the gradients of norms and of the softmax match finite differences") 
       check_close(gain_sum, 1 + twin_of(dy) * normalized(twin_of(x)), 1e-6);
       check_close(bias_sum, 1 + twin_of(dy), 1e-6);
 
-      const auto weights = [&](const Twin& in) -> Twin { return (0.75 * in + twin_of(gain)).exp(); };
+      const auto weights = [](const Twin& in) -> Twin { return (0.75 * in).exp(); };
       const auto softmax = [&](const Twin& in) -> Twin { return weights(in) / weights(in).sum(); };
       Floats probabilities = x;
-      CHECK(kernels->derivatives.softmax(probabilities, 0.75, gain.data(), 1) ==
+      CHECK(kernels->derivatives.softmax(probabilities, 0.75, 1) ==
             doctest::Approx(std::log(weights(twin_of(x)).sum())));
       check_close(probabilities, softmax(twin_of(x)), 1e-6);
       dx = dy;

@@ -17,8 +17,9 @@ using std::size_t;
 using Ids = std::vector<ts::TokenId>;
 
 struct ModelArguments {
-  std::string model;  ///< A folder, or a name on the hub.
-  std::string dtype;  ///< Empty for as stored.
+  std::string model;                       ///< A folder, or a name on the hub.
+  std::string dtype;                       ///< Empty for as stored.
+  std::vector<std::string> matrix_dtypes;  ///< Each is NAMES=DTYPE.
   ts::Options options;
 };
 

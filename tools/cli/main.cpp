@@ -97,6 +97,8 @@ class Program {
     option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
       model_.dtype = text;
     })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
+    repeated(option(command, "--dtype-for", "NAME=DTYPE", "Another type for the matrices with NAME in theirs",
+                    [&](const std::string& text) { model_.matrix_dtypes.push_back(text); }));
     count(command, "--tp", "Ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
           most_threads);
     with_ranks(command);

@@ -8,6 +8,7 @@
 
 #include "cli/console.hpp"
 #include "cli/job.hpp"
+#include "compiled/catalog.hpp"
 #include "compiled/engine.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
@@ -88,8 +89,26 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder) {
+ts::Options options_for(const ModelArguments& model, const std::filesystem::path& folder) {
+  std::vector<std::string> exceptions;
+  if (ts::detail::is_folder(folder) && ts::detail::is_sharded(folder)) {
+    const ts::Config details = ts::detail::open_manifest(folder).child("details");
+    if (model.dtype.empty() || model.dtype == details.get<std::string>("dtype", "")) {
+      exceptions = details.get<std::vector<std::string>>("matrix_dtypes", {});
+    }
+  }
+  exceptions.insert(exceptions.end(), model.matrix_dtypes.begin(), model.matrix_dtypes.end());
   ts::Options options = model.options;
+  for (const std::string& text : exceptions) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string::npos) throw UsageError("--dtype-for: \"" + text + "\" is not NAME=DTYPE");
+    options.matrix_dtypes.push_back({text.substr(0, equals), &compiled::kernels(text.substr(equals + 1))});
+  }
+  return options;
+}
+
+ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder) {
+  ts::Options options = options_for(model, folder);
   options.on_progress = progress_bar();
   options.on_warning = warn;
   return compiled::open_engine(folder, choose_dtype(model, folder), options,

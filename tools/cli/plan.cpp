@@ -31,18 +31,20 @@ std::string table_row(std::initializer_list<std::string> cells) {
 
 void plan(const ModelArguments& model, bool json) {
   namespace td = ts::detail;
-  const ts::Options& options = model.options;
   const std::filesystem::path folder = find_model(model, {.weights = false});
-  const td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
+  const ts::Options options = options_for(model, folder);
+  td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
   const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
   const td::Placement placement = td::place(
       td::Machine::detect(), launched() ? td::PlacementRequest{1, options.threads, job().host_rank(), job().host_size()}
                                         : td::PlacementRequest{options.ranks, options.threads});
   const size_t ranks = launched() ? job().size() : placement.ranks;
-  const td::Partition partition(ranks, options.sharding, options.expert_groups, options.shares);
+  const td::ModelPlan plan(td::graph_for_inference(architecture, nullptr, kernels, options),
+                           {ranks, options.sharding, options.expert_groups, options.shares}, kernels);
+  const td::Partition& partition = plan.partition;
   std::vector<td::Residency> residencies;
   td::for_steps({0, ranks}, placement.ranks, [&](ts::Range of_process) {
-    const td::MemoryPlan memory(architecture, partition, kernels, options, of_process, placement.threads);
+    const td::MemoryPlan memory(plan, options, of_process, placement.threads);
     residencies.insert(residencies.end(), memory.ranks.begin(), memory.ranks.end());
   });
 
@@ -51,19 +53,26 @@ void plan(const ModelArguments& model, bool json) {
       td::concat(architecture.name, " as ", kernels.dtype, "\n",
                  table_row({"rank", "heads", "kv heads", "experts", "weights", "resident", "cache/token"}));
   for (size_t rank = 0; rank < ranks; ++rank) {
-    const td::RankLayout layout(architecture, partition, rank, kernels.attention);
+    const ts::Range heads = partition.heads(architecture.heads, rank);
+    const ts::Range kv_heads = td::Partition::kv_heads(heads, architecture.heads / architecture.kv_heads);
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
-    const size_t bytes = td::WeightMap(architecture, partition, rank, kernels, nullptr).list.bytes;
-    const size_t token_bytes = layout.page_bytes / td::page_positions;
-    report["ranks"].push_back({{"heads", listed(layout.heads)},
-                               {"kv_heads", listed(layout.kv_heads)},
+    const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes;
+    size_t token_bytes = 0, late_token_bytes = 0;
+    for (size_t index = 0; index < plan.graph.cache_kinds.size(); ++index) {
+      const td::CacheKind& kind = plan.graph.cache_kinds[index];
+      const size_t own = kind.source ? 0 : plan.cache.layouts[rank].page_bytes[index] / td::page_positions;
+      token_bytes += own;
+      late_token_bytes += kind.reach ? 0 : own;
+    }
+    report["ranks"].push_back({{"heads", listed(heads)},
+                               {"kv_heads", listed(kv_heads)},
                                {"experts", listed(experts)},
                                {"weight_bytes", bytes},
                                {"resident_bytes", residencies[rank].resident_bytes},
-                               {"cache_bytes_per_token", token_bytes}});
-    text += table_row({td::concat(rank), spelled(layout.heads), spelled(layout.kv_heads), spelled(experts),
-                       readable_bytes(bytes), readable_bytes(residencies[rank].resident_bytes),
-                       readable_bytes(token_bytes)});
+                               {"cache_bytes_per_token", token_bytes},
+                               {"cache_bytes_per_token_past_windows", late_token_bytes}});
+    text += table_row({td::concat(rank), spelled(heads), spelled(kv_heads), spelled(experts), readable_bytes(bytes),
+                       readable_bytes(residencies[rank].resident_bytes), readable_bytes(token_bytes)});
   }
   json ? print_json(report) : print(text);
 }

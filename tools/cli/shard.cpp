@@ -9,12 +9,12 @@
 namespace cli {
 
 void shard(const ModelArguments& model, const std::string& output) {
-  ts::Options options = model.options;
-  if (options.max_memory > 0 || options.resident_layers) {
+  if (model.options.max_memory > 0 || model.options.resident_layers) {
     throw UsageError("shard holds only a few rows at a time: give --max-memory or --resident when you load the folder");
   }
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   if (job().rank() != 0) return;
+  ts::Options options = options_for(model, folder);
   if (launched()) options.ranks = job().size();
   options.on_progress = progress_bar();
   const ts::detail::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));

@@ -26,8 +26,8 @@ void catch_interruptions() {
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.
 }
 
-std::vector<Ids> read_sequences(const TrainArguments& arguments, const std::string& text,
-                                const std::filesystem::path& folder) {
+ts::detail::training::DataReader::Data read_data(const TrainArguments& arguments, const std::string& text,
+                                                 const std::filesystem::path& folder) {
   const ts::Config config = ts::detail::read_model_config(folder, {});
   const ts::detail::Architecture model = ts::detail::recognize(compiled::families(), config);
   const size_t limit = model.position_limit();
@@ -89,7 +89,8 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
   std::string text = read_text(arguments.data);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const std::filesystem::path files = compiled::model_files_of(folder);
-  const std::vector<Ids> sequences = read_sequences(arguments, std::exchange(text, {}), files);
+  const auto [sequences, sources] = read_data(arguments, std::exchange(text, {}), files);
+  options.sources = sources;
 
   std::exception_ptr lost_output;
   size_t planned = 0;

@@ -1,7 +1,5 @@
 #include "compiled/training.hpp"
 
-#include <optional>
-
 #include "compiled/families.hpp"
 #include "tensorshard/train/launch.hpp"
 
@@ -17,11 +15,9 @@ std::size_t train(const std::filesystem::path& model, std::string_view dtype, tr
   if (dtype != "f32" && dtype != "bf16") {
     ts::detail::fail<ts::InvalidArgument>("training takes the dtype f32 or bf16, not ", dtype);
   }
-  std::optional<training::LinkTo<ts::detail::Group>> link;
-  if (world != nullptr) link.emplace(*world);
   const std::size_t weight_bytes = dtype == "f32" ? sizeof(float) : sizeof(ts::BFloat16);
   return training::launch({families(), training_kernels(), weight_bytes, model, sequences, output, options},
-                          link ? &*link : nullptr);
+                          world != nullptr ? ts::detail::erase(*world).get() : nullptr);
 }
 
 }  // namespace compiled

@@ -38,6 +38,14 @@ inline std::string shape_text(const std::vector<size_t>& shape) {
   return text + "]";
 }
 
+/// How the rows of a matrix lie in its files.
+struct Packing {
+  std::string_view encoding;  ///< A type of safetensors, or the name of a quantised form.
+  bool quantized = false;
+  bool transposed = false;    ///< The shape is [in, out], but the rows are those of [out, in].
+  bool cuts_columns = false;  ///< `read_encoded` can read a part of a row.
+};
+
 /// Named tensors whose headers have been checked against their files. No weight is read before `read`.
 class Checkpoint {
  public:
@@ -62,6 +70,30 @@ class Checkpoint {
     read(name, {rows, {0, tensor.columns()}}, {values.data(), rows.size(), tensor.columns(), tensor.columns()});
     narrow_to(tensor.type, values, out);
   }
+
+  // The rest is for formats that store a matrix otherwise than its shape says. Blocks are of the rows that are stored.
+
+  [[nodiscard]] virtual Packing packing(std::string_view name) const {
+    return {traits_of(info(name).type).safetensors_name};
+  }
+
+  /// Writes the rows as they are stored, one after the other.
+  virtual void read_encoded(std::string_view name, Block block, std::byte* out) const {
+    read_stored(name, block.rows, out);
+  }
+  virtual void read_decoded(std::string_view name, Block block, MatrixView<float> out) const { read(name, block, out); }
+
+  /// Fails, naming the file, unless `block` can be read from the files that are here.
+  virtual void require(std::string_view /*name*/, Block /*block*/) const {}
+
+  /// Also true for a companion: what a format keeps beside a tensor, and does not list among `tensors`.
+  [[nodiscard]] virtual bool has(std::string_view name) const { return tensors().contains(name); }
+
+  /// The columns of a head that are also kept in float16, if any.
+  [[nodiscard]] virtual std::vector<std::uint32_t> outlier_columns_of(std::string_view /*head*/) const { return {}; }
+
+  /// The dtype that this library saved it for. Empty if another program wrote it.
+  [[nodiscard]] virtual std::string saved_dtype() const { return {}; }
 
   [[nodiscard]] const TensorInfo& info(std::string_view name) const {
     const auto found = tensors().find(name);

@@ -117,6 +117,14 @@ class Config {
 
   friend const Json& json_of(const Config& config) { return *config.object_; }
 
+  /// A copy in which `child` is the object under `key`.
+  friend Config with_child(Config config, std::string_view key, const Config& child) {
+    Json object = *config.object_;
+    object.get_ref<Json::object_t&>()[std::string(key)] = *child.object_;
+    config.object_ = share(std::move(object));
+    return config;
+  }
+
   Config(Json root, std::string name) : object_(share(std::move(root))), name_(std::move(name)) {
     if (!object_->is_object()) detail::fail<FileError>(name_, " should hold a JSON object");
   }

@@ -1,6 +1,7 @@
 // Any collective as an `Exchange`.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <memory>
 #include <span>
@@ -13,14 +14,13 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The operations that pass straight through.
+/// The operations that pass straight through. The concept asks for neither `reduce_scatter` nor `all_to_all`, so where
+/// those are missing, costlier calls stand in.
 template <class C>
 class ForwardingExchange : public Exchange {
  public:
-  explicit ForwardingExchange(C& collective) : collective_(collective) {}
-
-  [[nodiscard]] size_t rank() const override { return collective_.rank(); }
-  [[nodiscard]] size_t size() const override { return collective_.size(); }
+  explicit ForwardingExchange(C& collective)
+      : Exchange(collective.rank(), collective.size()), collective_(collective) {}
 
   [[nodiscard]] size_t host_rank() const override {
     if constexpr (knows_hosts) return collective_.host_rank();
@@ -32,8 +32,6 @@ class ForwardingExchange : public Exchange {
     return 1;
   }
 
-  void all_reduce(std::span<float> values) override { collective_.all_reduce(values); }
-  void broadcast(std::span<std::byte> bytes, size_t root) override { collective_.broadcast(bytes, root); }
   void barrier() override { collective_.barrier(); }
   void abort(std::string_view cause) noexcept override { collective_.abort(cause); }
 
@@ -46,6 +44,41 @@ class ForwardingExchange : public Exchange {
 
  private:
   static constexpr bool knows_hosts = requires(C& collective) { collective.host_rank() + collective.host_size(); };
+
+  void sum(std::span<float> values) override { collective_.all_reduce(values); }
+  void gather_bytes(std::span<std::byte> whole, Parts parts) override { collective_.all_gather(whole, parts); }
+  void broadcast_bytes(std::span<std::byte> bytes, size_t root) override { collective_.broadcast(bytes, root); }
+
+  void sum_parts(std::span<float> values, Parts parts) override {
+    if constexpr (requires { collective_.reduce_scatter(values, parts); }) {
+      collective_.reduce_scatter(values, parts);
+    } else {
+      collective_.all_reduce(values);
+    }
+  }
+
+  void swap_bytes(std::span<const std::byte> send, Parts to, std::span<std::byte> receive, Parts from) override {
+    if constexpr (requires { collective_.all_to_all(send, to, receive, from); }) {
+      collective_.all_to_all(send, to, receive, from);
+    } else {
+      for (size_t root = 0; root < size(); ++root) scatter(root, send, to, receive.data() + from[root].first);
+    }
+  }
+
+  /// Every rank receives all that `root` sends, and keeps its own part.
+  void scatter(size_t root, std::span<const std::byte> send, Parts to, std::byte* out) {
+    std::vector<std::byte> messages;
+    std::vector<size_t> starts(size() + 1);
+    for (size_t peer = 0; root == rank() && peer < size(); ++peer) {
+      const auto message = send.subspan(to[peer].first, to[peer].size());
+      messages.insert(messages.end(), message.begin(), message.end());
+      starts[peer + 1] = messages.size();
+    }
+    broadcast(std::span(starts), root);
+    messages.resize(starts.back());
+    broadcast(std::span(messages), root);
+    std::copy(messages.data() + starts[rank()], messages.data() + starts[rank() + 1], out);
+  }
 };
 
 /// The library's own collectives gather straight from the matrix, or not at all if the ranks share it.
@@ -59,7 +92,7 @@ class GroupExchange final : public ForwardingExchange<Group> {
     return shared_ ? buffer : std::make_shared<Buffer>(bytes);
   }
 
-  void all_gather(MatrixView<float> whole, std::span<const Block> parts) override {
+  void gather_matrix(MatrixView<float> whole, std::span<const Block> parts) override {
     Call call{Operation::all_gather, Element::f32, whole.rows * whole.columns};
     for (const Block& part : parts) call.layout = mix(mix(call.layout, part.rows), part.columns);
     if (shared_) {
@@ -84,7 +117,7 @@ class PackingExchange final : public ForwardingExchange<C> {
     return std::make_shared<Buffer>(bytes);
   }
 
-  void all_gather(MatrixView<float> whole, std::span<const Block> parts) override {
+  void gather_matrix(MatrixView<float> whole, std::span<const Block> parts) override {
     size_t bytes = 0;
     for (size_t rank = 0; rank < ranges_.size(); ++rank) {
       ranges_[rank] = shifted({0, packed_bytes(this->patch_of(whole, parts[rank]))}, bytes);

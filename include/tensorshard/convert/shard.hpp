@@ -13,6 +13,7 @@
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/runtime/head_extras.hpp"
+#include "tensorshard/runtime/matrix_dtype.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/packer.hpp"
 #include "tensorshard/simd/default.hpp"
@@ -57,6 +58,17 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
   std::memcpy(out, &extras.features()[block.rows.first], block.rows.size() * sizeof(std::uint32_t));
 }
 
+inline std::string shard_details(const Partition& partition, const Kernels& kernels, const Options& options) {
+  std::string exceptions;
+  for (const auto& [names, own] : options.matrix_dtypes) {
+    exceptions +=
+        concat(exceptions.empty() ? R"(,"matrix_dtypes":[)" : ",", json_quoted(concat(names, "=", own->dtype)));
+  }
+  return concat(R"({"dtype":")", kernels.dtype, R"(","ranks":)", partition.ranks(), R"(,"sharding":")",
+                partition.sharding_name(), R"(","expert_groups":)", partition.expert_groups(), exceptions,
+                exceptions.empty() ? "}" : "]}");
+}
+
 inline ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                const std::vector<Family>& families, const Kernels& kernels, const Options& options) {
   require_instructions();
@@ -67,10 +79,10 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
-  const std::vector<TensorSpec> tensors = settle_tensors(model, kernels, checkpoint.get(), folder);
-  const TensorSource source(checkpoint.get(), tensors, model.names.prefix, folder);
+  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
+  const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
 
-  ShardPlan plan(model, partition, kernels, *checkpoint, source);
+  ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
   require_apart(output, folder, *checkpoint);
@@ -98,7 +110,7 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
     report(options.on_progress, progress);
   });
   staged.commit();
-  return {partition.ranks(), tensors.size(), progress.bytes_total};
+  return {partition.ranks(), graph.table.parameters.size(), progress.bytes_total};
 }
 
 }  // namespace detail

@@ -8,7 +8,6 @@
 
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
-#include "tensorshard/runtime/weight_map.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -16,25 +15,22 @@ class ShardPlan {
  public:
   /// Where a tensor of the manifest comes from.
   struct Origin {
-    TensorId tensor = no_tensor;
+    ParameterId tensor = no_parameter;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
     std::string_view role{};               ///< or for one that is this companion of the head.
   };
 
-  ShardPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Checkpoint& checkpoint,
-            const TensorSource& source)
-      : source_(source) {
+  /// `details` is the manifest's.
+  ShardPlan(const Graph& graph, const Partition& partition, const TensorSource& source, std::string details)
+      : parameters_(graph.table.parameters), source_(source) {
     manifest.kind = presharded_kind;
-    manifest.details =
-        concat(R"({"dtype":")", kernels.dtype, R"(","ranks":)", partition.ranks(), R"(,"sharding":")",
-               partition.exact() ? "exact" : "megatron", R"(","expert_groups":)", partition.expert_groups(), "}");
-    LoadList list;
+    manifest.details = std::move(details);
     for (size_t rank = 0; rank < partition.ranks(); ++rank) {
-      list = WeightMap(model, partition, rank, kernels, nullptr).list;
+      const LoadList list(graph, partition, rank);
       source.require(list);
       add_rank(list, manifest.files[rank_file_name(rank, partition.ranks())]);
     }
-    add_common(list, checkpoint, manifest.files["common.safetensors"]);
+    add_common(manifest.files["common.safetensors"]);
   }
 
   Manifest manifest;
@@ -62,7 +58,7 @@ class ShardPlan {
 
   void add_rank(const LoadList& list, std::vector<Slice>& slices) {
     for (const MatrixLoad& matrix : list.matrices) {
-      std::map<TensorId, std::vector<Range>> runs_of;
+      std::map<ParameterId, std::vector<Range>> runs_of;
       for (const std::vector<RowRun>& part : matrix.parts) {
         for (const RowRun& run : part) {
           if (!run.rows.empty() && !matrix.columns.empty()) runs_of[run.weight].push_back(run.rows);
@@ -70,42 +66,43 @@ class ShardPlan {
       }
       for (const auto& [tensor, runs] : runs_of) {
         const std::string name = source_.name(tensor);
-        const TensorSpec& spec = list.tensors[tensor];
+        const Parameter& spec = parameters_[tensor];
         manifest.tensors[name] = {spec.shape, encoding_of(*matrix.kernel), spec.transposed};
         origins[name] = {tensor, matrix.kernel};
         for (const Range rows : joined(runs)) slices.push_back({name, {rows, matrix.columns}});
       }
-      if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, list, slices);
+      if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, slices);
     }
   }
 
-  void add_head(const MatrixLoad& matrix, const LoadList& list, std::vector<Slice>& slices) {
+  void add_head(const MatrixLoad& matrix, std::vector<Slice>& slices) {
     head = matrix;
     const RowRun& run = head.parts[0][0];
-    const size_t vocabulary = list.tensors[run.weight].shape[0];
-    if (head.measured) {
+    const size_t vocabulary = parameters_[run.weight].shape[0];
+    if (head.spec.normalized) {
       slices.push_back({add_companion(lengths_role, {vocabulary}, ScalarType::f32), {run.rows, {0, 1}}});
     }
-    if (head.input_gain != no_tensor) {
+    if (head.spec.input_gain != no_parameter) {
       slices.push_back({add_companion(outliers_role, {vocabulary, outlier_columns}, ScalarType::f16),
                         {run.rows, {0, outlier_columns}}});
     }
   }
 
   /// Norms, biases, routers and position tables are small, and stay whole and in their own type.
-  void add_common(const LoadList& list, const Checkpoint& checkpoint, std::vector<Slice>& slices) {
+  void add_common(std::vector<Slice>& slices) {
     const auto add_whole = [&](const std::string& name) { slices.push_back({name, manifest.tensors[name].whole()}); };
-    for (TensorId tensor = 0; tensor < list.tensors.size(); ++tensor) {
+    for (ParameterId tensor = 0; tensor < parameters_.size(); ++tensor) {
       const std::string name = source_.name(tensor);
       if (!origins.try_emplace(name, Origin{tensor}).second) continue;
-      const TensorInfo& info = checkpoint.info(name);
+      const TensorInfo& info = source_.checkpoint()->info(name);
       manifest.tensors[name] = {info.shape, Encoding::plain(info.type)};
       add_whole(name);
     }
-    if (head.input_gain != no_tensor)
+    if (head.spec.input_gain != no_parameter)
       add_whole(add_companion(outlier_columns_role, {outlier_columns}, ScalarType::u32));
   }
 
+  const std::vector<Parameter>& parameters_;
   const TensorSource& source_;
 };
 

@@ -107,11 +107,11 @@ class Generation {
       const size_t width =
           backend.has_peers() ? sampler_.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
       std::span<const Result> results;
-      MatrixView<const float> lists;
+      MatrixView<const Candidate> lists;
       if (width == 0) {
         results = engine_.step(requests);
       } else {
-        lists = backend.step_and_summarize(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
+        lists = backend.step_and_nominate(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
           sampler_.nominate(slice, first_id, live_[row].sequence.ids(), list);
         });
       }
@@ -128,7 +128,7 @@ class Generation {
         backend.abandon(current_cause());
         throw;
       }
-      backend.follow_leader(std::as_writable_bytes(std::span(decisions)));
+      backend.broadcast(std::span(decisions));
       apply(decisions);
     }
     return std::move(completions_);
@@ -155,7 +155,7 @@ class Generation {
       float temperature, repetition_penalty;
     } rules{options.top_k.value_or(defaults.top_k), options.temperature.value_or(defaults.temperature),
             options.repetition_penalty.value_or(defaults.repetition_penalty)};
-    backend_of(engine).follow_leader(std::as_writable_bytes(std::span(&rules, 1)));
+    backend_of(engine).broadcast(std::span(&rules, 1));
     return {rules.temperature, rules.top_k, options.top_p.value_or(defaults.top_p), rules.repetition_penalty,
             options.end_tokens.value_or(defaults.end_tokens)};
   }

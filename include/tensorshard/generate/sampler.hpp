@@ -42,26 +42,25 @@ class Sampler {
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
   [[nodiscard]] size_t list_width(size_t vocabulary, size_t ranks) const {
-    const size_t width = 2 * candidates(vocabulary);
-    return width * ranks < vocabulary && vocabulary <= size_t{1} << 24U ? width : 0;  // Ids must fit a float32.
+    const size_t width = candidates(vocabulary);
+    return width * ranks * sizeof(Candidate) < vocabulary * sizeof(float) ? width : 0;
   }
 
-  /// Lists the best of a slice of the logits, as pairs of score and id. Places left over get the id -1.
+  /// Lists the best of a slice of the logits.
   void nominate(std::span<const float> slice, size_t first_id, std::span<const TokenId> history,
-                std::span<float> list) {
-    keep_best(penalize(slice, first_id, history), list.size() / 2);
-    std::ranges::fill(list, -1.0F);
+                std::span<Candidate> list) {
+    keep_best(penalize(slice, first_id, history), list.size());
+    std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
-      list[2 * index] = kept_[index].score;
-      list[2 * index + 1] = static_cast<float>(first_id + static_cast<size_t>(kept_[index].id));
+      list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
     }
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const float> lists, std::span<const TokenId> history, std::uint64_t seed) {
+  TokenId elect(std::span<const Candidate> lists, std::span<const TokenId> history, std::uint64_t seed) {
     kept_.clear();
-    for (size_t index = 0; index < lists.size(); index += 2) {
-      if (lists[index + 1] >= 0) kept_.push_back({lists[index], static_cast<TokenId>(lists[index + 1])});
+    for (const Candidate& candidate : lists) {
+      if (candidate.id >= 0) kept_.push_back(candidate);
     }
     std::ranges::sort(kept_, better);
     kept_.resize(candidates(kept_.size()));
@@ -69,11 +68,6 @@ class Sampler {
   }
 
  private:
-  struct Candidate {
-    float score;
-    TokenId id;
-  };
-
   /// A total order, in which the lower id wins a tie.
   static constexpr auto better = [](const Candidate& a, const Candidate& b) {
     return a.score > b.score || (a.score == b.score && a.id < b.id);

@@ -31,6 +31,15 @@ template <class S, class Floats = typename S::Floats>
   return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
 }
 
+/// cap * tanh(x / cap). Near zero, where 2 sigmoid(2u) - 1 would cancel, tanh(u) / u is its Taylor series.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats soft_cap(Floats x, float cap) {
+  const Floats u = S::mul(x, S::set(1 / cap)), square = S::mul(u, u);
+  const Floats near = S::mul(x, horner<S>(square, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F));
+  const Floats far = S::sub(times_sigmoid<S>(S::set(2 * cap), S::add(u, u)), S::set(cap));
+  return S::if_less(S::set(0.04F), square, far, near);
+}
+
 template <class S, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats activate(Activation activation, Floats x) {
   switch (activation) {

@@ -8,7 +8,9 @@
 #include <cmath>
 #include <limits>
 
+#include "tensorshard/kernels/activation.hpp"
 #include "tensorshard/kernels/float_format.hpp"
+#include "tensorshard/kernels/rows.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -62,7 +64,7 @@ class Attention final : public AttentionKernel {
       keys.first = round_down(keys.first, page_positions);
       score(task, keys, operands, scores);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_states + row * stride);
+        weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
       }
       gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
       for (size_t row = 0; row < task.queries.size(); ++row) {
@@ -160,7 +162,7 @@ class Attention final : public AttentionKernel {
   }
 
   /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
-  static void weigh(const Query& query, float scale, Range keys, float* scores, float* state) {
+  static void weigh(const AttentionTask& task, const Query& query, Range keys, float* scores, float* state) {
     const size_t count = round_up(keys.size(), panel_rows);
     const Range seen = intersect(query.keys, keys);
     unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
@@ -168,7 +170,11 @@ class Attention final : public AttentionKernel {
       std::fill_n(scores, count, 0.0F);
       return;
     }
-    if (query.bias != nullptr) add_bias(*query.bias, query.position, scale, {keys.first, keys.first + count}, scores);
+    for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
+      S::store(scores + key, soft_cap<S>(S::load(scores + key), task.soft_cap));
+    }
+    if (query.bias != nullptr)
+      add_position_bias<S>(*query.bias, query.position, task.scale, {keys.first, keys.first + count}, scores);
     std::fill(scores, scores + (seen.first - keys.first), masked);
     std::fill(scores + (seen.last - keys.first), scores + count, masked);
 
@@ -188,25 +194,6 @@ class Attention final : public AttentionKernel {
     }
     state[peak] = highest;
     state[total] = S::sum(sum);
-  }
-
-  static void add_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
-    const auto distance = [&](size_t key) { return static_cast<std::ptrdiff_t>(key - position); };
-    if (bias.kind == PositionBias::Kind::table) {
-      const auto reach = static_cast<std::ptrdiff_t>(bias.table.size() / 2);
-      for (const size_t key : indices(keys)) *scores++ += bias.table[reach + std::clamp(distance(key), -reach, reach)];
-      return;
-    }
-    for (size_t key = keys.first; key < keys.last; key += S::lanes, scores += S::lanes) {
-      if (bias.kind == PositionBias::Kind::linear) {
-        const Floats distances = S::add(S::iota(), S::set(static_cast<float>(distance(key))));
-        S::store(scores, S::fma(distances, S::set(bias.slope), S::load(scores)));
-      } else {
-        const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
-        const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
-        S::store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), S::load(scores)));
-      }
-    }
   }
 };
 

@@ -2,6 +2,7 @@
 // against these interfaces, so it is compiled once, whatever the dtypes and families of a program.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -95,6 +96,12 @@ struct PositionBias {
   Kind kind = Kind::none;
   float slope = 0;
   std::span<const float> table{};
+
+  /// The place in `table`.
+  [[nodiscard]] size_t entry(size_t key, size_t query) const {
+    const size_t reach = table.size() / 2;
+    return std::clamp(key + reach, query, query + 2 * reach) - query;
+  }
 };
 
 struct Query {
@@ -123,6 +130,7 @@ struct AttentionTask {
   HeadCache cache;
   size_t head_size = 0;
   float scale = 1;
+  float soft_cap = 0;  ///< If not 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
 };
 
 /// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
@@ -163,9 +171,17 @@ class RowKernel {
   virtual void normalize(std::span<const float> row, const NormWeights& norm, float* out) const = 0;
   /// row += factor * addend
   virtual void add(std::span<float> row, const float* addend, float factor) const = 0;
+  virtual void scale(std::span<float> row, float factor) const = 0;
+  virtual void multiply(std::span<float> row, const float* factors) const = 0;
+  virtual void activate(std::span<float> row, Activation activation) const = 0;
+  /// row = cap * tanh(row / cap)
+  virtual void soft_cap(std::span<float> row, float cap) const = 0;
   [[nodiscard]] virtual float dot(std::span<const float> a, const float* b) const = 0;
   /// Rotates the pairs (i, i + n) of a head, for i below n = cosines.size().
   virtual void rotate(float* head, std::span<const float> cosines, const float* sines) const = 0;
+  /// `scores` are those of the query at `position` for `keys`, and `scale` is the factor that they have had.
+  virtual void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
+                                 float* scores) const = 0;
   [[nodiscard]] virtual float log_sum_exp(std::span<const float> row) const = 0;
   [[nodiscard]] virtual bool all_finite(std::span<const float> row) const = 0;
 

@@ -5,10 +5,31 @@
 #include <limits>
 #include <span>
 
-#include "tensorshard/kernels/kernels.hpp"
-#include "tensorshard/kernels/vector_math.hpp"
+#include "tensorshard/kernels/activation.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `scores` are those of the query at `position` for `keys`.
+template <class S>
+void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
+  using Floats = typename S::Floats;
+  if (bias.kind == PositionBias::Kind::table) {
+    for (const size_t key : indices(keys)) *scores++ += bias.table[bias.entry(key, position)];
+    return;
+  }
+  for_vectors<S>(keys.size(), [&](auto at) {
+    const size_t key = keys.first + at.first;
+    if (bias.kind == PositionBias::Kind::linear) {
+      const Floats distances =
+          S::add(S::iota(), S::set(static_cast<float>(static_cast<std::ptrdiff_t>(key - position))));
+      at.store(scores, S::fma(distances, S::set(bias.slope), at.load(scores)));
+    } else {
+      const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
+      const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
+      at.store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), at.load(scores)));
+    }
+  });
+}
 
 template <class S>
 class RowOperations final : public RowKernel {
@@ -39,6 +60,23 @@ class RowOperations final : public RowKernel {
     });
   }
 
+  void scale(std::span<float> row, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), S::set(factor))); });
+  }
+
+  void multiply(std::span<float> row, const float* factors) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), at.load(factors))); });
+  }
+
+  void activate(std::span<float> row, Activation activation) const override {
+    for_vectors<S>(row.size(),
+                   [&](auto at) { at.store(row.data(), detail::activate<S>(activation, at.load(row.data()))); });
+  }
+
+  void soft_cap(std::span<float> row, float cap) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), detail::soft_cap<S>(at.load(row.data()), cap)); });
+  }
+
   [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
     Floats total = S::set(0.0F);
     for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
@@ -52,6 +90,11 @@ class RowOperations final : public RowKernel {
       at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
       at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
     });
+  }
+
+  void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
+                         float* scores) const override {
+    detail::add_position_bias<S>(bias, position, scale, keys, scores);
   }
 
   [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {

@@ -1,95 +1,26 @@
-// A family and a config together, as plain data. The loader and the layers work from this alone, so a family costs a
-// program no code beyond its `accepts` and `read`.
+// A family and a config together, as plain data: the sizes of the whole model, and a spec for each layer.
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "tensorshard/checkpoint/config.hpp"
-#include "tensorshard/layers/dimensions.hpp"
+#include "tensorshard/layers/family.hpp"
 #include "tensorshard/layers/limits.hpp"
-#include "tensorshard/layers/tags.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct Topology {
-  NormKind norm;
-  PositionKind position;
-  size_t position_offset;
-  QkvKind qkv;
-  QkvLayout qkv_layout;
-  MlpKind mlp;
-  Activation default_activation;
-  BlockKind block;
-  bool tied;
-  bool transposed;
-};
-
-/// A family policy with its type erased.
-struct Family {
-  std::string_view name;
-  Topology topology;
-  const TensorNames* names;
-  const TensorNames* encoder_names;
-  bool (*accepts)(const Config&);
-  Dimensions (*read)(const Config&);
-};
-
-template <class F>
-concept FamilyPolicy = std::derived_from<F, DecoderDefaults> && requires(const Config& config) {
-  { F::name } -> std::convertible_to<std::string_view>;
-  { F::accepts(config) } -> std::same_as<bool>;
-  { F::read(config) } -> std::same_as<Dimensions>;
-};
-
-template <class F>
-concept HasTopology = requires {
-  F::Norm::norm, F::Position::position, F::Qkv::qkv, F::FeedForward::mlp, F::Block::block, F::Head::tied;
-};
-
-template <class F>
-void list_families(std::vector<Family>& list, const F* /*policy*/) {
-  static_assert(FamilyPolicy<F>,
-                "a family derives from tensorshard::DecoderDefaults and has a static name, bool accepts(const Config&) "
-                "and Dimensions read(const Config&)");
-  static_assert(!FamilyPolicy<F> || HasTopology<F>,
-                "a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind, from "
-                "tensorshard/layers/tags.hpp");
-  if constexpr (FamilyPolicy<F> && HasTopology<F>) {
-    const Topology topology{F::Norm::norm,  F::Position::position, F::Position::offset,        F::Qkv::qkv,
-                            F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
-                            F::Head::tied,  F::transposed};
-    list.push_back({F::name, topology, &F::names, &F::encoder_names, &F::accepts, &F::read});
-  }
-}
-
-template <class... Each>
-void list_families(std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
-  (list_families(list, static_cast<const Each*>(nullptr)), ...);
-}
-
-/// `F` is a family or an `AnyOf`.
-template <class F>
-std::vector<Family> families_of() {
-  std::vector<Family> list;
-  list_families(list, static_cast<const F*>(nullptr));
-  return list;
-}
-
 /// Dimensions with every default filled in, and checked against each other.
 struct Architecture : Dimensions, Topology {
-  Architecture(const Family& family, const Config& config)
-      : Dimensions(family.read(config)),
+  [[gnu::cold]] Architecture(const Family& family, Config text_config)
+      : Dimensions(family.read(text_config)),
         Topology(family.topology),
         name(family.name),
         names(*family.names),
-        encoder_names(*family.encoder_names) {
-    const auto require = [&](bool holds, const auto&... problem) {
-      if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
-    };
+        encoder_names(*family.encoder_names),
+        config(std::move(text_config)) {
     require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
     check_limits(config, *this);
     require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
@@ -99,55 +30,132 @@ struct Architecture : Dimensions, Topology {
     if (windows.empty()) windows.resize(layers);
     tied = config.get("tie_word_embeddings", tied);
 
-    require(heads % kv_heads == 0, kv_heads, " key-value heads do not divide the ", heads, " attention heads");
     require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
-    require(2 * rope.frequencies.size() <= head_size, "it rotates more features than a head's ", head_size);
     require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
-    require(position != PositionKind::buckets || (scores.buckets >= 4 && scores.bucket_distance > scores.buckets / 2),
-            scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
-    require(mixture.experts == 0 || (mixture.chosen > 0 && mixture.chosen <= mixture.experts), "it routes a token to ",
-            mixture.chosen, " of ", mixture.experts, " experts");
-    require(qkv_layout != QkvLayout::quarters || (heads % 4 == 0 && kv_heads == heads), "its ", heads,
-            " attention heads do not fall into four sections");
-    require(qkv != QkvKind::filtered || kv_heads == heads, "filtered attention needs a key-value head for each head");
     require(!parallel() || (mixture.experts == 0 && encoder_layers == 0),
             "parallel blocks can have neither experts nor an encoder");
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
+    require(logit_cap >= 0, "the logits' soft cap is negative");
+
+    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
+    for (size_t index = 0; index < layers; ++index) {
+      LayerSpec& spec = decoder.emplace_back(layer(index, names));
+      spec.window = windows[index];
+      if (family.mix != nullptr) spec.mixer = family.mix;
+      family.describe_layer(config, *this, spec);
+      check(spec);
+    }
   }
 
-  [[nodiscard]] size_t group() const { return heads / kv_heads; }
-  [[nodiscard]] Activation mlp_activation() const { return activation.value_or(default_activation); }
-  [[nodiscard]] bool rotary() const {
-    return position == PositionKind::rotary || position == PositionKind::rotary_adjacent;
-  }
-  [[nodiscard]] bool parallel() const { return block == BlockKind::parallel || block == BlockKind::parallel_one_norm; }
-  [[nodiscard]] bool has_experts(size_t layer) const {
-    return mixture.experts > 0 && std::ranges::count(mixture.dense_layers, layer) == 0;
+  [[nodiscard]] NormSpec norm_spec() const {
+    const bool centred = norm == NormKind::layer;
+    return {.epsilon = norm_epsilon,
+            .centred = centred,
+            .gain = norm_gain,
+            .bias = norm_gain && centred && biases.norm,
+            .gain_offset = norm == NormKind::offset_rms ? 1.0F : 0.0F};
   }
 
   /// The most positions that a sequence may have, or 0 for no limit.
-  [[nodiscard]] size_t position_limit() const {
-    if (position == PositionKind::learned) return positions;
-    return rope.long_frequencies.empty() ? rope.base_length : 0;
-  }
+  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
 
   std::string_view name;
   TensorNames names;
   TensorNames encoder_names;
+  Config config;  ///< Of the text model, in a multimodal folder.
+  std::vector<LayerSpec> encoder;
+  std::vector<LayerSpec> decoder;
+
+ private:
+  template <class... Parts>
+  void require(bool holds, const Parts&... problem) const {
+    if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
+  }
+
+  [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
+    LayerSpec spec{.index = index,
+                   .hidden = hidden,
+                   .norm = norm_spec(),
+                   .residual_scale = residual_scale,
+                   .biases = biases,
+                   .names = own_names,
+                   .heads = heads,
+                   .kv_heads = kv_heads,
+                   .head_size = head_size,
+                   .rope = rope,
+                   .scores = scores,
+                   .intermediate = intermediate,
+                   .activation = activation.value_or(default_activation),
+                   .topology = *this};
+    if (std::ranges::count(mixture.dense_layers, index) == 0) spec.mixture = mixture;
+    return spec;
+  }
+
+  [[gnu::cold]] void check(const LayerSpec& spec) {
+    require(spec.hidden == hidden, "layer ", spec.index, " has a hidden size of its own");
+    require(spec.heads > 0 && spec.kv_heads > 0 && spec.head_size > 0, "a size is zero");
+    require(spec.head_size <= max_head_size, "layer ", spec.index, " has too large a head");
+    require(spec.heads % spec.kv_heads == 0, spec.kv_heads, " key-value heads do not divide the ", spec.heads,
+            " attention heads");
+    require(2 * spec.rope.frequencies.size() <= spec.head_size, "it rotates more features than a head's ",
+            spec.head_size);
+    const Scores& own = spec.scores;
+    require(position != PositionKind::buckets || (own.buckets >= 4 && own.bucket_distance > own.buckets / 2),
+            own.buckets, " position buckets do not fit a distance of ", own.bucket_distance);
+    require(own.soft_cap >= 0, "the scores' soft cap is negative");
+    require(own.temperature == 0 || own.temperature_period > 0, "the queries' temperature has no period");
+    const Mixture& routed = spec.mixture;
+    require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
+            routed.chosen, " of ", routed.experts, " experts");
+    require(qkv_layout != QkvLayout::quarters || (spec.heads % 4 == 0 && spec.kv_heads == spec.heads), "its ",
+            spec.heads, " attention heads do not fall into four sections");
+
+    const size_t length = spec.rope.base_length;
+    if (!spec.rope.long_frequencies.empty()) {
+      require(long_rope_ == 0 || long_rope_ == length,
+              "its layers change their rotary frequencies at different lengths");
+      long_rope_ = length;
+    } else if (length > 0) {
+      rope_limit_ = rope_limit_ == 0 ? length : std::min(rope_limit_, length);
+    }
+  }
+
+  size_t rope_limit_ = 0;
+  size_t long_rope_ = 0;
 };
 
-inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
+[[gnu::cold]] inline void refuse_unsupported(const Config& config) {
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "use the unquantised checkpoint, with the dtype int8 or int4");
   }
   if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
-  if (!config.child("per_layer_config").keys().empty()) config.refuse("per_layer_config", "all layers must be alike");
+  if (!config.child("per_layer_config").keys().empty()) {
+    config.refuse("per_layer_config", "no family takes its layers' settings from there");
+  }
+}
+
+/// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
+[[gnu::cold]] inline Config text_config_of(const Config& config) {
+  constexpr std::string_view tied = "tie_word_embeddings";
+  const Config text = config.child("text_config");
+  refuse_unsupported(text);
+  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
+}
+
+[[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
+  refuse_unsupported(config);
+  const auto type = [&] { return config.get<std::string>("model_type", ""); };
   std::string known;
   for (const Family& family : families) {
     if (family.accepts(config)) return {family, config};
+    if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
+      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
+    }
     known += concat(known.empty() ? "" : ", ", family.name);
   }
-  fail<Unsupported>(config.name(), " describes a model of type \"", config.get<std::string>("model_type", ""),
+  const auto inner =
+      config.is_object("text_config") ? config.child("text_config").get<std::string>("model_type", "") : "";
+  fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
                     "\", which is not among this program's families: ", known);
 }
 

@@ -1,86 +1,164 @@
-// The attention branch: from `space.normed` to the rank's part of `space.delta`.
+// Attention, the default token mixer, and cross-attention.
 #pragma once
 
-#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "tensorshard/layers/attention_schedule.hpp"
-#include "tensorshard/layers/filter.hpp"
-#include "tensorshard/layers/positions.hpp"
+#include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/layers/layer_spec.hpp"
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
 
-/// Computes `columns` of `space.qkv`.
-inline void project_qkv(const Worker& worker, const AttentionWeights& weights, MatrixView<const float> input,
-                        Range rows, Range columns) {
-  worker.prepare(weights.qkv, input, rows);
-  worker.multiply(weights.qkv, rows, worker.space.qkv, {columns.first / panel_rows, columns.last / panel_rows});
-  worker.sync();
+inline float score_scale(const LayerSpec& layer) {
+  const float scale = layer.scores.scale.value_or(1 / std::sqrt(static_cast<float>(layer.head_size)));
+  return layer.scores.divide_by_layer ? scale / static_cast<float>(layer.index + 1) : scale;
 }
 
-/// Normalises and rotates consecutive heads of one row.
-inline void position_heads(const Worker& worker, size_t row, float* head, size_t count,
-                           const std::optional<NormWeights>& norm) {
-  const Architecture& model = worker.model;
-  const size_t pairs = model.rotary() ? model.rope.frequencies.size() : 0;
-  const std::span<const float> angles = worker.space.angles[row];
-  for (size_t done = 0; done < count; ++done, head += model.head_size) {
-    if (norm) worker.kernels.rows.normalize({head, model.head_size}, *norm, head);
-    if (model.position == PositionKind::rotary_adjacent) separate_pairs(head, pairs, worker.space.branch[row].data());
-    if (pairs > 0) worker.kernels.rows.rotate(head, angles.first(pairs), &angles[pairs]);
+/// All layers of a stack share one learned table, which is stored in the first.
+[[gnu::cold]] inline std::optional<size_t> position_bias(GraphBuilder& builder, const LayerSpec& layer) {
+  using Kind = PositionBias::Kind;
+  std::vector<BiasSpec>& biases = builder.graph.biases;
+  const Scores& scores = layer.scores;
+  const PositionKind position = layer.topology.position;
+  if (position == PositionKind::alibi || position == PositionKind::alibi_bf16) {
+    const Kind kind = position == PositionKind::alibi ? Kind::linear : Kind::linear_bf16;
+    return intern(biases, {kind, layer.query_split(), scores.alibi_maximum});
   }
+  if (position != PositionKind::buckets) return std::nullopt;
+  if (layer.index == 0) {
+    biases.push_back({.kind = Kind::table,
+                      .heads = layer.query_split(),
+                      .buckets = {scores.buckets, scores.bucket_distance, builder.encodes},
+                      .table = builder.parameter(layer.names.position_bias, ".weight", {scores.buckets, layer.heads})});
+  }
+  builder.require(!biases.empty() && biases.back().heads == layer.query_split(),
+                  "a bucketed bias needs attention with the same heads in layer 0");
+  return biases.size() - 1;
 }
 
-inline void cache_keys_and_values(const Worker& worker, size_t row, size_t cache_layer) {
-  const RankLayout& layout = worker.layout;
-  const PassToken& token = worker.pass.tokens[row];
-  const bool newest = row + 1 == worker.pass.tokens.size() || worker.pass.tokens[row + 1].pages != token.pages;
-  const size_t size = worker.model.head_size;
-  const std::span<const float> qkv = worker.space.qkv[row];
-  for (size_t head = 0; head < layout.kv_heads.size(); ++head) {
-    worker.kernels.attention.store(worker.cache(token.pages, cache_layer, head), token.position,
-                                   qkv.subspan(layout.keys.first + head * size, size),
-                                   qkv.subspan(layout.values.first + head * size, size), newest);
-  }
+/// From the output of a projection to queries or keys that know their position.
+[[gnu::cold]] inline Value position_heads(Ops& ops, Value x, const LayerSpec& layer, std::string_view norm_name) {
+  GraphBuilder& builder = builder_of(ops);
+  const Scores& scores = layer.scores;
+  if (scores.normalize_heads) x = ops.normalize(x, norm_name, layer.norm, scores.across_heads ? 0 : layer.head_size);
+  if (!layer.topology.rotary() || layer.rope.frequencies.empty()) return x;
+  const bool adjacent = layer.topology.position == PositionKind::rotary_adjacent;
+  return builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
 }
 
-/// Leaves the queries of all rows in `space.qkv`, and their keys and values in the cache.
-inline void project_self_attention(const Worker& worker, const AttentionWeights& weights, size_t cache_layer) {
-  const RankLayout& layout = worker.layout;
-  Workspace& space = worker.space;
-  const Range rows = worker.pass.all_rows();
-  if (weights.filter) {
-    apply_filter(worker, *weights.filter, cache_layer);
-    project_qkv(worker, weights, space.branch, rows, {0, layout.keys.last});
-    project_qkv(worker, weights, space.normed, rows, layout.values);
-  } else {
-    project_qkv(worker, weights, space.normed, rows, {0, layout.values.last});
+}  // namespace detail
+
+/// All of self-attention between its projections, as `layer` describes it: clipping, norms, positions, the cache and
+/// the softmax. The queries are split as `layer.query_split()`, and so is the result; the others as `layer.kv_split()`.
+[[gnu::cold]] inline Value self_attend(Ops& ops, Value queries, Value keys, Value values, const LayerSpec& layer) {
+  using namespace detail;
+  GraphBuilder& builder = builder_of(ops);
+  builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
+                  "attention needs its inputs split as the layer's query_split() and kv_split()");
+  const Scores& scores = layer.scores;
+  for (Value* x : {&queries, &keys, &values}) {
+    if (scores.clip > 0) *x = builder.apply(op::Map{op::Map::Function::clamp, scores.clip}, *x);
+  }
+  queries = position_heads(ops, queries, layer, layer.names.query_norm);
+  keys = position_heads(ops, keys, layer, layer.names.key_norm);
+  if (scores.temperature != 0) {
+    queries = builder.apply(op::Temperature{scores.temperature, scores.temperature_period}, queries);
   }
 
-  for (const size_t row : worker.own_rows(rows)) {
-    const std::span<float> qkv = space.qkv[row];
-    if (const float clip = worker.model.scores.clip; clip > 0) {
-      for (float& feature : qkv) feature = std::clamp(feature, -clip, clip);
-    }
-    position_heads(worker, row, qkv.data(), layout.heads.size(), weights.query_norm);
-    position_heads(worker, row, qkv.data() + layout.keys.first, layout.kv_heads.size(), weights.key_norm);
-    cache_keys_and_values(worker, row, cache_layer);
-  }
-  worker.sync();
+  CacheKind kind{.source = builder.encodes};
+  if (layer.window > 0) kind.reach = layer.window - 1;
+  const op::Attend attend{
+      .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
+      .window = layer.window,
+      .scale = score_scale(layer),
+      .soft_cap = scores.soft_cap,
+      .bias = position_bias(builder, layer),
+      .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
+  return builder.add(attend, {queries, keys, values}, {queries.split});
 }
 
-/// Attends with the queries of `rows`, and projects the result.
-inline void attend(const Worker& worker, const AttentionWeights& weights, const AttentionScope& scope, Range rows) {
-  const Architecture& model = worker.model;
-  AttentionSchedule(worker, scope, rows).run();
-  if (worker.partition.exact()) {
-    worker.gather(worker.space.attended, [&](size_t rank) {
-      return Block{rows, scaled(worker.partition.heads(model.heads, rank), model.head_size)};
-    });
-  } else {
-    worker.sync();
+namespace detail {
+
+enum class QkvRole : std::uint8_t { query, key, value };
+
+/// Which head-sized block of rows of a fused matrix holds `head` of `role`.
+inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
+  const size_t group = layer.heads / layer.kv_heads, quarter = layer.heads / 4;
+  switch (layer.topology.qkv_layout) {
+    case QkvLayout::blocks:
+      return head + (role == QkvRole::query ? 0 : layer.heads) + (role == QkvRole::value ? layer.kv_heads : 0);
+    case QkvLayout::per_head:
+      if (role == QkvRole::query) return head / group * (group + 2) + head % group;
+      return head * (group + 2) + group + (role == QkvRole::value ? 1 : 0);
+    case QkvLayout::quarters:
+      break;
   }
-  worker.prepare(weights.output, worker.space.attended, rows);
-  worker.multiply(weights.output, rows, worker.space.delta);
+  const size_t third = role == QkvRole::query ? 0 : role == QkvRole::value ? 1 : 2;
+  return (head / quarter * 3 + third) * quarter + head % quarter;
 }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+/// The output whose head h is the block `block_of(h)` of the stacked modules' rows.
+[[gnu::cold]] inline GraphBuilder::Output output_of_blocks(Split heads, FunctionRef<size_t(size_t head)> block_of) {
+  std::vector<Range> rows;
+  for (size_t head = 0; head < head_count(heads); ++head) {
+    const Range block = shifted({0, heads.head_size}, block_of(head) * heads.head_size);
+    if (rows.empty() || rows.back().last != block.first) rows.push_back(block);
+    rows.back().last = block.last;
+  }
+  return {heads, {std::move(rows)}};
+}
+
+[[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
+  const TensorNames& names = layer.names;
+  const Split queries = layer.query_split(), kv = layer.kv_split();
+  const LinearOptions options{.bias = layer.biases.qkv};
+  if (layer.topology.qkv == QkvKind::separate) {
+    return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
+            ops.linear(x, names.value, kv, options)};
+  }
+  GraphBuilder& builder = builder_of(ops);
+  std::vector<GraphBuilder::Output> outputs;
+  for (const QkvRole role : {QkvRole::query, QkvRole::key, QkvRole::value}) {
+    outputs.push_back(output_of_blocks(role == QkvRole::query ? queries : kv,
+                                       [&](size_t head) { return fused_block(layer, role, head); }));
+  }
+  const Module fused = builder.module(names.qkv, queries.width + 2 * kv.width, x.width(), options.bias);
+  return builder.project(x, builder.projection(x.split, {fused}, outputs));
+}
+
+}  // namespace detail
+
+/// The default mixer. The family's `Qkv` and `Position` say which form it takes.
+struct SelfAttention {
+  [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
+    const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
+    return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
+  }
+};
+
+namespace detail {
+
+/// `source` is the encoder's output. Its keys and values are computed once, along with it.
+[[gnu::cold]] inline Value cross_attention(Ops& ops, Value x, Value source, const LayerSpec& layer) {
+  GraphBuilder& builder = builder_of(ops);
+  const TensorNames& names = layer.names;
+  const LinearOptions options{.bias = layer.biases.qkv};
+  const Value queries = ops.linear(x, names.cross_query, layer.query_split(), options);
+  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), options);
+  const Value values = ops.linear(source, names.cross_value, layer.kv_split(), options);
+  const op::Attend attend{
+      .mask = op::Attend::Mask::source,
+      .scale = score_scale(layer),
+      .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
+  const Value attended = builder.add(attend, {queries, keys, values}, {queries.split});
+  return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
+}
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET

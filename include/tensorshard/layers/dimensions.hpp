@@ -4,19 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/graph/positions.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-/// Rotary frequencies with their scaling applied. `read_rope` makes them.
-struct Rope {
-  std::vector<float> frequencies{};  ///< One for each rotated pair.
-  float amplitude = 1;               ///< Multiplies the sines and cosines.
-  size_t base_length = 0;  ///< If not 0, a longer sequence uses `long_frequencies`, or without them is refused.
-  std::vector<float> long_frequencies{};
-
-  friend bool operator==(const Rope&, const Rope&) = default;
-};
 
 /// Which layers have a bias.
 struct Biases {
@@ -35,6 +25,10 @@ struct Scores {
   float alibi_maximum = 8;       ///< The gentlest ALiBi slope is 2 to the minus this.
   size_t buckets = 0;            ///< Of a relative position bias.
   size_t bucket_distance = 0;    ///< From this distance on, the last bucket.
+  bool across_heads = false;     ///< The norm of `normalize_heads` is over all heads together.
+  float soft_cap = 0;            ///< If not 0, a score x becomes soft_cap * tanh(x / soft_cap).
+  float temperature = 0;  ///< Queries at position p are multiplied by 1 + temperature * ln(1 + floor(p / period)).
+  size_t temperature_period = 0;
 };
 
 /// A mixture of experts.
@@ -71,6 +65,10 @@ struct Dimensions {
   bool final_norm = true;                 ///< A norm follows the last layer.
   bool normed_residual = false;           ///< A branch is added to its normed input instead of its raw one.
   std::optional<TokenId> document_end{};  ///< Later tokens see nothing up to and including this one.
+  float embedding_scale = 1;
+  float residual_scale = 1;      ///< A factor on every branch.
+  float logit_cap = 0;           ///< If not 0, a soft cap on the logits.
+  TokenId default_padding = -1;  ///< The "pad_token_id" of a config that has none. Looking it up trains nothing.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

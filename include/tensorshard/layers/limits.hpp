@@ -21,7 +21,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.encoder_layers, max_layers, "encoder layers");
   limit(model.heads, 1024, "attention heads");
   limit(model.hidden, widest, "hidden features");
-  limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, 1024,
+  limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, max_head_size,
         "features in a head");
   limit(model.embedding_width, widest, "features in an embedding");
   limit(model.intermediate, widest, "features in an MLP");

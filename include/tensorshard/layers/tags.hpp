@@ -1,27 +1,14 @@
 // The words in which a family describes its topology.
 #pragma once
 
-#include <cstdint>
+#include <string_view>
 
-#include "tensorshard/kernels/kernels.hpp"
-#include "tensorshard/layers/tensor_names.hpp"
+#include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/layers/attention.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
-/// The order of the heads in a fused query-key-value matrix.
-enum class QkvLayout : std::uint8_t {
-  blocks,    ///< All queries, all keys, all values.
-  per_head,  ///< For each key-value head: its queries, its key, its value.
-  quarters,  ///< Four sections, each a quarter of the queries, then of the values, then of the keys.
-};
-
 namespace detail {
-
-enum class NormKind : std::uint8_t { rms, layer };
-enum class PositionKind : std::uint8_t { rotary, rotary_adjacent, learned, alibi, alibi_bf16, buckets };
-enum class QkvKind : std::uint8_t { separate, fused, filtered };
-enum class MlpKind : std::uint8_t { plain, gated, fused_gated };
-enum class BlockKind : std::uint8_t { pre_norm, post_norm, parallel, parallel_one_norm };
 
 template <NormKind Kind>
 struct NormTag {
@@ -60,6 +47,8 @@ struct ActivationTag {
 
 // Norm.
 struct RmsNorm : detail::NormTag<detail::NormKind::rms> {};
+/// Scales by one plus its weights.
+struct OffsetRmsNorm : detail::NormTag<detail::NormKind::offset_rms> {};
 struct LayerNorm : detail::NormTag<detail::NormKind::layer> {};
 
 // Position.
@@ -80,8 +69,6 @@ struct BucketedBias : detail::PositionTag<detail::PositionKind::buckets> {};
 struct SeparateQkv : detail::QkvTag<detail::QkvKind::separate> {};
 template <QkvLayout Layout>
 struct FusedQkv : detail::QkvTag<detail::QkvKind::fused, Layout> {};
-/// Queries and keys come from two causal convolutions of width two, and alternate by head through both their matrices.
-struct FilteredQk : detail::QkvTag<detail::QkvKind::filtered> {};
 
 // FeedForward. Where `Dimensions::mixture` has experts, each is a gated MLP with this activation.
 struct Relu : detail::ActivationTag<Activation::relu> {};
@@ -103,6 +90,10 @@ struct FusedGatedMlp : detail::MlpTag<detail::MlpKind::fused_gated, Function::fu
 struct PreNorm : detail::BlockTag<detail::BlockKind::pre_norm> {};
 /// x = norm(x + attention x), then x = norm(x + mlp x)
 struct PostNorm : detail::BlockTag<detail::BlockKind::post_norm> {};
+/// x += norm(attention(norm x)), then x += norm(mlp(norm x))
+struct SandwichNorm : detail::BlockTag<detail::BlockKind::sandwich_norm> {};
+/// x += norm(attention x), then x += norm(mlp x)
+struct OutputNorm : detail::BlockTag<detail::BlockKind::output_norm> {};
 /// x += attention(norm x) + mlp(another norm x)
 struct Parallel : detail::BlockTag<detail::BlockKind::parallel> {};
 /// x += attention(norm x) + mlp(the same norm x)
@@ -120,6 +111,7 @@ struct UntiedHead {
 struct DecoderDefaults {
   using Norm = RmsNorm;
   using Position = Rotary;
+  using Mixer = SelfAttention;
   using Qkv = SeparateQkv;
   using FeedForward = GatedMlp<Silu>;
   using Block = PreNorm;
@@ -127,6 +119,11 @@ struct DecoderDefaults {
   static constexpr bool transposed = false;  ///< The layers' matrices are stored as [in, out].
   static constexpr TensorNames names{};
   static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
+  /// The type of the multimodal models whose "text_config" this family may accept.
+  static constexpr std::string_view multimodal_type{};
+
+  /// May change what one layer of the decoder is.
+  static void describe_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
 };
 
 /// Families, or lists of them, of which the first that accepts a config is taken.

@@ -52,6 +52,11 @@ struct TensorNames {
   std::string_view expert_gate = "gate_proj";
   std::string_view expert_up = "up_proj";
   std::string_view expert_down = "down_proj";
+
+  // Within a layer whose branches end in a norm.
+  std::string_view attention_output_norm = "post_attention_layernorm";
+  std::string_view mlp_output_norm = "post_feedforward_layernorm";
+  std::string_view cross_output_norm{};
 };
 
 namespace detail {

@@ -1,92 +1,125 @@
-// A whole pass: the embedding, a stack, and then the head or the keys for cross-attention.
+// The whole model, from ids to logits. This is its only description: inference and training both run the graph.
 #pragma once
 
 #include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
-#include "tensorshard/layers/stack.hpp"
+#include "tensorshard/layers/architecture.hpp"
+#include "tensorshard/layers/block.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The rank that holds a token's row supplies it, and the others add zeros, which changes no bit.
-inline void embed(const Worker& worker, const ModelWeights& weights) {
-  const Architecture& model = worker.model;
-  const Linear& table = weights.embedding;
-  Workspace& space = worker.space;
-  const Range rows = worker.pass.all_rows();
-  for (const size_t row : worker.own_rows(rows)) {
-    std::fill_n(space.branch[row].data(), space.branch.stride, 0.0F);
-    const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
-    if (!table.rows.contains(id)) continue;
-    const size_t index = (id - table.rows.first) / panel_rows;
-    const std::byte* panel = table.streamed ? worker.team.stream->look_up(*table.streamed, index, worker.thread)
-                                            : table.weights + index * table.kernel->panel_bytes(model.embedding_width);
-    table.kernel->unpack_row(panel, id % panel_rows, space.branch[row].first(model.embedding_width));
+class Transformer {
+ public:
+  [[gnu::cold]] static Graph graph_of(const Architecture& model) {
+    Transformer wiring(model);
+    std::optional<Value> source;
+    if (!model.encoder.empty()) source = wiring.stack(model.encoder, model.encoder_names, std::nullopt);
+    wiring.head(wiring.stack(model.decoder, model.names, source));
+    wiring.require_distinct_names();
+    return std::move(wiring.builder_.graph);
   }
-  worker.reduce(space.branch, rows);
 
-  if (weights.project_in) {
-    worker.prepare(*weights.project_in, space.branch, rows);
-    worker.multiply(*weights.project_in, rows, space.branch);
-    worker.sync();
+ private:
+  [[gnu::cold]] explicit Transformer(const Architecture& model) : model_(model) {
+    const TensorNames& names = model.names;
+    embedding_ = vocabulary_matrix(names.embedding, model.tied);
+    if (model.tied) table().parameters[embedding_.module.weight].alias = concat(names.head, ".weight");
+    if (!model.tied) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
+    builder_.transposed = model.transposed;
   }
-  for (const size_t row : worker.own_rows(rows)) {
-    const PassToken& token = worker.pass.tokens[row];
-    const std::span<float> state = space.residual[row];
-    std::copy_n(space.branch[row].begin(), model.hidden, state.begin());
-    if (weights.positions != nullptr)
-      worker.kernels.rows.add(state, weights.positions + token.position * model.hidden, 1);
-    if (weights.embedding_norm) worker.kernels.rows.normalize(state, *weights.embedding_norm, state.data());
-    if (model.rotary()) write_angles(model.rope, token.position, token.long_rope, space.angles[row].data());
-  }
-}
 
-/// Runs the encoder, and caches what each decoder layer's cross-attention will read.
-inline void encode(const Worker& worker, const ModelWeights& weights) {
-  const Range rows = worker.pass.all_rows();
-  embed(worker, weights);
-  apply_stack(worker, weights.encoder, rows);
-  for (size_t index = 0; index < weights.decoder.layers.size(); ++index) {
-    const auto& cross = weights.decoder.layers[index].cross_attention;
-    if (!cross) continue;
-    project_qkv(worker, *cross, worker.space.residual, rows, {worker.layout.keys.first, worker.layout.values.last});
-    for (const size_t row : worker.own_rows(rows)) cache_keys_and_values(worker, row, index);
-  }
-}
+  ParameterTable& table() { return builder_.graph.table; }
 
-/// `hidden` is private. Unless `logits` is gathered, a rank has only its own slice of the vocabulary.
-inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView<float> logits,
-                   MatrixView<float> hidden, bool gather_logits) {
-  const Pass& pass = worker.pass;
-  const Range wanted = pass.wanted_rows();
-  embed(worker, weights);
-  apply_stack(worker, weights.decoder, wanted);
-
-  MatrixView<float> states = worker.space.residual;
-  if (weights.project_out) {
-    worker.prepare(*weights.project_out, states, wanted);
-    worker.multiply(*weights.project_out, wanted, worker.space.branch);
-    states = worker.space.branch;
-  }
-  worker.sync();
-
-  for (const size_t index : worker.own_rows({0, pass.hidden.rows.size()})) {
-    std::copy_n(states[pass.hidden.rows[index]].begin(), hidden.columns,
-                hidden[pass.hidden.first_result + index].begin());
-  }
-  const Range results{0, pass.logits.rows.size()};
-  if (results.empty()) return;
-  worker.sync();
-  for (const size_t index : worker.own_rows(results)) {
-    const size_t row = pass.logits.rows[index];
-    for (size_t column = 0; weights.head.outlier_features != nullptr && column < outlier_columns; ++column) {
-      worker.space.outlier_inputs[index * outlier_columns + column] =
-          std::exchange(states[row][weights.head.outlier_features[column]], 0.0F);
+  [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
+    const size_t rows = model_.vocabulary, width = model_.embedding_width;
+    Module module = builder_.module(name, rows, width, false, {rows, width});
+    if (is_head && model_.biases.head) {
+      module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
     }
-    worker.prepare(weights.head, states[row].data(), row);
+    const op::Project lookup =
+        builder_.projection(Split::whole(width), {module}, {{Split::features(rows), {{{0, rows}}}}});
+    table().matrices.back().vocabulary = true;
+    return {module, lookup.matrices[0], model_.logit_cap};
   }
-  worker.sync();
-  worker.multiply(weights.head, pass.logits.rows, logits, pass.logits.first_result);
-  if (gather_logits) worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
-}
+
+  /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
+  [[gnu::cold]] Value embed() {
+    Graph& graph = builder_.graph;
+    if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
+    const TensorNames& names = model_.names;
+    const Split hidden = Split::whole(model_.hidden);
+    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, {Split::whole(model_.embedding_width)});
+    x = ops_.scale(x, model_.embedding_scale);
+    if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
+    if (model_.position == PositionKind::learned) {
+      const size_t offset = model_.position_offset;
+      const ParameterId rows =
+          builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
+      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, {hidden}));
+    }
+    if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
+    embedding_nodes_ = {0, graph.nodes.size()};
+    return x;
+  }
+
+  /// Adds the first nodes of the graph again. They read only each other.
+  [[gnu::cold]] Value repeat(Range nodes) {
+    const size_t shift = builder_.graph.value_count();
+    Value last;
+    for (const size_t index : indices(nodes)) {
+      Node node = builder_.graph.nodes[index];
+      for (Value& input : node.inputs) input.id += shift;
+      last = builder_.add(std::move(node.operation), std::move(node.inputs), {node.outputs[0].split});
+    }
+    return last;
+  }
+
+  [[gnu::cold]] Value stack(const std::vector<LayerSpec>& layers, const TensorNames& names,
+                            std::optional<Value> source) {
+    builder_.encodes = &layers == &model_.encoder;
+    Value x = embed();
+    for (size_t index = 0; index < layers.size(); ++index) {
+      builder_.layer = builder_.encodes ? index : model_.encoder.size() + index;
+      builder_.prefix = indexed(layers[index].names.layer, index);
+      x = block(ops_, x, layers[index], source, model_.normed_residual);
+    }
+    builder_.layer.reset();
+    builder_.prefix.clear();
+    return model_.final_norm ? ops_.normalize(x, names.final_norm, model_.norm_spec()) : x;
+  }
+
+  [[gnu::cold]] void head(Value x) {
+    const TensorNames& names = model_.names;
+    HeadSpec head{model_.logit_scale, model_.normalize_head};
+    if (x.width() != model_.embedding_width) {
+      x = ops_.linear(x, names.project_out, Split::whole(model_.embedding_width));
+    } else if (model_.final_norm) {
+      head.input_gain = std::get<op::Normalize>(builder_.graph.nodes.back().operation).gain;
+    }
+    const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
+    table().matrices[logits.matrix].head = head;
+    builder_.add(logits, {x}, {Split::features(model_.vocabulary)});
+  }
+
+  [[gnu::cold]] void require_distinct_names() {
+    std::vector<std::string_view> names;
+    for (const Parameter& parameter : table().parameters) names.emplace_back(parameter.name);
+    std::ranges::sort(names);
+    const auto twice = std::ranges::adjacent_find(names);
+    if (twice != names.end())
+      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", *twice, " twice");
+  }
+
+  const Architecture& model_;
+  GraphBuilder builder_;
+  Ops ops_{builder_};
+  op::Logits embedding_{};
+  Range embedding_nodes_;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -14,6 +14,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/layers/dimensions.hpp"
 #include "tensorshard/layers/limits.hpp"
+#include "tensorshard/layers/localized_filter.hpp"
 #include "tensorshard/layers/tags.hpp"
 #include "tensorshard/models/rope.hpp"
 
@@ -57,6 +58,12 @@ struct SizeDefaults {
   size_t head_size = 0;
   size_t positions = 2048;
   float norm_epsilon = 1e-6F;
+  // If not 0, these may be missing too, as they are in the "text_config" of a multimodal model.
+  size_t vocabulary = 0;
+  size_t hidden = 0;
+  size_t intermediate = 0;
+  size_t layers = 0;
+  size_t heads = 0;
 };
 
 /// What a family calls its sizes. An empty key is one that it does not have.
@@ -76,18 +83,20 @@ struct SizeKeys {
 /// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
 /// family's own.
 inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
-  const auto key = [&](std::string_view SizeKeys::* size) {
-    const std::string_view own = keys.*size, common = SizeKeys{}.*size;
+  const auto key = [&](std::string_view SizeKeys::* which) {
+    const std::string_view own = keys.*which, common = SizeKeys{}.*which;
     return !own.empty() && config.has(common) ? common : own;
   };
-  const size_t hidden = config.count(key(&SizeKeys::hidden));
-  Dimensions model{.vocabulary = config.count(keys.vocabulary),
+  const auto size = [&](std::string_view name, size_t fallback) {
+    return fallback == 0 ? config.count(name) : config.count(name, fallback);
+  };
+  const size_t hidden = size(key(&SizeKeys::hidden), defaults.hidden);
+  Dimensions model{.vocabulary = size(keys.vocabulary, defaults.vocabulary),
                    .hidden = hidden,
-                   .intermediate = defaults.expansion == 0
-                                       ? config.count(keys.intermediate)
-                                       : config.count(keys.intermediate, defaults.expansion * hidden),
-                   .layers = config.count(key(&SizeKeys::layers)),
-                   .heads = config.count(key(&SizeKeys::heads)),
+                   .intermediate = size(keys.intermediate,
+                                        defaults.expansion == 0 ? defaults.intermediate : defaults.expansion * hidden),
+                   .layers = size(key(&SizeKeys::layers), defaults.layers),
+                   .heads = size(key(&SizeKeys::heads), defaults.heads),
                    .kv_heads = config.is_null(keys.kv_heads) ? 0 : config.count(keys.kv_heads, defaults.kv_heads),
                    .head_size = config.count(key(&SizeKeys::head_size), defaults.head_size),
                    .positions = config.count(key(&SizeKeys::positions), defaults.positions),

@@ -7,6 +7,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Mistral : DecoderDefaults {
   static constexpr std::string_view name = "Mistral";
+  static constexpr std::string_view multimodal_type = "mistral3";
 
   static bool accepts(const Config& config) { return is_model_type(config, {"mistral", "ministral"}); }
 

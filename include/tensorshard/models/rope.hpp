@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
-#include "tensorshard/layers/dimensions.hpp"
+#include "tensorshard/layers/layer_spec.hpp"
 #include "tensorshard/layers/limits.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -186,6 +186,20 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
   }
   if (!common) config.refuse("layer_types", "it is empty");
   return *common;
+}
+
+/// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
+/// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
+inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+  const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
+  for (const std::string& type : by_type.keys()) {
+    if (by_type.has(type) && !by_type.is_object(type))
+      config.refuse("rope_parameters", "it needs an entry for each type of layer");
+  }
+  const Config own = by_type.child(layer.window > 0 ? "sliding_attention" : "full_attention");
+  Config settings = layer.window > 0 || scaling.keys().empty() ? own : scaling;
+  if (!settings.has("rope_theta")) settings = settings.with("rope_theta", detail::concat(own.get("rope_theta", theta)));
+  return detail::RopeReader(config, settings, sizes, {}).read();
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

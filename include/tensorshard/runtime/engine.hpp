@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/matrix_view.hpp"
 #include "tensorshard/runtime/sequence.hpp"
@@ -66,9 +67,15 @@ inline const char* current_cause() noexcept {
   }
 }
 
-/// Reduces one rank's slice of a row of logits, which starts at `first_id`, to a few finite numbers.
-using Summarize =
-    FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<float> summary)>;
+/// A token that may be drawn. A place in a list that has none has a negative id.
+struct Candidate {
+  float score = 0;
+  TokenId id = -1;
+};
+
+/// Lists the best of one rank's slice of a row of logits, which starts at `first_id`.
+using Nominate =
+    FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<Candidate> best)>;
 
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
@@ -87,14 +94,20 @@ class Backend {
 
   /// Whether other engines run some of the ranks.
   [[nodiscard]] virtual bool has_peers() const = 0;
-  /// A step for an engine with peers, in which the logits stay where they are, and `width` numbers travel for each
-  /// row and rank. Returns [rows, ranks * width].
-  virtual MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
-                                                     Summarize summarize) = 0;
-  /// Gives the engines of the other ranks, if there are any, the bytes of rank 0.
-  virtual void follow_leader(std::span<std::byte> bytes) = 0;
+  /// A step for an engine with peers, in which the logits stay where they are, and `count` candidates travel for each
+  /// row and rank. Returns [rows, ranks * count].
+  virtual MatrixView<const Candidate> step_and_nominate(std::span<const Request> requests, size_t count,
+                                                        Nominate nominate) = 0;
+  /// Gives the engines of the other ranks, if there are any, the values of rank 0.
+  template <class T>
+  void broadcast(std::span<T> values) {
+    if (has_peers()) exchange().broadcast(values);
+  }
   /// Tells those engines that this one will not make its next call.
   virtual void abandon(std::string_view cause) noexcept = 0;
+
+ private:
+  [[nodiscard]] virtual Exchange& exchange() const = 0;
 };
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <vector>
 
+#include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -14,16 +15,16 @@ class HeadExtras {
  public:
   using Features = std::array<std::uint32_t, outlier_columns>;
 
+  /// The slice `head` must not be empty.
   HeadExtras(const TensorSource& source, const MatrixLoad& head)
       : source_(source), tensor_(head.parts[0][0].weight), width_(head.columns.size()) {
-    if (head.input_gain == no_tensor) return;
-    const ShardedCheckpoint* sharded = source.sharded();
-    const auto saved = sharded != nullptr ? sharded->outlier_columns_of(name()) : std::vector<std::uint32_t>();
+    if (head.spec.input_gain == no_parameter) return;
+    const std::vector<std::uint32_t> saved = source.outlier_columns_of(tensor_);
     outliers_saved_ = saved.size() == outlier_columns;
     if (outliers_saved_) {
       std::ranges::copy(saved, features_.begin());
     } else {
-      choose_features(head.input_gain);
+      choose_features(head.spec.input_gain);
     }
   }
 
@@ -33,8 +34,8 @@ class HeadExtras {
   /// Writes those columns of `rows`, as [rows, outlier_columns].
   void read_outliers(Range rows, Float16* out) const {
     if (outliers_saved_) {
-      return source_.sharded()->read_encoded(companion_name(name(), outliers_role), {rows, {0, outlier_columns}},
-                                             reinterpret_cast<std::byte*>(out));
+      return source_.checkpoint()->read_encoded(companion_name(name(), outliers_role), {rows, {0, outlier_columns}},
+                                                reinterpret_cast<std::byte*>(out));
     }
     for_rows(rows, [&](std::span<const float> row) {
       for (const std::uint32_t feature : features_) *out++ = Float16(row[feature]);
@@ -43,8 +44,8 @@ class HeadExtras {
 
   void read_lengths(Range rows, float* out) const {
     const std::string saved = companion_name(name(), lengths_role);
-    if (const ShardedCheckpoint* sharded = source_.sharded(); sharded != nullptr && sharded->has(saved)) {
-      return sharded->read_decoded(saved, {rows, {0, 1}}, {out, rows.size(), 1, 1});
+    if (const Checkpoint* checkpoint = source_.checkpoint(); checkpoint != nullptr && checkpoint->has(saved)) {
+      return checkpoint->read_decoded(saved, {rows, {0, 1}}, {out, rows.size(), 1, 1});
     }
     for_rows(rows, [&](std::span<const float> row) {
       double squares = 0;
@@ -56,7 +57,7 @@ class HeadExtras {
  private:
   [[nodiscard]] std::string name() const { return source_.name(tensor_); }
 
-  void choose_features(TensorId gain) {
+  void choose_features(ParameterId gain) {
     std::vector<float> gains(width_);
     source_.read(gain, {{0, width_}, {0, 1}}, {gains.data(), width_, 1, 1});
     for (float& value : gains) value = std::abs(value);
@@ -76,7 +77,7 @@ class HeadExtras {
   }
 
   const TensorSource& source_;
-  TensorId tensor_;
+  ParameterId tensor_;
   size_t width_;
   Features features_{};
   bool outliers_saved_ = false;

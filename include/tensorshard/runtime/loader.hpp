@@ -20,14 +20,15 @@ class Loader {
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
-      const auto& [tensor, slice, out] = list.floats[index];
-      source_.read(tensor, slice, {out, slice.rows.size(), slice.columns.size(), slice.columns.size()});
+      source_.read_whole(list.floats[index].parameter, list.floats[index].out);
     }
     for (const MatrixLoad& matrix : list.matrices) {
       const Range mine = even_part(matrix.part_panels, threads_, thread_);
       if (matrix.weights != nullptr) load_panels(matrix, mine);
       if (matrix.bias != nullptr) load_biases(matrix, mine);
-      if (matrix.has_extras()) load_extras(matrix, mine);
+      if (matrix.row_scales != nullptr)
+        std::fill_n(matrix.row_scales + mine.first * panel_rows, mine.size() * panel_rows, matrix.spec.scale);
+      if (matrix.has_extras() && matrix.part_panels > 0) load_extras(matrix, mine);
     }
     if (stream != nullptr) write_chunks(list, *stream);
   }
@@ -58,7 +59,7 @@ class Loader {
     for (size_t part = 0; part < matrix.parts.size(); ++part) {
       std::vector<float> biases(panels.size() * panel_rows);
       for_runs(matrix.parts[part], scaled(panels, panel_rows), [&](const RowRun& run, Range from, Range to) {
-        if (run.bias != no_tensor) source_.read(run.bias, {from, {0, 1}}, {&biases[to.first], to.size(), 1, 1});
+        if (run.bias != no_parameter) source_.read(run.bias, {from, {0, 1}}, {&biases[to.first], to.size(), 1, 1});
       });
       for (const size_t panel : indices(panels)) {
         std::copy_n(&biases[(panel - panels.first) * panel_rows], panel_rows,
@@ -72,7 +73,11 @@ class Loader {
     if (thread_ == 0 && head.outlier_features != nullptr) std::ranges::copy(extras.features(), head.outlier_features);
     for_runs(head.parts[0], scaled(mine, panel_rows), [&](const RowRun&, Range rows, Range) {
       const size_t first = mine.first * panel_rows;
-      if (head.row_lengths != nullptr) extras.read_lengths(rows, head.row_lengths + first);
+      if (head.spec.normalized) {
+        const std::span scales(head.row_scales + first, rows.size());
+        extras.read_lengths(rows, scales.data());
+        for (float& scale : scales) scale = head.spec.scale / std::max(scale, 1e-12F);
+      }
       if (head.outlier_weights == nullptr) return;
       std::vector<Float16> outliers(rows.size() * outlier_columns);
       extras.read_outliers(rows, outliers.data());

@@ -6,6 +6,7 @@
 
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/runtime/matrix_dtype.hpp"
 #include "tensorshard/runtime/runtime.hpp"
 #include "tensorshard/simd/default.hpp"
 

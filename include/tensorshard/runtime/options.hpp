@@ -13,6 +13,12 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
+/// Made by `matrix_dtype`.
+struct MatrixDtype {
+  std::string names;
+  const detail::Kernels* kernels = nullptr;
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -28,6 +34,7 @@ struct Options {
   std::uint64_t max_memory = 0;             ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
   std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
+  std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

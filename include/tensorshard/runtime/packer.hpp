@@ -9,17 +9,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Calls `visit(run, rows of its tensor, the same rows counted from the start of `rows`)`, in rising order.
-template <class Visit>
-void for_runs(const std::vector<RowRun>& runs, Range rows, const Visit& visit) {
-  for (const RowRun& run : runs) {
-    const Range present = intersect(rows, shifted({0, run.rows.size()}, run.place));
-    if (present.empty()) continue;
-    visit(run, shifted({0, present.size()}, present.first - run.place + run.rows.first),
-          shifted({0, present.size()}, present.first - rows.first));
-  }
-}
-
 class Packer {
  public:
   explicit Packer(const TensorSource& source) : source_(source) {}

@@ -2,35 +2,28 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <memory>
 
-#include "tensorshard/layers/transformer.hpp"
+#include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/runtime/scheduler.hpp"
-#include "tensorshard/runtime/weight_map.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Members that take a `thread` are called by all the team's threads at once.
 class Rank {
  public:
-  Rank(const Architecture& model, const Partition& partition, const Kernels& kernels, Exchange& exchange,
-       size_t threads, Residency residency)
+  Rank(const ModelPlan& plan, Exchange& exchange, size_t threads, Residency residency)
       : team_(exchange, threads),
-        model_(model),
-        partition_(partition),
-        kernels_(kernels),
-        layout_(model, partition, exchange.rank(), kernels.attention),
+        plan_(plan),
         residency_(std::move(residency)),
-        list_(WeightMap(model, partition, layout_.rank, kernels, nullptr, residency_.streamed).list) {}
+        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
   [[nodiscard]] Meter& communication() { return team_.communication; }
   [[nodiscard]] const LoadList& list() const { return list_; }
-  [[nodiscard]] size_t page_bytes() const { return layout_.page_bytes; }
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
 
@@ -39,7 +32,7 @@ class Rank {
 
   /// Comes before `load`, on a thread that is not pinned, since the readers inherit its CPUs. Returns whether any
   /// matrix will stream.
-  bool open_stream(const std::filesystem::path& scratch_folder) {
+  [[gnu::cold]] bool open_stream(const std::filesystem::path& scratch_folder) {
     ChunkTable table(list_, residency_.streamed);
     if (table.chunks.empty()) return false;
     stream_ = std::make_unique<DiskStream>(std::move(table), residency_.hot_slots, scratch_folder, team_.threads);
@@ -47,70 +40,71 @@ class Rank {
     return true;
   }
 
-  void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
+  [[gnu::cold]] void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
     if (thread == 0) {
       memory_ = Buffer(list_.bytes);
-      WeightMap map(model_, partition_, layout_.rank, kernels_, memory_.data(), residency_.streamed);
-      weights_ = std::move(map.weights);
-      list_ = std::move(map.list);
-      team_.attention_scratch =
-          Buffer(AttentionSchedule::scratch_bytes(kernels_.attention, model_.head_size, team_.threads), true);
+      list_ = {plan_.graph, plan_.partition, exchange().rank(), memory_.data(), residency_.streamed};
+      team_.attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, team_.threads), true);
     }
     team_.barrier.wait();
     Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
-    for (const auto& derive : list_.afterwards) derive();
+    list_.derive_biases(plan_.graph);
+    team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();
   }
 
-  /// Reserves addresses for up to `pages`, and returns for how many it could. Memory is taken as pages are written.
-  size_t reserve_cache(size_t pages) {
-    for (;; pages /= 2) {
+  /// Reserves addresses for a cache of up to `budget`, and returns for how much it could.
+  [[gnu::cold]] std::uint64_t reserve_cache(std::uint64_t budget) {
+    for (;; budget /= 2) {
       try {
-        team_.cache = Buffer(pages * page_bytes(), true);
-        return pages;
+        team_.cache = {plan_.cache, exchange().rank(), budget};
+        return budget;
       } catch (const OutOfMemory&) {
-        if (pages <= 1) throw;
+        if (budget / 2 < plan_.cache.decoder_page_bytes) throw;
       }
     }
   }
 
-  void run(size_t thread, const StepPlan& plan, bool gather_logits) {
-    if (thread == 0) make_room(plan);
-    const Range mine = even_part(page_bytes(), team_.threads, thread);
-    for (const auto [from, to] : plan.copies) {
-      std::byte* part = team_.cache.data() + mine.first;
-      std::copy_n(part + from * page_bytes(), mine.size(), part + to * page_bytes());
-    }
-    for (const Pass& pass : std::span(plan.passes).first(plan.pass_count)) {
+  void run(size_t thread, const StepPlan& step, bool gather_logits) {
+    if (thread == 0) make_room(step);
+    for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
       team_.barrier.wait();
-      const Worker worker{model_, partition_, layout_, kernels_, pass, team_, team_.space, thread};
-      pass.encodes ? encode(worker, weights_) : decode(worker, weights_, logits_, hidden_, gather_logits);
+      if (!pass.moves.empty()) {
+        team_.cache.apply(pass.moves, thread, team_.threads);
+        team_.barrier.wait();
+      }
+      Worker worker(plan_, pass, team_, thread);
+      Interpreter(worker, {logits_, hidden_, gather_logits}).run();
     }
   }
 
-  /// After a `run` that gathered no logits: the summaries of `rows` rows, with those of all ranks side by side.
-  /// A slice that is not finite gives NaN, so that all ranks learn of it.
-  MatrixView<const float> gather_summaries(size_t rows, size_t width, Summarize summarize) {
-    const size_t columns = width * partition_.ranks();
-    if (rows > summaries_.rows || columns != summaries_.columns) summaries_ = {rows, columns, &team_.exchange};
-    for (size_t rank = 0; rank < partition_.ranks(); ++rank) {
-      team_.parts[rank] = {{0, rows}, scaled({rank, rank + 1}, width)};
-    }
-    const Range ids = partition_.slice(model_.vocabulary, layout_.rank);
+  /// After a `run` that gathered no logits: the candidates of `rows` rows, with those of all ranks side by side.
+  /// A slice that is not finite gives scores of NaN, so that all ranks learn of it.
+  MatrixView<const Candidate> gather_candidates(size_t rows, size_t count, Nominate nominate) {
+    const size_t ranks = exchange().size(), rank = exchange().rank();
+    const auto of_rank = [&](size_t peer) { return scaled({peer, peer + 1}, rows * count); };
+    candidates_.resize(2 * ranks * rows * count);
+    const std::span by_rank = std::span(candidates_).first(ranks * rows * count);
+    const MatrixView<Candidate> by_row{by_rank.data() + by_rank.size(), rows, ranks * count, ranks * count};
+
+    const Range ids = plan_.partition.slice(plan_.vocabulary(), rank);
     for (size_t row = 0; row < rows; ++row) {
       const std::span<const float> slice = logits_[row].subspan(ids.first, ids.size());
-      const std::span<float> summary = summaries_[row].subspan(layout_.rank * width, width);
-      if (kernels_.rows.all_finite(slice)) {
-        summarize(row, slice, ids.first, summary);
+      const std::span<Candidate> best = by_rank.subspan(of_rank(rank).first + row * count, count);
+      if (plan_.kernels.rows.all_finite(slice)) {
+        nominate(row, slice, ids.first, best);
       } else {
-        std::ranges::fill(summary, std::numeric_limits<float>::quiet_NaN());
+        std::ranges::fill(best, Candidate{std::numeric_limits<float>::quiet_NaN()});
       }
     }
-    team_.exchange.all_gather(summaries_, team_.parts);
-    return summaries_.block({0, rows}, {0, columns});
+    exchange().all_gather(by_rank, of_rank);
+    for (size_t list = 0; list < ranks * rows; ++list) {
+      std::copy_n(&by_rank[list * count], count, &by_row[list % rows][list / rows * count]);
+    }
+    return by_row;
   }
 
   /// Frees every thread and rank that waits for this one.
@@ -121,29 +115,25 @@ class Rank {
 
  private:
   /// Collective, since all ranks grow at the same step.
-  void make_room(const StepPlan& plan) {
-    const size_t tokens = plan.longest_pass();
+  void make_room(const StepPlan& step) {
+    const size_t tokens = step.longest_pass();
     if (tokens > team_.space.tokens) {
       team_.space = {};
-      team_.space = {model_, partition_, layout_, kernels_, &team_.exchange, tokens};
+      team_.space = {plan_, &team_.exchange, tokens};
     }
-    if (plan.logit_rows > logits_.rows) logits_ = {plan.logit_rows, model_.vocabulary, &team_.exchange};
-    if (plan.hidden_rows > hidden_.rows) hidden_ = {plan.hidden_rows, model_.embedding_width};
+    if (step.logit_rows > logits_.rows) logits_ = {step.logit_rows, plan_.vocabulary(), &team_.exchange};
+    if (step.hidden_rows > hidden_.rows) hidden_ = {step.hidden_rows, plan_.hidden_width()};
   }
 
   Team team_;
-  const Architecture& model_;
-  const Partition& partition_;
-  const Kernels& kernels_;
-  RankLayout layout_;
+  const ModelPlan& plan_;
   Residency residency_;
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
-  ModelWeights weights_;
   Activations logits_;
   Activations hidden_;
-  Activations summaries_;
+  std::vector<Candidate> candidates_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

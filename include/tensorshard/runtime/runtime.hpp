@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -60,32 +61,29 @@ class Runtime final : public Backend {
     for (const auto& rank : ranks_) {
       seconds[rank->exchange().rank()] = static_cast<float>(std::exchange(rank->communication(), {}).seconds);
     }
-    if (has_peers()) exchanges_[0]->all_reduce(seconds);
-    return seconds;
+    return has_peers() ? exchange().all_values(seconds[info_.rank]) : seconds;
   }
 
   [[nodiscard]] bool has_peers() const override {
     return !exchanges_.empty() && exchanges_.size() < exchanges_[0]->size();
   }
 
-  MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
-                                             Summarize summarize) override {
-    MatrixView<const float> summaries;
+  MatrixView<const Candidate> step_and_nominate(std::span<const Request> requests, size_t count,
+                                                Nominate nominate) override {
+    MatrixView<const Candidate> candidates;
     with_admitted(requests, [&] {
       run_plan(/*gather_logits=*/false);
       try {
-        summaries = ranks_[0]->gather_summaries(scheduler_->plan().logit_rows, width, summarize);
+        candidates = ranks_[0]->gather_candidates(scheduler_->plan().logit_rows, count, nominate);
       } catch (...) {
         abandon(current_cause());
         throw;
       }
-      check_finite(summaries, summaries.rows);
+      for (const Candidate& each : std::span(candidates.data, candidates.rows * candidates.columns)) {
+        require_finite(std::isfinite(each.score));
+      }
     });
-    return summaries;
-  }
-
-  void follow_leader(std::span<std::byte> bytes) override {
-    if (has_peers()) exchanges_[0]->broadcast(bytes, 0);
+    return candidates;
   }
 
   void abandon(std::string_view cause) noexcept override {
@@ -93,7 +91,10 @@ class Runtime final : public Backend {
   }
 
  private:
-  void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
+  [[nodiscard]] Exchange& exchange() const override { return *exchanges_[0]; }
+
+  [[gnu::cold]] void start(const std::filesystem::path& folder, const std::vector<Family>& families,
+                           const Options& options) {
     require_instructions();
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
@@ -103,26 +104,25 @@ class Runtime final : public Backend {
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);
-    partition_ = std::make_unique<Partition>(info_.ranks, options.sharding, options.expert_groups, options.shares);
+    Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
-    const std::vector<TensorSpec> tensors = settle_tensors(*model_, kernels_, checkpoint.get(), folder);
-    const TensorSource source(checkpoint.get(), tensors, model_->names.prefix, folder);
+    plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
+                                        std::move(partition), kernels_);
+    const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
-    const MemoryPlan memory(*model_, *partition_, kernels_, options, shifted({0, exchanges_.size()}, info_.rank),
-                            info_.threads);
-    for (const auto& exchange : exchanges_) {
-      ranks_.push_back(std::make_unique<Rank>(*model_, *partition_, kernels_, *exchange, info_.threads,
-                                              memory.ranks[ranks_.size()]));
+    const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
+    for (const auto& end : exchanges_) {
+      ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
       source.require(ranks_.back()->list());
     }
-    if (partition_->exact()) introduce_ranks();
-    const size_t own_pages = reserve_cache(machine, memory, options);
+    introduce_ranks();
+    const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
-    const size_t pages = agree_with_peers(own_pages, options);
+    const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    scheduler_ = std::make_unique<Scheduler>(*model_, pages, options.chunk);
+    scheduler_ = std::make_unique<Scheduler>(*model_, *plan_, cache, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   }
 
@@ -150,7 +150,7 @@ class Runtime final : public Backend {
     info_.threads = placement.threads;
   }
 
-  /// Each starts with its next neighbour, so that helpers spread out.
+  /// Each starts with its next neighbour, so that the ranks that steal tasks spread out.
   void introduce_ranks() {
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
       for (size_t step = 1; step < ranks_.size(); ++step)
@@ -164,53 +164,59 @@ class Runtime final : public Backend {
     bool streams = false;
     for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
     if (streams && options.on_warning && is_in_memory(folder)) {
-      options.on_warning(concat(folder, " is in memory, so streaming from it saves none: name a disk with --scratch"));
+      options.on_warning(
+          concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
     }
   }
 
-  /// Returns how many pages all the ranks here have room for.
-  size_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
+  /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
+  [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
     std::uint64_t weights = 0;
     for (const Residency& rank : memory.ranks) weights += rank.resident_bytes;
     // The other processes of this host are about to load as much, unless the shares differ.
     const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
     if (weights * processes > machine.available_memory) {
       fail<OutOfMemory>("the weights need ", weights * processes >> 20U, " MiB as ", kernels_.dtype, ", but only ",
-                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk with ",
-                        options.max_memory > 0 ? "a lower " : "", "--max-memory, or use a smaller dtype or more hosts");
+                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk under ",
+                        options.max_memory > 0 ? "a lower " : "a ",
+                        "memory budget, or use a smaller dtype or more hosts");
     }
     const std::uint64_t budget = options.cache_bytes > 0
                                      ? options.cache_bytes
                                      : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
-    size_t pages = memory.cache_pages > 0 ? std::min(memory.cache_pages, most_pages) : most_pages;
+    const CacheCosts& costs = plan_->cache;
+    std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
+    if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
     for (const auto& rank : ranks_) {
-      if (rank->page_bytes() > budget) {
-        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ", rank->page_bytes());
+      const double share = costs.share(rank->exchange().rank());
+      if (static_cast<double>(budget) < share * static_cast<double>(most)) {
+        most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
       }
-      if (rank->page_bytes() > 0)
-        pages = rank->reserve_cache(std::min<std::uint64_t>(pages, budget / rank->page_bytes()));
+      if (most < costs.decoder_page_bytes) {
+        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
+                          std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
+      }
     }
-    return pages;
+    for (const auto& rank : ranks_) most = rank->reserve_cache(most);
+    return most;
   }
 
-  /// Checks that all ranks will compute alike, and returns the fewest pages that any has.
-  size_t agree_with_peers(size_t pages, const Options& options) {
-    if (!has_peers()) return pages;
+  /// Checks that all ranks will compute alike, and returns the smallest budget that any has for its cache.
+  [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
+    if (!has_peers()) return cache;
     std::string setup = concat(target_name, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
-                               model_->hidden, " as ", kernels_.dtype, partition_->exact() ? ", exact" : ", megatron",
+                               model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(),
                                ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
     for (const size_t share : options.shares) setup += concat(", share ", share);
+    for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);
     std::string first = setup;
-    follow_leader(std::as_writable_bytes(std::span(first)));
+    broadcast(std::span(first));
     if (first != setup) {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
                             "): use one build and the same options on all ranks");
     }
-    std::vector<float> pages_of_rank(info_.ranks);
-    pages_of_rank[info_.rank] = static_cast<float>(pages);
-    exchanges_[0]->all_reduce(pages_of_rank);
-    return static_cast<size_t>(std::ranges::min(pages_of_rank));
+    return std::ranges::min(exchange().all_values(cache));
   }
 
   void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
@@ -281,21 +287,17 @@ class Runtime final : public Backend {
       results_[index] = {next(ranks_[0]->logits(), logit_rows, result_rows(request.logits, request.ids.size())),
                          next(ranks_[0]->hidden(), hidden_rows, result_rows(request.hidden, request.ids.size()))};
     }
-    check_finite(ranks_[0]->logits(), logit_rows.last);
+    for (size_t row = 0; row < logit_rows.last; ++row)
+      require_finite(kernels_.rows.all_finite(ranks_[0]->logits()[row]));
   }
 
-  void check_finite(MatrixView<const float> logits, size_t rows) const {
-    for (size_t row = 0; row < rows; ++row) {
-      if (kernels_.rows.all_finite(logits[row])) continue;
-      fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
-    }
+  void require_finite(bool finite) const {
+    if (!finite) fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
   }
-
-  static constexpr size_t most_pages = size_t{1} << 24U;  // A float32 holds the count exactly.
 
   const Kernels& kernels_;
   std::unique_ptr<Architecture> model_;
-  std::unique_ptr<Partition> partition_;
+  std::unique_ptr<ModelPlan> plan_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
   std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.

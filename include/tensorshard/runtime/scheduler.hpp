@@ -7,20 +7,15 @@
 #include <vector>
 
 #include "tensorshard/layers/architecture.hpp"
-#include "tensorshard/layers/pass.hpp"
 #include "tensorshard/runtime/engine.hpp"
+#include "tensorshard/runtime/execute/model_plan.hpp"
+#include "tensorshard/runtime/execute/pass.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct PageCopy {
-  PageId from;
-  PageId to;
-};
-
 /// All that a step needs the ranks to do. Its vectors keep their room from step to step.
 struct StepPlan {
-  std::vector<PageCopy> copies;  ///< Made before anything is written.
-  std::vector<Pass> passes;      ///< The first `pass_count` of them.
+  std::vector<Pass> passes;  ///< The first `pass_count` of them.
   size_t pass_count = 0;
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
@@ -35,8 +30,14 @@ constexpr size_t result_rows(Rows rows, size_t tokens) {
 
 class Scheduler {
  public:
-  Scheduler(const Architecture& model, size_t pages, size_t chunk)
-      : model_(model), pool_(std::make_shared<PagePool>(pages)), chunk_(chunk) {}
+  /// `budget` is in the prices of `model_plan.cache`.
+  Scheduler(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
+      : model_(model),
+        graph_(model_plan.graph),
+        kinds_(graph_.cache_kinds),
+        decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
+        chunk_(chunk) {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
 
@@ -47,32 +48,31 @@ class Scheduler {
                                                         : " has no encoder to take source tokens");
     }
     check_ids(source, 0);
-    const size_t pages = divide_up(source.size(), page_positions);
-    require_pages(pages);
-
-    Sequence sequence({.pool = pool_, .source_length = source.size()});
-    SequenceState& state = sequence.state_;
-    state.source_pages.reserve(pages);
-    while (state.source_pages.size() < pages) state.source_pages.push_back(pool_->acquire());
+    const auto kind = static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
+    if (source.empty()) return sequence;
+    require_room(divide_up(source.size(), page_positions) * pool_->page_bytes(kind));
 
     clear_plan();
-    if (source.empty()) return sequence;
     Pass& pass = new_pass();
+    std::vector<PageTable>& tables = sequence.state_.tables;
+    claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
-    pass.runs.push_back({{0, source.size()}, nullptr, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, state.source_pages.data()});
+    pass.runs.push_back({{0, source.size()}, source.size()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data()});
     return sequence;
   }
 
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
-    size_t pages = 0;
-    for (const Request& request : requests) pages += pages_needed(request);
-    require_pages(pages);
+    std::uint64_t bytes = 0;
+    for (const Request& request : requests) bytes += bytes_needed(request);
+    require_room(bytes);
 
     clear_plan();
     for (const Request& request : requests) add(request);
+    free_behind_windows();
     outgrown_.clear();
   }
 
@@ -108,69 +108,119 @@ class Scheduler {
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
   }
 
-  void require_pages(size_t pages) const {
-    if (pages <= pool_->available()) return;
-    fail<OutOfMemory>("the cache has room for ", pool_->available() * page_positions, " more of its ",
-                      pool_->capacity() * page_positions, " positions, but ", pages * page_positions,
+  void require_room(std::uint64_t bytes) const {
+    if (bytes <= pool_->available()) return;
+    fail<OutOfMemory>("the cache has room for ", pool_->available() / decoder_page_bytes_ * page_positions,
+                      " more of its ", pool_->budget() / decoder_page_bytes_ * page_positions, " positions, but ",
+                      divide_up(bytes, decoder_page_bytes_) * page_positions,
                       " are needed: use fewer or shorter sequences, or a larger cache");
   }
 
-  [[nodiscard]] bool uses_long_rope(size_t length) const {
-    return !model_.rope.long_frequencies.empty() && length > model_.rope.base_length;
-  }
-
-  /// The positions to compute. That is all of them again if the new length changes the rotary frequencies.
+  /// The positions to compute: the new ones, and before them any whose cache is of no use.
   [[nodiscard]] Range positions_of(const Request& request) const {
     const SequenceState& state = request.sequence->state_;
     const size_t length = state.ids.size() + request.ids.size();
-    return {uses_long_rope(length) == state.long_rope ? state.ids.size() : 0, length};
+    if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
+    // After a cut, a recurrence goes back to the snapshot at the end of the page before.
+    const bool rewinds =
+        state.computed != state.ids.size() && std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0;
+    const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
+    }
+    return {start, length};
   }
 
   static Range pages_of(Range positions) {
     return {positions.first / page_positions, divide_up(positions.last, page_positions)};
   }
 
-  [[nodiscard]] size_t pages_needed(const Request& request) const {
-    const std::vector<PageId>& pages = request.sequence->state_.pages;
-    size_t count = 0;
-    for (const size_t index : indices(pages_of(positions_of(request)))) {
-      count += index >= pages.size() || pool_->shared(pages[index]) ? 1 : 0;
+  /// The most that a request adds at any one time. A window's pages go round from pass to pass.
+  [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
+    const Range written = pages_of(positions_of(request));
+    std::uint64_t bytes = 0;
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].source) continue;
+      const PageTable& table = request.sequence->state_.tables[kind];
+      const auto unshared = [&](Range pages) {
+        size_t count = 0;
+        for (const size_t index : indices(intersect(pages, {table.first, table.pages.size()}))) {
+          count += pool_->shared(kind, table.pages[index]) ? 0 : 1;
+        }
+        return count;
+      };
+      size_t pages = written.size() - unshared(written);
+      if (kinds_[kind].reach && pages > 1) {
+        const size_t pass = std::min(chunk_, written.size() * page_positions);
+        const size_t most = divide_up(kinds_[kind].kept_positions() + pass, page_positions) + 1;
+        pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
+      }
+      bytes += pages * pool_->page_bytes(kind);
     }
-    return count;
+    return bytes;
   }
 
-  /// Gives the sequence a page of its own for each of `positions`.
-  void claim_pages(std::vector<PageId>& pages, Range positions) {
+  /// Gives a sequence a page of its own for each of `positions`.
+  void claim_pages(size_t kind, PageTable& table, Range positions, Pass& pass) {
+    std::vector<PageId>& pages = table.pages;
     for (const size_t index : indices(pages_of(positions))) {
-      if (index == pages.size()) pages.push_back(pool_->acquire());
-      if (!pool_->shared(pages[index])) continue;
-      const PageId shared = std::exchange(pages[index], pool_->acquire());
-      pool_->release(shared);
-      if (index * page_positions < positions.first) plan_.copies.push_back({shared, pages[index]});
+      if (index == pages.size()) pages.push_back(pool_->acquire(kind, pass.moves));
+      if (!pool_->shared(kind, pages[index])) continue;
+      const PageId shared = std::exchange(pages[index], pool_->acquire(kind, pass.moves));
+      pool_->release(kind, shared);
+      if (index * page_positions < positions.first) pass.moves.push_back({kind, shared, pages[index]});
     }
+  }
+
+  /// Ends the planning of a pass. The pages that its sequences have left behind can then serve later passes.
+  void free_behind_windows() {
+    for (SequenceState* state : in_pass_) {
+      for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+        if (!kinds_[kind].reach) continue;
+        PageTable& table = state->tables[kind];
+        const size_t oldest = state->computed - std::min(state->computed, kinds_[kind].kept_positions());
+        while (table.first < oldest / page_positions) pool_->release(kind, table.pages[table.first++]);
+      }
+    }
+    in_pass_.clear();
   }
 
   void add(const Request& request) {
     SequenceState& state = request.sequence->state_;
     const Range positions = positions_of(request);
-    const size_t known = state.ids.size();
     append(state, request.ids);
-    claim_pages(state.pages, positions);
-    state.long_rope = uses_long_rope(positions.last);
-
-    size_t first_key = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
-    for (const size_t position : indices(positions)) {
+    state.long_rope = graph_.uses_long_rope(positions.last);
+    for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].reach) pool_->truncate(kind, state.tables[kind], 0);
+    }
+    for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
-      Pass& pass = full ? new_pass() : plan_.passes[plan_.pass_count - 1];
+      if (full) free_behind_windows();
+      add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
+    }
+  }
+
+  /// Adds as many of the positions that remain as the pass has room for.
+  void add_run(const Request& request, Pass& pass) {
+    SequenceState& state = request.sequence->state_;
+    const size_t length = state.ids.size();
+    const Range positions =
+        shifted({0, std::min(length - state.computed, chunk_ - pass.tokens.size())}, state.computed);
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
+    }
+    pass.runs.push_back({shifted({0, positions.size()}, pass.tokens.size()), state.source_length});
+    state.computed = positions.last;
+    in_pass_.push_back(&state);
+
+    size_t start = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
+    for (const size_t position : indices(positions)) {
       const size_t row = pass.tokens.size();
-      if (full || position == positions.first)
-        pass.runs.push_back({{row, row}, state.source_pages.data(), state.source_length});
-      ++pass.runs.back().rows.last;
-      pass.tokens.push_back({state.ids[position], position, first_key, state.pages.data(), state.long_rope});
-      if (state.ids[position] == model_.document_end) first_key = position + 1;
+      pass.tokens.push_back({state.ids[position], position, start, state.tables.data(), state.long_rope});
+      if (state.ids[position] == model_.document_end) start = position + 1;
 
       const auto want = [&](Rows rows, PassOutput& output, size_t& total) {
-        if (position < known || positions.last - position > result_rows(rows, request.ids.size())) return;
+        if (length - position > result_rows(rows, request.ids.size())) return;
         output.rows.push_back(static_cast<std::uint32_t>(row));
         ++total;
       };
@@ -187,7 +237,7 @@ class Scheduler {
       outgrown.assign(state.ids.begin(), state.ids.end());
       outgrown.swap(state.ids);
     }
-    state.pages.reserve(divide_up(state.ids.capacity(), page_positions));
+    for (PageTable& table : state.tables) table.pages.reserve(divide_up(state.ids.capacity(), page_positions));
     for (const TokenId id : ids) state.ids.push_back(id);
   }
 
@@ -197,7 +247,7 @@ class Scheduler {
   }
 
   void clear_plan() {
-    plan_.copies.clear();
+    in_pass_.clear();
     plan_.pass_count = plan_.logit_rows = plan_.hidden_rows = 0;
   }
 
@@ -205,6 +255,7 @@ class Scheduler {
     if (plan_.pass_count == plan_.passes.size()) plan_.passes.emplace_back();
     Pass& pass = plan_.passes[plan_.pass_count++];
     pass.encodes = false;
+    pass.moves.clear();
     pass.tokens.clear();
     pass.runs.clear();
     pass.logits.rows.clear();
@@ -215,10 +266,14 @@ class Scheduler {
   }
 
   const Architecture& model_;
+  const Graph& graph_;
+  const std::vector<CacheKind>& kinds_;
+  size_t decoder_page_bytes_;
   std::shared_ptr<PagePool> pool_;
   size_t chunk_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
+  std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
 };
 

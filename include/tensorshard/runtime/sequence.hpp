@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/runtime/page_pool.hpp"
+#include "tensorshard/cache/page_pool.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
@@ -15,10 +15,11 @@ class Scheduler;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
-  std::vector<TokenId> ids{};
-  std::vector<PageId> pages{};
-  std::vector<PageId> source_pages{};
+  std::vector<PageTable> tables{};  ///< For each kind of cache.
+  size_t source_kind = ~size_t{0};
   size_t source_length = 0;
+  std::vector<TokenId> ids{};
+  size_t computed = 0;     ///< The length that the last step left. Recurrent states are those of that length.
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
 };
 
@@ -35,8 +36,7 @@ class Sequence {
     return *this;
   }
   ~Sequence() {
-    keep_pages(state_.pages, 0);
-    keep_pages(state_.source_pages, 0);
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
   }
 
   [[nodiscard]] size_t size() const { return state_.ids.size(); }
@@ -45,26 +45,26 @@ class Sequence {
   /// A copy that shares its pages with this one until either writes to them.
   [[nodiscard]] Sequence fork() const {
     Sequence copy{detail::SequenceState(state_)};
-    for (const detail::PageId page : state_.pages) state_.pool->retain(page);
-    for (const detail::PageId page : state_.source_pages) state_.pool->retain(page);
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
+      for (const detail::PageId page : state_.tables[kind].held()) state_.pool->retain(kind, page);
+    }
     return copy;
   }
 
-  /// Forgets all but the first `count` tokens.
+  /// Forgets all but the first `count` tokens. If a window has freed what they need, the next step computes it again.
   void truncate(size_t count) {
     if (count > size()) detail::fail<InvalidArgument>("cannot truncate a sequence of ", size(), " tokens to ", count);
     state_.ids.resize(count);
-    keep_pages(state_.pages, detail::divide_up(count, detail::page_positions));
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
+      if (kind == state_.source_kind) continue;
+      state_.pool->truncate(kind, state_.tables[kind], detail::divide_up(count, detail::page_positions));
+    }
   }
 
  private:
   friend class detail::Scheduler;
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
-
-  void keep_pages(std::vector<detail::PageId>& pages, size_t count) const noexcept {
-    for (; pages.size() > count; pages.pop_back()) state_.pool->release(pages.back());
-  }
 
   detail::SequenceState state_;
 };

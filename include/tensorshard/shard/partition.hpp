@@ -38,7 +38,8 @@ class Partition {
 
   [[nodiscard]] size_t ranks() const { return before_.size() - 1; }
   [[nodiscard]] size_t expert_groups() const { return groups_; }
-  [[nodiscard]] bool exact() const { return sharding_ == Sharding::exact; }
+  [[nodiscard]] Sharding sharding() const { return sharding_; }
+  [[nodiscard]] const char* sharding_name() const { return sharding_ == Sharding::exact ? "exact" : "megatron"; }
 
   /// Whole query heads. Odd ones go to the first ranks and odd panels to the last, which levels the totals.
   [[nodiscard]] Range heads(size_t count, size_t rank) const {

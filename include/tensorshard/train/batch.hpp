@@ -8,6 +8,7 @@
 #include <map>
 #include <numbers>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -20,16 +21,29 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 using Ids = std::span<const TokenId>;
 using Dataset = std::span<const std::vector<TokenId>>;
 
+/// What a model learns from. A decoder alone predicts each of `ids` but the first. With a `source`, which is for its
+/// encoder, it predicts them all.
+struct Example {
+  Ids ids;
+  Ids source{};
+
+  /// The predicted tokens.
+  [[nodiscard]] size_t rows() const {
+    return source.empty() ? ids.size() - std::min<size_t>(ids.size(), 1) : ids.size();
+  }
+};
+
 /// The data as an endless stream, epoch after epoch. A place in it is one number, which holds for any batch and ranks.
 class Stream {
  public:
-  Stream(Dataset data, bool shuffle, std::uint64_t seed) : data_(data), shuffle_(shuffle), seed_(seed) {}
+  Stream(std::span<const Example> data, bool shuffle, std::uint64_t seed)
+      : data_(data), shuffle_(shuffle), seed_(seed) {}
 
-  std::vector<Ids> take(size_t position, size_t count) {
-    std::vector<Ids> batch;
+  std::vector<Example> take(size_t position, size_t count) {
+    std::vector<Example> batch;
     for (const size_t place : indices({position, position + count})) {
       if (order_.empty() || place / data_.size() != epoch_) begin_epoch(place / data_.size());
-      batch.emplace_back(data_[order_[place % data_.size()]]);
+      batch.push_back(data_[order_[place % data_.size()]]);
     }
     return batch;
   }
@@ -45,29 +59,53 @@ class Stream {
     }
   }
 
-  Dataset data_;
+  std::span<const Example> data_;
   bool shuffle_;
   std::uint64_t seed_;
   size_t epoch_ = 0;
   std::vector<size_t> order_;
 };
 
-/// The tokens of one forward and backward pass, a row each. A sequence's last token is only ever a target.
-struct MicroBatch {
+/// The ids that mean something to the model itself.
+struct SpecialIds {
+  TokenId decoder_start = 0;
+  std::optional<TokenId> document_end{};
+};
+
+/// Sequences end to end, with a row for each token.
+struct Tokens {
   std::vector<size_t> ids;
-  std::vector<size_t> targets;
   std::vector<size_t> positions;
+  std::vector<size_t> document_starts;  ///< As positions.
   std::vector<Range> sequences;
 
-  [[nodiscard]] size_t rows() const { return ids.size(); }
+  [[nodiscard]] size_t size() const { return ids.size(); }
 
-  void add(Ids sequence) {
-    sequences.push_back({rows(), rows() + sequence.size() - 1});
-    for (size_t position = 0; position + 1 < sequence.size(); ++position) {
-      ids.push_back(static_cast<size_t>(sequence[position]));
-      targets.push_back(static_cast<size_t>(sequence[position + 1]));
+  void add(TokenId first, Ids rest, std::optional<TokenId> document_end = {}) {
+    sequences.push_back(shifted({0, 1 + rest.size()}, size()));
+    for (size_t position = 0, start = 0; position <= rest.size(); ++position) {
+      const TokenId id = position == 0 ? first : rest[position - 1];
+      ids.push_back(static_cast<size_t>(id));
       positions.push_back(position);
+      document_starts.push_back(start);
+      if (id == document_end) start = position + 1;
     }
+  }
+};
+
+/// The tokens of one forward and backward pass. A sequence's last token is only ever a target.
+struct MicroBatch {
+  Tokens source;
+  Tokens inputs;
+  std::vector<size_t> targets;
+
+  void add(const Example& example, const SpecialIds& special) {
+    const Ids predicted = example.ids.last(example.rows());
+    const bool alone = example.source.empty();
+    if (!alone) source.add(example.source[0], example.source.subspan(1));
+    inputs.add(alone ? example.ids[0] : special.decoder_start, predicted.first(predicted.size() - 1),
+               special.document_end);
+    targets.insert(targets.end(), predicted.begin(), predicted.end());
   }
 };
 
@@ -77,10 +115,11 @@ struct Assignment {
 };
 
 /// The longest sequences first, each to the rank that has the fewest tokens so far.
-inline Assignment assign(std::span<const Ids> batch, size_t ranks, size_t rank, size_t chunk) {
-  std::multimap<size_t, Ids, std::greater<>> by_rows;
-  for (const Ids ids : batch) {
-    if (ids.size() >= 2) by_rows.emplace(ids.size() - 1, ids);
+inline Assignment assign(std::span<const Example> batch, const SpecialIds& special, size_t ranks, size_t rank,
+                         size_t chunk) {
+  std::multimap<size_t, Example, std::greater<>> by_rows;
+  for (const Example& example : batch) {
+    if (example.rows() > 0) by_rows.emplace(example.rows() + example.source.size(), example);
   }
   struct Load {
     size_t tokens = 0;
@@ -89,14 +128,14 @@ inline Assignment assign(std::span<const Ids> batch, size_t ranks, size_t rank, 
   };
   std::vector<Load> loads(ranks);
   Assignment result{std::vector<MicroBatch>(1)};
-  for (const auto& [rows, ids] : by_rows) {
+  for (const auto& [rows, example] : by_rows) {
     Load& load = *std::ranges::min_element(loads, {}, &Load::tokens);
     if (load.passes == 0 || load.in_last_pass + rows > chunk) load = {load.tokens, load.passes + 1, 0};
     load.tokens += rows;
     load.in_last_pass += rows;
-    result.tokens += rows;
+    result.tokens += example.rows();
     result.passes.resize(std::max(result.passes.size(), load.passes));
-    if (&load == &loads[rank]) result.passes[load.passes - 1].add(ids);
+    if (&load == &loads[rank]) result.passes[load.passes - 1].add(example, special);
   }
   return result;
 }

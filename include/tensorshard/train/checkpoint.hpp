@@ -18,40 +18,40 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Some rows of one field of one tensor, all within one piece.
-struct Stretch {
+struct Transfer {
   size_t tensor = 0;
   Field field = Field::master;
   size_t piece = 0;
   Range rows{};  ///< Empty to say that the save is complete.
 };
 
-enum class Way : std::uint8_t { to_owners, to_leader };
+enum class Direction : std::uint8_t { to_owners, to_leader };
 
-/// `values` are the stretch on rank 0, and empty elsewhere. Of several owners of an element, one is enough to send it.
-inline void carry(Trainer& trainer, const Stretch& stretch, Way way, std::span<float> values) {
+/// `values` are its rows on rank 0, and empty elsewhere. Of several owners of an element, one is enough to send it.
+inline void move_rows(Trainer& trainer, const Transfer& transfer, Direction direction, std::span<float> values) {
   const Layout& layout = trainer.network.layout;
-  const NamedParameter& tensor = trainer.network.tensors[stretch.tensor];
-  const Piece& piece = layout.pieces[stretch.piece];
+  const Network::Place& tensor = trainer.network.places[transfer.tensor];
+  const Piece& piece = layout.pieces[transfer.piece];
   const Group& group = layout.groups[piece.group];
-  const size_t rank = trainer.peers.rank, columns = layout.parameters[tensor.id].columns;
-  const Range elements = shifted({0, stretch.rows.size() * columns},
-                                 piece.elements.first + (stretch.rows.first - piece.rows.first) * columns);
+  const size_t rank = trainer.peers.rank(), columns = layout.parameters[tensor.id].columns;
+  const Range elements = shifted({0, transfer.rows.size() * columns},
+                                 piece.elements.first + (transfer.rows.first - piece.rows.first) * columns);
   const auto share = [&](size_t owner, size_t base) {
-    const Range owned =
-        way == Way::to_owners ? layout.owned(group, owner, tensor.holders) : group.part(owner, tensor.holders);
+    const Range owned = direction == Direction::to_owners ? layout.owned(group, owner, tensor.holders)
+                                                          : group.part(owner, tensor.holders);
     const Range common = intersect(owned, elements);
     return common.empty() ? Range{} : Range{common.first - base, common.last - base};
   };
   const auto in_values = [&](size_t peer) { return rank == 0 ? share(peer, elements.first) : Range{}; };
   const auto in_state = [&](size_t peer) { return peer == 0 ? share(rank, layout.owned(group).first) : Range{}; };
-  const std::span<float> state = trainer.optimizer.field(stretch.field, group);
-  if (way == Way::to_owners) return trainer.peers.all_to_all<float>(values, in_values, state, in_state);
+  const std::span<float> state = trainer.optimizer.field(transfer.field, group);
+  if (direction == Direction::to_owners) return trainer.peers.all_to_all<float>(values, in_values, state, in_state);
   trainer.peers.all_to_all<float>(state, in_state, values, in_values);
 }
 
 inline std::uint64_t field_bytes(const Network& network) {
   std::uint64_t bytes = 0;
-  for (const NamedParameter& tensor : network.tensors) bytes += TensorInfo{.shape = tensor.shape}.bytes();
+  for (const Parameter& tensor : network.parameters) bytes += TensorInfo{.shape = tensor.shape}.bytes();
   return bytes;
 }
 
@@ -59,13 +59,13 @@ inline std::uint64_t field_bytes(const Network& network) {
 inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;
   size_t fields = origin != nullptr && origin->has_moments() ? all_fields.size() : 1;
-  trainer.peers.follow_leader(fields);
+  trainer.peers.broadcast_value(fields);
   Progress progress{"loading", 0, fields * field_bytes(network), origin != nullptr ? origin->file_count() : 0};
   if (origin != nullptr) report(on_progress, progress);
   std::vector<float> values;
   for (const Field field : std::span(all_fields).first(fields)) {
-    for (size_t tensor = 0; tensor < network.tensors.size(); ++tensor) {
-      const Parameter& parameter = network.layout.parameters[network.tensors[tensor].id];
+    for (size_t tensor = 0; tensor < network.places.size(); ++tensor) {
+      const FlatParameter& parameter = network.layout.parameters[network.places[tensor].id];
       for (const size_t piece : indices(parameter.pieces)) {
         const Range rows = network.layout.pieces[piece].rows;
         if (origin != nullptr) {
@@ -78,7 +78,7 @@ inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback&
           progress.bytes_done += values.size() * sizeof(float);
           report(on_progress, progress);
         }
-        carry(trainer, {tensor, field, piece, rows}, Way::to_owners, values);
+        move_rows(trainer, {tensor, field, piece, rows}, Direction::to_owners, values);
       }
     }
   }
@@ -87,30 +87,30 @@ inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback&
 
 /// What the ranks other than 0 do during a save.
 inline void serve_save(Trainer& trainer) {
-  for (Stretch stretch;;) {
-    trainer.peers.follow_leader(stretch);
-    if (stretch.rows.empty()) return;
-    carry(trainer, stretch, Way::to_leader, {});
+  for (Transfer transfer;;) {
+    trainer.peers.broadcast_value(transfer);
+    if (transfer.rows.empty()) return;
+    move_rows(trainer, transfer, Direction::to_leader, {});
   }
 }
 
 /// Rank 0 calls this once a save is in its place, which ends `serve_save` on the others.
 inline void finish_save(Trainer& trainer) {
-  Stretch end;
-  trainer.peers.follow_leader(end);
+  Transfer end;
+  trainer.peers.broadcast_value(end);
 }
 
-/// Rank 0's part of a save. `names` are for `network.tensors`. A file for each field holds whole tensors, so nothing in
-/// the folder depends on the ranks that wrote it.
+/// Rank 0's part of a save. `names` are for `network.parameters`. A file for each field holds whole tensors, so nothing
+/// in the folder depends on the ranks that wrote it.
 inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, std::string details,
                       const OutputFolder& folder, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;
   Manifest manifest{.kind = training_kind, .save_id = new_save_id(), .details = std::move(details)};
-  std::map<std::string, Stretch> sources;
+  std::map<std::string, Transfer> sources;
   for (const Field field : all_fields) {
     for (size_t tensor = 0; tensor < names.size(); ++tensor) {
       const std::string name = field_name(names[tensor], field);
-      const ShardedTensor stored{network.tensors[tensor].shape, Encoding::plain(ScalarType::f32)};
+      const ShardedTensor stored{network.parameters[tensor].shape, Encoding::plain(ScalarType::f32)};
       manifest.tensors[name] = stored;
       manifest.files[concat(role_of(field), ".safetensors")].push_back({name, stored.whole()});
       sources[name] = {tensor, field};
@@ -122,14 +122,14 @@ inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, s
   report(on_progress, progress);
   write_sharded(manifest, folder.path(), [&](const std::string& name, Block block, std::byte* out) {
     const std::span values(reinterpret_cast<float*>(out), block.rows.size() * block.columns.size());
-    Stretch stretch = sources[name];
-    for (const size_t piece : indices(network.layout.parameters[network.tensors[stretch.tensor].id].pieces)) {
-      stretch.piece = piece;
-      stretch.rows = intersect(network.layout.pieces[piece].rows, block.rows);
-      if (stretch.rows.empty()) continue;
-      trainer.peers.follow_leader(stretch);
-      carry(trainer, stretch, Way::to_leader,
-            values.subspan((stretch.rows.first - block.rows.first) * block.columns.size()));
+    Transfer transfer = sources[name];
+    for (const size_t piece : indices(network.layout.parameters[network.places[transfer.tensor].id].pieces)) {
+      transfer.piece = piece;
+      transfer.rows = intersect(network.layout.pieces[piece].rows, block.rows);
+      if (transfer.rows.empty()) continue;
+      trainer.peers.broadcast_value(transfer);
+      move_rows(trainer, transfer, Direction::to_leader,
+                values.subspan((transfer.rows.first - block.rows.first) * block.columns.size()));
     }
     if (!trainer.team.kernels.rows.all_finite(values)) {
       fail<Error>(name, " is not finite, so it was not saved and any earlier checkpoint is unchanged: lower the rate");

@@ -38,17 +38,20 @@ struct TextRules {
 
 class DataReader {
  public:
-  using Sequences = std::vector<std::vector<TokenId>>;
+  struct Data {
+    std::vector<std::vector<TokenId>> sequences;
+    std::vector<std::vector<TokenId>> sources;  ///< For an encoder: none, or one for each sequence.
+  };
 
   /// `text` has no byte-order mark. `file` names it in messages, and its extension may tell the format.
-  static Sequences read(std::string_view text, const std::string& file, const Architecture& model,
-                        const TextRules& rules) {
+  static Data read(std::string_view text, const std::string& file, const Architecture& model, const TextRules& rules) {
     DataReader reader(text, file, model, rules);
     reader.is_json_lines() ? reader.read_json_lines() : reader.read_text();
-    if (std::ranges::none_of(reader.sequences_, [](const auto& ids) { return ids.size() >= 2; })) {
+    if (reader.data_.sources.empty() &&
+        std::ranges::none_of(reader.data_.sequences, [](const auto& ids) { return ids.size() >= 2; })) {
       fail<FileError>(file, " has no sequence of two or more tokens, so there is nothing to predict");
     }
-    return std::move(reader.sequences_);
+    return std::move(reader.data_);
   }
 
  private:
@@ -85,9 +88,15 @@ class DataReader {
     }
   }
 
-  void add(std::vector<TokenId> ids, const std::string& place) {
-    if (const std::string problem = problem_with(ids, model_); !problem.empty()) fail<FileError>(place, " ", problem);
-    sequences_.push_back(std::move(ids));
+  void add(std::vector<TokenId> ids, const std::string& place, std::vector<TokenId> source = {}) {
+    for (const std::string& problem : {problem_with(source, model_), problem_with(ids, model_)}) {
+      if (!problem.empty()) fail<FileError>(place, " ", problem);
+    }
+    if (!data_.sequences.empty() && source.empty() != data_.sources.empty()) {
+      fail<FileError>(place, source.empty() ? " lacks" : " has", R"( "labels", unlike the lines before it)");
+    }
+    data_.sequences.push_back(std::move(ids));
+    if (!source.empty()) data_.sources.push_back(std::move(source));
   }
 
   void add_windows(std::span<const TokenId> ids, const std::string& place) {
@@ -116,7 +125,7 @@ class DataReader {
   void read_json_lines() {
     for_lines([&](std::string_view line, const std::string& place) {
       const Json row = parse_json(line, place);
-      if (const Json* ids = value_of(row, "input_ids")) return add(ids_of(row, *ids, place), place);
+      if (const Json* ids = value_of(row, "input_ids")) return add_ids(row, *ids, place);
       const Json* text = value_of(row, "text");
       if (text == nullptr || !text->is_string()) {
         fail<FileError>(place, R"( should be a JSON object with a string "text" or a list "input_ids")");
@@ -134,32 +143,40 @@ class DataReader {
     return value != nullptr && !value->is_null() ? value : nullptr;
   }
 
-  /// Every token is predicted, so a row that asks for anything else is refused.
-  static std::vector<TokenId> ids_of(const Json& row, const Json& list, const std::string& place) {
-    if (!list.is_array() || list.empty()) fail<FileError>(place, R"(: "input_ids" should be a list of token ids)");
+  static std::vector<TokenId> ids_of(const Json& list, std::string_view key, const std::string& place) {
+    if (!list.is_array() || list.empty()) fail<FileError>(place, ": \"", key, "\" should be a list of token ids");
     std::vector<TokenId> ids;
     for (const Json& id : list) {
       const double number = id.is_number() ? id.get<double>() : 0.5;
       if (number != std::floor(number) || std::abs(number) > std::numeric_limits<TokenId>::max()) {
-        fail<FileError>(place, ": item ", ids.size() + 1, R"( of "input_ids" is not a token id)");
+        fail<FileError>(place, ": item ", ids.size() + 1, " of \"", key, "\" is not a token id");
       }
       ids.push_back(static_cast<TokenId>(number));
     }
-    if (const Json* labels = value_of(row, "labels"); labels != nullptr && *labels != list) {
+    return ids;
+  }
+
+  /// As in transformers, an encoder reads "input_ids" and its decoder predicts "labels". A decoder alone predicts every
+  /// token, so a row that asks for anything else is refused.
+  void add_ids(const Json& row, const Json& list, const std::string& place) {
+    std::vector<TokenId> ids = ids_of(list, "input_ids", place);
+    const Json* labels = value_of(row, "labels");
+    const bool pair = labels != nullptr && !model_.encoder.empty();
+    if (labels != nullptr && !pair && *labels != list) {
       fail<Unsupported>(place, R"( has "labels" that are not its "input_ids", but every token is predicted)");
     }
     if (const Json* mask = value_of(row, "attention_mask");
         mask != nullptr && std::find(mask->begin(), mask->end(), 0) != mask->end()) {
       fail<Unsupported>(place, R"( has zeros in its "attention_mask": leave the padding out of "input_ids")");
     }
-    return ids;
+    pair ? add(ids_of(*labels, "labels", place), place, std::move(ids)) : add(std::move(ids), place);
   }
 
   std::string text_;
   const std::string& file_;
   const Architecture& model_;
   const TextRules& rules_;
-  Sequences sequences_;
+  Data data_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

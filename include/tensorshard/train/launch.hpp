@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/shm.hpp"
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
@@ -13,20 +14,20 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// Whatever goes wrong in `work` also ends the waits of the other ranks.
-inline void failing_together(Link* link, FunctionRef<void()> work) {
+inline void failing_together(Exchange* peers, FunctionRef<void()> work) {
   try {
     work();
   } catch (const std::exception& error) {
-    if (link != nullptr && link->basics->size() > 1) link->basics->abort(error.what());
+    if (peers != nullptr && peers->size() > 1) peers->abort(error.what());
     throw;
   } catch (...) {
-    if (link != nullptr && link->basics->size() > 1) link->basics->abort("it threw an exception");
+    if (peers != nullptr && peers->size() > 1) peers->abort("it threw an exception");
     throw;
   }
 }
 
 /// With a `world`, this process is one of its ranks. Without one, it runs them all. Returns the steps done in total.
-inline size_t launch(const Job& job, Link* world) {
+inline size_t launch(const Job& job, Exchange* world) {
   const TrainOptions& options = job.options;
   size_t steps = 0;
   failing_together(world, [&] {
@@ -35,7 +36,7 @@ inline size_t launch(const Job& job, Link* world) {
     if (slower_than_need_be() && options.on_warning) options.on_warning(slow_path_warning);
     const Machine machine = Machine::detect();
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
-    if (world != nullptr) request = {1, options.threads, world->basics->host_rank(), world->basics->host_size()};
+    if (world != nullptr) request = {1, options.threads, world->host_rank(), world->host_size()};
     const Placement placement = place(machine, request);
     if (!placement.warning.empty() && options.on_warning) options.on_warning(placement.warning);
 
@@ -46,14 +47,12 @@ inline size_t launch(const Job& job, Link* world) {
 
     ThreadPool(of_first_threads).run([&](size_t rank) {
       const FlushDenormals mode;
-      LinkTo<detail::Group> own(ends[rank]);
-      Link& link = world != nullptr ? *world : own;
-      failing_together(&link, [&] {
+      const std::unique_ptr<Exchange> own = erase(ends[rank]);
+      Exchange& peers = world != nullptr ? *world : *own;
+      failing_together(&peers, [&] {
         const auto cpus = std::span(placement.cpus).subspan(rank * placement.threads, placement.threads);
         ThreadTeam team(job.kernels, {cpus.begin(), cpus.end()});
-        Peers peers(link);
-        const size_t done =
-            Run(job, team, peers, rank == 0).execute(machine.available_memory / link.basics->host_size());
+        const size_t done = Run(job, team, peers, rank == 0).execute(machine.available_memory / peers.host_size());
         if (rank == 0) steps = done;
       });
     });

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/simd/default.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
@@ -48,11 +49,11 @@ class ArrayOptimizer {
       }
       require_amount("the learning rate", learning_rate);
     } catch (const Error& error) {
-      if (peers_.size > 1) link_->basics->abort(error.what());  // The other ranks are waiting.
+      if (peers_.size() > 1) peers_.abort(error.what());  // The other ranks are waiting.
       throw;
     }
-    const bool reduces = peers_.size > 1 && !optimizer_.compresses();
-    optimizer_.begin_step(learning_rate, 1 / static_cast<double>(peers_.size));
+    const bool reduces = peers_.size() > 1 && !optimizer_.compresses();
+    optimizer_.begin_step(learning_rate, 1 / static_cast<double>(peers_.size()));
     for (const Group& group : layout_.groups) optimizer_.update(group, gradient_of(group, gradients, reduces));
   }
 
@@ -64,11 +65,11 @@ class ArrayOptimizer {
   [[nodiscard]] std::uint64_t bytes_sent() const { return peers_.bytes_sent(); }
 
  protected:
-  /// Without a link, the rank is alone.
-  ArrayOptimizer(const Kernels& kernels, Numbers<void> parameters, std::unique_ptr<Link> link,
+  /// Without an exchange, the rank is alone.
+  ArrayOptimizer(const Kernels& kernels, Numbers<void> parameters, std::unique_ptr<Exchange> world,
                  const AdamOptions& options, std::optional<size_t> freeze_step, size_t threads)
-      : link_(link ? std::move(link) : std::make_unique<LinkTo<detail::Group>>(alone_.emplace())),
-        peers_(*link_),
+      : exchange_(world ? std::move(world) : erase(alone_.emplace())),
+        peers_(*exchange_),
         team_(kernels, unpinned(threads)),
         layout_(lay_out(peers_, parameters.count, !freeze_step, checked(options))),
         bucket_(layout_.largest_group() * sizeof(float)),
@@ -88,7 +89,7 @@ class ArrayOptimizer {
     return std::vector<std::vector<int>>(threads);
   }
 
-  static Layout lay_out(const Peers& peers, size_t count, bool sharded, const AdamOptions& options) {
+  static Layout lay_out(const Exchange& peers, size_t count, bool sharded, const AdamOptions& options) {
     Layout layout(peers, sharded, options.group_elements);
     layout.add(count, 1, /*decays=*/true);
     return layout;
@@ -109,14 +110,14 @@ class ArrayOptimizer {
       }
     });
     const auto part = [&](size_t rank) { return group.part(rank); };
-    if (reduces) peers_.reduce_scatter(bucket, group.replicas, part);
-    if (reduces && !layout_.sharded()) peers_.all_gather(bucket, group.replicas, part);
+    if (reduces) group.replicas.reduce_scatter(peers_, bucket, part);
+    if (reduces && !layout_.sharded()) group.replicas.all_gather(peers_, bucket, part);
     return bucket.data() + layout_.owned(group).first;
   }
 
   std::optional<comm::Single> alone_;
-  std::unique_ptr<Link> link_;
-  Peers peers_;
+  std::unique_ptr<Exchange> exchange_;
+  Exchange& peers_;
   ThreadTeam team_;
   Layout layout_;
   Buffer bucket_;
@@ -135,8 +136,8 @@ class AdamW : public detail::training::ArrayOptimizer {
   /// ZeRO: every rank starts with the same parameters, and keeps the state of its share of them.
   template <comm::Collective C>
   AdamW(detail::training::Numbers<void> parameters, C& world, const AdamOptions& options = {}, size_t threads = 1)
-      : ArrayOptimizer(detail::training::kernels_of<Simd>(), parameters,
-                       std::make_unique<detail::training::LinkTo<C>>(world), options, std::nullopt, threads) {}
+      : ArrayOptimizer(detail::training::kernels_of<Simd>(), parameters, detail::erase(world), options, std::nullopt,
+                       threads) {}
 };
 
 /// AdamW through step `freeze_step`. After that the variance is frozen, and the ranks exchange only signs.
@@ -146,8 +147,8 @@ class OneBitAdam : public detail::training::ArrayOptimizer {
   template <comm::Collective C>
   OneBitAdam(detail::training::Numbers<void> parameters, C& world, size_t freeze_step, const AdamOptions& options = {},
              size_t threads = 1)
-      : ArrayOptimizer(detail::training::kernels_of<Simd>(), parameters,
-                       std::make_unique<detail::training::LinkTo<C>>(world), options, freeze_step, threads) {
+      : ArrayOptimizer(detail::training::kernels_of<Simd>(), parameters, detail::erase(world), options, freeze_step,
+                       threads) {
     if (freeze_step == 0)
       detail::fail<InvalidArgument>("1-bit Adam needs a freeze step of at least 1, to learn the variance");
   }

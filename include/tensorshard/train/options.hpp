@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "tensorshard/core/progress.hpp"
+#include "tensorshard/core/range.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -73,6 +76,9 @@ struct TrainOptions {
   std::function<bool(const TrainStep&)> on_step{};
   ProgressCallback on_progress{};  ///< Of loading and saving, on rank 0.
   WarningCallback on_warning{};
+
+  /// For a model with an encoder: what it reads, for each of the sequences.
+  std::span<const std::vector<TokenId>> sources{};
 };
 
 namespace detail::training {

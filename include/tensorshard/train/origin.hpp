@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "tensorshard/convert/merge.hpp"
-#include "tensorshard/runtime/tensor_source.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/train/network.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
@@ -85,29 +85,17 @@ class Origin {
     return origin;
   }
 
-  /// A config may tie a head that the checkpoint plainly keeps apart. Transformers then does too.
-  [[nodiscard]] bool ties_head(const Architecture& model) const {
-    const TensorSpec table{.name = concat(model.names.embedding, ".weight"),
-                           .shape = {model.vocabulary, model.embedding_width},
-                           .alias = concat(model.names.head, ".weight")};
-    return model.tied && !stores_own_head(*fields_[0], model.names.prefix, table);
-  }
+  [[nodiscard]] const Checkpoint& weights() const { return *fields_[0]; }
 
   /// Finds every tensor and checks its shape. Returns the names under which to save them: those that they have here.
-  std::vector<std::string> match(const Architecture& model, const Network& network) {
+  std::vector<std::string> match(const std::vector<Parameter>& parameters, std::string_view prefix) {
     const Checkpoint& weights = *fields_[0];
-    std::vector<std::string> saved_names;
-    for (const NamedParameter& tensor : network.tensors) {
-      std::string name = stored_name(weights, model.names.prefix, tensor.name);
-      saved_names.push_back(name.empty() ? concat(model.names.prefix, tensor.name) : name);
-      if (name.empty() && model.tied && tensor.id == network.embedding) {
-        name = stored_name(weights, model.names.prefix, concat(model.names.head, ".weight"));
-      }
-      const std::string problem = name.empty() ? " is missing" : misfit_of(weights.info(name), tensor.shape);
-      if (!problem.empty()) {
-        fail<FileError>("the weights in ", folder_, " do not fit the model's config.json: ", tensor.name, problem);
-      }
-      names_.push_back(std::move(name));
+    names_ = find_tensors(weights, parameters, prefix, folder_);
+    std::vector<std::string> saved_names = names_;
+    for (size_t id = 0; id < parameters.size(); ++id) {
+      // A tied embedding that was stored only as the head gets its own name back.
+      if (stored_name(weights, prefix, parameters[id].name).empty())
+        saved_names[id] = concat(prefix, parameters[id].name);
     }
     if (details && names_.size() != weights.tensors().size()) {
       fail<FileError>(folder_, " has ", weights.tensors().size(), " tensors, but the model has ", names_.size(),
@@ -119,8 +107,8 @@ class Origin {
   [[nodiscard]] bool has_moments() const { return fields_[1] != nullptr; }
   [[nodiscard]] size_t file_count() const { return fields_[0]->file_count(); }
 
-  /// `tensor` indexes `Network::tensors`. A parameter that DeepSpeed kept frozen has moments of zero.
-  void read(size_t tensor, Field field, Range rows, MatrixView<float> out) const {
+  /// A parameter that DeepSpeed kept frozen has moments of zero.
+  void read(ParameterId tensor, Field field, Range rows, MatrixView<float> out) const {
     const Checkpoint& source = *fields_[static_cast<size_t>(field)];
     const std::string& name = names_[tensor];
     if (details || source.tensors().contains(name)) {

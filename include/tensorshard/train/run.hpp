@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
@@ -33,18 +32,21 @@ struct Job {
 
 class Run {
  public:
-  /// `speaks` says whether this rank is the first of its process.
-  Run(const Job& job, ThreadTeam& team, Peers& peers, bool speaks)
+  /// `reports` says whether this rank is the first of its process.
+  Run(const Job& job, ThreadTeam& team, Exchange& peers, bool reports)
       : job_(job),
         options_(job.options),
         team_(team),
         peers_(peers),
-        speaks_(speaks),
+        reports_(reports),
         model_files_(model_files_of(job.model)),
         config_(model_files_ / "config.json"),
         model_(recognize(job.families, config_)),
         steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
-    require_trainable(model_);
+    Forward::require_differentiable(Transformer::graph_of(model_), model_.name);
+    if (options_.expert_groups > 1 && std::ranges::none_of(model_.decoder, &LayerSpec::has_experts)) {
+      fail<InvalidArgument>("this ", model_.name, " has no experts to deal to ", options_.expert_groups, " groups");
+    }
     check_data();
     check_settings();
   }
@@ -52,12 +54,13 @@ class Run {
   /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
   size_t execute(std::uint64_t memory) {
     std::optional<Origin> origin;
-    if (peers_.rank == 0) origin = open_origin();
-    peers_.follow_leader(cursor_);
-    peers_.follow_leader(model_.tied);
+    if (peers_.rank() == 0) origin = open_origin();
+    peers_.broadcast_value(cursor_);
+    peers_.broadcast_value(model_.tied);
 
-    Trainer trainer(model_, setup(memory), options_, team_, peers_);
-    if (origin) names_ = origin->match(model_, trainer.network);
+    const Graph graph = Transformer::graph_of(model_);
+    Trainer trainer(graph, setup(memory), options_, team_, peers_);
+    if (origin) names_ = origin->match(graph.table.parameters, model_.names.prefix);
     if (origin && options_.resume) check_saved_config();
     if (cursor_.step >= steps_) {
       warn(concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
@@ -77,24 +80,53 @@ class Run {
 
  private:
   void warn(const std::string& message) const {
-    if (peers_.rank == 0 && options_.on_warning) options_.on_warning(message);
+    if (peers_.rank() == 0 && options_.on_warning) options_.on_warning(message);
   }
 
   /// Collective.
   [[nodiscard]] bool leader_has(std::uint64_t hash) const {
     std::uint64_t leaders = hash;
-    peers_.follow_leader(leaders);
+    peers_.broadcast_value(leaders);
     return leaders == hash;
   }
 
+  /// Without sources, a model with an encoder reads the first half of a sequence and predicts the second.
+  [[nodiscard]] Example example(size_t index) const {
+    const Ids ids = job_.data[index];
+    if (!options_.sources.empty()) return {ids, options_.sources[index]};
+    const size_t half = model_.encoder.empty() ? 0 : ids.size() / 2;
+    return {ids.subspan(half), ids.first(half)};
+  }
+
+  void check_sources() const {
+    const Dataset sources = options_.sources;
+    if (sources.empty()) {
+      if (model_.encoder.empty()) return;
+      return warn(
+          "the data has no sources, so the encoder reads the first half of each sequence, and the rest is predicted");
+    }
+    if (model_.encoder.empty()) fail<InvalidArgument>(model_.name, " has no encoder to take sources");
+    if (sources.size() != job_.data.size()) {
+      fail<InvalidArgument>("there are ", sources.size(), " sources for ", job_.data.size(),
+                            " sequences: give one for each");
+    }
+    for (size_t index = 0; index < sources.size(); ++index) {
+      const std::string problem = sources[index].empty() ? "has no tokens" : problem_with(sources[index], model_);
+      if (!problem.empty()) fail<InvalidArgument>("source ", index, " ", problem);
+    }
+  }
+
   void check_data() {
+    check_sources();
     std::uint64_t hash = 0;
     for (size_t index = 0; index < job_.data.size(); ++index) {
       const std::string problem = problem_with(job_.data[index], model_);
       if (!problem.empty()) fail<InvalidArgument>("sequence ", index, " ", problem);
       hash = xxh64(std::as_bytes(Ids(job_.data[index])), hash);
+      if (!options_.sources.empty()) hash = xxh64(std::as_bytes(Ids(options_.sources[index])), hash);
+      examples_.push_back(example(index));
     }
-    if (std::ranges::none_of(job_.data, [](Ids ids) { return ids.size() >= 2; })) {
+    if (std::ranges::none_of(examples_, [](const Example& each) { return each.rows() > 0; })) {
       fail<InvalidArgument>("the data has no sequence of two or more tokens, so there is nothing to predict");
     }
     if (!leader_has(hash)) fail<InvalidArgument>("its data is not that of rank 0: give every rank all of the data");
@@ -138,8 +170,13 @@ class Run {
     Origin origin =
         options_.resume ? Origin::of_run(job_.output) : Origin::of_model(job_.model, config_, options_.on_warning);
     cursor_ = origin.cursor;
-    model_.tied = origin.ties_head(model_);
+    model_.tied = ties_head(model_, origin.weights());
     origin.details ? compare_with(*origin.details) : warn_of_regularizers();
+    if (!options_.resume && json_of(model_.config) != json_of(config_)) {
+      warn(
+          "only the text model is trained and saved: the checkpoint will lack the other parts of this multimodal "
+          "model");
+    }
     return origin;
   }
 
@@ -164,10 +201,11 @@ class Run {
 
   void warn_of_regularizers() const {
     std::string keys;
-    for (const char* key : {"activation_dropout", "attention_dropout", "attn_pdrop", "dropout", "emb_pdrop",
-                            "embd_pdrop", "embedding_dropout", "hidden_dropout", "layerdrop", "resid_pdrop",
-                            "residual_dropout", "router_jitter_noise", "z_loss_weight"}) {
-      if (config_.get(key, 0.0) > 0) keys += concat(keys.empty() ? "" : ", ", key);
+    for (const char* key :
+         {"activation_dropout", "attention_dropout", "attn_pdrop", "dropout", "dropout_rate", "emb_pdrop",
+          "embed_dropout", "embd_pdrop", "embedding_dropout", "hidden_dropout", "layerdrop", "resid_dropout",
+          "resid_pdrop", "residual_dropout", "router_jitter_noise", "z_loss_weight"}) {
+      if (model_.config.get(key, 0.0) > 0) keys += concat(keys.empty() ? "" : ", ", key);
     }
     if (!keys.empty()) warn(concat("training has no dropout, noise or z-loss, so it ignores the config's ", keys));
   }
@@ -178,9 +216,11 @@ class Run {
   }
 
   [[nodiscard]] Setup setup(std::uint64_t memory) const {
-    Setup result{job_.weight_bytes, memory};
+    Setup result{
+        job_.weight_bytes, memory, {describe_model(model_files_, config_, model_).decoder_start, model_.document_end}};
     // In transformers, the tables of this name are made with a padding index.
-    const auto padding = config_.get<std::int64_t>("pad_token_id", -1);
+    const auto padding = model_.config.get<std::int64_t>(
+        "pad_token_id", model_.config.is_null("pad_token_id") ? -1 : model_.default_padding);
     if (model_.names.embedding.ends_with("embed_tokens") && padding >= 0) result.padding_id = padding;
     if (options_.optimizer != OptimizerKind::onebit_adam) return result;
 
@@ -190,7 +230,7 @@ class Run {
   }
 
   void loop(Trainer& trainer) {
-    Stream stream(job_.data, options_.shuffle, options_.seed);
+    Stream stream(examples_, options_.shuffle, options_.seed);
     for (bool stop = false; !stop;) {
       TrainStep step = trainer.step(stream.take(cursor_.position, options_.batch),
                                     learning_rate_after(cursor_.step, steps_, options_));
@@ -202,15 +242,14 @@ class Run {
       }
       cursor_ = {step.step, cursor_.position + options_.batch, trainer.optimizer.steps()};
 
-      std::array objections{speaks_ && options_.on_step && !options_.on_step(step) ? 1.0F : 0.0F};
-      peers_.all_reduce(objections);
-      stop = objections[0] > 0 || step.step == steps_;
+      const std::uint8_t objects = reports_ && options_.on_step && !options_.on_step(step) ? 1 : 0;
+      stop = std::ranges::max(peers_.all_values(objects)) > 0 || step.step == steps_;
       if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer, /*last=*/stop);
     }
   }
 
   void save(Trainer& trainer, bool last) {
-    if (peers_.rank != 0) return serve_save(trainer);
+    if (peers_.rank() != 0) return serve_save(trainer);
     std::string listed;
     for (const auto& [name, value] : settings()) {
       listed += concat(listed.empty() ? "" : ",", json_quoted(name), ":", json_quoted(value));
@@ -228,12 +267,13 @@ class Run {
   const Job& job_;
   const TrainOptions& options_;
   ThreadTeam& team_;
-  Peers& peers_;
-  bool speaks_;
+  Exchange& peers_;
+  bool reports_;
   std::filesystem::path model_files_;
   Config config_;
   Architecture model_;
   size_t steps_;
+  std::vector<Example> examples_;
   std::string data_hash_;
   Cursor cursor_;
 

@@ -1,4 +1,4 @@
-// Fine-tuning a decoder, where the four policies meet. docs/training.md is the manual.
+// Fine-tuning a model, where the four policies meet. docs/training.md is the manual.
 #pragma once
 
 #include <concepts>
@@ -15,7 +15,7 @@ namespace detail::training {
 
 template <class Families, class Dtype, class Simd>
 size_t start(const std::filesystem::path& model, Dataset data, const std::filesystem::path& output,
-             const TrainOptions& options, Link* world) {
+             const TrainOptions& options, Exchange* world) {
   static_assert(std::same_as<Dtype, f32> || std::same_as<Dtype, bf16>, "training takes the dtype f32 or bf16");
   constexpr size_t weight_bytes = std::same_as<Dtype, f32> ? sizeof(float) : sizeof(BFloat16);
   return launch({families_of<Families>(), kernels_of<Simd>(), weight_bytes, model, data, output, options}, world);
@@ -35,8 +35,7 @@ size_t train(const std::filesystem::path& model, std::span<const std::vector<Tok
 template <class Family, class Dtype = f32, class Simd = simd::Default, comm::Collective C>
 size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
              const std::filesystem::path& output, C& world, const TrainOptions& options = {}) {
-  detail::training::LinkTo<C> link(world);
-  return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, &link);
+  return detail::training::start<Family, Dtype, Simd>(model, sequences, output, options, detail::erase(world).get());
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

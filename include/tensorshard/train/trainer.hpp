@@ -9,7 +9,7 @@
 #include <span>
 
 #include "tensorshard/core/meter.hpp"
-#include "tensorshard/train/layers/decoder.hpp"
+#include "tensorshard/train/operations/forward.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
@@ -18,6 +18,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 struct Setup {
   size_t weight_bytes = sizeof(float);
   std::uint64_t memory_bytes = 0;  ///< This rank's share of the host's.
+  SpecialIds special{};
   std::optional<size_t> padding_id{};
   std::optional<size_t> freeze_step{};  ///< For 1-bit Adam, in the optimiser's own count.
 };
@@ -25,22 +26,22 @@ struct Setup {
 /// A step is collective. Construction takes addresses but no memory, and leaves the weights zero.
 class Trainer {
  public:
-  Trainer(const Architecture& model, const Setup& setup, const TrainOptions& options, ThreadTeam& rank_team,
-          Peers& rank_peers)
+  Trainer(const Graph& graph, const Setup& setup, const TrainOptions& options, ThreadTeam& rank_team,
+          Exchange& rank_peers)
       : team(rank_team),
         peers(rank_peers),
-        network(model, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements,
+        network(graph, peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements,
                 setup.memory_bytes / setup.weight_bytes),
         weights(network.layout.held_elements() * setup.weight_bytes),
         gradients(network.layout, team, peers, zero_stage(options)),
         optimizer(network.layout, {weights.data(), setup.weight_bytes}, team, peers, options.adam, setup.freeze_step),
-        model_(model),
+        graph_(graph),
         setup_(setup),
         options_(options),
         tape_(team) {}
 
   /// Every rank passes the whole batch. If the loss or the gradient is not finite, nothing is updated.
-  TrainStep step(std::span<const Ids> batch, double learning_rate) {
+  TrainStep step(std::span<const Example> batch, double learning_rate) {
     const std::uint64_t sent_before = peers.bytes_sent();
     TrainStep result;
     Meter whole{.on = true}, update{.on = true};
@@ -73,7 +74,7 @@ class Trainer {
   }
 
   ThreadTeam& team;
-  Peers& peers;
+  Exchange& peers;
   const Network network;
   const Buffer weights;
   Gradients gradients;
@@ -82,27 +83,27 @@ class Trainer {
  private:
   /// Leaves the gradient of the batch's mean loss in `gradients`. Every token is weighed by the count of the whole
   /// batch from the start, so passes and ranks only add up.
-  TrainStep differentiate(std::span<const Ids> batch) {
-    const Assignment work = assign(batch, peers.size, peers.rank, options_.chunk);
+  TrainStep differentiate(std::span<const Example> batch) {
+    const Assignment work = assign(batch, setup_.special, peers.size(), peers.rank(), options_.chunk);
     Losses total;
     gradients.begin_step();
     for (const MicroBatch& pass : work.passes) {
-      Graph graph{.model = model_,
-                  .network = network,
-                  .weights = {weights.data(), setup_.weight_bytes},
-                  .gradients = gradients,
-                  .team = team,
-                  .kernels = team.kernels,
-                  .peers = peers,
-                  .tape = tape_,
-                  .batch = pass,
-                  .token_weight = 1 / static_cast<float>(std::max<size_t>(work.tokens, 1)),
-                  .router_weight = static_cast<float>(options_.router_loss),
-                  .padding_id = setup_.padding_id};
-      const Losses losses = run_pass(graph, options_.recompute);
+      Context context{.graph = graph_,
+                      .network = network,
+                      .weights = {weights.data(), setup_.weight_bytes},
+                      .gradients = gradients,
+                      .team = team,
+                      .kernels = team.kernels,
+                      .peers = peers,
+                      .tape = tape_,
+                      .batch = pass,
+                      .token_weight = 1 / static_cast<float>(std::max<size_t>(work.tokens, 1)),
+                      .router_weight = static_cast<float>(options_.router_loss),
+                      .padding_id = setup_.padding_id};
+      const Losses losses = Forward(context).run(options_.recompute);
       total = {total.prediction + losses.prediction, total.router + losses.router};
     }
-    const bool reduces = !optimizer.compresses() || peers.size == 1;
+    const bool reduces = !optimizer.compresses() || peers.size() == 1;
     reduces ? gradients.reduce() : gradients.keep_local();
     const double norm = reduces ? gradients.norm() : gradients.estimated_norm(optimizer.steps().first);
 
@@ -111,7 +112,7 @@ class Trainer {
     return {.loss = sums[0], .router_loss = sums[1], .gradient_norm = norm, .tokens = work.tokens};
   }
 
-  const Architecture& model_;
+  const Graph& graph_;
   Setup setup_;
   const TrainOptions& options_;
   Tape tape_;

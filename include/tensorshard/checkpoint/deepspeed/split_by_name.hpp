@@ -39,7 +39,7 @@ inline Config config_if_any(const std::filesystem::path& folder) {
   return is_present(path) ? Config(path) : Config::parse("{}", path.string());
 }
 
-enum class Split : std::uint8_t {
+enum class Slicing : std::uint8_t {
   unknown,
   copied,
   vocabulary,
@@ -49,25 +49,25 @@ enum class Split : std::uint8_t {
   thirds_by_output
 };
 
-inline Split split_of(std::string_view tensor_name) {
+inline Slicing split_of(std::string_view tensor_name) {
   struct Rule {
-    Split split;
+    Slicing split;
     std::string_view modules;
   };
   static constexpr std::array<Rule, 6> rules{{
-      {Split::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
-      {Split::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
-      {Split::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
-      {Split::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
-      {Split::halves_by_output, " gate_up_proj "},
-      {Split::thirds_by_output, " Wqkv W_pack "},
+      {Slicing::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
+      {Slicing::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
+      {Slicing::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
+      {Slicing::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
+      {Slicing::halves_by_output, " gate_up_proj "},
+      {Slicing::thirds_by_output, " Wqkv W_pack "},
   }};
   const std::string_view path = tensor_name.substr(0, tensor_name.rfind('.'));
   const std::string module = concat(" ", path.substr(path.rfind('.') + 1), " ");
   for (const Rule& rule : rules) {
     if (rule.modules.find(module) != std::string_view::npos) return rule.split;
   }
-  return Split::unknown;
+  return Slicing::unknown;
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
@@ -90,22 +90,22 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
   const TensorInfo& first = pieces.front()->info();
   const bool matrix = first.shape.size() == 2;
   switch (split_of(name)) {
-    case Split::vocabulary:
+    case Slicing::vocabulary:
       return join_vocabulary(name, pieces, config);
-    case Split::by_output:
+    case Slicing::by_output:
       return join(name, pieces, 0);
-    case Split::halves_by_output:
+    case Slicing::halves_by_output:
       return join(name, pieces, 0, 2);
-    case Split::thirds_by_output:
+    case Slicing::thirds_by_output:
       return join(name, pieces, 0, 3);
-    case Split::by_input:
+    case Slicing::by_input:
       if (matrix) return join(name, pieces, 1);
       break;  // The bias is added once, after the sum, so every rank has all of it.
-    case Split::unknown:
+    case Slicing::unknown:
       if (!matrix) break;
       fail<Unsupported>(first.file, " does not say how tensor ", name,
                         " was split, and its name does not tell; use the original checkpoint");
-    case Split::copied:
+    case Slicing::copied:
       break;
   }
   return make_tensor<ReplicatedTensor>(name, pieces);

@@ -215,8 +215,8 @@ class DeepSpeedReader {
   /// A folder for each parameter, which is whole already. Stage 3 leaves it flat.
   void read_universal(const ParameterGroups& groups) {
     if (groups.empty()) first_.root()["param_shapes"].expected("the list of parameters");
-    for (const std::vector<Parameter>& group : groups) {
-      for (const Parameter& parameter : group) {
+    for (const std::vector<ZeroParameter>& group : groups) {
+      for (const ZeroParameter& parameter : group) {
         if (universal_.contains(parameter.name)) continue;
         const std::filesystem::path path =
             listed_file(first_.path(), concat("zero/", parameter.name, "/", moment_.empty() ? "fp32" : moment_, ".pt"));
@@ -275,7 +275,7 @@ class DeepSpeedReader {
     if (TensorPointer whole = patterns.join_if_named(name, pieces)) return patterns.unpadded(name, whole);
     if (buffers_.contains(name)) return make_tensor<ReplicatedTensor>(name, pieces);
     // The patterns know a tied layer only by its name among the masters.
-    if (patterns.empty() || (from_layer_files_.contains(name) && split_of(name) != Split::unknown)) {
+    if (patterns.empty() || (from_layer_files_.contains(name) && split_of(name) != Slicing::unknown)) {
       return join_by_name(name, pieces, model_);
     }
     return patterns.unpadded(name, join(name, pieces, 0));

@@ -16,12 +16,12 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct Parameter {
+struct ZeroParameter {
   std::string name;
   std::vector<size_t> shape;
   size_t elements = 1;
 
-  Parameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.axes()) {
+  ZeroParameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.axes()) {
     for (const size_t extent : shape) {
       if (__builtin_mul_overflow(elements, extent, &elements) || elements >> 40U != 0) sizes.expected("a real shape");
     }
@@ -29,7 +29,7 @@ struct Parameter {
 };
 
 /// The optimizer's groups, each with its parameters in the order in which they are flattened.
-using ParameterGroups = std::vector<std::vector<Parameter>>;
+using ParameterGroups = std::vector<std::vector<ZeroParameter>>;
 
 inline ParameterGroups parameter_groups(PythonValue shapes) {
   ParameterGroups groups;
@@ -47,7 +47,7 @@ inline ParameterGroups parameter_groups(PythonValue shapes) {
 /// A parameter whose elements are cut into equal runs, one in each of some flat vectors, all at the same offset.
 class UnflattenedTensor final : public Tensor {
  public:
-  UnflattenedTensor(const Parameter& parameter, std::shared_ptr<const TensorList> vectors, size_t offset)
+  UnflattenedTensor(const ZeroParameter& parameter, std::shared_ptr<const TensorList> vectors, size_t offset)
       : Tensor({vectors->front()->info().type, parameter.shape, vectors->front()->info().file}),
         vectors_(std::move(vectors)),
         offset_(offset),
@@ -83,7 +83,7 @@ class UnflattenedTensor final : public Tensor {
   size_t run_;
 };
 
-inline TensorPointer unflatten(const Parameter& parameter, TensorList vectors, size_t offset = 0) {
+inline TensorPointer unflatten(const ZeroParameter& parameter, TensorList vectors, size_t offset = 0) {
   return make_tensor<UnflattenedTensor>(parameter, std::make_shared<TensorList>(std::move(vectors)), offset);
 }
 
@@ -133,8 +133,8 @@ inline NamedTensors stage3_masters(const ParameterGroups& groups, const std::vec
   for (const ZeroPartition& rank : ranks) vectors->push_back(join("fp32_flat_groups", rank.vectors, 0));
   NamedTensors masters;
   size_t offset = 0;
-  for (const std::vector<Parameter>& group : groups) {
-    for (const Parameter& parameter : group) {
+  for (const std::vector<ZeroParameter>& group : groups) {
+    for (const ZeroParameter& parameter : group) {
       masters[parameter.name] = make_tensor<UnflattenedTensor>(parameter, vectors, offset);
       offset += divide_up(parameter.elements, ranks.size());
     }
@@ -167,8 +167,8 @@ struct ExpertName {
 inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::vector<ZeroPartition>& ranks,
                                     bool experts_adjacent) {
   std::map<std::string_view, size_t> local_experts;  // In each layer.
-  for (const std::vector<Parameter>& group : groups) {
-    for (const Parameter& parameter : group) {
+  for (const std::vector<ZeroParameter>& group : groups) {
+    for (const ZeroParameter& parameter : group) {
       const ExpertName expert(parameter.name);
       local_experts[expert.layer] = std::max(local_experts[expert.layer], expert.number + 1);
     }
@@ -190,7 +190,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
       }
       const TensorPointer flat = join("single_partition_of_fp32_groups", parts, 0);
       size_t offset = 0;
-      for (const Parameter& parameter : groups[group]) {
+      for (const ZeroParameter& parameter : groups[group]) {
         const ExpertName expert(parameter.name);
         if (expert.layer.empty() && expert_ranks > 1) {
           fail<Unsupported>(ranks.front().path, ": ", parameter.name, " is expert-parallel, but not by deepspeed.moe");

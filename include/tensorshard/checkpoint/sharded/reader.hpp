@@ -17,8 +17,6 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
-///
-/// The members that `Checkpoint` lacks take blocks of `ShardedTensor::whole`, and also know the companions.
 class ShardedCheckpoint final : public Checkpoint {
  public:
   explicit ShardedCheckpoint(const std::filesystem::path& folder)
@@ -34,23 +32,28 @@ class ShardedCheckpoint final : public Checkpoint {
   [[nodiscard]] Config details() const { return json_.child("details"); }
   [[nodiscard]] const Tensors& tensors() const override { return infos_; }
   [[nodiscard]] size_t file_count() const override { return manifest_.files.size(); }
-  [[nodiscard]] bool has(std::string_view name) const { return manifest_.tensors.contains(name); }
+  [[nodiscard]] bool has(std::string_view name) const override { return manifest_.tensors.contains(name); }
+  [[nodiscard]] std::string saved_dtype() const override { return details().get<std::string>("dtype", "f32"); }
+
+  [[nodiscard]] Packing packing(std::string_view name) const override {
+    const ShardedTensor& stored = tensor(name);
+    return {stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+  }
 
   [[nodiscard]] const ShardedTensor& tensor(std::string_view name) const {
     if (!has(name)) fail<FileError>(path_, " lists no tensor ", name);
     return manifest_.tensors.find(name)->second;
   }
 
-  /// Fails, naming the file, unless `block` can be read from the files that are here.
-  void require(std::string_view name, Block block) const {
+  void require(std::string_view name, Block block) const override {
     cover(name, block, [](const Piece&, Block) {});
   }
   void require_all() const {
     for (const auto& [name, tensor] : manifest_.tensors) require(name, tensor.whole());
   }
 
-  /// Writes the rows as they are stored, one after the other. The columns start on the border of a cell.
-  void read_encoded(std::string_view name, Block block, std::byte* out) const {
+  /// The columns start on the border of a cell.
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
     const Encoding& encoding = tensor(name).encoding;
     const size_t pitch = encoding.bytes(block.columns.size());
     std::vector<std::byte> whole_rows;
@@ -70,7 +73,7 @@ class ShardedCheckpoint final : public Checkpoint {
     });
   }
 
-  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const {
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
     const ShardedTensor& stored = tensor(name);
     require_form(name, contains(stored.whole(), block));
     const size_t cell = stored.encoding.cell_columns;
@@ -86,8 +89,7 @@ class ShardedCheckpoint final : public Checkpoint {
     }
   }
 
-  /// The columns of a head that are also kept in float16, if any.
-  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
+  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const override {
     const std::string name = companion_name(head, outlier_columns_role);
     if (!has(name)) return {};
     const std::string values = companion_name(head, outliers_role);

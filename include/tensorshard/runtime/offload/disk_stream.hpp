@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "tensorshard/layers/weight_stream.hpp"
+#include "tensorshard/runtime/execute/weight_stream.hpp"
 #include "tensorshard/runtime/offload/hot_chunks.hpp"
 #include "tensorshard/runtime/offload/read_ahead.hpp"
 

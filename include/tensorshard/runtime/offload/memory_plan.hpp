@@ -2,13 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
-#include "tensorshard/layers/attention_schedule.hpp"
-#include "tensorshard/layers/workspace.hpp"
+#include "tensorshard/runtime/execute/attention_schedule.hpp"
 #include "tensorshard/runtime/offload/chunks.hpp"
 #include "tensorshard/runtime/options.hpp"
-#include "tensorshard/runtime/weight_map.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -24,24 +23,21 @@ struct Residency {
 /// For the ranks of one process.
 class MemoryPlan {
  public:
-  MemoryPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Options& options,
-             Range ranks_here, size_t threads) {
+  [[gnu::cold]] MemoryPlan(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
     if (options.max_memory > 0 && options.resident_layers) {
       fail<InvalidArgument>("give a memory budget or a number of resident layers, not both");
     }
     for (const size_t rank : indices(ranks_here)) {
-      const LoadList& list = lists_.emplace_back(WeightMap(model, partition, rank, kernels, nullptr).list);
+      const LoadList& list = lists_.emplace_back(plan.graph, plan.partition, rank);
       ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes});
-      if (options.resident_layers) {
-        keep_layers(list, *options.resident_layers, model.encoder_layers + model.layers, ranks.back());
-      }
+      if (options.resident_layers) keep_layers(list, *options.resident_layers, ranks.back());
     }
-    if (options.max_memory > 0) fit_budget(options, needs_of(model, partition, kernels, options, ranks_here, threads));
+    if (options.max_memory > 0) fit_budget(options, needs_of(plan, options, ranks_here, threads));
     lists_.clear();
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< What the budget leaves room for; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, as far as the budget leaves room; 0 without a budget.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -56,18 +52,17 @@ class MemoryPlan {
     size_t widest_page = 0;
   };
 
-  static Needs needs_of(const Architecture& model, const Partition& partition, const Kernels& kernels,
-                        const Options& options, Range ranks_here, size_t threads) {
-    Needs needs{process_allowance + budgeted_result_rows * spread_pitch(model.vocabulary * sizeof(float))};
+  static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
+    const Workspace untouched(plan, nullptr, options.chunk);
+    Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
+                untouched.gathered_bytes};
+    needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      const RankLayout layout(model, partition, rank, kernels.attention);
-      const Workspace untouched(model, partition, layout, kernels, nullptr, options.chunk);
-      needs.working_bytes += untouched.private_bytes + (rank == ranks_here.first ? untouched.gathered_bytes : 0) +
-                             budgeted_result_rows * spread_pitch(model.embedding_width * sizeof(float)) +
-                             AttentionSchedule::scratch_bytes(kernels.attention, model.head_size, threads) +
-                             threads * thread_allowance;
-      needs.page_bytes += layout.page_bytes;
-      needs.widest_page = std::max(needs.widest_page, layout.page_bytes);
+      needs.working_bytes += untouched.private_bytes +
+                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+                             AttentionSchedule::scratch_bytes(plan, threads) + threads * thread_allowance;
+      needs.page_bytes +=
+          static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }
     return needs;
   }
@@ -78,7 +73,9 @@ class MemoryPlan {
   }
 
   /// Resident layers are spread among the others, so that the disk reads on while they compute.
-  static void keep_layers(const LoadList& list, size_t kept, size_t layers, Residency& residency) {
+  static void keep_layers(const LoadList& list, size_t kept, Residency& residency) {
+    size_t layers = 1;
+    for (const MatrixLoad& matrix : list.matrices) layers = std::max(layers, matrix.layer.value_or(0) + 1);
     kept = std::min(kept, layers);
     for (size_t matrix = 0; matrix < list.matrices.size(); ++matrix) {
       const std::optional<size_t> layer = list.matrices[matrix].layer;
@@ -112,7 +109,7 @@ class MemoryPlan {
 
   void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
-    cache_pages = std::max<size_t>(options.cache_bytes / std::max<size_t>(needs.widest_page, 1), 1);
+    cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
     std::vector<size_t> wishes;  // What each rank needs beyond its least, to keep everything.
     size_t wished = 0;

@@ -37,7 +37,7 @@ class ScratchFile {
       if (descriptor_) unlink(name.c_str());
     }
     const auto refuse = [&](const std::string& action) {
-      fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another folder with --scratch");
+      fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another scratch folder");
     };
     if (!descriptor_) refuse("create ");
     const std::string reserving = concat("reserve ", bytes, " bytes for ");

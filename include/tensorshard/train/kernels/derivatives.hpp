@@ -60,14 +60,11 @@ class Derivatives final : public DerivativeKernel {
     });
   }
 
-  float softmax(std::span<float> row, float scale, const float* bias, float total) const override {
+  float softmax(std::span<float> row, float scale, float total) const override {
     constexpr float lowest = std::numeric_limits<float>::lowest();
     float* const values = row.data();
-    if (scale != 1 || bias != nullptr) {
-      for_vectors<S>(row.size(), [&](auto at) {
-        at.store(values, S::fma(at.load(values), S::set(scale), bias != nullptr ? at.load(bias) : S::set(0.0F)));
-      });
-    }
+    if (scale != 1)
+      for_vectors<S>(row.size(), [&](auto at) { at.store(values, S::mul(at.load(values), S::set(scale))); });
     Floats peaks = S::set(lowest), sums = S::set(0.0F);
     for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(values, lowest)); });
     const float peak = S::maximum(peaks);

@@ -77,8 +77,8 @@ class DerivativeKernel {
   virtual void normalize_backward(const float* row, const NormWeights& norm, std::span<float> gradient, float* gain_sum,
                                   float* bias_sum) const = 0;
 
-  /// row = total * softmax(scale * row + bias), where `bias` may be null. Returns the logarithm of the denominator.
-  virtual float softmax(std::span<float> row, float scale, const float* bias, float total) const = 0;
+  /// row = total * softmax(scale * row). Returns the logarithm of the denominator.
+  virtual float softmax(std::span<float> row, float scale, float total) const = 0;
   /// In place.
   virtual void softmax_backward(const float* probabilities, float scale, std::span<float> gradient) const = 0;
 

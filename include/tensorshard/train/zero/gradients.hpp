@@ -20,11 +20,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 class Gradients {
  public:
-  Gradients(const Layout& layout, ThreadTeam& team, Peers& peers, size_t stage)
+  Gradients(const Layout& layout, ThreadTeam& team, Exchange& peers, size_t stage)
       : layout_(layout),
         team_(team),
         peers_(peers),
-        bucketed_(stage == 2 && peers.size > 1),
+        bucketed_(stage == 2 && peers.size() > 1),
         kept_((bucketed_ ? layout.owned_elements() : layout.held_elements()) * sizeof(float)),
         bucket_(bucketed_ ? layout.largest_group() * sizeof(float) : 0),
         written_(layout.pieces.size()) {}
@@ -39,8 +39,8 @@ class Gradients {
 
   /// `write` supplies the gradient of some rows of the parameter. This is collective: every rank produces the same
   /// parameters in the same order, though it has no token or lacks the expert.
-  void produce(ParameterId id, FunctionRef<void(Range rows, const Target&)> write) {
-    const Parameter& parameter = layout_.parameters[id];
+  void produce(FlatId id, FunctionRef<void(Range rows, const Target&)> write) {
+    const FlatParameter& parameter = layout_.parameters[id];
     for (size_t index = parameter.pieces.last; index-- > parameter.pieces.first;) {
       const Piece& piece = layout_.pieces[index];
       if (bucketed_) include_in_bucket(index);
@@ -60,8 +60,8 @@ class Gradients {
     keep_local();
     for (const Group& group : layout_.groups) {
       const auto part = [&](size_t rank) { return group.part(rank); };
-      peers_.reduce_scatter(whole(group), group.replicas, part);
-      if (!layout_.sharded()) peers_.all_gather(whole(group), group.replicas, part);
+      group.replicas.reduce_scatter(peers_, whole(group), part);
+      if (!layout_.sharded()) group.replicas.all_gather(peers_, whole(group), part);
     }
   }
 
@@ -75,7 +75,7 @@ class Gradients {
   double norm() {
     double squares = 0;
     for (const Group& group : layout_.groups) {
-      const Range part = group.part(peers_.rank);
+      const Range part = group.part(peers_.rank());
       squares += team_.sum_of_squares(owned(group).subspan(part.first - layout_.owned(group).first, part.size()));
     }
     std::array total{static_cast<float>(squares)};
@@ -132,8 +132,8 @@ class Gradients {
     const Group& group = layout_.groups[first.group];
     const Range stretch{first.elements.first, layout_.pieces[filled_.last - 1].elements.last};
     const auto part = [&](size_t rank) { return intersect(group.part(rank), stretch); };
-    peers_.reduce_scatter(whole(group), group.replicas, part);
-    if (const Range own = part(peers_.rank); !own.empty()) {
+    group.replicas.reduce_scatter(peers_, whole(group), part);
+    if (const Range own = part(peers_.rank()); !own.empty()) {
       team_.add(owned(group).subspan(own.first - layout_.owned(group).first, own.size()), &whole(group)[own.first]);
     }
     for (const size_t index : indices(std::exchange(filled_, {}))) written_[index] = false;
@@ -141,7 +141,7 @@ class Gradients {
 
   const Layout& layout_;
   ThreadTeam& team_;
-  Peers& peers_;
+  Exchange& peers_;
   bool bucketed_;
   Buffer kept_;
   Buffer bucket_;

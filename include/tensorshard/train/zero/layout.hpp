@@ -9,15 +9,15 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/train/peers.hpp"
+#include "tensorshard/comm/process_group.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// An index into `Layout::parameters`.
-using ParameterId = size_t;
+using FlatId = size_t;
 
 /// A vector is one column.
-struct Parameter {
+struct FlatParameter {
   size_t rows = 0;
   size_t columns = 0;
   Range pieces;
@@ -50,8 +50,8 @@ struct Group {
 class Layout {
  public:
   /// With `sharded`, a rank keeps optimiser state only for its part of each group.
-  Layout(const Peers& peers, bool sharded, size_t most_elements)
-      : rank_(peers.rank), sharded_(sharded), most_(most_elements), replicas_(peers.everyone()) {}
+  Layout(const Exchange& peers, bool sharded, size_t most_elements)
+      : rank_(peers.rank()), sharded_(sharded), most_(most_elements), replicas_(ProcessGroup::world(peers)) {}
 
   /// The following parameters are those of `replicas`, and start a group.
   void begin(const ProcessGroup& replicas) {
@@ -59,7 +59,7 @@ class Layout {
     closed_ = true;
   }
 
-  ParameterId add(size_t rows, size_t columns, bool decays) {
+  FlatId add(size_t rows, size_t columns, bool decays) {
     const size_t count = divide_up(rows, std::max<size_t>(most_ / columns, 1));
     for (size_t index = 0; index < count; ++index) {
       const Range own_rows = even_part(rows, count, index);
@@ -95,12 +95,12 @@ class Layout {
   }
 
   /// A parameter's place among the elements that this rank holds.
-  [[nodiscard]] size_t start(ParameterId id) const {
+  [[nodiscard]] size_t start(FlatId id) const {
     const Piece& first = pieces[parameters[id].pieces.first];
     return groups[first.group].start + first.elements.first;
   }
 
-  std::vector<Parameter> parameters;
+  std::vector<FlatParameter> parameters;
   std::vector<Piece> pieces;
   std::vector<Group> groups;
 

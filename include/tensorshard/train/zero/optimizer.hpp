@@ -24,7 +24,7 @@ struct MomentSteps {
 class Optimizer {
  public:
   /// With `freeze_step`, this is 1-bit Adam, for which the layout must not be sharded.
-  Optimizer(const Layout& layout, Weights weights, ThreadTeam& team, Peers& peers, const AdamOptions& options,
+  Optimizer(const Layout& layout, Weights weights, ThreadTeam& team, Exchange& peers, const AdamOptions& options,
             std::optional<size_t> freeze_step)
       : layout_(layout),
         weights_(weights),
@@ -127,14 +127,14 @@ class Optimizer {
   void gather(const Group& group) {
     if (!layout_.sharded()) return;
     const std::span whole(weights_.at<std::byte>(group.start), group.held() ? group.size * weights_.element_bytes : 0);
-    peers_.all_gather(whole, group.replicas,
-                      [&](size_t rank) { return scaled(group.part(rank), weights_.element_bytes); });
+    group.replicas.all_gather(peers_, whole,
+                              [&](size_t rank) { return scaled(group.part(rank), weights_.element_bytes); });
   }
 
   const Layout& layout_;
   Weights weights_;
   ThreadTeam& team_;
-  Peers& peers_;
+  Exchange& peers_;
   AdamOptions options_;
   size_t freeze_step_;
   size_t field_bytes_;

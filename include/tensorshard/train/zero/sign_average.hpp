@@ -19,7 +19,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 class SignAverage {
  public:
-  SignAverage(const Layout& layout, ThreadTeam& team, Peers& peers) : layout_(layout), team_(team), peers_(peers) {
+  SignAverage(const Layout& layout, ThreadTeam& team, Exchange& peers) : layout_(layout), team_(team), peers_(peers) {
     size_t floats = 0;
     for (const Piece& piece : layout.pieces) {
       starts_.push_back(floats);
@@ -58,8 +58,8 @@ class SignAverage {
     for (size_t index = 0; index < ranks; ++index) {
       expand(&inbox_[index * message_bytes], 1 / static_cast<float>(ranks), server, /*add=*/true);
     }
-    if (ranks > 0) compress(server, root_mean_square(server), &outbox_[message(peers_.rank).first]);
-    peers_.all_gather(std::span(outbox_), replicas, message);
+    if (ranks > 0) compress(server, root_mean_square(server), &outbox_[message(peers_.rank()).first]);
+    replicas.all_gather(peers_, std::span(outbox_), message);
 
     for (size_t index = 0; index < ranks && index * chunk < values.size(); ++index) {
       const std::span rest = values.subspan(index * chunk);
@@ -100,7 +100,7 @@ class SignAverage {
 
   const Layout& layout_;
   ThreadTeam& team_;
-  Peers& peers_;
+  Exchange& peers_;
   Buffer errors_;  // For each piece the worker's, then the server's.
   std::vector<size_t> starts_;
   std::vector<std::byte> outbox_;

@@ -1,0 +1,46 @@
+// What a model keeps of a sequence between steps.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tensorshard/shard/split.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A sequence has a page table for each kind, since the kinds keep their pages for different times.
+struct CacheKind {
+  std::optional<size_t> reach{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
+  bool recurrent = false;         ///< A page holds one state: that after the last of its positions so far.
+  bool source = false;            ///< The positions are those of the encoder's input.
+
+  /// The first page that the token at `position` reads.
+  [[nodiscard]] size_t first_read(size_t position) const {
+    return reach ? (position - std::min(position, *reach)) / page_positions : 0;
+  }
+
+  /// The positions that stay behind a sequence's end. There are more than the next token reads, so that taking back up
+  /// to a page of tokens does not mean computing the whole sequence again.
+  [[nodiscard]] size_t kept_positions() const { return reach.value_or(0) + (recurrent ? 2 : 1) * page_positions; }
+
+  friend bool operator==(const CacheKind&, const CacheKind&) = default;
+};
+
+/// What one operation keeps in each page of its kind.
+struct CacheEntry {
+  enum class Contents : std::uint8_t {
+    keys_and_values,  ///< For each position and head.
+    rows,             ///< `floats` for each position.
+    state,            ///< `floats` for each head.
+  };
+
+  Contents contents;
+  Split split;
+  size_t floats = 0;
+  bool transient = false;  ///< Read only by its writer, in the same pass. It may lie where others are written later.
+  size_t kind = 0;
+};
+
+using CacheId = size_t;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

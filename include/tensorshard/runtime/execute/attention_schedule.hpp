@@ -1,0 +1,213 @@
+// Dealing the attention of a pass to a rank's threads.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "tensorshard/runtime/execute/worker.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// From the queries and the cache to the rank's columns of the output.
+///
+/// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
+/// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
+///
+/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process steal
+/// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
+class AttentionSchedule {
+ public:
+  AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
+      : worker_(worker),
+        kernel_(worker.kernels.attention),
+        job_(job),
+        rows_(rows),
+        head_size_(job.kv_split.head_size),
+        head_bytes_(kernel_.head_bytes(head_size_)),
+        threads_(worker.team.threads),
+        scratch_(worker.team.attention_scratch.data()) {}
+
+  static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
+    const AttentionKernel& kernel = plan.kernels.attention;
+    size_t head_size = 0;
+    for (const CacheEntry& entry : plan.graph.cache_entries) {
+      if (entry.contents == CacheEntry::Contents::keys_and_values)
+        head_size = std::max(head_size, entry.split.head_size);
+    }
+    const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
+    return threads * kernel.scratch_bytes(head_size) +
+           slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
+  }
+
+  /// `gathered` says that the output is shared, and that its gather comes next.
+  void run(bool gathered) {
+    size_t tasks = 0, longest = 0;
+    if (threads_ > 1) {
+      for_tasks([&](const Task& task) {
+        ++tasks;
+        if (tasks <= few_tasks(threads_)) longest = std::max(longest, spans_of(task).size());
+      });
+    }
+    const bool by_span = longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0;
+    if (gathered && !worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
+      worker_.alone([&] { open_queue(by_span ? tasks : 0); });
+      worker_.begin_shared();
+      by_span ? run_by_span(longest) : run_queue(worker_.team.attention);
+      return steal();
+    }
+    worker_.begin_shared();
+    if (by_span) return run_by_span(longest);
+    for_tasks([&](const Task& task) {
+      if (task.number % threads_ == worker_.thread) run_whole(task);
+    });
+  }
+
+ private:
+  struct Task {
+    size_t number;
+    const PassRun& run;
+    size_t kv_head;
+    Range heads;    // The rank's query heads that read `kv_head`.
+    Range queries;  // Of the run's [rows, heads], flattened.
+
+    [[nodiscard]] size_t row(size_t query) const { return query / heads.size(); }
+    [[nodiscard]] size_t head(size_t query) const { return heads.first + query % heads.size(); }
+  };
+
+  static constexpr size_t least_shared_rows = 32;
+  static size_t few_tasks(size_t threads) { return 2 * threads; }
+  static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
+
+  void for_tasks(FunctionRef<void(const Task&)> visit) const {
+    size_t number = 0;
+    for (const PassRun& run : worker_.pass.runs) {
+      for (const size_t kv_head : indices(job_.kv_heads)) {
+        const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
+        const Range queries = scaled(intersect(run.rows, rows_), heads.size());
+        for (size_t first = queries.first; first < queries.last; first += task_queries) {
+          visit({number++, run, kv_head, heads, {first, std::min(first + task_queries, queries.last)}});
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] Range keys_of(const PassRun& run, size_t row) const {
+    const PassToken& token = worker_.pass.tokens[row];
+    return job_.operation->visible_keys(token.position, token.document_start, run.source_length);
+  }
+
+  [[nodiscard]] Range spans_of(const Task& task) const {
+    return {keys_of(task.run, task.row(task.queries.first)).first / span_positions,
+            divide_up(keys_of(task.run, task.row(task.queries.last - 1)).last, span_positions)};
+  }
+
+  /// Room for one task's states.
+  [[nodiscard]] float* slot(size_t index) const {
+    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
+    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(head_size_);
+  }
+
+  void attend(const Task& task, Range spans, float* states) {
+    for (const size_t query : indices(task.queries)) {
+      const size_t row = task.row(query), head = task.head(query);
+      queries_[query - task.queries.first] = {
+          .vector = &job_.queries[row][head * head_size_],
+          .position = worker_.pass.tokens[row].position,
+          .keys = keys_of(task.run, row),
+          .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
+    }
+    const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
+                                          (task.kv_head - job_.kv_heads.first) * head_bytes_);
+    const op::Attend& operation = *job_.operation;
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, operation.scale, operation.soft_cap},
+                   spans, states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
+  }
+
+  void finish(const Task& task, const float* states) const {
+    for (const size_t query : indices(task.queries)) {
+      kernel_.finish(states, job_.out[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
+      states += softmax_state_floats(head_size_);
+    }
+  }
+
+  void run_whole(const Task& task) {
+    attend(task, spans_of(task), slot(worker_.thread));
+    finish(task, slot(worker_.thread));
+  }
+
+  void open_queue(size_t first_task) const {
+    AttentionQueue& queue = worker_.team.attention;
+    queue.next_task = first_task;
+    queue.job = job_;
+    ++queue.round;
+  }
+
+  void run_queue(AttentionQueue& queue) {
+    std::atomic<size_t>& next_task = queue.next_task;
+    size_t claimed = next_task++;
+    for_tasks([&](const Task& task) {
+      if (task.number != claimed) return;
+      run_whole(task);
+      claimed = next_task++;
+    });
+  }
+
+  void steal() const {
+    worker_.begin_shared();  // The states of single spans lie in the slots that are used next.
+    for (Team* sibling : worker_.team.siblings) {
+      AttentionQueue& queue = sibling->attention;
+      if (queue.round == worker_.team.attention.round) AttentionSchedule(worker_, queue.job, rows_).run_queue(queue);
+    }
+  }
+
+  /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
+  void run_by_span(size_t longest) {
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(head_size_);
+    for (size_t done = 0; done < longest; done += wave) {
+      const auto spans_in_wave = [&](const Task& task) {
+        const Range spans = spans_of(task);
+        return intersect(spans, shifted({done, done + wave}, spans.first));
+      };
+      const auto slot_of = [&](const Task& task, size_t index) { return slot(task.number * (1 + wave) + index); };
+
+      // Each thread takes consecutive spans, which keeps its prefetching useful.
+      size_t count = 0;
+      for_tasks([&](const Task& task) { count += spans_in_wave(task).size(); });
+      const Range mine = worker_.own({0, count});
+      count = 0;
+      for_tasks([&](const Task& task) {
+        const Range spans = spans_in_wave(task);
+        for (const size_t span : indices(spans)) {
+          if (mine.contains(count++)) attend(task, {span, span + 1}, slot_of(task, 1 + span - spans.first));
+        }
+      });
+      worker_.begin_shared();
+
+      const bool last_wave = done + wave >= longest;
+      for_tasks([&](const Task& task) {
+        if (task.number % threads_ != worker_.thread) return;
+        float* running = slot_of(task, 0);
+        if (done == 0) std::fill_n(running, task.queries.size() * stride, 0.0F);
+        for (size_t span = 0; span < spans_in_wave(task).size(); ++span) {
+          for (size_t query = 0; query < task.queries.size(); ++query) {
+            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, head_size_);
+          }
+        }
+        if (last_wave) finish(task, running);
+      });
+      if (!last_wave) worker_.begin_shared();
+    }
+  }
+
+  Worker& worker_;
+  const AttentionKernel& kernel_;
+  const AttentionJob& job_;
+  Range rows_;
+  size_t head_size_;
+  size_t head_bytes_;
+  size_t threads_;
+  std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
+  std::array<Query, task_queries> queries_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -1,0 +1,38 @@
+// All that the ranks of an engine have in common. It holds no weights, and making it takes no I/O.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tensorshard/cache/layout.hpp"
+#include "tensorshard/runtime/execute/program.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct ModelPlan {
+  /// Every matrix of `model_graph` has its format.
+  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels)
+      : graph(std::move(model_graph)),
+        partition(std::move(ranks)),
+        kernels(dtype_kernels),
+        encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
+        decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
+        cache(graph.cache_kinds, graph.cache_entries, kernels.attention, partition) {}
+  ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
+  ModelPlan& operator=(const ModelPlan&) = delete;
+
+  [[nodiscard]] size_t vocabulary() const { return graph.nodes.back().outputs[0].width(); }
+  /// Of the states that the head reads.
+  [[nodiscard]] size_t hidden_width() const { return graph.nodes.back().inputs[0].width(); }
+
+  Graph graph;
+  Partition partition;
+  const Kernels& kernels;
+  Program encoder;
+  Program decoder;
+  CacheCosts cache;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

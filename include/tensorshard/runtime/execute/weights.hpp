@@ -1,0 +1,42 @@
+// One rank's weights, as views.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tensorshard/kernels/kernels.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A rank's slice of a weight matrix, packed.
+struct Linear {
+  const MatmulKernel* kernel = nullptr;
+  const std::byte* weights = nullptr;
+  size_t panels = 0;
+  Range rows;     ///< The output features that it yields. Its last panel may write zeros past them.
+  Range inputs;   ///< The input features that it takes.
+  Range columns;  ///< The columns that are stored: `inputs`, widened to whole quantisation groups.
+  const float* bias = nullptr;
+  const float* scale = nullptr;
+  Activation activation = Activation::identity;
+  bool gated = false;
+  const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
+  const Float16* outlier_weights = nullptr;
+  std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
+
+  /// The panels that go to one thread together: gate and up.
+  [[nodiscard]] size_t fold() const { return gated ? 2 : 1; }
+};
+
+struct RankWeights {
+  std::vector<Linear> matrices;                   ///< By `MatrixId`.
+  std::vector<const float*> floats;               ///< By `ParameterId`; null but for those that stay float32.
+  std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
+
+  /// Also null for `no_parameter`.
+  [[nodiscard]] const float* find(size_t parameter) const {
+    return parameter < floats.size() ? floats[parameter] : nullptr;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

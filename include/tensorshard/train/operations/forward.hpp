@@ -1,0 +1,108 @@
+// One micro-batch through a graph, from its ids to its loss. Each operation leaves its backward pass on the tape.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tensorshard/train/operations/taped.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
+
+/// What a pass adds to the batch's losses.
+struct Losses {
+  double prediction = 0;
+  double router = 0;
+};
+
+class Forward {
+ public:
+  static void require_differentiable(const Graph& graph, std::string_view family) {
+    for (const Node& node : graph.nodes) {
+      std::visit(
+          [&]<class Operation>(const Operation& /*operation*/) {
+            if constexpr (!Differentiable<Operation>) {
+              fail<Unsupported>("the family ", family, " cannot be trained: layer ", node.layer.value_or(0), " has ",
+                                Operation::name, ", which has no derivative");
+            }
+          },
+          node.operation);
+    }
+  }
+
+  explicit Forward(Context& context)
+      : context_(context), graph_(context.graph), taped_(context), last_use_(graph_.value_count()) {
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      for (const Value& input : graph_.nodes[index].inputs) last_use_[input.id] = index;
+      for (const Value& output : graph_.nodes[index].outputs) last_use_[output.id] = index;
+    }
+    last_use_.back() = graph_.nodes.size();  // The loss reads the logits.
+  }
+
+  /// Adds the gradients of the micro-batch to those of the step. Collective, also for a rank that has no tokens.
+  Losses run(bool recompute) {
+    context_.tape.pool.reset();
+    Variables live;
+    for (Range nodes; nodes.last < graph_.nodes.size();) {
+      const std::optional<size_t> layer = graph_.nodes[nodes.last].layer;
+      nodes.first = nodes.last;
+      while (nodes.last < graph_.nodes.size() && graph_.nodes[nodes.last].layer == layer) ++nodes.last;
+      recompute&& layer ? run_forgetting(nodes, live) : run_nodes(nodes, live);
+    }
+    const Losses losses{cross_entropy(context_, std::move(live.rbegin()->second)), router_loss(context_)};
+    live.clear();
+    context_.tape.unwind();
+    return losses;
+  }
+
+ private:
+  /// Those that are still to be read, by the id of their value.
+  using Variables = std::map<size_t, Variable>;
+  using Inputs = TapedOperations::Inputs;
+
+  void run_nodes(Range nodes, Variables& live) {
+    for (const size_t index : indices(nodes)) {
+      const Node& node = graph_.nodes[index];
+      const auto drop_if_done = [&](const Value& value) {
+        if (last_use_[value.id] == index) live.erase(value.id);
+      };
+      Inputs inputs;
+      for (const Value& input : node.inputs) inputs.push_back(live.at(input.id));
+      std::ranges::for_each(node.inputs, drop_if_done);
+      std::vector<Variable> outputs =
+          std::visit([&](const auto& each) { return this->outputs_of(each, node, inputs); }, node.operation);
+      for (size_t output = 0; output < outputs.size(); ++output)
+        live[node.outputs[output].id] = std::move(outputs[output]);
+      std::ranges::for_each(node.outputs, drop_if_done);
+    }
+  }
+
+  /// Keeps nothing of a layer but its inputs, and runs it again when the gradient of its last value arrives.
+  void run_forgetting(Range nodes, Variables& live) {
+    const size_t result = graph_.nodes[nodes.last - 1].outputs[0].id;
+    const Variable output = context_.tape.recomputed([this, nodes, result, inputs = live] {
+      Variables own = inputs;
+      run_nodes(nodes, own);
+      return own.at(result);
+    });
+    std::erase_if(live, [&](const auto& entry) { return last_use_[entry.first] < nodes.last; });
+    live[result] = output;
+  }
+
+  template <class Operation>
+  std::vector<Variable> outputs_of(const Operation& operation, const Node& node, Inputs& in) {
+    if constexpr (Differentiable<Operation>) return {taped_.compute(operation, node, in)};
+    fail<Unsupported>("an operation has no derivative");
+  }
+
+  Context& context_;
+  const Graph& graph_;
+  TapedOperations taped_;
+  std::vector<size_t> last_use_;  // For each value, the last node that needs it.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -1,0 +1,120 @@
+// The operations of a graph that have a derivative. Each computes its result, and records its backward pass.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/train/operations/attention.hpp"
+#include "tensorshard/train/operations/experts.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
+
+class TapedOperations {
+ public:
+  /// An operation may take them over.
+  using Inputs = std::vector<Variable>;
+
+  explicit TapedOperations(Context& context) : context_(context), graph_(context.graph) {}
+
+  Variable compute(const op::Embed& operation, const Node& node, Inputs& /*in*/) {
+    const ParameterId table = graph_.table.matrices[operation.table].parts[0][0].weight;
+    return look_up(context_, table, tokens(node).ids, 0, context_.padding_id);
+  }
+  Variable compute(const op::Positions& operation, const Node& node, Inputs& /*in*/) {
+    return look_up(context_, operation.table, tokens(node).positions, operation.offset);
+  }
+  Variable compute(const op::Vector& operation, const Node& node, Inputs& /*in*/) {
+    return broadcast_vector(context_, operation.vector, tokens(node).size());
+  }
+  std::vector<Variable> compute(const op::Project& operation, const Node& /*node*/, Inputs& in) {
+    return project(context_, in[0], operation);
+  }
+  Variable compute(const op::Score& operation, const Node& /*node*/, Inputs& in) {
+    return apply_modules(context_, in[0], {operation.module});
+  }
+  Variable compute(const op::Normalize& operation, const Node& /*node*/, Inputs& in) {
+    return normalize(context_, in[0], operation);
+  }
+  Variable compute(const op::Add& operation, const Node& /*node*/, Inputs& in) {
+    return add(context_, std::move(in[0]), in[1], operation.factor);
+  }
+  Variable compute(const op::Multiply& /*operation*/, const Node& /*node*/, Inputs& in) {
+    return multiply(context_, in[0], in[1]);
+  }
+  Variable compute(const op::Map& operation, const Node& /*node*/, Inputs& in) {
+    return map(context_, std::move(in[0]), operation);
+  }
+  Variable compute(const op::Recent& operation, const Node& node, Inputs& in) {
+    return recent(context_, in[0], operation.taps, tokens(node));
+  }
+  Variable compute(const op::Experts& operation, const Node& node, Inputs& in) {
+    return routed_experts(context_, in[0], std::move(in[1]), operation, !graph_.encodes(node));
+  }
+
+  Variable compute(const op::Temperature& operation, const Node& node, Inputs& in) {
+    const auto times = [&kernel = context_.kernels.rows, &own = tokens(node), operation](size_t row,
+                                                                                         std::span<float> values) {
+      kernel.scale(values, operation.at(own.positions[row]));
+    };
+    return linear_map(context_, std::move(in[0]), times, times);
+  }
+
+  Variable compute(const op::Rotate& operation, const Node& node, Inputs& in) {
+    return rotate(context_, std::move(in[0]), operation, node.outputs[0].split.head_size,
+                  angles(operation.rope, tokens(node)));
+  }
+
+  Variable compute(const op::Attend& operation, const Node& node, Inputs& in) {
+    const BiasSpec* bias = operation.bias ? &graph_.biases[*operation.bias] : nullptr;
+    return attend(context_, {operation, bias, node.inputs[1].split, tokens(node), context_.tokens_of(node.inputs[1]),
+                             in[0], in[1], in[2], context_.vector(bias != nullptr ? bias->table : no_parameter)});
+  }
+
+  Variable compute(const op::Logits& operation, const Node& /*node*/, Inputs& in) {
+    const HeadSpec head = graph_.table.matrices[operation.matrix].head.value_or(HeadSpec{});
+    Module module = operation.module;
+    const ParameterId late_bias = head.normalized ? std::exchange(module.bias, no_parameter) : no_parameter;
+    Variable logits = apply_modules(context_, scale(context_, std::move(in[0]), head.scale), {module});
+    if (head.normalized) logits = divide_by_lengths(context_, logits, module.weight);
+    if (late_bias != no_parameter) {
+      const Variable bias = broadcast_vector(context_, late_bias, logits.rows);
+      logits = add(context_, std::move(logits), bias, 1);
+    }
+    if (operation.soft_cap == 0) return logits;
+    return map(context_, std::move(logits), {op::Map::Function::soft_cap, operation.soft_cap});
+  }
+
+ private:
+  [[nodiscard]] const Tokens& tokens(const Node& node) const { return context_.tokens_of(node.outputs[0]); }
+
+  /// For each row its cosines, sines, and negated sines.
+  const Matrix& angles(size_t index, const Tokens& own) {
+    Matrix& result = angles_[2 * index + (&own == &context_.batch.source ? 1 : 0)];
+    if (result.memory != nullptr) return result;
+    const Rope& rope = graph_.ropes[index];
+    const size_t pairs = rope.frequencies.size();
+    result = context_.tape.pool.take(own.size(), 3 * pairs);
+    for (const Range rows : own.sequences) {
+      const bool long_rope = &own == &context_.batch.inputs && graph_.uses_long_rope(rows.size() + 1);
+      context_.team.for_rows(rows.size(), [&](size_t position) {
+        float* const out = result[rows.first + position].data();
+        write_angles(rope, position, long_rope, out);
+        std::transform(out + pairs, out + 2 * pairs, out + 2 * pairs, std::negate());
+      });
+    }
+    return result;
+  }
+
+  Context& context_;
+  const Graph& graph_;
+  std::map<size_t, Matrix> angles_;
+};
+
+template <class Operation>
+concept Differentiable = requires(TapedOperations& taped, const Operation& operation, const Node& node,
+                                  TapedOperations::Inputs& in) { taped.compute(operation, node, in); };
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training
