@@ -77,6 +77,10 @@ def spread_of(sample, name, shape):
     return round(spread * math.prod(factor for part, factor in sample.boost.items() if part in name), 3)
 
 
+def stored_in(folder, sample):
+    return {sample.stored_name(name): tensor for name, tensor in load_file(folder / "model.safetensors").items()}
+
+
 def from_transformers(sample, make_tensors):
     """Goes through files, so that transformers itself reads the config's spelling and the tensors' names."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -84,14 +88,19 @@ def from_transformers(sample, make_tensors):
         (folder / "config.json").write_text(text)
         config = hf.AutoConfig.from_pretrained(folder)
         auto = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
+        if "vision_config" in sample.config:
+            auto = hf.AutoModelForImageTextToText
         model = auto.from_config(config)
         if sample.own_head:
             model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
         model.save_pretrained(folder)
-        file = folder / "model.safetensors"
-        save_file(make_tensors(load_file(file)), file, metadata={"format": "pt"})
+        save_file(make_tensors(stored_in(folder, sample)), folder / "model.safetensors", metadata={"format": "pt"})
         (folder / "config.json").write_text(text)
-        return auto.from_pretrained(folder, dtype=torch.float32)
+        model, report = auto.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation=sample.attention, output_loading_info=True
+        )
+        assert not any(report.values()), report
+        return model
 
 
 def from_authors(sample, make_tensors, root):
@@ -132,7 +141,7 @@ def make(sample: Sample, seed, authors):
         inputs = {"input_ids": source, "decoder_input_ids": ids} if source else {"input_ids": ids}
         return model(**{key: torch.tensor([value]) for key, value in inputs.items()}, use_cache=False).logits[0]
 
-    vocabulary = model.config.vocab_size
+    vocabulary = getattr(model.config, "text_config", model.config).vocab_size
     ids = np.random.default_rng(seed).integers(3, vocabulary, sample.length).tolist()
     for position, token in sample.tokens.items():
         ids[position] = token

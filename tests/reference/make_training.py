@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
 """Write what PyTorch and NumPy give for training, to tests/data/train.
 
-Usage: make_training.py     (needs torch, transformers 5 and numpy)
+Usage: make_training.py [--authors FOLDER] [NAME ...]     (needs torch, transformers 5 and numpy)
+
+With names, it only adds or replaces those samples' records in gradients.json. Yuan's need FOLDER, as in make_models.py.
 
 The models are the samples of make_models.py. Inputs that are not stored are a function of a seed and a name, here and
 in tests/support/samples.hpp.
 """
 
+import argparse
 import json
 import math
 import tempfile
@@ -18,22 +21,28 @@ import numpy as np
 import torch
 import transformers as hf
 from make_models import OUTPUT as MODELS
-from make_models import from_transformers, weights
+from make_models import from_authors, from_transformers, stored_in, weights
 from model_samples import SAMPLES
-from safetensors.torch import load_file
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 OUTPUT = MODELS.parent / "train"
 Rows = list[list[int]]
+SHORT_ROWS = [[5, 0, 7, 0, 5, 9], [8, 3]]  # 0 pads.
+SHORT_TARGETS = [[4, 0, 6], [7]]
 
 
-def load(name: str) -> tuple[Any, dict[str, Any]]:
+def load(name: str, authors: Path | None = None) -> tuple[Any, dict[str, Any]]:
     record = json.loads((MODELS / f"{name}.json").read_text())
     tensors = {key: weights(record["seed"], key, *recipe) for key, recipe in record["tensors"].items()}
-    model = from_transformers(SAMPLES[name], lambda _stored: tensors).eval()
-    if patch := SAMPLES[name].patch:
-        patch(model)
-    return model, record
+    sample = SAMPLES[name]
+    with torch.no_grad():
+        if sample.authors:
+            model = from_authors(sample, lambda _stored: tensors, authors)
+        else:
+            model = from_transformers(sample, lambda _stored: tensors)
+    if sample.patch:
+        sample.patch(model)
+    return model.eval(), record
 
 
 def losses_of(model: Any, rows: Rows, routed: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
@@ -50,17 +59,43 @@ def losses_of(model: Any, rows: Rows, routed: bool = False) -> tuple[torch.Tenso
     return prediction / tokens, balance / tokens
 
 
-def gradients(name: str, router_loss: float = 0) -> dict[str, Any]:
-    """For each tensor, in the order of their names: its gradient's norm, and two products with random tensors."""
-    model, record = load(name)
-    loss, balance = losses_of(model, [record["ids"], [5, 0, 7, 0, 5, 9], [8, 3]], router_loss > 0)  # 0 pads.
-    (loss + router_loss * balance).backward()
-    for parameter in model.parameters():
-        parameter.data = parameter.grad
-    with tempfile.TemporaryDirectory() as folder:  # Saving restores the checkpoint's own names and layouts.
+def loss_of_pairs(model: Any, sources: Rows, targets: Rows) -> torch.Tensor:
+    """The mean over all target tokens. Nothing is masked as padding."""
+    total = torch.zeros(())
+    for source, target in zip(sources, targets, strict=True):
+        shifted = torch.tensor([[model.config.decoder_start_token_id, *target[:-1]]])
+        logits = model(torch.tensor([source]), decoder_input_ids=shifted, use_cache=False).logits[0]
+        total = total + torch.nn.functional.cross_entropy(logits, torch.tensor(target), reduction="sum")
+    return total / sum(map(len, targets))
+
+
+def stored_gradients(model: Any, name: str) -> dict[str, torch.Tensor]:
+    """Under the checkpoint's own names and layouts, which saving restores."""
+    if SAMPLES[name].authors:
+        return {key: parameter.grad for key, parameter in model.named_parameters()}
+    for key, parameter in model.named_parameters():
+        if is_text(key):
+            parameter.data = parameter.grad
+    with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        stored = load_file(Path(folder) / "model.safetensors")
-    assert set(stored) == set(record["tensors"])
+        return {key: value for key, value in stored_in(Path(folder), SAMPLES[name]).items() if is_text(key)}
+
+
+def is_text(tensor: str) -> bool:
+    return "vision_tower." not in tensor and "multi_modal_projector." not in tensor
+
+
+def gradients(name: str, router_loss: float = 0, authors: Path | None = None) -> dict[str, Any]:
+    """For each tensor, in the order of their names: its gradient's norm, and two products with random tensors."""
+    model, record = load(name, authors)
+    if record["source"]:
+        loss = loss_of_pairs(model, [record["source"], *SHORT_ROWS], [record["ids"][1:], *SHORT_TARGETS])
+        balance = torch.zeros(())
+    else:
+        loss, balance = losses_of(model, [record["ids"], *SHORT_ROWS], router_loss > 0)
+    (loss + router_loss * balance).backward()
+    stored = stored_gradients(model, name)
+    assert set(stored) == set(filter(is_text, record["tensors"]))
     summaries = [
         [gradient.norm(), *((gradient.double() * weights(seed, key, 1, gradient.shape)).sum() for seed in (1, 2))]
         for key, gradient in sorted(stored.items())
@@ -160,12 +195,31 @@ def write(name: str, records: list[dict[str, Any]]) -> None:
     (OUTPUT / name).write_text("[" + ",\n".join(lines) + "]\n")
 
 
+def write_gradients(cases: list[tuple[str, float]], authors: Path | None) -> None:
+    """Other records stay as they are."""
+    file = OUTPUT / "gradients.json"
+    records = {(r["sample"], r["router_weight"]): r for r in (json.loads(file.read_text()) if file.exists() else [])}
+    for name, router_loss in cases:
+        if SAMPLES[name].authors and not authors:
+            print(f"{name}: skipped, for it needs --authors")
+        else:
+            records[name, router_loss] = gradients(name, router_loss, authors)
+    write(file.name, list(records.values()))
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--authors", type=Path)
+    arguments = parser.parse_args()
     hf.logging.disable_progress_bar()
     hf.logging.set_verbosity_error()
     OUTPUT.mkdir(exist_ok=True)
-    decoders = [name for name, s in SAMPLES.items() if not s.authors and s.config["model_type"] != "t5"]
-    write("gradients.json", [*map(gradients, decoders), *(gradients(name, 0.5) for name in ("mixtral", "qwen3-moe"))])
+    if arguments.names:
+        write_gradients([(name, 0) for name in arguments.names], arguments.authors)
+        return
+    names = [name for name, sample in SAMPLES.items() if not sample.authors] + ["yuan", "yuan-no-mask"]
+    write_gradients([(name, 0) for name in names] + [("mixtral", 0.5), ("qwen3-moe", 0.5)], arguments.authors)
     write("runs.json", [run("rope-llama3", "f32"), run("gpt2", "bf16"), run("qwen2-moe", "f32", 0.1)])
     write("adamw.json", [{"ranks": ranks, "steps": list(adamw(ranks))} for ranks in (1, 3)])
     cases = [

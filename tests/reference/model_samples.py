@@ -3,6 +3,7 @@
 The shapes are awkward on purpose: odd head counts, a prime vocabulary, widths that fill no vector.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,16 @@ class Sample:
     tokens: dict[int, int] = field(default_factory=dict)  # Ids at given positions.
     patch: Callable | None = None  # Adds an option that the reference code lacks.
     note: str = ""  # What the reference then is.
+    attention: str | None = None  # transformers' implementation, if not its default.
+    renames: dict[str, str] = field(default_factory=dict)  # Patterns in the names that transformers saves.
+
+    def stored_name(self, name):
+        for pattern, replacement in self.renames.items():
+            name = re.sub(pattern, replacement, name)
+        return name
+
+
+eager = partial(Sample, attention="eager")  # SDPA drops soft caps.
 
 
 def model(model_type, sizes, **keys):
@@ -31,6 +42,21 @@ def model(model_type, sizes, **keys):
         | sizes
         | keys
     )
+
+
+def without(config, *keys):
+    return {key: value for key, value in config.items() if key not in keys}
+
+
+def gemma3(text, **keys):
+    vision = TOWER | dict(model_type="siglip_vision_model", vision_use_head=False)
+    parts = dict(text_config=dict(model_type="gemma3_text", vocab_size=101) | text, vision_config=vision)
+    return dict(model_type="gemma3", eos_token_id=2, mm_tokens_per_image=4) | parts | keys
+
+
+def mistral3(text, **keys):
+    vision = TOWER | dict(model_type="pixtral", head_dim=4)
+    return dict(model_type="mistral3", text_config=dict(vocab_size=101) | text, vision_config=vision) | keys
 
 
 def normalize_head(reference):
@@ -69,6 +95,19 @@ CHATGLM = dict(model_type="chatglm", padded_vocab_size=101, hidden_size=48, ffn_
 YUAN = MHA | dict(max_position_embeddings=256, tie_word_embeddings=True, causal_mask=True, use_flash_attention=False,
                   use_loss_mask=False, eod_token=2, sep_token=1, reset_attention_mask=True, reset_position_ids=True)
 DOCUMENT_ENDS = {3: 2, 14: 2, 15: 2}
+THREE = DEEP | dict(num_hidden_layers=3)
+GEMMA = THREE | dict(head_dim=12, query_pre_attn_scalar=20, sliding_window=5)
+BARE = dict(hidden_size=40, intermediate_size=36, num_hidden_layers=2)  # The class supplies the heads.
+TOWER = dict(hidden_size=8, intermediate_size=12, num_hidden_layers=1, num_attention_heads=2, image_size=8,
+             patch_size=2)
+NEO = dict(hidden_size=40, num_heads=5, num_layers=2, max_position_embeddings=128)
+
+GENTLE_NORMS = {"norm": 0.4}  # For gains of 1 + w.
+FAINT_TOKENS = GENTLE_NORMS | {"embed_tokens": 0.4}  # Or a tied head of few rows only repeats its input.
+UNSCALED = {"q_proj": 0.35}  # For scores that nothing divides by the root of the head size.
+SIGLIP = {r"^vision_tower\.(?!vision_model)": "vision_tower.vision_model."}
+MODULE_NAMES = {r"^language_model\.model\.": "model.language_model.", r"^language_model\.lm_head": "lm_head",
+                r"^(vision_tower|multi_modal_projector)": r"model.\1"}
 
 LLAMA3 = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0,
               original_max_position_embeddings=32)
@@ -77,6 +116,11 @@ LONG = dict(short_factor=[1.0, 1.1, 1.3, 1.7], long_factor=[1.5, 3.0, 9.0, 20.0]
 PHI3_LONG = GQA | dict(original_max_position_embeddings=8)
 WINDOW = dict(use_sliding_window=True, sliding_window=4)
 ALTERNATING = ["sliding_attention", "full_attention"] * 2
+FULL_FIRST = ["full_attention", "sliding_attention", "sliding_attention"]
+LINEAR = dict(rope_type="linear", factor=8.0)
+TEMPERED = dict(rope_type="yarn", type="yarn", rope_theta=1000.0, factor=16.0, original_max_position_embeddings=7,
+                beta_fast=32.0, beta_slow=1.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.4)
+MINISTRAL = GQA | dict(head_dim=12, max_position_embeddings=112, rope_parameters=TEMPERED, sliding_window=None)
 
 SAMPLES = {
     # One for each family, as it is most often published.
@@ -110,6 +154,25 @@ SAMPLES = {
     "phi": Sample(model("phi", MHA), 37),
     "phi3": Sample(model("phi3", GQA), 37),
     "chatglm": Sample(CHATGLM | dict(add_qkv_bias=True), 37, authors="chatglm"),
+    "gemma2": eager(model("gemma2", GEMMA, hidden_act="gelu_pytorch_tanh", hidden_activation="gelu_pytorch_tanh",
+        attn_logit_softcapping=1.5, final_logit_softcapping=2.5, rope_theta=10000.0), 37, boost=GENTLE_NORMS),
+    "gemma3-text": eager(model("gemma3_text", GEMMA, num_key_value_heads=1, sliding_window_pattern=2, rope_theta=5000.0,
+        rope_local_base_freq=100.0, rope_scaling=None, attn_logit_softcapping=None, final_logit_softcapping=None), 37,
+        boost=GENTLE_NORMS),
+    "gemma3": eager(gemma3(BARE | dict(num_hidden_layers=6, rope_scaling=LINEAR, sliding_window=5)), 37,
+        boost=GENTLE_NORMS, renames=SIGLIP),
+    "olmo2": eager(model("olmo2", GQA, rms_norm_eps=1e-6, rope_theta=500000, rope_scaling=None), 37),
+    "olmo3": eager(model("olmo3", THREE, sliding_window=5, layer_types=ALTERNATING[:3], rope_theta=500000,
+        rope_scaling=YARN | dict(rope_type="yarn", attention_factor=1.2, beta_fast=32, beta_slow=1)), 37),
+    "granite": eager(model("granite", GQA, attention_multiplier=0.125, embedding_multiplier=3.0, logits_scaling=8.0,
+        residual_multiplier=0.6, rms_norm_eps=1e-5, rope_theta=1e7, tie_word_embeddings=True), 37),
+    "smollm3": eager(model("smollm3", THREE, no_rope_layers=[1, 0, 1], no_rope_layer_interval=4, rope_theta=5e6,
+        layer_types=["full_attention"] * 3, use_sliding_window=False, sliding_window=None), 37),
+    "glm": eager(model("glm", GQA, head_dim=12, attention_bias=True, partial_rotary_factor=0.5), 37),
+    "ministral3": eager(model("ministral3", MINISTRAL), 37),
+    "gpt-neo": eager(model("gpt_neo", NEO, attention_types=[[["global", "local"], 1]], intermediate_size=None,
+        attention_layers=["global", "local"], window_size=5), 37, boost=UNSCALED),
+    "openai-gpt": eager(model("openai-gpt", GPT2, afn="gelu", n_ctx=128), 37),
 
     # Long and wide enough to cross key spans, pages, blocks of K and quantisation groups.
     "wide": Sample(model("mistral", WIDE, sliding_window=300), 600),
@@ -119,6 +182,10 @@ SAMPLES = {
     "long-falcon-rw": Sample(model("falcon", FALCON, alibi=True, parallel_attn=False, vocab_size=29), 300),
     "long-yuan": Sample(model("yuan", YUAN, vocab_size=29, max_position_embeddings=512), 300, authors="yuan",
         tokens={70: 2, 270: 2}),
+    "gemma2-long": eager(model("gemma2", GEMMA, vocab_size=29, num_hidden_layers=2, max_position_embeddings=512,
+        sliding_window=70, attn_logit_softcapping=1.5, final_logit_softcapping=2.5), 300, boost=FAINT_TOKENS),
+    "gemma3-text-long": eager(model("gemma3_text", GEMMA, vocab_size=29, max_position_embeddings=512,
+        sliding_window=261, sliding_window_pattern=2, rope_scaling=LINEAR), 300, boost=FAINT_TOKENS),
 
     # Head counts and widths that other engines got wrong.
     "seven-heads": Sample(model("llama", MHA, hidden_size=56, num_attention_heads=7, head_dim=None)),
@@ -193,4 +260,72 @@ SAMPLES = {
                                              apply_residual_connection_post_layernorm=True), authors="chatglm"),
     "chatglm-32k": Sample(CHATGLM | dict(rope_ratio=50), authors="chatglm", patch=chatglm_base,
                           note="the authors' code, with `rope_ratio` added"),
+
+    # Gemma. The first has scores and logits so large that the default caps show.
+    "gemma2-defaults": eager(model("gemma2", BARE, hidden_act="relu", sliding_window_pattern=1),
+        boost={"layernorm": 0.4, "q_proj": 8, "model.norm": 8}),
+    "gemma2-no-caps": eager(model("gemma2", GEMMA, attn_logit_softcapping=None, final_logit_softcapping=None,
+        layer_types=FULL_FIRST, attention_bias=True, hidden_activation="silu", rms_norm_eps=0.01,
+        tie_word_embeddings=False, rope_parameters=LINEAR | dict(rope_theta=300.0)), boost={"layernorm": 0.4}),
+    "gemma3-text-layer-types": eager(model("gemma3_text", GEMMA, layer_types=FULL_FIRST, _sliding_window_pattern=2,
+        rope_parameters=dict(full_attention=YARN | dict(rope_type="yarn", rope_theta=2000.0),
+        sliding_attention=dict(rope_type="linear", factor=2.0, rope_theta=50.0))), boost=GENTLE_NORMS),
+    "gemma3-text-caps": eager(model("gemma3_text", GEMMA, num_hidden_layers=2, sliding_window_pattern=2,
+        attn_logit_softcapping=1.5, final_logit_softcapping=2.5, attention_bias=True, hidden_activation="silu",
+        rms_norm_eps=0.01, tie_word_embeddings=False), boost=GENTLE_NORMS),  # Only the final cap counts.
+    "gemma3-untied": eager(gemma3(GEMMA | dict(num_hidden_layers=2, layer_types=FULL_FIRST[:2],
+        tie_word_embeddings=True, final_logit_softcapping=2.5, rope_parameters=dict(full_attention=LINEAR,
+        sliding_attention=dict(rope_type="default", rope_theta=50.0))), tie_word_embeddings=False, pad_token_id=5),
+        boost=GENTLE_NORMS, renames=SIGLIP | MODULE_NAMES),  # The cap, the inner tie and the outer pad do not count.
+
+    # OLMo.
+    "olmo2-defaults": eager(without(model("olmo2", MHA), "pad_token_id"), tokens={8: 1}),
+    "olmo2-options": eager(model("olmo2", GQA, num_key_value_heads=3, head_dim=10, attention_bias=True,
+        hidden_act="gelu", rms_norm_eps=0.01, tie_word_embeddings=True,
+        rope_parameters=LINEAR | dict(rope_theta=300.0))),
+    "olmo3-defaults": eager(model("olmo3", MHA, num_hidden_layers=5, intermediate_size=36, sliding_window=4)),
+    "olmo3-rope-by-layer": eager(model("olmo3", THREE, num_key_value_heads=3, sliding_window=4, layer_types=FULL_FIRST,
+        attention_bias=True, rope_parameters=dict(full_attention=YARN | dict(rope_type="yarn", rope_theta=2000.0),
+        sliding_attention=dict(rope_type="default", rope_theta=50.0)))),
+
+    # Granite, SmolLM3 and GLM.
+    "granite-defaults": eager(model("granite", MHA), boost=UNSCALED),
+    "granite-biases": eager(model("granite", GQA, head_dim=12, attention_bias=True, mlp_bias=True,
+        attention_multiplier=0.4, embedding_multiplier=12, residual_multiplier=0.22, logits_scaling=3,
+        rope_parameters=LINEAR | dict(rope_theta=300.0))),
+    "smollm3-defaults": eager(model("smollm3", MHA, num_attention_heads=8, num_hidden_layers=5, intermediate_size=36,
+        sliding_window=4)),
+    "smollm3-window": eager(model("smollm3", THREE | WINDOW, no_rope_layer_interval=2, attention_bias=True,
+        mlp_bias=True, tie_word_embeddings=False, rope_theta=1000.0, rope_scaling=YARN | dict(type="yarn"))),
+    "smollm3-layer-types": eager(model("smollm3", THREE, head_dim=12, no_rope_layers=[0, 1, 0], layer_types=FULL_FIRST,
+        sliding_window=4, use_sliding_window=False, rope_parameters=dict(rope_type="default", rope_theta=300.0))),
+    "glm-defaults": eager(model("glm", BARE, num_attention_heads=4), boost={"embed_tokens": 0.01}),  # Shows epsilon.
+    "glm-edge": eager(model("glm", GQA, head_dim=12, attention_bias=False, partial_rotary_factor=1.0, rope_theta=300.0,
+        rms_norm_eps=0.01, tie_word_embeddings=True)),
+    "glm-rope-parameters": eager(model("glm", GQA, head_dim=16, hidden_act="gelu",
+        rope_parameters=YARN | dict(rope_type="yarn", rope_theta=300.0, partial_rotary_factor=0.75))),
+
+    # Ministral 3, and the folders that wrap it or Mistral. Mistral Small's has a head, but does not say so.
+    "ministral3-defaults": eager(without(model("ministral3", BARE, num_attention_heads=8, num_hidden_layers=1),
+        "pad_token_id"), tokens={8: 11}),
+    "ministral3-window": eager(model("ministral3", MINISTRAL, sliding_window=5, tie_word_embeddings=True,
+        rope_parameters=dict(rope_type="default", rope_theta=300.0, original_max_position_embeddings=4,
+        llama_4_scaling_beta=0.7))),
+    "ministral3-multimodal": eager(mistral3(MINISTRAL | dict(model_type="ministral3", tie_word_embeddings=True))),
+    "ministral3-multimodal-untied": eager(mistral3(MINISTRAL | dict(model_type="ministral3", num_hidden_layers=1),
+        tie_word_embeddings=False), renames=MODULE_NAMES),
+    "mistral-multimodal": eager(mistral3(GQA | dict(model_type="mistral", head_dim=12, rope_theta=1e9,
+        sliding_window=None)), own_head=True),
+
+    # GPT-Neo and OpenAI GPT.
+    "gpt-neo-options": eager(model("gpt_neo", NEO, num_layers=4, attention_types=[[["local"], 2], [["global", "local"],
+        1]], window_size=3, intermediate_size=52, activation_function="relu", layer_norm_epsilon=0.01,
+        tie_word_embeddings=False), boost=UNSCALED),
+    "gpt-neo-layers": eager(model("gpt_neo", NEO, attention_types=[[["global", "local"], 1]],
+        attention_layers=["local", "global"], window_size=4), boost=UNSCALED),  # The list of layers wins.
+    "gpt-neo-long": eager(model("gpt_neo", NEO, vocab_size=13, max_position_embeddings=272,
+        attention_types=[[["global", "local"], 1]]), 272, boost=UNSCALED),  # The default window.
+    "openai-gpt-defaults": eager(model("openai-gpt", dict(n_embd=36, n_layer=1))),
+    "openai-gpt-swish": eager(model("openai-gpt", dict(hidden_size=40, num_attention_heads=5, num_hidden_layers=2,
+        max_position_embeddings=32), afn="swish", layer_norm_epsilon=0.01, tie_word_embeddings=False)),
 }
