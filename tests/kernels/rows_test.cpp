@@ -55,6 +55,25 @@ TEST_CASE("sums, dot products and rotations match their twins") {
   });
 }
 
+TEST_CASE("products, activations and soft caps match their twins") {
+  for_row_sizes([](const td::RowKernel& rows, size_t size, Draws& draws) {
+    const Matrix a = random_matrix(draws, 1, size), b = random_matrix(draws, 1, size);
+    const Fenced row(a);
+    rows.multiply(row.span(), Fenced(b).floats());
+    rows.scale(row.span(), 3);
+    CHECK(excess(row.matrix(), 3 * a * b, 4e-7) <= 1);
+    rows.activate(row.span(), ts::Activation::silu);
+    CHECK(excess(row.matrix(), mapped(3 * a * b, [](double x) { return x / (1 + std::exp(-x)); }), 2e-6) <= 1);
+
+    for (const float spread : {1e-3F, 9.0F, 30.0F, 1e6F}) {  // The series, its border, the sigmoid, and saturation.
+      const Fenced capped(random_matrix(draws, 1, size, spread));
+      const Matrix expected = mapped(capped.matrix(), [](double x) { return 30 * std::tanh(x / 30); });
+      rows.soft_cap(capped.span(), 30);
+      CHECK(((capped.matrix() - expected).abs() <= 2e-6 * expected.abs()).all());
+    }
+  });
+}
+
 TEST_CASE("log_sum_exp matches its twin, however large or negative the row") {
   for_row_sizes([](const td::RowKernel& rows, size_t size, Draws& draws) {
     for (const auto& [centre, spread] : {std::pair{0.0, 1.0F}, {0, 100}, {-5000, 10}, {5000, 10}}) {

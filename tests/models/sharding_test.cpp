@@ -3,7 +3,7 @@
 
 #include "models/helpers.hpp"
 #include "tensorshard/generate/generate.hpp"
-#include "tensorshard/layers/positions.hpp"
+#include "tensorshard/graph/positions.hpp"
 
 namespace models_test {
 

@@ -10,11 +10,17 @@ struct MixedUp : Llama {
   using Norm = ts::Rotary;
 };
 
+struct Unmixed : Llama {
+  using Mixer = Nothing;
+};
+
 void misuse(Nothing& world) {
   // error: a family derives from tensorshard::DecoderDefaults and has a static name
   ts::load<ts::f32, Nothing>("");
   // error: a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind
   ts::load<ts::f32, MixedUp>("");
+  // error: a family's Mixer needs a static Value mix(Ops&, Value, const LayerSpec&)
+  ts::load<ts::f32, Unmixed>("");
   // error: name the families to choose from, or models::All
   ts::load<ts::f32>("");
   // error: the dtype must be tensorshard::f32, bf16, f16, int8 or int4

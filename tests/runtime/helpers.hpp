@@ -41,6 +41,7 @@ inline constexpr Kind one_kv_head{"llama", "f16", R"("num_key_value_heads": 1, "
 inline constexpr Kind long_rope{"llama", "f32", R"("rope_scaling": {"type": "longrope", "short_factor": [1, 1, 1, 1],
     "long_factor": [2, 3, 4, 5], "original_max_position_embeddings": 80})"};
 inline constexpr Kind window{"mistral", "int8", R"("num_key_value_heads": 3, "sliding_window": 20)"};
+inline constexpr Kind two_caches{"gemma2", "bf16", R"("num_key_value_heads": 2, "head_dim": 8, "sliding_window": 20)"};
 inline constexpr Kind experts{"mixtral", "int4", R"("num_key_value_heads": 3, "num_local_experts": 5)"};
 inline constexpr Kind learned_positions{"gpt2", "f32",
                                         R"("n_embd": 48, "n_layer": 2, "n_head": 6, "n_positions": 300)"};
@@ -53,7 +54,7 @@ inline constexpr Kind encoder{"t5", "bf16",
 
 inline void for_kinds(ts::detail::FunctionRef<void(const Kind&)> test) {
   using namespace kinds;
-  for (const Kind& kind : {llama, long_rope, window, experts, learned_positions, filter, encoder}) {
+  for (const Kind& kind : {llama, long_rope, window, two_caches, experts, learned_positions, filter, encoder}) {
     INFO(concat(kind.name, " as ", kind.dtype));
     test(kind);
   }

@@ -87,12 +87,14 @@ TEST_CASE("on the same ranks, a resumed run has the bits of an unbroken one") {
 TEST_CASE("every epoch has each sequence once, in an order of its own") {
   Rows rows(20);
   for (size_t index = 0; index < rows.size(); ++index) rows[index].resize(index);
+  std::vector<ts::detail::training::Example> examples;
+  for (const auto& ids : rows) examples.push_back({ids});
   std::set<std::vector<size_t>> orders;
   for (const std::uint64_t seed : {0, 1}) {
-    ts::detail::training::Stream stream(rows, true, seed);
+    ts::detail::training::Stream stream(examples, true, seed);
     for (const size_t epoch : {2, 0, 1}) {
       std::vector<size_t> order;
-      for (const auto ids : stream.take(20 * epoch, 20)) order.push_back(ids.size());
+      for (const auto& example : stream.take(20 * epoch, 20)) order.push_back(example.ids.size());
       CHECK(std::set(order.begin(), order.end()).size() == 20);
       orders.insert(order);
     }

@@ -45,8 +45,20 @@ void print(std::string_view text) {
 }
 
 void note(std::string_view line) { write_error(concat(line, "\n")); }
+
+std::string with_flags(std::string_view message) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 3> flags{
+      {{"memory budget", "--max-memory"}, {"scratch folder", "--scratch"}, {"larger cache", "--cache"}}};
+  std::string text(message);
+  for (const auto& [words, flag] : flags) {
+    if (const size_t at = text.find(words); at != std::string::npos)
+      text.insert(at + words.size(), concat(" (", flag, ")"));
+  }
+  return text;
+}
+
 void warn(std::string_view message) {
-  if (!muted) note(concat("warning: ", message));
+  if (!muted) note(concat("warning: ", with_flags(message)));
 }
 
 void show_bar(std::string_view task, double done, std::string_view remark) {

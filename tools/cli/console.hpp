@@ -16,6 +16,8 @@ void mute();
 /// Writes and flushes. Throws if the output is closed or full.
 void print(std::string_view text);
 void note(std::string_view line);
+/// The library names its options in words. This adds the flag that sets each.
+std::string with_flags(std::string_view message);
 void warn(std::string_view message);
 
 /// A bar on standard error if that is a terminal, and else nothing. It is wiped when the job is done.

@@ -52,7 +52,7 @@ Outcome attempt(Command command) {
   } catch (const std::bad_alloc&) {
     return {1, "out of memory"};
   } catch (const std::exception& error) {
-    return {1, error.what()};
+    return {1, with_flags(error.what())};
   }
 }
 

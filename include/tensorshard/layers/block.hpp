@@ -31,6 +31,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
   const Value input = open_branch(names.attention_norm);
   const Value mixed = layer.mixer ? layer.mixer(ops, input, layer) : SelfAttention::mix(ops, input, layer);
+  builder_of(ops).require(mixed.width() == layer.hidden, "a mixer's result must be as wide as its input");
   if (layer.topology.parallel()) {
     const Value mlp_input = kind == BlockKind::parallel_one_norm ? input : open_branch(names.mlp_norm);
     close_branch(ops.add(mixed, feed_forward(ops, mlp_input, layer)), {}, {});

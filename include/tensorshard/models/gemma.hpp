@@ -55,9 +55,8 @@ struct Gemma2 : DecoderDefaults {
   }
 };
 
-struct Gemma3 : Gemma2 {
+struct Gemma3Text : Gemma2 {
   static constexpr std::string_view name = "Gemma 3";
-  static constexpr std::string_view multimodal_type = "gemma3";
 
   static bool accepts(const Config& config) { return is_model_type(config, {"gemma3_text"}); }
 
@@ -74,5 +73,17 @@ struct Gemma3 : Gemma2 {
     layer.rope = read_layer_rope(config, model, layer, theta);
   }
 };
+
+/// In a multimodal folder, transformers does not cap the logits either.
+struct Gemma3Multimodal : Gemma3Text {
+  static constexpr std::string_view name = "Gemma 3 multimodal";
+  static constexpr std::string_view multimodal_type = "gemma3";
+
+  static Dimensions read(const Config& config) {
+    return Gemma3Text::read(config.with("final_logit_softcapping", "null"));
+  }
+};
+
+using Gemma3 = AnyOf<Gemma3Text, Gemma3Multimodal>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -7,8 +7,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 /// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
-inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions) {
-  return read_sizes(config, {.expansion = 4, .positions = default_positions, .norm_epsilon = 1e-5F},
+inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions, size_t default_heads = 0) {
+  return read_sizes(config,
+                    {.expansion = 4, .positions = default_positions, .norm_epsilon = 1e-5F, .heads = default_heads},
                     {.hidden = "n_embd",
                      .intermediate = "n_inner",
                      .layers = "n_layer",

@@ -20,7 +20,7 @@ struct OpenAiGpt : Gpt2 {
   static bool accepts(const Config& config) { return is_model_type(config, {"openai-gpt"}); }
 
   static Dimensions read(const Config& config) {
-    Dimensions model = detail::read_gpt2_sizes(config, 512);
+    Dimensions model = detail::read_gpt2_sizes(config, 512, 12);
     model.intermediate = 4 * model.hidden;
     // Here "gelu" means the tanh form.
     model.activation =
