@@ -146,6 +146,7 @@ function(_tensorshard_add_component name)
     endif()
   elseif(name STREQUAL "hub")
     _tensorshard_need_package(CURL::libcurl "libcurl (Debian: libcurl4-openssl-dev)" CURL)
+    list(APPEND libraries ${CMAKE_DL_LIBS})  # To load libcrypto.
   elseif(name STREQUAL "mpi")
     _tensorshard_need_package(MPI::MPI_CXX "MPI 3 or later (Debian: libopenmpi-dev)" MPI 3 COMPONENTS CXX)
   elseif(name STREQUAL "eigen")

@@ -31,7 +31,7 @@ configure() { cmake -S consumer -B "$1" -G Ninja -DROUTE="$2" -DSOURCE="$root" "
 only_flags() {
   local word others=()
   for word in "${@:2}"; do
-    [[ $word =~ ^(-I.*|-isystem|/.*|-std=(gnu|c)\+\+2[0a]|-pthread)$ ]] || others+=("$word")
+    [[ $word =~ ^(-I.*|-isystem|/.*|-std=(gnu|c)\+\+2[0a]|-pthread|-ldl)$ ]] || others+=("$word")
   done
   [[ ${others[*]} == "$1" ]] || fail "the user's code gets the flags \"${others[*]}\" instead of \"$1\""
 }

@@ -29,6 +29,14 @@ TEST_CASE("the digests are those of FIPS 180") {
   CHECK(digest_of(Digest::sha256, million) == "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
 }
 
+TEST_CASE("a libcrypto that is missing or unfit is an error that names its package") {
+  using ts::detail::hub::Libcrypto;
+  support::check_fails<ts::Unsupported>([] { return Libcrypto(std::array{"libcrypto.so.absent"}); },
+                                        {"libssl3", "libcrypto.so.absent"});
+  support::check_fails<ts::Unsupported>([] { return Libcrypto(std::array{"libcrypto.so.absent", "libc.so.6"}); },
+                                        {"libssl3", "EVP_sha1"});
+}
+
 TEST_CASE_FIXTURE(MockHub, "a download has the layout of huggingface_hub, and happens once") {
   ts::Progress last;
   const ts::HubOptions options{.on_progress = [&](const ts::Progress& progress) {

@@ -1,4 +1,5 @@
 // XXH64, so that any language's xxHash library can verify what we store. It guards against damage, not forgery.
+// It is written out here because the core would otherwise gain libxxhash as a dependency, for one short function.
 #pragma once
 
 #include <bit>
