@@ -1,144 +1,172 @@
-// Python's re.match, for the patterns with which a checkpoint names its parameters. The core has no regular expression
-// library, and these patterns need little: classes, \d, \w, groups, alternatives, * + ? and anchors.
+// Python's re.match on std::regex, for the patterns with which a DeepSpeed checkpoint names its parameters.
+// <regex> is slow to compile, so nothing that loading a model needs may include this file.
 #pragma once
 
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <locale>
+#include <map>
+#include <regex>
+#include <string>
 #include <string_view>
-#include <utility>
 
-#include "tensorshard/core/error.hpp"
-#include "tensorshard/core/function_ref.hpp"
-#include "tensorshard/core/range.hpp"
+#include "tensorshard/checkpoint/limits.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Its work is limited both for each match and for all of them, since every name meets every pattern.
+/// Patterns and names are untrusted, and std::regex backtracks by recursion with no limit of its own. So this bounds
+/// the time and the stack of each match, and, since every name meets every pattern, the time and memory of all.
 class PatternMatcher {
  public:
-  static constexpr size_t max_steps = 1'000'000;
-  static constexpr size_t max_depth = 600;
+  static constexpr size_t max_steps = 1'000'000;  ///< Of one match.
+  static constexpr size_t max_stack_bytes = size_t{512} << 10U;
+  /// Of one pattern and of all, in bytes, with counted repeats written out as std::regex does.
+  static constexpr size_t max_expanded_size = 8192;
+  static constexpr size_t max_expanded_total = size_t{1} << 20U;
 
   explicit PatternMatcher(size_t steps_in_all = size_t{1} << 31U) : steps_left_(steps_in_all) {}
 
-  /// Whether `text` starts with a match. Syntax beyond the subset is `Unsupported` once matching reaches it.
-  bool matches(std::string_view pattern, std::string_view text) {
-    pattern_ = pattern;
-    text_ = text;
-    steps_ = depth_ = 0;
-    return alternatives(pattern, 0, [](size_t) { return true; });
+  /// Whether `name` starts with a match. What passes a limit, or might match otherwise in Python, is `Unsupported`.
+  bool matches(std::string_view pattern, std::string_view name) {
+    if (std::max(pattern.size(), name.size()) > max_name_bytes) refuse(pattern);
+    const Compiled& compiled = compile(pattern);
+    if (std::ranges::any_of(name, is_control) || (compiled.needs_ascii && !std::ranges::all_of(name, is_ascii))) {
+      refuse(pattern, concat("cannot be matched with ", name, ", which is not printable ASCII"));
+    }
+    const size_t allowed = std::min(max_steps, steps_left_);
+    Budget budget{pattern, allowed, stack_position()};
+    budget.spend(std::max<size_t>(compiled.expanded_size, 32));  // Setting up a match takes about that long.
+    const bool found = std::regex_search(Cursor(name.data(), budget), Cursor(name.data() + name.size(), budget),
+                                         compiled.regex, std::regex_constants::match_continuous);
+    steps_left_ -= allowed - budget.steps_left;
+    return found;
   }
 
  private:
-  using Rest = FunctionRef<bool(size_t)>;  ///< Matches what follows, from a position in the text.
+  struct Compiled {
+    std::regex regex;
+    size_t expanded_size = 0;
+    bool needs_ascii = false;  ///< It has a class or a single ".", which takes a byte here and a character in Python.
+  };
 
-  [[noreturn]] void refuse() const {
-    fail<Unsupported>("the checkpoint's parameter pattern ", pattern_,
-                      " is too complex; convert the checkpoint with DeepSpeed's ds_to_universal.py first");
+  /// What one match may still use.
+  struct Budget {
+    std::string_view pattern;
+    size_t steps_left;
+    std::uintptr_t stack_start;
+
+    void spend(size_t steps) {
+      if (steps > steps_left || stack_position() + max_stack_bytes < stack_start) refuse(pattern);
+      steps_left -= steps;
+    }
+  };
+
+  /// An iterator over the name that spends a step on each comparison. Every branch that std::regex tries compares its
+  /// position with an end of the name, even a branch that reads nothing, so none escapes the budget.
+  class Cursor {
+   public:
+    using iterator_category = std::bidirectional_iterator_tag;
+    using value_type = char;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const char*;
+    using reference = const char&;
+
+    Cursor() = default;
+    Cursor(const char* at, Budget& budget) : at_(at), budget_(&budget) {}
+
+    reference operator*() const { return *at_; }
+    Cursor& operator++() { return ++at_, *this; }
+    Cursor& operator--() { return --at_, *this; }
+    Cursor operator++(int) { return {at_++, *budget_}; }
+    Cursor operator--(int) { return {at_--, *budget_}; }
+    bool operator==(const Cursor& other) const {
+      if (budget_ != nullptr) budget_->spend(1);
+      return at_ == other.at_;
+    }
+
+   private:
+    const char* at_ = nullptr;
+    Budget* budget_ = nullptr;
+  };
+
+  /// It falls as calls nest.
+  static std::uintptr_t stack_position() { return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)); }
+
+  static bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
+  static bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20; }
+  static bool is_one_of(char byte, std::string_view set) { return set.find(byte) != std::string_view::npos; }
+
+  [[noreturn]] static void refuse(std::string_view pattern, std::string_view reason = "is too complex") {
+    fail<Unsupported>("the checkpoint's parameter pattern ", pattern, " ", reason,
+                      "; convert the checkpoint with DeepSpeed's ds_to_universal.py first");
   }
 
-  void spend(size_t steps) {
-    steps_ += steps;
-    if (steps_ > max_steps || steps > steps_left_) refuse();
-    steps_left_ -= steps;
+  const Compiled& compile(std::string_view pattern) {
+    if (const auto known = compiled_.find(pattern); known != compiled_.end()) return known->second;
+    Compiled compiled = check_syntax(pattern);
+    expanded_total_ += compiled.expanded_size;
+    if (expanded_total_ > max_expanded_total) refuse(pattern, "is too complex, together with those before it");
+    try {
+      compiled.regex.imbue(std::locale::classic());
+      compiled.regex.assign(pattern.data(), pattern.size(), std::regex::ECMAScript | std::regex::nosubs);
+    } catch (const std::regex_error&) {
+      refuse(pattern, "is malformed, or has syntax that only Python knows");
+    }
+    return compiled_.emplace(pattern, std::move(compiled)).first->second;
   }
 
-  /// The length of the character, escape, class or group with which `pattern` starts.
-  [[nodiscard]] size_t atom_length(std::string_view pattern) const {
-    size_t groups = 0;
+  /// Refuses what std::regex would accept with another meaning than Python's, and fills in all but `regex`.
+  static Compiled check_syntax(std::string_view pattern) {
+    Compiled result{.regex{}, .expanded_size = pattern.size() + 1};
+    const auto peek = [&](size_t at) { return at < pattern.size() ? pattern[at] : '\0'; };
+    const auto refuse_if = [&](bool differs, std::string_view what) {
+      if (differs) refuse(pattern, concat("has ", what, ", which is not supported"));
+    };
+    refuse_if(std::ranges::any_of(pattern, is_control), "a control character");
     bool in_class = false;
     for (size_t at = 0; at < pattern.size(); ++at) {
-      const char letter = pattern[at];
-      if (letter == '\\') {
-        if (++at == pattern.size()) break;
-      } else if (in_class || letter == '[') {
-        in_class = letter != ']';
-      } else if (letter == '(') {
-        ++groups;
-      } else if (letter == ')' && groups-- == 0) {
-        break;
+      const char symbol = pattern[at], next = peek(at + 1);
+      if (!is_ascii(symbol)) {
+        refuse_if(in_class || is_one_of(next, "*+?{"), "a character beyond ASCII in a class or a repeat");
+      } else if (symbol == '\\') {
+        const bool is_class = is_one_of(next, "dDsSwW");
+        refuse_if(!is_class && std::isalnum(next, std::locale::classic()), pattern.substr(at, 2));  // \A, \Z, \1, ...
+        result.needs_ascii |= is_class;
+        if (is_ascii(next)) ++at;
+      } else if (in_class) {
+        refuse_if(symbol == '[' && is_one_of(next, ".:="), "a POSIX class");  // Plain characters to Python.
+        in_class = symbol != ']';
+      } else if (symbol == '[') {
+        refuse_if(peek(at + (next == '^' ? 2 : 1)) == ']', "] at the start of a class");  // A member to Python.
+        in_class = result.needs_ascii = true;
+      } else if (symbol == '(' && next == '?') {
+        refuse_if(peek(at + 2) != ':', pattern.substr(at, 3));  // Flags, names and lookarounds.
+      } else if (symbol == '.') {
+        result.needs_ascii |= next != '*';
+      } else if (is_one_of(symbol, "*+?}")) {
+        // One more "?" makes a repeat lazy in both dialects. One more "+" makes it possessive only in Python.
+        refuse_if(is_one_of(peek(at + (next == '?' ? 2 : 1)), "*+?{"), "a repeat of a repeat");
       }
-      if (groups == 0 && !in_class) return at + 1;
-    }
-    refuse();
-  }
-
-  bool alternatives(std::string_view pattern, size_t at, Rest rest) {
-    spend(pattern.size() + 1);
-    for (size_t end = 0;;) {
-      if (end < pattern.size() && pattern[end] != '|') {
-        end += atom_length(pattern.substr(end));
-        continue;
+      // "{2}" or "{2,5}". For a bound on the size, take each count as if it repeated the whole pattern.
+      if (!in_class && symbol == '{') {
+        const std::string_view counts = pattern.substr(at, pattern.find('}', at) - at);
+        const std::string_view last = counts.substr(counts.find_last_of("{,", counts.size() - 2) + 1);
+        size_t count = max_expanded_size;  // Stays if there is no number, or one that overflows.
+        std::from_chars(last.data(), last.data() + last.size(), count);
+        result.expanded_size *= std::min(count, max_expanded_size) + 1;
+        if (result.expanded_size > max_expanded_size) refuse(pattern);
       }
-      if (sequence(pattern.substr(0, end), at, rest)) return true;
-      if (end == pattern.size()) return false;
-      pattern.remove_prefix(std::exchange(end, 0) + 1);
     }
+    return result;
   }
 
-  bool sequence(std::string_view pattern, size_t at, Rest rest) {
-    if (pattern.empty()) return rest(at);
-    const std::string_view first = pattern.substr(0, atom_length(pattern));
-    pattern.remove_prefix(first.size());
-    const char quantifier = pattern.empty() ? '\0' : pattern[0];
-    if (quantifier == '*' || quantifier == '+' || quantifier == '?') {
-      pattern.remove_prefix(pattern.substr(1).starts_with('?') ? 2 : 1);  // Laziness does not change what matches.
-    }
-    const auto others = [&](size_t next) { return sequence(pattern, next, rest); };
-    if (quantifier == '*') return repeat(first, at, others);
-    if (quantifier == '+') return atom(first, at, [&](size_t next) { return repeat(first, next, others); });
-    return atom(first, at, others) || (quantifier == '?' && others(at));
-  }
-
-  bool repeat(std::string_view pattern, size_t at, Rest rest) {
-    return rest(at) || atom(pattern, at, [&](size_t next) { return next > at && repeat(pattern, next, rest); });
-  }
-
-  bool atom(std::string_view pattern, size_t at, Rest rest) {
-    spend(pattern.size());
-    if (++depth_ > max_depth) refuse();
-    bool matched = false;
-    if (pattern[0] == '(') {
-      const size_t opening = pattern.starts_with("(?:") ? 3 : 1;
-      matched = alternatives(pattern.substr(opening, pattern.size() - opening - 1), at, rest);
-    } else if (pattern == "^" || pattern == "$") {
-      matched = at == (pattern == "^" ? 0 : text_.size()) && rest(at);
-    } else {
-      if (pattern.find_first_of("*+?{") == 0) refuse();
-      matched = at < text_.size() && (pattern == "." || accepts(pattern, text_[at])) && rest(at + 1);
-    }
-    --depth_;
-    return matched;
-  }
-
-  [[nodiscard]] bool accepts(std::string_view pattern, char letter) const {
-    if (pattern[0] != '[') return in_set(pattern, letter);
-    const bool negated = pattern[1] == '^';
-    pattern.remove_suffix(1);
-    return in_set(pattern.substr(negated ? 2 : 1), letter) != negated;
-  }
-
-  /// `set` is the inside of a class.
-  [[nodiscard]] bool in_set(std::string_view set, char letter) const {
-    constexpr std::string_view word = "0-9A-Z_a-z";
-    for (size_t at = 0; at < set.size(); ++at) {
-      bool found = letter == set[at];
-      if (set[at] == '\\') {
-        const char escaped = set[++at];
-        if (escaped != 'd' && escaped != 'w' && escaped != '_' && in_set(word, escaped)) refuse();
-        found = escaped == 'd' ? in_set("0-9", letter) : escaped == 'w' ? in_set(word, letter) : letter == escaped;
-      } else if (at + 2 < set.size() && set[at + 1] == '-' && set[at + 2] != '\\') {
-        found = set[at] <= letter && letter <= set[at + 2];
-        at += 2;
-      }
-      if (found) return true;
-    }
-    return false;
-  }
-
-  std::string_view pattern_;
-  std::string_view text_;
+  std::map<std::string, Compiled, std::less<>> compiled_;
+  size_t expanded_total_ = 0;
   size_t steps_left_;
-  size_t steps_ = 0;
-  size_t depth_ = 0;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
