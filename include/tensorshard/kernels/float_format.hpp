@@ -32,12 +32,9 @@ class FloatFormat {
   static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
   static constexpr bool native = std::same_as<Element, float> || narrow_operands;
 
-  // Three quarters of the registers hold sums: 6 x 1 panel on AVX2, 6 x 4 panels on AVX-512.
-  static constexpr size_t tile_sums = S::registers * 3 / 4;
-  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
-  static constexpr size_t tile_panels(size_t tokens) {
-    return panels_for(std::min(tile_sums, S::registers - tokens - 2), tokens * panel_vectors);
-  }
+  static constexpr TileShapes tile_shapes = tile_sizes<S>.floats;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
 
   static constexpr size_t panel_bytes(size_t depth) {
     return round_up(depth, step_columns) * panel_rows * sizeof(Element);

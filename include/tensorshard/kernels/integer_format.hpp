@@ -34,8 +34,10 @@ class IntegerFormat {
   /// Where both bytes are signed, 8-bit codes lose their offset of 128 as they are loaded. Narrower ones fit as they
   /// are.
   static constexpr bool centres_codes = Bits == 8 && S::byte_products == ByteProducts::signed_quads;
-  /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
-  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
+  /// How many steps are summed before widening to 32 bits. Only pmaddubsw on codes of more than 4 bits cannot take a
+  /// whole group. See `largest_lane_sum`.
+  static constexpr size_t short_run = S::lanes == 16 ? 1 : 2;
+  static constexpr size_t run = in_pairs && Bits > 4 ? short_run : group_words;
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
   /// A shorter run is held in registers whole, and widened at once.
   static constexpr size_t held_steps = run < group_words ? run : 1;
@@ -45,10 +47,9 @@ class IntegerFormat {
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
-  // The integer sums take the registers that codes and products leave. The float32 sums stay in L1.
-  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? 8 : 10) : (in_pairs ? 16 : 24);
-  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
-  static constexpr size_t tile_panels(size_t tokens) { return panels_for(tile_sums, tokens * panel_vectors); }
+  static constexpr TileShapes tile_shapes = Bits == 4 ? tile_sizes<S>.int4 : tile_sizes<S>.int8;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
 
   static constexpr size_t panel_bytes(size_t depth) {
     const size_t groups = divide_up(depth, quantized_group);

@@ -6,17 +6,15 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <utility>
 
 #include "tensorshard/core/memory.hpp"
 #include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/kernels/tile_sizes.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline constexpr size_t most_tile_tokens = 6;
 
 struct Tile {
   std::array<const std::byte*, most_tile_tokens> inputs{};
@@ -35,11 +33,6 @@ struct Tile {
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
 #pragma GCC unroll 16
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
-}
-
-/// As many panels as the registers allow, up to four. Each is a stream from memory.
-constexpr size_t panels_for(size_t tile_sums, size_t panel_sums) {
-  return std::bit_floor(std::clamp<size_t>(tile_sums / panel_sums, 1, 4));
 }
 
 /// Calls `add(sums[t][v], weight(v), input(t))` for every sum. The shorter side stays in registers while the longer

@@ -52,9 +52,8 @@ class Gemm final : public GemmKernel {
  private:
   using Floats = typename S::Floats;
 
-  // Three quarters of the registers hold sums: 6 x 16 on AVX2 and NEON, 6 x 64 on AVX-512.
-  static constexpr size_t tile_rows = 6;
-  static constexpr size_t tile_vectors = S::registers * 3 / 4 / tile_rows;
+  static constexpr size_t tile_rows = tile_sizes<S>.gemm_rows;
+  static constexpr size_t tile_vectors = tile_sizes<S>.gemm_vectors;
   static constexpr size_t tile_columns = tile_vectors * S::lanes;
   static constexpr size_t round_steps = 8;
   using Inputs = std::array<const float*, tile_rows>;
