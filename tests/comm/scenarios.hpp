@@ -62,10 +62,10 @@ inline std::vector<Range> ragged_parts(size_t ranks, size_t count, size_t seed) 
   return parts;
 }
 
-/// Empty, fewer than the ranks, ragged, either side of a whole outbox of floats, and several outboxes.
+/// Empty, fewer than the ranks, ragged, either side of a whole send buffer of floats, and several.
 inline std::array<size_t, 7> counts(const Group& group) {
-  const size_t outbox = detail::OutboxLayout(group.size()).lane_capacity() * group.size() / sizeof(float);
-  return {0, 1, 33, 1031, outbox, outbox + 1, 2 * outbox + 3395};
+  const size_t capacity = detail::SendBufferLayout(group.size()).slot_capacity() * group.size() / sizeof(float);
+  return {0, 1, 33, 1031, capacity, capacity + 1, 2 * capacity + 3395};
 }
 
 template <class T>

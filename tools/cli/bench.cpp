@@ -63,7 +63,7 @@ double median_seconds(size_t repeat, ts::detail::FunctionRef<void()> work) {
   return (seconds[(repeat - 1) / 2] + seconds[repeat / 2]) / 2;
 }
 
-/// Of each process.
+/// The peak memory of each process, by rank.
 std::vector<std::uint64_t> peak_memory_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);

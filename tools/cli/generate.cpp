@@ -18,7 +18,7 @@ std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder,
   return std::nullopt;
 }
 
-/// Before the model is loaded, which may take minutes.
+/// Refuses bad sampling options before the model is loaded, which may take minutes.
 void check_sampling(const ts::GenerateOptions& options) {
   try {
     ts::detail::check_sampling({.temperature = options.temperature.value_or(0),

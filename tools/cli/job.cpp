@@ -23,7 +23,7 @@ std::size_t launched_processes() {
   return tasks > 1 ? tasks : 0;
 }
 
-/// MPI takes a process from a launcher that it does not know for a job of its own.
+/// Detects another MPI's launcher, under which each process would run as a job of one rank.
 void check_launcher(const Group& world) {
   using tensorshard::detail::fail;
   const std::size_t processes = launched_processes();

@@ -22,7 +22,7 @@ inline bool stays_inside(std::string_view name) {
          !has_control_character(name);
 }
 
-/// With its links followed, or empty if there is no such file.
+/// The path with its symbolic links resolved, or empty if there is no such file.
 inline std::filesystem::path real_path(const std::filesystem::path& path) {
   std::error_code absent;
   return std::filesystem::canonical(path.empty() ? "." : path, absent);

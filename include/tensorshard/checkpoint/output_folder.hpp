@@ -30,7 +30,7 @@ class OutputFolder {
     require_replaceable();
     lock_work_folder();
     std::error_code error;
-    if (has_stepped_aside()) std::filesystem::rename(work_ / "old", target_, error);
+    if (replacement_was_interrupted()) std::filesystem::rename(work_ / "old", target_, error);
     if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
     for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
     if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
@@ -43,7 +43,7 @@ class OutputFolder {
 
   ~OutputFolder() {
     std::error_code ignored;
-    if (!has_stepped_aside()) std::filesystem::remove_all(work_, ignored);
+    if (!replacement_was_interrupted()) std::filesystem::remove_all(work_, ignored);
   }
 
   /// Absolute, and without links.
@@ -132,12 +132,12 @@ class OutputFolder {
   }
 
   /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
-  [[nodiscard]] bool has_stepped_aside() const {
+  [[nodiscard]] bool replacement_was_interrupted() const {
     std::error_code ignored;
     return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
   }
 
-  /// Where two folders cannot be swapped (NFS), the old one steps aside first. If we are killed in between, the next
+  /// Where two folders cannot be swapped (NFS), the old one is renamed first. If we are killed in between, the next
   /// writer puts it back.
   void replace_target() const {
 #ifdef RENAME_EXCHANGE

@@ -1,4 +1,4 @@
-// The collectives, written once in rounds of messages. A message longer than an outbox takes several rounds.
+// The collectives, written once in rounds of messages. A message longer than a send buffer takes several rounds.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +16,8 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// An array to be summed, with its type erased.
-struct Addends {
+/// The array of a reduction, with its element type erased.
+struct ReduceBuffer {
   std::byte* data;
   size_t count;
   Element element;
@@ -43,50 +43,48 @@ class Algorithms {
       : transport_(std::move(transport)),
         rank_(transport_->rank_info.rank),
         size_(transport_->rank_info.size),
-        inbox_(size_),
-        lane_bytes_(size_) {}
+        received_(size_),
+        slot_bytes_(size_) {}
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
 
-  void barrier(const Call& call) { transport_->deliver(call, {}, inbox_); }
+  void barrier(const Call& call) { transport_->send_receive(call, {}, received_); }
 
   /// Copies each rank's patch to the same patch on all others.
   void gather(const Call& call, PatchOf patch_of) {
-    in_windows(longest(patch_of), transport_->layout.capacity(), [&](Range window) {
-      send_to_all(call, patch_of(rank_), window);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], window, patch_of(peer)); });
+    for_each_chunk(longest(patch_of), transport_->layout.capacity(), [&](Range chunk) {
+      send_to_all(call, patch_of(rank_), chunk);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], chunk, patch_of(peer)); });
     });
   }
 
   /// Sums each rank's patch of `values` on that rank.
-  void reduce_scatter(const Call& call, const Addends& values, PatchOf patch_of) {
-    in_windows(longest(patch_of), transport_->layout.lane_capacity(), [&](Range window) {
-      send_to_each(call, patch_of, window);
-      add_inbox(values, patch_of(rank_), window);
+  void reduce_scatter(const Call& call, const ReduceBuffer& values, PatchOf patch_of) {
+    for_each_chunk(longest(patch_of), transport_->layout.slot_capacity(), [&](Range chunk) {
+      send_to_each(call, patch_of, chunk);
+      add_received(values, patch_of(rank_), chunk);
     });
   }
 
-  void all_reduce(const Addends& values) {
+  void all_reduce(const ReduceBuffer& values) {
     const Call call{Operation::all_reduce, values.element, values.count};
     const Patch all = values.patch({0, values.count});
     // Low latency: one round, in which every rank reads and adds everything.
     if (packed_bytes(all) * (size_ - 1) <= one_round_bytes) {
-      const Range window{0, packed_bytes(all)};
-      send_to_all(call, all, window);
-      add_inbox(values, all, window);
+      const Range chunk{0, packed_bytes(all)};
+      send_to_all(call, all, chunk);
+      add_received(values, all, chunk);
       return;
     }
-    // Bandwidth: each rank adds one slice and hands it round, a stretch at a time so that it is still in the cache.
-    const Range lane{0, transport_->layout.lane_capacity()};
-    in_windows(values.count, size_ * lane.size() / values.element_bytes, [&](Range window) {
-      const size_t stretch = std::min(window.last, values.count) - window.first;
-      const auto slice = [&](size_t rank) {
-        return values.patch(shifted(even_part(stretch, size_, rank), window.first));
-      };
-      send_to_each(call, slice, lane);
-      add_inbox(values, slice(rank_), lane, transport_->outbox(0));
-      transport_->deliver(call, {.bytes = packed_bytes(slice(rank_))}, inbox_);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], lane, slice(peer)); });
+    // Bandwidth: each rank adds one slice and all-gathers it, chunk by chunk to stay in the cache.
+    const Range slot{0, transport_->layout.slot_capacity()};
+    for_each_chunk(values.count, size_ * slot.size() / values.element_bytes, [&](Range chunk) {
+      const size_t count = std::min(chunk.last, values.count) - chunk.first;
+      const auto slice = [&](size_t rank) { return values.patch(shifted(even_part(count, size_, rank), chunk.first)); };
+      send_to_each(call, slice, slot);
+      add_received(values, slice(rank_), slot, transport_->send_buffer(0));
+      transport_->send_receive(call, {.bytes = packed_bytes(slice(rank_))}, received_);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], slot, slice(peer)); });
     });
   }
 
@@ -96,18 +94,19 @@ class Algorithms {
     const size_t most = agree_on_lengths(call, outgoing, incoming);
     const Patch kept = outgoing(rank_);
     pack(kept, {0, packed_bytes(kept)}, incoming(rank_).data);
-    in_windows(most, transport_->layout.lane_capacity(), [&](Range window) {
-      send_to_each(call, outgoing, window);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], window, incoming(peer)); });
+    for_each_chunk(most, transport_->layout.slot_capacity(), [&](Range chunk) {
+      send_to_each(call, outgoing, chunk);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], chunk, incoming(peer)); });
     });
   }
 
  private:
   static constexpr size_t one_round_bytes = size_t{64} << 10U;
 
-  /// At least once, so that even an empty call is compared with those of the other ranks.
+  /// Visits [0, length) in chunks of `step`. It visits at least one, so that even an empty call is compared with those
+  /// of the other ranks.
   template <class Visit>
-  static void in_windows(size_t length, size_t step, const Visit& visit) {
+  static void for_each_chunk(size_t length, size_t step, const Visit& visit) {
     for (size_t first = 0; first == 0 || first < length; first += step) visit(Range{first, first + step});
   }
 
@@ -117,8 +116,8 @@ class Algorithms {
     for (size_t peer = 0; peer < rank_; ++peer) visit(peer);
   }
 
-  static size_t bytes_inside(const Patch& patch, Range window) {
-    return intersect(window, {0, packed_bytes(patch)}).size();
+  static size_t bytes_inside(const Patch& patch, Range chunk) {
+    return intersect(chunk, {0, packed_bytes(patch)}).size();
   }
 
   [[nodiscard]] size_t longest(PatchOf patch_of) const {
@@ -127,25 +126,25 @@ class Algorithms {
     return bytes;
   }
 
-  void send_to_all(const Call& call, const Patch& patch, Range window) {
-    if (size_ > 1) pack(patch, window, transport_->outbox(0));
-    transport_->deliver(call, {.bytes = bytes_inside(patch, window)}, inbox_);
+  void send_to_all(const Call& call, const Patch& patch, Range chunk) {
+    if (size_ > 1) pack(patch, chunk, transport_->send_buffer(0));
+    transport_->send_receive(call, {.bytes = bytes_inside(patch, chunk)}, received_);
   }
 
-  void send_to_each(const Call& call, PatchOf patch_of, Range window) {
+  void send_to_each(const Call& call, PatchOf patch_of, Range chunk) {
     for_each_peer([&](size_t peer) {
       const Patch patch = patch_of(peer);
-      pack(patch, window, transport_->outbox(peer));
-      lane_bytes_[peer] = bytes_inside(patch, window);
+      pack(patch, chunk, transport_->send_buffer(peer));
+      slot_bytes_[peer] = bytes_inside(patch, chunk);
     });
-    transport_->deliver(call, {.lane_bytes = lane_bytes_}, inbox_);
+    transport_->send_receive(call, {.slot_bytes = slot_bytes_}, received_);
   }
 
-  void add_inbox(const Addends& values, const Patch& own, Range window, std::byte* copy = nullptr) {
-    const size_t bytes = bytes_inside(own, window);
+  void add_received(const ReduceBuffer& values, const Patch& own, Range chunk, std::byte* copy = nullptr) {
+    const size_t bytes = bytes_inside(own, chunk);
     if (bytes == 0 || size_ == 1) return;
-    inbox_[rank_] = own.data + window.first;
-    values.add(inbox_, bytes / values.element_bytes, own.data + window.first, copy);
+    received_[rank_] = own.data + chunk.first;
+    values.add(received_, bytes / values.element_bytes, own.data + chunk.first, copy);
   }
 
   /// Checks that what each rank sends is what its receiver expects, and returns the longest message of any rank.
@@ -157,14 +156,14 @@ class Algorithms {
     size_t most = longest(outgoing);
     for (size_t rank = 0; rank < size_; ++rank) {
       const Lengths lengths{packed_bytes(outgoing(rank)), most};
-      std::memcpy(transport_->outbox(rank), &lengths, sizeof lengths);
-      lane_bytes_[rank] = sizeof lengths;
+      std::memcpy(transport_->send_buffer(rank), &lengths, sizeof lengths);
+      slot_bytes_[rank] = sizeof lengths;
     }
-    inbox_[rank_] = transport_->outbox(rank_);
-    transport_->deliver(call, {.lane_bytes = lane_bytes_}, inbox_);
+    received_[rank_] = transport_->send_buffer(rank_);
+    transport_->send_receive(call, {.slot_bytes = slot_bytes_}, received_);
     for (size_t rank = 0; rank < size_; ++rank) {
       Lengths lengths{};
-      std::memcpy(&lengths, inbox_[rank], sizeof lengths);
+      std::memcpy(&lengths, received_[rank], sizeof lengths);
       if (const size_t expected = packed_bytes(incoming(rank)); lengths.yours != expected) {
         const std::string message = concat("in all_to_all, rank ", rank, " sends ", lengths.yours, " bytes to rank ",
                                            rank_, ", which expects ", expected);
@@ -179,8 +178,8 @@ class Algorithms {
   std::unique_ptr<Transport> transport_;
   size_t rank_;
   size_t size_;
-  std::vector<const std::byte*> inbox_;
-  std::vector<size_t> lane_bytes_;
+  std::vector<const std::byte*> received_;
+  std::vector<size_t> slot_bytes_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -46,13 +46,13 @@ class Group {
   /// Sums `values` in place: in float32, in rank order, rounded once. Every rank gets the same bits.
   template <SummableArray Array>
   void all_reduce(Array&& values) {
-    algorithms_.all_reduce(addends(std::span(values)));
+    algorithms_.all_reduce(reduce_buffer(std::span(values)));
   }
 
   /// As `all_reduce`, but rank r gets only `parts[r]` of the sum. Its other values stay as they were.
   template <SummableArray Array>
   void reduce_scatter(Array&& values, std::span<const Range> parts) {
-    const Addends all = addends(std::span(values));
+    const ReduceBuffer all = reduce_buffer(std::span(values));
     const Call call{Operation::reduce_scatter, all.element, all.count, check_parts(parts, all.count)};
     algorithms_.reduce_scatter(call, all, [&](size_t rank) { return all.patch(parts[rank]); });
   }
@@ -104,7 +104,7 @@ class Group {
   friend class GroupExchange;
 
   template <class T, size_t Extent>
-  static Addends addends(std::span<T, Extent> values) {
+  static ReduceBuffer reduce_buffer(std::span<T, Extent> values) {
     constexpr Element element = std::same_as<T, float>      ? Element::f32
                                 : std::same_as<T, BFloat16> ? Element::bf16
                                                             : Element::f16;
@@ -120,7 +120,7 @@ class Group {
 
   [[nodiscard]] const RankInfo& rank_info() const { return algorithms_.transport().rank_info; }
 
-  /// Returns their hash.
+  /// Checks that each rank has a part inside an array of `count` items, and returns a hash of the parts.
   std::uint64_t check_parts(std::span<const Range> parts, size_t count) {
     if (parts.size() != size()) reject(concat("a group of ", size(), " ranks needs as many parts, not ", parts.size()));
     std::uint64_t hash = 0;
@@ -133,7 +133,7 @@ class Group {
     return hash;
   }
 
-  /// The other ranks may have entered the call already.
+  /// Aborts the group before it throws, because the other ranks may already be waiting in the call.
   [[noreturn]] void reject(const std::string& reason) {
     abort(reason);
     fail<InvalidArgument>(reason);

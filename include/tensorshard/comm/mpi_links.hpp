@@ -1,4 +1,4 @@
-// Messages as MPI messages, for the ranks with which no memory is shared.
+// Point-to-point MPI messages, for the ranks with which no memory is shared.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +14,12 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A link carries one message a round, and ends with a farewell that says why no more will come. No message is longer
-/// than an outbox, so MPI's 32-bit counts set no limit. Trouble goes to the segment's alarm; nothing here throws.
+/// A link carries one message a round, and ends with a close message that says why no more will come. No message is
+/// longer than a send buffer, so MPI's 32-bit counts set no limit. Trouble goes to the segment's abort flag; nothing
+/// here throws.
 class Links {
  public:
-  Links(Communicator group, const std::vector<size_t>& peers, const Segment& segment, const OutboxLayout& layout)
+  Links(Communicator group, const std::vector<size_t>& peers, const Segment& segment, const SendBufferLayout& layout)
       : group_(std::move(group)),
         segment_(segment),
         requests_(peers.size() * kinds, MPI_REQUEST_NULL),
@@ -27,14 +28,14 @@ class Links {
     for (const size_t peer : peers) links_.push_back({peer, Buffer(layout.bytes)});
   }
 
-  /// Starts to send the segment's next outbox, and to receive.
-  void start_round(const Call& call, const Messages& messages) {
+  /// Starts to send the segment's next send buffer, and to receive.
+  void start_round(const Call& call, const MessageSizes& sizes) {
     for (size_t link = 0; link < links_.size(); ++link) receive(link);
-    for (const Link& link : links_) call_before(segment_.outbox(messages.lane_for(link.peer))) = call;
+    for (const Link& link : links_) header_of(segment_.send_buffer(sizes.slot_for(link.peer))) = call;
     for (size_t link = 0; link < links_.size(); ++link) {
       const size_t peer = links_[link].peer;
-      send(link, Kind::message, &call_before(segment_.outbox(messages.lane_for(peer))),
-           sizeof(Call) + messages.bytes_for(peer));
+      send(link, Kind::message, &header_of(segment_.send_buffer(sizes.slot_for(peer))),
+           sizeof(Call) + sizes.bytes_for(peer));
     }
   }
 
@@ -53,37 +54,37 @@ class Links {
       Link& link = links_[request / kinds];
       --pending_;
       if (status != MPI_SUCCESS && !succeeded(link, statuses_[i].MPI_ERROR)) continue;
-      if (request % kinds != Kind::incoming || statuses_[i].MPI_TAG != Kind::farewell) continue;
+      if (request % kinds != Kind::incoming || statuses_[i].MPI_TAG != Kind::close) continue;
       link.closed = true;
-      if (!draining_) segment_.abort(reinterpret_cast<const char*>(&call_before(link.message())));
+      if (!draining_) segment_.abort(reinterpret_cast<const char*>(&header_of(link.message())));
     }
     return pending_ == 0;
   }
 
-  /// MPI moves the program's own messages only while it is being called.
-  void nudge() const {
+  /// Drives MPI's progress engine, so that the program's own messages move while this rank waits.
+  void progress() const {
     int found = 0;
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, group_.handle(), &found, MPI_STATUS_IGNORE);
   }
 
   /// Hands out the messages of a finished round.
-  void collect(const Call& call, size_t rank, std::span<const std::byte*> inbox) const {
+  void collect(const Call& call, size_t rank, std::span<const std::byte*> received) const {
     for (const Link& link : links_) {
-      const Call& peers = call_before(link.message());
+      const Call& peer_call = header_of(link.message());
       if (link.closed) segment_.fail_all(describe_departure(link.peer));
-      if (peers != call) segment_.fail_all(describe_mismatch(rank, call, link.peer, peers));
-      inbox[link.peer] = link.message();
+      if (peer_call != call) segment_.fail_all(describe_mismatch(rank, call, link.peer, peer_call));
+      received[link.peer] = link.message();
     }
   }
 
-  /// Only the first farewell is sent.
-  void say_farewell(std::string_view reason) {
-    if (farewell_[0] != '\0') return;
-    const size_t length = reason.copy(farewell_.data(), farewell_.size() - 1);
-    for (size_t link = 0; link < links_.size(); ++link) send(link, Kind::farewell, farewell_.data(), length + 1);
+  /// Tells every peer why no more messages will come. Only the first call has an effect.
+  void send_close(std::string_view reason) {
+    if (close_reason_[0] != '\0') return;
+    const size_t length = reason.copy(close_reason_.data(), close_reason_.size() - 1);
+    for (size_t link = 0; link < links_.size(); ++link) send(link, Kind::close, close_reason_.data(), length + 1);
   }
 
-  /// Discards messages, and tells whether every farewell has come and gone, so that MPI holds nothing of ours.
+  /// Discards messages, and tells whether all close messages are sent and received, so that no request is pending.
   bool drain() {
     draining_ = true;
     for (size_t link = 0; link < links_.size(); ++link) {
@@ -94,20 +95,20 @@ class Links {
 
  private:
   /// A link's requests. The last two are also the tags of their messages.
-  enum Kind : std::uint8_t { incoming, message, farewell, kinds };
+  enum Kind : std::uint8_t { incoming, message, close, kinds };
 
   struct Link {
     size_t peer;
-    Buffer inbox;
+    Buffer received;
     bool closed = false;
 
-    [[nodiscard]] std::byte* message() const { return inbox.data() + OutboxLayout::head_bytes; }
+    [[nodiscard]] std::byte* message() const { return received.data() + SendBufferLayout::head_bytes; }
   };
 
   void receive(size_t index) {
     Link& link = links_[index];
-    const auto room = static_cast<int>(link.inbox.size() - OutboxLayout::head_bytes + sizeof(Call));
-    const int status = MPI_Irecv(&call_before(link.message()), room, MPI_BYTE, static_cast<int>(link.peer), MPI_ANY_TAG,
+    const auto room = static_cast<int>(link.received.size() - SendBufferLayout::head_bytes + sizeof(Call));
+    const int status = MPI_Irecv(&header_of(link.message()), room, MPI_BYTE, static_cast<int>(link.peer), MPI_ANY_TAG,
                                  group_.handle(), &requests_[index * kinds + Kind::incoming]);
     if (succeeded(link, status)) ++pending_;
   }
@@ -132,7 +133,7 @@ class Links {
   std::vector<MPI_Request> requests_;
   std::vector<int> finished_;
   std::vector<MPI_Status> statuses_;
-  std::array<char, Alarm::longest_message + 1> farewell_{};
+  std::array<char, AbortFlag::longest_message + 1> close_reason_{};
   size_t pending_ = 0;
   bool draining_ = false;
 };

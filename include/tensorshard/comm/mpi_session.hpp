@@ -42,14 +42,14 @@ inline bool mpi_is_running() {
 /// Set once a group of this process has failed, after which the other processes may never reach `MPI_Finalize`.
 inline std::atomic<bool> mpi_job_failed{false};
 
-/// MPI has no wait that sleeps, so this polls `ready`, between naps that grow with the time already waited. A ring of
-/// `bell` cuts a nap short. Returns false if `give_up`, which is asked before each nap, says so.
+/// MPI has no wait that sleeps, so this polls `ready`, between naps that grow with the time already waited. Notifying
+/// `event` cuts a nap short. Returns false if `give_up`, which is asked before each nap, says so.
 template <class Ready, class GiveUp>
-bool poll_until(Doorbell& bell, const Ready& ready, const GiveUp& give_up) {
-  if (ready() || Patience::of_this_thread().wait_awake(ready)) return true;
+bool poll_until(EventCount& event, const Ready& ready, const GiveUp& give_up) {
+  if (ready() || AdaptiveSpin::of_this_thread().wait_awake(ready)) return true;
   constexpr long longest_nap = 10'000'000;
   for (timespec nap{0, 20'000}; !give_up(); nap.tv_nsec = std::min(nap.tv_nsec + nap.tv_nsec / 16, longest_nap)) {
-    if (bell.sleep(ready, &nap)) return true;
+    if (event.sleep(ready, &nap)) return true;
   }
   return false;
 }
@@ -136,9 +136,9 @@ class MpiSession {
       MPI_Test(&arrival, &done, MPI_STATUS_IGNORE);
       return done != 0;
     };
-    detail::Doorbell silent;
+    detail::EventCount never_notified;
     detail::GracePeriod grace;
-    if (!detail::poll_until(silent, all_arrived, [&] { return grace.over(failed); })) {
+    if (!detail::poll_until(never_notified, all_arrived, [&] { return grace.over(failed); })) {
       std::atexit(end_job);
       return;
     }

@@ -13,7 +13,7 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A rank's part of a gather. It travels as its rows end to end.
+/// A strided block of bytes, like an MPI vector type: a rank's part of a collective. It is sent packed, row after row.
 using Patch = MatrixView<std::byte>;
 
 inline size_t packed_bytes(const Patch& patch) { return patch.rows * patch.columns; }
@@ -25,15 +25,15 @@ inline Patch as_patch(MatrixView<float> matrix) {
           matrix.stride * sizeof(float)};
 }
 
-/// Calls `visit(address in the patch, offset in the window, bytes)` for each run inside `window` of the packed patch.
+/// Calls `visit(address in the patch, offset in the chunk, bytes)` for each run inside `chunk` of the packed patch.
 template <class Visit>
-void for_each_run(const Patch& patch, Range window, const Visit& visit) {
-  const size_t end = std::min(window.last, packed_bytes(patch));
-  if (window.first >= end) return;
-  size_t column = window.first % patch.columns;
-  for (size_t at = window.first, row = at / patch.columns; at < end; ++row, column = 0) {
+void for_each_run(const Patch& patch, Range chunk, const Visit& visit) {
+  const size_t end = std::min(chunk.last, packed_bytes(patch));
+  if (chunk.first >= end) return;
+  size_t column = chunk.first % patch.columns;
+  for (size_t at = chunk.first, row = at / patch.columns; at < end; ++row, column = 0) {
     const size_t bytes = std::min(patch.columns - column, end - at);
-    visit(patch[row].data() + column, at - window.first, bytes);
+    visit(patch[row].data() + column, at - chunk.first, bytes);
     at += bytes;
   }
 }
@@ -64,12 +64,12 @@ inline void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
   std::memcpy(to + at, from + at, bytes - at);
 }
 
-inline void pack(const Patch& patch, Range window, std::byte* packed) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(packed + at, run, bytes); });
+inline void pack(const Patch& patch, Range chunk, std::byte* packed) {
+  for_each_run(patch, chunk, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(packed + at, run, bytes); });
 }
 
-inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(run, packed + at, bytes); });
+inline void unpack(const std::byte* packed, Range chunk, const Patch& patch) {
+  for_each_run(patch, chunk, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(run, packed + at, bytes); });
 }
 
 /// Converts between the array types `From` and `To`, of equal length.

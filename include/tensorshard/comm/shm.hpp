@@ -18,10 +18,10 @@ class ThreadTransport final : public Transport {
  public:
   /// What the ranks of a group own together.
   struct Shared {
-    explicit Shared(size_t ranks) : memory(Segment::bytes_needed(ranks, OutboxLayout(ranks))) {}
+    explicit Shared(size_t ranks) : memory(Segment::bytes_needed(ranks, SendBufferLayout(ranks))) {}
 
     Buffer memory;
-    std::shared_ptr<Buffer> on_offer;
+    std::shared_ptr<Buffer> published;
   };
 
   ThreadTransport(std::shared_ptr<Shared> shared, size_t rank, size_t size)
@@ -30,32 +30,32 @@ class ThreadTransport final : public Transport {
         segment_(shared_->memory.data(), rank, size, layout) {}
   ~ThreadTransport() override { segment_.leave(); }
 
-  std::byte* outbox(size_t lane) override {
-    segment_.alarm().check();
-    return segment_.outbox(lane);
+  std::byte* send_buffer(size_t slot) override {
+    segment_.abort_flag().check();
+    return segment_.send_buffer(slot);
   }
 
-  void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) override {
-    segment_.alarm().check();
+  void send_receive(const Call& call, const MessageSizes& sizes, std::span<const std::byte*> received) override {
+    segment_.abort_flag().check();
     if (rank_info.size == 1) return;
     segment_.post(call);
     for (size_t peer = 0; peer < rank_info.size; ++peer) {
       if (peer == rank_info.rank) continue;
-      segment_.bell().wait([&] { return segment_.settled(peer); });
-      inbox[peer] = segment_.receive(peer, messages.lane_for(rank_info.rank), call, rank_info.rank, peer);
+      segment_.event().wait([&] { return segment_.settled(peer); });
+      received[peer] = segment_.receive(peer, sizes.slot_for(rank_info.rank), call, rank_info.rank, peer);
     }
   }
 
   void abort(std::string_view message) noexcept override { segment_.abort(message); }
 
   std::shared_ptr<Buffer> share(size_t bytes) override {
-    std::vector<const std::byte*> inbox(rank_info.size);
+    std::vector<const std::byte*> received(rank_info.size);
     const Call call{Operation::allocate, Element::bytes, bytes};
-    if (rank_info.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
-    deliver(call, {}, inbox);
-    std::shared_ptr<Buffer> buffer = shared_->on_offer;
-    deliver(call, {}, inbox);
-    if (rank_info.rank == 0) shared_->on_offer = nullptr;
+    if (rank_info.rank == 0) shared_->published = std::make_shared<Buffer>(bytes);
+    send_receive(call, {}, received);
+    std::shared_ptr<Buffer> buffer = shared_->published;
+    send_receive(call, {}, received);
+    if (rank_info.rank == 0) shared_->published = nullptr;
     return buffer;
   }
 

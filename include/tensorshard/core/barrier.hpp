@@ -9,7 +9,7 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The echo of another thread's failure, whose own exception tells the cause.
+/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
 class BarrierAborted : public Error {
  public:
   using Error::Error;
@@ -31,12 +31,12 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
     const bool few = parties_ <= 4;
     if (ticket + 1 == goal) {
       if (!few) departures_.fetch_add(parties_);
-      bell_.ring();
+      event_.notify_all();
       return;
     }
     const auto& watched = few ? arrivals_ : departures_;
     std::uint64_t seen = 0;
-    bell_.wait([&] {
+    event_.wait([&] {
       seen = watched.load();
       return seen >= goal;
     });
@@ -47,7 +47,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
   void abort() noexcept {
     arrivals_.fetch_or(aborted);
     departures_.fetch_or(aborted);
-    bell_.ring();
+    event_.notify_all();
   }
 
   /// Undoes `abort`. No thread may be inside `wait`.
@@ -66,7 +66,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
 
   alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
   alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
-  Doorbell bell_;
+  EventCount event_;
   size_t parties_;
 };
 

@@ -65,15 +65,15 @@ class ThreadPool {
 
   /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
   /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
-  /// rather than its echo (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
+  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
   void run(FunctionRef<void(size_t worker)> work) {
     const Affinity before = caller_affinity_.bind();
     work_ = &work;
     unfinished_.store(threads_.size(), std::memory_order_relaxed);
     ++regions_;
-    start_bell_.ring();
+    start_event_.notify_all();
     attempt(0);
-    finish_bell_.wait([&] { return unfinished_.load() == 0; });
+    finish_event_.wait([&] { return unfinished_.load() == 0; });
     before.bind();
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
@@ -83,10 +83,10 @@ class ThreadPool {
 
   void serve(size_t worker) {
     for (std::uint64_t served = 0;; ++served) {
-      start_bell_.wait([&] { return regions_.load() != served; });
+      start_event_.wait([&] { return regions_.load() != served; });
       if (work_ == nullptr) return;
       attempt(worker);
-      if (--unfinished_ == 0) finish_bell_.ring();
+      if (--unfinished_ == 0) finish_event_.notify_all();
     }
   }
 
@@ -112,12 +112,12 @@ class ThreadPool {
   void stop() noexcept {
     work_ = nullptr;
     ++regions_;
-    start_bell_.ring();
+    start_event_.notify_all();
     for (std::thread& thread : threads_) thread.join();
   }
 
-  Doorbell start_bell_;
-  Doorbell finish_bell_;
+  EventCount start_event_;
+  EventCount finish_event_;
   alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
   const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
   alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};

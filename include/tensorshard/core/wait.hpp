@@ -27,13 +27,13 @@ inline void relax_cpu() {
 #endif
 }
 
-/// What a thread has learnt about its core. Spinning pays only while the awaited thread runs on another core, and
-/// yielding only while no stranger takes a whole time slice for each yield.
-class Patience {
+/// A spin-wait whose length each thread tunes for itself. Spinning pays only while the awaited thread runs on another
+/// core, and yielding only while no other program takes a whole time slice for each yield.
+class AdaptiveSpin {
  public:
-  static Patience& of_this_thread() {
-    static thread_local Patience patience;
-    return patience;
+  static AdaptiveSpin& of_this_thread() {
+    static thread_local AdaptiveSpin spin;
+    return spin;
   }
 
   /// Waits for `ready()` without sleeping. Returns false when it is time to sleep.
@@ -45,13 +45,13 @@ class Patience {
     }
     bool alone = true;
     auto now = WaitClock::now();
-    const auto bedtime = now + awake_time;
-    while (now < bedtime && now >= no_yield_until_) {
+    const auto deadline = now + awake_time;
+    while (now < deadline && now >= no_yield_until_) {
       sched_yield();
       const auto away = WaitClock::now() - now;
       now += away;
       alone = alone && away < idle_yield;
-      if (away > awake_time) no_yield_until_ = now + std::min<WaitClock::duration>(16 * away, longest_ban);
+      if (away > awake_time) no_yield_until_ = now + std::min<WaitClock::duration>(16 * away, longest_backoff);
       if (ready()) return adapt(alone);
     }
     adapt(false);
@@ -60,10 +60,10 @@ class Patience {
 
  private:
   static constexpr unsigned fewest_spins = 32;
-  static constexpr unsigned most_spins = 2048;                  // 10 to 100 microseconds, by CPU.
-  static constexpr std::chrono::microseconds idle_yield{3};     // A longer yield ran another thread.
-  static constexpr std::chrono::milliseconds awake_time{1};     // Bridges the gaps in and between decode steps.
-  static constexpr std::chrono::milliseconds longest_ban{100};  // Of yielding.
+  static constexpr unsigned most_spins = 2048;                      // 10 to 100 microseconds, by CPU.
+  static constexpr std::chrono::microseconds idle_yield{3};         // A longer yield ran another thread.
+  static constexpr std::chrono::milliseconds awake_time{1};         // Bridges the gaps in and between decode steps.
+  static constexpr std::chrono::milliseconds longest_backoff{100};  // The longest time for which yielding is avoided.
 
   bool adapt(bool spinning_pays) {
     spins_ = std::clamp(spinning_pays ? spins_ * 2 : spins_ / 2, fewest_spins, most_spins);
@@ -74,35 +74,37 @@ class Patience {
   WaitClock::time_point no_yield_until_;
 };
 
-/// Wakes those who wait for a condition, at the cost of one load if nobody sleeps. It works in shared memory too.
-/// The condition must be written and read with sequentially consistent atomics, or a ring can be missed.
-class alignas(cache_line_bytes) Doorbell {
+/// A condition variable without a mutex, on a futex. Notifying costs one load if nobody sleeps. It works between
+/// processes too.
+/// The condition must be written and read with sequentially consistent atomics, or a notification can be missed.
+class alignas(cache_line_bytes) EventCount {
  public:
   /// Call after making the condition true.
-  void ring() noexcept {
+  void notify_all() noexcept {
     if (sleepers_.load() == 0) return;
-    ++rings_;
-    syscall(SYS_futex, &rings_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
+    ++epoch_;
+    syscall(SYS_futex, &epoch_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
   }
 
   template <class Ready>
   void wait(const Ready& ready) {
-    if (ready() || Patience::of_this_thread().wait_awake(ready)) return;
+    if (ready() || AdaptiveSpin::of_this_thread().wait_awake(ready)) return;
     while (!sleep(ready, nullptr)) continue;
   }
 
-  /// Sleeps until a ring or the timeout (null for none), unless `ready()`, which it returns and which must not throw.
+  /// Sleeps until a notification or the timeout (null for none), unless `ready()`, which it returns and which must not
+  /// throw.
   template <class Ready>
   bool sleep(const Ready& ready, const timespec* timeout) {
     ++sleepers_;
-    const std::uint32_t rings = rings_.load();
-    if (!ready()) syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, timeout, nullptr, 0);
+    const std::uint32_t epoch = epoch_.load();
+    if (!ready()) syscall(SYS_futex, &epoch_, FUTEX_WAIT, epoch, timeout, nullptr, 0);
     --sleepers_;
     return ready();
   }
 
  private:
-  std::atomic<std::uint32_t> rings_{0};
+  std::atomic<std::uint32_t> epoch_{0};
   std::atomic<std::uint32_t> sleepers_{0};
 };
 

@@ -43,7 +43,7 @@ struct GroupRecord {
     static float add(float a, float b) { return a + b; }
     static float sub(float a, float b) { return a - b; }
     static float mul(float a, float b) { return a * b; }
-    // Only named, in the stages within a vector, of which one lane has none.
+    // Declared so that the rotation compiles. With one lane it never calls them.
     static float fma(float, float, float);
     template <size_t Distance>
     static float swap_lanes(float);

@@ -150,7 +150,7 @@ class IntegerFormat {
       // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
 #pragma GCC unroll 1
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) {  // One token is never one tile of several.
+        if constexpr (Tokens > 1) {  // A lone token streams, and the hardware prefetches for it.
           constexpr size_t quarter_lines = Panels * group_lines / 4;
           prefetch_lines(ahead + quarter * quarter_lines * cache_line_bytes, quarter_lines + 1);
         }

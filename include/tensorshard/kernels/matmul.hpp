@@ -76,8 +76,8 @@ class Matmul final : public MatmulKernel {
 
  private:
   // Measured on Zen 3, where they are half of L2 and a core's part of L3. Halving or doubling either changes little.
-  static constexpr size_t block_bytes = size_t{256} << 10U;  // Of weights.
-  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Of operands.
+  static constexpr size_t block_bytes = size_t{256} << 10U;  // Weights in one block.
+  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Operands in one pass.
   static constexpr size_t most_block_panels = 16;
   // With up to this many tokens, memory limits even a tile of one panel.
   static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;

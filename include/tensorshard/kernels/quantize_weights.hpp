@@ -98,7 +98,7 @@ class GroupFit {
     const Floats scale = S::if_less(zero, squares, S::div(products, squares), zero);
     const Floats offset = S::sub(S::mul(total_, share), S::mul(scale, S::add(mean_code, S::set(middle_code))));
 
-    // The squared error is a constant minus this.
+    // The squared error is a constant minus `explained`, so the largest wins.
     const Floats explained = S::mul(scale, products);
     best_ = {S::if_less(explained_, explained, scale, best_.scale),
              S::if_less(explained_, explained, offset, best_.offset)};

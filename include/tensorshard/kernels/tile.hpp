@@ -24,7 +24,7 @@ struct Tile {
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
   bool resume = false;     ///< Carry on from the sums in `out`.
-  bool one_panel = false;  ///< Even where the registers would hold more.
+  bool one_panel = false;  ///< Take one panel at a time, even if the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;

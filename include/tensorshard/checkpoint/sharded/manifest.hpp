@@ -22,7 +22,7 @@ inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
 inline constexpr const char* trained_weights_name = "weights.safetensors";
 
-/// In which # stands for a number: the rank, then how many there are.
+/// The name of a rank's file. Each # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
 inline std::string rank_file_name(size_t rank, size_t ranks) { return fill_numbers(rank_file_pattern, {rank, ranks}); }
 
@@ -56,7 +56,7 @@ struct Slice {
   [[nodiscard]] std::string key() const { return concat(tensor, "@", block.rows.first, ",", block.columns.first); }
   [[nodiscard]] std::string checksums_key() const { return key() + "#"; }
 
-  /// Ties the checksums to this place in this save.
+  /// The seed of the rows' checksums, which ties them to this slice of this save.
   [[nodiscard]] std::uint64_t seed(std::string_view save_id) const { return xxh64(concat(save_id, key())); }
 };
 
@@ -79,7 +79,7 @@ struct Manifest {
 /// The text starts with this, then sixteen digits: the checksum of all that follows them, up to the last brace.
 inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
-/// Also if it has lost its manifest, so that opening it says so.
+/// True even for a sharded folder that has lost its manifest, so that opening it reports the loss.
 inline bool is_sharded(const std::filesystem::path& folder) {
   if (is_present(folder / manifest_name)) return true;
   return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {

@@ -25,7 +25,7 @@ inline std::string new_save_id() {
   return draw() + draw();
 }
 
-/// Without headers and checksums.
+/// The size of all slices, without headers and checksums.
 inline std::uint64_t encoded_bytes(const Manifest& manifest) {
   std::uint64_t bytes = 0;
   for (const auto& [file, slices] : manifest.files) {

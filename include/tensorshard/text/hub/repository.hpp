@@ -56,7 +56,7 @@ class Repository {
   }
 
  private:
-  static constexpr int attempts = 3;  ///< In a row that bring nothing.
+  static constexpr int attempts = 3;  ///< Consecutive requests without progress before giving up.
 
   static void pause_after(int failures) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100 * failures * failures));

@@ -101,14 +101,14 @@ class Derivatives final : public DerivativeKernel {
     Floats slope;
   };
 
-  /// Of x * sigmoid(z), where `stretch` is x dz/dx.
-  [[gnu::always_inline]] static Tangent sigmoid_tangent(Floats x, Floats z, Floats stretch) {
+  /// The value and derivative of x * sigmoid(z(x)). `x_dz` is x dz/dx.
+  [[gnu::always_inline]] static Tangent sigmoid_tangent(Floats x, Floats z, Floats x_dz) {
     const Floats one = S::set(1.0F), sigmoid = times_sigmoid<S>(one, z);
-    return {S::mul(x, sigmoid), S::mul(sigmoid, S::fma(stretch, S::sub(one, sigmoid), one))};
+    return {S::mul(x, sigmoid), S::mul(sigmoid, S::fma(x_dz, S::sub(one, sigmoid), one))};
   }
 
   [[gnu::always_inline]] static Tangent with_slope(Activation function, Floats x) {
-    constexpr float inverse_root = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;  // Of 2 pi.
+    constexpr float inverse_root = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;  // 1 / sqrt(2 pi)
     const Floats zero = S::set(0.0F), one = S::set(1.0F), square = S::mul(x, x);
     switch (function) {
       case Activation::identity:

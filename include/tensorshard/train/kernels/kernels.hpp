@@ -9,10 +9,10 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-/// One side of a matrix product: float32 or bfloat16, read as it lies or transposed.
+/// One side of a matrix product: float32 or bfloat16, read as stored or transposed.
 struct Factor {
   const std::byte* data = nullptr;
-  size_t rows = 0;  ///< As multiplied, like `columns`.
+  size_t rows = 0;  ///< Rows and columns are counted after any transposition.
   size_t columns = 0;
   size_t stride = 0;
   size_t element_bytes = sizeof(float);
@@ -31,7 +31,7 @@ struct Factor {
     return {data + start * element_bytes, row_range.size(), column_range.size(), stride, element_bytes, transposed};
   }
 
-  /// The elements as they lie.
+  /// The matrix as it is in memory, without the transposition.
   template <class T>
   [[nodiscard]] MatrixView<const T> stored() const {
     return {reinterpret_cast<const T*>(data), transposed ? columns : rows, transposed ? rows : columns, stride};
@@ -43,7 +43,7 @@ struct Target {
   MatrixView<float> matrix;
   bool add = false;
 
-  /// For a writer that can only add.
+  /// The matrix, zeroed first unless `add`: for a writer that can only accumulate.
   [[nodiscard]] MatrixView<float> cleared() const {
     for (size_t row = 0; !add && row < matrix.rows; ++row) std::ranges::fill(matrix[row], 0.0F);
     return matrix;
@@ -79,7 +79,7 @@ class DerivativeKernel {
 
   /// row = total * softmax(scale * row + bias), where `bias` may be null. Returns the logarithm of the denominator.
   virtual float softmax(std::span<float> row, float scale, const float* bias, float total) const = 0;
-  /// In place.
+  /// Replaces the gradient of the probabilities with that of the scores.
   virtual void softmax_backward(const float* probabilities, float scale, std::span<float> gradient) const = 0;
 
  protected:
@@ -117,7 +117,7 @@ class UpdateKernel {
   /// Only the step of p. Where v is zero, so is m.
   virtual void frozen_adam(const AdamStep& step, const AdamArrays& arrays) const = 0;
 
-  /// Packs the signs of `values`, and leaves in them what `scale` times the signs misses.
+  /// Packs the signs of `values`, and leaves in them the compression error, values - scale * signs.
   virtual void take_signs(std::span<float> values, float scale, std::byte* signs) const = 0;
   /// values = scale * signs, or values += scale * signs.
   virtual void put_signs(const std::byte* signs, float scale, std::span<float> values, bool add) const = 0;

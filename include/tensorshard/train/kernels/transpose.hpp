@@ -8,7 +8,7 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-/// In squares of four, which every instruction set turns in eight shuffles of the compiler's own vectors. A band of
+/// Transposes 4 x 4 blocks, each in eight shuffles of the compiler's own vectors. A band of
 /// rows fills whole cache lines of `out`, and meanwhile the next band is fetched.
 inline void transpose_in_squares(MatrixView<const float> in, MatrixView<float> out) {
   using Quad [[gnu::vector_size(16)]] = float;

@@ -65,13 +65,13 @@ class Gradients {
     }
   }
 
-  /// For `layout.owned(group)`.
+  /// The gradients of the elements `layout.owned(group)`.
   [[nodiscard]] std::span<float> owned(const Group& group) const {
     const Range range = layout_.owned(group);
     return {kept_.as<float>() + (bucketed_ ? group.owned_start : group.start + range.first), range.size()};
   }
 
-  /// Of the sum over all ranks, after `reduce`.
+  /// The L2 norm of the gradient summed over all ranks. Call it after `reduce`.
   double norm() {
     double squares = 0;
     for (const Group& group : layout_.groups) {
@@ -83,8 +83,9 @@ class Gradients {
     return std::sqrt(total[0]);
   }
 
-  /// The same after `keep_local`, when the sum never exists. Each rank folds its gradients into a few bins, with a
-  /// random sign for each fold. That is linear, and keeps the squared norm in the mean, to within sqrt(2 / bins).
+  /// Estimates `norm` after `keep_local`, when the sum never exists, by a count sketch. Each rank folds its gradients
+  /// into a few bins, with a random sign for each fold. That is linear, and keeps the squared norm in the mean, to
+  /// within sqrt(2 / bins).
   double estimated_norm(std::uint64_t seed) {
     const size_t bins = layout_.largest_group() < (1U << 20U) ? 61 : 1021;  // Prime, so that no rows line up.
     std::vector<float> sketches(layout_.groups.size() * bins);
@@ -124,14 +125,14 @@ class Gradients {
                               : Range{std::min(filled_.first, piece), std::max(filled_.last, piece + 1)};
   }
 
-  /// Only the stretch that was written travels. A tied embedding thus goes twice, and nothing else does.
+  /// Reduce-scatters the written range of the bucket. A tied embedding is written twice, and so reduced twice.
   void empty_bucket() {
     if (filled_.empty()) return;
     clear_unwritten(filled_);
     const Piece& first = layout_.pieces[filled_.first];
     const Group& group = layout_.groups[first.group];
-    const Range stretch{first.elements.first, layout_.pieces[filled_.last - 1].elements.last};
-    const auto part = [&](size_t rank) { return intersect(group.part(rank), stretch); };
+    const Range written{first.elements.first, layout_.pieces[filled_.last - 1].elements.last};
+    const auto part = [&](size_t rank) { return intersect(group.part(rank), written); };
     peers_.reduce_scatter(whole(group), group.replicas, part);
     if (const Range own = part(peers_.rank); !own.empty()) {
       team_.add(owned(group).subspan(own.first - layout_.owned(group).first, own.size()), &whole(group)[own.first]);

@@ -16,7 +16,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 /// An index into `Layout::parameters`.
 using ParameterId = size_t;
 
-/// A vector is one column.
+/// A parameter's shape, in which a vector counts as one column, and its range in `Layout::pieces`.
 struct Parameter {
   size_t rows = 0;
   size_t columns = 0;

@@ -37,12 +37,12 @@ class Optimizer {
     if (freeze_step) signs_ = std::make_unique<SignAverage>(layout, team, peers);
   }
 
-  /// The counts, the moments, and the masters unless the weights are their own.
+  /// The step counts, the moments and, if the weights are bfloat16, their float32 masters.
   [[nodiscard]] std::span<std::byte> state() const { return {state_.data(), state_.size()}; }
   [[nodiscard]] size_t bytes() const { return state_.size() + (signs_ ? signs_->bytes() : 0); }
   [[nodiscard]] MomentSteps& steps() const { return *state_.as<MomentSteps>(); }
 
-  /// For `layout.owned(group)`.
+  /// The master weights or a moment of the elements `layout.owned(group)`.
   [[nodiscard]] std::span<float> field(Field field, const Group& group) const {
     const Range owned = layout_.owned(group);
     if (field == Field::master && !weights_.narrow())
@@ -84,7 +84,7 @@ class Optimizer {
              .limit = single(options_.frozen_limit)};
   }
 
-  /// Steps one group and hands its new weights round. `gradient` is for `layout.owned(group)`.
+  /// Steps one group and all-gathers its new weights. `gradient` is for `layout.owned(group)`.
   void update(const Group& group, const float* gradient) {
     if (!frozen_) {
       apply(&UpdateKernel::adam, step_, group, gradient);

@@ -41,8 +41,8 @@ class SignAverage {
       const size_t index = rank - replicas.ranks.first;
       return index < ranks ? scaled({index, index + 1}, message_bytes) : Range{};
     };
-    outbox_.resize(ranks * message_bytes);
-    inbox_.resize(ranks * message_bytes);
+    send_buffer_.resize(ranks * message_bytes);
+    receive_buffer_.resize(ranks * message_bytes);
     const std::span worker(errors_.as<float>() + starts_[piece_index], ranks * chunk);
     const std::span server(worker.data() + worker.size(), chunk);
 
@@ -50,27 +50,27 @@ class SignAverage {
       team_.add(worker.first(values.size()), values.data());
       const float scale = root_mean_square(worker);
       for (size_t index = 0; index < ranks; ++index) {
-        compress(worker.subspan(index * chunk, chunk), scale, &outbox_[index * message_bytes]);
+        compress(worker.subspan(index * chunk, chunk), scale, &send_buffer_[index * message_bytes]);
       }
     }
-    peers_.all_to_all<std::byte>(outbox_, message, inbox_, message);
+    peers_.all_to_all<std::byte>(send_buffer_, message, receive_buffer_, message);
 
     for (size_t index = 0; index < ranks; ++index) {
-      expand(&inbox_[index * message_bytes], 1 / static_cast<float>(ranks), server, /*add=*/true);
+      expand(&receive_buffer_[index * message_bytes], 1 / static_cast<float>(ranks), server, /*add=*/true);
     }
-    if (ranks > 0) compress(server, root_mean_square(server), &outbox_[message(peers_.rank).first]);
-    peers_.all_gather(std::span(outbox_), replicas, message);
+    if (ranks > 0) compress(server, root_mean_square(server), &send_buffer_[message(peers_.rank).first]);
+    peers_.all_gather(std::span(send_buffer_), replicas, message);
 
     for (size_t index = 0; index < ranks && index * chunk < values.size(); ++index) {
       const std::span rest = values.subspan(index * chunk);
-      expand(&outbox_[index * message_bytes], 1, rest.first(std::min(chunk, rest.size())), /*add=*/false);
+      expand(&send_buffer_[index * message_bytes], 1, rest.first(std::min(chunk, rest.size())), /*add=*/false);
     }
   }
 
  private:
   [[nodiscard]] Range ranks_of(const Piece& piece) const { return layout_.groups[piece.group].replicas.ranks; }
 
-  /// With DeepSpeed's padding, which counts in the scales. It is 0 for a rank that has nobody to agree with.
+  /// The elements that each rank serves, with DeepSpeed's padding, which counts in the scales. 0 for a lone rank.
   [[nodiscard]] size_t chunk_of(const Piece& piece) const {
     const size_t ranks = ranks_of(piece).size();
     return ranks <= 1 ? 0 : round_up(piece.elements.size(), ranks * std::lcm(ranks, 8)) / ranks;
@@ -103,8 +103,8 @@ class SignAverage {
   Peers& peers_;
   Buffer errors_;  // For each piece the worker's, then the server's.
   std::vector<size_t> starts_;
-  std::vector<std::byte> outbox_;
-  std::vector<std::byte> inbox_;
+  std::vector<std::byte> send_buffer_;
+  std::vector<std::byte> receive_buffer_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

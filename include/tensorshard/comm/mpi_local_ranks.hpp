@@ -1,4 +1,4 @@
-// The processes with which a rank shares a segment, and the MPI window in which it lies.
+// The ranks on this host that share a segment, and the MPI shared-memory window that holds it.
 #pragma once
 
 #include <sys/mman.h>
@@ -19,10 +19,10 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-class Neighbours {
+class LocalRanks {
  public:
   /// Collective over `host`. Without `share_memory` this rank is the segment's only member.
-  Neighbours(const Communicator& host, size_t rank, bool share_memory, const OutboxLayout& layout)
+  LocalRanks(const Communicator& host, size_t rank, bool share_memory, const SendBufferLayout& layout)
       : own_(identify(rank)),
         members_(share_memory ? host.size() : 1, own_),
         memory_(obtain(host, cache_line_bytes + Segment::bytes_needed(members_.size(), layout))),
@@ -47,7 +47,7 @@ class Neighbours {
   }
 
   /// The rank of a member whose process is gone. Most launchers end the job first, but not all.
-  [[nodiscard]] std::optional<size_t> casualty() const {
+  [[nodiscard]] std::optional<size_t> dead_rank() const {
     for (const Process& member : members_) {
       const bool visible = own_.id_namespace != 0 && member.id_namespace == own_.id_namespace;
       if (visible && kill(static_cast<pid_t>(member.id), 0) != 0 && errno == ESRCH) return member.rank;
@@ -57,10 +57,10 @@ class Neighbours {
 
   /// Freeing a window blocks until all members do, so they vote: either all free it, or one vetoes and none does.
   template <class GiveUp>
-  bool free_together(const GiveUp& give_up) {
+  bool free_collectively(const GiveUp& give_up) {
     ++votes();
-    segment_.bell().ring();
-    poll_until(segment_.bell(), [&] { return votes() >= size(); }, give_up);
+    segment_.event().notify_all();
+    poll_until(segment_.event(), [&] { return votes() >= size(); }, give_up);
     veto();
     if (votes() != size()) return false;
     if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
@@ -71,7 +71,7 @@ class Neighbours {
   void veto() {
     std::uint64_t count = votes();
     while (count < size() && !votes().compare_exchange_weak(count, size() + 1)) continue;
-    segment_.bell().ring();
+    segment_.event().notify_all();
   }
 
  private:
