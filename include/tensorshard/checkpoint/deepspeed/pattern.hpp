@@ -10,9 +10,16 @@
 #include <iterator>
 #include <locale>
 #include <map>
-#include <regex>
 #include <string>
 #include <string_view>
+
+// Under AddressSanitizer, g++ 12 warns falsely about the std::function inside a state of std::regex.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <regex>
+#pragma GCC diagnostic pop
 
 #include "tensorshard/checkpoint/limits.hpp"
 
