@@ -8,12 +8,12 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/kernels/vector_math.hpp"
-#include "tensorshard/simd/default.hpp"
+#include "tensorshard/simd/library.hpp"
 
 namespace bench {
 namespace {
 
-using Vectors = ts::simd::Default::Vectors;
+using Vectors = ts::detail::SimdLibrary::Vectors;
 
 double seconds_of(td::FunctionRef<void()> work) {
   const auto start = std::chrono::steady_clock::now();

@@ -1,6 +1,6 @@
-# The `package` target: an archive of what `cmake --install` installs. Its name says which CPUs the command line needs.
-if(TENSORSHARD_BUILD_TOOLS)
-  string(TOLOWER "${CMAKE_SYSTEM_NAME}-${TENSORSHARD_ARCH}" CPACK_SYSTEM_NAME)
+# The `package` target: an archive of what `cmake --install` installs. Its name says where its binaries run.
+if(install_compiled)
+  string(TOLOWER "${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}" CPACK_SYSTEM_NAME)
 else()
   set(CPACK_SYSTEM_NAME headers)
 endif()

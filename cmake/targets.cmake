@@ -127,6 +127,16 @@ macro(_tensorshard_need_module name module description)
   endif()
 endmacro()
 
+# `archive` is a file or a target, and `definitions` say which parts of the library it holds.
+function(_tensorshard_add_compiled archive definitions)
+  _tensorshard_add_target(compiled)
+  target_compile_definitions(${target} INTERFACE ${definitions})
+  # The libraries of text and hub must follow the archive, in whatever order the user names the targets.
+  target_link_libraries(${target} INTERFACE "${archive}" tensorshard::tensorshard
+                        $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::text>>
+                        $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::hub>>)
+endfunction()
+
 function(_tensorshard_add_component name)
   set(missing "" PARENT_SCOPE)
   if(TARGET tensorshard::${name})
@@ -150,8 +160,14 @@ function(_tensorshard_add_component name)
     _tensorshard_need_package(MPI::MPI_CXX "MPI 3 or later (Debian: libopenmpi-dev)" MPI 3 COMPONENTS CXX)
   elseif(name STREQUAL "eigen")
     _tensorshard_need_package(Eigen3::Eigen "Eigen (Debian: libeigen3-dev)" Eigen3 NO_MODULE)
+  elseif(name STREQUAL "compiled")  # Of an installed package, which sets these variables.
+    if(EXISTS "${compiled_archive}")
+      _tensorshard_add_compiled("${compiled_archive}" "${compiled_definitions}")
+      return()
+    endif()
+    set(lacking "libtensorshard.a, but only the headers are installed: install from `cmake --preset compiled`")
   elseif(NOT name STREQUAL "train")
-    set(lacking "another name: the components are text, hub, mpi, eigen and train")
+    set(lacking "another name: the components are text, hub, mpi, eigen, train and compiled")
   endif()
   if(lacking)
     list(JOIN lacking " and " lacking)

@@ -29,8 +29,12 @@ def group_of(source: Path) -> str:
 
 
 def preprocessor_flags(command: str) -> dict[str, str]:
-    """By what they set, so that joining units keeps one value for each macro."""
+    """By what they set, so that joining units keeps one value for each macro.
+
+    All is checked as header-only code, which has every definition that tensorshard::compiled has.
+    """
     words = shlex.split(command.replace("-isystem ", "-isystem"))
+    words = [word for word in words if not word.startswith("-DTENSORSHARD_COMPILED")]
     return {word.partition("=")[0]: word for word in words if word.startswith(("-D", "-I", "-isystem", "-std"))}
 
 

@@ -1,10 +1,16 @@
 if(NOT TARGET tensorshard_cli)
   return()
 endif()
-tensorshard_test(cli SOURCES commands_test.cpp launched_test.cpp usage_test.cpp)
+tensorshard_test(cli SOURCES commands_test.cpp instruction_sets_test.cpp launched_test.cpp usage_test.cpp)
 target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
                            TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
 add_dependencies(cli_test tensorshard_cli)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORSHARD_INSTRUCTION_SETS AND NOT CMAKE_CXX_FLAGS MATCHES "-march|-fsan")
+  add_test(NAME cli_older_cpus COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
+           $<TARGET_FILE:cli_test> --no-skip --test-suite=emulated)
+  set_tests_properties(cli_older_cpus PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 
 if(NOT TARGET tensorshard::mpi OR NOT MPIEXEC_EXECUTABLE)
   return()

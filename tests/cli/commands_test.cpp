@@ -122,11 +122,11 @@ TEST_CASE("info describes the machine and the build") {
   const Json report = json_lines({"info", "--json"})[0];
   CHECK(report.at("usable_cores").get<int>() >= 1);
   CHECK(report.at("numa_nodes").get<int>() >= 1);
-  CHECK(report.at("instruction_set") == tensorshard::detail::target_name);
+  CHECK(contains(report.at("instruction_sets").dump(), report.at("instruction_set").dump()));
   CHECK(report.at("dtypes").size() == 5);
   CHECK(report.at("dtypes").at("f32") == "native");
   CHECK(contains(report.at("families").dump(), "\"Llama\""));
-  CHECK(contains(output_of({"info"}), tensorshard::detail::target_name));
+  CHECK(contains(output_of({"info"}), report.at("instruction_set").get<std::string>()));
 }
 
 TEST_CASE("shard writes a folder that loads in its own dtype, with its tokenizer") {

@@ -89,6 +89,25 @@ TEST_SUITE("launched" * doctest::skip()) {
     check_launched_error(1, on_one_host(2), both, "rank 2 failed: the model folder ./absent");
   }
 
+  TEST_CASE("ranks on different instruction sets are refused") {
+    const Json sets = json_lines({"info", "--json"})[0].at("instruction_sets");
+    if (sets.size() < 2) return;
+    Words launcher = on_one_host(2, "sh");
+    launcher.insert(launcher.end(), {"-c",
+                                     R"([ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] && set=$1 || set=$2; shift 2;)"
+                                     R"(TENSORSHARD_INSTRUCTION_SET=$set exec "$@")",
+                                     "sh", sets.front(), sets.back(), setting("PROGRAM")});
+    const support::ScratchFolder folder;
+    support::write_file(folder / "data.txt", "abcdeabcde");
+    for (const Words& arguments : {on_reciter("generate", {"--prompt", "a"}),
+                                   on_reciter("train", {"--data", folder / "data.txt", "--context", "4", "--steps", "1",
+                                                        "--output", folder / "run"})}) {
+      const Outcome outcome = run(arguments, "", "", launcher);
+      CHECK(outcome.status == 1);
+      CHECK_MESSAGE(contains(outcome.err, "that all have in TENSORSHARD_INSTRUCTION_SET"), outcome.err);
+    }
+  }
+
   TEST_CASE("a program built for another MPI, or for none, says so") {
     const std::string strangers = setting("STRANGERS") + ":";
     for (std::size_t start = 0; start < strangers.size(); start = strangers.find(':', start) + 1) {

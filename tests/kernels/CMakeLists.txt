@@ -1,7 +1,7 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
 add_library(plain_kernels OBJECT plain_builds.cpp plain_vectors.cpp)
-target_link_libraries(plain_kernels PRIVATE tensorshard_program)
+target_link_libraries(plain_kernels PRIVATE tensorshard_kernels)
 target_include_directories(plain_kernels PRIVATE ..)
 set_source_files_properties(plain_builds.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -6,8 +6,8 @@ source "$(dirname "$0")/common.sh"
 
 # Configures the user's project with only these options. The one folder keeps what CMake has learnt about the compiler.
 user() {
-  configure user "$1" -U '*COMPONENTS' -U VERSION -U OWN_TARGETS -U 'TENSORSHARD_*' -U 'CMAKE_FIND_ROOT_PATH*' \
-    -U 'CMAKE_DISABLE_FIND_PACKAGE_*' -DCMAKE_PREFIX_PATH="$work/moved" "${@:2}"
+  configure user "$1" -U '*COMPONENTS' -U VERSION -U OWN_TARGETS -U WITH_COMPILED -U 'TENSORSHARD_*' \
+    -U 'CMAKE_FIND_ROOT_PATH*' -U 'CMAKE_DISABLE_FIND_PACKAGE_*' -DCMAKE_PREFIX_PATH="$work/moved" "${@:2}"
 }
 includes() { [[ "$(flags_in user) " == *"$1 "* ]] || fail "$1 is not among the user's flags: $(flags_in user)"; }
 
@@ -60,6 +60,16 @@ for route in find_package add_subdirectory; do
   refuses "tensorshard::hub needs libcurl" user $route -DCOMPONENTS=hub -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON
   refuses "the components are text, hub" user $route -DCOMPONENTS=tokenizer
 done
+
+echo "The compiled library is built only if it is linked, and the headers alone lack it"
+refuses "only the headers are installed" user find_package -DCOMPONENTS=compiled
+builds_archive() { quietly ninja -C user -t commands all && grep -q libtensorshard.a log; }
+quietly user add_subdirectory -DTENSORSHARD_INSTALL=ON
+if builds_archive; then fail "the user's build compiles the library unasked"; fi
+quietly user add_subdirectory -DWITH_COMPILED=ON
+builds_archive || fail "the user's build lacks the compiled library"
+check_no_leaks user
+refuses 'has "mmx": choose from' user add_subdirectory -DTENSORSHARD_INSTRUCTION_SETS=mmx
 
 echo "An optional component may be missing"
 quietly user find_package -DOPTIONAL_COMPONENTS="hub;train" -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON

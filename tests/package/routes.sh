@@ -6,7 +6,8 @@ archive=$(realpath "$1")
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
 
-all_routes=(find_package components fetch_content add_subdirectory pkg_config single_header xsimd command_line)
+all_routes=(find_package components fetch_content add_subdirectory pkg_config single_header xsimd compiled
+  compiled_subproject command_line)
 routes=("${@:2}")
 ((${#routes[@]} > 0)) || routes=("${all_routes[@]}")
 for route in "${routes[@]}"; do
@@ -79,6 +80,28 @@ route_xsimd() {
   # The single header chooses by itself.
   quietly "${cxx[@]}" "$sysroot" -pthread -I "$root/single_include" consumer/generate.cpp -o single-with-xsimd
   check_output xsimd ./single-with-xsimd
+}
+
+route_compiled() {
+  local flags
+  for flags in -O2 "-O2 -march=native"; do
+    quietly configure compiled find_package -DCMAKE_PREFIX_PATH="$work/unpacked" -DCMAKE_CXX_FLAGS="$flags" \
+      -DCOMPONENTS="compiled;text;hub" -DWITH_COMPILED=ON
+    quietly cmake --build compiled --target generate_compiled everything everything_program
+    check_output compiled compiled/generate_compiled
+    rm -rf scratch && mkdir scratch
+    quietly compiled/everything_program model scratch
+  done
+
+  read -ra flags <<<"$(PKG_CONFIG_PATH=$work/unpacked/share/pkgconfig pkg-config --cflags --libs tensorshard-compiled)"
+  quietly "${cxx[@]}" consumer/generate.cpp "${flags[@]}" -o compiled-by-pkg-config
+  check_output compiled ./compiled-by-pkg-config
+}
+
+route_compiled_subproject() {
+  quietly configure compiled-here add_subdirectory -DWITH_COMPILED=ON -DTENSORSHARD_INSTRUCTION_SETS=native
+  quietly cmake --build compiled-here --target generate_compiled everything
+  check_output compiled compiled-here/generate_compiled
 }
 
 route_command_line() {

@@ -17,25 +17,26 @@ fi
 for choice in "$@"; do
   options=() filter=() emulator=() older_cpu=()
   case ${choice%:*} in
-    sse2) arch=x86-64 ;;
+    sse2) kernels=baseline arch=x86-64 ;;
     avx2)
-      arch=x86-64-v3 older_cpu=(qemu-x86_64 -cpu Nehalem)
+      kernels=avx2 arch=x86-64-v3 older_cpu=(qemu-x86_64 -cpu Nehalem)
       has avx2 || emulator=(qemu-x86_64 -cpu max)
       ;;
     avx512)
-      arch=x86-64-v4 older_cpu=(qemu-x86_64 -cpu Haswell)
+      kernels=avx512 arch=x86-64-v4 older_cpu=(qemu-x86_64 -cpu Haswell)
       has avx512bw || emulator=(tests/portability/bochs.sh corei7_skylake_x)
       ;;
     avx512-vnni)
-      arch=cascadelake older_cpu=(qemu-x86_64 -cpu Haswell)
+      kernels=avx512_vnni arch=cascadelake older_cpu=(qemu-x86_64 -cpu Haswell)
       has avx512_vnni || emulator=(tests/portability/bochs.sh tigerlake)
       ;;
     avx512-bf16)
-      arch=cooperlake older_cpu=(qemu-x86_64 -cpu Haswell)
+      kernels=avx512_vnni_bf16 arch=cooperlake older_cpu=(qemu-x86_64 -cpu Haswell)
       has avx512_bf16 || { echo "error: this CPU lacks AVX512-BF16, and neither emulator has it" >&2 && exit 2; }
       ;;
     neon)
-      arch=armv8.2-a+dotprod older_cpu=(qemu-aarch64 -cpu cortex-a53) emulator=(qemu-aarch64 -cpu neoverse-n1)
+      kernels=neon_dot arch=armv8.2-a+dotprod older_cpu=(qemu-aarch64 -cpu cortex-a53)
+      emulator=(qemu-aarch64 -cpu neoverse-n1)
       options=(--preset aarch64)
       ;;
     *)
@@ -50,7 +51,7 @@ for choice in "$@"; do
   cmake -S . -B "$build" -G Ninja --log-level=WARNING "${options[@]}" -DTENSORSHARD_ARCH=$arch \
     -DTENSORSHARD_SIMD="${choice#*:}" -DTENSORSHARD_WERROR=ON -DTENSORSHARD_BUILD_TOOLS=OFF \
     -DTENSORSHARD_BUILD_BENCHMARKS=OFF -DTENSORSHARD_COMPONENTS="eigen;train" -DCMAKE_EXE_LINKER_FLAGS=-static \
-    ${CMAKE_ARGS:-} >/dev/null
+    -DTENSORSHARD_INSTRUCTION_SETS=$kernels ${CMAKE_ARGS:-} >/dev/null
   cmake --build "$build" --target simd_test kernels_test models_test require_cpu
 
   # Bochs 2.7 rounds some float16 ties away from even, which real CPUs do not.

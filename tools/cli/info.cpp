@@ -10,6 +10,7 @@ namespace cli {
 void info(bool json) {
   using ts::detail::concat;
   const auto machine = ts::detail::Machine::detect();
+  const std::string_view instruction_set = compiled::all_kernels().front()->instruction_set;
   const std::string mpi = mpi_library();
   std::array<float, 1> firsts{job().host_rank() == 0 ? 1.0F : 0.0F};
   job().all_reduce(firsts);
@@ -19,7 +20,8 @@ void info(bool json) {
               {"numa_nodes", machine.nodes.size()},
               {"usable_cores", machine.usable_cores},
               {"available_memory_bytes", machine.available_memory},
-              {"instruction_set", ts::detail::target_name},
+              {"instruction_set", instruction_set},
+              {"instruction_sets", compiled::usable_instruction_sets()},
               {"mpi", mpi.empty() ? Json() : Json(mpi)},
               {"processes", job().size()},
               {"hosts", hosts}};
@@ -45,7 +47,7 @@ void info(bool json) {
   line("NUMA nodes", machine.nodes.size());
   line("usable cores", machine.usable_cores);
   line("free memory", readable_bytes(machine.available_memory));
-  line("instruction set", ts::detail::target_name);
+  line("instruction set", instruction_set);
   line("dtypes", dtypes);
   line("MPI", mpi.empty() ? "not built in" : mpi);
   if (launched()) {

@@ -1,31 +1,16 @@
 #include "compiled/catalog.hpp"
 
-#include <array>
-
-#include "tensorshard/core/error.hpp"
+#include "compiled/archive/instruction_set.hpp"
+#include "tensorshard/kernels/dtypes.hpp"
 
 namespace compiled {
 
-using tensorshard::detail::Kernels;
+namespace ts = tensorshard;
 
-// Each is dtype.cpp, compiled for that name.
-const Kernels& f32();
-const Kernels& bf16();
-const Kernels& f16();
-const Kernels& int8();
-const Kernels& int4();
+std::span<const ts::detail::Kernels* const> all_kernels() { return ts::detail::chosen_instruction_set().dtypes; }
 
-std::span<const Kernels* const> all_kernels() {
-  static const std::array all{&f32(), &bf16(), &f16(), &int8(), &int4()};
-  return all;
-}
+const ts::detail::Kernels& kernels(std::string_view dtype) { return ts::detail::dispatched_kernels(dtype); }
 
-const Kernels& kernels(std::string_view dtype) {
-  for (const Kernels* candidate : all_kernels()) {
-    if (candidate->dtype == dtype) return *candidate;
-  }
-  tensorshard::detail::fail<tensorshard::InvalidArgument>("there is no dtype \"", dtype,
-                                                          "\": use f32, bf16, f16, int8 or int4");
-}
+std::vector<std::string_view> usable_instruction_sets() { return ts::detail::usable_instruction_sets(); }
 
 }  // namespace compiled

@@ -2,7 +2,7 @@
 
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
-#include "tensorshard/runtime/runtime.hpp"
+#include "tensorshard/runtime/model.hpp"
 
 namespace compiled {
 
@@ -15,7 +15,7 @@ ts::Engine open_engine(const std::filesystem::path& folder, std::string_view dty
 
 ts::Engine open_engine(const std::filesystem::path& folder, const ts::detail::Kernels& kernels,
                        const ts::Options& options, std::unique_ptr<ts::detail::Exchange> world) {
-  return ts::Engine(std::make_unique<ts::detail::Runtime>(folder, families(), kernels, options, std::move(world)));
+  return ts::detail::start_runtime(folder, families(), kernels, options, std::move(world));
 }
 
 }  // namespace compiled

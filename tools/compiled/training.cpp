@@ -3,25 +3,29 @@
 #include <optional>
 
 #include "compiled/families.hpp"
-#include "tensorshard/train/launch.hpp"
+#include "tensorshard/train/origin.hpp"
+#include "tensorshard/train/train.hpp"
 
 namespace compiled {
 
 namespace ts = tensorshard;
 namespace training = ts::detail::training;
 
+const training::Kernels& training_kernels() { return training::dispatched_kernels(); }
+
 std::filesystem::path model_files_of(const std::filesystem::path& model) { return training::model_files_of(model); }
 
-std::size_t train(const std::filesystem::path& model, std::string_view dtype, training::Dataset sequences,
-                  const std::filesystem::path& output, const ts::TrainOptions& options, ts::detail::Group* world) {
+std::size_t train(const std::filesystem::path& model, std::string_view dtype,
+                  std::span<const std::vector<ts::TokenId>> sequences, const std::filesystem::path& output,
+                  const ts::TrainOptions& options, ts::detail::Group* world) {
   if (dtype != "f32" && dtype != "bf16") {
     ts::detail::fail<ts::InvalidArgument>("training takes the dtype f32 or bf16, not ", dtype);
   }
   std::optional<training::LinkTo<ts::detail::Group>> link;
   if (world != nullptr) link.emplace(*world);
   const std::size_t weight_bytes = dtype == "f32" ? sizeof(float) : sizeof(ts::BFloat16);
-  return training::launch({families(), training_kernels(), weight_bytes, model, sequences, output, options},
-                          link ? &*link : nullptr);
+  return training::start_job(families(), training_kernels(), weight_bytes, model, sequences, output, options,
+                             link ? &*link : nullptr);
 }
 
 }  // namespace compiled

@@ -21,7 +21,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The oldest extension that the compiler was free to use and this CPU lacks, or null.
-TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
+TENSORSHARD_PER_ISA TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
 // The compiler defines `macro` as 1 where it may use the extension. Elsewhere the name stays as it is.
 #define TENSORSHARD_REQUIRE(macro, name, present) \
   if (TENSORSHARD_QUOTE(macro)[0] == '1' && !(present)) return name
@@ -44,7 +44,9 @@ TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
   TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
   TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
   TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
-#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the name.
+#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the names.
+  TENSORSHARD_REQUIRE_X86(__F16C__, "f16c");
+  TENSORSHARD_REQUIRE_X86(__MOVBE__, "movbe");
   TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
 #endif
 #undef TENSORSHARD_REQUIRE_X86
@@ -69,11 +71,20 @@ inline bool prefers_one_stream() {
 #endif
 }
 
-inline void require_instructions() {
+TENSORSHARD_PER_ISA inline void require_instructions() {
   if (const char* missing = missing_instructions()) {
     fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
   }
 }
+
+/// For ranks that would not compute alike.
+inline constexpr const char* same_setup_remedy =
+#ifdef TENSORSHARD_COMPILED
+    "use one build and the same options on all ranks, and where their CPUs differ, name an instruction set that all "
+    "have in TENSORSHARD_INSTRUCTION_SET";
+#else
+    "use one build and the same options on all ranks";
+#endif
 
 inline constexpr const char* slow_path_warning =
     "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;

@@ -63,7 +63,7 @@ struct int4 : detail::IntegerDtype<4, 6> {
 namespace detail {
 
 template <class T>
-concept SimdPolicy = requires { T::Vectors::lanes; };
+concept SimdPolicy = std::same_as<T, Dispatched> || requires { T::Vectors::lanes; };
 
 template <class T>
 concept DtypePolicy = std::derived_from<T, DtypeBase>;
@@ -80,14 +80,22 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                     .native = Weights::native,
                                     .faster = Weights::group_columns == 1 && S::bf16_products ? bf16::name
                                               : S::byte_products != ByteProducts::emulated    ? int8::name
-                                                                                              : f32::name};
+                                                                                              : f32::name,
+                                    .instruction_set = target_name};
+
+/// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
+const Kernels& dispatched_kernels(std::string_view dtype);
 
 /// A wrong policy stops here, with one error.
 template <class Dtype, class Simd>
 const Kernels& kernels_of() {
   static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
   static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd");
-  if constexpr (DtypePolicy<Dtype> && SimdPolicy<Simd>) return kernel_set<Dtype, typename Simd::Vectors>;
+  if constexpr (DtypePolicy<Dtype> && std::same_as<Simd, Dispatched>) {
+    return dispatched_kernels(Dtype::name);
+  } else if constexpr (DtypePolicy<Dtype> && SimdPolicy<Simd>) {
+    return kernel_set<Dtype, typename Simd::Vectors>;
+  }
   __builtin_unreachable();
 }
 

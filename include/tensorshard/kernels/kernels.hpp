@@ -181,6 +181,7 @@ struct Kernels {
   const RowKernel& rows;
   bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.
   std::string_view faster;  ///< If it does not, the nearest dtype that it does multiply in.
+  std::string_view instruction_set;
 };
 
 }  // namespace detail

@@ -3,20 +3,27 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
+#include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
-#include "tensorshard/runtime/runtime.hpp"
+#include "tensorshard/layers/architecture.hpp"
+#include "tensorshard/runtime/engine.hpp"
+#include "tensorshard/runtime/options.hpp"
 #include "tensorshard/simd/default.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
+/// With a `world`, the engine is one of its ranks. Without one, it runs all the ranks itself.
+Engine start_runtime(const std::filesystem::path& folder, const std::vector<Family>& families, const Kernels& kernels,
+                     const Options& options, std::unique_ptr<Exchange> world);
+
 template <class Family, class Dtype, class Simd>
 Engine start_engine(const std::filesystem::path& folder, const Options& options,
                     std::unique_ptr<Exchange> world = nullptr) {
-  return Engine(
-      std::make_unique<Runtime>(folder, families_of<Family>(), kernels_of<Dtype, Simd>(), options, std::move(world)));
+  return start_runtime(folder, families_of<Family>(), kernels_of<Dtype, Simd>(), options, std::move(world));
 }
 
 }  // namespace detail
@@ -58,3 +65,7 @@ Engine load(const std::filesystem::path& folder, const Options& options = {}) {
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED
+#include "tensorshard/runtime/model_impl.hpp"
+#endif

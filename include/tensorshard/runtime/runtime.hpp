@@ -196,16 +196,17 @@ class Runtime final : public Backend {
   /// Checks that all ranks will compute alike, and returns the fewest pages that any has.
   size_t agree_with_peers(size_t pages, const Options& options) {
     if (!has_peers()) return pages;
-    std::string setup = concat(target_name, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
-                               model_->hidden, " as ", kernels_.dtype, partition_->exact() ? ", exact" : ", megatron",
-                               ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
+    std::string setup =
+        concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
+               model_->hidden, " as ", kernels_.dtype, partition_->exact() ? ", exact" : ", megatron",
+               ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
     for (const size_t share : options.shares) setup += concat(", share ", share);
     setup.resize(1024);
     std::string first = setup;
     follow_leader(std::as_writable_bytes(std::span(first)));
     if (first != setup) {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                            "): use one build and the same options on all ranks");
+                            "): ", same_setup_remedy);
     }
     std::vector<float> pages_of_rank(info_.ranks);
     pages_of_rank[info_.rank] = static_cast<float>(pages);

@@ -1,19 +1,10 @@
 // The SIMD policy of a program that names none.
 #pragma once
 
-#include "tensorshard/simd/native.hpp"
+#include "tensorshard/core/target.hpp"
 
-#if !defined(TENSORSHARD_USE_XSIMD) && !__has_include(<hwy/highway.h>)
-#if !__has_include(<xsimd/xsimd.hpp>)
-#error "tensorshard needs the headers of Highway or of xsimd"
-#endif
-#define TENSORSHARD_USE_XSIMD
-#endif
-
-#ifdef TENSORSHARD_USE_XSIMD
-#include "tensorshard/simd/xsimd.hpp"
-#else
-#include "tensorshard/simd/highway.hpp"
+#ifndef TENSORSHARD_COMPILED
+#include "tensorshard/simd/library.hpp"
 #endif
 
 #if TENSORSHARD_SLOW_PATH && !defined(TENSORSHARD_ALLOW_SLOW_PATH)
@@ -31,10 +22,10 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace simd {
 
-#ifdef TENSORSHARD_USE_XSIMD
-using Default = Xsimd;
+#ifdef TENSORSHARD_COMPILED
+using Default = detail::Dispatched;
 #else
-using Default = Highway;
+using Default = detail::SimdLibrary;
 #endif
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::simd

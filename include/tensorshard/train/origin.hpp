@@ -12,7 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/convert/merge.hpp"
+#include "tensorshard/convert/described.hpp"
+#include "tensorshard/convert/model_folder.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
 #include "tensorshard/train/network.hpp"
 #include "tensorshard/train/zero/optimizer.hpp"

@@ -103,6 +103,8 @@ class Run {
 
   /// Ranks that differed in a seed or a rate would make the same calls, and drift apart unnoticed.
   void check_settings() const {
+    if (const std::string_view set = job_.kernels.instruction_set; !leader_has(xxh64(set)))
+      fail<InvalidArgument>("its instruction set (", set, ") is not that of rank 0: ", same_setup_remedy);
     for (const auto& [name, value] : settings()) {
       if (leader_has(xxh64(value))) continue;
       fail<InvalidArgument>("its ", name, " (", value, ") is not that of rank 0: give every rank the same options");

@@ -6,19 +6,25 @@
 #include <span>
 #include <vector>
 
+#include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/simd/default.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
-#include "tensorshard/train/launch.hpp"
+#include "tensorshard/train/link.hpp"
+#include "tensorshard/train/options.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::training {
 
+size_t start_job(const std::vector<Family>& families, const Kernels& kernels, size_t weight_bytes,
+                 const std::filesystem::path& model, std::span<const std::vector<TokenId>> data,
+                 const std::filesystem::path& output, const TrainOptions& options, Link* world);
+
 template <class Families, class Dtype, class Simd>
-size_t start(const std::filesystem::path& model, Dataset data, const std::filesystem::path& output,
-             const TrainOptions& options, Link* world) {
+size_t start(const std::filesystem::path& model, std::span<const std::vector<TokenId>> data,
+             const std::filesystem::path& output, const TrainOptions& options, Link* world) {
   static_assert(std::same_as<Dtype, f32> || std::same_as<Dtype, bf16>, "training takes the dtype f32 or bf16");
   constexpr size_t weight_bytes = std::same_as<Dtype, f32> ? sizeof(float) : sizeof(BFloat16);
-  return launch({families_of<Families>(), kernels_of<Simd>(), weight_bytes, model, data, output, options}, world);
+  return start_job(families_of<Families>(), kernels_of<Simd>(), weight_bytes, model, data, output, options, world);
 }
 
 }  // namespace detail::training
@@ -40,3 +46,7 @@ size_t train(const std::filesystem::path& model, std::span<const std::vector<Tok
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED
+#include "tensorshard/train/train_impl.hpp"
+#endif

@@ -37,6 +37,18 @@ endif()
 add_executable(generate generate.cpp)
 target_link_libraries(generate PRIVATE tensorshard::tensorshard)
 
+if(WITH_COMPILED)
+  add_executable(generate_compiled generate.cpp)
+  target_link_libraries(generate_compiled PRIVATE tensorshard::compiled)
+
+  # As a Python module would be. The archive comes last, after the libraries that it needs.
+  add_library(everything MODULE everything.cpp)
+  target_link_libraries(everything PRIVATE tensorshard::text tensorshard::hub tensorshard::compiled)
+  target_link_options(everything PRIVATE LINKER:--as-needed,--no-undefined)
+  add_executable(everything_program everything.cpp)
+  target_link_libraries(everything_program PRIVATE tensorshard::text tensorshard::hub tensorshard::compiled)
+endif()
+
 if(LINKED_COMPONENTS)
   list(TRANSFORM LINKED_COMPONENTS PREPEND tensorshard::)
   add_executable(components components.cpp)
@@ -45,6 +57,6 @@ endif()
 
 # A library that passes tensorshard on to its own users can be exported.
 add_library(wrapper INTERFACE)
-target_link_libraries(wrapper INTERFACE tensorshard::tensorshard)
+target_link_libraries(wrapper INTERFACE tensorshard::tensorshard $<$<BOOL:${WITH_COMPILED}>:tensorshard::compiled>)
 install(TARGETS wrapper EXPORT wrapper)
 install(EXPORT wrapper DESTINATION wrapper)

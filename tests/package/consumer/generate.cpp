@@ -14,6 +14,9 @@ int main(int count, char** arguments) {
   ts::Engine engine = ts::load<ts::f32, ts::models::Llama>(arguments[1], {.ranks = 2, .threads = 1});
   const auto completions = ts::generate(engine, prompts, {.max_new_tokens = 12, .temperature = 0});
 
+#ifdef TENSORSHARD_COMPILED
+  std::cout << "compiled";
+#endif
 #ifdef HWY_TARGET
   std::cout << "highway";
 #endif

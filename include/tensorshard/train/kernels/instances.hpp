@@ -8,13 +8,21 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
+template <class S>
+inline constexpr Kernels kernel_set{kernel_instance<Gemm<S>>, kernel_instance<RowOperations<S>>,
+                                    kernel_instance<Derivatives<S>>, kernel_instance<Updates<S>>, target_name};
+
+/// Those of the instruction set that `tensorshard::compiled` has chosen.
+const Kernels& dispatched_kernels();
+
 template <class Simd>
 const Kernels& kernels_of() {
   static_assert(SimdPolicy<Simd>, "the SIMD policy must be one of tensorshard::simd");
-  using S = typename Simd::Vectors;
-  static constexpr Kernels kernels{kernel_instance<Gemm<S>>, kernel_instance<RowOperations<S>>,
-                                   kernel_instance<Derivatives<S>>, kernel_instance<Updates<S>>};
-  return kernels;
+  if constexpr (std::same_as<Simd, Dispatched>) {
+    return dispatched_kernels();
+  } else {
+    return kernel_set<typename Simd::Vectors>;
+  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

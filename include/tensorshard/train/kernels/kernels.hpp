@@ -131,6 +131,7 @@ struct Kernels {
   const RowKernel& rows;
   const DerivativeKernel& derivatives;
   const UpdateKernel& updates;
+  std::string_view instruction_set;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

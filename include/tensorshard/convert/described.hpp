@@ -1,0 +1,39 @@
+// Opening a checkpoint of any kind along with what it is, for merging and for training.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tensorshard/checkpoint/deepspeed/training.hpp"
+#include "tensorshard/checkpoint/open.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Any checkpoint but DeepSpeed's training saves.
+inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
+  if (is_sharded(folder)) {
+    auto sharded = std::make_unique<ShardedCheckpoint>(folder);
+    sharded->require_all();
+    const Manifest& manifest = sharded->manifest();
+    return {std::move(sharded), concat("tensorshard ", manifest.kind), concat(manifest.version)};
+  }
+  if (!has_weights(folder)) {
+    const std::string tags = list_tags(folder);
+    fail<FileError>(folder, " has no weights, and no file \"latest\" that names a DeepSpeed save", tags,
+                    tags.empty() ? "" : ": name one as the tag");
+  }
+  if (const auto manifest = find_inference_manifest(folder)) {
+    const std::optional<double> version = Config(*manifest).find<double>("version");
+    return {open_checkpoint(folder), "DeepSpeed tensor-parallel inference", version ? concat(*version) : ""};
+  }
+  return {open_checkpoint(folder), safetensors_format.is_in(list_folder(folder)) ? "safetensors" : "PyTorch", ""};
+}
+
+/// Trainers put the config and the tokenizer beside a save, not in it.
+inline std::filesystem::path find_model_files(const SaveFolder& save) {
+  return is_present(save.path() / "config.json") ? save.path() : save.path() / "..";
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

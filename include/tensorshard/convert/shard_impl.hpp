@@ -1,0 +1,96 @@
+// Defines what convert/shard.hpp declares.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "tensorshard/checkpoint/output_folder.hpp"
+#include "tensorshard/checkpoint/sharded/writer.hpp"
+#include "tensorshard/convert/model_folder.hpp"
+#include "tensorshard/convert/shard.hpp"
+#include "tensorshard/convert/shard_plan.hpp"
+#include "tensorshard/core/cpu.hpp"
+#include "tensorshard/core/placement.hpp"
+#include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/runtime/head_extras.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/packer.hpp"
+#include "tensorshard/simd/denormals.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Rows go through the very code that loading uses, so the folder gives the bits of the model that it was made from.
+inline void encode_matrix(const TensorSource& source, const ShardPlan::Origin& origin, Block block, std::byte* out) {
+  const MatmulKernel& kernel = *origin.kernel;
+  const size_t depth = block.columns.size(), row_bytes = encoding_of(kernel).bytes(depth);
+  const MatrixLoad matrix{.kernel = &kernel,
+                          .parts = {{{.weight = origin.tensor, .rows = block.rows}}},
+                          .part_panels = divide_up(block.rows.size(), panel_rows),
+                          .columns = block.columns};
+  if (source.holds_encoded(matrix)) return source.read_encoded(origin.tensor, block, out);
+  const Buffer panels(matrix.bytes());
+  Packer(source).pack(matrix, {0, matrix.part_panels}, panels.data());
+  std::vector<std::byte> rows(panel_rows * row_bytes);
+  for_steps({0, block.rows.size()}, panel_rows, [&](Range few) {
+    kernel.unpack_encoded(panels.data() + few.first / panel_rows * matrix.step_bytes(), depth, rows.data());
+    std::copy_n(rows.begin(), few.size() * row_bytes, out + few.first * row_bytes);
+  });
+}
+
+inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source, const ShardPlan& plan,
+                        const std::string& name, Block block, std::byte* out) {
+  const ShardPlan::Origin& origin = plan.origins.at(name);
+  if (origin.kernel != nullptr) return encode_matrix(source, origin, block, out);
+  if (origin.role.empty()) return checkpoint.read_stored(name, block.rows, out);
+  const HeadExtras extras(source, plan.head);
+  if (origin.role == outliers_role) return extras.read_outliers(block.rows, reinterpret_cast<Float16*>(out));
+  if (origin.role == lengths_role) return extras.read_lengths(block.rows, reinterpret_cast<float*>(out));
+  std::memcpy(out, &extras.features()[block.rows.first], block.rows.size() * sizeof(std::uint32_t));
+}
+
+TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
+                                          const std::vector<Family>& families, const Kernels& kernels,
+                                          const Options& options) {
+  require_instructions();
+  if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
+  const Config config = read_model_config(folder, options);
+  Architecture model = recognize(families, config);
+  const Machine machine = Machine::detect();
+  const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
+                            options.expert_groups, options.shares);
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
+  const std::vector<TensorSpec> tensors = settle_tensors(model, kernels, checkpoint.get(), folder);
+  const TensorSource source(checkpoint.get(), tensors, model.names.prefix, folder);
+
+  ShardPlan plan(model, partition, kernels, *checkpoint, source);
+  plan.manifest.save_id = new_save_id();
+  Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
+  require_apart(output, folder, *checkpoint);
+  OutputFolder staged(output);
+  require_expendable(output);
+  staged.require_space(progress.bytes_total);
+  if (!options.overrides.empty()) {
+    write_file(staged / "config.json", json_of(config).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  }
+  copy_model_files(folder, staged.path());
+
+  report(options.on_progress, progress);
+  ThreadPool pool(place(machine, {.ranks = 1, .threads = options.threads}).cpus);
+  write_sharded(plan.manifest, staged.path(), [&](const std::string& name, Block block, std::byte* out) {
+    const size_t row_bytes = plan.manifest.tensors.at(name).encoding.bytes(block.columns.size());
+    pool.run([&](size_t worker) {
+      const FlushDenormals mode;
+      const Range panels = even_part(divide_up(block.rows.size(), panel_rows), pool.size(), worker);
+      const Range rows = intersect(scaled(panels, panel_rows), {0, block.rows.size()});
+      if (rows.empty()) return;
+      encode_rows(*checkpoint, source, plan, name, {shifted(rows, block.rows.first), block.columns},
+                  out + rows.first * row_bytes);
+    });
+    progress.bytes_done += block.rows.size() * row_bytes;
+    report(options.on_progress, progress);
+  });
+  staged.commit();
+  return {partition.ranks(), tensors.size(), progress.bytes_total};
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

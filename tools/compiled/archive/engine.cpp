@@ -1,0 +1,1 @@
+#include "tensorshard/runtime/model_impl.hpp"

@@ -1,0 +1,1 @@
+#include "tensorshard/text/hub_impl.hpp"

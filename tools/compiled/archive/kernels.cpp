@@ -1,0 +1,17 @@
+// All the kernels for the instruction set of this compilation, under the name that the build gives.
+#include "compiled/archive/instruction_set.hpp"
+#include "tensorshard/simd/library.hpp"
+#include "tensorshard/train/kernels/instances.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+using SetVectors = SimdLibrary::Vectors;
+
+extern "C" constinit const InstructionSet TENSORSHARD_SET_SYMBOL{
+    .name = target_name,
+    .missing = missing_instructions,
+    .dtypes = {&kernel_set<f32, SetVectors>, &kernel_set<bf16, SetVectors>, &kernel_set<f16, SetVectors>,
+               &kernel_set<int8, SetVectors>, &kernel_set<int4, SetVectors>},
+    .training = &training::kernel_set<SetVectors>};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

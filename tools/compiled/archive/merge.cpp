@@ -1,0 +1,1 @@
+#include "tensorshard/convert/merge_impl.hpp"

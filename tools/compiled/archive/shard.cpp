@@ -1,0 +1,1 @@
+#include "tensorshard/convert/shard_impl.hpp"

@@ -1,0 +1,1 @@
+#include "tensorshard/text/tokenizer_impl.hpp"

@@ -1,0 +1,1 @@
+#include "tensorshard/train/train_impl.hpp"
