@@ -2,6 +2,8 @@
 
 #include "checkpoint/helpers.hpp"
 #include "support/process.hpp"
+#include "tensorshard/convert/described.hpp"
+#include "tensorshard/convert/model_folder.hpp"
 
 using namespace checkpoint_support;
 

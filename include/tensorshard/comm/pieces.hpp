@@ -39,7 +39,7 @@ void for_each_run(const Patch& patch, Range window, const Visit& visit) {
 }
 
 // The compiler's own vectors: at -O2, g++ takes sums in a plain array through the stack.
-#ifdef __AVX__
+#if defined(__AVX__) && !defined(TENSORSHARD_COMPILED)  // There, files with any -march share this code.
 using FloatVector [[gnu::vector_size(32)]] = float;
 #else
 using FloatVector [[gnu::vector_size(16)]] = float;
