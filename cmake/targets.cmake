@@ -127,14 +127,11 @@ macro(_tensorshard_need_module name module description)
   endif()
 endmacro()
 
-# `archive` is a file or a target, and `definitions` say which parts of the library it holds.
+# `archive` is the static library's target, and `definitions` say which parts of the library it holds.
 function(_tensorshard_add_compiled archive definitions)
   _tensorshard_add_target(compiled)
   target_compile_definitions(${target} INTERFACE ${definitions})
-  # The libraries of text and hub must follow the archive, in whatever order the user names the targets.
-  target_link_libraries(${target} INTERFACE "${archive}" tensorshard::tensorshard
-                        $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::text>>
-                        $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::hub>>)
+  target_link_libraries(${target} INTERFACE ${archive} tensorshard::tensorshard)
 endfunction()
 
 function(_tensorshard_add_component name)
@@ -162,7 +159,12 @@ function(_tensorshard_add_component name)
     _tensorshard_need_package(Eigen3::Eigen "Eigen (Debian: libeigen3-dev)" Eigen3 NO_MODULE)
   elseif(name STREQUAL "compiled")  # Of an installed package, which sets these variables.
     if(EXISTS "${compiled_archive}")
-      _tensorshard_add_compiled("${compiled_archive}" "${compiled_definitions}")
+      add_library(tensorshard::archive STATIC IMPORTED)
+      set_target_properties(tensorshard::archive PROPERTIES IMPORTED_LOCATION "${compiled_archive}")
+      # Their libraries must follow the archive, in whatever order the user names the targets.
+      target_link_libraries(tensorshard::archive INTERFACE $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::text>>
+                            $<LINK_ONLY:$<TARGET_NAME_IF_EXISTS:tensorshard::hub>>)
+      _tensorshard_add_compiled(tensorshard::archive "${compiled_definitions}")
       return()
     endif()
     set(lacking "libtensorshard.a, but only the headers are installed: install from `cmake --preset compiled`")
