@@ -21,40 +21,58 @@
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
 #define TENSORSHARD_VECTOR_BITS 512
 #if defined(__AVX512VNNI__) && defined(__AVX512BF16__)
-#define TENSORSHARD_TARGET avx512_vnni_bf16
+#define TENSORSHARD_ISA avx512_vnni_bf16
 #elif defined(__AVX512VNNI__)
-#define TENSORSHARD_TARGET avx512_vnni
+#define TENSORSHARD_ISA avx512_vnni
 #else
-#define TENSORSHARD_TARGET avx512
+#define TENSORSHARD_ISA avx512
 #endif
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__) && defined(__BMI2__)
 #define TENSORSHARD_VECTOR_BITS 256
 #ifdef __AVXVNNI__
-#define TENSORSHARD_TARGET avx2_vnni
+#define TENSORSHARD_ISA avx2_vnni
 #else
-#define TENSORSHARD_TARGET avx2
+#define TENSORSHARD_ISA avx2
 #endif
 #else
 #define TENSORSHARD_VECTOR_BITS 128
 #if defined(__AVX__)
-#define TENSORSHARD_TARGET avx
+#define TENSORSHARD_ISA avx
 #elif defined(__SSE4_2__)
-#define TENSORSHARD_TARGET sse4
+#define TENSORSHARD_ISA sse4
 #elif defined(__SSSE3__)
-#define TENSORSHARD_TARGET ssse3
+#define TENSORSHARD_ISA ssse3
 #elif defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_SVE)
-#define TENSORSHARD_TARGET neon_dot_sve
+#define TENSORSHARD_ISA neon_dot_sve
 #elif defined(__ARM_FEATURE_DOTPROD)
-#define TENSORSHARD_TARGET neon_dot
+#define TENSORSHARD_ISA neon_dot
 #elif defined(__aarch64__)
-#define TENSORSHARD_TARGET neon
+#define TENSORSHARD_ISA neon
 #else
-#define TENSORSHARD_TARGET baseline
+#define TENSORSHARD_ISA baseline
 #endif
 #endif
 
+// With `tensorshard::compiled` the kernels are chosen at run time, and all source files share one namespace.
+#ifdef TENSORSHARD_COMPILED
+#define TENSORSHARD_TARGET dispatched
+#else
+#define TENSORSHARD_TARGET TENSORSHARD_ISA
+#endif
+
+// Marks the definition of a function that `tensorshard::compiled` holds. A public header declares it, and includes the
+// definition only for a program that is built without that target.
+#ifdef TENSORSHARD_COMPILED_DEFINITIONS
+#define TENSORSHARD_ENTRY
+#else
+#define TENSORSHARD_ENTRY inline
+#endif
+
 // What a compiler targets by default is several times slower than what most CPUs offer.
-#if defined(__x86_64__)
+#if defined(TENSORSHARD_COMPILED)
+#define TENSORSHARD_SLOW_PATH 0
+#define TENSORSHARD_FAST_FLAG ""
+#elif defined(__x86_64__)
 #define TENSORSHARD_SLOW_PATH (TENSORSHARD_VECTOR_BITS == 128)
 #define TENSORSHARD_FAST_FLAG "-march=native"
 #elif defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
@@ -70,7 +88,14 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-inline constexpr const char* target_name = TENSORSHARD_QUOTE(TENSORSHARD_TARGET);
+// What depends on the instruction set even with `tensorshard::compiled` has the set in its name.
+#define TENSORSHARD_PER_ISA [[gnu::abi_tag(TENSORSHARD_QUOTE(TENSORSHARD_ISA))]]
+
+/// The instruction set of this source file. That of an engine is in its `Kernels`.
+TENSORSHARD_PER_ISA inline constexpr const char* target_name = TENSORSHARD_QUOTE(TENSORSHARD_ISA);
+
+/// The SIMD policy that stands for the kernels in `tensorshard::compiled`.
+struct Dispatched {};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -386,6 +411,130 @@ constexpr size_t spread_pitch(size_t row_bytes) {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/comm/exchange.hpp ----
+// How ranks talk, in inference and in training: a collective with its type erased, and typed messages on top.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One rank's end. One thread of every rank makes the same calls in the same order; `abort` alone is not collective.
+/// The operations mean what they do for `comm::Shm`, and parts count items.
+class Exchange {
+ public:
+  using PartOf = FunctionRef<Range(size_t rank)>;
+  using Parts = std::span<const Range>;
+
+  Exchange(size_t own_rank, size_t ranks) : rank_(own_rank), outgoing_(ranks), incoming_(ranks) {}
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  virtual ~Exchange() = default;
+
+  [[nodiscard]] size_t rank() const { return rank_; }
+  [[nodiscard]] size_t size() const { return incoming_.size(); }
+
+  /// This rank's index among the ranks on its host, and their number.
+  [[nodiscard]] virtual size_t host_rank() const = 0;
+  [[nodiscard]] virtual size_t host_size() const = 0;
+
+  /// The payload that this rank has sent to others so far, without broadcasts and gathered matrices.
+  [[nodiscard]] std::uint64_t bytes_sent() const { return sent_; }
+
+  /// Zeroed memory for a matrix that will be gathered. Ranks of one process all get the same buffer.
+  virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
+
+  /// Rank r has written `parts[r]` of `whole`, which lies in a buffer from `allocate`; afterwards every rank sees all
+  /// parts. Where the buffer is shared this is only a barrier, so a rank may write to `whole` again only after a later
+  /// collective call.
+  virtual void gather_matrix(MatrixView<float> whole, std::span<const Block> parts) = 0;
+
+  /// Sums private `values` in place, in rank order, with the same result on every rank.
+  void all_reduce(std::span<float> values) {
+    sent_ += values.size_bytes() * (size() - 1);
+    sum(values);
+  }
+
+  /// Each rank gets its part of the sum, in place. The rest of `values` is then of no use.
+  void reduce_scatter(std::span<float> values, PartOf part) {
+    for (size_t peer = 0; peer < size(); ++peer) {
+      incoming_[peer] = in_units(part(peer), 1);
+      if (peer != rank_) sent_ += incoming_[peer].size() * sizeof(float);
+    }
+    sum_parts(values, incoming_);
+  }
+
+  template <class T>
+  void all_gather(std::span<T> whole, PartOf part) {
+    for (size_t peer = 0; peer < size(); ++peer) incoming_[peer] = in_units(part(peer), sizeof(T));
+    sent_ += incoming_[rank_].size() * (size() - 1);
+    gather_bytes(bytes_of(whole), incoming_);
+  }
+
+  /// The `value` of every rank.
+  template <class T>
+  std::vector<T> all_values(const T& value) {
+    std::vector<T> values(size(), value);
+    all_gather(std::span(values), [](size_t peer) { return Range{peer, peer + 1}; });
+    return values;
+  }
+
+  /// The regions that are sent and received must not overlap.
+  template <class T>
+  void all_to_all(std::span<const T> send, PartOf to, std::span<T> receive, PartOf from) {
+    for (size_t peer = 0; peer < size(); ++peer) {
+      outgoing_[peer] = in_units(to(peer), sizeof(T));
+      incoming_[peer] = in_units(from(peer), sizeof(T));
+      if (peer != rank_) sent_ += outgoing_[peer].size();
+    }
+    swap_bytes(std::as_bytes(send), outgoing_, bytes_of(receive), incoming_);
+  }
+
+  template <class T>
+  void broadcast(std::span<T> values, size_t root = 0) {
+    broadcast_bytes(bytes_of(values), root);
+  }
+
+  /// Gives every rank the value of rank 0.
+  template <class T>
+  void broadcast_value(T& value) {
+    broadcast(std::span<T>(&value, 1));
+  }
+
+  virtual void barrier() = 0;
+
+  /// Makes the present and future calls of all ranks throw `CommunicationError`, naming this rank and the cause.
+  virtual void abort(std::string_view cause) noexcept = 0;
+
+ private:
+  virtual void sum(std::span<float> values) = 0;
+  virtual void sum_parts(std::span<float> values, Parts parts) = 0;
+  virtual void gather_bytes(std::span<std::byte> whole, Parts parts) = 0;
+  virtual void swap_bytes(std::span<const std::byte> send, Parts to, std::span<std::byte> receive, Parts from) = 0;
+  virtual void broadcast_bytes(std::span<std::byte> bytes, size_t root) = 0;
+
+  template <class T>
+  static std::span<std::byte> bytes_of(std::span<T> values) {
+    static_assert(std::is_trivially_copyable_v<T>, "a message is plain data");
+    return std::as_writable_bytes(values);
+  }
+
+  /// An empty part may lie anywhere, even outside its array.
+  static Range in_units(Range items, size_t unit) { return items.empty() ? Range{} : scaled(items, unit); }
+
+  size_t rank_;
+  std::vector<Range> outgoing_;
+  std::vector<Range> incoming_;
+  std::uint64_t sent_ = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/core/cpu.hpp ----
 // How the CPU at hand compares with the one that this source file was compiled for.
 
@@ -406,7 +555,7 @@ constexpr size_t spread_pitch(size_t row_bytes) {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The oldest extension that the compiler was free to use and this CPU lacks, or null.
-TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
+TENSORSHARD_PER_ISA TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
 // The compiler defines `macro` as 1 where it may use the extension. Elsewhere the name stays as it is.
 #define TENSORSHARD_REQUIRE(macro, name, present) \
   if (TENSORSHARD_QUOTE(macro)[0] == '1' && !(present)) return name
@@ -429,7 +578,9 @@ TENSORSHARD_ANY_CPU inline const char* missing_instructions() {
   TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
   TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
   TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
-#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the name.
+#if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the names.
+  TENSORSHARD_REQUIRE_X86(__F16C__, "f16c");
+  TENSORSHARD_REQUIRE_X86(__MOVBE__, "movbe");
   TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
 #endif
 #undef TENSORSHARD_REQUIRE_X86
@@ -454,11 +605,20 @@ inline bool prefers_one_stream() {
 #endif
 }
 
-inline void require_instructions() {
+TENSORSHARD_PER_ISA inline void require_instructions() {
   if (const char* missing = missing_instructions()) {
     fail<Unsupported>("this program was built for a CPU with ", missing, ", which this one lacks");
   }
 }
+
+/// For ranks that would not compute alike.
+inline constexpr const char* same_setup_remedy =
+#ifdef TENSORSHARD_COMPILED
+    "use one build and the same options on all ranks, and where their CPUs differ, name an instruction set that all "
+    "have in TENSORSHARD_INSTRUCTION_SET";
+#else
+    "use one build and the same options on all ranks";
+#endif
 
 inline constexpr const char* slow_path_warning =
     "this program was compiled for an older CPU, and takes the slow path: add " TENSORSHARD_FAST_FLAG;
@@ -538,6 +698,7 @@ struct Float16 {
 // The kernels of one dtype and instruction set, with their types erased. Everything above this folder is written
 // against these interfaces, so it is compiled once, whatever the dtypes and families of a program.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -627,6 +788,12 @@ struct PositionBias {
   Kind kind = Kind::none;
   float slope = 0;
   std::span<const float> table{};
+
+  /// The place in `table`.
+  [[nodiscard]] size_t entry(size_t key, size_t query) const {
+    const size_t reach = table.size() / 2;
+    return std::clamp(key + reach, query, query + 2 * reach) - query;
+  }
 };
 
 struct Query {
@@ -655,6 +822,7 @@ struct AttentionTask {
   HeadCache cache;
   size_t head_size = 0;
   float scale = 1;
+  float soft_cap = 0;  ///< If not 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
 };
 
 /// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
@@ -695,9 +863,17 @@ class RowKernel {
   virtual void normalize(std::span<const float> row, const NormWeights& norm, float* out) const = 0;
   /// row += factor * addend
   virtual void add(std::span<float> row, const float* addend, float factor) const = 0;
+  virtual void scale(std::span<float> row, float factor) const = 0;
+  virtual void multiply(std::span<float> row, const float* factors) const = 0;
+  virtual void activate(std::span<float> row, Activation activation) const = 0;
+  /// row = cap * tanh(row / cap)
+  virtual void soft_cap(std::span<float> row, float cap) const = 0;
   [[nodiscard]] virtual float dot(std::span<const float> a, const float* b) const = 0;
   /// Rotates the pairs (i, i + n) of a head, for i below n = cosines.size().
   virtual void rotate(float* head, std::span<const float> cosines, const float* sines) const = 0;
+  /// `scores` are those of the query at `position` for `keys`, and `scale` is the factor that they have had.
+  virtual void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
+                                 float* scores) const = 0;
   [[nodiscard]] virtual float log_sum_exp(std::span<const float> row) const = 0;
   [[nodiscard]] virtual bool all_finite(std::span<const float> row) const = 0;
 
@@ -713,58 +889,122 @@ struct Kernels {
   const RowKernel& rows;
   bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.
   std::string_view faster;  ///< If it does not, the nearest dtype that it does multiply in.
+  std::string_view instruction_set;
 };
 
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
-// ---- tensorshard/runtime/page_pool.hpp ----
-// The bookkeeping of the key-value cache. Page ids mean the same on every rank, and each rank holds the part of a
-// page that its own heads write.
+// ---- tensorshard/cache/page_pool.hpp ----
+// The bookkeeping of the cache. Page ids mean the same on every rank, and each rank holds the part of a page that its
+// own heads write.
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
+#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Counted pages. Freed pages are reused before new ones, so memory is touched only up to the peak of use.
+inline constexpr PageId no_page = ~PageId{0};
+
+/// What the ranks do to their pages before a pass: copy one, or without `to` give its memory back to the system.
+struct PageMove {
+  size_t kind;
+  PageId from;
+  PageId to = no_page;
+};
+
+/// A sequence's pages of one kind, by position. Those before `first` have been freed. Their ids stay, because the
+/// passes of a step are all planned before the first one runs.
+struct PageTable {
+  std::vector<PageId> pages;
+  size_t first = 0;
+
+  [[nodiscard]] std::span<const PageId> held() const { return std::span(pages).subspan(first); }
+};
+
+/// Counted pages of several kinds, under one budget of bytes. Freed pages are reused before new ones, so memory is
+/// touched only up to the peak of use.
 class PagePool {
  public:
-  explicit PagePool(size_t capacity) : entries_(capacity * sizeof(Entry), true), capacity_(capacity) {}
+  PagePool(std::span<const size_t> page_bytes, std::uint64_t budget) : budget_(budget) {
+    for (const size_t bytes : page_bytes) kinds_.push_back({bytes, Buffer(budget / bytes * sizeof(Entry), true)});
+  }
 
-  [[nodiscard]] size_t capacity() const { return capacity_; }
-  [[nodiscard]] size_t available() const { return capacity_ - in_use_; }
-  [[nodiscard]] bool shared(PageId page) const { return entry(page).holders > 1; }
+  /// The largest budget whose pages all have an id.
+  static std::uint64_t largest_budget(std::span<const size_t> page_bytes) {
+    return (page_bytes.empty() ? 1 : std::uint64_t{std::ranges::min(page_bytes)}) << 28U;
+  }
 
-  /// There must be a page `available`.
-  PageId acquire() {
-    const PageId page = in_use_ == touched_ ? touched_++ : std::exchange(free_, entry(free_).next_free);
-    ++in_use_;
-    entry(page).holders = 1;
+  [[nodiscard]] std::uint64_t budget() const { return budget_; }
+  [[nodiscard]] std::uint64_t available() const { return budget_ - in_use_; }
+  [[nodiscard]] size_t page_bytes(size_t kind) const { return kinds_[kind].page_bytes; }
+  [[nodiscard]] bool shared(size_t kind, PageId page) const { return kinds_[kind][page].holders > 1; }
+
+  /// Its bytes must be `available`. If they are only because pages of other kinds were freed, these join `moves`.
+  PageId acquire(size_t kind, std::vector<PageMove>& moves) {
+    Kind& own = kinds_[kind];
+    PageId page = own.pop(own.freed);
+    if (page == no_page) {
+      resident_ += own.page_bytes;
+      discard_excess(moves);
+      page = own.discarded != no_page ? own.pop(own.discarded) : own.touched++;
+    }
+    in_use_ += own.page_bytes;
+    own[page].holders = 1;
     return page;
   }
 
-  void retain(PageId page) { ++entry(page).holders; }
+  void retain(size_t kind, PageId page) { ++kinds_[kind][page].holders; }
 
-  void release(PageId page) {
-    if (--entry(page).holders > 0) return;
-    entry(page).next_free = std::exchange(free_, page);
-    --in_use_;
+  void release(size_t kind, PageId page) noexcept {
+    Kind& own = kinds_[kind];
+    if (--own[page].holders > 0) return;
+    own.push(own.freed, page);
+    in_use_ -= own.page_bytes;
+  }
+
+  /// Leaves the first `count` places of a table.
+  void truncate(size_t kind, PageTable& table, size_t count) noexcept {
+    for (; table.pages.size() > count; table.pages.pop_back()) {
+      if (table.pages.size() > table.first) release(kind, table.pages.back());
+    }
+    table.first = std::min(table.first, table.pages.size());
   }
 
  private:
   struct Entry {
     std::uint32_t holders;
-    PageId next_free;
+    PageId next;  // In a list of pages that nobody holds.
   };
 
-  [[nodiscard]] Entry& entry(PageId page) const { return entries_.as<Entry>()[page]; }
+  struct Kind {
+    size_t page_bytes;
+    Buffer entries;
+    PageId touched = 0;
+    PageId freed = no_page;      // These still take memory,
+    PageId discarded = no_page;  // and these do not.
 
-  Buffer entries_;
-  size_t capacity_;
-  size_t in_use_ = 0;
-  PageId touched_ = 0;
-  PageId free_ = 0;
+    Entry& operator[](PageId page) const { return entries.as<Entry>()[page]; }
+    void push(PageId& list, PageId page) const { (*this)[page].next = std::exchange(list, page); }
+    PageId pop(PageId& list) const { return list == no_page ? no_page : std::exchange(list, (*this)[list].next); }
+  };
+
+  void discard_excess(std::vector<PageMove>& moves) {
+    for (size_t index = 0; index < kinds_.size(); ++index) {
+      for (Kind& kind = kinds_[index]; resident_ > budget_ && kind.freed != no_page; resident_ -= kind.page_bytes) {
+        moves.push_back({index, kind.freed});
+        kind.push(kind.discarded, kind.pop(kind.freed));
+      }
+    }
+  }
+
+  std::vector<Kind> kinds_;
+  std::uint64_t budget_;
+  std::uint64_t in_use_ = 0;
+  std::uint64_t resident_ = 0;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -784,10 +1024,11 @@ class Scheduler;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
-  std::vector<TokenId> ids{};
-  std::vector<PageId> pages{};
-  std::vector<PageId> source_pages{};
+  std::vector<PageTable> tables{};  ///< For each kind of cache.
+  size_t source_kind = ~size_t{0};
   size_t source_length = 0;
+  std::vector<TokenId> ids{};
+  size_t computed = 0;     ///< The length that the last step left. Recurrent states are those of that length.
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
 };
 
@@ -804,8 +1045,7 @@ class Sequence {
     return *this;
   }
   ~Sequence() {
-    keep_pages(state_.pages, 0);
-    keep_pages(state_.source_pages, 0);
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
   }
 
   [[nodiscard]] size_t size() const { return state_.ids.size(); }
@@ -814,26 +1054,26 @@ class Sequence {
   /// A copy that shares its pages with this one until either writes to them.
   [[nodiscard]] Sequence fork() const {
     Sequence copy{detail::SequenceState(state_)};
-    for (const detail::PageId page : state_.pages) state_.pool->retain(page);
-    for (const detail::PageId page : state_.source_pages) state_.pool->retain(page);
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
+      for (const detail::PageId page : state_.tables[kind].held()) state_.pool->retain(kind, page);
+    }
     return copy;
   }
 
-  /// Forgets all but the first `count` tokens.
+  /// Forgets all but the first `count` tokens. If a window has freed what they need, the next step computes it again.
   void truncate(size_t count) {
     if (count > size()) detail::fail<InvalidArgument>("cannot truncate a sequence of ", size(), " tokens to ", count);
     state_.ids.resize(count);
-    keep_pages(state_.pages, detail::divide_up(count, detail::page_positions));
+    for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
+      if (kind == state_.source_kind) continue;
+      state_.pool->truncate(kind, state_.tables[kind], detail::divide_up(count, detail::page_positions));
+    }
   }
 
  private:
   friend class detail::Scheduler;
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
-
-  void keep_pages(std::vector<detail::PageId>& pages, size_t count) const noexcept {
-    for (; pages.size() > count; pages.pop_back()) state_.pool->release(pages.back());
-  }
 
   detail::SequenceState state_;
 };
@@ -904,9 +1144,15 @@ inline const char* current_cause() noexcept {
   }
 }
 
-/// Reduces one rank's slice of a row of logits, which starts at `first_id`, to a few finite numbers.
-using Summarize =
-    FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<float> summary)>;
+/// A token that may be drawn. A place in a list that has none has a negative id.
+struct Candidate {
+  float score = 0;
+  TokenId id = -1;
+};
+
+/// Lists the best of one rank's slice of a row of logits, which starts at `first_id`.
+using Nominate =
+    FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<Candidate> best)>;
 
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
@@ -925,14 +1171,20 @@ class Backend {
 
   /// Whether other engines run some of the ranks.
   [[nodiscard]] virtual bool has_peers() const = 0;
-  /// A step for an engine with peers, in which the logits stay where they are, and `width` numbers travel for each
-  /// row and rank. Returns [rows, ranks * width].
-  virtual MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
-                                                     Summarize summarize) = 0;
-  /// Gives the engines of the other ranks, if there are any, the bytes of rank 0.
-  virtual void follow_leader(std::span<std::byte> bytes) = 0;
+  /// A step for an engine with peers, in which the logits stay where they are, and `count` candidates travel for each
+  /// row and rank. Returns [rows, ranks * count].
+  virtual MatrixView<const Candidate> step_and_nominate(std::span<const Request> requests, size_t count,
+                                                        Nominate nominate) = 0;
+  /// Gives the engines of the other ranks, if there are any, the values of rank 0.
+  template <class T>
+  void broadcast(std::span<T> values) {
+    if (has_peers()) exchange().broadcast(values);
+  }
   /// Tells those engines that this one will not make its next call.
   virtual void abandon(std::string_view cause) noexcept = 0;
+
+ private:
+  [[nodiscard]] virtual Exchange& exchange() const = 0;
 };
 
 }  // namespace detail
@@ -1005,26 +1257,25 @@ class Sampler {
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
   [[nodiscard]] size_t list_width(size_t vocabulary, size_t ranks) const {
-    const size_t width = 2 * candidates(vocabulary);
-    return width * ranks < vocabulary && vocabulary <= size_t{1} << 24U ? width : 0;  // Ids must fit a float32.
+    const size_t width = candidates(vocabulary);
+    return width * ranks * sizeof(Candidate) < vocabulary * sizeof(float) ? width : 0;
   }
 
-  /// Lists the best of a slice of the logits, as pairs of score and id. Places left over get the id -1.
+  /// Lists the best of a slice of the logits.
   void nominate(std::span<const float> slice, size_t first_id, std::span<const TokenId> history,
-                std::span<float> list) {
-    keep_best(penalize(slice, first_id, history), list.size() / 2);
-    std::ranges::fill(list, -1.0F);
+                std::span<Candidate> list) {
+    keep_best(penalize(slice, first_id, history), list.size());
+    std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
-      list[2 * index] = kept_[index].score;
-      list[2 * index + 1] = static_cast<float>(first_id + static_cast<size_t>(kept_[index].id));
+      list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
     }
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const float> lists, std::span<const TokenId> history, std::uint64_t seed) {
+  TokenId elect(std::span<const Candidate> lists, std::span<const TokenId> history, std::uint64_t seed) {
     kept_.clear();
-    for (size_t index = 0; index < lists.size(); index += 2) {
-      if (lists[index + 1] >= 0) kept_.push_back({lists[index], static_cast<TokenId>(lists[index + 1])});
+    for (const Candidate& candidate : lists) {
+      if (candidate.id >= 0) kept_.push_back(candidate);
     }
     std::ranges::sort(kept_, better);
     kept_.resize(candidates(kept_.size()));
@@ -1032,11 +1283,6 @@ class Sampler {
   }
 
  private:
-  struct Candidate {
-    float score;
-    TokenId id;
-  };
-
   /// A total order, in which the lower id wins a tie.
   static constexpr auto better = [](const Candidate& a, const Candidate& b) {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
@@ -1229,11 +1475,11 @@ class Generation {
       const size_t width =
           backend.has_peers() ? sampler_.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
       std::span<const Result> results;
-      MatrixView<const float> lists;
+      MatrixView<const Candidate> lists;
       if (width == 0) {
         results = engine_.step(requests);
       } else {
-        lists = backend.step_and_summarize(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
+        lists = backend.step_and_nominate(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
           sampler_.nominate(slice, first_id, live_[row].sequence.ids(), list);
         });
       }
@@ -1250,7 +1496,7 @@ class Generation {
         backend.abandon(current_cause());
         throw;
       }
-      backend.follow_leader(std::as_writable_bytes(std::span(decisions)));
+      backend.broadcast(std::span(decisions));
       apply(decisions);
     }
     return std::move(completions_);
@@ -1277,7 +1523,7 @@ class Generation {
       float temperature, repetition_penalty;
     } rules{options.top_k.value_or(defaults.top_k), options.temperature.value_or(defaults.temperature),
             options.repetition_penalty.value_or(defaults.repetition_penalty)};
-    backend_of(engine).follow_leader(std::as_writable_bytes(std::span(&rules, 1)));
+    backend_of(engine).broadcast(std::span(&rules, 1));
     return {rules.temperature, rules.top_k, options.top_p.value_or(defaults.top_p), rules.repetition_penalty,
             options.end_tokens.value_or(defaults.end_tokens)};
   }
@@ -1686,6 +1932,14 @@ class Config {
 
   friend const Json& json_of(const Config& config) { return *config.object_; }
 
+  /// A copy in which `child` is the object under `key`.
+  friend Config with_child(Config config, std::string_view key, const Config& child) {
+    Json object = *config.object_;
+    object.get_ref<Json::object_t&>()[std::string(key)] = *child.object_;
+    config.object_ = share(std::move(object));
+    return config;
+  }
+
   Config(Json root, std::string name) : object_(share(std::move(root))), name_(std::move(name)) {
     if (!object_->is_object()) detail::fail<FileError>(name_, " should hold a JSON object");
   }
@@ -1770,10 +2024,291 @@ class Config {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
-// ---- tensorshard/layers/dimensions.hpp ----
-// What a family reads from a config: sizes, and the options that leave the topology as it is.
+// ---- tensorshard/shard/partition.hpp ----
+// Which rank owns which heads, rows, columns and experts. Pure arithmetic: any range may be empty.
 
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How the projections that end attention and the MLP are split.
+enum class Sharding : std::uint8_t {
+  exact,     ///< By output row, like every other matrix: four all-gathers a layer, and the same bits on any ranks.
+  megatron,  ///< By input column: two all-reduces a layer, whose rounding depends on the rank count.
+};
+
+namespace detail {
+
+class Partition {
+ public:
+  /// `shares` is empty for equal parts.
+  Partition(size_t ranks, Sharding sharding, size_t expert_groups, const std::vector<size_t>& shares)
+      : sharding_(sharding), groups_(expert_groups), before_(ranks + 1) {
+    if (expert_groups == 0 || expert_groups > ranks) {
+      fail<InvalidArgument>(expert_groups, " expert groups cannot be made of ", ranks, " ranks: use 1 to ", ranks);
+    }
+    if (!shares.empty() && shares.size() != ranks) {
+      fail<InvalidArgument>("there are ", shares.size(), " shares for ", ranks, " ranks: give one for each");
+    }
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      const size_t share = shares.empty() ? 1 : shares[rank];
+      if (share == 0 || share > 10'000) fail<InvalidArgument>("a rank's share must be from 1 to 10000, not ", share);
+      before_[rank + 1] = before_[rank] + share;
+    }
+  }
+
+  [[nodiscard]] size_t ranks() const { return before_.size() - 1; }
+  [[nodiscard]] size_t expert_groups() const { return groups_; }
+  [[nodiscard]] Sharding sharding() const { return sharding_; }
+  [[nodiscard]] const char* sharding_name() const { return sharding_ == Sharding::exact ? "exact" : "megatron"; }
+
+  /// Whole query heads. Odd ones go to the first ranks and odd panels to the last, which levels the totals.
+  [[nodiscard]] Range heads(size_t count, size_t rank) const {
+    const auto start = [&](size_t index) { return divide_up(count * before_[index], before_.back()); };
+    return {start(rank), start(rank + 1)};
+  }
+
+  /// The key-value heads that `heads` read, `group` query heads to each. Two ranks may both hold one.
+  static Range kv_heads(Range heads, size_t group) {
+    return heads.empty() ? Range{} : Range{heads.first / group, divide_up(heads.last, group)};
+  }
+
+  /// A part of `width`, in whole panels.
+  [[nodiscard]] Range slice(size_t width, size_t rank) const { return slice_among(width, {0, ranks()}, rank); }
+
+  /// The experts of this rank's group, of each of which it holds an `expert_slice`.
+  [[nodiscard]] Range experts(size_t count, size_t rank) const { return deal(count, {0, ranks()}, group_of(rank)); }
+  [[nodiscard]] Range expert_slice(size_t width, size_t rank) const { return slice_among(width, group_of(rank), rank); }
+
+ private:
+  /// What the ranks `takers` get of `count` items dealt to the ranks `among`.
+  [[nodiscard]] Range deal(size_t count, Range among, Range takers) const {
+    const size_t base = before_[among.first], total = before_[among.last] - base;
+    return {count * (before_[takers.first] - base) / total, count * (before_[takers.last] - base) / total};
+  }
+
+  [[nodiscard]] Range slice_among(size_t width, Range among, size_t rank) const {
+    return intersect(scaled(deal(divide_up(width, panel_rows), among, {rank, rank + 1}), panel_rows), {0, width});
+  }
+
+  [[nodiscard]] Range group_of(size_t rank) const {
+    const size_t group = rank * groups_ / ranks();
+    return {divide_up(group * ranks(), groups_), divide_up((group + 1) * ranks(), groups_)};
+  }
+
+  Sharding sharding_;
+  size_t groups_;
+  std::vector<size_t> before_;  // The sum of the shares of the ranks before each.
+};
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/shard/split.hpp ----
+// The sharding rules, as data: how the features of an activation, and so the rows or columns of a matrix, are dealt.
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How the features of an activation are dealt to the ranks. Nothing need divide, and a rank may get nothing.
+struct Split {
+  /// The unit in which they are dealt.
+  enum class Granule : std::uint8_t { none, panel, head, expert_panel };
+
+  /// Every rank has them all.
+  static constexpr Split whole(size_t width) { return {Granule::none, width}; }
+  /// In runs of sixteen.
+  static constexpr Split features(size_t width) { return {Granule::panel, width}; }
+  /// In whole heads. With a `group`, each serves that many query heads, and is on every rank that has one of them.
+  static constexpr Split heads(size_t count, size_t size, size_t group = 1) {
+    return {Granule::head, count * size, size, group};
+  }
+
+  Granule granule = Granule::none;
+  size_t width = 0;
+  size_t head_size = 1;
+  size_t group = 1;
+
+  friend constexpr bool operator==(const Split&, const Split&) = default;
+};
+
+namespace detail {
+
+constexpr bool is_whole(const Split& split) { return split.granule == Split::Granule::none; }
+constexpr bool by_heads(const Split& split) { return split.granule == Split::Granule::head; }
+constexpr size_t head_count(const Split& split) { return split.width / split.head_size; }
+
+/// In runs of sixteen, among the ranks of one expert group.
+constexpr Split expert_features(size_t width) { return {Split::Granule::expert_panel, width}; }
+
+inline Range heads_of(const Split& split, const Partition& partition, size_t rank) {
+  return Partition::kv_heads(partition.heads(head_count(split) * split.group, rank), split.group);
+}
+
+/// The features that `rank` computes.
+inline Range features_of(const Split& split, const Partition& partition, size_t rank) {
+  switch (split.granule) {
+    case Split::Granule::none:
+      break;
+    case Split::Granule::panel:
+      return partition.slice(split.width, rank);
+    case Split::Granule::head:
+      return scaled(heads_of(split, partition, rank), split.head_size);
+    case Split::Granule::expert_panel:
+      return partition.expert_slice(split.width, rank);
+  }
+  return {0, split.width};
+}
+
+/// Those of them that it contributes to a gather. Of the ranks that have a head, the first does.
+inline Range contributed_features(const Split& split, const Partition& partition, size_t rank) {
+  if (split.group == 1) return features_of(split, partition, rank);
+  const Range queries = partition.heads(head_count(split) * split.group, rank);
+  return scaled({divide_up(queries.first, split.group), divide_up(queries.last, split.group)}, split.head_size);
+}
+
+/// How an [outputs, inputs] matrix is cut.
+struct SplitRule {
+  Split outputs;
+  Split inputs;
+  bool activated = false;  ///< A function follows the product, so the product cannot be left as partial sums.
+  size_t experts = 0;      ///< If not 0, the matrix is that of `expert`, and only its group of ranks has a slice.
+  size_t expert = 0;
+};
+
+/// The only place where the two schemes differ. Cut by input, a matrix needs no gather before it, but yields partial
+/// sums, whose rounding depends on the ranks.
+inline bool cuts_inputs(const SplitRule& rule, const Partition& partition) {
+  return partition.sharding() == Sharding::megatron && !rule.activated && !is_whole(rule.inputs) &&
+         rule.inputs.group == 1 && !is_whole(rule.outputs) && !by_heads(rule.outputs);
+}
+
+inline Block slice_of(const SplitRule& rule, const Partition& partition, size_t rank) {
+  if (rule.experts > 0 && !partition.experts(rule.experts, rank).contains(rule.expert)) return {};
+  if (!cuts_inputs(rule, partition)) return {features_of(rule.outputs, partition, rank), {0, rule.inputs.width}};
+  const Range inputs = features_of(rule.inputs, partition, rank);
+  return {{0, rule.outputs.width}, inputs.empty() ? Range{} : inputs};
+}
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/graph/parameters.hpp ----
+// The one list of a model's tensors. Validation, `plan`, loading, `shard`, offload and training all read it.
+
+#include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// An index into `ParameterTable::parameters`.
+using ParameterId = size_t;
+inline constexpr ParameterId no_parameter = ~size_t{0};
+
+/// A tensor of the checkpoint.
+struct Parameter {
+  enum class Role : std::uint8_t {
+    matrix,  ///< Its rows are packed into one or more `MatrixSpec`s,
+    bias,    ///< along with these.
+    floats,  ///< Whole on every rank, in float32: norms, routers and tables of positions.
+  };
+
+  std::string name;  ///< Without the family's prefix.
+  std::vector<size_t> shape;
+  Role role = Role::floats;
+  bool transposed = false;  ///< A matrix that is stored as [in, out].
+  float offset = 0;         ///< Added to each value as it is read.
+  std::string alias{};      ///< The other half of a tied pair, which serves if this one is not stored.
+  std::optional<size_t> expert{};
+
+  /// As it is stored: its first axis, and all the others.
+  [[nodiscard]] size_t rows() const { return shape[0]; }
+  [[nodiscard]] size_t columns() const {
+    size_t product = 1;
+    for (size_t axis = 1; axis < shape.size(); ++axis) product *= shape[axis];
+    return product;
+  }
+};
+
+/// A linear layer, as the checkpoint has it.
+struct Module {
+  ParameterId weight = no_parameter;
+  ParameterId bias = no_parameter;
+  size_t outputs = 0;
+};
+
+/// Rows of a module, and the row of a packed matrix from which they lie.
+struct RowRun {
+  ParameterId weight = no_parameter;
+  ParameterId bias = no_parameter;
+  Range rows;
+  size_t place = 0;
+};
+
+/// Calls `visit(run, rows of its module, the same rows counted from the start of `rows`)`, in rising order.
+template <class Visit>
+void for_runs(const std::vector<RowRun>& runs, Range rows, const Visit& visit) {
+  for (const RowRun& run : runs) {
+    const Range present = intersect(rows, shifted({0, run.rows.size()}, run.place));
+    if (present.empty()) continue;
+    visit(run, shifted({0, present.size()}, present.first - run.place + run.rows.first),
+          shifted({0, present.size()}, present.first - rows.first));
+  }
+}
+
+enum class MatrixUse : std::uint8_t {
+  every_pass,
+  routed,     ///< An expert's.
+  looked_up,  ///< An embedding that is not the head too.
+};
+
+/// What the head does beyond a product.
+struct HeadSpec {
+  float scale = 1;
+  bool normalized = false;                ///< Each row is divided by its length.
+  ParameterId input_gain = no_parameter;  ///< That of the norm just before it.
+};
+
+/// An index into `ParameterTable::matrices`.
+using MatrixId = size_t;
+
+/// A matrix as it is multiplied. A fused tensor yields several, and gate and up together yield one.
+struct MatrixSpec {
+  std::vector<std::vector<RowRun>> parts;  ///< One, or gate and up.
+  SplitRule split;
+  Activation activation = Activation::identity;
+  MatrixUse use = MatrixUse::every_pass;
+  bool vocabulary = false;  ///< The embedding or the head.
+  std::optional<HeadSpec> head{};
+  std::optional<size_t> layer{};         ///< Counting the encoder's first.
+  const MatmulKernel* format = nullptr;  ///< For inference, once it has been chosen.
+
+  [[nodiscard]] bool gated() const { return parts.size() == 2; }
+};
+
+/// Both lists are in the order in which a pass uses them. The first matrix is the embedding.
+struct ParameterTable {
+  std::vector<Parameter> parameters;
+  std::vector<MatrixSpec> matrices;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/graph/positions.hpp ----
+// Rotary angles, ALiBi slopes and the buckets of relative positions, for inference and training alike.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <span>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -1787,6 +2322,112 @@ struct Rope {
 
   friend bool operator==(const Rope&, const Rope&) = default;
 };
+
+namespace detail {
+
+inline constexpr size_t max_head_size = 1024;
+
+/// Writes a position's cosines, then its sines. They are made for each pass, so no table grows with the context.
+inline void write_angles(const Rope& rope, size_t position, bool long_rope, float* out) {
+  const auto& frequencies = long_rope && !rope.long_frequencies.empty() ? rope.long_frequencies : rope.frequencies;
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const float angle = frequencies[pair] * static_cast<float>(position);  // In float32, as the models were trained.
+    out[pair] = std::cos(angle) * rope.amplitude;
+    out[frequencies.size() + pair] = std::sin(angle) * rope.amplitude;
+  }
+}
+
+/// Moves the pairs (2i, 2i + 1) to (i, i + pairs). Done to both queries and keys, it leaves their products as they are.
+inline void separate_pairs(float* head, size_t pairs) {
+  std::array<float, max_head_size / 2> seconds;
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    seconds[pair] = head[2 * pair + 1];
+    head[pair] = head[2 * pair];
+  }
+  std::copy_n(seconds.begin(), pairs, head + pairs);
+}
+
+/// Undoes `separate_pairs`.
+inline void interleave_pairs(float* head, size_t pairs) {
+  std::array<float, max_head_size / 2> firsts;
+  std::copy_n(head, pairs, firsts.begin());
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    head[2 * pair + 1] = head[pairs + pair];
+    head[2 * pair] = firsts[pair];
+  }
+}
+
+/// `head` counts over all ranks. Heads past a power of two take every other slope of the next power.
+inline float alibi_slope(size_t head, size_t heads, float maximum) {
+  const size_t power = std::bit_floor(heads);
+  const double step = head < power ? static_cast<double>(head + 1) : static_cast<double>(head - power) + 0.5;
+  return static_cast<float>(std::exp2(-maximum * step / static_cast<double>(power)));
+}
+
+/// T5's buckets of distances.
+struct Buckets {
+  size_t count = 0;
+  size_t distance = 0;  ///< From here on, the last bucket.
+  bool bidirectional = false;
+
+  friend bool operator==(const Buckets&, const Buckets&) = default;
+};
+
+/// `distance` is key minus query. Near distances have a bucket each, and far ones share logarithmically.
+inline size_t position_bucket(std::ptrdiff_t distance, const Buckets& all) {
+  const size_t buckets = all.bidirectional ? all.count / 2 : all.count;
+  const size_t side = all.bidirectional && distance > 0 ? buckets : 0;
+  const auto gap = static_cast<size_t>(all.bidirectional ? std::abs(distance) : std::max<std::ptrdiff_t>(-distance, 0));
+  const size_t near = buckets / 2;
+  if (gap < near) return side + gap;
+  // The roundings are the reference's, for they decide the distances that lie on a border.
+  const auto span = static_cast<float>(std::log(static_cast<double>(all.distance) / static_cast<double>(near)));
+  const float far =
+      std::log(static_cast<float>(gap) / static_cast<float>(near)) / span * static_cast<float>(buckets - near);
+  return side + std::min(near + static_cast<size_t>(far), buckets - 1);
+}
+
+/// What attention adds to its scores for the position of a key.
+struct BiasSpec {
+  PositionBias::Kind kind = PositionBias::Kind::none;
+  Split heads{};
+  float alibi_maximum = 0;
+  Buckets buckets{};
+  ParameterId table = no_parameter;  ///< [buckets, heads]
+
+  /// Of one head's table by distance.
+  [[nodiscard]] size_t entries() const { return kind == PositionBias::Kind::table ? 2 * buckets.distance + 1 : 0; }
+
+  [[nodiscard]] size_t bucket_of_entry(size_t entry) const {
+    return position_bucket(static_cast<std::ptrdiff_t>(entry - buckets.distance), buckets);
+  }
+
+  /// For the attention kernel. A bucketed bias spreads the head's column of `learned` into `by_distance`.
+  [[nodiscard]] PositionBias of_head(size_t head, const float* learned, float* by_distance) const {
+    const size_t count = head_count(heads);
+    if (kind != PositionBias::Kind::table) {
+      const float slope = alibi_slope(head, count, alibi_maximum);
+      return {kind, kind == PositionBias::Kind::linear ? slope : static_cast<float>(BFloat16(slope))};
+    }
+    for (size_t entry = 0; entry < entries(); ++entry)
+      by_distance[entry] = learned[bucket_of_entry(entry) * count + head];
+    return {.kind = kind, .table = {by_distance, entries()}};
+  }
+
+  friend bool operator==(const BiasSpec&, const BiasSpec&) = default;
+};
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/dimensions.hpp ----
+// What a family reads from a config: sizes, and the options that leave the topology as it is.
+
+#include <optional>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Which layers have a bias.
 struct Biases {
@@ -1805,6 +2446,10 @@ struct Scores {
   float alibi_maximum = 8;       ///< The gentlest ALiBi slope is 2 to the minus this.
   size_t buckets = 0;            ///< Of a relative position bias.
   size_t bucket_distance = 0;    ///< From this distance on, the last bucket.
+  bool across_heads = false;     ///< The norm of `normalize_heads` is over all heads together.
+  float soft_cap = 0;            ///< If not 0, a score x becomes soft_cap * tanh(x / soft_cap).
+  float temperature = 0;  ///< Queries at position p are multiplied by 1 + temperature * ln(1 + floor(p / period)).
+  size_t temperature_period = 0;
 };
 
 /// A mixture of experts.
@@ -1841,6 +2486,10 @@ struct Dimensions {
   bool final_norm = true;                 ///< A norm follows the last layer.
   bool normed_residual = false;           ///< A branch is added to its normed input instead of its raw one.
   std::optional<TokenId> document_end{};  ///< Later tokens see nothing up to and including this one.
+  float embedding_scale = 1;
+  float residual_scale = 1;      ///< A factor on every branch.
+  float logit_cap = 0;           ///< If not 0, a soft cap on the logits.
+  TokenId default_padding = -1;  ///< The "pad_token_id" of a config that has none. Looking it up trains nothing.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -1865,7 +2514,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.encoder_layers, max_layers, "encoder layers");
   limit(model.heads, 1024, "attention heads");
   limit(model.hidden, widest, "hidden features");
-  limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, 1024,
+  limit(model.head_size > 0 || model.heads == 0 ? model.head_size : model.hidden / model.heads, max_head_size,
         "features in a head");
   limit(model.embedding_width, widest, "features in an embedding");
   limit(model.intermediate, widest, "features in an MLP");
@@ -1878,6 +2527,562 @@ inline void check_limits(const Config& config, const Dimensions& model) {
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/cache/kinds.hpp ----
+// What a model keeps of a sequence between steps.
+
+#include <cstdint>
+#include <optional>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A sequence has a page table for each kind, since the kinds keep their pages for different times.
+struct CacheKind {
+  std::optional<size_t> reach{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
+  bool recurrent = false;         ///< A page holds one state: that after the last of its positions so far.
+  bool source = false;            ///< The positions are those of the encoder's input.
+
+  /// The first page that the token at `position` reads.
+  [[nodiscard]] size_t first_read(size_t position) const {
+    return reach ? (position - std::min(position, *reach)) / page_positions : 0;
+  }
+
+  /// The positions that stay behind a sequence's end. There are more than the next token reads, so that taking back up
+  /// to a page of tokens does not mean computing the whole sequence again.
+  [[nodiscard]] size_t kept_positions() const { return reach.value_or(0) + (recurrent ? 2 : 1) * page_positions; }
+
+  friend bool operator==(const CacheKind&, const CacheKind&) = default;
+};
+
+/// What one operation keeps in each page of its kind.
+struct CacheEntry {
+  enum class Contents : std::uint8_t {
+    keys_and_values,  ///< For each position and head.
+    rows,             ///< `floats` for each position.
+    state,            ///< `floats` for each head.
+  };
+
+  Contents contents;
+  Split split;
+  size_t floats = 0;
+  bool transient = false;  ///< Read only by its writer, in the same pass. It may lie where others are written later.
+  size_t kind = 0;
+};
+
+using CacheId = size_t;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/graph/operations.hpp ----
+// The operations that a model is made of. Each works on matrices of float32 with a row for each token.
+//
+// Inference has a step for each in runtime/execute/, and training a derivative in train/operations/. A model with an
+// operation that has no derivative cannot train.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// One head at one token.
+struct ScanStep {
+  size_t head = 0;  ///< Counted over all ranks.
+  size_t position = 0;
+  std::span<const std::span<const float>> inputs;  ///< The head's features of each; all of one that is whole.
+  std::span<float> state;                          ///< Zero at position 0.
+  std::span<float> output;
+};
+
+/// Must depend on nothing but its argument. Many threads call it at once.
+using Recurrence = std::function<void(const ScanStep&)>;
+
+namespace detail::op {
+
+/// The rows of the embedding for the tokens' ids.
+struct Embed {
+  MatrixId table;
+};
+
+/// Row `position + offset` of a table.
+struct Positions {
+  ParameterId table;
+  size_t offset;
+};
+
+/// A vector, in every row.
+struct Vector {
+  ParameterId vector;
+};
+
+/// An output for each of `matrices`, which between them hold every row of `modules` once.
+struct Project {
+  std::vector<Module> modules;
+  std::vector<MatrixId> matrices;
+};
+
+/// A product with a few rows that stay in float32, since their results choose among experts.
+struct Score {
+  Module module;
+};
+
+/// Of each run of `group` features, with the same gain and bias for all runs.
+struct Normalize {
+  ParameterId gain;
+  ParameterId bias;
+  size_t group;
+  float epsilon;
+  bool centred;
+};
+
+/// a + factor * b
+struct Add {
+  float factor;
+};
+
+/// a * b, where b may be one column wide.
+struct Multiply {};
+
+/// A function of each feature by itself.
+struct Map {
+  enum class Function : std::uint8_t { scale, clamp, soft_cap, sigmoid, activation };
+
+  Function function;
+  float constant = 0;
+  Activation activation = Activation::identity;
+
+  void apply(const RowKernel& kernel, std::span<float> row) const {
+    switch (function) {
+      case Function::scale:
+        return kernel.scale(row, constant);
+      case Function::clamp:
+        for (float& x : row) x = std::clamp(x, -constant, constant);
+        return;
+      case Function::soft_cap:
+        return kernel.soft_cap(row, constant);
+      case Function::sigmoid:
+        for (float& x : row) x = 1 / (1 + std::exp(-x));
+        return;
+      case Function::activation:
+        return kernel.activate(row, activation);
+    }
+  }
+};
+
+/// Sharpens queries as the context grows.
+struct Temperature {
+  float strength;
+  size_t period;
+
+  [[nodiscard]] float at(size_t position) const {
+    const size_t periods = position / period;
+    return 1 + strength * std::log(1 + static_cast<float>(periods));
+  }
+};
+
+/// Rotates the first features of each head, by one of `Graph::ropes`.
+struct Rotate {
+  size_t rope;
+  bool adjacent;  ///< The input's pairs are (2i, 2i + 1). The output's are always (i, i + n).
+
+  /// `angles` are n cosines, then n sines.
+  void apply(const RowKernel& kernel, float* head, std::span<const float> angles) const {
+    const size_t pairs = angles.size() / 2;
+    if (adjacent) separate_pairs(head, pairs);
+    kernel.rotate(head, angles.first(pairs), &angles[pairs]);
+  }
+};
+
+/// Takes queries, keys and values.
+struct Attend {
+  enum class Mask : std::uint8_t {
+    causal,
+    source,  ///< All of the encoder's input, for the encoder's queries and for the decoder's.
+  };
+
+  Mask mask = Mask::causal;
+  size_t window = 0;  ///< The keys that a token sees, its own included; 0 for all.
+  float scale = 1;
+  float soft_cap = 0;
+  std::optional<size_t> bias{};  ///< One of `Graph::biases`.
+  CacheId cache = 0;
+
+  [[nodiscard]] Range visible_keys(size_t position, size_t document_start, size_t source_length) const {
+    if (mask == Mask::source) return {0, source_length};
+    const size_t end = position + 1;
+    return {std::max(document_start, window == 0 ? 0 : end - std::min(end, window)), end};
+  }
+};
+
+/// Each feature becomes its values at the last `taps` positions, oldest first. Those before the start are zero.
+struct Recent {
+  size_t taps;
+  CacheId cache;
+};
+
+/// Runs a recurrence along each sequence, for each head by itself.
+struct Scan {
+  static constexpr std::string_view name = "a scan";
+  static constexpr size_t max_inputs = 8;
+
+  Recurrence step;
+  CacheId cache;
+};
+
+/// A token's choice of an expert.
+struct Route {
+  std::uint32_t expert;
+  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
+  float weight;
+};
+
+/// Takes the tokens and the router's scores. No token is ever dropped.
+struct Experts {
+  size_t chosen;
+  bool renormalize;
+  std::vector<Project> up{};  ///< For each expert.
+  std::vector<Project> down{};
+
+  /// Turns one token's scores into probabilities, and lists the likeliest experts in falling order.
+  void route(std::span<float> scores, std::span<Route> routes) const {
+    const float highest = std::ranges::max(scores);
+    float all = 0, taken = 0;
+    for (float& score : scores) all += score = std::exp(score - highest);
+    for (Route& route : routes) {
+      const auto best = std::ranges::max_element(scores);
+      route = {.expert = static_cast<std::uint32_t>(best - scores.begin()), .weight = *best};
+      taken += std::exchange(*best, -1.0F);
+    }
+    for (Route& route : routes) {
+      scores[route.expert] = route.weight;
+      route.weight /= renormalize ? taken : all;
+    }
+    for (float& score : scores) score /= all;
+  }
+};
+
+/// The head. Its matrix has a `HeadSpec`.
+struct Logits {
+  Module module;
+  MatrixId matrix;
+  float soft_cap;
+};
+
+using Operation = std::variant<Embed, Positions, Vector, Project, Score, Normalize, Add, Multiply, Map, Temperature,
+                               Rotate, Attend, Recent, Scan, Experts, Logits>;
+
+}  // namespace detail::op
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/graph/graph.hpp ----
+// A whole model as data: its operations in order, its tensors, and what it caches. It knows no ranks and no dtype.
+
+#include <optional>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// The result of an operation: a matrix with a row for each token. It is only a handle, and holds no numbers.
+struct Value {
+  size_t id = 0;
+  Split split{};
+
+  [[nodiscard]] size_t width() const { return split.width; }
+};
+
+namespace detail {
+
+struct Node {
+  op::Operation operation;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  std::optional<size_t> layer;  ///< Counting the encoder's first.
+};
+
+struct Graph {
+  ParameterTable table;
+  std::vector<Node> nodes;      ///< The last gives the logits.
+  std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<Rope> ropes;
+  std::vector<BiasSpec> biases;
+  std::vector<CacheKind> cache_kinds;
+  std::vector<CacheEntry> cache_entries;
+
+  [[nodiscard]] size_t value_count() const { return on_source.size(); }
+  [[nodiscard]] bool encodes(const Node& node) const { return on_source[node.outputs[0].id]; }
+
+  /// Whether a sequence of this length rotates with `Rope::long_frequencies`.
+  [[nodiscard]] bool uses_long_rope(size_t length) const {
+    for (const Rope& rope : ropes) {
+      if (!rope.long_frequencies.empty()) return length > rope.base_length;
+    }
+    return false;
+  }
+};
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/graph/builder.hpp ----
+// Appending to a graph. The wiring runs once, at load, so none of this is on a hot path.
+
+#include <algorithm>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The place of `item` in `list`, at whose end it is put if need be.
+template <class Item>
+size_t intern(std::vector<Item>& list, const Item& item) {
+  const auto place = static_cast<size_t>(std::find(list.begin(), list.end(), item) - list.begin());
+  if (place == list.size()) list.push_back(item);
+  return place;
+}
+
+class GraphBuilder {
+ public:
+  /// One output of a projection: for each of its parts, rows of the modules, counted as if these were stacked.
+  struct Output {
+    Split split;
+    std::vector<std::vector<Range>> parts;
+    Activation activation = Activation::identity;
+  };
+
+  Graph graph;
+
+  // These hold for whatever is added next.
+  std::string prefix;  ///< Of the names of tensors.
+  std::optional<size_t> layer;
+  std::optional<size_t> expert;
+  bool encodes = false;
+  bool transposed = false;
+
+  /// Returns the first output, which has the rows of the first input.
+  [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs,
+                                         const std::vector<Split>& outputs) {
+    for (const Value& input : inputs) require(input.id < graph.value_count() && input.width() > 0, "a value is unset");
+    const bool on_source = inputs.empty() ? encodes : bool{graph.on_source[inputs[0].id]};
+    Node& node = graph.nodes.emplace_back(Node{std::move(operation), std::move(inputs), {}, layer});
+    for (const Split& split : outputs) {
+      require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
+      node.outputs.push_back({graph.value_count(), split});
+      graph.on_source.push_back(on_source);
+    }
+    return node.outputs[0];
+  }
+
+  /// For an operation whose output is split like its first input.
+  [[gnu::cold, gnu::noinline]] Value apply(op::Operation operation, Value x) {
+    return add(std::move(operation), {x}, {x.split});
+  }
+
+  [[gnu::cold, gnu::noinline]] ParameterId parameter(std::string_view name, std::string_view suffix,
+                                                     std::vector<size_t> shape,
+                                                     Parameter::Role role = Parameter::Role::floats) {
+    graph.table.parameters.push_back(
+        {.name = concat(prefix, name, suffix), .shape = std::move(shape), .role = role, .expert = expert});
+    return graph.table.parameters.size() - 1;
+  }
+
+  /// Without a `shape`, the weight is [outputs, inputs], or the reverse in a family that transposes.
+  [[gnu::cold, gnu::noinline]] Module module(std::string_view name, size_t outputs, size_t inputs, bool bias,
+                                             std::vector<size_t> shape = {}) {
+    const bool reversed = transposed && shape.empty();
+    if (shape.empty()) shape = {reversed ? inputs : outputs, reversed ? outputs : inputs};
+    const ParameterId weight = parameter(name, ".weight", std::move(shape), Parameter::Role::matrix);
+    Parameter& stored = graph.table.parameters[weight];
+    stored.transposed = reversed;
+    require(reversed || (stored.rows() == outputs && stored.columns() == inputs), "a shape does not fit its layer");
+    return {weight, bias ? parameter(name, ".bias", {outputs}, Parameter::Role::bias) : no_parameter, outputs};
+  }
+
+  /// Declares the matrices of a projection from features that are split as `inputs`.
+  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, std::vector<Module> modules,
+                                                      const std::vector<Output>& outputs) {
+    op::Project result{std::move(modules), {}};
+    for (const Output& output : outputs) {
+      const bool activated = output.activation != Activation::identity || output.parts.size() > 1;
+      MatrixSpec matrix{
+          .parts = {}, .split = {output.split, inputs, activated}, .activation = output.activation, .layer = layer};
+      for (const std::vector<Range>& part : output.parts) matrix.parts.push_back(runs_of(result.modules, part));
+      result.matrices.push_back(graph.table.matrices.size());
+      graph.table.matrices.push_back(std::move(matrix));
+    }
+    return result;
+  }
+
+  /// Returns the node's outputs.
+  [[gnu::cold, gnu::noinline]] std::vector<Value> project(Value x, op::Project projection) {
+    std::vector<Split> splits;
+    splits.reserve(projection.matrices.size());
+    for (const MatrixId matrix : projection.matrices) splits.push_back(graph.table.matrices[matrix].split.outputs);
+    add(std::move(projection), {x}, splits);
+    return graph.nodes.back().outputs;
+  }
+
+  CacheId cache(const CacheKind& kind, CacheEntry entry) {
+    entry.kind = intern(graph.cache_kinds, kind);
+    graph.cache_entries.push_back(entry);
+    return graph.cache_entries.size() - 1;
+  }
+
+  /// For mistakes in a family's wiring, rather than in its config.
+  void require(bool holds, std::string_view problem) const {
+    if (holds) return;
+    const std::vector<Parameter>& parameters = graph.table.parameters;
+    fail<InvalidArgument>("the model's wiring is wrong after ",
+                          parameters.empty() ? "its start" : parameters.back().name, ": ", problem);
+  }
+
+ private:
+  static constexpr size_t max_width = size_t{1} << 24U;
+
+  static std::vector<RowRun> runs_of(const std::vector<Module>& modules, const std::vector<Range>& stacked_rows) {
+    std::vector<RowRun> runs;
+    size_t place = 0;
+    for (const Range wanted : stacked_rows) {
+      size_t top = 0;
+      for (const Module& module : modules) {
+        const Range rows = intersect(wanted, shifted({0, module.outputs}, top));
+        if (!rows.empty()) runs.push_back({module.weight, module.bias, {rows.first - top, rows.last - top}, place});
+        place += rows.size();
+        top += module.outputs;
+      }
+    }
+    return runs;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/graph/ops.hpp ----
+// The operations that layers are written in. docs/adding-a-layer.md is the guide.
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct NormSpec {
+  float epsilon = 1e-5F;
+  bool centred = false;  ///< LayerNorm rather than RMSNorm.
+  bool gain = true;
+  bool bias = false;
+  float gain_offset = 0;  ///< Added to the stored gain.
+};
+
+struct LinearOptions {
+  bool bias = false;
+  Activation activation = Activation::identity;
+  std::vector<size_t> shape{};  ///< Of the stored weight, if it has more axes than [outputs, inputs].
+};
+
+/// Nothing is computed here. Each call records an operation and the tensors that it needs, once, when the model loads.
+/// Inference and training then run the record, and add whatever communication the splits call for.
+///
+/// Names are those of modules within the layer, without ".weight" or ".bias".
+class Ops {
+ public:
+  explicit Ops(detail::GraphBuilder& builder) : builder_(builder) {}
+
+  /// A rank holds only the rows of the matrix that yield its part of `outputs`.
+  [[gnu::cold, gnu::noinline]] Value linear(Value x, std::string_view name, Split outputs,
+                                            const LinearOptions& options = {}) {
+    const detail::Module module = builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
+    return builder_.project(
+        x, builder_.projection(x.split, {module}, {{outputs, {{{0, outputs.width}}}, options.activation}}))[0];
+  }
+
+  /// The tensor of exactly this name, which is a vector, as the row of every token.
+  [[gnu::cold]] Value parameter(std::string_view name, Split split) {
+    return builder_.add(detail::op::Vector{builder_.parameter(name, "", {split.width})}, {}, {split});
+  }
+
+  /// Over all features, or over each run of `group`. The runs then share a gain of that length.
+  [[gnu::cold, gnu::noinline]] Value normalize(Value x, std::string_view name, const NormSpec& norm, size_t group = 0) {
+    if (group == 0) group = x.width();
+    builder_.require(group > 0 && x.width() % group == 0, "a norm's groups do not divide its input");
+    detail::op::Normalize operation{detail::no_parameter, detail::no_parameter, group, norm.epsilon, norm.centred};
+    if (norm.gain) {
+      operation.gain = builder_.parameter(name, ".weight", {group});
+      builder_.graph.table.parameters.back().offset = norm.gain_offset;
+    }
+    if (norm.bias) operation.bias = builder_.parameter(name, ".bias", {group});
+    return builder_.add(operation, {x}, {detail::by_heads(x.split) ? x.split : Split::whole(x.width())});
+  }
+
+  /// a + factor * b
+  [[gnu::cold]] Value add(Value a, Value b, float factor = 1) { return combine(detail::op::Add{factor}, a, b); }
+
+  /// Feature by feature, or by the one feature that `b` has.
+  [[gnu::cold]] Value multiply(Value a, Value b) {
+    if (b.width() == 1 && a.width() > 1) return builder_.add(detail::op::Multiply{}, {a, b}, {a.split});
+    return combine(detail::op::Multiply{}, a, b);
+  }
+
+  Value scale(Value x, float factor) { return factor == 1 ? x : map(x, {Function::scale, factor}); }
+  Value activate(Value x, Activation activation) { return map(x, {Function::activation, 0, activation}); }
+  Value sigmoid(Value x) { return map(x, {Function::sigmoid}); }
+
+  /// Each feature becomes its values at the last `taps` tokens, oldest first, and zero before the start. A `linear`
+  /// on the result is a causal convolution.
+  [[gnu::cold]] Value recent(Value x, size_t taps) {
+    builder_.require(taps > 0 && !builder_.encodes, "recent() needs a tap, and a decoder");
+    const detail::CacheId cache =
+        builder_.cache({.reach = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
+    return builder_.add(detail::op::Recent{taps, cache}, {x}, {Split::whole(taps * x.width())});
+  }
+
+  /// Calls `step` for each token in order, and each head of `outputs`, with that head's `state_floats` of state.
+  /// An input is whole, or split by as many heads. There is no derivative, so a model with a scan cannot train.
+  [[gnu::cold]] Value scan(std::vector<Value> inputs, Split outputs, size_t state_floats, Recurrence step) {
+    using namespace detail;
+    builder_.require(by_heads(outputs) && outputs.group == 1 && outputs.width > 0,
+                     "a scan's output must be split by heads");
+    builder_.require(step && inputs.size() <= op::Scan::max_inputs, "a scan takes a function and up to 8 inputs");
+    builder_.require(!builder_.encodes, "a scan needs a decoder");
+    for (const Value& input : inputs) {
+      const Split& split = input.split;
+      builder_.require(is_whole(split) || (by_heads(split) && split.width > 0 &&
+                                           head_count(split) * split.group == head_count(outputs)),
+                       "a scan's inputs must be whole, or split by as many heads as its output");
+    }
+    const CacheId cache =
+        builder_.cache({.reach = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
+    return builder_.add(op::Scan{std::move(step), cache}, std::move(inputs), {outputs});
+  }
+
+ private:
+  using Function = detail::op::Map::Function;
+
+  friend detail::GraphBuilder& builder_of(Ops& ops) { return ops.builder_; }
+
+  [[gnu::cold, gnu::noinline]] Value map(Value x, detail::op::Map function) { return builder_.apply(function, x); }
+
+  [[gnu::cold, gnu::noinline]] Value combine(detail::op::Operation operation, Value a, Value b) {
+    builder_.require(a.width() == b.width(), "two values of different widths are combined");
+    return builder_.add(std::move(operation), {a, b}, {a.split == b.split ? a.split : Split::whole(a.width())});
+  }
+
+  detail::GraphBuilder& builder_;
+};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/layers/tensor_names.hpp ----
 // What a family's checkpoints call their tensors.
@@ -1931,6 +3136,11 @@ struct TensorNames {
   std::string_view expert_gate = "gate_proj";
   std::string_view expert_up = "up_proj";
   std::string_view expert_down = "down_proj";
+
+  // Within a layer whose branches end in a norm.
+  std::string_view attention_output_norm = "post_attention_layernorm";
+  std::string_view mlp_output_norm = "post_feedforward_layernorm";
+  std::string_view cross_output_norm{};
 };
 
 namespace detail {
@@ -1944,8 +3154,8 @@ inline std::string indexed(std::string_view pattern, size_t index) {
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
-// ---- tensorshard/layers/tags.hpp ----
-// The words in which a family describes its topology.
+// ---- tensorshard/layers/topology.hpp ----
+// A family's tags as plain data.
 
 #include <cstdint>
 
@@ -1960,11 +3170,247 @@ enum class QkvLayout : std::uint8_t {
 
 namespace detail {
 
-enum class NormKind : std::uint8_t { rms, layer };
+enum class NormKind : std::uint8_t { rms, offset_rms, layer };
 enum class PositionKind : std::uint8_t { rotary, rotary_adjacent, learned, alibi, alibi_bf16, buckets };
-enum class QkvKind : std::uint8_t { separate, fused, filtered };
+enum class QkvKind : std::uint8_t { separate, fused };
 enum class MlpKind : std::uint8_t { plain, gated, fused_gated };
-enum class BlockKind : std::uint8_t { pre_norm, post_norm, parallel, parallel_one_norm };
+enum class BlockKind : std::uint8_t { pre_norm, post_norm, sandwich_norm, output_norm, parallel, parallel_one_norm };
+
+struct Topology {
+  NormKind norm{};
+  PositionKind position{};
+  size_t position_offset = 0;
+  QkvKind qkv{};
+  QkvLayout qkv_layout{};
+  MlpKind mlp{};
+  Activation default_activation{};
+  BlockKind block{};
+  bool tied = false;
+  bool transposed = false;
+
+  [[nodiscard]] bool rotary() const {
+    return position == PositionKind::rotary || position == PositionKind::rotary_adjacent;
+  }
+  [[nodiscard]] bool parallel() const { return block == BlockKind::parallel || block == BlockKind::parallel_one_norm; }
+};
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/layer_spec.hpp ----
+// All that the wiring needs to know of one layer. The layers of a model may differ in any of it.
+
+#include <functional>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct LayerSpec;
+
+/// The part of a layer in which tokens see each other. It takes the branch's input, and returns what is added to the
+/// residual. Both are `hidden` wide.
+using TokenMixer = std::function<Value(Ops&, Value, const LayerSpec&)>;
+
+/// It starts out as the family's tags and `Dimensions` say. The family's `describe_layer` may then change it.
+struct LayerSpec {
+  size_t index = 0;  ///< Within the decoder, or within the encoder.
+  size_t hidden = 0;
+  NormSpec norm{};
+  float residual_scale = 1;
+  Biases biases{};
+  TensorNames names{};
+
+  TokenMixer mixer{};  ///< If empty, attention.
+  size_t heads = 0;
+  size_t kv_heads = 0;
+  size_t head_size = 0;
+  size_t window = 0;  ///< The keys that a token sees, its own included; 0 for all.
+  Rope rope{};        ///< Empty in a layer that does not rotate.
+  Scores scores{};
+
+  size_t intermediate = 0;
+  Activation activation = Activation::identity;
+  Mixture mixture{};  ///< Without experts in a dense layer.
+
+  detail::Topology topology{};
+
+  [[nodiscard]] bool has_experts() const { return mixture.experts > 0; }
+  [[nodiscard]] Split query_split() const { return Split::heads(heads, head_size); }
+  [[nodiscard]] Split kv_split() const { return Split::heads(kv_heads, head_size, heads / kv_heads); }
+};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/attention.hpp ----
+// Attention, the default token mixer, and cross-attention.
+
+#include <cmath>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+inline float score_scale(const LayerSpec& layer) {
+  const float scale = layer.scores.scale.value_or(1 / std::sqrt(static_cast<float>(layer.head_size)));
+  return layer.scores.divide_by_layer ? scale / static_cast<float>(layer.index + 1) : scale;
+}
+
+/// All layers of a stack share one learned table, which is stored in the first.
+[[gnu::cold]] inline std::optional<size_t> position_bias(GraphBuilder& builder, const LayerSpec& layer) {
+  using Kind = PositionBias::Kind;
+  std::vector<BiasSpec>& biases = builder.graph.biases;
+  const Scores& scores = layer.scores;
+  const PositionKind position = layer.topology.position;
+  if (position == PositionKind::alibi || position == PositionKind::alibi_bf16) {
+    const Kind kind = position == PositionKind::alibi ? Kind::linear : Kind::linear_bf16;
+    return intern(biases, {kind, layer.query_split(), scores.alibi_maximum});
+  }
+  if (position != PositionKind::buckets) return std::nullopt;
+  if (layer.index == 0) {
+    biases.push_back({.kind = Kind::table,
+                      .heads = layer.query_split(),
+                      .buckets = {scores.buckets, scores.bucket_distance, builder.encodes},
+                      .table = builder.parameter(layer.names.position_bias, ".weight", {scores.buckets, layer.heads})});
+  }
+  builder.require(!biases.empty() && biases.back().heads == layer.query_split(),
+                  "a bucketed bias needs attention with the same heads in layer 0");
+  return biases.size() - 1;
+}
+
+/// From the output of a projection to queries or keys that know their position.
+[[gnu::cold]] inline Value position_heads(Ops& ops, Value x, const LayerSpec& layer, std::string_view norm_name) {
+  GraphBuilder& builder = builder_of(ops);
+  const Scores& scores = layer.scores;
+  if (scores.normalize_heads) x = ops.normalize(x, norm_name, layer.norm, scores.across_heads ? 0 : layer.head_size);
+  if (!layer.topology.rotary() || layer.rope.frequencies.empty()) return x;
+  const bool adjacent = layer.topology.position == PositionKind::rotary_adjacent;
+  return builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
+}
+
+}  // namespace detail
+
+/// All of self-attention between its projections, as `layer` describes it: clipping, norms, positions, the cache and
+/// the softmax. The queries are split as `layer.query_split()`, and so is the result; the others as `layer.kv_split()`.
+[[gnu::cold]] inline Value self_attend(Ops& ops, Value queries, Value keys, Value values, const LayerSpec& layer) {
+  using namespace detail;
+  GraphBuilder& builder = builder_of(ops);
+  builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
+                  "attention needs its inputs split as the layer's query_split() and kv_split()");
+  const Scores& scores = layer.scores;
+  for (Value* x : {&queries, &keys, &values}) {
+    if (scores.clip > 0) *x = builder.apply(op::Map{op::Map::Function::clamp, scores.clip}, *x);
+  }
+  queries = position_heads(ops, queries, layer, layer.names.query_norm);
+  keys = position_heads(ops, keys, layer, layer.names.key_norm);
+  if (scores.temperature != 0) {
+    queries = builder.apply(op::Temperature{scores.temperature, scores.temperature_period}, queries);
+  }
+
+  CacheKind kind{.source = builder.encodes};
+  if (layer.window > 0) kind.reach = layer.window - 1;
+  const op::Attend attend{
+      .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
+      .window = layer.window,
+      .scale = score_scale(layer),
+      .soft_cap = scores.soft_cap,
+      .bias = position_bias(builder, layer),
+      .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
+  return builder.add(attend, {queries, keys, values}, {queries.split});
+}
+
+namespace detail {
+
+enum class QkvRole : std::uint8_t { query, key, value };
+
+/// Which head-sized block of rows of a fused matrix holds `head` of `role`.
+inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
+  const size_t group = layer.heads / layer.kv_heads, quarter = layer.heads / 4;
+  switch (layer.topology.qkv_layout) {
+    case QkvLayout::blocks:
+      return head + (role == QkvRole::query ? 0 : layer.heads) + (role == QkvRole::value ? layer.kv_heads : 0);
+    case QkvLayout::per_head:
+      if (role == QkvRole::query) return head / group * (group + 2) + head % group;
+      return head * (group + 2) + group + (role == QkvRole::value ? 1 : 0);
+    case QkvLayout::quarters:
+      break;
+  }
+  const size_t third = role == QkvRole::query ? 0 : role == QkvRole::value ? 1 : 2;
+  return (head / quarter * 3 + third) * quarter + head % quarter;
+}
+
+/// The output whose head h is the block `block_of(h)` of the stacked modules' rows.
+[[gnu::cold]] inline GraphBuilder::Output output_of_blocks(Split heads, FunctionRef<size_t(size_t head)> block_of) {
+  std::vector<Range> rows;
+  for (size_t head = 0; head < head_count(heads); ++head) {
+    const Range block = shifted({0, heads.head_size}, block_of(head) * heads.head_size);
+    if (rows.empty() || rows.back().last != block.first) rows.push_back(block);
+    rows.back().last = block.last;
+  }
+  return {heads, {std::move(rows)}};
+}
+
+[[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
+  const TensorNames& names = layer.names;
+  const Split queries = layer.query_split(), kv = layer.kv_split();
+  const LinearOptions options{.bias = layer.biases.qkv};
+  if (layer.topology.qkv == QkvKind::separate) {
+    return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
+            ops.linear(x, names.value, kv, options)};
+  }
+  GraphBuilder& builder = builder_of(ops);
+  std::vector<GraphBuilder::Output> outputs;
+  for (const QkvRole role : {QkvRole::query, QkvRole::key, QkvRole::value}) {
+    outputs.push_back(output_of_blocks(role == QkvRole::query ? queries : kv,
+                                       [&](size_t head) { return fused_block(layer, role, head); }));
+  }
+  const Module fused = builder.module(names.qkv, queries.width + 2 * kv.width, x.width(), options.bias);
+  return builder.project(x, builder.projection(x.split, {fused}, outputs));
+}
+
+}  // namespace detail
+
+/// The default mixer. The family's `Qkv` and `Position` say which form it takes.
+struct SelfAttention {
+  [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
+    const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
+    return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
+  }
+};
+
+namespace detail {
+
+/// `source` is the encoder's output. Its keys and values are computed once, along with it.
+[[gnu::cold]] inline Value cross_attention(Ops& ops, Value x, Value source, const LayerSpec& layer) {
+  GraphBuilder& builder = builder_of(ops);
+  const TensorNames& names = layer.names;
+  const LinearOptions options{.bias = layer.biases.qkv};
+  const Value queries = ops.linear(x, names.cross_query, layer.query_split(), options);
+  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), options);
+  const Value values = ops.linear(source, names.cross_value, layer.kv_split(), options);
+  const op::Attend attend{
+      .mask = op::Attend::Mask::source,
+      .scale = score_scale(layer),
+      .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
+  const Value attended = builder.add(attend, {queries, keys, values}, {queries.split});
+  return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
+}
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/tags.hpp ----
+// The words in which a family describes its topology.
+
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+namespace detail {
 
 template <NormKind Kind>
 struct NormTag {
@@ -2003,6 +3449,8 @@ struct ActivationTag {
 
 // Norm.
 struct RmsNorm : detail::NormTag<detail::NormKind::rms> {};
+/// Scales by one plus its weights.
+struct OffsetRmsNorm : detail::NormTag<detail::NormKind::offset_rms> {};
 struct LayerNorm : detail::NormTag<detail::NormKind::layer> {};
 
 // Position.
@@ -2023,8 +3471,6 @@ struct BucketedBias : detail::PositionTag<detail::PositionKind::buckets> {};
 struct SeparateQkv : detail::QkvTag<detail::QkvKind::separate> {};
 template <QkvLayout Layout>
 struct FusedQkv : detail::QkvTag<detail::QkvKind::fused, Layout> {};
-/// Queries and keys come from two causal convolutions of width two, and alternate by head through both their matrices.
-struct FilteredQk : detail::QkvTag<detail::QkvKind::filtered> {};
 
 // FeedForward. Where `Dimensions::mixture` has experts, each is a gated MLP with this activation.
 struct Relu : detail::ActivationTag<Activation::relu> {};
@@ -2046,6 +3492,10 @@ struct FusedGatedMlp : detail::MlpTag<detail::MlpKind::fused_gated, Function::fu
 struct PreNorm : detail::BlockTag<detail::BlockKind::pre_norm> {};
 /// x = norm(x + attention x), then x = norm(x + mlp x)
 struct PostNorm : detail::BlockTag<detail::BlockKind::post_norm> {};
+/// x += norm(attention(norm x)), then x += norm(mlp(norm x))
+struct SandwichNorm : detail::BlockTag<detail::BlockKind::sandwich_norm> {};
+/// x += norm(attention x), then x += norm(mlp x)
+struct OutputNorm : detail::BlockTag<detail::BlockKind::output_norm> {};
 /// x += attention(norm x) + mlp(another norm x)
 struct Parallel : detail::BlockTag<detail::BlockKind::parallel> {};
 /// x += attention(norm x) + mlp(the same norm x)
@@ -2063,6 +3513,7 @@ struct UntiedHead {
 struct DecoderDefaults {
   using Norm = RmsNorm;
   using Position = Rotary;
+  using Mixer = SelfAttention;
   using Qkv = SeparateQkv;
   using FeedForward = GatedMlp<Silu>;
   using Block = PreNorm;
@@ -2070,11 +3521,60 @@ struct DecoderDefaults {
   static constexpr bool transposed = false;  ///< The layers' matrices are stored as [in, out].
   static constexpr TensorNames names{};
   static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
+  /// The type of the multimodal models whose "text_config" this family may accept.
+  static constexpr std::string_view multimodal_type{};
+
+  /// May change what one layer of the decoder is.
+  static void describe_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
 };
 
 /// Families, or lists of them, of which the first that accepts a config is taken.
 template <class... Families>
 struct AnyOf {};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/localized_filter.hpp ----
+// Yuan 2.0's mixer: attention whose queries and keys come from two causal convolutions.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct FilteredAttention {
+  [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    const TensorNames& names = layer.names;
+    const auto convolve = [&](Value input, std::string_view name, size_t outputs) {
+      return ops.linear(ops.recent(input, 2), name, Split::features(outputs),
+                        {.bias = true, .shape = {outputs, input.width(), 2, 1}});
+    };
+    const Value inner = convolve(x, names.filter_first, layer.hidden / 2);
+    NormSpec norm = layer.norm;
+    norm.epsilon = 1e-6F;  // Fixed in the model's code.
+    const Value filtered =
+        ops.normalize(ops.add(x, convolve(inner, names.filter_second, layer.hidden)), names.filter_norm, norm);
+
+    const std::vector<Value> qk = project_alternating(builder_of(ops), filtered, layer);
+    const Value values = ops.linear(x, names.value, layer.kv_split(), {.bias = layer.biases.qkv});
+    const Value attended = self_attend(ops, qk[0], qk[1], values, layer);
+    return ops.linear(attended, names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
+  }
+
+ private:
+  /// Queries and keys alternate by head, through the query matrix and then through the key matrix.
+  [[gnu::cold]] static std::vector<Value> project_alternating(detail::GraphBuilder& builder, Value x,
+                                                              const LayerSpec& layer) {
+    builder.require(layer.kv_heads == layer.heads, "filtered attention needs a key-value head for each head");
+    const Split heads = layer.query_split();
+    const detail::Module first = builder.module(layer.names.query, heads.width, x.width(), layer.biases.qkv);
+    const detail::Module second = builder.module(layer.names.key, heads.width, x.width(), layer.biases.qkv);
+    return builder.project(x,
+                           builder.projection(x.split, {first, second},
+                                              {detail::output_of_blocks(heads, [](size_t h) { return 2 * h; }),
+                                               detail::output_of_blocks(heads, [](size_t h) { return 2 * h + 1; })}));
+  }
+};
+
+/// The same mixer, as a family's `Qkv`.
+struct FilteredQk : SeparateQkv, FilteredAttention {};
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
@@ -2264,6 +3764,20 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
   return *common;
 }
 
+/// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
+/// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
+inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+  const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
+  for (const std::string& type : by_type.keys()) {
+    if (by_type.has(type) && !by_type.is_object(type))
+      config.refuse("rope_parameters", "it needs an entry for each type of layer");
+  }
+  const Config own = by_type.child(layer.window > 0 ? "sliding_attention" : "full_attention");
+  Config settings = layer.window > 0 || scaling.keys().empty() ? own : scaling;
+  if (!settings.has("rope_theta")) settings = settings.with("rope_theta", detail::concat(own.get("rope_theta", theta)));
+  return detail::RopeReader(config, settings, sizes, {}).read();
+}
+
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/models/family.hpp ----
@@ -2319,6 +3833,12 @@ struct SizeDefaults {
   size_t head_size = 0;
   size_t positions = 2048;
   float norm_epsilon = 1e-6F;
+  // If not 0, these may be missing too, as they are in the "text_config" of a multimodal model.
+  size_t vocabulary = 0;
+  size_t hidden = 0;
+  size_t intermediate = 0;
+  size_t layers = 0;
+  size_t heads = 0;
 };
 
 /// What a family calls its sizes. An empty key is one that it does not have.
@@ -2338,18 +3858,20 @@ struct SizeKeys {
 /// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
 /// family's own.
 inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
-  const auto key = [&](std::string_view SizeKeys::* size) {
-    const std::string_view own = keys.*size, common = SizeKeys{}.*size;
+  const auto key = [&](std::string_view SizeKeys::* which) {
+    const std::string_view own = keys.*which, common = SizeKeys{}.*which;
     return !own.empty() && config.has(common) ? common : own;
   };
-  const size_t hidden = config.count(key(&SizeKeys::hidden));
-  Dimensions model{.vocabulary = config.count(keys.vocabulary),
+  const auto size = [&](std::string_view name, size_t fallback) {
+    return fallback == 0 ? config.count(name) : config.count(name, fallback);
+  };
+  const size_t hidden = size(key(&SizeKeys::hidden), defaults.hidden);
+  Dimensions model{.vocabulary = size(keys.vocabulary, defaults.vocabulary),
                    .hidden = hidden,
-                   .intermediate = defaults.expansion == 0
-                                       ? config.count(keys.intermediate)
-                                       : config.count(keys.intermediate, defaults.expansion * hidden),
-                   .layers = config.count(key(&SizeKeys::layers)),
-                   .heads = config.count(key(&SizeKeys::heads)),
+                   .intermediate = size(keys.intermediate,
+                                        defaults.expansion == 0 ? defaults.intermediate : defaults.expansion * hidden),
+                   .layers = size(key(&SizeKeys::layers), defaults.layers),
+                   .heads = size(key(&SizeKeys::heads), defaults.heads),
                    .kv_heads = config.is_null(keys.kv_heads) ? 0 : config.count(keys.kv_heads, defaults.kv_heads),
                    .head_size = config.count(key(&SizeKeys::head_size), defaults.head_size),
                    .positions = config.count(key(&SizeKeys::positions), defaults.positions),
@@ -2618,6 +4140,119 @@ using Falcon = AnyOf<Falcon7B, Falcon40B, FalconRw>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/gemma.hpp ----
+// Gemma 2, and Gemma 3's text model.
+
+#include <cmath>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Gemma2 : DecoderDefaults {
+  static constexpr std::string_view name = "Gemma 2";
+  using Norm = OffsetRmsNorm;
+  using Block = SandwichNorm;
+  using FeedForward = GatedMlp<GeluTanh>;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.mlp_norm = "pre_feedforward_layernorm"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gemma2"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, 256000, 8192, 2);
+    model.rope = read_rope(config, model);
+    model.scores.soft_cap = read_cap(config, "attn_logit_softcapping", 50);
+    model.logit_cap = read_cap(config, "final_logit_softcapping", 30);
+    return model;
+  }
+
+ protected:
+  static float read_cap(const Config& config, std::string_view key, float fallback) {
+    return config.is_null(key) ? 0 : config.get(key, fallback);
+  }
+
+  /// Without "layer_types", all layers have a window but the last of each `period`.
+  static Dimensions read_common(const Config& config, size_t vocabulary, size_t positions, size_t period) {
+    require_switch(config, "use_bidirectional_attention", false, "a decoder sees only earlier tokens");
+    Dimensions model = read_sizes(config,
+                                  {.kv_heads = 4,
+                                   .head_size = 256,
+                                   .positions = positions,
+                                   .vocabulary = vocabulary,
+                                   .hidden = 2304,
+                                   .intermediate = 9216,
+                                   .layers = 26,
+                                   .heads = 8},
+                                  {.activation = "hidden_activation"});
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.windows =
+        read_windows(config, model, read_window(config, 4096), [&](size_t layer) { return (layer + 1) % period != 0; });
+    const auto scalar = config.get("query_pre_attn_scalar", 256.0F);
+    if (!(scalar > 0)) config.refuse("query_pre_attn_scalar", "it must be positive");
+    model.scores.scale = 1 / std::sqrt(scalar);
+    model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
+    model.default_padding = 0;
+    return model;
+  }
+};
+
+struct Gemma3Text : Gemma2 {
+  static constexpr std::string_view name = "Gemma 3";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gemma3_text"}); }
+
+  /// Its config may have "attn_logit_softcapping" too, which transformers never applies.
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, 262208, 131072, config.count("sliding_window_pattern", 6));
+    model.scores.normalize_heads = true;
+    model.logit_cap = read_cap(config, "final_logit_softcapping", 0);
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    const double theta = layer.window > 0 ? config.get("rope_local_base_freq", 1e4) : config.get("rope_theta", 1e6);
+    layer.rope = read_layer_rope(config, model, layer, theta);
+  }
+};
+
+/// In a multimodal folder, transformers does not cap the logits either.
+struct Gemma3Multimodal : Gemma3Text {
+  static constexpr std::string_view name = "Gemma 3 multimodal";
+  static constexpr std::string_view multimodal_type = "gemma3";
+
+  static Dimensions read(const Config& config) {
+    return Gemma3Text::read(config.with("final_logit_softcapping", "null"));
+  }
+};
+
+using Gemma3 = AnyOf<Gemma3Text, Gemma3Multimodal>;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/glm.hpp ----
+// GLM-4-9B and GLM-Edge, in transformers' own layout. chatglm.hpp has that of their authors.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Glm : DecoderDefaults {
+  static constexpr std::string_view name = "GLM";
+  using Position = AdjacentRotary;
+  using FeedForward = FusedGatedMlp<Silu>;
+  static constexpr TensorNames names{.up = "mlp.gate_up_proj"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"glm"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model =
+        read_sizes(config, {.kv_heads = 2, .head_size = 128, .positions = 131072, .norm_epsilon = 1.5625e-7F});
+    model.biases.qkv = config.get("attention_bias", true);
+    model.rope = read_rope(config, model, {.fraction = config.is_null("partial_rotary_factor") ? 1 : 0.5});
+    model.default_padding = 151329;
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/gpt2.hpp ----
 // GPT-2, and the config keys that its descendants keep.
 
@@ -2625,8 +4260,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
 /// The sizes of GPT-2, StarCoder, GPT-J and CodeGen.
-inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions) {
-  return read_sizes(config, {.expansion = 4, .positions = default_positions, .norm_epsilon = 1e-5F},
+inline Dimensions read_gpt2_sizes(const Config& config, size_t default_positions, size_t default_heads = 0) {
+  return read_sizes(config,
+                    {.expansion = 4, .positions = default_positions, .norm_epsilon = 1e-5F, .heads = default_heads},
                     {.hidden = "n_embd",
                      .intermediate = "n_inner",
                      .layers = "n_layer",
@@ -2676,6 +4312,75 @@ struct Gpt2 : DecoderDefaults {
 
 }  // namespace models
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/models/gpt_neo.hpp ----
+// GPT-Neo: GPT-2 with separate projections, unscaled scores, and windows in some layers.
+
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct GptNeo : Gpt2 {
+  static constexpr std::string_view name = "GPT-Neo";
+  using Qkv = SeparateQkv;
+  static constexpr bool transposed = false;
+  static constexpr TensorNames names = [] {
+    TensorNames own = Gpt2::names;
+    own.query = "attn.attention.q_proj";
+    own.key = "attn.attention.k_proj";
+    own.value = "attn.attention.v_proj";
+    own.output = "attn.attention.out_proj";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gpt_neo"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config, {.expansion = 4, .norm_epsilon = 1e-5F},
+                                  {.layers = "num_layers",
+                                   .heads = "num_heads",
+                                   .kv_heads = "",
+                                   .head_size = "",
+                                   .norm_epsilon = "layer_norm_epsilon",
+                                   .activation = "activation_function"});
+    model.biases = {.output = true, .mlp = true};
+    model.scores.scale = 1;
+    const std::string_view key = config.first_of({"attention_layers", "attention_types"});
+    const std::vector<std::string> types =
+        config.has("attention_layers") ? config.get<std::vector<std::string>>(key) : expanded_types(config);
+    for (const std::string& type : types) {
+      if (type != "global" && type != "local") config.refuse(key, "the types are global and local");
+      model.windows.push_back(type == "local" ? config.count("window_size", 256) : 0);
+    }
+    if (types.empty()) config.refuse(key, "it needs a type for each layer");
+    return model;
+  }
+
+ private:
+  /// "attention_types" is a list of pairs: a list of types, and how often it is repeated.
+  static std::vector<std::string> expanded_types(const Config& stated) {
+    constexpr std::string_view key = "attention_types";
+    const Config config = stated.has(key) ? stated : stated.with(key, R"([[["global", "local"], 12]])");
+    const auto require = [&](bool holds) {
+      if (!holds) config.refuse(key, R"(it must be like [[["global", "local"], 12]], with a type for each layer)");
+    };
+    std::vector<std::string> types;
+    for (const auto& pair : *detail::find_member(json_of(config), key)) {
+      require(pair.is_array() && pair.size() == 2 && pair[0].is_array() && !pair[0].empty() &&
+              pair[1].is_number_unsigned());
+      for (size_t repeat = 0; repeat < pair[1].get<size_t>(); ++repeat) {
+        for (const auto& type : pair[0]) {
+          require(type.is_string() && types.size() < detail::max_layers);
+          types.push_back(type.get_ref<const std::string&>());
+        }
+      }
+    }
+    return types;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/gpt_neox.hpp ----
 // GPT-NeoX and Pythia, and the models such as RedPajama-INCITE that run its branches one after the other.
@@ -2797,6 +4502,64 @@ struct Llama : DecoderDefaults {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/granite.hpp ----
+// Granite 3: Llama with four multipliers.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Granite : Llama {
+  static constexpr std::string_view name = "Granite";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"granite"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = Llama::read(config);
+    model.embedding_scale = config.get("embedding_multiplier", 1.0F);
+    model.scores.scale = config.get("attention_multiplier", 1.0F);
+    model.residual_scale = config.get("residual_multiplier", 1.0F);
+    const auto divisor = config.get("logits_scaling", 1.0F);
+    if (divisor == 0) config.refuse("logits_scaling", "the logits are divided by it");
+    model.logit_scale = 1 / divisor;
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/ministral3.hpp ----
+// Ministral 3: Mistral with queries that sharpen as the context grows.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Ministral3 : DecoderDefaults {
+  static constexpr std::string_view name = "Ministral 3";
+  static constexpr std::string_view multimodal_type = "mistral3";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"ministral3"}); }
+
+  static Dimensions read(const Config& stated) {
+    const bool has_rope = stated.has("rope_scaling") || stated.has("rope_parameters");
+    const Config config = has_rope ? stated : stated.with("rope_parameters", default_rope);
+    Dimensions model =
+        read_sizes(config, {.kv_heads = 8, .head_size = 128, .positions = 262144, .norm_epsilon = 1e-5F});
+    model.rope = read_rope(config, model);
+    model.windows.assign(model.layers, read_window(config));
+    const Config rope = config.child(config.first_of({"rope_scaling", "rope_parameters"}));
+    constexpr std::string_view original = "original_max_position_embeddings";
+    model.scores.temperature = rope.get<float>("llama_4_scaling_beta");
+    model.scores.temperature_period = config.count(original, rope.count(original, model.positions));
+    model.default_padding = 11;
+    return model;
+  }
+
+ private:
+  static constexpr std::string_view default_rope =
+      R"({"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
+          "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1})";
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/mistral.hpp ----
 // Mistral, with its sliding window, and Mixtral, with its experts.
 
@@ -2804,6 +4567,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Mistral : DecoderDefaults {
   static constexpr std::string_view name = "Mistral";
+  static constexpr std::string_view multimodal_type = "mistral3";
 
   static bool accepts(const Config& config) { return is_model_type(config, {"mistral", "ministral"}); }
 
@@ -2904,6 +4668,84 @@ struct Mpt : DecoderDefaults {
     require(mlp.get<std::string>("ffn_type", "mptmlp") == "mptmlp", mlp, "ffn_type");
     for (const char* key : {"ffn_act_fn", "ffn_hidden_size"}) require(!mlp.has(key), mlp, key);
     for (const char* key : {"final_logit_softcapping", "block_overrides"}) require(!config.has(key), config, key);
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/olmo.hpp ----
+// OLMo 2, and OLMo 3 with its windows.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Olmo2 : DecoderDefaults {
+  static constexpr std::string_view name = "OLMo 2";
+  using Block = OutputNorm;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"olmo2"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config);
+    model.rope = read_rope(config, model);
+    return model;
+  }
+
+ protected:
+  static Dimensions read_common(const Config& config) {
+    Dimensions model = read_sizes(config, {.norm_epsilon = 1e-5F});
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.scores = {.normalize_heads = true, .across_heads = true};
+    model.default_padding = 1;
+    return model;
+  }
+};
+
+struct Olmo3 : Olmo2 {
+  static constexpr std::string_view name = "OLMo 3";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"olmo3"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config);
+    model.windows = read_windows(config, model, read_window(config, 4096), [](size_t layer) { return layer % 4 != 3; });
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    layer.rope = read_layer_rope(config, model, layer, config.get("rope_theta", 5e5));
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/openai_gpt.hpp ----
+// The first GPT: GPT-2's forerunner, with its norms after the branches.
+
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct OpenAiGpt : Gpt2 {
+  static constexpr std::string_view name = "OpenAI GPT";
+  using Block = PostNorm;
+  static constexpr TensorNames names = [] {
+    TensorNames own = Gpt2::names;
+    own.embedding = "tokens_embed";
+    own.positions = "positions_embed";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"openai-gpt"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = detail::read_gpt2_sizes(config, 512, 12);
+    model.intermediate = 4 * model.hidden;
+    // Here "gelu" means the tanh form.
+    model.activation =
+        config.get<std::string>("afn", "gelu") == "gelu" ? Activation::gelu_tanh : read_activation(config, "afn");
+    model.biases = {.qkv = true, .output = true, .mlp = true};
+    model.final_norm = false;
+    return model;
   }
 };
 
@@ -3105,6 +4947,49 @@ struct Qwen3Moe : Qwen3 {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/smollm3.hpp ----
+// SmolLM3: Llama with some layers that know no positions.
+
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct SmolLm3 : DecoderDefaults {
+  static constexpr std::string_view name = "SmolLM3";
+  using Head = TiedHead;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"smollm3"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config, {.kv_heads = 4, .positions = 32768});
+    const bool attention_bias = config.get("attention_bias", false);
+    model.biases = {.qkv = attention_bias, .output = attention_bias, .mlp = config.get("mlp_bias", false)};
+    model.rope = read_rope(config, model, {.theta = 2e6});
+    const bool slides = config.get("use_sliding_window", false);
+    model.windows = read_windows(config, model, read_window(config),
+                                 [&](size_t layer) { return slides && !rotates(config, layer); });
+    model.default_padding = 128004;
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    if (!rotates(config, layer.index)) layer.rope = {};
+  }
+
+ private:
+  /// Despite its name, "no_rope_layers" has a 1 for each layer that does rotate.
+  static bool rotates(const Config& config, size_t layer) {
+    if (!config.has("no_rope_layers")) return (layer + 1) % config.count("no_rope_layer_interval", 4) != 0;
+    const auto flags = config.get<std::vector<size_t>>("no_rope_layers");
+    if (layer >= flags.size() || flags.size() > detail::max_layers) {
+      config.refuse("no_rope_layers", "it needs a 0 or a 1 for each layer");
+    }
+    return flags[layer] != 0;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/starcoder.hpp ----
 // StarCoder and SantaCoder, which are GPT-2 with one key-value head, and StarCoder2.
 
@@ -3249,7 +5134,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Yuan : DecoderDefaults {
   static constexpr std::string_view name = "Yuan 2.0";
-  using Qkv = FilteredQk;
+  using Mixer = FilteredAttention;
   using Head = TiedHead;
   static constexpr TensorNames names{.filter_first = "self_attn.lf_gate.conv1",
                                      .filter_second = "self_attn.lf_gate.conv2",
@@ -3282,8 +5167,9 @@ struct Yuan : DecoderDefaults {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gpt2, GptJ, GptNeoX, Llama, Mistral, Mixtral, Mpt, Opt,
-                  Phi, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, StarCoder, StarCoder2, T5, Yuan>;
+using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gemma2, Gemma3, Glm, Gpt2, GptJ, GptNeo, GptNeoX, Granite,
+                  Llama, Ministral3, Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen2, Qwen2Moe,
+                  Qwen3, Qwen3Moe, SmolLm3, StarCoder, StarCoder2, T5, Yuan>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
@@ -3340,7 +5226,7 @@ consteval bool check_collective() {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A rank's part of a gather. It travels as its rows end to end.
+/// A strided block of bytes, like an MPI vector type: a rank's part of a collective. It is sent packed, row after row.
 using Patch = MatrixView<std::byte>;
 
 inline size_t packed_bytes(const Patch& patch) { return patch.rows * patch.columns; }
@@ -3352,21 +5238,21 @@ inline Patch as_patch(MatrixView<float> matrix) {
           matrix.stride * sizeof(float)};
 }
 
-/// Calls `visit(address in the patch, offset in the window, bytes)` for each run inside `window` of the packed patch.
+/// Calls `visit(address in the patch, offset in the chunk, bytes)` for each run inside `chunk` of the packed patch.
 template <class Visit>
-void for_each_run(const Patch& patch, Range window, const Visit& visit) {
-  const size_t end = std::min(window.last, packed_bytes(patch));
-  if (window.first >= end) return;
-  size_t column = window.first % patch.columns;
-  for (size_t at = window.first, row = at / patch.columns; at < end; ++row, column = 0) {
+void for_each_run(const Patch& patch, Range chunk, const Visit& visit) {
+  const size_t end = std::min(chunk.last, packed_bytes(patch));
+  if (chunk.first >= end) return;
+  size_t column = chunk.first % patch.columns;
+  for (size_t at = chunk.first, row = at / patch.columns; at < end; ++row, column = 0) {
     const size_t bytes = std::min(patch.columns - column, end - at);
-    visit(patch[row].data() + column, at - window.first, bytes);
+    visit(patch[row].data() + column, at - chunk.first, bytes);
     at += bytes;
   }
 }
 
 // The compiler's own vectors: at -O2, g++ takes sums in a plain array through the stack.
-#ifdef __AVX__
+#if defined(__AVX__) && !defined(TENSORSHARD_COMPILED)  // There, files with any -march share this code.
 using FloatVector [[gnu::vector_size(32)]] = float;
 #else
 using FloatVector [[gnu::vector_size(16)]] = float;
@@ -3391,12 +5277,12 @@ inline void copy_ahead(std::byte* to, const std::byte* from, size_t bytes) {
   std::memcpy(to + at, from + at, bytes - at);
 }
 
-inline void pack(const Patch& patch, Range window, std::byte* packed) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(packed + at, run, bytes); });
+inline void pack(const Patch& patch, Range chunk, std::byte* packed) {
+  for_each_run(patch, chunk, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(packed + at, run, bytes); });
 }
 
-inline void unpack(const std::byte* packed, Range window, const Patch& patch) {
-  for_each_run(patch, window, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(run, packed + at, bytes); });
+inline void unpack(const std::byte* packed, Range chunk, const Patch& patch) {
+  for_each_run(patch, chunk, [&](std::byte* run, size_t at, size_t bytes) { copy_ahead(run, packed + at, bytes); });
 }
 
 /// Converts between the array types `From` and `To`, of equal length.
@@ -3478,7 +5364,7 @@ enum class Operation : std::uint8_t {
 
 enum class Element : std::uint8_t { bytes, f32, bf16, f16 };
 
-/// What a rank believes that everybody is doing. It heads each message, so that ranks out of step find out.
+/// The header of each message: which collective its sender is in. Ranks compare it to detect mismatched calls.
 struct Call {
   Operation operation = Operation::barrier;
   Element element = Element::bytes;
@@ -3497,9 +5383,9 @@ inline std::string describe(const Call& call) {
   return concat(name, " of ", call.count, elements[static_cast<size_t>(call.element)]);
 }
 
-inline std::string describe_mismatch(size_t rank, const Call& call, size_t peer, const Call& peers) {
+inline std::string describe_mismatch(size_t rank, const Call& call, size_t peer, const Call& peer_call) {
   const std::string what = describe(call);
-  const std::string other = describe(peers);
+  const std::string other = describe(peer_call);
   return concat("rank ", peer, " called ", other, what == other ? " with other parts or another root," : "",
                 " while rank ", rank, " called ", what, ": all ranks must make the same calls in the same order");
 }
@@ -3513,9 +5399,9 @@ inline std::string describe_departure(size_t rank) {
 }
 
 /// A message's call lies just before it, so that the two can be sent as one message.
-inline Call& call_before(std::byte* message) { return *reinterpret_cast<Call*>(message - sizeof(Call)); }
+inline Call& header_of(std::byte* message) { return *reinterpret_cast<Call*>(message - sizeof(Call)); }
 
-/// Where a rank stands in its group.
+/// A rank's index and the number of ranks, in its group and on its host.
 struct RankInfo {
   size_t rank = 0;
   size_t size = 1;
@@ -3523,65 +5409,65 @@ struct RankInfo {
   size_t host_size = 1;
 };
 
-/// An outbox holds one message for everybody, or is cut into a lane for each rank. A message starts with a line that is
-/// the transport's own.
-struct OutboxLayout {
+/// A send buffer holds one message for everybody, or is cut into a slot for each rank. A message starts with a cache
+/// line that is reserved for the transport.
+struct SendBufferLayout {
   static constexpr size_t head_bytes = cache_line_bytes;
 
-  size_t lane_pitch;
+  size_t slot_pitch;
   size_t bytes;
 
-  explicit OutboxLayout(size_t ranks)
-      : lane_pitch(head_bytes + std::max<size_t>(4096, round_down(outbox_bytes(ranks) / ranks, cache_line_bytes))),
-        bytes(lane_pitch * ranks) {}
+  explicit SendBufferLayout(size_t ranks)
+      : slot_pitch(head_bytes + std::max<size_t>(4096, round_down(preferred_bytes(ranks) / ranks, cache_line_bytes))),
+        bytes(slot_pitch * ranks) {}
 
   /// A message that has left its writer's level 2 cache is quicker to read, but all must fit a container's /dev/shm.
-  static size_t outbox_bytes(size_t ranks) {
+  static size_t preferred_bytes(size_t ranks) {
     return std::max((size_t{2} << 20U) / std::max<size_t>(ranks, 2), size_t{256} << 10U);
   }
 
-  [[nodiscard]] size_t lane_capacity() const { return lane_pitch - head_bytes; }
-  [[nodiscard]] size_t capacity() const { return bytes / lane_pitch * lane_capacity(); }
+  [[nodiscard]] size_t slot_capacity() const { return slot_pitch - head_bytes; }
+  [[nodiscard]] size_t capacity() const { return bytes / slot_pitch * slot_capacity(); }
 };
 
-/// What an outbox holds: `bytes` for everybody in lane 0 and beyond, or, if given, `lane_bytes[r]` for rank r in lane
-/// r.
-struct Messages {
+/// The lengths of the messages in a send buffer: `bytes` for everybody in slot 0 and beyond, or, if given,
+/// `slot_bytes[r]` for rank r in slot r.
+struct MessageSizes {
   size_t bytes = 0;
-  std::span<const size_t> lane_bytes{};
+  std::span<const size_t> slot_bytes{};
 
-  [[nodiscard]] size_t lane_for(size_t rank) const { return lane_bytes.empty() ? 0 : rank; }
-  [[nodiscard]] size_t bytes_for(size_t rank) const { return lane_bytes.empty() ? bytes : lane_bytes[rank]; }
+  [[nodiscard]] size_t slot_for(size_t rank) const { return slot_bytes.empty() ? 0 : rank; }
+  [[nodiscard]] size_t bytes_for(size_t rank) const { return slot_bytes.empty() ? bytes : slot_bytes[rank]; }
 };
 
 class Transport {
  public:
-  explicit Transport(RankInfo place) : rank_info(place), layout(place.size) {}
+  explicit Transport(RankInfo info) : rank_info(info), layout(info.size) {}
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
   /// Where to write the next round's message. The messages of the last round stay readable meanwhile.
   /// Throws after a failure, when a slow rank may still be reading what lies there.
-  [[nodiscard]] virtual std::byte* outbox(size_t lane) = 0;
+  [[nodiscard]] virtual std::byte* send_buffer(size_t slot) = 0;
 
-  /// Sends the outbox and waits for all ranks. `inbox[r]` is then rank r's message, for every other rank.
-  virtual void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) = 0;
+  /// Sends the send buffer and waits for all ranks. `received[r]` is then rank r's message, for every other rank.
+  virtual void send_receive(const Call& call, const MessageSizes& sizes, std::span<const std::byte*> received) = 0;
 
-  /// Makes `deliver` throw `message` on all ranks. Any thread may call it.
+  /// Makes `send_receive` throw `message` on all ranks. Any thread may call it.
   virtual void abort(std::string_view message) noexcept = 0;
 
   /// The same buffer on all ranks if they share an address space, or else null.
   virtual std::shared_ptr<Buffer> share(size_t /*bytes*/) { return nullptr; }
 
   const RankInfo rank_info;
-  const OutboxLayout layout;
+  const SendBufferLayout layout;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/algorithms.hpp ----
-// The collectives, written once in rounds of messages. A message longer than an outbox takes several rounds.
+// The collectives, written once in rounds of messages. A message longer than a send buffer takes several rounds.
 
 #include <algorithm>
 #include <cstdint>
@@ -3594,8 +5480,8 @@ class Transport {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// An array to be summed, with its type erased.
-struct Addends {
+/// The array of a reduction, with its element type erased.
+struct ReduceBuffer {
   std::byte* data;
   size_t count;
   Element element;
@@ -3621,50 +5507,48 @@ class Algorithms {
       : transport_(std::move(transport)),
         rank_(transport_->rank_info.rank),
         size_(transport_->rank_info.size),
-        inbox_(size_),
-        lane_bytes_(size_) {}
+        received_(size_),
+        slot_bytes_(size_) {}
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
 
-  void barrier(const Call& call) { transport_->deliver(call, {}, inbox_); }
+  void barrier(const Call& call) { transport_->send_receive(call, {}, received_); }
 
   /// Copies each rank's patch to the same patch on all others.
   void gather(const Call& call, PatchOf patch_of) {
-    in_windows(longest(patch_of), transport_->layout.capacity(), [&](Range window) {
-      send_to_all(call, patch_of(rank_), window);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], window, patch_of(peer)); });
+    for_each_chunk(longest(patch_of), transport_->layout.capacity(), [&](Range chunk) {
+      send_to_all(call, patch_of(rank_), chunk);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], chunk, patch_of(peer)); });
     });
   }
 
   /// Sums each rank's patch of `values` on that rank.
-  void reduce_scatter(const Call& call, const Addends& values, PatchOf patch_of) {
-    in_windows(longest(patch_of), transport_->layout.lane_capacity(), [&](Range window) {
-      send_to_each(call, patch_of, window);
-      add_inbox(values, patch_of(rank_), window);
+  void reduce_scatter(const Call& call, const ReduceBuffer& values, PatchOf patch_of) {
+    for_each_chunk(longest(patch_of), transport_->layout.slot_capacity(), [&](Range chunk) {
+      send_to_each(call, patch_of, chunk);
+      add_received(values, patch_of(rank_), chunk);
     });
   }
 
-  void all_reduce(const Addends& values) {
+  void all_reduce(const ReduceBuffer& values) {
     const Call call{Operation::all_reduce, values.element, values.count};
     const Patch all = values.patch({0, values.count});
     // Low latency: one round, in which every rank reads and adds everything.
     if (packed_bytes(all) * (size_ - 1) <= one_round_bytes) {
-      const Range window{0, packed_bytes(all)};
-      send_to_all(call, all, window);
-      add_inbox(values, all, window);
+      const Range chunk{0, packed_bytes(all)};
+      send_to_all(call, all, chunk);
+      add_received(values, all, chunk);
       return;
     }
-    // Bandwidth: each rank adds one slice and hands it round, a stretch at a time so that it is still in the cache.
-    const Range lane{0, transport_->layout.lane_capacity()};
-    in_windows(values.count, size_ * lane.size() / values.element_bytes, [&](Range window) {
-      const size_t stretch = std::min(window.last, values.count) - window.first;
-      const auto slice = [&](size_t rank) {
-        return values.patch(shifted(even_part(stretch, size_, rank), window.first));
-      };
-      send_to_each(call, slice, lane);
-      add_inbox(values, slice(rank_), lane, transport_->outbox(0));
-      transport_->deliver(call, {.bytes = packed_bytes(slice(rank_))}, inbox_);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], lane, slice(peer)); });
+    // Bandwidth: each rank adds one slice and all-gathers it, chunk by chunk to stay in the cache.
+    const Range slot{0, transport_->layout.slot_capacity()};
+    for_each_chunk(values.count, size_ * slot.size() / values.element_bytes, [&](Range chunk) {
+      const size_t count = std::min(chunk.last, values.count) - chunk.first;
+      const auto slice = [&](size_t rank) { return values.patch(shifted(even_part(count, size_, rank), chunk.first)); };
+      send_to_each(call, slice, slot);
+      add_received(values, slice(rank_), slot, transport_->send_buffer(0));
+      transport_->send_receive(call, {.bytes = packed_bytes(slice(rank_))}, received_);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], slot, slice(peer)); });
     });
   }
 
@@ -3674,18 +5558,19 @@ class Algorithms {
     const size_t most = agree_on_lengths(call, outgoing, incoming);
     const Patch kept = outgoing(rank_);
     pack(kept, {0, packed_bytes(kept)}, incoming(rank_).data);
-    in_windows(most, transport_->layout.lane_capacity(), [&](Range window) {
-      send_to_each(call, outgoing, window);
-      for_each_peer([&](size_t peer) { unpack(inbox_[peer], window, incoming(peer)); });
+    for_each_chunk(most, transport_->layout.slot_capacity(), [&](Range chunk) {
+      send_to_each(call, outgoing, chunk);
+      for_each_peer([&](size_t peer) { unpack(received_[peer], chunk, incoming(peer)); });
     });
   }
 
  private:
   static constexpr size_t one_round_bytes = size_t{64} << 10U;
 
-  /// At least once, so that even an empty call is compared with those of the other ranks.
+  /// Visits [0, length) in chunks of `step`. It visits at least one, so that even an empty call is compared with those
+  /// of the other ranks.
   template <class Visit>
-  static void in_windows(size_t length, size_t step, const Visit& visit) {
+  static void for_each_chunk(size_t length, size_t step, const Visit& visit) {
     for (size_t first = 0; first == 0 || first < length; first += step) visit(Range{first, first + step});
   }
 
@@ -3695,8 +5580,8 @@ class Algorithms {
     for (size_t peer = 0; peer < rank_; ++peer) visit(peer);
   }
 
-  static size_t bytes_inside(const Patch& patch, Range window) {
-    return intersect(window, {0, packed_bytes(patch)}).size();
+  static size_t bytes_inside(const Patch& patch, Range chunk) {
+    return intersect(chunk, {0, packed_bytes(patch)}).size();
   }
 
   [[nodiscard]] size_t longest(PatchOf patch_of) const {
@@ -3705,25 +5590,25 @@ class Algorithms {
     return bytes;
   }
 
-  void send_to_all(const Call& call, const Patch& patch, Range window) {
-    if (size_ > 1) pack(patch, window, transport_->outbox(0));
-    transport_->deliver(call, {.bytes = bytes_inside(patch, window)}, inbox_);
+  void send_to_all(const Call& call, const Patch& patch, Range chunk) {
+    if (size_ > 1) pack(patch, chunk, transport_->send_buffer(0));
+    transport_->send_receive(call, {.bytes = bytes_inside(patch, chunk)}, received_);
   }
 
-  void send_to_each(const Call& call, PatchOf patch_of, Range window) {
+  void send_to_each(const Call& call, PatchOf patch_of, Range chunk) {
     for_each_peer([&](size_t peer) {
       const Patch patch = patch_of(peer);
-      pack(patch, window, transport_->outbox(peer));
-      lane_bytes_[peer] = bytes_inside(patch, window);
+      pack(patch, chunk, transport_->send_buffer(peer));
+      slot_bytes_[peer] = bytes_inside(patch, chunk);
     });
-    transport_->deliver(call, {.lane_bytes = lane_bytes_}, inbox_);
+    transport_->send_receive(call, {.slot_bytes = slot_bytes_}, received_);
   }
 
-  void add_inbox(const Addends& values, const Patch& own, Range window, std::byte* copy = nullptr) {
-    const size_t bytes = bytes_inside(own, window);
+  void add_received(const ReduceBuffer& values, const Patch& own, Range chunk, std::byte* copy = nullptr) {
+    const size_t bytes = bytes_inside(own, chunk);
     if (bytes == 0 || size_ == 1) return;
-    inbox_[rank_] = own.data + window.first;
-    values.add(inbox_, bytes / values.element_bytes, own.data + window.first, copy);
+    received_[rank_] = own.data + chunk.first;
+    values.add(received_, bytes / values.element_bytes, own.data + chunk.first, copy);
   }
 
   /// Checks that what each rank sends is what its receiver expects, and returns the longest message of any rank.
@@ -3735,14 +5620,14 @@ class Algorithms {
     size_t most = longest(outgoing);
     for (size_t rank = 0; rank < size_; ++rank) {
       const Lengths lengths{packed_bytes(outgoing(rank)), most};
-      std::memcpy(transport_->outbox(rank), &lengths, sizeof lengths);
-      lane_bytes_[rank] = sizeof lengths;
+      std::memcpy(transport_->send_buffer(rank), &lengths, sizeof lengths);
+      slot_bytes_[rank] = sizeof lengths;
     }
-    inbox_[rank_] = transport_->outbox(rank_);
-    transport_->deliver(call, {.lane_bytes = lane_bytes_}, inbox_);
+    received_[rank_] = transport_->send_buffer(rank_);
+    transport_->send_receive(call, {.slot_bytes = slot_bytes_}, received_);
     for (size_t rank = 0; rank < size_; ++rank) {
       Lengths lengths{};
-      std::memcpy(&lengths, inbox_[rank], sizeof lengths);
+      std::memcpy(&lengths, received_[rank], sizeof lengths);
       if (const size_t expected = packed_bytes(incoming(rank)); lengths.yours != expected) {
         const std::string message = concat("in all_to_all, rank ", rank, " sends ", lengths.yours, " bytes to rank ",
                                            rank_, ", which expects ", expected);
@@ -3757,8 +5642,8 @@ class Algorithms {
   std::unique_ptr<Transport> transport_;
   size_t rank_;
   size_t size_;
-  std::vector<const std::byte*> inbox_;
-  std::vector<size_t> lane_bytes_;
+  std::vector<const std::byte*> received_;
+  std::vector<size_t> slot_bytes_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -3808,13 +5693,13 @@ class Group {
   /// Sums `values` in place: in float32, in rank order, rounded once. Every rank gets the same bits.
   template <SummableArray Array>
   void all_reduce(Array&& values) {
-    algorithms_.all_reduce(addends(std::span(values)));
+    algorithms_.all_reduce(reduce_buffer(std::span(values)));
   }
 
   /// As `all_reduce`, but rank r gets only `parts[r]` of the sum. Its other values stay as they were.
   template <SummableArray Array>
   void reduce_scatter(Array&& values, std::span<const Range> parts) {
-    const Addends all = addends(std::span(values));
+    const ReduceBuffer all = reduce_buffer(std::span(values));
     const Call call{Operation::reduce_scatter, all.element, all.count, check_parts(parts, all.count)};
     algorithms_.reduce_scatter(call, all, [&](size_t rank) { return all.patch(parts[rank]); });
   }
@@ -3866,7 +5751,7 @@ class Group {
   friend class GroupExchange;
 
   template <class T, size_t Extent>
-  static Addends addends(std::span<T, Extent> values) {
+  static ReduceBuffer reduce_buffer(std::span<T, Extent> values) {
     constexpr Element element = std::same_as<T, float>      ? Element::f32
                                 : std::same_as<T, BFloat16> ? Element::bf16
                                                             : Element::f16;
@@ -3882,7 +5767,7 @@ class Group {
 
   [[nodiscard]] const RankInfo& rank_info() const { return algorithms_.transport().rank_info; }
 
-  /// Returns their hash.
+  /// Checks that each rank has a part inside an array of `count` items, and returns a hash of the parts.
   std::uint64_t check_parts(std::span<const Range> parts, size_t count) {
     if (parts.size() != size()) reject(concat("a group of ", size(), " ranks needs as many parts, not ", parts.size()));
     std::uint64_t hash = 0;
@@ -3895,7 +5780,7 @@ class Group {
     return hash;
   }
 
-  /// The other ranks may have entered the call already.
+  /// Aborts the group before it throws, because the other ranks may already be waiting in the call.
   [[noreturn]] void reject(const std::string& reason) {
     abort(reason);
     fail<InvalidArgument>(reason);
@@ -3903,6 +5788,157 @@ class Group {
 
   Algorithms algorithms_;
 };
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/comm/erase.hpp ----
+// Any collective as an `Exchange`.
+
+#include <algorithm>
+#include <concepts>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The operations that pass straight through. The concept asks for neither `reduce_scatter` nor `all_to_all`, so where
+/// those are missing, costlier calls stand in.
+template <class C>
+class ForwardingExchange : public Exchange {
+ public:
+  explicit ForwardingExchange(C& collective)
+      : Exchange(collective.rank(), collective.size()), collective_(collective) {}
+
+  [[nodiscard]] size_t host_rank() const override {
+    if constexpr (knows_hosts) return collective_.host_rank();
+    return 0;
+  }
+
+  [[nodiscard]] size_t host_size() const override {
+    if constexpr (knows_hosts) return collective_.host_size();
+    return 1;
+  }
+
+  void barrier() override { collective_.barrier(); }
+  void abort(std::string_view cause) noexcept override { collective_.abort(cause); }
+
+ protected:
+  static Patch patch_of(MatrixView<float> whole, const Block& part) {
+    return as_patch(whole.block(part.rows, part.columns));
+  }
+
+  C& collective_;
+
+ private:
+  static constexpr bool knows_hosts = requires(C& collective) { collective.host_rank() + collective.host_size(); };
+
+  void sum(std::span<float> values) override { collective_.all_reduce(values); }
+  void gather_bytes(std::span<std::byte> whole, Parts parts) override { collective_.all_gather(whole, parts); }
+  void broadcast_bytes(std::span<std::byte> bytes, size_t root) override { collective_.broadcast(bytes, root); }
+
+  void sum_parts(std::span<float> values, Parts parts) override {
+    if constexpr (requires { collective_.reduce_scatter(values, parts); }) {
+      collective_.reduce_scatter(values, parts);
+    } else {
+      collective_.all_reduce(values);
+    }
+  }
+
+  void swap_bytes(std::span<const std::byte> send, Parts to, std::span<std::byte> receive, Parts from) override {
+    if constexpr (requires { collective_.all_to_all(send, to, receive, from); }) {
+      collective_.all_to_all(send, to, receive, from);
+    } else {
+      for (size_t root = 0; root < size(); ++root) scatter(root, send, to, receive.data() + from[root].first);
+    }
+  }
+
+  /// Every rank receives all that `root` sends, and keeps its own part.
+  void scatter(size_t root, std::span<const std::byte> send, Parts to, std::byte* out) {
+    std::vector<std::byte> messages;
+    std::vector<size_t> starts(size() + 1);
+    for (size_t peer = 0; root == rank() && peer < size(); ++peer) {
+      const auto message = send.subspan(to[peer].first, to[peer].size());
+      messages.insert(messages.end(), message.begin(), message.end());
+      starts[peer + 1] = messages.size();
+    }
+    broadcast(std::span(starts), root);
+    messages.resize(starts.back());
+    broadcast(std::span(messages), root);
+    std::copy(messages.data() + starts[rank()], messages.data() + starts[rank() + 1], out);
+  }
+};
+
+/// The library's own collectives gather straight from the matrix, or not at all if the ranks share it.
+class GroupExchange final : public ForwardingExchange<Group> {
+ public:
+  using ForwardingExchange::ForwardingExchange;
+
+  std::shared_ptr<Buffer> allocate(size_t bytes) override {
+    std::shared_ptr<Buffer> buffer = collective_.algorithms_.transport().share(bytes);
+    shared_ = buffer != nullptr;
+    return shared_ ? buffer : std::make_shared<Buffer>(bytes);
+  }
+
+  void gather_matrix(MatrixView<float> whole, std::span<const Block> parts) override {
+    Call call{Operation::all_gather, Element::f32, whole.rows * whole.columns};
+    for (const Block& part : parts) call.layout = mix(mix(call.layout, part.rows), part.columns);
+    if (shared_) {
+      collective_.algorithms_.barrier(call);
+    } else {
+      collective_.algorithms_.gather(call, [&](size_t rank) { return patch_of(whole, parts[rank]); });
+    }
+  }
+
+ private:
+  bool shared_ = false;
+};
+
+/// A user's collective gathers contiguous parts, so the blocks pass through a buffer in which they lie end to end.
+template <class C>
+class PackingExchange final : public ForwardingExchange<C> {
+ public:
+  explicit PackingExchange(C& collective) : ForwardingExchange<C>(collective), ranges_(collective.size()) {}
+
+  std::shared_ptr<Buffer> allocate(size_t bytes) override {
+    reserve(bytes);
+    return std::make_shared<Buffer>(bytes);
+  }
+
+  void gather_matrix(MatrixView<float> whole, std::span<const Block> parts) override {
+    size_t bytes = 0;
+    for (size_t rank = 0; rank < ranges_.size(); ++rank) {
+      ranges_[rank] = shifted({0, packed_bytes(this->patch_of(whole, parts[rank]))}, bytes);
+      bytes = ranges_[rank].last;
+    }
+    reserve(bytes);  // Grows only if parts overlap.
+    const size_t own = this->rank();
+    pack(this->patch_of(whole, parts[own]), {0, bytes}, packed_.data() + ranges_[own].first);
+    this->collective_.all_gather(std::span(packed_.data(), bytes), std::span<const Range>(ranges_));
+    for (size_t rank = 0; rank < ranges_.size(); ++rank) {
+      if (rank != own) unpack(packed_.data() + ranges_[rank].first, {0, bytes}, this->patch_of(whole, parts[rank]));
+    }
+  }
+
+ private:
+  void reserve(size_t bytes) {
+    if (bytes > packed_.size()) packed_ = Buffer(bytes);
+  }
+
+  Buffer packed_;
+  std::vector<Range> ranges_;
+};
+
+/// The result refers to `collective`, which must outlive it and stay where it is.
+template <comm::Collective C>
+std::unique_ptr<Exchange> erase(C& collective) {
+  if constexpr (std::derived_from<C, Group>) {
+    return std::make_unique<GroupExchange>(collective);
+  } else {
+    return std::make_unique<PackingExchange<C>>(collective);
+  }
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -3933,13 +5969,13 @@ inline void relax_cpu() {
 #endif
 }
 
-/// What a thread has learnt about its core. Spinning pays only while the awaited thread runs on another core, and
-/// yielding only while no stranger takes a whole time slice for each yield.
-class Patience {
+/// A spin-wait whose length each thread tunes for itself. Spinning pays only while the awaited thread runs on another
+/// core, and yielding only while no other program takes a whole time slice for each yield.
+class AdaptiveSpin {
  public:
-  static Patience& of_this_thread() {
-    static thread_local Patience patience;
-    return patience;
+  static AdaptiveSpin& of_this_thread() {
+    static thread_local AdaptiveSpin spin;
+    return spin;
   }
 
   /// Waits for `ready()` without sleeping. Returns false when it is time to sleep.
@@ -3951,13 +5987,13 @@ class Patience {
     }
     bool alone = true;
     auto now = WaitClock::now();
-    const auto bedtime = now + awake_time;
-    while (now < bedtime && now >= no_yield_until_) {
+    const auto deadline = now + awake_time;
+    while (now < deadline && now >= no_yield_until_) {
       sched_yield();
       const auto away = WaitClock::now() - now;
       now += away;
       alone = alone && away < idle_yield;
-      if (away > awake_time) no_yield_until_ = now + std::min<WaitClock::duration>(16 * away, longest_ban);
+      if (away > awake_time) no_yield_until_ = now + std::min<WaitClock::duration>(16 * away, longest_backoff);
       if (ready()) return adapt(alone);
     }
     adapt(false);
@@ -3966,10 +6002,10 @@ class Patience {
 
  private:
   static constexpr unsigned fewest_spins = 32;
-  static constexpr unsigned most_spins = 2048;                  // 10 to 100 microseconds, by CPU.
-  static constexpr std::chrono::microseconds idle_yield{3};     // A longer yield ran another thread.
-  static constexpr std::chrono::milliseconds awake_time{1};     // Bridges the gaps in and between decode steps.
-  static constexpr std::chrono::milliseconds longest_ban{100};  // Of yielding.
+  static constexpr unsigned most_spins = 2048;                      // 10 to 100 microseconds, by CPU.
+  static constexpr std::chrono::microseconds idle_yield{3};         // A longer yield ran another thread.
+  static constexpr std::chrono::milliseconds awake_time{1};         // Bridges the gaps in and between decode steps.
+  static constexpr std::chrono::milliseconds longest_backoff{100};  // The longest time for which yielding is avoided.
 
   bool adapt(bool spinning_pays) {
     spins_ = std::clamp(spinning_pays ? spins_ * 2 : spins_ / 2, fewest_spins, most_spins);
@@ -3980,42 +6016,44 @@ class Patience {
   WaitClock::time_point no_yield_until_;
 };
 
-/// Wakes those who wait for a condition, at the cost of one load if nobody sleeps. It works in shared memory too.
-/// The condition must be written and read with sequentially consistent atomics, or a ring can be missed.
-class alignas(cache_line_bytes) Doorbell {
+/// A condition variable without a mutex, on a futex. Notifying costs one load if nobody sleeps. It works between
+/// processes too.
+/// The condition must be written and read with sequentially consistent atomics, or a notification can be missed.
+class alignas(cache_line_bytes) EventCount {
  public:
   /// Call after making the condition true.
-  void ring() noexcept {
+  void notify_all() noexcept {
     if (sleepers_.load() == 0) return;
-    ++rings_;
-    syscall(SYS_futex, &rings_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
+    ++epoch_;
+    syscall(SYS_futex, &epoch_, FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr, nullptr, 0);
   }
 
   template <class Ready>
   void wait(const Ready& ready) {
-    if (ready() || Patience::of_this_thread().wait_awake(ready)) return;
+    if (ready() || AdaptiveSpin::of_this_thread().wait_awake(ready)) return;
     while (!sleep(ready, nullptr)) continue;
   }
 
-  /// Sleeps until a ring or the timeout (null for none), unless `ready()`, which it returns and which must not throw.
+  /// Sleeps until a notification or the timeout (null for none), unless `ready()`, which it returns and which must not
+  /// throw.
   template <class Ready>
   bool sleep(const Ready& ready, const timespec* timeout) {
     ++sleepers_;
-    const std::uint32_t rings = rings_.load();
-    if (!ready()) syscall(SYS_futex, &rings_, FUTEX_WAIT, rings, timeout, nullptr, 0);
+    const std::uint32_t epoch = epoch_.load();
+    if (!ready()) syscall(SYS_futex, &epoch_, FUTEX_WAIT, epoch, timeout, nullptr, 0);
     --sleepers_;
     return ready();
   }
 
  private:
-  std::atomic<std::uint32_t> rings_{0};
+  std::atomic<std::uint32_t> epoch_{0};
   std::atomic<std::uint32_t> sleepers_{0};
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/comm/segment.hpp ----
-// Outboxes in memory that several ranks can read, be they threads or processes.
+// Send buffers in memory that several ranks can read, be they threads or processes.
 
 #include <array>
 #include <atomic>
@@ -4025,129 +6063,129 @@ class alignas(cache_line_bytes) Doorbell {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The first failure reported to a group. Plain memory, so it can be shared.
-class alignas(cache_line_bytes) Alarm {
+/// A group's abort flag, with the message of the first failure. It holds no pointer, so processes can share it.
+class alignas(cache_line_bytes) AbortFlag {
  public:
   static constexpr size_t longest_message = 1000;
 
-  void raise(std::string_view message) noexcept {
+  void set(std::string_view message) noexcept {
     if (!claimed_.exchange(true)) {
       length_ = message.copy(text_.data(), text_.size());
-      raised_ = true;
+      set_ = true;
     }
-    while (!raised()) sched_yield();
+    while (!is_set()) sched_yield();
   }
 
-  [[nodiscard]] bool raised() const { return raised_.load(); }
+  [[nodiscard]] bool is_set() const { return set_.load(); }
   [[nodiscard]] std::string_view message() const { return {text_.data(), length_}; }
 
   void check() const {
-    if (raised()) fail<CommunicationError>(message());
+    if (is_set()) fail<CommunicationError>(message());
   }
 
  private:
   std::atomic<bool> claimed_{false};
-  std::atomic<bool> raised_{false};
+  std::atomic<bool> set_{false};
   size_t length_ = 0;
   std::array<char, longest_message> text_{};
 };
 
-/// One member's view of a segment, which holds a common part and two outboxes for each member, used in turn. Two are
-/// enough: whoever has posted round n has finished reading round n - 1, and nobody starts n + 1 before all have posted
-/// n. The outboxes move on by one member after each use, because lines that a core has just read are the cheapest for
-/// it to write.
+/// One member's view of a segment, which holds a common part and two send buffers for each member, used in turn. Two
+/// are enough: whoever has posted round n has finished reading round n - 1, and nobody starts n + 1 before all have
+/// posted n. The send buffers move on by one member after each use, because lines that a core has just read are the
+/// cheapest for it to write.
 class Segment {
  public:
-  static size_t bytes_needed(size_t members, const OutboxLayout& layout) {
+  static size_t bytes_needed(size_t members, const SendBufferLayout& layout) {
     return round_up(sizeof(Common), page_bytes) + members * 2 * round_up(layout.bytes, page_bytes);
   }
 
   /// `memory` is zeroed and aligned to a cache line. Zero is the initial state of all that lies in it.
-  Segment(std::byte* memory, size_t member, size_t members, const OutboxLayout& layout)
+  Segment(std::byte* memory, size_t member, size_t members, const SendBufferLayout& layout)
       : memory_(memory),
         member_(member),
         members_(members),
-        lane_pitch_(layout.lane_pitch),
+        slot_pitch_(layout.slot_pitch),
         pitch_(round_up(layout.bytes, page_bytes)) {}
 
   /// The bytes that this member should be the first to touch, so that they lie on its NUMA node.
   [[nodiscard]] std::span<std::byte> own_share() const {
-    return {member_ == 0 ? memory_ : box(member_, 0), box(member_, 1) + pitch_};
+    return {member_ == 0 ? memory_ : buffer_of(member_, 0), buffer_of(member_, 1) + pitch_};
   }
 
-  [[nodiscard]] Alarm& alarm() const { return common().alarm; }
-  [[nodiscard]] Doorbell& bell() const { return common().bell; }
+  [[nodiscard]] AbortFlag& abort_flag() const { return common().abort_flag; }
+  [[nodiscard]] EventCount& event() const { return common().event; }
 
-  [[nodiscard]] std::byte* outbox(size_t lane) const { return payload(member_, round_ + 1, lane); }
+  [[nodiscard]] std::byte* send_buffer(size_t slot) const { return payload(member_, round_ + 1, slot); }
 
   void post(const Call& call) {
-    call_before(outbox(0)) = call;
+    header_of(send_buffer(0)) = call;
     ++round_;
     head(member_, round_).round = round_;
-    bell().ring();
+    event().notify_all();
   }
 
   /// Whether `member` has posted the round that this one posted last, or never will.
   [[nodiscard]] bool settled(size_t member) const {
-    return has_posted(member) || head(member, round_).left.load() || alarm().raised();
+    return has_posted(member) || head(member, round_).left.load() || abort_flag().is_set();
   }
 
-  /// The message of a settled member. `rank` and `peer` are this member's and that one's ranks, for messages.
-  [[nodiscard]] const std::byte* receive(size_t member, size_t lane, const Call& call, size_t rank, size_t peer) const {
+  /// The message of a settled member. `rank` and `peer` name this member and that one in errors.
+  [[nodiscard]] const std::byte* receive(size_t member, size_t slot, const Call& call, size_t rank, size_t peer) const {
     if (!has_posted(member)) fail_all(describe_departure(peer));
-    const Call& peers = call_before(payload(member, round_, 0));
-    if (peers != call) fail_all(describe_mismatch(rank, call, peer, peers));
-    return payload(member, round_, lane);
+    const Call& peer_call = header_of(payload(member, round_, 0));
+    if (peer_call != call) fail_all(describe_mismatch(rank, call, peer, peer_call));
+    return payload(member, round_, slot);
   }
 
   /// Tells those who would wait for another round from this member that none will come.
   void leave() noexcept {
     head(member_, round_ + 1).left = true;
-    bell().ring();
+    event().notify_all();
   }
 
   void abort(std::string_view message) const noexcept {
-    alarm().raise(message);
-    bell().ring();
+    abort_flag().set(message);
+    event().notify_all();
   }
 
   /// Aborts, and throws the group's first failure.
   [[noreturn]] void fail_all(std::string_view message) const {
     abort(message);
-    fail<CommunicationError>(alarm().message());
+    fail<CommunicationError>(abort_flag().message());
   }
 
  private:
   static constexpr size_t page_bytes = 4096;
 
   struct Common {
-    Doorbell bell;
-    Alarm alarm;
+    EventCount event;
+    AbortFlag abort_flag;
   };
 
   struct Head {
     std::atomic<std::uint64_t> round;
     std::atomic<bool> left;
   };
-  static_assert(sizeof(Head) + sizeof(Call) <= OutboxLayout::head_bytes &&
+  static_assert(sizeof(Head) + sizeof(Call) <= SendBufferLayout::head_bytes &&
                 std::atomic<std::uint64_t>::is_always_lock_free);
 
   [[nodiscard]] bool has_posted(size_t member) const { return head(member, round_).round.load() == round_; }
   [[nodiscard]] Common& common() const { return *reinterpret_cast<Common*>(memory_); }
   [[nodiscard]] Head& head(size_t member, std::uint64_t round) const {
-    return *reinterpret_cast<Head*>(box(member, round));
+    return *reinterpret_cast<Head*>(buffer_of(member, round));
   }
-  [[nodiscard]] std::byte* box(size_t member, std::uint64_t round) const {
+  [[nodiscard]] std::byte* buffer_of(size_t member, std::uint64_t round) const {
     return memory_ + round_up(sizeof(Common), page_bytes) + ((2 * member + round) % (2 * members_)) * pitch_;
   }
-  [[nodiscard]] std::byte* payload(size_t member, std::uint64_t round, size_t lane) const {
-    return box(member, round) + lane * lane_pitch_ + OutboxLayout::head_bytes;
+  [[nodiscard]] std::byte* payload(size_t member, std::uint64_t round, size_t slot) const {
+    return buffer_of(member, round) + slot * slot_pitch_ + SendBufferLayout::head_bytes;
   }
 
   std::byte* memory_;
   size_t member_;
   size_t members_;
-  size_t lane_pitch_;
+  size_t slot_pitch_;
   size_t pitch_;
   std::uint64_t round_ = 0;
 };
@@ -4170,10 +6208,10 @@ class ThreadTransport final : public Transport {
  public:
   /// What the ranks of a group own together.
   struct Shared {
-    explicit Shared(size_t ranks) : memory(Segment::bytes_needed(ranks, OutboxLayout(ranks))) {}
+    explicit Shared(size_t ranks) : memory(Segment::bytes_needed(ranks, SendBufferLayout(ranks))) {}
 
     Buffer memory;
-    std::shared_ptr<Buffer> on_offer;
+    std::shared_ptr<Buffer> published;
   };
 
   ThreadTransport(std::shared_ptr<Shared> shared, size_t rank, size_t size)
@@ -4182,32 +6220,32 @@ class ThreadTransport final : public Transport {
         segment_(shared_->memory.data(), rank, size, layout) {}
   ~ThreadTransport() override { segment_.leave(); }
 
-  std::byte* outbox(size_t lane) override {
-    segment_.alarm().check();
-    return segment_.outbox(lane);
+  std::byte* send_buffer(size_t slot) override {
+    segment_.abort_flag().check();
+    return segment_.send_buffer(slot);
   }
 
-  void deliver(const Call& call, const Messages& messages, std::span<const std::byte*> inbox) override {
-    segment_.alarm().check();
+  void send_receive(const Call& call, const MessageSizes& sizes, std::span<const std::byte*> received) override {
+    segment_.abort_flag().check();
     if (rank_info.size == 1) return;
     segment_.post(call);
     for (size_t peer = 0; peer < rank_info.size; ++peer) {
       if (peer == rank_info.rank) continue;
-      segment_.bell().wait([&] { return segment_.settled(peer); });
-      inbox[peer] = segment_.receive(peer, messages.lane_for(rank_info.rank), call, rank_info.rank, peer);
+      segment_.event().wait([&] { return segment_.settled(peer); });
+      received[peer] = segment_.receive(peer, sizes.slot_for(rank_info.rank), call, rank_info.rank, peer);
     }
   }
 
   void abort(std::string_view message) noexcept override { segment_.abort(message); }
 
   std::shared_ptr<Buffer> share(size_t bytes) override {
-    std::vector<const std::byte*> inbox(rank_info.size);
+    std::vector<const std::byte*> received(rank_info.size);
     const Call call{Operation::allocate, Element::bytes, bytes};
-    if (rank_info.rank == 0) shared_->on_offer = std::make_shared<Buffer>(bytes);
-    deliver(call, {}, inbox);
-    std::shared_ptr<Buffer> buffer = shared_->on_offer;
-    deliver(call, {}, inbox);
-    if (rank_info.rank == 0) shared_->on_offer = nullptr;
+    if (rank_info.rank == 0) shared_->published = std::make_shared<Buffer>(bytes);
+    send_receive(call, {}, received);
+    std::shared_ptr<Buffer> buffer = shared_->published;
+    send_receive(call, {}, received);
+    if (rank_info.rank == 0) shared_->published = nullptr;
     return buffer;
   }
 
@@ -4371,6 +6409,227 @@ template <class S, class Floats = typename S::Floats>
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/activation.hpp ----
+// Activation functions on vectors.
+
+#include <numbers>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// x * sigmoid(z)
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats times_sigmoid(Floats x, Floats z) {
+  const Floats exponent = S::min(S::set(126.0F), S::mul(z, S::set(-std::numbers::log2e_v<float>)));
+  return S::div(x, S::add(S::set(1.0F), exp2<S>(exponent)));
+}
+
+/// x/2 * (1 + tanh(u)) is x * sigmoid(2u).
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats gelu_tanh(Floats x) {
+  constexpr float twice_root = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return times_sigmoid<S>(x, S::mul(x, horner<S>(S::mul(x, x), 0.044715F * twice_root, twice_root)));
+}
+
+/// erfc by Abramowitz and Stegun's formula 7.1.26, within 1.5e-7.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats gelu_erf(Floats x) {
+  const Floats t = S::div(S::set(1.0F), horner<S>(S::abs(x), 0.3275911F / std::numbers::sqrt2_v<float>, 1.0F));
+  const Floats series = horner<S>(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F);
+  const Floats tail = S::mul(S::mul(series, S::set(0.5F)), exp<S>(S::mul(S::mul(x, x), S::set(-0.5F))));
+  return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
+}
+
+/// cap * tanh(x / cap). Near zero, where 2 sigmoid(2u) - 1 would cancel, tanh(u) / u is its Taylor series.
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats soft_cap(Floats x, float cap) {
+  const Floats u = S::mul(x, S::set(1 / cap)), square = S::mul(u, u);
+  const Floats near = S::mul(x, horner<S>(square, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F));
+  const Floats far = S::sub(times_sigmoid<S>(S::set(2 * cap), S::add(u, u)), S::set(cap));
+  return S::if_less(S::set(0.04F), square, far, near);
+}
+
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats activate(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::identity:
+      break;
+    case Activation::relu:
+      return S::max(S::set(0.0F), x);
+    case Activation::silu:
+      return times_sigmoid<S>(x, x);
+    case Activation::gelu_tanh:
+      return gelu_tanh<S>(x);
+    case Activation::gelu_erf:
+      return gelu_erf<S>(x);
+  }
+  return x;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/simd/dot_products.hpp ----
+// The dot-product instructions, which neither Highway 1.0 nor xsimd emits, on the compiler's own vector types.
+
+#if defined(__SSSE3__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// How an instruction set multiplies unsigned codes by signed bytes.
+enum class ByteProducts : std::uint8_t {
+  emulated,      ///< With 32-bit multiplications.
+  pairs,         ///< Two products summed into 16 bits, with saturation (pmaddubsw).
+  quads,         ///< Four products added to 32 bits (VNNI).
+  signed_quads,  ///< The same, but both bytes are signed (Arm's sdot).
+};
+
+constexpr bool adds_quads(ByteProducts kind) {
+  return kind == ByteProducts::quads || kind == ByteProducts::signed_quads;
+}
+
+// Declared everywhere, so that an adapter can name them in templates that it never instantiates. Were they not
+// templates themselves, clang would resolve those names at once.
+template <class>
+void add_byte_quads() = delete;
+template <class>
+void add_bf16_pairs() = delete;
+template <class>
+void multiply_byte_pairs() = delete;
+template <class>
+void add_words() = delete;
+template <class>
+void sum_word_pairs() = delete;
+
+// The accumulating instructions are inline assembly because g++ 12 wraps their intrinsics in register copies.
+#if TENSORSHARD_VECTOR_BITS == 512 && defined(__AVX512VNNI__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
+inline __m512i add_byte_quads(__m512i sum, __m512i unsigned_bytes, __m512i signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sum;
+}
+#elif TENSORSHARD_VECTOR_BITS == 256 && defined(__AVXVNNI__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
+inline __m256i add_byte_quads(__m256i sum, __m256i unsigned_bytes, __m256i signed_bytes) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
+  return sum;
+}
+#elif defined(__SSSE3__)
+inline constexpr ByteProducts native_byte_products = ByteProducts::pairs;
+inline __m128i multiply_byte_pairs(__m128i a, __m128i b) { return _mm_maddubs_epi16(a, b); }
+inline __m128i add_words(__m128i a, __m128i b) { return _mm_add_epi16(a, b); }
+inline __m128i sum_word_pairs(__m128i a) { return _mm_madd_epi16(a, _mm_set1_epi16(1)); }
+#ifdef __AVX2__
+inline __m256i multiply_byte_pairs(__m256i a, __m256i b) { return _mm256_maddubs_epi16(a, b); }
+inline __m256i add_words(__m256i a, __m256i b) { return _mm256_add_epi16(a, b); }
+inline __m256i sum_word_pairs(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
+#endif
+#ifdef __AVX512BW__
+inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs_epi16(a, b); }
+inline __m512i add_words(__m512i a, __m512i b) { return _mm512_add_epi16(a, b); }
+inline __m512i sum_word_pairs(__m512i a) { return _mm512_madd_epi16(a, _mm512_set1_epi16(1)); }
+#endif
+#elif defined(__ARM_FEATURE_DOTPROD)
+inline constexpr ByteProducts native_byte_products = ByteProducts::signed_quads;
+inline int32x4_t add_byte_quads(int32x4_t sum, int32x4_t a, int32x4_t b) {
+  return vdotq_s32(sum, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
+}
+#else
+inline constexpr ByteProducts native_byte_products = ByteProducts::emulated;
+#endif
+
+#if defined(__AVX512BF16__) && defined(__AVX512VNNI__)
+inline constexpr bool native_bf16_products = true;
+inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+#else
+inline constexpr bool native_bf16_products = false;
+#endif
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/tile_sizes.hpp ----
+// The shapes of the register tiles, in one table with a row for each instruction set.
+//
+// A tile multiplies some tokens by some panels of 16 weight rows. It keeps tokens x panels x (16 / lanes) vectors of
+// sums in registers, and needs a few more for weights and inputs. Each panel is a stream from memory, and a tile takes
+// 1, 2 or 4. A shape changes the speed, never the bits.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr size_t most_tile_tokens = 6;
+
+/// How many panels a tile of 1, 2, 3, ... tokens takes. The list ends with the most tokens that fit in a tile.
+struct TileShapes {
+  std::array<std::uint8_t, most_tile_tokens> panels_by_tokens;
+
+  [[nodiscard]] constexpr size_t most_tokens() const {
+    return static_cast<size_t>(std::ranges::find(panels_by_tokens, 0) - panels_by_tokens.begin());
+  }
+  [[nodiscard]] constexpr size_t panels(size_t tokens) const { return panels_by_tokens[tokens - 1]; }
+};
+
+struct TileSizes {
+  // These three tell the instruction sets apart.
+  size_t lanes;      ///< Floats in a vector.
+  size_t registers;  ///< Vector registers.
+  bool pairs;        ///< Whether bytes are multiplied by pmaddubsw, whose 16-bit products need registers of their own.
+
+  TileShapes floats;    ///< f32, bf16 and f16 weights, and the key-value cache.
+  TileShapes int4;      ///< 4-bit codes.
+  TileShapes int8;      ///< 8- and 6-bit codes.
+  size_t gemm_rows;     ///< The tile of training's products is this many rows
+  size_t gemm_vectors;  ///< by this many vectors of columns.
+};
+
+// The register budget, in vectors of sums:
+//
+//                                 16 registers   32 registers   The others hold
+//   floats, gemm                       12             24        weights, and a broadcast input for each token
+//   integers                           10             24        codes, inputs and masks; float32 sums stay in L1
+//   4 bits with pmaddubsw              10             16        also the 16-bit products
+//   6 or 8 bits with pmaddubsw          8             16        also a second step's codes, or the widened products
+//
+// A float tile of several panels also leaves tokens + 2 registers free, so AVX2 has 3 tokens x 1 panel and not 3 x 2.
+// Without vectors even the smallest tile is over budget.
+// clang-format off
+inline constexpr auto tile_size_table = std::to_array<TileSizes>({
+  // lanes, registers, pairs, floats, int4, int8, gemm rows and vectors
+  { 1, 16, false, {{1}},                {{1}},                {{1}},                6, 2},  // No vectors
+  { 1, 32, false, {{1}},                {{1}},                {{1}},                6, 4},  // No vectors, AArch64
+  { 4, 16, false, {{2, 1, 1}},          {{2, 1}},             {{2, 1}},             6, 2},  // SSE2, other 128-bit sets
+  { 4, 16, true,  {{2, 1, 1}},          {{2, 1}},             {{2, 1}},             6, 2},  // SSSE3, SSE4
+  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, 6, 4},  // NEON
+  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       6, 2},  // AVX2
+  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    6, 2},  // AVX-VNNI
+  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, 6, 4},  // AVX-512
+  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 4, 4}}, 6, 4},  // AVX512-VNNI
+});
+// clang-format on
+
+/// The row for the SIMD adapter `S`.
+template <class S>
+inline constexpr TileSizes tile_sizes = [] {
+  constexpr auto row = std::ranges::find_if(tile_size_table, [](const TileSizes& sizes) {
+    return sizes.lanes == S::lanes && sizes.registers == S::registers &&
+           sizes.pairs == (S::byte_products == ByteProducts::pairs);
+  });
+  static_assert(row != tile_size_table.end(), "this instruction set needs a row in kernels/tile_sizes.hpp");
+  return *row;
+}();
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/tile.hpp ----
 // What the register tiles of all weight formats have in common.
 //
@@ -4379,13 +6638,10 @@ template <class S, class Floats = typename S::Floats>
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline constexpr size_t most_tile_tokens = 6;
 
 struct Tile {
   std::array<const std::byte*, most_tile_tokens> inputs{};
@@ -4395,7 +6651,7 @@ struct Tile {
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
   bool resume = false;     ///< Carry on from the sums in `out`.
-  bool one_panel = false;  ///< Even where the registers would hold more.
+  bool one_panel = false;  ///< Take one panel at a time, even if the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;
@@ -4404,11 +6660,6 @@ struct Tile {
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
 #pragma GCC unroll 16
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
-}
-
-/// As many panels as the registers allow, up to four. Each is a stream from memory.
-constexpr size_t panels_for(size_t tile_sums, size_t panel_sums) {
-  return std::bit_floor(std::clamp<size_t>(tile_sums / panel_sums, 1, 4));
 }
 
 /// Calls `add(sums[t][v], weight(v), input(t))` for every sum. The shorter side stays in registers while the longer
@@ -4504,12 +6755,9 @@ class FloatFormat {
   static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
   static constexpr bool native = std::same_as<Element, float> || narrow_operands;
 
-  // Three quarters of the registers hold sums: 6 x 1 panel on AVX2, 6 x 4 panels on AVX-512.
-  static constexpr size_t tile_sums = S::registers * 3 / 4;
-  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
-  static constexpr size_t tile_panels(size_t tokens) {
-    return panels_for(std::min(tile_sums, S::registers - tokens - 2), tokens * panel_vectors);
-  }
+  static constexpr TileShapes tile_shapes = tile_sizes<S>.floats;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
 
   static constexpr size_t panel_bytes(size_t depth) {
     return round_up(depth, step_columns) * panel_rows * sizeof(Element);
@@ -4673,6 +6921,129 @@ class FloatFormat {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/rows.hpp ----
+// Norms, rotary embedding and the other operations on single rows.
+
+#include <cmath>
+#include <limits>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `scores` are those of the query at `position` for `keys`.
+template <class S>
+void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
+  using Floats = typename S::Floats;
+  if (bias.kind == PositionBias::Kind::table) {
+    for (const size_t key : indices(keys)) *scores++ += bias.table[bias.entry(key, position)];
+    return;
+  }
+  for_vectors<S>(keys.size(), [&](auto at) {
+    const size_t key = keys.first + at.first;
+    if (bias.kind == PositionBias::Kind::linear) {
+      const Floats distances =
+          S::add(S::iota(), S::set(static_cast<float>(static_cast<std::ptrdiff_t>(key - position))));
+      at.store(scores, S::fma(distances, S::set(bias.slope), at.load(scores)));
+    } else {
+      const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
+      const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
+      at.store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), at.load(scores)));
+    }
+  });
+}
+
+template <class S>
+class RowOperations final : public RowKernel {
+ public:
+  void normalize(std::span<const float> row, const NormWeights& norm, float* out) const override {
+    const auto count = static_cast<float>(row.size());
+    Floats total = S::set(0.0F);
+    if (norm.centred) for_vectors<S>(row.size(), [&](auto at) { total = S::add(total, at.load(row.data())); });
+    const float mean = S::sum(total) / count;
+
+    Floats squares = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = S::sub(at.load(row.data(), mean), S::set(mean));
+      squares = S::fma(x, x, squares);
+    });
+    const Floats factor = S::set(1.0F / std::sqrt(S::sum(squares) / count + norm.epsilon));
+
+    for_vectors<S>(row.size(), [&, gain = norm.gain, bias = norm.bias](auto at) {
+      Floats x = S::mul(S::sub(at.load(row.data()), S::set(mean)), factor);
+      if (gain != nullptr) x = S::mul(x, at.load(gain));
+      at.store(out, bias != nullptr ? S::add(x, at.load(bias)) : x);
+    });
+  }
+
+  void add(std::span<float> row, const float* addend, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) {
+      at.store(row.data(), S::fma(at.load(addend), S::set(factor), at.load(row.data())));
+    });
+  }
+
+  void scale(std::span<float> row, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), S::set(factor))); });
+  }
+
+  void multiply(std::span<float> row, const float* factors) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), at.load(factors))); });
+  }
+
+  void activate(std::span<float> row, Activation activation) const override {
+    for_vectors<S>(row.size(),
+                   [&](auto at) { at.store(row.data(), detail::activate<S>(activation, at.load(row.data()))); });
+  }
+
+  void soft_cap(std::span<float> row, float cap) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), detail::soft_cap<S>(at.load(row.data()), cap)); });
+  }
+
+  [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
+    Floats total = S::set(0.0F);
+    for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
+    return S::sum(total);
+  }
+
+  void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
+    float* upper = head + cosines.size();
+    for_vectors<S>(cosines.size(), [&](auto at) {
+      const Floats x = at.load(head), y = at.load(upper), cosine = at.load(cosines.data()), sine = at.load(sines);
+      at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
+      at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
+    });
+  }
+
+  void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
+                         float* scores) const override {
+    detail::add_position_bias<S>(bias, position, scale, keys, scores);
+  }
+
+  [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {
+    constexpr float lowest = std::numeric_limits<float>::lowest();
+    Floats peaks = S::set(lowest), total = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(row.data(), lowest)); });
+    const float peak = S::maximum(peaks);
+    for_vectors<S>(row.size(),
+                   [&](auto at) { total = S::add(total, exp<S>(S::sub(at.load(row.data(), lowest), S::set(peak)))); });
+    return peak + std::log(S::sum(total));
+  }
+
+  [[nodiscard]] bool all_finite(std::span<const float> row) const override {
+    // x - x is zero unless x is infinite or NaN.
+    auto seen = S::set_int(0);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = at.load(row.data());
+      seen = S::bit_or(seen, S::bits(S::sub(x, x)));
+    });
+    return S::sum(S::from_bits(seen)) == 0.0F;
+  }
+
+ private:
+  using Floats = typename S::Floats;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/attention.hpp ----
 // Flash-style attention over the paged cache.
 //
@@ -4735,7 +7106,7 @@ class Attention final : public AttentionKernel {
       keys.first = round_down(keys.first, page_positions);
       score(task, keys, operands, scores);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        weigh(task.queries[row], task.scale, keys, scores + row * score_stride, span_states + row * stride);
+        weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
       }
       gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
       for (size_t row = 0; row < task.queries.size(); ++row) {
@@ -4833,7 +7204,7 @@ class Attention final : public AttentionKernel {
   }
 
   /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
-  static void weigh(const Query& query, float scale, Range keys, float* scores, float* state) {
+  static void weigh(const AttentionTask& task, const Query& query, Range keys, float* scores, float* state) {
     const size_t count = round_up(keys.size(), panel_rows);
     const Range seen = intersect(query.keys, keys);
     unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
@@ -4841,7 +7212,11 @@ class Attention final : public AttentionKernel {
       std::fill_n(scores, count, 0.0F);
       return;
     }
-    if (query.bias != nullptr) add_bias(*query.bias, query.position, scale, {keys.first, keys.first + count}, scores);
+    for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
+      S::store(scores + key, soft_cap<S>(S::load(scores + key), task.soft_cap));
+    }
+    if (query.bias != nullptr)
+      add_position_bias<S>(*query.bias, query.position, task.scale, {keys.first, keys.first + count}, scores);
     std::fill(scores, scores + (seen.first - keys.first), masked);
     std::fill(scores + (seen.last - keys.first), scores + count, masked);
 
@@ -4861,25 +7236,6 @@ class Attention final : public AttentionKernel {
     }
     state[peak] = highest;
     state[total] = S::sum(sum);
-  }
-
-  static void add_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
-    const auto distance = [&](size_t key) { return static_cast<std::ptrdiff_t>(key - position); };
-    if (bias.kind == PositionBias::Kind::table) {
-      const auto reach = static_cast<std::ptrdiff_t>(bias.table.size() / 2);
-      for (const size_t key : indices(keys)) *scores++ += bias.table[reach + std::clamp(distance(key), -reach, reach)];
-      return;
-    }
-    for (size_t key = keys.first; key < keys.last; key += S::lanes, scores += S::lanes) {
-      if (bias.kind == PositionBias::Kind::linear) {
-        const Floats distances = S::add(S::iota(), S::set(static_cast<float>(distance(key))));
-        S::store(scores, S::fma(distances, S::set(bias.slope), S::load(scores)));
-      } else {
-        const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
-        const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
-        S::store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), S::load(scores)));
-      }
-    }
   }
 };
 
@@ -4999,7 +7355,7 @@ struct GroupRecord {
     static float add(float a, float b) { return a + b; }
     static float sub(float a, float b) { return a - b; }
     static float mul(float a, float b) { return a * b; }
-    // Only named, in the stages within a vector, of which one lane has none.
+    // Declared so that the rotation compiles. With one lane it never calls them.
     static float fma(float, float, float);
     template <size_t Distance>
     static float swap_lanes(float);
@@ -5115,7 +7471,7 @@ class GroupFit {
     const Floats scale = S::if_less(zero, squares, S::div(products, squares), zero);
     const Floats offset = S::sub(S::mul(total_, share), S::mul(scale, S::add(mean_code, S::set(middle_code))));
 
-    // The squared error is a constant minus this.
+    // The squared error is a constant minus `explained`, so the largest wins.
     const Floats explained = S::mul(scale, products);
     best_ = {S::if_less(explained_, explained, scale, best_.scale),
              S::if_less(explained_, explained, offset, best_.offset)};
@@ -5216,93 +7572,6 @@ void quantize_activations(const float* group, ActivationGroup& out) {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/simd/dot_products.hpp ----
-// The dot-product instructions, which neither Highway 1.0 nor xsimd emits, on the compiler's own vector types.
-
-#if defined(__SSSE3__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// How an instruction set multiplies unsigned codes by signed bytes.
-enum class ByteProducts : std::uint8_t {
-  emulated,      ///< With 32-bit multiplications.
-  pairs,         ///< Two products summed into 16 bits, with saturation (pmaddubsw).
-  quads,         ///< Four products added to 32 bits (VNNI).
-  signed_quads,  ///< The same, but both bytes are signed (Arm's sdot).
-};
-
-constexpr bool adds_quads(ByteProducts kind) {
-  return kind == ByteProducts::quads || kind == ByteProducts::signed_quads;
-}
-
-// Declared everywhere, so that an adapter can name them in templates that it never instantiates. Were they not
-// templates themselves, clang would resolve those names at once.
-template <class>
-void add_byte_quads() = delete;
-template <class>
-void add_bf16_pairs() = delete;
-template <class>
-void multiply_byte_pairs() = delete;
-template <class>
-void add_words() = delete;
-template <class>
-void sum_word_pairs() = delete;
-
-// The accumulating instructions are inline assembly because g++ 12 wraps their intrinsics in register copies.
-#if TENSORSHARD_VECTOR_BITS == 512 && defined(__AVX512VNNI__)
-inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
-inline __m512i add_byte_quads(__m512i sum, __m512i unsigned_bytes, __m512i signed_bytes) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
-  return sum;
-}
-#elif TENSORSHARD_VECTOR_BITS == 256 && defined(__AVXVNNI__)
-inline constexpr ByteProducts native_byte_products = ByteProducts::quads;
-inline __m256i add_byte_quads(__m256i sum, __m256i unsigned_bytes, __m256i signed_bytes) {
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
-  return sum;
-}
-#elif defined(__SSSE3__)
-inline constexpr ByteProducts native_byte_products = ByteProducts::pairs;
-inline __m128i multiply_byte_pairs(__m128i a, __m128i b) { return _mm_maddubs_epi16(a, b); }
-inline __m128i add_words(__m128i a, __m128i b) { return _mm_add_epi16(a, b); }
-inline __m128i sum_word_pairs(__m128i a) { return _mm_madd_epi16(a, _mm_set1_epi16(1)); }
-#ifdef __AVX2__
-inline __m256i multiply_byte_pairs(__m256i a, __m256i b) { return _mm256_maddubs_epi16(a, b); }
-inline __m256i add_words(__m256i a, __m256i b) { return _mm256_add_epi16(a, b); }
-inline __m256i sum_word_pairs(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
-#endif
-#ifdef __AVX512BW__
-inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs_epi16(a, b); }
-inline __m512i add_words(__m512i a, __m512i b) { return _mm512_add_epi16(a, b); }
-inline __m512i sum_word_pairs(__m512i a) { return _mm512_madd_epi16(a, _mm512_set1_epi16(1)); }
-#endif
-#elif defined(__ARM_FEATURE_DOTPROD)
-inline constexpr ByteProducts native_byte_products = ByteProducts::signed_quads;
-inline int32x4_t add_byte_quads(int32x4_t sum, int32x4_t a, int32x4_t b) {
-  return vdotq_s32(sum, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
-}
-#else
-inline constexpr ByteProducts native_byte_products = ByteProducts::emulated;
-#endif
-
-#if defined(__AVX512BF16__) && defined(__AVX512VNNI__)
-inline constexpr bool native_bf16_products = true;
-inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
-}
-#else
-inline constexpr bool native_bf16_products = false;
-#endif
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/kernels/integer_format.hpp ----
 // Panels of 4-, 6- or 8-bit codes, and their register tile.
 
@@ -5333,8 +7602,10 @@ class IntegerFormat {
   /// Where both bytes are signed, 8-bit codes lose their offset of 128 as they are loaded. Narrower ones fit as they
   /// are.
   static constexpr bool centres_codes = Bits == 8 && S::byte_products == ByteProducts::signed_quads;
-  /// The steps that are summed in 16 bits before widening. See `largest_lane_sum`.
-  static constexpr size_t run = !in_pairs || Bits == 4 ? group_words : S::lanes == 16 ? 1 : 2;
+  /// How many steps are summed before widening to 32 bits. Only pmaddubsw on codes of more than 4 bits cannot take a
+  /// whole group. See `largest_lane_sum`.
+  static constexpr size_t short_run = S::lanes == 16 ? 1 : 2;
+  static constexpr size_t run = in_pairs && Bits > 4 ? short_run : group_words;
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
   /// A shorter run is held in registers whole, and widened at once.
   static constexpr size_t held_steps = run < group_words ? run : 1;
@@ -5344,10 +7615,9 @@ class IntegerFormat {
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
-  // The integer sums take the registers that codes and products leave. The float32 sums stay in L1.
-  static constexpr size_t tile_sums = S::registers == 16 ? (run < group_words ? 8 : 10) : (in_pairs ? 16 : 24);
-  static constexpr size_t tile_tokens = std::clamp<size_t>(tile_sums / panel_vectors, 1, 6);
-  static constexpr size_t tile_panels(size_t tokens) { return panels_for(tile_sums, tokens * panel_vectors); }
+  static constexpr TileShapes tile_shapes = Bits == 4 ? tile_sizes<S>.int4 : tile_sizes<S>.int8;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
 
   static constexpr size_t panel_bytes(size_t depth) {
     const size_t groups = divide_up(depth, quantized_group);
@@ -5448,7 +7718,7 @@ class IntegerFormat {
       // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
 #pragma GCC unroll 1
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) {  // One token is never one tile of several.
+        if constexpr (Tokens > 1) {  // A lone token streams, and the hardware prefetches for it.
           constexpr size_t quarter_lines = Panels * group_lines / 4;
           prefetch_lines(ahead + quarter * quarter_lines * cache_line_bytes, quarter_lines + 1);
         }
@@ -5654,55 +7924,6 @@ class IntegerFormat {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/kernels/activation.hpp ----
-// Activation functions on vectors.
-
-#include <numbers>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// x * sigmoid(z)
-template <class S, class Floats = typename S::Floats>
-[[gnu::always_inline]] inline Floats times_sigmoid(Floats x, Floats z) {
-  const Floats exponent = S::min(S::set(126.0F), S::mul(z, S::set(-std::numbers::log2e_v<float>)));
-  return S::div(x, S::add(S::set(1.0F), exp2<S>(exponent)));
-}
-
-/// x/2 * (1 + tanh(u)) is x * sigmoid(2u).
-template <class S, class Floats = typename S::Floats>
-[[gnu::always_inline]] inline Floats gelu_tanh(Floats x) {
-  constexpr float twice_root = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return times_sigmoid<S>(x, S::mul(x, horner<S>(S::mul(x, x), 0.044715F * twice_root, twice_root)));
-}
-
-/// erfc by Abramowitz and Stegun's formula 7.1.26, within 1.5e-7.
-template <class S, class Floats = typename S::Floats>
-[[gnu::always_inline]] inline Floats gelu_erf(Floats x) {
-  const Floats t = S::div(S::set(1.0F), horner<S>(S::abs(x), 0.3275911F / std::numbers::sqrt2_v<float>, 1.0F));
-  const Floats series = horner<S>(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F);
-  const Floats tail = S::mul(S::mul(series, S::set(0.5F)), exp<S>(S::mul(S::mul(x, x), S::set(-0.5F))));
-  return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
-}
-
-template <class S, class Floats = typename S::Floats>
-[[gnu::always_inline]] inline Floats activate(Activation activation, Floats x) {
-  switch (activation) {
-    case Activation::identity:
-      break;
-    case Activation::relu:
-      return S::max(S::set(0.0F), x);
-    case Activation::silu:
-      return times_sigmoid<S>(x, x);
-    case Activation::gelu_tanh:
-      return gelu_tanh<S>(x);
-    case Activation::gelu_erf:
-      return gelu_erf<S>(x);
-  }
-  return x;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/kernels/matmul.hpp ----
 // The loops around the register tiles: cache blocking, prefetching, and what happens to a finished tile.
 
@@ -5778,8 +7999,8 @@ class Matmul final : public MatmulKernel {
 
  private:
   // Measured on Zen 3, where they are half of L2 and a core's part of L3. Halving or doubling either changes little.
-  static constexpr size_t block_bytes = size_t{256} << 10U;  // Of weights.
-  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Of operands.
+  static constexpr size_t block_bytes = size_t{256} << 10U;  // Weights in one block.
+  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Operands in one pass.
   static constexpr size_t most_block_panels = 16;
   // With up to this many tokens, memory limits even a tile of one panel.
   static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
@@ -5819,85 +8040,6 @@ class Matmul final : public MatmulKernel {
       });
     }
   }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/kernels/rows.hpp ----
-// Norms, rotary embedding and the other operations on single rows.
-
-#include <cmath>
-#include <limits>
-#include <span>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-template <class S>
-class RowOperations final : public RowKernel {
- public:
-  void normalize(std::span<const float> row, const NormWeights& norm, float* out) const override {
-    const auto count = static_cast<float>(row.size());
-    Floats total = S::set(0.0F);
-    if (norm.centred) for_vectors<S>(row.size(), [&](auto at) { total = S::add(total, at.load(row.data())); });
-    const float mean = S::sum(total) / count;
-
-    Floats squares = S::set(0.0F);
-    for_vectors<S>(row.size(), [&](auto at) {
-      const Floats x = S::sub(at.load(row.data(), mean), S::set(mean));
-      squares = S::fma(x, x, squares);
-    });
-    const Floats factor = S::set(1.0F / std::sqrt(S::sum(squares) / count + norm.epsilon));
-
-    for_vectors<S>(row.size(), [&, gain = norm.gain, bias = norm.bias](auto at) {
-      Floats x = S::mul(S::sub(at.load(row.data()), S::set(mean)), factor);
-      if (gain != nullptr) x = S::mul(x, at.load(gain));
-      at.store(out, bias != nullptr ? S::add(x, at.load(bias)) : x);
-    });
-  }
-
-  void add(std::span<float> row, const float* addend, float factor) const override {
-    for_vectors<S>(row.size(), [&](auto at) {
-      at.store(row.data(), S::fma(at.load(addend), S::set(factor), at.load(row.data())));
-    });
-  }
-
-  [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
-    Floats total = S::set(0.0F);
-    for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
-    return S::sum(total);
-  }
-
-  void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
-    float* upper = head + cosines.size();
-    for_vectors<S>(cosines.size(), [&](auto at) {
-      const Floats x = at.load(head), y = at.load(upper), cosine = at.load(cosines.data()), sine = at.load(sines);
-      at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
-      at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
-    });
-  }
-
-  [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {
-    constexpr float lowest = std::numeric_limits<float>::lowest();
-    Floats peaks = S::set(lowest), total = S::set(0.0F);
-    for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(row.data(), lowest)); });
-    const float peak = S::maximum(peaks);
-    for_vectors<S>(row.size(),
-                   [&](auto at) { total = S::add(total, exp<S>(S::sub(at.load(row.data(), lowest), S::set(peak)))); });
-    return peak + std::log(S::sum(total));
-  }
-
-  [[nodiscard]] bool all_finite(std::span<const float> row) const override {
-    // x - x is zero unless x is infinite or NaN.
-    auto seen = S::set_int(0);
-    for_vectors<S>(row.size(), [&](auto at) {
-      const Floats x = at.load(row.data());
-      seen = S::bit_or(seen, S::bits(S::sub(x, x)));
-    });
-    return S::sum(S::from_bits(seen)) == 0.0F;
-  }
-
- private:
-  using Floats = typename S::Floats;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -5961,7 +8103,7 @@ struct int4 : detail::IntegerDtype<4, 6> {
 namespace detail {
 
 template <class T>
-concept SimdPolicy = requires { T::Vectors::lanes; };
+concept SimdPolicy = std::same_as<T, Dispatched> || requires { T::Vectors::lanes; };
 
 template <class T>
 concept DtypePolicy = std::derived_from<T, DtypeBase>;
@@ -5978,18 +8120,665 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                     .native = Weights::native,
                                     .faster = Weights::group_columns == 1 && S::bf16_products ? bf16::name
                                               : S::byte_products != ByteProducts::emulated    ? int8::name
-                                                                                              : f32::name};
+                                                                                              : f32::name,
+                                    .instruction_set = target_name};
+
+/// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
+const Kernels& dispatched_kernels(std::string_view dtype);
 
 /// A wrong policy stops here, with one error.
 template <class Dtype, class Simd>
 const Kernels& kernels_of() {
   static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
   static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd");
-  if constexpr (DtypePolicy<Dtype> && SimdPolicy<Simd>) return kernel_set<Dtype, typename Simd::Vectors>;
+  if constexpr (DtypePolicy<Dtype> && std::same_as<Simd, Dispatched>) {
+    return dispatched_kernels(Dtype::name);
+  } else if constexpr (DtypePolicy<Dtype> && SimdPolicy<Simd>) {
+    return kernel_set<Dtype, typename Simd::Vectors>;
+  }
   __builtin_unreachable();
 }
 
 }  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/family.hpp ----
+// A family policy with its type erased, so that a family costs a program no code beyond its own functions.
+
+#include <concepts>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct Family {
+  using Mix = Value (*)(Ops&, Value, const LayerSpec&);
+
+  std::string_view name;
+  std::string_view multimodal_type;
+  Topology topology;
+  const TensorNames* names;
+  const TensorNames* encoder_names;
+  bool (*accepts)(const Config&);
+  Dimensions (*read)(const Config&);
+  void (*describe_layer)(const Config&, const Dimensions&, LayerSpec&);
+  Mix mix;  ///< Null for attention.
+};
+
+template <class F>
+concept FamilyPolicy = std::derived_from<F, DecoderDefaults> && requires(const Config& config) {
+  { F::name } -> std::convertible_to<std::string_view>;
+  { F::accepts(config) } -> std::same_as<bool>;
+  { F::read(config) } -> std::same_as<Dimensions>;
+};
+
+template <class F>
+concept HasTopology = requires {
+  F::Norm::norm, F::Position::position, F::Qkv::qkv, F::FeedForward::mlp, F::Block::block, F::Head::tied;
+};
+
+template <class M>
+concept MixerPolicy = std::convertible_to<decltype(&M::mix), Family::Mix>;
+
+/// A `Qkv` tag may bring a mixer of its own.
+template <class F>
+constexpr Family::Mix mixer_of() {
+  using Mixer = std::conditional_t<std::same_as<typename F::Mixer, SelfAttention>, typename F::Qkv, typename F::Mixer>;
+  if constexpr (MixerPolicy<Mixer>) return &Mixer::mix;
+  return nullptr;
+}
+
+template <class F>
+void list_families(std::vector<Family>& list, const F* /*policy*/) {
+  static_assert(FamilyPolicy<F>,
+                "a family derives from tensorshard::DecoderDefaults and has a static name, bool accepts(const Config&) "
+                "and Dimensions read(const Config&)");
+  static_assert(!FamilyPolicy<F> || HasTopology<F>,
+                "a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind, from "
+                "tensorshard/layers/tags.hpp");
+  if constexpr (FamilyPolicy<F> && HasTopology<F>) {
+    static_assert(MixerPolicy<typename F::Mixer>,
+                  "a family's Mixer needs a static Value mix(Ops&, Value, const LayerSpec&)");
+    const Topology topology{F::Norm::norm,  F::Position::position, F::Position::offset,        F::Qkv::qkv,
+                            F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
+                            F::Head::tied,  F::transposed};
+    list.push_back({F::name, F::multimodal_type, topology, &F::names, &F::encoder_names, &F::accepts, &F::read,
+                    &F::describe_layer, mixer_of<F>()});
+  }
+}
+
+template <class... Each>
+void list_families(std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
+  (list_families(list, static_cast<const Each*>(nullptr)), ...);
+}
+
+/// `F` is a family or an `AnyOf`.
+template <class F>
+std::vector<Family> families_of() {
+  std::vector<Family> list;
+  list_families(list, static_cast<const F*>(nullptr));
+  return list;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/progress.hpp ----
+// How the library reports to its caller. It never prints.
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How far a long job has come.
+struct Progress {
+  std::string_view task;  ///< "downloading", "loading", ...
+  std::uint64_t bytes_done = 0;
+  std::uint64_t bytes_total = 0;
+  size_t files = 0;  ///< How many files the job covers.
+};
+
+/// Called by one thread at a time. Returning false ends the job with `Cancelled`.
+using ProgressCallback = std::function<bool(const Progress&)>;
+using WarningCallback = std::function<void(std::string_view)>;
+
+namespace detail {
+
+inline void report(const ProgressCallback& callback, const Progress& progress) {
+  if (callback && !callback(progress)) fail<Cancelled>(progress.task, " was cancelled");
+}
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/runtime/options.hpp ----
+// How a model is loaded and run.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// Made by `matrix_dtype`.
+struct MatrixDtype {
+  std::string names;
+  const detail::Kernels* kernels = nullptr;
+};
+
+struct Options {
+  size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
+  size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
+  Sharding sharding = Sharding::exact;
+  size_t expert_groups = 1;       ///< The ranks form this many groups, each with its own experts.
+  size_t chunk = 512;             ///< The most tokens that go through the decoder at once.
+  std::uint64_t cache_bytes = 0;  ///< Per rank; 0 for the memory that the weights leave.
+  std::vector<size_t> shares{};   ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
+  std::vector<std::pair<std::string, std::string>> overrides{};  ///< Keys of config.json, with new values as JSON.
+  bool random_weights = false;                                   ///< For timing a config that has no checkpoint.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
+  std::uint64_t max_memory = 0;             ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
+  std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
+  std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
+  std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
+};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/simd/native.hpp ----
+// The part of a SIMD adapter that neither library offers in the form needed, written once for both.
+
+#include <array>
+#include <cstring>
+#include <type_traits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
+template <class Register>
+[[gnu::always_inline]] inline void pin(Register& value) {
+  if constexpr (std::is_array_v<Register>) {  // Highway's emulated vectors.
+    asm("" : "+m"(value));
+  } else {
+#if defined(__x86_64__)
+    asm("" : "+v"(value));
+#elif defined(__aarch64__)
+    asm("" : "+w"(value));
+#else
+    asm("" : "+m"(value));
+#endif
+  }
+}
+
+// Float16 lane by lane, unless the CPU converts it. xsimd has no such type, and Highway's emulation of it truncates.
+template <class Register>
+void load_halves(Register& to, const Float16* from) {
+  std::array<float, sizeof(Register) / sizeof(float)> wide;
+  for (float& lane : wide) lane = static_cast<float>(*from++);
+  std::memcpy(&to, wide.data(), sizeof(to));
+}
+template <class Register>
+void store_halves(Float16* to, const Register& from) {
+  std::array<float, sizeof(Register) / sizeof(float)> wide;
+  std::memcpy(wide.data(), &from, sizeof(from));
+  for (const float lane : wide) *to++ = Float16(lane);
+}
+
+#ifdef __F16C__
+inline void load_halves(__m256& to, const Float16* from) {
+  to = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+inline void store_halves(Float16* to, __m256 from) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(from, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+#ifdef __AVX512F__
+// With a full mask, because g++ 12 warns falsely about the plain forms.
+inline void load_halves(__m512& to, const Float16* from) {
+  to = _mm512_maskz_cvtph_ps(0xFFFF, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+}
+inline void store_halves(Float16* to, __m512 from) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(0xFFFF, from, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+#ifdef __aarch64__
+inline void load_halves(float32x4_t& to, const Float16* from) {
+  to = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+}
+inline void store_halves(Float16* to, float32x4_t from) {
+  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(from)));
+}
+#endif
+
+/// `Library` has the vector types `Floats` and `Ints`, their `fma`, and `raw(vector)`, the register within one.
+template <class Library>
+struct NativeOperations {
+  using Floats = typename Library::Floats;
+  using Ints = typename Library::Ints;
+
+  static constexpr size_t lanes = sizeof(Floats) / sizeof(float);
+#ifdef __aarch64__
+  static constexpr size_t registers = 32;
+  static constexpr bool fuses = Library::has_registers;
+#else
+  static constexpr size_t registers = lanes == 16 ? 32 : 16;
+  static constexpr bool fuses = lanes >= 8;
+#endif
+  // The library may have settled for plain C++, or for narrower registers than these instructions take.
+  static constexpr bool full_width = lanes * 32 == TENSORSHARD_VECTOR_BITS;
+  static constexpr ByteProducts byte_products =
+      Library::has_registers && (full_width || native_byte_products == ByteProducts::pairs) ? native_byte_products
+                                                                                            : ByteProducts::emulated;
+  static constexpr bool bf16_products = lanes == 16 && native_bf16_products;
+
+  static Floats load(const Float16* from) {
+    Floats value;
+    load_halves(Library::raw(value), from);
+    return value;
+  }
+  static void store(Float16* to, Floats value) { store_halves(to, Library::raw(value)); }
+
+  /// Keeps a value in its register, where the compiler might otherwise reorder it or load it again for each use.
+  template <class Vector>
+  static Vector pinned(Vector value) {
+    pin(Library::raw(value));
+    return value;
+  }
+
+  /// Rounds once or twice, by instruction set, but the same wherever it is inlined.
+  static Floats fma(Floats a, Floats b, Floats addend) {
+    return fuses ? Library::fma(a, b, addend) : pinned(a * b) + addend;
+  }
+
+  /// `fma`, with the result in the addend's register. Left to itself, g++ adds a register copy to every third
+  /// product of a tile.
+  static Floats accumulate(Floats sum, Floats a, Floats b) {
+#ifdef __x86_64__
+    if constexpr (fuses) {
+      asm("vfmadd231ps %2, %1, %0" : "+v"(Library::raw(sum)) : "v"(Library::raw(a)), "v"(Library::raw(b)));
+      return sum;
+    }
+#endif
+    return fma(a, b, sum);
+  }
+
+  // Only the products that the instruction set has are ever instantiated.
+  static Ints add_byte_quads(Ints sum, Ints codes, Ints signed_bytes) {
+    return Ints{detail::add_byte_quads(Library::raw(sum), Library::raw(codes), Library::raw(signed_bytes))};
+  }
+  static Floats add_bf16_pairs(Floats sum, Floats a, Floats b) {
+    return Floats{detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
+  }
+  static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
+    return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
+  }
+  static Ints add_words(Ints a, Ints b) { return pinned(Ints{detail::add_words(Library::raw(a), Library::raw(b))}); }
+  static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/simd/default.hpp ----
+// The SIMD policy of a program that names none.
+
+#ifndef TENSORSHARD_COMPILED
+#ifndef TENSORSHARD_SIMD_LIBRARY_HPP
+#define TENSORSHARD_SIMD_LIBRARY_HPP
+// ---- tensorshard/simd/library.hpp ----
+// The SIMD library in use: Highway, unless it is missing or TENSORSHARD_USE_XSIMD is defined.
+
+#if !defined(TENSORSHARD_USE_XSIMD) && !__has_include(<hwy/highway.h>)
+#if !__has_include(<xsimd/xsimd.hpp>)
+#error "tensorshard needs the headers of Highway or of xsimd"
+#endif
+#define TENSORSHARD_USE_XSIMD
+#endif
+
+#ifdef TENSORSHARD_USE_XSIMD
+#ifndef TENSORSHARD_SIMD_XSIMD_HPP
+#define TENSORSHARD_SIMD_XSIMD_HPP
+// ---- tensorshard/simd/xsimd.hpp ----
+// The SIMD policy on xsimd, for the instruction set that this file is compiled for. simd/highway.hpp says what the
+// operations mean.
+
+#include <array>
+#include <cstdint>
+#include <utility>
+#include <xsimd/xsimd.hpp>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+// g++ 12 warns falsely about its own AVX-512 intrinsics, wherever they are inlined.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+struct XsimdLibrary {
+  // Not xsimd's default, which has wide vectors even where the CPU has no integer operations on them.
+#if TENSORSHARD_VECTOR_BITS == 512
+  using Architecture = xsimd::avx512bw;
+#elif TENSORSHARD_VECTOR_BITS == 256
+  using Architecture = xsimd::fma3<xsimd::avx2>;
+#elif defined(__SSE4_2__)
+  using Architecture = xsimd::sse4_2;
+#elif defined(__x86_64__)
+  using Architecture = xsimd::sse2;
+#else
+  using Architecture = xsimd::neon64;
+#endif
+  using Floats = xsimd::batch<float, Architecture>;
+  using Ints = xsimd::batch<std::int32_t, Architecture>;
+  using Words = xsimd::batch<std::uint32_t, Architecture>;
+  static constexpr bool has_registers = true;
+
+  template <class Vector>
+  static auto& raw(Vector& vector) {
+    return vector.data;
+  }
+  static Floats fma(Floats a, Floats b, Floats addend) {
+#if TENSORSHARD_VECTOR_BITS == 512
+    return _mm512_fmadd_ps(a, b, addend);  // xsimd 8 multiplies and then adds.
+#else
+    return xsimd::fma(a, b, addend);
+#endif
+  }
+};
+
+/// Casts, shuffles and reductions are written here, because xsimd's change their names between releases.
+struct XsimdVectors : NativeOperations<XsimdLibrary> {
+  using NativeOperations::load;
+  using NativeOperations::store;
+
+  static Floats set(float value) { return Floats::broadcast(value); }
+  static Floats iota() {
+    static constexpr std::array<float, 16> counts{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(counts.data());
+  }
+  static Floats load(const float* from) { return Floats::load_unaligned(from); }
+  static void store(float* to, Floats value) { value.store_unaligned(to); }
+
+  static Floats add(Floats a, Floats b) { return a + b; }
+  static Floats sub(Floats a, Floats b) { return a - b; }
+  static Floats mul(Floats a, Floats b) { return pinned(a * b); }
+  // Which argument xsimd's own min and max return for a NaN depends on the release.
+  static Floats min(Floats a, Floats b) { return if_less(a, b, a, b); }
+  static Floats max(Floats a, Floats b) { return if_less(b, a, a, b); }
+  static Floats abs(Floats a) { return xsimd::abs(a); }
+#ifdef __aarch64__  // There xsimd's own are estimates.
+  static Floats div(Floats a, Floats b) { return vdivq_f32(a, b); }
+  static Floats sqrt(Floats a) { return vsqrtq_f32(a); }
+#else
+  static Floats div(Floats a, Floats b) { return a / b; }
+  static Floats sqrt(Floats a) { return xsimd::sqrt(a); }
+#endif
+  static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return xsimd::select(a < b, yes, no); }
+  static float sum(Floats a) {
+    return reduce(a, [](Floats x, Floats y) { return add(x, y); });
+  }
+  static float maximum(Floats a) { return reduce(a, max); }
+
+  template <size_t Distance>
+  static Floats swap_lanes(Floats a) {
+    return [&]<size_t... Lane>(std::index_sequence<Lane...>) -> Floats {
+      return __builtin_shufflevector(a.data, a.data, (Lane ^ Distance)...);
+    }(std::make_index_sequence<lanes>{});
+  }
+
+  static Floats convert(Ints a) { return xsimd::batch_cast<float>(a); }
+  static Ints bits(Floats a) { return cast<Ints>(a); }
+  static Floats from_bits(Ints a) { return cast<Floats>(a); }
+
+  static Ints set_int(std::int32_t value) { return Ints::broadcast(value); }
+  static Ints load(const std::int32_t* from) { return Ints::load_unaligned(from); }
+  static void store(std::int32_t* to, Ints value) { value.store_unaligned(to); }
+  static Ints load(const std::uint16_t* from) { return Ints::load_unaligned(from); }
+  static void store(std::uint16_t* to, Ints value) { value.store_unaligned(to); }
+
+  static Ints add(Ints a, Ints b) { return pinned(a + b); }
+  static Ints mul(Ints a, Ints b) { return a * b; }
+  static Ints bit_and(Ints a, Ints b) { return a & b; }
+  static Ints bit_or(Ints a, Ints b) { return a | b; }
+  static Ints bit_xor(Ints a, Ints b) { return a ^ b; }
+  template <int Bits>
+  static Ints shift_left(Ints a) {
+    return a << Bits;
+  }
+  template <int Bits>
+  static Ints shift_right(Ints a) {
+    if constexpr (Bits == 0) return a;
+    return cast<Ints>(cast<XsimdLibrary::Words>(a) >> Bits);
+  }
+
+ private:
+  template <class To, class From>
+  static To cast(From from) {
+    return reinterpret_cast<decltype(To::data)>(from.data);
+  }
+
+  template <size_t Distance = lanes / 2, class Combine>
+  static float reduce(Floats a, const Combine& combine) {
+    if constexpr (Distance == 0) {
+      return a.data[0];
+    } else {
+      return reduce<Distance / 2>(combine(a, swap_lanes<Distance>(a)), combine);
+    }
+  }
+};
+
+#pragma GCC diagnostic pop
+
+}  // namespace detail
+
+namespace simd {
+
+struct Xsimd {
+  using Vectors = detail::XsimdVectors;
+};
+
+}  // namespace simd
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+#endif
+#else
+#ifndef TENSORSHARD_SIMD_HIGHWAY_HPP
+#define TENSORSHARD_SIMD_HIGHWAY_HPP
+// ---- tensorshard/simd/highway.hpp ----
+// The SIMD policy on Google Highway, for the instruction set that this file is compiled for.
+
+// Without the first macro Highway 1.0 refuses -march=native on some AVX-512 CPUs, and without the second it falls back
+// to SSSE3 under -march=x86-64-v3. A file that has already included Highway keeps its own settings.
+#ifndef HWY_TARGET
+#ifndef HWY_WANT_AVX3_DL
+#define HWY_WANT_AVX3_DL
+#endif
+#ifndef HWY_DISABLE_PCLMUL_AES
+#define HWY_DISABLE_PCLMUL_AES
+#endif
+// Tiles keep their sums in arrays, which cannot hold SVE's vectors.
+#if defined(__ARM_FEATURE_SVE) && !defined(HWY_DISABLED_TARGETS)
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#endif
+#endif
+
+// Highway 1.0 marks all its NEON functions as needing the crypto extension, and g++ then cannot inline them.
+#include <hwy/base.h>
+#pragma push_macro("HWY_PUSH_ATTRIBUTES")
+#pragma push_macro("HWY_POP_ATTRIBUTES")
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_CRYPTO)
+#undef HWY_PUSH_ATTRIBUTES
+#undef HWY_POP_ATTRIBUTES
+#define HWY_PUSH_ATTRIBUTES(targets)
+#define HWY_POP_ATTRIBUTES
+#endif
+#include <hwy/highway.h>
+#pragma pop_macro("HWY_PUSH_ATTRIBUTES")
+#pragma pop_macro("HWY_POP_ATTRIBUTES")
+
+#if defined(__ARM_FEATURE_SVE) && (HWY_TARGET & (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128))
+#error "tensorshard uses NEON, but Highway is set up for SVE: include tensorshard before Highway"
+#endif
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+struct HighwayLibrary {
+  using FloatTag = hn::CappedTag<float, TENSORSHARD_VECTOR_BITS / 32>;
+  using IntTag = hn::RebindToSigned<FloatTag>;
+  using Floats = hn::Vec<FloatTag>;
+  using Ints = hn::Vec<IntTag>;
+  static constexpr bool has_registers = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+  template <class Vector>
+  static auto& raw(Vector& vector) {
+    return vector.raw;
+  }
+  static Floats fma(Floats a, Floats b, Floats addend) { return hn::MulAdd(a, b, addend); }
+};
+
+/// Vectors of float32 and of int32, with as many lanes each. Pointers need no alignment.
+struct HighwayVectors : NativeOperations<HighwayLibrary> {
+  using FloatTag = HighwayLibrary::FloatTag;
+  using IntTag = HighwayLibrary::IntTag;
+  using WordTag = hn::RebindToUnsigned<FloatTag>;
+  using NativeOperations::load;
+  using NativeOperations::store;
+
+  static Floats set(float value) { return hn::Set(FloatTag(), value); }
+  static Floats iota() { return hn::Iota(FloatTag(), 0); }
+  static Floats load(const float* from) { return hn::LoadU(FloatTag(), from); }
+  static void store(float* to, Floats value) { hn::StoreU(value, FloatTag(), to); }
+
+  static Floats add(Floats a, Floats b) { return hn::Add(a, b); }
+  static Floats sub(Floats a, Floats b) { return hn::Sub(a, b); }
+  static Floats div(Floats a, Floats b) { return hn::Div(a, b); }
+  /// Never fused with a later addition: only `fma` fuses, so the bits do not depend on inlining.
+  static Floats mul(Floats a, Floats b) { return pinned(hn::Mul(a, b)); }
+  /// If either is NaN, these give `b`, as x86 does. So a bound passed as `a` lets a NaN through to be reported.
+  static Floats min(Floats a, Floats b) { return x86_registers ? hn::Min(a, b) : if_less(a, b, a, b); }
+  static Floats max(Floats a, Floats b) { return x86_registers ? hn::Max(a, b) : if_less(b, a, a, b); }
+  static Floats abs(Floats a) { return hn::Abs(a); }
+  static Floats sqrt(Floats a) { return hn::Sqrt(a); }
+  static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return hn::IfThenElse(hn::Lt(a, b), yes, no); }
+  static float sum(Floats a) { return hn::GetLane(hn::SumOfLanes(FloatTag(), a)); }
+  static float maximum(Floats a) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), a)); }
+
+  /// Lane i takes the value of lane i ^ Distance.
+  template <size_t Distance>
+  static Floats swap_lanes(Floats a) {
+    if constexpr (Distance == 1) return hn::Reverse2(FloatTag(), a);
+    const Ints partners = hn::Xor(hn::Iota(IntTag(), 0), set_int(Distance));
+    return hn::TableLookupLanes(a, hn::IndicesFromVec(FloatTag(), partners));
+  }
+
+  static Floats convert(Ints a) { return hn::ConvertTo(FloatTag(), a); }
+  static Ints bits(Floats a) { return hn::BitCast(IntTag(), a); }
+  static Floats from_bits(Ints a) { return hn::BitCast(FloatTag(), a); }
+
+  static Ints set_int(std::int32_t value) { return hn::Set(IntTag(), value); }
+  static Ints load(const std::int32_t* from) { return hn::LoadU(IntTag(), from); }
+  static void store(std::int32_t* to, Ints value) { hn::StoreU(value, IntTag(), to); }
+  static Ints load(const std::uint16_t* from) {
+    return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<std::uint16_t, FloatTag>(), from));
+  }
+  /// Each lane must lie in [0, 65535].
+  static void store(std::uint16_t* to, Ints value) {
+    const hn::Rebind<std::uint16_t, FloatTag> tag;
+    hn::StoreU(hn::DemoteTo(tag, value), tag, to);
+  }
+
+  static Ints add(Ints a, Ints b) { return pinned(hn::Add(a, b)); }
+  static Ints mul(Ints a, Ints b) { return hn::Mul(a, b); }
+  static Ints bit_and(Ints a, Ints b) { return hn::And(a, b); }
+  static Ints bit_or(Ints a, Ints b) { return hn::Or(a, b); }
+  static Ints bit_xor(Ints a, Ints b) { return hn::Xor(a, b); }
+  template <int Bits>
+  static Ints shift_left(Ints a) {
+    return hn::ShiftLeft<Bits>(a);
+  }
+  /// Shifts zeros in.
+  template <int Bits>
+  static Ints shift_right(Ints a) {
+    return hn::BitCast(IntTag(), hn::ShiftRight<Bits>(hn::BitCast(WordTag(), a)));
+  }
+
+ private:
+  static constexpr bool x86_registers = HWY_ARCH_X86 && HighwayLibrary::has_registers;
+};
+
+}  // namespace detail
+
+namespace simd {
+
+struct Highway {
+  using Vectors = detail::HighwayVectors;
+};
+
+}  // namespace simd
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+#endif
+#endif
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+#ifdef TENSORSHARD_USE_XSIMD
+using SimdLibrary = simd::Xsimd;
+#else
+using SimdLibrary = simd::Highway;
+#endif
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+#endif
+#endif
+
+#if TENSORSHARD_SLOW_PATH && !defined(TENSORSHARD_ALLOW_SLOW_PATH)
+#ifdef __clang__  // It hides a message in a system header, but not a warning, which must not become an error.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpedantic"
+#pragma clang diagnostic warning "-W#warnings"
+#warning "tensorshard is taking its slow path: add -march=native (Arm: -mcpu), or define TENSORSHARD_ALLOW_SLOW_PATH"
+#pragma clang diagnostic pop
+#else
+#pragma message("tensorshard is taking its slow path: add " TENSORSHARD_FAST_FLAG \
+                ", or define TENSORSHARD_ALLOW_SLOW_PATH")
+#endif
+#endif
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace simd {
+
+#ifdef TENSORSHARD_COMPILED
+using Default = detail::Dispatched;
+#else
+using Default = detail::SimdLibrary;
+#endif
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::simd
+
+// ---- tensorshard/runtime/matrix_dtype.hpp ----
+// Giving some matrices another dtype than the rest of the model.
+
+#include <string>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// For `Options::matrix_dtypes`. `names` are whole components of a tensor's name, such as "down_proj" or "layers.0".
+template <class Dtype, class Simd = simd::Default>
+MatrixDtype matrix_dtype(std::string names) {
+  return {std::move(names), &detail::kernels_of<Dtype, Simd>()};
+}
+
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/checkpoint/scalar_type.hpp ----
@@ -6167,6 +8956,14 @@ inline std::string shape_text(const std::vector<size_t>& shape) {
   return text + "]";
 }
 
+/// How the rows of a matrix lie in its files.
+struct Packing {
+  std::string_view encoding;  ///< A type of safetensors, or the name of a quantised form.
+  bool quantized = false;
+  bool transposed = false;    ///< The shape is [in, out], but the rows are those of [out, in].
+  bool cuts_columns = false;  ///< `read_encoded` can read a part of a row.
+};
+
 /// Named tensors whose headers have been checked against their files. No weight is read before `read`.
 class Checkpoint {
  public:
@@ -6191,6 +8988,30 @@ class Checkpoint {
     read(name, {rows, {0, tensor.columns()}}, {values.data(), rows.size(), tensor.columns(), tensor.columns()});
     narrow_to(tensor.type, values, out);
   }
+
+  // The rest is for formats that store a matrix otherwise than its shape says. Blocks are of the rows that are stored.
+
+  [[nodiscard]] virtual Packing packing(std::string_view name) const {
+    return {traits_of(info(name).type).safetensors_name};
+  }
+
+  /// Writes the rows as they are stored, one after the other.
+  virtual void read_encoded(std::string_view name, Block block, std::byte* out) const {
+    read_stored(name, block.rows, out);
+  }
+  virtual void read_decoded(std::string_view name, Block block, MatrixView<float> out) const { read(name, block, out); }
+
+  /// Fails, naming the file, unless `block` can be read from the files that are here.
+  virtual void require(std::string_view /*name*/, Block /*block*/) const {}
+
+  /// Also true for a companion: what a format keeps beside a tensor, and does not list among `tensors`.
+  [[nodiscard]] virtual bool has(std::string_view name) const { return tensors().contains(name); }
+
+  /// The columns of a head that are also kept in float16, if any.
+  [[nodiscard]] virtual std::vector<std::uint32_t> outlier_columns_of(std::string_view /*head*/) const { return {}; }
+
+  /// The dtype that this library saved it for. Empty if another program wrote it.
+  [[nodiscard]] virtual std::string saved_dtype() const { return {}; }
 
   [[nodiscard]] const TensorInfo& info(std::string_view name) const {
     const auto found = tensors().find(name);
@@ -6570,7 +9391,7 @@ inline Config config_if_any(const std::filesystem::path& folder) {
   return is_present(path) ? Config(path) : Config::parse("{}", path.string());
 }
 
-enum class Split : std::uint8_t {
+enum class Slicing : std::uint8_t {
   unknown,
   copied,
   vocabulary,
@@ -6580,25 +9401,25 @@ enum class Split : std::uint8_t {
   thirds_by_output
 };
 
-inline Split split_of(std::string_view tensor_name) {
+inline Slicing split_of(std::string_view tensor_name) {
   struct Rule {
-    Split split;
+    Slicing split;
     std::string_view modules;
   };
   static constexpr std::array<Rule, 6> rules{{
-      {Split::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
-      {Split::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
-      {Split::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
-      {Split::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
-      {Split::halves_by_output, " gate_up_proj "},
-      {Split::thirds_by_output, " Wqkv W_pack "},
+      {Slicing::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
+      {Slicing::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
+      {Slicing::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
+      {Slicing::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
+      {Slicing::halves_by_output, " gate_up_proj "},
+      {Slicing::thirds_by_output, " Wqkv W_pack "},
   }};
   const std::string_view path = tensor_name.substr(0, tensor_name.rfind('.'));
   const std::string module = concat(" ", path.substr(path.rfind('.') + 1), " ");
   for (const Rule& rule : rules) {
     if (rule.modules.find(module) != std::string_view::npos) return rule.split;
   }
-  return Split::unknown;
+  return Slicing::unknown;
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
@@ -6621,22 +9442,22 @@ inline TensorPointer join_by_name(std::string_view name, const TensorList& piece
   const TensorInfo& first = pieces.front()->info();
   const bool matrix = first.shape.size() == 2;
   switch (split_of(name)) {
-    case Split::vocabulary:
+    case Slicing::vocabulary:
       return join_vocabulary(name, pieces, config);
-    case Split::by_output:
+    case Slicing::by_output:
       return join(name, pieces, 0);
-    case Split::halves_by_output:
+    case Slicing::halves_by_output:
       return join(name, pieces, 0, 2);
-    case Split::thirds_by_output:
+    case Slicing::thirds_by_output:
       return join(name, pieces, 0, 3);
-    case Split::by_input:
+    case Slicing::by_input:
       if (matrix) return join(name, pieces, 1);
       break;  // The bias is added once, after the sum, so every rank has all of it.
-    case Split::unknown:
+    case Slicing::unknown:
       if (!matrix) break;
       fail<Unsupported>(first.file, " does not say how tensor ", name,
                         " was split, and its name does not tell; use the original checkpoint");
-    case Split::copied:
+    case Slicing::copied:
       break;
   }
   return make_tensor<ReplicatedTensor>(name, pieces);
@@ -6666,7 +9487,7 @@ inline bool stays_inside(std::string_view name) {
          !has_control_character(name);
 }
 
-/// With its links followed, or empty if there is no such file.
+/// The path with its symbolic links resolved, or empty if there is no such file.
 inline std::filesystem::path real_path(const std::filesystem::path& path) {
   std::error_code absent;
   return std::filesystem::canonical(path.empty() ? "." : path, absent);
@@ -7746,6 +10567,7 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
 
 // ---- tensorshard/checkpoint/checksum.hpp ----
 // XXH64, so that any language's xxHash library can verify what we store. It guards against damage, not forgery.
+// It is written out here because the core would otherwise gain libxxhash as a dependency, for one short function.
 
 #include <bit>
 #include <cstdint>
@@ -7871,7 +10693,7 @@ inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
 inline constexpr const char* trained_weights_name = "weights.safetensors";
 
-/// In which # stands for a number: the rank, then how many there are.
+/// The name of a rank's file. Each # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
 inline std::string rank_file_name(size_t rank, size_t ranks) { return fill_numbers(rank_file_pattern, {rank, ranks}); }
 
@@ -7905,7 +10727,7 @@ struct Slice {
   [[nodiscard]] std::string key() const { return concat(tensor, "@", block.rows.first, ",", block.columns.first); }
   [[nodiscard]] std::string checksums_key() const { return key() + "#"; }
 
-  /// Ties the checksums to this place in this save.
+  /// The seed of the rows' checksums, which ties them to this slice of this save.
   [[nodiscard]] std::uint64_t seed(std::string_view save_id) const { return xxh64(concat(save_id, key())); }
 };
 
@@ -7928,7 +10750,7 @@ struct Manifest {
 /// The text starts with this, then sixteen digits: the checksum of all that follows them, up to the last brace.
 inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
-/// Also if it has lost its manifest, so that opening it says so.
+/// True even for a sharded folder that has lost its manifest, so that opening it reports the loss.
 inline bool is_sharded(const std::filesystem::path& folder) {
   if (is_present(folder / manifest_name)) return true;
   return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {
@@ -8022,8 +10844,6 @@ inline Manifest read_manifest(const Config& json) {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
-///
-/// The members that `Checkpoint` lacks take blocks of `ShardedTensor::whole`, and also know the companions.
 class ShardedCheckpoint final : public Checkpoint {
  public:
   explicit ShardedCheckpoint(const std::filesystem::path& folder)
@@ -8039,23 +10859,28 @@ class ShardedCheckpoint final : public Checkpoint {
   [[nodiscard]] Config details() const { return json_.child("details"); }
   [[nodiscard]] const Tensors& tensors() const override { return infos_; }
   [[nodiscard]] size_t file_count() const override { return manifest_.files.size(); }
-  [[nodiscard]] bool has(std::string_view name) const { return manifest_.tensors.contains(name); }
+  [[nodiscard]] bool has(std::string_view name) const override { return manifest_.tensors.contains(name); }
+  [[nodiscard]] std::string saved_dtype() const override { return details().get<std::string>("dtype", "f32"); }
+
+  [[nodiscard]] Packing packing(std::string_view name) const override {
+    const ShardedTensor& stored = tensor(name);
+    return {stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+  }
 
   [[nodiscard]] const ShardedTensor& tensor(std::string_view name) const {
     if (!has(name)) fail<FileError>(path_, " lists no tensor ", name);
     return manifest_.tensors.find(name)->second;
   }
 
-  /// Fails, naming the file, unless `block` can be read from the files that are here.
-  void require(std::string_view name, Block block) const {
+  void require(std::string_view name, Block block) const override {
     cover(name, block, [](const Piece&, Block) {});
   }
   void require_all() const {
     for (const auto& [name, tensor] : manifest_.tensors) require(name, tensor.whole());
   }
 
-  /// Writes the rows as they are stored, one after the other. The columns start on the border of a cell.
-  void read_encoded(std::string_view name, Block block, std::byte* out) const {
+  /// The columns start on the border of a cell.
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
     const Encoding& encoding = tensor(name).encoding;
     const size_t pitch = encoding.bytes(block.columns.size());
     std::vector<std::byte> whole_rows;
@@ -8075,7 +10900,7 @@ class ShardedCheckpoint final : public Checkpoint {
     });
   }
 
-  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const {
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
     const ShardedTensor& stored = tensor(name);
     require_form(name, contains(stored.whole(), block));
     const size_t cell = stored.encoding.cell_columns;
@@ -8091,8 +10916,7 @@ class ShardedCheckpoint final : public Checkpoint {
     }
   }
 
-  /// The columns of a head that are also kept in float16, if any.
-  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const {
+  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(std::string_view head) const override {
     const std::string name = companion_name(head, outlier_columns_role);
     if (!has(name)) return {};
     const std::string values = companion_name(head, outliers_role);
@@ -8360,170 +11184,6 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
     return open_numbered(folder, format);
   }
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/comm/exchange.hpp ----
-// What a model needs from its collective, with the collective's type erased.
-
-#include <cstddef>
-#include <memory>
-#include <span>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// One rank's end. One thread of every rank makes the same calls in the same order; `abort` alone is not collective.
-/// Only `allocate` allocates.
-class Exchange {
- public:
-  Exchange() = default;
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  virtual ~Exchange() = default;
-
-  [[nodiscard]] virtual size_t rank() const = 0;
-  [[nodiscard]] virtual size_t size() const = 0;
-
-  /// This rank's index among the ranks on its host, and their number.
-  [[nodiscard]] virtual size_t host_rank() const = 0;
-  [[nodiscard]] virtual size_t host_size() const = 0;
-
-  /// Zeroed memory for `all_gather`. Ranks of one process all get the same buffer.
-  virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
-
-  /// Rank r has written `parts[r]` of `whole`, which lies in a buffer from `allocate`; afterwards every rank sees all
-  /// parts. Where the buffer is shared this is only a barrier, so a rank may write to `whole` again only after a later
-  /// collective call.
-  virtual void all_gather(MatrixView<float> whole, std::span<const Block> parts) = 0;
-
-  /// Sums private `values` in place, in rank order, with the same result on every rank.
-  virtual void all_reduce(std::span<float> values) = 0;
-
-  virtual void broadcast(std::span<std::byte> bytes, size_t root) = 0;
-  virtual void barrier() = 0;
-
-  /// Makes the present and future calls of all ranks throw `CommunicationError`, naming this rank and the cause.
-  virtual void abort(std::string_view cause) noexcept = 0;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/comm/erase.hpp ----
-// Any collective as an `Exchange`.
-
-#include <concepts>
-#include <memory>
-#include <span>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The operations that pass straight through.
-template <class C>
-class ForwardingExchange : public Exchange {
- public:
-  explicit ForwardingExchange(C& collective) : collective_(collective) {}
-
-  [[nodiscard]] size_t rank() const override { return collective_.rank(); }
-  [[nodiscard]] size_t size() const override { return collective_.size(); }
-
-  [[nodiscard]] size_t host_rank() const override {
-    if constexpr (knows_hosts) return collective_.host_rank();
-    return 0;
-  }
-
-  [[nodiscard]] size_t host_size() const override {
-    if constexpr (knows_hosts) return collective_.host_size();
-    return 1;
-  }
-
-  void all_reduce(std::span<float> values) override { collective_.all_reduce(values); }
-  void broadcast(std::span<std::byte> bytes, size_t root) override { collective_.broadcast(bytes, root); }
-  void barrier() override { collective_.barrier(); }
-  void abort(std::string_view cause) noexcept override { collective_.abort(cause); }
-
- protected:
-  static Patch patch_of(MatrixView<float> whole, const Block& part) {
-    return as_patch(whole.block(part.rows, part.columns));
-  }
-
-  C& collective_;
-
- private:
-  static constexpr bool knows_hosts = requires(C& collective) { collective.host_rank() + collective.host_size(); };
-};
-
-/// The library's own collectives gather straight from the matrix, or not at all if the ranks share it.
-class GroupExchange final : public ForwardingExchange<Group> {
- public:
-  using ForwardingExchange::ForwardingExchange;
-
-  std::shared_ptr<Buffer> allocate(size_t bytes) override {
-    std::shared_ptr<Buffer> buffer = collective_.algorithms_.transport().share(bytes);
-    shared_ = buffer != nullptr;
-    return shared_ ? buffer : std::make_shared<Buffer>(bytes);
-  }
-
-  void all_gather(MatrixView<float> whole, std::span<const Block> parts) override {
-    Call call{Operation::all_gather, Element::f32, whole.rows * whole.columns};
-    for (const Block& part : parts) call.layout = mix(mix(call.layout, part.rows), part.columns);
-    if (shared_) {
-      collective_.algorithms_.barrier(call);
-    } else {
-      collective_.algorithms_.gather(call, [&](size_t rank) { return patch_of(whole, parts[rank]); });
-    }
-  }
-
- private:
-  bool shared_ = false;
-};
-
-/// A user's collective gathers contiguous parts, so the blocks pass through a buffer in which they lie end to end.
-template <class C>
-class PackingExchange final : public ForwardingExchange<C> {
- public:
-  explicit PackingExchange(C& collective) : ForwardingExchange<C>(collective), ranges_(collective.size()) {}
-
-  std::shared_ptr<Buffer> allocate(size_t bytes) override {
-    reserve(bytes);
-    return std::make_shared<Buffer>(bytes);
-  }
-
-  void all_gather(MatrixView<float> whole, std::span<const Block> parts) override {
-    size_t bytes = 0;
-    for (size_t rank = 0; rank < ranges_.size(); ++rank) {
-      ranges_[rank] = shifted({0, packed_bytes(this->patch_of(whole, parts[rank]))}, bytes);
-      bytes = ranges_[rank].last;
-    }
-    reserve(bytes);  // Grows only if parts overlap.
-    const size_t own = this->rank();
-    pack(this->patch_of(whole, parts[own]), {0, bytes}, packed_.data() + ranges_[own].first);
-    this->collective_.all_gather(std::span(packed_.data(), bytes), std::span<const Range>(ranges_));
-    for (size_t rank = 0; rank < ranges_.size(); ++rank) {
-      if (rank != own) unpack(packed_.data() + ranges_[rank].first, {0, bytes}, this->patch_of(whole, parts[rank]));
-    }
-  }
-
- private:
-  void reserve(size_t bytes) {
-    if (bytes > packed_.size()) packed_ = Buffer(bytes);
-  }
-
-  Buffer packed_;
-  std::vector<Range> ranges_;
-};
-
-/// The result refers to `collective`, which must outlive it and stay where it is.
-template <comm::Collective C>
-std::unique_ptr<Exchange> erase(C& collective) {
-  if constexpr (std::derived_from<C, Group>) {
-    return std::make_unique<GroupExchange>(collective);
-  } else {
-    return std::make_unique<PackingExchange<C>>(collective);
-  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -8864,7 +11524,7 @@ inline Placement place(const Machine& machine, const PlacementRequest& request) 
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The echo of another thread's failure, whose own exception tells the cause.
+/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
 class BarrierAborted : public Error {
  public:
   using Error::Error;
@@ -8886,12 +11546,12 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
     const bool few = parties_ <= 4;
     if (ticket + 1 == goal) {
       if (!few) departures_.fetch_add(parties_);
-      bell_.ring();
+      event_.notify_all();
       return;
     }
     const auto& watched = few ? arrivals_ : departures_;
     std::uint64_t seen = 0;
-    bell_.wait([&] {
+    event_.wait([&] {
       seen = watched.load();
       return seen >= goal;
     });
@@ -8902,7 +11562,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
   void abort() noexcept {
     arrivals_.fetch_or(aborted);
     departures_.fetch_or(aborted);
-    bell_.ring();
+    event_.notify_all();
   }
 
   /// Undoes `abort`. No thread may be inside `wait`.
@@ -8921,7 +11581,7 @@ class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counte
 
   alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
   alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
-  Doorbell bell_;
+  EventCount event_;
   size_t parties_;
 };
 
@@ -8991,15 +11651,15 @@ class ThreadPool {
 
   /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
   /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
-  /// rather than its echo (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
+  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
   void run(FunctionRef<void(size_t worker)> work) {
     const Affinity before = caller_affinity_.bind();
     work_ = &work;
     unfinished_.store(threads_.size(), std::memory_order_relaxed);
     ++regions_;
-    start_bell_.ring();
+    start_event_.notify_all();
     attempt(0);
-    finish_bell_.wait([&] { return unfinished_.load() == 0; });
+    finish_event_.wait([&] { return unfinished_.load() == 0; });
     before.bind();
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
@@ -9009,10 +11669,10 @@ class ThreadPool {
 
   void serve(size_t worker) {
     for (std::uint64_t served = 0;; ++served) {
-      start_bell_.wait([&] { return regions_.load() != served; });
+      start_event_.wait([&] { return regions_.load() != served; });
       if (work_ == nullptr) return;
       attempt(worker);
-      if (--unfinished_ == 0) finish_bell_.ring();
+      if (--unfinished_ == 0) finish_event_.notify_all();
     }
   }
 
@@ -9038,12 +11698,12 @@ class ThreadPool {
   void stop() noexcept {
     work_ = nullptr;
     ++regions_;
-    start_bell_.ring();
+    start_event_.notify_all();
     for (std::thread& thread : threads_) thread.join();
   }
 
-  Doorbell start_bell_;
-  Doorbell finish_bell_;
+  EventCount start_event_;
+  EventCount finish_event_;
   alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
   const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
   alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};
@@ -9057,92 +11717,25 @@ class ThreadPool {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/layers/architecture.hpp ----
-// A family and a config together, as plain data. The loader and the layers work from this alone, so a family costs a
-// program no code beyond its `accepts` and `read`.
+// A family and a config together, as plain data: the sizes of the whole model, and a spec for each layer.
 
 #include <algorithm>
-#include <concepts>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct Topology {
-  NormKind norm;
-  PositionKind position;
-  size_t position_offset;
-  QkvKind qkv;
-  QkvLayout qkv_layout;
-  MlpKind mlp;
-  Activation default_activation;
-  BlockKind block;
-  bool tied;
-  bool transposed;
-};
-
-/// A family policy with its type erased.
-struct Family {
-  std::string_view name;
-  Topology topology;
-  const TensorNames* names;
-  const TensorNames* encoder_names;
-  bool (*accepts)(const Config&);
-  Dimensions (*read)(const Config&);
-};
-
-template <class F>
-concept FamilyPolicy = std::derived_from<F, DecoderDefaults> && requires(const Config& config) {
-  { F::name } -> std::convertible_to<std::string_view>;
-  { F::accepts(config) } -> std::same_as<bool>;
-  { F::read(config) } -> std::same_as<Dimensions>;
-};
-
-template <class F>
-concept HasTopology = requires {
-  F::Norm::norm, F::Position::position, F::Qkv::qkv, F::FeedForward::mlp, F::Block::block, F::Head::tied;
-};
-
-template <class F>
-void list_families(std::vector<Family>& list, const F* /*policy*/) {
-  static_assert(FamilyPolicy<F>,
-                "a family derives from tensorshard::DecoderDefaults and has a static name, bool accepts(const Config&) "
-                "and Dimensions read(const Config&)");
-  static_assert(!FamilyPolicy<F> || HasTopology<F>,
-                "a family's Norm, Position, Qkv, FeedForward, Block and Head must each be a tag of that kind, from "
-                "tensorshard/layers/tags.hpp");
-  if constexpr (FamilyPolicy<F> && HasTopology<F>) {
-    const Topology topology{F::Norm::norm,  F::Position::position, F::Position::offset,        F::Qkv::qkv,
-                            F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
-                            F::Head::tied,  F::transposed};
-    list.push_back({F::name, topology, &F::names, &F::encoder_names, &F::accepts, &F::read});
-  }
-}
-
-template <class... Each>
-void list_families(std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
-  (list_families(list, static_cast<const Each*>(nullptr)), ...);
-}
-
-/// `F` is a family or an `AnyOf`.
-template <class F>
-std::vector<Family> families_of() {
-  std::vector<Family> list;
-  list_families(list, static_cast<const F*>(nullptr));
-  return list;
-}
-
 /// Dimensions with every default filled in, and checked against each other.
 struct Architecture : Dimensions, Topology {
-  Architecture(const Family& family, const Config& config)
-      : Dimensions(family.read(config)),
+  [[gnu::cold]] Architecture(const Family& family, Config text_config)
+      : Dimensions(family.read(text_config)),
         Topology(family.topology),
         name(family.name),
         names(*family.names),
-        encoder_names(*family.encoder_names) {
-    const auto require = [&](bool holds, const auto&... problem) {
-      if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
-    };
+        encoder_names(*family.encoder_names),
+        config(std::move(text_config)) {
     require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
     check_limits(config, *this);
     require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
@@ -9152,533 +11745,455 @@ struct Architecture : Dimensions, Topology {
     if (windows.empty()) windows.resize(layers);
     tied = config.get("tie_word_embeddings", tied);
 
-    require(heads % kv_heads == 0, kv_heads, " key-value heads do not divide the ", heads, " attention heads");
     require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
-    require(2 * rope.frequencies.size() <= head_size, "it rotates more features than a head's ", head_size);
     require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
-    require(position != PositionKind::buckets || (scores.buckets >= 4 && scores.bucket_distance > scores.buckets / 2),
-            scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
-    require(mixture.experts == 0 || (mixture.chosen > 0 && mixture.chosen <= mixture.experts), "it routes a token to ",
-            mixture.chosen, " of ", mixture.experts, " experts");
-    require(qkv_layout != QkvLayout::quarters || (heads % 4 == 0 && kv_heads == heads), "its ", heads,
-            " attention heads do not fall into four sections");
-    require(qkv != QkvKind::filtered || kv_heads == heads, "filtered attention needs a key-value head for each head");
     require(!parallel() || (mixture.experts == 0 && encoder_layers == 0),
             "parallel blocks can have neither experts nor an encoder");
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
+    require(logit_cap >= 0, "the logits' soft cap is negative");
+
+    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
+    for (size_t index = 0; index < layers; ++index) {
+      LayerSpec& spec = decoder.emplace_back(layer(index, names));
+      spec.window = windows[index];
+      if (family.mix != nullptr) spec.mixer = family.mix;
+      family.describe_layer(config, *this, spec);
+      check(spec);
+    }
   }
 
-  [[nodiscard]] size_t group() const { return heads / kv_heads; }
-  [[nodiscard]] Activation mlp_activation() const { return activation.value_or(default_activation); }
-  [[nodiscard]] bool rotary() const {
-    return position == PositionKind::rotary || position == PositionKind::rotary_adjacent;
-  }
-  [[nodiscard]] bool parallel() const { return block == BlockKind::parallel || block == BlockKind::parallel_one_norm; }
-  [[nodiscard]] bool has_experts(size_t layer) const {
-    return mixture.experts > 0 && std::ranges::count(mixture.dense_layers, layer) == 0;
+  [[nodiscard]] NormSpec norm_spec() const {
+    const bool centred = norm == NormKind::layer;
+    return {.epsilon = norm_epsilon,
+            .centred = centred,
+            .gain = norm_gain,
+            .bias = norm_gain && centred && biases.norm,
+            .gain_offset = norm == NormKind::offset_rms ? 1.0F : 0.0F};
   }
 
   /// The most positions that a sequence may have, or 0 for no limit.
-  [[nodiscard]] size_t position_limit() const {
-    if (position == PositionKind::learned) return positions;
-    return rope.long_frequencies.empty() ? rope.base_length : 0;
-  }
+  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
 
   std::string_view name;
   TensorNames names;
   TensorNames encoder_names;
+  Config config;  ///< Of the text model, in a multimodal folder.
+  std::vector<LayerSpec> encoder;
+  std::vector<LayerSpec> decoder;
+
+ private:
+  template <class... Parts>
+  void require(bool holds, const Parts&... problem) const {
+    if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
+  }
+
+  [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
+    LayerSpec spec{.index = index,
+                   .hidden = hidden,
+                   .norm = norm_spec(),
+                   .residual_scale = residual_scale,
+                   .biases = biases,
+                   .names = own_names,
+                   .heads = heads,
+                   .kv_heads = kv_heads,
+                   .head_size = head_size,
+                   .rope = rope,
+                   .scores = scores,
+                   .intermediate = intermediate,
+                   .activation = activation.value_or(default_activation),
+                   .topology = *this};
+    if (std::ranges::count(mixture.dense_layers, index) == 0) spec.mixture = mixture;
+    return spec;
+  }
+
+  [[gnu::cold]] void check(const LayerSpec& spec) {
+    require(spec.hidden == hidden, "layer ", spec.index, " has a hidden size of its own");
+    require(spec.heads > 0 && spec.kv_heads > 0 && spec.head_size > 0, "a size is zero");
+    require(spec.head_size <= max_head_size, "layer ", spec.index, " has too large a head");
+    require(spec.heads % spec.kv_heads == 0, spec.kv_heads, " key-value heads do not divide the ", spec.heads,
+            " attention heads");
+    require(2 * spec.rope.frequencies.size() <= spec.head_size, "it rotates more features than a head's ",
+            spec.head_size);
+    const Scores& own = spec.scores;
+    require(position != PositionKind::buckets || (own.buckets >= 4 && own.bucket_distance > own.buckets / 2),
+            own.buckets, " position buckets do not fit a distance of ", own.bucket_distance);
+    require(own.soft_cap >= 0, "the scores' soft cap is negative");
+    require(own.temperature == 0 || own.temperature_period > 0, "the queries' temperature has no period");
+    const Mixture& routed = spec.mixture;
+    require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
+            routed.chosen, " of ", routed.experts, " experts");
+    require(qkv_layout != QkvLayout::quarters || (spec.heads % 4 == 0 && spec.kv_heads == spec.heads), "its ",
+            spec.heads, " attention heads do not fall into four sections");
+
+    const size_t length = spec.rope.base_length;
+    if (!spec.rope.long_frequencies.empty()) {
+      require(long_rope_ == 0 || long_rope_ == length,
+              "its layers change their rotary frequencies at different lengths");
+      long_rope_ = length;
+    } else if (length > 0) {
+      rope_limit_ = rope_limit_ == 0 ? length : std::min(rope_limit_, length);
+    }
+  }
+
+  size_t rope_limit_ = 0;
+  size_t long_rope_ = 0;
 };
 
-inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
+[[gnu::cold]] inline void refuse_unsupported(const Config& config) {
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "use the unquantised checkpoint, with the dtype int8 or int4");
   }
   if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
-  if (!config.child("per_layer_config").keys().empty()) config.refuse("per_layer_config", "all layers must be alike");
+  if (!config.child("per_layer_config").keys().empty()) {
+    config.refuse("per_layer_config", "no family takes its layers' settings from there");
+  }
+}
+
+/// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
+[[gnu::cold]] inline Config text_config_of(const Config& config) {
+  constexpr std::string_view tied = "tie_word_embeddings";
+  const Config text = config.child("text_config");
+  refuse_unsupported(text);
+  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
+}
+
+[[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
+  refuse_unsupported(config);
+  const auto type = [&] { return config.get<std::string>("model_type", ""); };
   std::string known;
   for (const Family& family : families) {
     if (family.accepts(config)) return {family, config};
+    if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
+      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
+    }
     known += concat(known.empty() ? "" : ", ", family.name);
   }
-  fail<Unsupported>(config.name(), " describes a model of type \"", config.get<std::string>("model_type", ""),
+  const auto inner =
+      config.is_object("text_config") ? config.child("text_config").get<std::string>("model_type", "") : "";
+  fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
                     "\", which is not among this program's families: ", known);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/progress.hpp ----
-// How the library reports to its caller. It never prints.
+// ---- tensorshard/layers/feed_forward.hpp ----
+// The feed-forward branch: an MLP, or a mixture of them.
 
-#include <cstdint>
-#include <functional>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-/// How far a long job has come.
-struct Progress {
-  std::string_view task;  ///< "downloading", "loading", ...
-  std::uint64_t bytes_done = 0;
-  std::uint64_t bytes_total = 0;
-  size_t files = 0;  ///< How many files the job covers.
-};
-
-/// Called by one thread at a time. Returning false ends the job with `Cancelled`.
-using ProgressCallback = std::function<bool(const Progress&)>;
-using WarningCallback = std::function<void(std::string_view)>;
-
-namespace detail {
-
-inline void report(const ProgressCallback& callback, const Progress& progress) {
-  if (callback && !callback(progress)) fail<Cancelled>(progress.task, " was cancelled");
-}
-
-}  // namespace detail
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-
-// ---- tensorshard/shard/partition.hpp ----
-// Which rank owns which heads, rows, columns and experts. Pure arithmetic: any range may be empty.
-
-#include <cstdint>
-#include <numeric>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-/// How the projections that end attention and the MLP are split.
-enum class Sharding : std::uint8_t {
-  exact,     ///< By output row, like every other matrix: four all-gathers a layer, and the same bits on any ranks.
-  megatron,  ///< By input column: two all-reduces a layer, whose rounding depends on the rank count.
-};
-
-namespace detail {
-
-class Partition {
- public:
-  /// `shares` is empty for equal parts.
-  Partition(size_t ranks, Sharding sharding, size_t expert_groups, const std::vector<size_t>& shares)
-      : sharding_(sharding), groups_(expert_groups), before_(ranks + 1) {
-    if (expert_groups == 0 || expert_groups > ranks) {
-      fail<InvalidArgument>(expert_groups, " expert groups cannot be made of ", ranks, " ranks: use 1 to ", ranks);
-    }
-    if (!shares.empty() && shares.size() != ranks) {
-      fail<InvalidArgument>("there are ", shares.size(), " shares for ", ranks, " ranks: give one for each");
-    }
-    for (size_t rank = 0; rank < ranks; ++rank) {
-      const size_t share = shares.empty() ? 1 : shares[rank];
-      if (share == 0 || share > 10'000) fail<InvalidArgument>("a rank's share must be from 1 to 10000, not ", share);
-      before_[rank + 1] = before_[rank] + share;
-    }
-  }
-
-  [[nodiscard]] size_t ranks() const { return before_.size() - 1; }
-  [[nodiscard]] size_t expert_groups() const { return groups_; }
-  [[nodiscard]] bool exact() const { return sharding_ == Sharding::exact; }
-
-  /// Whole query heads. Odd ones go to the first ranks and odd panels to the last, which levels the totals.
-  [[nodiscard]] Range heads(size_t count, size_t rank) const {
-    const auto start = [&](size_t index) { return divide_up(count * before_[index], before_.back()); };
-    return {start(rank), start(rank + 1)};
-  }
-
-  /// The key-value heads that `heads` read, `group` query heads to each. Two ranks may both hold one.
-  static Range kv_heads(Range heads, size_t group) {
-    return heads.empty() ? Range{} : Range{heads.first / group, divide_up(heads.last, group)};
-  }
-
-  /// A part of `width`, in whole panels.
-  [[nodiscard]] Range slice(size_t width, size_t rank) const { return slice_among(width, {0, ranks()}, rank); }
-
-  /// The experts of this rank's group, of each of which it holds an `expert_slice`.
-  [[nodiscard]] Range experts(size_t count, size_t rank) const { return deal(count, {0, ranks()}, group_of(rank)); }
-  [[nodiscard]] Range expert_slice(size_t width, size_t rank) const { return slice_among(width, group_of(rank), rank); }
-
- private:
-  /// What the ranks `takers` get of `count` items dealt to the ranks `among`.
-  [[nodiscard]] Range deal(size_t count, Range among, Range takers) const {
-    const size_t base = before_[among.first], total = before_[among.last] - base;
-    return {count * (before_[takers.first] - base) / total, count * (before_[takers.last] - base) / total};
-  }
-
-  [[nodiscard]] Range slice_among(size_t width, Range among, size_t rank) const {
-    return intersect(scaled(deal(divide_up(width, panel_rows), among, {rank, rank + 1}), panel_rows), {0, width});
-  }
-
-  [[nodiscard]] Range group_of(size_t rank) const {
-    const size_t group = rank * groups_ / ranks();
-    return {divide_up(group * ranks(), groups_), divide_up((group + 1) * ranks(), groups_)};
-  }
-
-  Sharding sharding_;
-  size_t groups_;
-  std::vector<size_t> before_;  // The sum of the shares of the ranks before each.
-};
-
-}  // namespace detail
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-
-// ---- tensorshard/runtime/options.hpp ----
-// How a model is loaded and run.
-
-#include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-struct Options {
-  size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
-  size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
-  Sharding sharding = Sharding::exact;
-  size_t expert_groups = 1;       ///< The ranks form this many groups, each with its own experts.
-  size_t chunk = 512;             ///< The most tokens that go through the decoder at once.
-  std::uint64_t cache_bytes = 0;  ///< Per rank; 0 for the memory that the weights leave.
-  std::vector<size_t> shares{};   ///< Each rank's part of the work, such as {2, 1}; empty for equal parts.
-  std::vector<std::pair<std::string, std::string>> overrides{};  ///< Keys of config.json, with new values as JSON.
-  bool random_weights = false;                                   ///< For timing a config that has no checkpoint.
-  ProgressCallback on_progress{};
-  WarningCallback on_warning{};
-  std::uint64_t max_memory = 0;             ///< Bytes for this process, or 0. Weights that do not fit stream from disk.
-  std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
-  std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
-};
-
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-
-// ---- tensorshard/runtime/load_list.hpp ----
-// What one rank must read, and where it goes. Sharding is data: the same list validates, plans and loads.
-
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
-
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct TensorSpec {
-  std::string name;  ///< Without the family's prefix.
-  std::vector<size_t> shape;
-  bool transposed = false;
-  std::string alias{};  ///< The other half of a tied pair, which serves if this one is not stored.
+struct MlpNames {
+  std::string_view gate, up, down;
 };
 
-/// An index into `LoadList::tensors`.
-using TensorId = size_t;
-inline constexpr TensorId no_tensor = ~size_t{0};
-
-/// Rows of a tensor, and the row of a packed matrix from which they lie.
-struct RowRun {
-  TensorId weight = no_tensor;
-  TensorId bias = no_tensor;
-  Range rows;
-  size_t place = 0;
+struct MlpProjections {
+  op::Project up;  ///< With the gate and the activation.
+  op::Project down;
 };
 
-enum class MatrixUse : std::uint8_t {
-  every_pass,
-  routed,     ///< An expert's.
-  looked_up,  ///< An embedding that is not the head too.
-};
+[[gnu::cold]] inline MlpProjections declare_mlp(GraphBuilder& builder, const LayerSpec& layer, MlpKind kind,
+                                                const MlpNames& names, Split inner, Split outer) {
+  const size_t width = inner.width;
+  const bool bias = layer.biases.mlp;
+  std::vector<Module> modules;
+  if (kind == MlpKind::gated) modules.push_back(builder.module(names.gate, width, layer.hidden, bias));
+  modules.push_back(builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias));
+  GraphBuilder::Output widened{inner, {{{0, width}}}, layer.activation};
+  if (kind != MlpKind::plain) widened.parts.push_back({{width, 2 * width}});
 
-struct MatrixLoad {
-  const MatmulKernel* kernel = nullptr;
-  std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
-  size_t part_panels = 0;
-  Range columns;
-  MatrixUse use = MatrixUse::every_pass;
-  std::optional<size_t> layer{};  ///< Counting the encoder's first.
-  std::byte* weights = nullptr;   ///< Null if it is not resident.
-  float* bias = nullptr;
+  op::Project up = builder.projection(Split::whole(layer.hidden), std::move(modules), {widened});
+  const Module down = builder.module(names.down, layer.hidden, width, bias);
+  return {std::move(up), builder.projection(inner, {down}, {{outer, {{{0, layer.hidden}}}}})};
+}
 
-  // A head may need the length of each row.
-  bool measured = false;
-  float* row_lengths = nullptr;
-  // And it may list the columns that the norm with this gain amplifies most, and copy them in float16.
-  TensorId input_gain = no_tensor;
-  std::uint32_t* outlier_features = nullptr;
-  Float16* outlier_weights = nullptr;
+[[gnu::cold]] inline Value mlp(GraphBuilder& builder, Value x, const LayerSpec& layer, MlpKind kind,
+                               const MlpNames& names, size_t width) {
+  auto [up, down] = declare_mlp(builder, layer, kind, names, Split::features(width), Split::features(layer.hidden));
+  return builder.project(builder.project(x, std::move(up))[0], std::move(down))[0];
+}
 
-  [[nodiscard]] bool has_extras() const { return measured || input_gain != no_tensor; }
-  /// Of one panel of each part.
-  [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
-  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
-};
+[[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
+  const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
+  return builder.add(op::Score{module}, {x}, {Split::whole(count)});
+}
 
-/// A slice that stays float32.
-struct FloatLoad {
-  TensorId tensor = no_tensor;
-  Block slice;
-  float* out = nullptr;
-};
+/// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.
+[[gnu::cold]] inline Value mixture_of_experts(Ops& ops, Value x, const LayerSpec& layer) {
+  GraphBuilder& builder = builder_of(ops);
+  const Mixture& mixture = layer.mixture;
+  const TensorNames& names = layer.names;
+  const MlpNames expert_names{names.expert_gate, names.expert_up, names.expert_down};
+  const std::string layer_prefix = builder.prefix;
 
-struct LoadList {
-  std::vector<TensorSpec> tensors;  ///< Of the whole model, so that every rank refuses the same checkpoints.
-  std::vector<MatrixLoad> matrices;
-  std::vector<FloatLoad> floats;
-  std::vector<std::function<void()>> afterwards;  ///< Tables that are derived from what was read.
-  size_t bytes = 0;
-};
+  const Value scores = router_scores(builder, x, names.router, mixture.experts);
+  op::Experts experts{mixture.chosen, mixture.renormalize};
+  for (size_t index = 0; index < mixture.experts; ++index) {
+    builder.prefix = layer_prefix + indexed(names.expert, index);
+    builder.expert = index;
+    auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
+                                  expert_features(layer.hidden));
+    for (const MatrixId id : {up.matrices[0], down.matrices[0]}) {
+      MatrixSpec& matrix = builder.graph.table.matrices[id];
+      matrix.use = MatrixUse::routed;
+      matrix.split.experts = mixture.experts;
+      matrix.split.expert = index;
+    }
+    experts.up.push_back(std::move(up));
+    experts.down.push_back(std::move(down));
+  }
+  builder.expert.reset();
+  builder.prefix = layer_prefix;
+  const Value routed = builder.add(std::move(experts), {x, scores}, {Split::features(layer.hidden)});
+  if (mixture.shared_width == 0) return routed;
+
+  const Value gate = ops.sigmoid(router_scores(builder, x, names.shared_expert_gate, 1));
+  builder.prefix += names.shared_expert;
+  const Value shared = mlp(builder, x, layer, MlpKind::gated, expert_names, mixture.shared_width);
+  builder.prefix = layer_prefix;
+  return ops.add(routed, ops.multiply(shared, gate));
+}
+
+[[gnu::cold]] inline Value feed_forward(Ops& ops, Value x, const LayerSpec& layer) {
+  if (layer.has_experts()) return mixture_of_experts(ops, x, layer);
+  const TensorNames& names = layer.names;
+  return mlp(builder_of(ops), x, layer, layer.topology.mlp, {names.gate, names.up, names.down}, layer.intermediate);
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/tensor_source.hpp ----
-// The tensors of a load list, found in a checkpoint and checked, or else made up.
+// ---- tensorshard/layers/block.hpp ----
+// One layer: its branches, and where their norms stand.
+
+#include <optional>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `source` is the encoder's output, in a decoder that has one.
+[[gnu::cold]] inline Value block(Ops& ops, Value x, const LayerSpec& layer, std::optional<Value> source,
+                                 bool normed_residual) {
+  const TensorNames& names = layer.names;
+  const BlockKind kind = layer.topology.block;
+
+  const auto open_branch = [&](std::string_view norm) {
+    if (kind == BlockKind::post_norm || kind == BlockKind::output_norm) return x;
+    const Value normed = ops.normalize(x, norm, layer.norm);
+    if (normed_residual) x = normed;
+    return normed;
+  };
+  const auto close_branch = [&](Value result, std::string_view norm, std::string_view output_norm) {
+    if (kind == BlockKind::sandwich_norm || kind == BlockKind::output_norm) {
+      result = ops.normalize(result, output_norm, layer.norm);
+    }
+    x = ops.add(x, result, layer.residual_scale);
+    if (kind == BlockKind::post_norm) x = ops.normalize(x, norm, layer.norm);
+  };
+
+  const Value input = open_branch(names.attention_norm);
+  const Value mixed = layer.mixer ? layer.mixer(ops, input, layer) : SelfAttention::mix(ops, input, layer);
+  builder_of(ops).require(mixed.width() == layer.hidden, "a mixer's result must be as wide as its input");
+  if (layer.topology.parallel()) {
+    const Value mlp_input = kind == BlockKind::parallel_one_norm ? input : open_branch(names.mlp_norm);
+    close_branch(ops.add(mixed, feed_forward(ops, mlp_input, layer)), {}, {});
+    return x;
+  }
+  close_branch(mixed, names.attention_norm, names.attention_output_norm);
+  if (source) {
+    close_branch(cross_attention(ops, open_branch(names.cross_norm), *source, layer), names.cross_norm,
+                 names.cross_output_norm);
+  }
+  close_branch(feed_forward(ops, open_branch(names.mlp_norm), layer), names.mlp_norm, names.mlp_output_norm);
+  return x;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/transformer.hpp ----
+// The whole model, from ids to logits. This is its only description: inference and training both run the graph.
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <string>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix.
-inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, std::string_view name) {
-  for (std::string spelling : {concat(prefix, name), std::string(name)}) {
-    if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
-  }
-  return {};
-}
-
-/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
-inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
-  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
-  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
-}
-
-inline Encoding encoding_of(const MatmulKernel& kernel) {
-  return Encoding::named(kernel.encoding()).value_or(Encoding{});
-}
-
-class TensorSource {
+class Transformer {
  public:
-  /// Reports everything that is missing or misshapen at once. Without a checkpoint, the values are random.
-  TensorSource(const Checkpoint* checkpoint, const std::vector<TensorSpec>& specs, std::string_view prefix,
-               const std::filesystem::path& folder)
-      : checkpoint_(checkpoint), sharded_(dynamic_cast<const ShardedCheckpoint*>(checkpoint)), specs_(specs) {
-    if (checkpoint == nullptr) return;
-    constexpr size_t most_listed = 8;
-    std::string problems;
-    size_t count = 0;
-    for (const TensorSpec& spec : specs) {
-      std::string name = stored_name(*checkpoint, prefix, spec.name);
-      if (name.empty()) name = stored_name(*checkpoint, prefix, spec.alias);
-      const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint->info(name), spec.shape);
-      if (!problem.empty() && ++count <= most_listed) {
-        problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
-      }
-      names_.push_back(std::move(name));
-    }
-    if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
-    if (count > 0) fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
-  }
-
-  [[nodiscard]] const ShardedCheckpoint* sharded() const { return sharded_; }
-  [[nodiscard]] bool transposed(TensorId tensor) const { return specs_[tensor].transposed; }
-  /// As the checkpoint spells it.
-  [[nodiscard]] const std::string& name(TensorId tensor) const {
-    return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;
-  }
-
-  /// Fails unless a sharded folder has the files that `list` reads, in encodings that its kernels may start from.
-  void require(const LoadList& list) const {
-    if (sharded_ == nullptr) return;
-    for (const FloatLoad& load : list.floats) sharded_->require(name(load.tensor), load.slice);
-    for (const MatrixLoad& matrix : list.matrices) {
-      for (const std::vector<RowRun>& part : matrix.parts) {
-        for (const RowRun& run : part) require(matrix, run);
-      }
-    }
-  }
-
-  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged.
-  [[nodiscard]] bool holds_encoded(const MatrixLoad& matrix) const {
-    const auto holds = [&](const RowRun& run) {
-      if (sharded_ != nullptr) {
-        const ShardedTensor& stored = sharded_->tensor(name(run.weight));
-        return stored.encoding.name == matrix.kernel->encoding() && stored.transposed == transposed(run.weight);
-      }
-      const TensorInfo& info = checkpoint_->info(name(run.weight));
-      return traits_of(info.type).safetensors_name == matrix.kernel->encoding() && !transposed(run.weight) &&
-             matrix.columns.size() == info.columns();
-    };
-    return checkpoint_ != nullptr &&
-           std::ranges::all_of(matrix.parts, [&](const auto& part) { return std::ranges::all_of(part, holds); });
-  }
-
-  /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
-  void read_encoded(TensorId tensor, Block slice, std::byte* out) const {
-    if (sharded_ != nullptr) return sharded_->read_encoded(name(tensor), slice, out);
-    checkpoint_->read_stored(name(tensor), slice.rows, out);
-  }
-
-  void read_rows(TensorId tensor, Block slice, MatrixView<float> out) const {
-    if (!transposed(tensor)) return read(tensor, slice, out);
-    if (sharded_ != nullptr && sharded_->tensor(name(tensor)).transposed) {
-      return sharded_->read_decoded(name(tensor), slice, out);
-    }
-    std::vector<float> values(out.rows * out.columns);
-    const MatrixView<float> turned{values.data(), out.columns, out.rows, out.rows};
-    read(tensor, {slice.columns, slice.rows}, turned);
-    transpose(turned, out);
-  }
-
-  /// `slice` is of the tensor as it is stored.
-  void read(TensorId tensor, Block slice, MatrixView<float> out) const {
-    if (slice.rows.empty() || slice.columns.empty()) return;
-    if (checkpoint_ != nullptr) return checkpoint_->read(names_[tensor], slice, out);
-
-    // Values that keep activations near one, and depend only on their place.
-    const TensorSpec& spec = specs_[tensor];
-    const bool gain = spec.shape.size() == 1 && spec.name.ends_with("weight");
-    const float spread = spec.shape.size() == 1 ? 0.1F : 1 / std::sqrt(static_cast<float>(spec.shape[1]));
-    for (size_t row = 0; row < out.rows; ++row) {
-      const std::uint64_t key = random_bits(tensor, slice.rows.first + row);
-      for (size_t column = 0; column < out.columns; ++column) {
-        const auto uniform = static_cast<float>(random_fraction(key, slice.columns.first + column));
-        out[row][column] = (gain ? 1.0F : 0.0F) + spread * (2 * uniform - 1);
-      }
-    }
+  [[gnu::cold]] static Graph graph_of(const Architecture& model) {
+    Transformer wiring(model);
+    std::optional<Value> source;
+    if (!model.encoder.empty()) source = wiring.stack(model.encoder, model.encoder_names, std::nullopt);
+    wiring.head(wiring.stack(model.decoder, model.names, source));
+    wiring.require_distinct_names();
+    return std::move(wiring.builder_.graph);
   }
 
  private:
-  void require(const MatrixLoad& matrix, const RowRun& run) const {
-    const ShardedTensor& stored = sharded_->tensor(name(run.weight));
-    const bool as_matrix = stored.transposed == transposed(run.weight);
-    sharded_->require(name(run.weight), as_matrix ? Block{run.rows, matrix.columns} : Block{matrix.columns, run.rows});
-    if (run.bias != no_tensor) sharded_->require(name(run.bias), {run.rows, {0, 1}});
-    const Encoding wanted = encoding_of(*matrix.kernel);
-    if (stored.encoding.quantized() && wanted.quantized() && stored.encoding.name != wanted.name) {
-      fail<Unsupported>("tensor ", name(run.weight), " is stored as ", stored.encoding.name,
-                        ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
-                        sharded_->details().get<std::string>("dtype", "f32"), ", or shard the original model again");
+  [[gnu::cold]] explicit Transformer(const Architecture& model) : model_(model) {
+    const TensorNames& names = model.names;
+    embedding_ = vocabulary_matrix(names.embedding, model.tied);
+    if (model.tied) table().parameters[embedding_.module.weight].alias = concat(names.head, ".weight");
+    if (!model.tied) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
+    builder_.transposed = model.transposed;
+  }
+
+  ParameterTable& table() { return builder_.graph.table; }
+
+  [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
+    const size_t rows = model_.vocabulary, width = model_.embedding_width;
+    Module module = builder_.module(name, rows, width, false, {rows, width});
+    if (is_head && model_.biases.head) {
+      module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
+    }
+    const op::Project lookup =
+        builder_.projection(Split::whole(width), {module}, {{Split::features(rows), {{{0, rows}}}}});
+    table().matrices.back().vocabulary = true;
+    return {module, lookup.matrices[0], model_.logit_cap};
+  }
+
+  /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
+  [[gnu::cold]] Value embed() {
+    Graph& graph = builder_.graph;
+    if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
+    const TensorNames& names = model_.names;
+    const Split hidden = Split::whole(model_.hidden);
+    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, {Split::whole(model_.embedding_width)});
+    x = ops_.scale(x, model_.embedding_scale);
+    if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
+    if (model_.position == PositionKind::learned) {
+      const size_t offset = model_.position_offset;
+      const ParameterId rows =
+          builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
+      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, {hidden}));
+    }
+    if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
+    embedding_nodes_ = {0, graph.nodes.size()};
+    return x;
+  }
+
+  /// Adds the first nodes of the graph again. They read only each other.
+  [[gnu::cold]] Value repeat(Range nodes) {
+    const size_t shift = builder_.graph.value_count();
+    Value last;
+    for (const size_t index : indices(nodes)) {
+      Node node = builder_.graph.nodes[index];
+      for (Value& input : node.inputs) input.id += shift;
+      last = builder_.add(std::move(node.operation), std::move(node.inputs), {node.outputs[0].split});
+    }
+    return last;
+  }
+
+  [[gnu::cold]] Value stack(const std::vector<LayerSpec>& layers, const TensorNames& names,
+                            std::optional<Value> source) {
+    builder_.encodes = &layers == &model_.encoder;
+    Value x = embed();
+    for (size_t index = 0; index < layers.size(); ++index) {
+      builder_.layer = builder_.encodes ? index : model_.encoder.size() + index;
+      builder_.prefix = indexed(layers[index].names.layer, index);
+      x = block(ops_, x, layers[index], source, model_.normed_residual);
+    }
+    builder_.layer.reset();
+    builder_.prefix.clear();
+    return model_.final_norm ? ops_.normalize(x, names.final_norm, model_.norm_spec()) : x;
+  }
+
+  [[gnu::cold]] void head(Value x) {
+    const TensorNames& names = model_.names;
+    HeadSpec head{model_.logit_scale, model_.normalize_head};
+    if (x.width() != model_.embedding_width) {
+      x = ops_.linear(x, names.project_out, Split::whole(model_.embedding_width));
+    } else if (model_.final_norm) {
+      head.input_gain = std::get<op::Normalize>(builder_.graph.nodes.back().operation).gain;
+    }
+    const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
+    table().matrices[logits.matrix].head = head;
+    builder_.add(logits, {x}, {Split::features(model_.vocabulary)});
+  }
+
+  [[gnu::cold]] void require_distinct_names() {
+    std::vector<std::string_view> names;
+    for (const Parameter& parameter : table().parameters) names.emplace_back(parameter.name);
+    std::ranges::sort(names);
+    const auto twice = std::ranges::adjacent_find(names);
+    if (twice != names.end())
+      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", *twice, " twice");
+  }
+
+  const Architecture& model_;
+  GraphBuilder builder_;
+  Ops ops_{builder_};
+  op::Logits embedding_{};
+  Range embedding_nodes_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/formats.hpp ----
+// Choosing the format of each matrix.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Whether `words` are whole components of a dotted name: "layers.1" is in "layers.1.mlp", but not in "layers.10.mlp".
+inline bool has_components(std::string_view name, std::string_view words) {
+  return concat(".", name, ".").find(concat(".", words, ".")) != std::string::npos;
+}
+
+/// The rows of one stored tensor share a format. So do gate and up, and the experts of a layer, which share operands.
+[[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
+                                         const std::vector<MatrixDtype>& exceptions) {
+  ParameterTable& table = graph.table;
+  std::vector<const Kernels*> dtype_of(table.parameters.size(), &kernels);
+  for (const MatrixDtype& exception : exceptions) {
+    if (exception.kernels == nullptr) fail<InvalidArgument>("a MatrixDtype must come from matrix_dtype()");
+    bool used = false;
+    for (ParameterId id = 0; id < table.parameters.size(); ++id) {
+      const Parameter& parameter = table.parameters[id];
+      const bool named = has_components(concat(prefix, parameter.name), exception.names) ||
+                         (!parameter.alias.empty() && has_components(parameter.alias, exception.names));
+      if (!named || parameter.role != Parameter::Role::matrix) continue;
+      dtype_of[id] = exception.kernels;
+      used = true;
+    }
+    if (!used) fail<InvalidArgument>("no weight matrix of this model has \"", exception.names, "\" in its name");
+  }
+
+  const auto require_alike = [&](ParameterId a, ParameterId b) {
+    if (dtype_of[a]->dtype == dtype_of[b]->dtype) return;
+    fail<InvalidArgument>(table.parameters[a].name, " would be ", dtype_of[a]->dtype, " and ", table.parameters[b].name,
+                          " ", dtype_of[b]->dtype, ", but they are multiplied together: give them one dtype");
+  };
+  const auto first_weight = [&](MatrixId matrix) { return table.matrices[matrix].parts[0][0].weight; };
+  for (MatrixSpec& matrix : table.matrices) {
+    const ParameterId first = matrix.parts[0][0].weight;
+    for (const std::vector<RowRun>& part : matrix.parts) {
+      for (const RowRun& run : part) require_alike(first, run.weight);
+    }
+    matrix.format = matrix.vocabulary ? &dtype_of[first]->vocabulary : &dtype_of[first]->linear;
+  }
+  for (const Node& node : graph.nodes) {
+    const auto* experts = std::get_if<op::Experts>(&node.operation);
+    for (size_t index = 1; experts != nullptr && index < experts->up.size(); ++index) {
+      require_alike(first_weight(experts->up[0].matrices[0]), first_weight(experts->up[index].matrices[0]));
+      require_alike(first_weight(experts->down[0].matrices[0]), first_weight(experts->down[index].matrices[0]));
     }
   }
-
-  const Checkpoint* checkpoint_;
-  const ShardedCheckpoint* sharded_;
-  const std::vector<TensorSpec>& specs_;
-  std::vector<std::string> names_;
-};
-
-/// Whether a checkpoint whose config ties the head stores one that is plainly not the embedding. Transformers then
-/// keeps the two apart. A few rows decide, since a head that was trained on its own differs in all of them.
-inline bool stores_own_head(const Checkpoint& checkpoint, std::string_view prefix, const TensorSpec& embedding) {
-  const std::string table = stored_name(checkpoint, prefix, embedding.name);
-  const std::string head = stored_name(checkpoint, prefix, embedding.alias);
-  if (table.empty() || head.empty() || checkpoint.tensors().find(head)->second.shape != embedding.shape) return false;
-  // Our own folders store a tied pair once, and a rank may lack the rows that would be compared.
-  if (dynamic_cast<const ShardedCheckpoint*>(&checkpoint) != nullptr) return true;
-  constexpr size_t samples = 8;
-  const size_t width = embedding.shape[1];
-  std::vector<float> ours(width), theirs(width);
-  for (size_t sample = 0; sample < samples; ++sample) {
-    const size_t row = embedding.shape[0] * sample / samples;
-    checkpoint.read(table, {{row, row + 1}, {0, width}}, {ours.data(), 1, width, width});
-    checkpoint.read(head, {{row, row + 1}, {0, width}}, {theirs.data(), 1, width, width});
-    if (ours != theirs) return true;
-  }
-  return false;
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/positions.hpp ----
-// Rotary angles, ALiBi slopes and the buckets of relative positions.
-
-#include <algorithm>
-#include <bit>
-#include <cmath>
-#include <cstdlib>
-#include <span>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Writes a position's cosines, then its sines. They are made for each pass, so no table grows with the context.
-inline void write_angles(const Rope& rope, size_t position, bool long_rope, float* out) {
-  const std::vector<float>& frequencies = long_rope ? rope.long_frequencies : rope.frequencies;
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const float angle = frequencies[pair] * static_cast<float>(position);  // In float32, as the models were trained.
-    out[pair] = std::cos(angle) * rope.amplitude;
-    out[frequencies.size() + pair] = std::sin(angle) * rope.amplitude;
-  }
-}
-
-/// Moves the pairs (2i, 2i + 1) to (i, i + pairs). Done to both queries and keys, it leaves their products as they are.
-inline void separate_pairs(float* head, size_t pairs, float* scratch) {
-  for (size_t pair = 0; pair < pairs; ++pair) {
-    scratch[pair] = head[2 * pair + 1];
-    head[pair] = head[2 * pair];
-  }
-  std::copy_n(scratch, pairs, head + pairs);
-}
-
-/// `head` counts over all ranks. Heads past a power of two take every other slope of the next power.
-inline float alibi_slope(size_t head, size_t heads, float maximum) {
-  const size_t power = std::bit_floor(heads);
-  const double step = head < power ? static_cast<double>(head + 1) : static_cast<double>(head - power) + 0.5;
-  return static_cast<float>(std::exp2(-maximum * step / static_cast<double>(power)));
-}
-
-/// `distance` is key minus query. Near distances have a bucket each, and far ones share logarithmically.
-inline size_t position_bucket(std::ptrdiff_t distance, const Scores& scores, bool both_ways) {
-  const size_t buckets = both_ways ? scores.buckets / 2 : scores.buckets;
-  const size_t side = both_ways && distance > 0 ? buckets : 0;
-  const auto gap = static_cast<size_t>(both_ways ? std::abs(distance) : std::max<std::ptrdiff_t>(-distance, 0));
-  const size_t near = buckets / 2;
-  if (gap < near) return side + gap;
-  // The roundings are the reference's, for they decide the distances that lie on a border.
-  const auto span =
-      static_cast<float>(std::log(static_cast<double>(scores.bucket_distance) / static_cast<double>(near)));
-  const float far =
-      std::log(static_cast<float>(gap) / static_cast<float>(near)) / span * static_cast<float>(buckets - near);
-  return side + std::min(near + static_cast<size_t>(far), buckets - 1);
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/rank_layout.hpp ----
-// Where one rank keeps its heads: in the output of the QKV matrix, and in a page of the cache.
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-struct RankLayout {
-  RankLayout(const Architecture& model, const Partition& partition, size_t rank_index, const AttentionKernel& attention)
-      : rank(rank_index),
-        heads(partition.heads(model.heads, rank)),
-        kv_heads(Partition::kv_heads(heads, model.group())),
-        queries{0, round_up(heads.size() * model.head_size, panel_rows)},
-        keys(shifted({0, round_up(kv_heads.size() * model.head_size, panel_rows)}, queries.last)),
-        values(shifted(keys, keys.size())),
-        head_bytes(attention.head_bytes(model.head_size)),
-        filter_floats(model.qkv == QkvKind::filtered ? model.hidden + model.hidden / 2 : 0),
-        layer_bytes(kv_heads.size() * head_bytes + page_positions * filter_floats * sizeof(float)),
-        page_bytes(model.layers * layer_bytes) {}
-
-  size_t rank;
-  Range heads;
-  Range kv_heads;
-
-  // Columns of the QKV matrix's output, in whole panels.
-  Range queries;
-  Range keys;
-  Range values;
-
-  // A page is [layer][the kv heads, then the filter's inputs at each position].
-  size_t head_bytes;
-  size_t filter_floats;
-  size_t layer_bytes;
-  size_t page_bytes;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/weights.hpp ----
-// One rank's weights, as views. Layers own none of them.
+// ---- tensorshard/runtime/execute/weights.hpp ----
+// One rank's weights, as views.
 
 #include <optional>
 #include <vector>
@@ -9700,428 +12215,344 @@ struct Linear {
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
   std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
+
+  /// The panels that go to one thread together: gate and up.
+  [[nodiscard]] size_t fold() const { return gated ? 2 : 1; }
 };
 
-/// Two convolutions over the previous and the present position, each as a matrix on their interleaved features.
-struct FilterWeights {
-  Linear first;
-  Linear second;
-  NormWeights norm;
-};
+struct RankWeights {
+  std::vector<Linear> matrices;                   ///< By `MatrixId`.
+  std::vector<const float*> floats;               ///< By `ParameterId`; null but for those that stay float32.
+  std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
 
-struct AttentionWeights {
-  NormWeights norm;
-  Linear qkv{};  ///< The rank's queries, keys and values, each starting a new panel.
-  Linear output{};
-  std::optional<NormWeights> query_norm{};
-  std::optional<NormWeights> key_norm{};
-  std::optional<FilterWeights> filter{};
-};
-
-struct MlpWeights {
-  size_t width = 0;
-  Linear up;
-  Linear down;
-};
-
-struct MixtureWeights {
-  const float* router = nullptr;       ///< [experts, hidden]
-  std::vector<MlpWeights> experts{};   ///< Those of the rank's group.
-  const float* shared_gate = nullptr;  ///< [hidden]
-};
-
-struct LayerWeights {
-  AttentionWeights attention;
-  std::optional<AttentionWeights> cross_attention{};
-  NormWeights mlp_norm{};
-  std::optional<MlpWeights> mlp{};  ///< The dense MLP, or a mixture's shared expert.
-  std::optional<MixtureWeights> mixture{};
-};
-
-struct StackWeights {
-  std::vector<LayerWeights> layers;
-  std::optional<NormWeights> final_norm;
-  std::vector<PositionBias> position_bias;  ///< Empty, or one for each of the rank's heads.
-};
-
-struct ModelWeights {
-  Linear embedding;
-  const float* positions = nullptr;  ///< [positions, hidden]
-  std::optional<NormWeights> embedding_norm;
-  std::optional<Linear> project_in;
-  std::optional<Linear> project_out;
-  StackWeights encoder;
-  StackWeights decoder;
-  Linear head;
+  /// Also null for `no_parameter`.
+  [[nodiscard]] const float* find(size_t parameter) const {
+    return parameter < floats.size() ? floats[parameter] : nullptr;
+  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/weight_map.hpp ----
-// The sharding rules: from an architecture and a partition to one rank's weights and the list that loads them.
+// ---- tensorshard/runtime/load_list.hpp ----
+// What one rank must read, and where it goes: the parameter table, cut by its split rules. Making it takes no I/O.
 
 #include <algorithm>
-#include <string>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-enum class QkvRole : std::uint8_t { query, key, value };
+/// A rank's slice of a `MatrixSpec`, which may be empty.
+struct MatrixLoad {
+  const MatmulKernel* kernel = nullptr;
+  std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
+  size_t part_panels = 0;
+  Range columns;
+  MatrixUse use = MatrixUse::every_pass;
+  std::optional<size_t> layer{};
+  std::byte* weights = nullptr;  ///< Null if it is not resident.
+  float* bias = nullptr;
 
-/// Which head-sized block of rows of a fused matrix holds `head` of `role`.
-inline size_t fused_block(const Architecture& model, QkvRole role, size_t head) {
-  const size_t group = model.group(), quarter = model.heads / 4;
-  switch (model.qkv_layout) {
-    case QkvLayout::blocks:
-      return head + (role == QkvRole::query ? 0 : model.heads) + (role == QkvRole::value ? model.kv_heads : 0);
-    case QkvLayout::per_head:
-      if (role == QkvRole::query) return head / group * (group + 2) + head % group;
-      return head * (group + 2) + group + (role == QkvRole::value ? 1 : 0);
-    case QkvLayout::quarters:
-      break;
-  }
-  const size_t third = role == QkvRole::query ? 0 : role == QkvRole::value ? 1 : 2;
-  return (head / quarter * 3 + third) * quarter + head % quarter;
-}
+  // A head may have a scale for each row. These stay apart from the weights, which a tied embedding also reads.
+  HeadSpec spec{};
+  float* row_scales = nullptr;
+  // With `spec.input_gain`, it lists the columns that this gain amplifies most, and copies them in float16.
+  std::uint32_t* outlier_features = nullptr;
+  Float16* outlier_weights = nullptr;
 
-/// Does no I/O. Weights are laid out in `memory` in the order in which they are used; if that is null, only their size
-/// and the list's slices mean anything. Matrices get no room there if they are flagged in `streamed`.
-class WeightMap {
+  [[nodiscard]] bool has_extras() const { return spec.normalized || spec.input_gain != no_parameter; }
+  /// Of one panel of each part.
+  [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
+  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
+};
+
+/// A parameter that stays float32.
+struct FloatLoad {
+  ParameterId parameter = no_parameter;
+  float* out = nullptr;
+};
+
+/// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
+/// slices mean anything. Matrices get no room there if they are flagged in `streamed`.
+class LoadList {
  public:
-  WeightMap(const Architecture& model, const Partition& partition, size_t rank, const Kernels& kernels,
-            std::byte* memory, std::vector<bool> streamed = {})
-      : model_(model),
-        partition_(partition),
-        layout_(model, partition, rank, kernels.attention),
-        kernels_(kernels),
-        memory_(memory),
-        streamed_(std::move(streamed)) {
-    const TensorNames& names = model.names;
-    weights.embedding = vocabulary_matrix(names.embedding, model.tied ? names.head : "", model.tied);
-    if (!model.tied) list.matrices.back().use = MatrixUse::looked_up;
-    if (model.position == PositionKind::learned) {
-      const Range rows = shifted({0, model.positions}, model.position_offset);
-      weights.positions =
-          floats(concat(names.positions, ".weight"), {rows.last, model.hidden}, {rows, {0, model.hidden}});
+  LoadList() = default;
+
+  [[gnu::cold]] LoadList(const Graph& graph, const Partition& partition, size_t rank, std::byte* memory = nullptr,
+                         const std::vector<bool>& streamed = {})
+      : memory_(memory) {
+    const std::vector<Parameter>& parameters = graph.table.parameters;
+    weights.floats.resize(parameters.size());
+    for (ParameterId id = 0; id < parameters.size(); ++id) {
+      if (parameters[id].role != Parameter::Role::floats) continue;
+      floats.push_back({id, take<float>(parameters[id].rows() * parameters[id].columns())});
+      weights.floats[id] = floats.back().out;
     }
-    if (!names.embedding_norm.empty()) weights.embedding_norm = norm(names.embedding_norm, model.hidden);
-    if (model.embedding_width != model.hidden) {
-      weights.project_in =
-          by_rows(module(names.project_in, model.hidden, model.embedding_width, false), {0, model.hidden});
-      weights.project_out =
-          by_rows(module(names.project_out, model.embedding_width, model.hidden, false), {0, model.embedding_width});
+    for (const BiasSpec& bias : graph.biases) {
+      const Range heads = heads_of(bias.heads, partition, rank);
+      bias_tables_.push_back({heads, take<float>(heads.size() * bias.entries())});
     }
-    if (model.encoder_layers > 0) weights.encoder = stack(model.encoder_names, model.encoder_layers, true);
-    weights.decoder = stack(names, model.layers, false);
-    weights.head = model.tied ? weights.embedding : vocabulary_matrix(names.head, "", true);
-    keep_outliers(weights.head, model.tied ? list.matrices.front() : list.matrices.back());
+    for (const MatrixSpec& spec : graph.table.matrices) {
+      add_matrix(spec, slice_of(spec.split, partition, rank), !streamed.empty() && streamed[matrices.size()]);
+    }
   }
 
-  ModelWeights weights;
-  LoadList list;
+  /// Once the floats have been read.
+  [[gnu::cold]] void derive_biases(const Graph& graph) {
+    for (size_t index = 0; index < graph.biases.size(); ++index) {
+      const BiasSpec& bias = graph.biases[index];
+      const auto [heads, tables] = bias_tables_[index];
+      std::vector<PositionBias>& of_heads = weights.biases.emplace_back();
+      for (const size_t head : indices(heads)) {
+        of_heads.push_back(
+            bias.of_head(head, weights.find(bias.table), tables + (head - heads.first) * bias.entries()));
+      }
+    }
+  }
+
+  std::vector<MatrixLoad> matrices;  ///< By `MatrixId`.
+  std::vector<FloatLoad> floats;
+  RankWeights weights;
+  size_t bytes = 0;
 
  private:
-  /// A linear layer as it is stored.
-  struct Module {
-    TensorId weight = no_tensor;
-    TensorId bias = no_tensor;
-    size_t outputs = 0;
-    size_t inputs = 0;
-
-    [[nodiscard]] RowRun run(Range rows, size_t place = 0) const { return {weight, bias, rows, place}; }
+  struct BiasTables {
+    Range heads;
+    float* by_distance;
   };
 
   template <class T>
   T* take(size_t count) {
-    const size_t start = std::exchange(list.bytes, list.bytes + round_up(count * sizeof(T), cache_line_bytes));
+    const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
     return memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + start);
   }
 
-  TensorId tensor(TensorSpec spec) {
-    list.tensors.push_back(std::move(spec));
-    return list.tensors.size() - 1;
-  }
-
-  TensorId bias_of(std::string_view name, size_t outputs) { return tensor({concat(name, ".bias"), {outputs}}); }
-
-  Module module(std::string_view name, size_t outputs, size_t inputs, bool bias) {
-    TensorSpec weight{concat(name, ".weight"), {outputs, inputs}, model_.transposed};
-    if (weight.transposed) std::ranges::reverse(weight.shape);
-    return {tensor(std::move(weight)), bias ? bias_of(name, outputs) : no_tensor, outputs, inputs};
-  }
-
-  float* floats(std::string name, std::vector<size_t> shape, Block slice) {
-    auto* out = take<float>(slice.rows.size() * slice.columns.size());
-    list.floats.push_back({tensor({std::move(name), std::move(shape)}), slice, out});
-    return out;
-  }
-
-  const float* whole_matrix(std::string_view name, size_t rows) {
-    return floats(concat(name, ".weight"), {rows, model_.hidden}, {{0, rows}, {0, model_.hidden}});
-  }
-
-  NormWeights norm(std::string_view name, size_t width) {
-    NormWeights result{.epsilon = model_.norm_epsilon, .centred = model_.norm == NormKind::layer};
-    if (!model_.norm_gain) return result;
-    const Block all{{0, width}, {0, 1}};
-    result.gain = floats(concat(name, ".weight"), {width}, all);
-    if (result.centred && model_.biases.norm) result.bias = floats(concat(name, ".bias"), {width}, all);
-    return result;
-  }
-
-  /// `parts` yield the output features `rows` from the features `inputs`, of the `depth` that the matrix has.
-  Linear pack(const MatmulKernel& kernel, std::vector<std::vector<RowRun>> parts, Range rows, Range inputs,
-              size_t depth) {
-    const size_t group = kernel.group_columns();
-    if (inputs.empty()) inputs = {};
-    MatrixLoad load{.kernel = &kernel,
-                    .parts = std::move(parts),
-                    .part_panels = divide_up(rows.size(), panel_rows),
-                    .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), depth)},
-                    .layer = layer_};
-    const size_t panels = load.parts.size() * load.part_panels, index = list.matrices.size();
-    const bool streamed = !streamed_.empty() && streamed_[index];
-    if (!streamed) load.weights = take<std::byte>(load.bytes());
-    if (!load.parts[0].empty() && load.parts[0][0].bias != no_tensor) load.bias = take<float>(panels * panel_rows);
-    Linear linear{&kernel, load.weights, panels, rows, inputs, load.columns, load.bias};
-    if (streamed) linear.streamed = index;
-    list.matrices.push_back(std::move(load));
-    return linear;
-  }
-
-  Linear by_rows(const Module& module, Range rows) {
-    return pack(kernels_.linear, {{module.run(rows)}}, rows, {0, module.inputs}, module.inputs);
-  }
-
-  /// The projection that ends a branch: `rows` of it under exact sharding, and else the columns for `inputs`.
-  Linear closing(Module module, Range rows, Range inputs) {
-    if (partition_.exact()) return by_rows(module, rows);
-    if (layout_.rank != 0) module.bias = no_tensor;  // The partial sums are added up, so only one may have it.
-    const Range all{0, module.outputs};
-    return pack(kernels_.linear, {{module.run(all)}}, all, inputs, module.inputs);
-  }
-
-  [[nodiscard]] Range slice(size_t width) const { return partition_.slice(width, layout_.rank); }
-
-  Linear vocabulary_matrix(std::string_view name, std::string_view twin, bool is_head) {
-    const size_t width = model_.embedding_width;
-    const Range rows = slice(model_.vocabulary);
-    const Module table{
-        tensor(
-            {concat(name, ".weight"), {model_.vocabulary, width}, false, twin.empty() ? "" : concat(twin, ".weight")}),
-        is_head && model_.biases.head ? bias_of(model_.names.head, model_.vocabulary) : no_tensor};
-    Linear linear = pack(kernels_.vocabulary, {{table.run(rows)}}, rows, {0, width}, width);
-    if (!is_head || (!model_.normalize_head && model_.logit_scale == 1)) return linear;
-
-    // Row scales stay apart from the weights, which a tied embedding also reads.
-    auto* scales = take<float>(linear.panels * panel_rows);
-    linear.scale = scales;
-    list.matrices.back().measured = model_.normalize_head;
-    if (model_.normalize_head) list.matrices.back().row_lengths = scales;
-    list.afterwards.emplace_back(
-        [scales, count = rows.size(), scale = model_.logit_scale, divide = model_.normalize_head] {
-          for (float& value : std::span(scales, count)) value = divide ? scale / std::max(value, 1e-12F) : scale;
-        });
-    return linear;
-  }
-
-  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or
-  /// bfloat16 columns they would drown the logits in noise.
-  void keep_outliers(Linear& head, MatrixLoad& load) {
-    const bool follows_gain = model_.final_norm && model_.norm_gain && model_.embedding_width == model_.hidden;
-    if (kernels_.dtype == "f32" || !follows_gain || model_.hidden < outlier_columns) return;
-    const auto gain = std::ranges::find(list.tensors, concat(model_.names.final_norm, ".weight"), &TensorSpec::name);
-    load.input_gain = static_cast<TensorId>(gain - list.tensors.begin());
-    head.outlier_features = load.outlier_features = take<std::uint32_t>(outlier_columns);
-    head.outlier_weights = load.outlier_weights = take<Float16>(head.panels * outlier_columns * panel_rows);
-  }
-
-  /// `stored(role, head)` gives the module that holds a head, and its block of rows there.
-  template <class Stored>
-  Linear qkv_matrix(const Stored& stored) {
-    const size_t size = model_.head_size;
-    std::vector<RowRun> runs;
-    const auto add = [&](QkvRole role, Range heads, size_t place) {
-      for (const size_t head : indices(heads)) {
-        const auto [module, block] = stored(role, head);
-        runs.push_back(module.run(scaled({block, block + 1}, size), place + (head - heads.first) * size));
-      }
-    };
-    add(QkvRole::query, layout_.heads, layout_.queries.first);
-    add(QkvRole::key, layout_.kv_heads, layout_.keys.first);
-    add(QkvRole::value, layout_.kv_heads, layout_.values.first);
-    return pack(kernels_.linear, {std::move(runs)}, {0, layout_.values.last}, {0, model_.hidden}, model_.hidden);
-  }
-
-  Linear separate_qkv(const std::string& layer, std::string_view query, std::string_view key, std::string_view value) {
-    const auto of_heads = [&](std::string_view name, size_t heads) {
-      return module(concat(layer, name), heads * model_.head_size, model_.hidden, model_.biases.qkv);
-    };
-    const std::array modules{of_heads(query, model_.heads), of_heads(key, model_.kv_heads),
-                             of_heads(value, model_.kv_heads)};
-    return qkv_matrix([&](QkvRole role, size_t head) {
-      const auto index = static_cast<size_t>(role);
-      if (model_.qkv != QkvKind::filtered || role == QkvRole::value) return std::pair(modules[index], head);
-      const size_t block = 2 * head + index;  // In the query and key matrices, one above the other.
-      return std::pair(modules[block / model_.heads], block % model_.heads);
-    });
-  }
-
-  Linear attention_output(const std::string& name) {
-    return closing(module(name, model_.hidden, model_.heads * model_.head_size, model_.biases.output),
-                   slice(model_.hidden), scaled(layout_.heads, model_.head_size));
-  }
-
-  Linear convolution(const std::string& name, size_t outputs, size_t inputs) {
-    return by_rows({tensor({name + ".weight", {outputs, inputs, 2, 1}}), bias_of(name, outputs), outputs, 2 * inputs},
-                   slice(outputs));
-  }
-
-  AttentionWeights self_attention(const TensorNames& names, const std::string& layer) {
-    const size_t hidden = model_.hidden;
-    AttentionWeights result{.norm = norm(concat(layer, names.attention_norm), hidden)};
-    if (model_.qkv == QkvKind::filtered) {
-      result.filter = {convolution(concat(layer, names.filter_first), hidden / 2, hidden),
-                       convolution(concat(layer, names.filter_second), hidden, hidden / 2),
-                       norm(concat(layer, names.filter_norm), hidden)};
-      result.filter->norm.epsilon = 1e-6F;  // Fixed in the model's code.
-    }
-    if (model_.qkv == QkvKind::fused) {
-      const size_t rows = (model_.heads + 2 * model_.kv_heads) * model_.head_size;
-      const Module fused = module(concat(layer, names.qkv), rows, hidden, model_.biases.qkv);
-      result.qkv =
-          qkv_matrix([&](QkvRole role, size_t head) { return std::pair(fused, fused_block(model_, role, head)); });
-    } else {
-      result.qkv = separate_qkv(layer, names.query, names.key, names.value);
-    }
-    if (model_.scores.normalize_heads) {
-      result.query_norm = norm(concat(layer, names.query_norm), model_.head_size);
-      result.key_norm = norm(concat(layer, names.key_norm), model_.head_size);
-    }
-    result.output = attention_output(concat(layer, names.output));
-    return result;
-  }
-
-  /// The modules of an MLP, each with the row at which its `width` rows start.
-  struct StoredMlp {
-    std::vector<std::pair<Module, size_t>> widening;
-    Module down;
-  };
-
-  StoredMlp stored_mlp(const std::string& prefix, std::string_view gate, std::string_view up, std::string_view down,
-                       MlpKind kind, size_t width) {
-    const auto widening = [&](std::string_view name, size_t rows) {
-      return module(concat(prefix, name), rows, model_.hidden, model_.biases.mlp);
-    };
-    StoredMlp stored;
-    if (kind == MlpKind::gated) stored.widening.emplace_back(widening(gate, width), 0);
-    stored.widening.emplace_back(widening(up, kind == MlpKind::fused_gated ? 2 * width : width), 0);
-    if (kind == MlpKind::fused_gated) stored.widening.emplace_back(stored.widening[0].first, width);
-    stored.down = module(concat(prefix, down), model_.hidden, width, model_.biases.mlp);
-    return stored;
-  }
-
-  MlpWeights mlp(const StoredMlp& stored, Range inner, Range outer) {
-    std::vector<std::vector<RowRun>> parts;
-    parts.reserve(stored.widening.size());
-    for (const auto& [module, first_row] : stored.widening) parts.push_back({module.run(shifted(inner, first_row))});
-    Linear up = pack(kernels_.linear, std::move(parts), inner, {0, model_.hidden}, model_.hidden);
-    up.activation = model_.mlp_activation();
-    up.gated = stored.widening.size() == 2;
-    return {stored.down.inputs, up, closing(stored.down, outer, inner)};
-  }
-
-  void add_feed_forward(const TensorNames& names, const std::string& layer, bool sparse, LayerWeights& result) {
-    const auto dense = [&](const StoredMlp& stored) {
-      return mlp(stored, slice(stored.down.inputs), slice(model_.hidden));
-    };
-    if (!sparse) {
-      result.mlp = dense(stored_mlp(layer, names.gate, names.up, names.down, model_.mlp, model_.intermediate));
-      return;
-    }
-    const Mixture& mixture = model_.mixture;
-    const auto expert = [&](std::string_view name, size_t width) {
-      return stored_mlp(concat(layer, name), names.expert_gate, names.expert_up, names.expert_down, MlpKind::gated,
-                        width);
-    };
-    MixtureWeights& routed =
-        result.mixture.emplace(MixtureWeights{whole_matrix(concat(layer, names.router), mixture.experts)});
-    for (size_t index = 0; index < mixture.experts; ++index) {
-      const StoredMlp stored = expert(indexed(names.expert, index), mixture.width);
-      if (!partition_.experts(mixture.experts, layout_.rank).contains(index)) continue;
-      routed.experts.push_back(mlp(stored, partition_.expert_slice(mixture.width, layout_.rank),
-                                   partition_.expert_slice(model_.hidden, layout_.rank)));
-      for (MatrixLoad& matrix : std::span(list.matrices).last(2)) matrix.use = MatrixUse::routed;
-    }
-    if (mixture.shared_width > 0) {
-      routed.shared_gate = whole_matrix(concat(layer, names.shared_expert_gate), 1);
-      result.mlp = dense(expert(names.shared_expert, mixture.shared_width));
-    }
-  }
-
-  /// Spreads each head's buckets into a table by distance.
-  std::vector<PositionBias> bucketed_bias(const TensorNames& names, bool both_ways) {
-    const Scores& scores = model_.scores;
-    const size_t heads = layout_.heads.size(), entries = 2 * scores.bucket_distance + 1;
-    const float* buckets = floats(concat(indexed(names.layer, 0), names.position_bias, ".weight"),
-                                  {scores.buckets, model_.heads}, {{0, scores.buckets}, layout_.heads});
-    std::vector<PositionBias> biases;
-    for (size_t head = 0; head < heads; ++head) {
-      auto* table = take<float>(entries);
-      biases.push_back({.kind = PositionBias::Kind::table, .table = {table, table == nullptr ? 0 : entries}});
-      list.afterwards.emplace_back([=] {
-        for (size_t entry = 0; entry < entries; ++entry) {
-          const auto distance = static_cast<std::ptrdiff_t>(entry - scores.bucket_distance);
-          table[entry] = buckets[position_bucket(distance, scores, both_ways) * heads + head];
-        }
+  [[gnu::cold]] void add_matrix(const MatrixSpec& spec, Block slice, bool streamed) {
+    const auto [rows, inputs] = slice;
+    const size_t group = spec.format->group_columns();
+    MatrixLoad load{
+        .kernel = spec.format,
+        .parts = {},
+        .part_panels = divide_up(rows.size(), panel_rows),
+        .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), spec.split.inputs.width)},
+        .use = spec.use,
+        .layer = spec.layer};
+    // Partial sums are added up, so only one of them may have the bias.
+    const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
+    for (const std::vector<RowRun>& part : spec.parts) {
+      std::vector<RowRun>& runs = load.parts.emplace_back();
+      for_runs(part, rows, [&](const RowRun& run, Range from, Range to) {
+        runs.push_back({run.weight, biased ? run.bias : no_parameter, from, to.first});
       });
     }
-    return biases;
+    const size_t panels = load.parts.size() * load.part_panels;
+    if (!streamed) load.weights = take<std::byte>(load.bytes());
+    if (biased) load.bias = take<float>(panels * panel_rows);
+    if (spec.head) add_head(*spec.head, spec.split.inputs.width, load);
+
+    Linear linear{spec.format,
+                  load.weights,
+                  panels,
+                  rows,
+                  inputs,
+                  load.columns,
+                  load.bias,
+                  load.row_scales,
+                  spec.activation,
+                  spec.gated(),
+                  load.outlier_features,
+                  load.outlier_weights};
+    if (streamed) linear.streamed = matrices.size();
+    weights.matrices.push_back(linear);
+    matrices.push_back(std::move(load));
   }
 
-  [[nodiscard]] std::vector<PositionBias> alibi() const {
-    std::vector<PositionBias> biases;
-    for (const size_t head : indices(layout_.heads)) {
-      const float slope = alibi_slope(head, model_.heads, model_.scores.alibi_maximum);
-      biases.push_back(model_.position == PositionKind::alibi
-                           ? PositionBias{PositionBias::Kind::linear, slope}
-                           : PositionBias{PositionBias::Kind::linear_bf16, static_cast<float>(BFloat16(slope))});
+  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
+  /// would drown the logits in noise, so they are kept apart.
+  void add_head(const HeadSpec& head, size_t width, MatrixLoad& load) {
+    load.spec = head;
+    if (head.normalized || head.scale != 1) load.row_scales = take<float>(load.part_panels * panel_rows);
+    if (load.kernel->encoding() == "F32" || width < outlier_columns) load.spec.input_gain = no_parameter;
+    if (load.spec.input_gain == no_parameter) return;
+    load.outlier_features = take<std::uint32_t>(outlier_columns);
+    load.outlier_weights = take<Float16>(load.part_panels * outlier_columns * panel_rows);
+  }
+
+  std::byte* memory_ = nullptr;
+  std::vector<BiasTables> bias_tables_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/tensor_source.hpp ----
+// The tensors of a parameter table, found in a checkpoint and checked, or else made up.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix, and a
+/// multimodal one puts a word of its own before the prefix or after it.
+[[gnu::cold]] inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix,
+                                             std::string_view name) {
+  const std::string text_model = "language_model.", own(prefix);
+  for (const std::string& start : {own, std::string(), text_model + own, own + text_model, text_model}) {
+    std::string spelling = concat(start, name);
+    if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
+  }
+  return {};
+}
+
+/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
+inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
+  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
+  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
+}
+
+/// The stored name of each parameter. Reports everything that is missing or misshapen at once.
+[[gnu::cold]] inline std::vector<std::string> find_tensors(const Checkpoint& checkpoint,
+                                                           const std::vector<Parameter>& specs, std::string_view prefix,
+                                                           const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  constexpr size_t most_listed = 8;
+  std::string problems;
+  size_t count = 0;
+  for (const Parameter& spec : specs) {
+    std::string name = stored_name(checkpoint, prefix, spec.name);
+    if (name.empty()) name = stored_name(checkpoint, prefix, spec.alias);
+    const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint.info(name), spec.shape);
+    if (!problem.empty() && ++count <= most_listed) {
+      problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
     }
-    return biases;
+    names.push_back(std::move(name));
+  }
+  if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
+  if (count > 0) fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
+  return names;
+}
+
+inline Encoding encoding_of(const MatmulKernel& kernel) {
+  return Encoding::named(kernel.encoding()).value_or(Encoding{});
+}
+
+class TensorSource {
+ public:
+  /// Without a checkpoint, the values are random.
+  [[gnu::cold]] TensorSource(const Checkpoint* checkpoint, const std::vector<Parameter>& specs, std::string_view prefix,
+                             const std::filesystem::path& folder)
+      : checkpoint_(checkpoint), specs_(specs) {
+    if (checkpoint != nullptr) names_ = find_tensors(*checkpoint, specs, prefix, folder);
   }
 
-  StackWeights stack(const TensorNames& names, size_t layers, bool encoder) {
-    StackWeights result;
-    if (model_.position == PositionKind::buckets) result.position_bias = bucketed_bias(names, encoder);
-    if (model_.position == PositionKind::alibi || model_.position == PositionKind::alibi_bf16)
-      result.position_bias = alibi();
-    for (size_t index = 0; index < layers; ++index) {
-      layer_ = encoder ? index : model_.encoder_layers + index;
-      const std::string prefix = indexed(names.layer, index);
-      LayerWeights layer{.attention = self_attention(names, prefix)};
-      if (!encoder && model_.encoder_layers > 0) {
-        layer.cross_attention = {norm(concat(prefix, names.cross_norm), model_.hidden),
-                                 separate_qkv(prefix, names.cross_query, names.cross_key, names.cross_value),
-                                 attention_output(concat(prefix, names.cross_output))};
+  /// Null if the values are random.
+  [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
+  [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
+  /// As the checkpoint spells it.
+  [[nodiscard]] const std::string& name(ParameterId tensor) const {
+    return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;
+  }
+
+  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(ParameterId head) const {
+    return checkpoint_ != nullptr ? checkpoint_->outlier_columns_of(name(head)) : std::vector<std::uint32_t>();
+  }
+
+  /// Fails unless the checkpoint has the files that `list` reads, in encodings that its kernels may start from.
+  [[gnu::cold]] void require(const LoadList& list) const {
+    if (checkpoint_ == nullptr) return;
+    for (const FloatLoad& load : list.floats) checkpoint_->require(name(load.parameter), whole(load.parameter));
+    for (const MatrixLoad& matrix : list.matrices) {
+      for (const std::vector<RowRun>& part : matrix.parts) {
+        for (const RowRun& run : part) require(matrix, run);
       }
-      if (model_.block != BlockKind::parallel_one_norm)
-        layer.mlp_norm = norm(concat(prefix, names.mlp_norm), model_.hidden);
-      add_feed_forward(names, prefix, model_.has_experts(index), layer);
-      result.layers.push_back(std::move(layer));
     }
-    layer_.reset();
-    if (model_.final_norm) result.final_norm = norm(names.final_norm, model_.hidden);
-    return result;
   }
 
-  const Architecture& model_;
-  const Partition& partition_;
-  RankLayout layout_;
-  const Kernels& kernels_;
-  std::byte* memory_;
-  std::vector<bool> streamed_;
-  std::optional<size_t> layer_;  // The one being laid out.
+  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged.
+  [[nodiscard]] bool holds_encoded(const MatrixLoad& matrix) const {
+    const auto holds = [&](const RowRun& run) {
+      const Packing stored = checkpoint_->packing(name(run.weight));
+      return stored.encoding == matrix.kernel->encoding() && stored.transposed == transposed(run.weight) &&
+             (stored.cuts_columns || matrix.columns == whole(run.weight).columns);
+    };
+    return checkpoint_ != nullptr &&
+           std::ranges::all_of(matrix.parts, [&](const auto& part) { return std::ranges::all_of(part, holds); });
+  }
+
+  /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
+  void read_encoded(ParameterId tensor, Block slice, std::byte* out) const {
+    checkpoint_->read_encoded(name(tensor), slice, out);
+  }
+
+  void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    if (!transposed(tensor)) return read(tensor, slice, out);
+    if (checkpoint_ != nullptr && checkpoint_->packing(name(tensor)).transposed) {
+      return checkpoint_->read_decoded(name(tensor), slice, out);
+    }
+    std::vector<float> values(out.rows * out.columns);
+    const MatrixView<float> stored{values.data(), out.columns, out.rows, out.rows};
+    read(tensor, {slice.columns, slice.rows}, stored);
+    transpose(stored, out);
+  }
+
+  void read_whole(ParameterId tensor, float* out) const {
+    const Block all = whole(tensor);
+    read(tensor, all, {out, all.rows.size(), all.columns.size(), all.columns.size()});
+  }
+
+  /// `slice` is of the tensor as it is stored.
+  void read(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    if (slice.rows.empty() || slice.columns.empty()) return;
+    checkpoint_ != nullptr ? checkpoint_->read(names_[tensor], slice, out) : make_up(tensor, slice, out);
+    const float offset = specs_[tensor].offset;
+    for (size_t row = 0; offset != 0 && row < out.rows; ++row) {
+      for (float& value : out[row]) value += offset;
+    }
+  }
+
+ private:
+  [[nodiscard]] Block whole(ParameterId tensor) const {
+    return {{0, specs_[tensor].rows()}, {0, specs_[tensor].columns()}};
+  }
+
+  /// Values that keep activations near one, and depend only on their place.
+  void make_up(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    const Parameter& spec = specs_[tensor];
+    const bool gain = spec.shape.size() == 1 && spec.name.ends_with("weight");
+    const float spread = spec.shape.size() == 1 ? 0.1F : 1 / std::sqrt(static_cast<float>(spec.shape[1]));
+    for (size_t row = 0; row < out.rows; ++row) {
+      const std::uint64_t key = random_bits(tensor, slice.rows.first + row);
+      for (size_t column = 0; column < out.columns; ++column) {
+        const auto uniform = static_cast<float>(random_fraction(key, slice.columns.first + column));
+        out[row][column] = (gain ? 1 - spec.offset : 0.0F) + spread * (2 * uniform - 1);
+      }
+    }
+  }
+
+  [[gnu::cold]] void require(const MatrixLoad& matrix, const RowRun& run) const {
+    const Packing stored = checkpoint_->packing(name(run.weight));
+    const bool as_matrix = stored.transposed == transposed(run.weight);
+    checkpoint_->require(name(run.weight),
+                         as_matrix ? Block{run.rows, matrix.columns} : Block{matrix.columns, run.rows});
+    if (run.bias != no_parameter) checkpoint_->require(name(run.bias), {run.rows, {0, 1}});
+    const Encoding wanted = encoding_of(*matrix.kernel);
+    if (stored.quantized && wanted.quantized() && stored.encoding != wanted.name) {
+      fail<Unsupported>("tensor ", name(run.weight), " is stored as ", stored.encoding,
+                        ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
+                        checkpoint_->saved_dtype(),
+                        " with any exceptions that it was saved with, or shard the original model again");
+    }
+  }
+
+  const Checkpoint* checkpoint_;
+  const std::vector<Parameter>& specs_;
+  std::vector<std::string> names_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -10135,33 +12566,61 @@ class WeightMap {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// `path` may also be a config file itself.
-inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
+/// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
+[[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
   if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
   Config config(is_folder(path) ? path / "config.json" : path);
-  for (const auto& [key, value] : options.overrides) config = config.with(key, value);
+  for (const auto& [key, value] : options.overrides) {
+    config = config.with(key, value);
+    if (key == "text_config" || key == "model_type" || !config.is_object("text_config")) continue;
+    config = with_child(config, "text_config", config.child("text_config").with(key, value));
+  }
   return config;
 }
 
-/// The model's tensors, once the checkpoint, if there is one, has had its say on whether the head is tied.
-inline std::vector<TensorSpec> settle_tensors(Architecture& model, const Kernels& kernels, const Checkpoint* checkpoint,
-                                              const std::filesystem::path& folder) {
-  const Partition alone(1, Sharding::exact, 1, {});
-  const auto list = [&] { return WeightMap(model, alone, 0, kernels, nullptr).list.tensors; };
-  std::vector<TensorSpec> tensors = list();
-  if (checkpoint == nullptr || !model.tied) return tensors;
-  const TensorSource validated(checkpoint, tensors, model.names.prefix, folder);
-  model.tied = !stores_own_head(*checkpoint, model.names.prefix, tensors[0]);
-  return model.tied ? tensors : list();
+/// Whether the head is tied. A checkpoint may store one that is plainly not the embedding although its config ties
+/// them, and transformers then keeps the two apart. A few rows decide, since a head that was trained on its own differs
+/// in all of them.
+[[gnu::cold]] inline bool ties_head(const Architecture& model, const Checkpoint& checkpoint) {
+  const TensorNames& names = model.names;
+  const std::string table = stored_name(checkpoint, names.prefix, concat(names.embedding, ".weight"));
+  const std::string head = stored_name(checkpoint, names.prefix, concat(names.head, ".weight"));
+  const size_t width = model.embedding_width;
+  const auto fits = [&](const std::string& name) {
+    return !name.empty() && misfit_of(checkpoint.info(name), {model.vocabulary, width}).empty();
+  };
+  if (!model.tied || !fits(table) || !fits(head)) return model.tied;
+  // Our own folders store a tied pair once, and a rank may lack the rows that would be compared.
+  if (!checkpoint.saved_dtype().empty()) return false;
+  constexpr size_t samples = 8;
+  std::vector<float> ours(width), theirs(width);
+  for (size_t sample = 0; sample < samples; ++sample) {
+    const size_t row = model.vocabulary * sample / samples;
+    checkpoint.read(table, {{row, row + 1}, {0, width}}, {ours.data(), 1, width, width});
+    checkpoint.read(head, {{row, row + 1}, {0, width}}, {theirs.data(), 1, width, width});
+    if (ours != theirs) return false;
+  }
+  return true;
+}
+
+/// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
+[[gnu::cold]] inline Graph graph_for_inference(Architecture& model, const Checkpoint* checkpoint,
+                                               const Kernels& kernels, const Options& options) {
+  if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
+  Graph graph = Transformer::graph_of(model);
+  choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
+  return graph;
 }
 
 /// generation_config.json comes before config.json, and what neither says is as in transformers.
-inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config, const Architecture& model) {
+[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
+                                              const Architecture& model) {
   const std::filesystem::path own_file = folder / "generation_config.json";
   const Config generation = is_folder(folder) && is_present(own_file) ? Config(own_file) : config;
   const auto tokens = [&](std::string_view key) {
     std::vector<TokenId> ids;
-    for (const std::int64_t id : (generation.has(key) ? generation : config).get<std::vector<std::int64_t>>(key, {})) {
+    const Config& holder = generation.has(key) ? generation : config.has(key) ? config : model.config;
+    for (const std::int64_t id : holder.get<std::vector<std::int64_t>>(key, {})) {
       if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
     }
     return ids;
@@ -10181,6 +12640,135 @@ inline ModelInfo describe_model(const std::filesystem::path& folder, const Confi
                    .end_tokens = tokens("eos_token_id")};
   return info;
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/cache/layout.hpp ----
+// Where each cache entry lies in a rank's pages. Pure arithmetic.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct CacheLayout {
+  [[gnu::cold]] CacheLayout(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                            const AttentionKernel& attention, const Partition& partition, size_t rank)
+      : page_bytes(kinds.size()) {
+    std::vector<size_t> used(kinds.size());
+    for (const CacheEntry& entry : entries) {
+      const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
+      size_t bytes = entry.floats * sizeof(float);
+      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
+      bytes =
+          round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
+      offsets.push_back(entry.transient ? 0 : used[entry.kind]);
+      if (!entry.transient) used[entry.kind] += bytes;
+      page_bytes[entry.kind] = std::max(page_bytes[entry.kind], offsets.back() + bytes);
+    }
+  }
+
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  std::vector<size_t> offsets;     ///< For each entry, within a page of its kind.
+};
+
+/// The layouts of all ranks. They take the same pages at the same time, so a page is priced at what it costs the rank
+/// for which it is largest, and one budget in those prices serves them all.
+struct CacheCosts {
+  [[gnu::cold]] CacheCosts(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                           const AttentionKernel& attention, const Partition& partition)
+      : page_bytes(kinds.size(), 1) {
+    for (size_t rank = 0; rank < partition.ranks(); ++rank) {
+      const CacheLayout& layout = layouts.emplace_back(kinds, entries, attention, partition, rank);
+      for (size_t kind = 0; kind < kinds.size(); ++kind) {
+        page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
+      }
+    }
+    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
+    decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
+  }
+
+  /// The most that `rank` really spends of each byte of a budget.
+  [[nodiscard]] double share(size_t rank) const {
+    double most = 0;
+    for (size_t kind = 0; kind < page_bytes.size(); ++kind) {
+      most =
+          std::max(most, static_cast<double>(layouts[rank].page_bytes[kind]) / static_cast<double>(page_bytes[kind]));
+    }
+    return most;
+  }
+
+  std::vector<CacheLayout> layouts;
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/cache/page_store.hpp ----
+// The memory behind one rank's pages.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One entry's part of every page of its kind.
+struct CachePlace {
+  std::byte* start = nullptr;  ///< In page 0.
+  size_t page_bytes = 0;
+  size_t kind = 0;
+
+  /// The pages of one sequence, from `offset` bytes into the entry.
+  [[nodiscard]] HeadCache of(const PageTable* tables, size_t offset = 0) const {
+    return {start + offset, page_bytes, tables[kind].pages.data()};
+  }
+};
+
+/// Reserves addresses for as many pages of each kind as the budget could pay for. Memory is taken as they are written.
+class PageStore {
+ public:
+  PageStore() = default;
+  PageStore(const CacheCosts& costs, size_t rank, std::uint64_t budget) : layout_(&costs.layouts[rank]) {
+    for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind) {
+      memory_.emplace_back(budget / costs.page_bytes[kind] * layout_->page_bytes[kind], /*sparse=*/true);
+    }
+  }
+
+  [[nodiscard]] CachePlace place(CacheId entry, size_t kind) const {
+    return {memory_[kind].data() + layout_->offsets[entry], layout_->page_bytes[kind], kind};
+  }
+
+  /// Each thread has the same bytes of every page, so the moves keep their order without a barrier.
+  void apply(std::span<const PageMove> moves, size_t thread, size_t threads) const {
+    for (const auto [kind, from, to] : moves) {
+      const size_t page_bytes = layout_->page_bytes[kind];
+      const Range mine = even_part(page_bytes, threads, thread);
+      std::byte* const pages = memory_[kind].data();
+      if (to == no_page) {
+        discard(pages, shifted(mine, from * page_bytes));
+      } else {
+        std::copy_n(pages + from * page_bytes + mine.first, mine.size(), pages + to * page_bytes + mine.first);
+      }
+    }
+  }
+
+ private:
+  static void discard(std::byte* pages, Range bytes) {
+    const auto system_page = static_cast<size_t>(getpagesize());
+    const size_t first = round_up(bytes.first, system_page), last = round_down(bytes.last, system_page);
+    if (first < last) madvise(pages + first, last - first, MADV_DONTNEED);
+  }
+
+  const CacheLayout* layout_ = nullptr;
+  std::vector<Buffer> memory_;  // For each kind.
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -10207,7 +12795,7 @@ struct Meter {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/pass.hpp ----
+// ---- tensorshard/runtime/execute/pass.hpp ----
 // A ragged batch of tokens on its way through the layers. All ranks see the same one.
 
 #include <cstdint>
@@ -10218,15 +12806,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 struct PassToken {
   TokenId id = 0;
   size_t position = 0;
-  size_t first_key = 0;  ///< The start of its document.
-  const PageId* pages = nullptr;
+  size_t document_start = 0;
+  const PageTable* tables = nullptr;  ///< Its sequence's, for each kind of cache.
   bool long_rope = false;
 };
 
 /// The consecutive tokens of one sequence.
 struct PassRun {
   Range rows;
-  const PageId* source_pages = nullptr;  ///< The keys and values of the encoder's output.
   size_t source_length = 0;
 };
 
@@ -10238,6 +12825,7 @@ struct PassOutput {
 
 struct Pass {
   bool encodes = false;
+  std::vector<PageMove> moves;  ///< Made before anything is written.
   std::vector<PassToken> tokens;
   std::vector<PassRun> runs;
   PassOutput logits;
@@ -10245,7 +12833,7 @@ struct Pass {
 
   [[nodiscard]] Range all_rows() const { return {0, tokens.size()}; }
 
-  /// The rows that the last layer must finish. Of the others, only the keys and values are ever read.
+  /// The rows that must reach the head. Of the others, only what they leave in the cache is ever read.
   [[nodiscard]] Range wanted_rows() const {
     Range wanted{tokens.size(), 0};
     for (const PassOutput* output : {&logits, &hidden}) {
@@ -10259,8 +12847,8 @@ struct Pass {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/weight_stream.hpp ----
-// Where a layer gets the panels of a matrix that is not in memory.
+// ---- tensorshard/runtime/execute/weight_stream.hpp ----
+// Where a step gets the panels of a matrix that is not in memory.
 
 #include <cstddef>
 #include <span>
@@ -10289,38 +12877,320 @@ class WeightStream {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/workspace.hpp ----
-// One rank's activations. They are sized for the largest pass so far, so a steady step allocates nothing.
+// ---- tensorshard/runtime/execute/program.hpp ----
+// A graph lowered for one partition: the steps that every rank runs, with the collectives between them, and the few
+// buffers that their results share.
 
 #include <algorithm>
-#include <memory>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <variant>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A float32 matrix with room in each row for a whole last panel.
+/// An index into `Program::buffers`.
+using BufferId = size_t;
+
+/// Every buffer has all the features of its value. A rank works on its own columns, in place.
+struct BufferSpec {
+  size_t width = 0;
+  bool gathered = false;  ///< The ranks of a process share it, so only a value's own ranks may write their columns.
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    compute,
+    store,  ///< The keys and values of an `op::Attend` go into the cache.
+    copy,   ///< A rank's contribution goes into a buffer that can be gathered.
+    gather,
+    reduce,
+  };
+
+  Kind kind = Kind::compute;
+  const Node* node = nullptr;
+  Split split{};  ///< The columns that each rank computes, or that are gathered.
+  std::vector<BufferId> inputs{};
+  std::vector<BufferId> outputs{};
+  std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
+};
+
+/// The steps of an encoder, or of a decoder.
+struct Program {
+  std::vector<Step> steps;
+  std::vector<BufferSpec> buffers;
+  size_t caching_steps =
+      0;  ///< No later step writes the cache, so those run only on the rows whose results are wanted.
+};
+
+class Lowering {
+ public:
+  [[gnu::cold]] static Program lower(const Graph& graph, const Partition& partition, bool encoder) {
+    Lowering lowering(graph, partition, encoder);
+    for (const Node& node : graph.nodes) lowering.add(node);
+    lowering.assign_buffers();
+    return std::move(lowering.program_);
+  }
+
+ private:
+  enum class State : std::uint8_t {
+    whole,    // Every rank has every column.
+    split,    // Each has its own columns.
+    partial,  // Each has a term of a sum.
+  };
+
+  /// A result that is written once. Steps name these until `assign_buffers` has packed them into buffers.
+  struct Slot {
+    Split split;
+    State state;
+    bool disjoint;  // No two ranks write the same column of it.
+    bool gathered = false;
+    size_t last_use = 0;
+  };
+
+  Lowering(const Graph& graph, const Partition& partition, bool encoder)
+      : graph_(graph), partition_(partition), encoder_(encoder), slot_of_(graph.value_count()) {}
+
+  template <class... Operations>
+  static bool is(const Node& node) {
+    return (std::holds_alternative<Operations>(node.operation) || ...);
+  }
+
+  [[gnu::cold]] void add(const Node& node) {
+    if (is<op::Attend>(node) && graph_.on_source[node.inputs[1].id] == encoder_) {
+      emit({Step::Kind::store, &node, node.inputs[1].split, {own(node.inputs[1]), own(node.inputs[2])}});
+    }
+    if (graph_.encodes(node) != encoder_) return;
+    if (const auto* projection = std::get_if<op::Project>(&node.operation)) return add_projection(node, *projection);
+
+    const Value output = node.outputs[0];
+    Step step{Step::Kind::compute, &node, output.split};
+    State state = is_whole(output.split) ? State::whole : State::split;
+    if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
+    if (is<op::Attend>(node)) {
+      step.inputs = {own(node.inputs[0])};
+    } else if (is<op::Scan>(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
+    } else if (is<op::Score, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
+      if (is<op::Normalize>(node)) state = State::whole;
+    } else if (!node.inputs.empty()) {
+      state = add_elementwise_inputs(node, step);
+    }
+    if (state != State::split) step.split = Split::whole(output.width());
+    // The logits go to a matrix of their own.
+    if (!is<op::Logits>(node)) step.outputs = {define(output, state, output.split.group == 1)};
+    emit(std::move(step));
+    // This is the collective that separates a pass from the one before it.
+    if (is<op::Embed>(node)) whole(output);
+  }
+
+  [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
+    const MatrixId down = std::get<op::Experts>(experts.operation).down[0].matrices[0];
+    return cuts_inputs(graph_.table.matrices[down].split, partition_);
+  }
+
+  /// Whether this is a norm whose groups do not lie within heads.
+  static bool spans_ranks(const Node& node) {
+    const auto* norm = std::get_if<op::Normalize>(&node.operation);
+    const Split& split = node.outputs[0].split;
+    return norm != nullptr && (!by_heads(split) || split.head_size % norm->group != 0);
+  }
+
+  /// Returns the state of the result. What is linear in partial sums puts off their reduction.
+  [[gnu::cold]] State add_elementwise_inputs(const Node& node, Step& step) {
+    const Split& split = node.outputs[0].split;
+    const auto partial = [&](const Value& value) { return slots_[slot_of_[value.id]].state == State::partial; };
+    const Value& first = node.inputs.front();
+    const Value& last = node.inputs.back();
+    const bool by_column = is<op::Multiply>(node) && last.width() != first.width();
+    const bool linear = partial(first) && (by_column || (is<op::Add>(node) && partial(last)));
+
+    bool all_whole = true;
+    for (const Value& input : node.inputs) {
+      const bool factor = by_column && &input == &last;
+      const size_t slot = factor            ? whole(input)
+                          : linear          ? slot_of_[input.id]
+                          : is_whole(split) ? whole(input)
+                                            : own(input);
+      all_whole = all_whole && slots_[slot].state == State::whole;
+      step.inputs.push_back(slot);
+    }
+    return linear ? State::partial : all_whole && !by_heads(split) ? State::whole : State::split;
+  }
+
+  [[gnu::cold]] void add_projection(const Node& node, const op::Project& projection) {
+    for (size_t index = 0; index < projection.matrices.size(); ++index) {
+      const MatrixId matrix = projection.matrices[index];
+      const Value output = node.outputs[index];
+      const bool by_input = cuts_inputs(graph_.table.matrices[matrix].split, partition_);
+      const size_t input = by_input ? own(node.inputs[0]) : whole(node.inputs[0]);
+      // A product is written in whole panels, which may run on into the next rank's heads.
+      const bool disjoint =
+          output.split.group == 1 && (!by_heads(output.split) || output.split.head_size % panel_rows == 0);
+      const size_t result = define(output,
+                                   by_input                 ? State::partial
+                                   : is_whole(output.split) ? State::whole
+                                                            : State::split,
+                                   disjoint);
+
+      std::vector<Step>& steps = program_.steps;
+      if (steps.back().matrices.empty() || steps.back().inputs[0] != input)
+        emit({Step::Kind::compute, &node, {}, {input}});
+      steps.back().matrices.push_back(matrix);
+      steps.back().outputs.push_back(result);
+      slots_[result].last_use = steps.size() - 1;
+    }
+  }
+
+  size_t define(const Value& value, State state, bool disjoint) {
+    slots_.push_back({value.split, state, disjoint});
+    return slot_of_[value.id] = slots_.size() - 1;
+  }
+
+  /// The slot of a value, with at least this rank's columns complete.
+  size_t own(const Value& value) {
+    return slots_[slot_of_[value.id]].state == State::partial ? whole(value) : slot_of_[value.id];
+  }
+
+  [[gnu::cold, gnu::noinline]] size_t whole(const Value& value) {
+    size_t slot = slot_of_[value.id];
+    const Slot before = slots_[slot];
+    if (partition_.ranks() > 1 && before.state == State::partial)
+      emit({Step::Kind::reduce, nullptr, value.split, {slot}});
+    if (partition_.ranks() > 1 && before.state == State::split) {
+      if (!before.disjoint) {
+        const size_t from = std::exchange(slot, define(value, State::split, true));
+        emit({Step::Kind::copy, nullptr, value.split, {from}, {slot}});
+      }
+      emit({Step::Kind::gather, nullptr, value.split, {slot}});
+      slots_[slot].gathered = true;
+    }
+    slots_[slot].state = State::whole;
+    return slot;
+  }
+
+  [[gnu::cold, gnu::noinline]] void emit(Step step) {
+    const size_t index = program_.steps.size();
+    for (const size_t slot : step.inputs) slots_[slot].last_use = index;
+    for (const size_t slot : step.outputs) slots_[slot].last_use = index;
+    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan>(*step.node))) {
+      program_.caching_steps = index + 1;
+    }
+    program_.steps.push_back(std::move(step));
+  }
+
+  /// A buffer is free once its value has been read for the last time. A gathered one is free only after the next
+  /// collective, since another rank may still be reading it.
+  [[gnu::cold]] void assign_buffers() {
+    std::vector<BufferSpec>& buffers = program_.buffers;
+    std::vector<BufferId> buffer_of(slots_.size());
+    std::vector<size_t> busy_until;  // For each buffer, the last step that uses it.
+    size_t last_collective = 0;
+    for (size_t index = 0; index < program_.steps.size(); ++index) {
+      Step& step = program_.steps[index];
+      if (step.kind == Step::Kind::gather || step.kind == Step::Kind::reduce) last_collective = index;
+      for (size_t& slot : step.inputs) slot = buffer_of[slot];
+      for (size_t& output : step.outputs) {
+        const Slot& slot = slots_[output];
+        const auto fits = [&](BufferId buffer, size_t now) {
+          return buffers[buffer].width == slot.split.width && buffers[buffer].gathered == slot.gathered &&
+                 busy_until[buffer] < (slot.gathered ? last_collective : now);
+        };
+        BufferId chosen = 0;
+        while (chosen < buffers.size() && !fits(chosen, index)) ++chosen;
+        if (works_in_place(step) && fits(step.inputs[0], index + 1)) chosen = step.inputs[0];
+        if (chosen == buffers.size()) {
+          buffers.push_back({slot.split.width, slot.gathered});
+          busy_until.push_back(0);
+        }
+        busy_until[chosen] = slot.last_use;
+        output = buffer_of[output] = chosen;
+      }
+    }
+  }
+
+  static bool works_in_place(const Step& step) {
+    return step.kind == Step::Kind::compute &&
+           is<op::Normalize, op::Add, op::Multiply, op::Map, op::Temperature, op::Rotate>(*step.node);
+  }
+
+  const Graph& graph_;
+  const Partition& partition_;
+  bool encoder_;
+  Program program_;
+  std::vector<Slot> slots_;
+  std::vector<size_t> slot_of_;  // For each value.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/model_plan.hpp ----
+// All that the ranks of an engine have in common. It holds no weights, and making it takes no I/O.
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct ModelPlan {
+  /// Every matrix of `model_graph` has its format.
+  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels)
+      : graph(std::move(model_graph)),
+        partition(std::move(ranks)),
+        kernels(dtype_kernels),
+        encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
+        decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
+        cache(graph.cache_kinds, graph.cache_entries, kernels.attention, partition) {}
+  ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
+  ModelPlan& operator=(const ModelPlan&) = delete;
+
+  [[nodiscard]] size_t vocabulary() const { return graph.nodes.back().outputs[0].width(); }
+  /// Of the states that the head reads.
+  [[nodiscard]] size_t hidden_width() const { return graph.nodes.back().inputs[0].width(); }
+
+  Graph graph;
+  Partition partition;
+  const Kernels& kernels;
+  Program encoder;
+  Program decoder;
+  CacheCosts cache;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/workspace.hpp ----
+// One rank's activations. They are sized for the largest pass so far, so a steady step allocates nothing.
+
+#include <algorithm>
+#include <memory>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A float32 matrix with room in each row for a whole last panel, wherever that starts.
 class Activations : public MatrixView<float> {
  public:
   Activations() = default;
 
   /// With an exchange, the matrix can be gathered, and every rank must make it at the same time.
-  Activations(size_t row_count, size_t column_count, Exchange* exchange = nullptr) {
-    const size_t pitch = spread_pitch(column_count * sizeof(float));
-    const size_t bytes = column_count == 0 ? 0 : row_count * pitch;
+  [[gnu::noinline]] Activations(size_t row_count, size_t column_count, Exchange* exchange = nullptr) {
+    const size_t bytes = bytes_for(row_count, column_count);
     buffer_ = exchange != nullptr ? exchange->allocate(bytes) : std::make_shared<Buffer>(bytes);
     static_cast<MatrixView&>(*this) = {buffer_->as<float>(), row_count, column_count,
-                                       bytes == 0 ? 0 : pitch / sizeof(float)};
+                                       bytes_for(1, column_count) / sizeof(float)};
+  }
+
+  static size_t bytes_for(size_t row_count, size_t column_count) {
+    return column_count == 0 ? 0 : row_count * spread_pitch((column_count + panel_rows - 1) * sizeof(float));
   }
 
  private:
   std::shared_ptr<Buffer> buffer_;
-};
-
-/// A token's choice of an expert.
-struct Route {
-  std::uint32_t expert;
-  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
-  float weight;
 };
 
 /// Matrices have a row for each token, unless they say otherwise.
@@ -10328,73 +13198,58 @@ struct Workspace {
   Workspace() = default;
 
   /// Collective. Without an exchange it serves only to be measured, which costs no memory.
-  Workspace(const Architecture& model, const Partition& partition, const RankLayout& layout, const Kernels& kernels,
-            Exchange* exchange, size_t token_count)
-      : tokens(token_count) {
-    const Mixture& mixture = model.mixture;
-    const size_t routed = tokens * mixture.chosen;
-    const size_t widest_mlp = std::max(model.intermediate, mixture.shared_width);
-    const size_t filtered = model.qkv == QkvKind::filtered ? model.hidden : 0;
-    const auto matrix = [&](size_t rows, size_t columns, bool gathered = false) {
-      Activations made(rows, columns, gathered ? exchange : nullptr);
-      (gathered ? gathered_bytes : private_bytes) += rows * made.stride * sizeof(float);
-      return made;
+  [[gnu::cold]] Workspace(const ModelPlan& plan, Exchange* exchange, size_t token_count) : tokens(token_count) {
+    const auto matrix = [&](size_t rows, size_t columns, bool gathered) {
+      (gathered ? gathered_bytes : private_bytes) += Activations::bytes_for(rows, columns);
+      return Activations(rows, columns, gathered ? exchange : nullptr);
     };
+    for (const BufferSpec& spec : plan.encoder.buffers) encoder.push_back(matrix(tokens, spec.width, spec.gathered));
+    for (const BufferSpec& spec : plan.decoder.buffers) decoder.push_back(matrix(tokens, spec.width, spec.gathered));
+    for (const Rope& rope : plan.graph.ropes) angles.push_back(matrix(tokens, 2 * rope.frequencies.size(), false));
 
-    residual = matrix(tokens, model.hidden);
-    normed = matrix(tokens, model.hidden);
-    branch =
-        matrix(tokens, std::max({model.hidden, model.embedding_width, 2 * filtered, model.rope.frequencies.size()}));
-    angles = matrix(tokens, 2 * model.rope.frequencies.size());
-    qkv = matrix(tokens, layout.values.last);
-    attended = matrix(tokens, model.heads * model.head_size, partition.exact());
-    inner = matrix(tokens, widest_mlp, partition.exact());
-    delta = matrix(tokens, model.hidden, partition.exact());
-    filter_inner = matrix(tokens, filtered / 2, true);
-    filter_out = matrix(tokens, filtered, true);
-    router = matrix(tokens, mixture.experts);
-    expert_inner = matrix(routed, mixture.width, partition.exact());
-    expert_out = matrix(routed, model.hidden, partition.exact());
+    size_t routed = 0, experts = 0;
+    for (const Node& node : plan.graph.nodes) {
+      if (const auto* mixture = std::get_if<op::Experts>(&node.operation)) {
+        routed = std::max(routed, tokens * mixture->chosen);
+        experts = std::max(experts, mixture->up.size());
+      }
+    }
+    size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
+    bool gathers_experts = false;
+    for (const MatrixSpec& spec : plan.graph.table.matrices) {
+      const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
+      const size_t depth = spec.split.inputs.width;
+      operand_bytes =
+          std::max(operand_bytes, (of_routes ? routed : tokens) * spread_pitch(spec.format->operand_bytes(depth)));
+      if (!of_routes) continue;
+      expert_width = std::max(expert_width, depth);
+      expert_outputs = spec.split.outputs.width;
+      gathers_experts = !cuts_inputs(spec.split, plan.partition);
+    }
+    operands = Buffer(operand_bytes);
+    private_bytes += operand_bytes;
+    expert_inner = matrix(routed, expert_width, gathers_experts);
+    expert_out = matrix(routed, expert_outputs, gathers_experts);
     outlier_inputs.resize(tokens * outlier_columns);
     routes.resize(routed);
     routed_tokens.resize(routed);
-    expert_starts.resize(mixture.experts + 1);
-    routed_matrices.reserve(2 * mixture.experts);
-
-    const auto pitch = [&](size_t depth) {
-      return spread_pitch(std::max(kernels.linear.operand_bytes(depth), kernels.vocabulary.operand_bytes(depth)));
-    };
-    const size_t deepest = std::max({branch.columns, attended.columns, widest_mlp});
-    operands = Buffer(std::max(tokens * pitch(deepest), routed * pitch(mixture.width)));
-    private_bytes += operands.size();
+    expert_starts.resize(experts + 1);
+    routed_matrices.reserve(2 * experts);
   }
 
   size_t tokens = 0;
   size_t private_bytes = 0;
   size_t gathered_bytes = 0;  // The ranks of a process share these.
 
-  // Whole on every rank.
-  Activations residual;
-  Activations normed;
-  Activations angles;  // Cosines, then sines.
-  Activations router;
-  Buffer operands;  // The input of the matmul at hand.
+  std::vector<Activations> encoder;  // The buffers of each program.
+  std::vector<Activations> decoder;
+  std::vector<Activations> angles;  // For each rope: cosines, then sines.
+  Buffer operands;                  // The input of the product at hand.
   std::vector<float> outlier_inputs;
 
-  // Only this rank's part.
-  Activations qkv;
-  Activations branch;  // Passing results.
-
-  // Each rank writes its columns. Under exact sharding, they are then gathered.
-  Activations attended;
-  Activations inner;
-  Activations delta;  // What a block adds to the residual.
-  Activations filter_inner;
-  Activations filter_out;
   Activations expert_inner;  // A row for each route, sorted by expert.
   Activations expert_out;
-
-  std::vector<Route> routes;                 // [tokens, chosen]
+  std::vector<op::Route> routes;             // [tokens, chosen]
   std::vector<std::uint32_t> routed_tokens;  // The token of each sorted row.
   std::vector<size_t> expert_starts;         // The first sorted row of each expert, and the end.
   std::vector<size_t> routed_matrices;       // Those that must come from disk.
@@ -10402,23 +13257,33 @@ struct Workspace {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/worker.hpp ----
-// One thread of one rank, as a layer sees it.
-//
-// Every thread of every rank runs the same layer code on its own share. Work on single rows is always dealt by
-// `own_rows`, so consecutive row operations need no barrier between them.
+// ---- tensorshard/runtime/execute/worker.hpp ----
+// One thread of one rank, as a step sees it. Every thread of every rank runs the same steps on its own share.
 
 #include <atomic>
+#include <cstdint>
+#include <span>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A rank's attention tasks, open to the other ranks of its process.
-struct AttentionOffer {
+/// One rank's part of one `op::Attend`.
+struct AttentionJob {
+  const op::Attend* operation = nullptr;
+  MatrixView<const float> queries;
+  MatrixView<float> out;
+  Split kv_split;
+  Range heads;
+  Range kv_heads;
+  CachePlace cache;
+  std::span<const PositionBias> bias;  ///< Empty, or for each of `heads`.
+};
+
+/// A rank's attention tasks, which the other ranks of its process may steal.
+struct AttentionQueue {
   std::atomic<size_t> round = 0;  ///< Rises once the rest is set, and the queries and keys are ready.
   std::atomic<size_t> next_task = 0;
-  const RankLayout* layout = nullptr;
-  std::span<const PositionBias> bias;
+  AttentionJob job;
 };
 
 /// What the threads of a rank share.
@@ -10430,184 +13295,151 @@ struct Team {
   Exchange& exchange;
   size_t threads;
   std::vector<Block> parts;
+  RankWeights weights;
   Workspace space;
   Buffer attention_scratch;
-  Buffer cache;  ///< The pool of pages.
+  PageStore cache;
   Meter communication;
   WeightStream* stream = nullptr;
   Panels fetched;  ///< From the stream.
-  AttentionOffer offer;
-  std::vector<Team*> siblings;  ///< The other ranks, if all are in this process and gather in shared matrices.
+  AttentionQueue attention;
+  std::vector<Team*> siblings;  ///< The other ranks, if all are in this process.
 };
 
-struct Worker {
-  const Architecture& model;
-  const Partition& partition;
-  const RankLayout& layout;
-  const Kernels& kernels;
-  const Pass& pass;
-  Team& team;
-  Workspace& space;
-  size_t thread;
+/// It places the barriers. A step says how it deals its work, by calling `own_rows` or `begin_shared`, and all threads
+/// make the same calls. Consecutive work on the same rows needs no barrier, since a row stays with its thread.
+class Worker {
+ public:
+  /// The team has just passed a barrier.
+  Worker(const ModelPlan& model_plan, const Pass& own_pass, Team& own_team, size_t own_thread)
+      : plan(model_plan),
+        partition(plan.partition),
+        kernels(plan.kernels),
+        pass(own_pass),
+        team(own_team),
+        space(team.space),
+        weights(team.weights),
+        rank(team.exchange.rank()),
+        thread(own_thread) {}
 
-  void sync() const { team.barrier.wait(); }
+  /// Waits until the team has finished all that it has begun.
+  void sync() {
+    if (phase_ != Phase::idle) team.barrier.wait();
+    phase_ = Phase::idle;
+  }
+
+  /// For work in which a thread touches only its own `rows` of each matrix. Returns those.
+  [[nodiscard]] Range own_rows(Range rows) {
+    if (phase_ != Phase::rows || rows != rows_) sync();
+    phase_ = Phase::rows;
+    rows_ = rows;
+    return own(rows);
+  }
+
+  /// For work that is dealt in any other way.
+  void begin_shared() {
+    sync();
+    phase_ = Phase::shared;
+  }
 
   [[nodiscard]] Range own(Range range) const {
     return shifted(even_part(range.size(), team.threads, thread), range.first);
   }
-  [[nodiscard]] auto own_rows(Range rows) const { return indices(own(rows)); }
 
   /// Runs `action` on one thread while the others wait.
-  void alone(FunctionRef<void()> action) const {
-    sync();
+  void alone(FunctionRef<void()> action) {
+    begin_shared();
     if (thread == 0) action();
     sync();
   }
 
   /// Afterwards every thread sees the block that each rank wrote.
-  void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) const {
-    if (partition.ranks() == 1) return sync();
+  void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) {
+    if (partition.ranks() == 1) return;
     alone([&] {
-      for (size_t rank = 0; rank < partition.ranks(); ++rank) team.parts[rank] = block_of(rank);
-      team.communication.run([&] { team.exchange.all_gather(matrix, team.parts); });
+      for (size_t peer = 0; peer < partition.ranks(); ++peer) team.parts[peer] = block_of(peer);
+      team.communication.run([&] { team.exchange.gather_matrix(matrix, team.parts); });
     });
   }
 
-  /// Gathers the first `width` columns, which were dealt in panels.
-  void gather_slices(MatrixView<float> matrix, Range rows, size_t width) const {
-    gather(matrix, [&](size_t rank) { return Block{rows, partition.slice(width, rank)}; });
+  void gather(MatrixView<float> matrix, Range rows, const Split& split) {
+    gather(matrix, [&](size_t peer) { return Block{rows, contributed_features(split, partition, peer)}; });
   }
 
   /// Sums rows of a private matrix over the ranks.
-  void reduce(MatrixView<float> matrix, Range rows) const {
-    if (partition.ranks() == 1) return sync();
+  void reduce(MatrixView<float> matrix, Range rows) {
     const std::span values(matrix[rows.first].data(), rows.size() * matrix.stride);
     alone([&] { team.communication.run([&] { team.exchange.all_reduce(values); }); });
   }
 
-  /// The place of the operands for `linear`, for all rows.
-  [[nodiscard]] Operands operands(const Linear& linear) const {
-    return {.data = space.operands.data(), .pitch = spread_pitch(linear.kernel->operand_bytes(linear.columns.size()))};
+  [[nodiscard]] MatrixView<float> buffer(BufferId id) const {
+    return (pass.encodes ? space.encoder : space.decoder)[id];
+  }
+  [[nodiscard]] Range features(const Split& split) const { return features_of(split, partition, rank); }
+  [[nodiscard]] CachePlace cache(CacheId entry) const {
+    return team.cache.place(entry, plan.graph.cache_entries[entry].kind);
   }
 
-  void prepare(const Linear& linear, const float* features, size_t row) const {
-    const Range columns = linear.columns;
-    linear.kernel->prepare({features + columns.first, columns.size()},
-                           {linear.inputs.first - columns.first, linear.inputs.last - columns.first},
-                           space.operands.data() + row * operands(linear).pitch);
-  }
+  const ModelPlan& plan;
+  const Partition& partition;
+  const Kernels& kernels;
+  const Pass& pass;
+  Team& team;
+  Workspace& space;
+  const RankWeights& weights;
+  const size_t rank;
+  const size_t thread;
 
-  /// Makes `rows` of `input` the operands of `linear`, and waits for the team to finish them.
-  void prepare(const Linear& linear, MatrixView<const float> input, Range rows) const {
-    if (linear.panels > 0) {
-      for (const size_t row : own_rows(rows)) prepare(linear, input[row].data(), row);
-    }
-    sync();
-  }
+ private:
+  enum class Phase : std::uint8_t { idle, rows, shared };
 
-  /// Computes this thread's share of `panels`. Result i goes to row `first_row + i` of `out`, at the linear's features.
-  void multiply(const Linear& linear, const Operands& inputs, MatrixView<float> out, size_t first_row,
-                Range panels) const {
-    if (inputs.count == 0) return;
-    Product product{.weights = linear.weights,
-                    .depth = linear.columns.size(),
-                    .inputs = inputs,
-                    .out = out.block({first_row, first_row + inputs.count}, linear.rows),
-                    .scale = linear.scale,
-                    .bias = linear.bias,
-                    .activation = linear.activation,
-                    .gated = linear.gated,
-                    .outliers = {linear.outlier_weights, space.outlier_inputs.data()}};
-    const size_t fold = linear.gated ? 2 : 1;
-    for (Range part = panels; !part.empty(); part = {part.last, panels.last}) {
-      if (const std::optional<size_t> matrix = linear.streamed) {
-        alone([&, number = *matrix] { team.fetched = team.stream->fetch(number, part.first); });
-        product.weights = team.fetched.weights;
-        product.first_panel = team.fetched.range.first;
-        part = intersect(part, team.fetched.range);
-      }
-      const Range mine = scaled(own({part.first / fold, part.last / fold}), fold);
-      if (!mine.empty()) linear.kernel->multiply(product, mine);
-    }
-  }
-
-  /// Multiplies the operands that were prepared for `rows` into the same rows of `out`.
-  void multiply(const Linear& linear, Range rows, MatrixView<float> out, Range panels) const {
-    Operands inputs = operands(linear);
-    inputs.data += rows.first * inputs.pitch;
-    inputs.count = rows.size();
-    multiply(linear, inputs, out, rows.first, panels);
-  }
-  void multiply(const Linear& linear, Range rows, MatrixView<float> out) const {
-    multiply(linear, rows, out, {0, linear.panels});
-  }
-
-  /// Multiplies the operands of the rows `picks` into consecutive rows of `out`.
-  void multiply(const Linear& linear, std::span<const std::uint32_t> picks, MatrixView<float> out,
-                size_t first_row) const {
-    Operands inputs = operands(linear);
-    inputs.picks = picks.data();
-    inputs.count = picks.size();
-    multiply(linear, inputs, out, first_row, {0, linear.panels});
-  }
-
-  /// `kv_head` counts the rank's own heads. One past the last is the filter's state.
-  [[nodiscard]] HeadCache cache(const PageId* pages, size_t layer, size_t kv_head) const {
-    return {team.cache.data() + layer * layout.layer_bytes + kv_head * layout.head_bytes, layout.page_bytes, pages};
-  }
+  Phase phase_ = Phase::idle;
+  Range rows_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/attention_schedule.hpp ----
+// ---- tensorshard/runtime/execute/attention_schedule.hpp ----
 // Dealing the attention of a pass to a rank's threads.
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Which keys a query sees.
-enum class Sight : std::uint8_t {
-  causal,
-  both_ways,  ///< All of its own sequence, in an encoder.
-  source,     ///< All of the encoder's output.
-};
-
-struct AttentionScope {
-  Sight sight = Sight::causal;
-  size_t cache_layer = 0;
-  size_t window = 0;
-  float scale = 1;
-  std::span<const PositionBias> bias{};
-};
-
-/// From the queries in `space.qkv` and the cache to the rank's columns of `space.attended`.
+/// From the queries and the cache to the rank's columns of the output.
 ///
 /// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
 /// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
 ///
-/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process finish
+/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process steal
 /// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
 class AttentionSchedule {
  public:
-  AttentionSchedule(const Worker& worker, const AttentionScope& scope, Range rows)
+  AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
       : worker_(worker),
         kernel_(worker.kernels.attention),
-        scope_(scope),
+        job_(job),
         rows_(rows),
-        head_size_(worker.model.head_size),
+        head_size_(job.kv_split.head_size),
+        head_bytes_(kernel_.head_bytes(head_size_)),
         threads_(worker.team.threads),
         scratch_(worker.team.attention_scratch.data()) {}
 
-  static size_t scratch_bytes(const AttentionKernel& kernel, size_t head_size, size_t threads) {
+  static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
+    const AttentionKernel& kernel = plan.kernels.attention;
+    size_t head_size = 0;
+    for (const CacheEntry& entry : plan.graph.cache_entries) {
+      if (entry.contents == CacheEntry::Contents::keys_and_values)
+        head_size = std::max(head_size, entry.split.head_size);
+    }
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
     return threads * kernel.scratch_bytes(head_size) +
            slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
   }
 
-  void run() {
+  /// `gathered` says that the output is shared, and that its gather comes next.
+  void run(bool gathered) {
     size_t tasks = 0, longest = 0;
     if (threads_ > 1) {
       for_tasks([&](const Task& task) {
@@ -10616,11 +13448,13 @@ class AttentionSchedule {
       });
     }
     const bool by_span = longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0;
-    if (!worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
-      worker_.alone([&] { open_offer(by_span ? tasks : 0); });
-      by_span ? run_by_span(longest) : run_offered();
-      return help_siblings();
+    if (gathered && !worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
+      worker_.alone([&] { open_queue(by_span ? tasks : 0); });
+      worker_.begin_shared();
+      by_span ? run_by_span(longest) : run_queue(worker_.team.attention);
+      return steal();
     }
+    worker_.begin_shared();
     if (by_span) return run_by_span(longest);
     for_tasks([&](const Task& task) {
       if (task.number % threads_ == worker_.thread) run_whole(task);
@@ -10644,11 +13478,10 @@ class AttentionSchedule {
   static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
 
   void for_tasks(FunctionRef<void(const Task&)> visit) const {
-    const RankLayout& layout = worker_.layout;
     size_t number = 0;
     for (const PassRun& run : worker_.pass.runs) {
-      for (const size_t kv_head : indices(layout.kv_heads)) {
-        const Range heads = intersect(scaled({kv_head, kv_head + 1}, worker_.model.group()), layout.heads);
+      for (const size_t kv_head : indices(job_.kv_heads)) {
+        const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
         const Range queries = scaled(intersect(run.rows, rows_), heads.size());
         for (size_t first = queries.first; first < queries.last; first += task_queries) {
           visit({number++, run, kv_head, heads, {first, std::min(first + task_queries, queries.last)}});
@@ -10658,10 +13491,8 @@ class AttentionSchedule {
   }
 
   [[nodiscard]] Range keys_of(const PassRun& run, size_t row) const {
-    if (scope_.sight != Sight::causal) return {0, run.source_length};
     const PassToken& token = worker_.pass.tokens[row];
-    const size_t end = token.position + 1;
-    return {std::max(token.first_key, scope_.window == 0 ? 0 : end - std::min(end, scope_.window)), end};
+    return job_.operation->visible_keys(token.position, token.document_start, run.source_length);
   }
 
   [[nodiscard]] Range spans_of(const Task& task) const {
@@ -10676,25 +13507,24 @@ class AttentionSchedule {
   }
 
   void attend(const Task& task, Range spans, float* states) {
-    const RankLayout& layout = worker_.layout;
     for (const size_t query : indices(task.queries)) {
-      const size_t row = task.row(query), own_head = task.head(query) - layout.heads.first;
-      queries_[query - task.queries.first] = {.vector = &worker_.space.qkv[row][own_head * head_size_],
-                                              .position = worker_.pass.tokens[row].position,
-                                              .keys = keys_of(task.run, row),
-                                              .bias = scope_.bias.empty() ? nullptr : &scope_.bias[own_head]};
+      const size_t row = task.row(query), head = task.head(query);
+      queries_[query - task.queries.first] = {
+          .vector = &job_.queries[row][head * head_size_],
+          .position = worker_.pass.tokens[row].position,
+          .keys = keys_of(task.run, row),
+          .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
     }
-    const PageId* pages =
-        scope_.sight == Sight::source ? task.run.source_pages : worker_.pass.tokens[task.run.rows.first].pages;
-    const HeadCache cache = worker_.cache(pages, scope_.cache_layer, task.kv_head - layout.kv_heads.first);
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, scope_.scale}, spans, states,
-                   scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
+    const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
+                                          (task.kv_head - job_.kv_heads.first) * head_bytes_);
+    const op::Attend& operation = *job_.operation;
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, operation.scale, operation.soft_cap},
+                   spans, states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
   }
 
   void finish(const Task& task, const float* states) const {
     for (const size_t query : indices(task.queries)) {
-      kernel_.finish(states,
-                     worker_.space.attended[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
+      kernel_.finish(states, job_.out[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
       states += softmax_state_floats(head_size_);
     }
   }
@@ -10704,16 +13534,15 @@ class AttentionSchedule {
     finish(task, slot(worker_.thread));
   }
 
-  void open_offer(size_t first_task) const {
-    AttentionOffer& offer = worker_.team.offer;
-    offer.next_task = first_task;
-    offer.layout = &worker_.layout;
-    offer.bias = scope_.bias;
-    ++offer.round;
+  void open_queue(size_t first_task) const {
+    AttentionQueue& queue = worker_.team.attention;
+    queue.next_task = first_task;
+    queue.job = job_;
+    ++queue.round;
   }
 
-  void run_offered() {
-    std::atomic<size_t>& next_task = worker_.team.offer.next_task;
+  void run_queue(AttentionQueue& queue) {
+    std::atomic<size_t>& next_task = queue.next_task;
     size_t claimed = next_task++;
     for_tasks([&](const Task& task) {
       if (task.number != claimed) return;
@@ -10722,17 +13551,11 @@ class AttentionSchedule {
     });
   }
 
-  void help_siblings() const {
-    if (threads_ > 1) worker_.sync();  // The states of single spans lie in the slots that are used next.
-    for (Team* team : worker_.team.siblings) {
-      if (team->offer.round != worker_.team.offer.round) continue;
-      const Worker guest{worker_.model, worker_.partition, *team->offer.layout, worker_.kernels, worker_.pass,
-                         *team,         team->space,       worker_.thread};
-      AttentionScope scope = scope_;
-      scope.bias = team->offer.bias;
-      AttentionSchedule theirs(guest, scope, rows_);
-      theirs.scratch_ = scratch_;
-      theirs.run_offered();
+  void steal() const {
+    worker_.begin_shared();  // The states of single spans lie in the slots that are used next.
+    for (Team* sibling : worker_.team.siblings) {
+      AttentionQueue& queue = sibling->attention;
+      if (queue.round == worker_.team.attention.round) AttentionSchedule(worker_, queue.job, rows_).run_queue(queue);
     }
   }
 
@@ -10746,7 +13569,7 @@ class AttentionSchedule {
       };
       const auto slot_of = [&](const Task& task, size_t index) { return slot(task.number * (1 + wave) + index); };
 
-      // Each thread takes a stretch of consecutive spans, which keeps its prefetching useful.
+      // Each thread takes consecutive spans, which keeps its prefetching useful.
       size_t count = 0;
       for_tasks([&](const Task& task) { count += spans_in_wave(task).size(); });
       const Range mine = worker_.own({0, count});
@@ -10757,7 +13580,7 @@ class AttentionSchedule {
           if (mine.contains(count++)) attend(task, {span, span + 1}, slot_of(task, 1 + span - spans.first));
         }
       });
-      worker_.sync();
+      worker_.begin_shared();
 
       const bool last_wave = done + wave >= longest;
       for_tasks([&](const Task& task) {
@@ -10771,498 +13594,556 @@ class AttentionSchedule {
         }
         if (last_wave) finish(task, running);
       });
-      if (!last_wave) worker_.sync();
+      if (!last_wave) worker_.begin_shared();
     }
   }
 
-  const Worker& worker_;
+  Worker& worker_;
   const AttentionKernel& kernel_;
-  AttentionScope scope_;
+  const AttentionJob& job_;
   Range rows_;
   size_t head_size_;
+  size_t head_bytes_;
   size_t threads_;
-  std::byte* scratch_;  // Of the rank whose thread this is.
+  std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
   std::array<Query, task_queries> queries_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/filter.hpp ----
-// The localised filter that some models put before their queries and keys.
+// ---- tensorshard/runtime/execute/products.hpp ----
+// The steps that read packed matrices: projections, the embedding and the head.
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A convolution over each token and the one before it, which is zero at the start. Every position's input is kept in
-/// the cache, from float `state_offset` of its state on, so a sequence can be forked or cut anywhere.
-inline void convolve(const Worker& worker, const Linear& weights, size_t layer, size_t state_offset,
-                     MatrixView<const float> input, MatrixView<float> out) {
-  const Range rows = worker.pass.all_rows();
-  const auto state = [&](const PassToken& token, size_t position) {
-    std::byte* page = worker.cache(token.pages, layer, worker.layout.kv_heads.size()).page_of(position);
-    return reinterpret_cast<float*>(page) + position % page_positions * worker.layout.filter_floats + state_offset;
-  };
-  for (const size_t row : worker.own_rows(rows)) {
-    const PassToken& token = worker.pass.tokens[row];
-    std::ranges::copy(input[row], state(token, token.position));
-  }
-  worker.sync();
-
-  for (const size_t row : worker.own_rows(rows)) {
-    const PassToken& token = worker.pass.tokens[row];
-    const float* previous = token.position == 0 ? nullptr : state(token, token.position - 1);
-    const std::span<float> taps = worker.space.branch[row];
-    for (size_t feature = 0; feature < input.columns; ++feature) {
-      taps[2 * feature] = previous != nullptr ? previous[feature] : 0.0F;
-      taps[2 * feature + 1] = input[row][feature];
-    }
-  }
-  worker.prepare(weights, worker.space.branch, rows);
-  worker.multiply(weights, rows, out);
-  worker.gather_slices(out, rows, out.columns);
+/// The operands of `linear` for `rows`.
+inline Operands operands_of(const Worker& worker, const Linear& linear, Range rows) {
+  const size_t pitch = spread_pitch(linear.kernel->operand_bytes(linear.columns.size()));
+  return {.data = worker.space.operands.data() + rows.first * pitch, .pitch = pitch, .count = rows.size()};
 }
 
-/// branch = norm(normed + second(first(normed)))
-inline void apply_filter(const Worker& worker, const FilterWeights& filter, size_t layer) {
-  Workspace& space = worker.space;
-  convolve(worker, filter.first, layer, 0, space.normed, space.filter_inner);
-  convolve(worker, filter.second, layer, worker.model.hidden, space.filter_inner, space.filter_out);
-  for (const size_t row : worker.own_rows(worker.pass.all_rows())) {
-    const std::span<float> sum = space.branch[row].first(worker.model.hidden);
-    std::ranges::copy(space.normed[row], sum.begin());
-    worker.kernels.rows.add(sum, space.filter_out[row].data(), 1);
-    worker.kernels.rows.normalize(sum, filter.norm, sum.data());
-  }
+/// Those of the rows `picks`.
+inline Operands operands_of(const Worker& worker, const Linear& linear, std::span<const std::uint32_t> picks) {
+  Operands inputs = operands_of(worker, linear, Range{0, picks.size()});
+  inputs.picks = picks.data();
+  return inputs;
 }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/attention.hpp ----
-// The attention branch: from `space.normed` to the rank's part of `space.delta`.
-
-#include <algorithm>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Computes `columns` of `space.qkv`.
-inline void project_qkv(const Worker& worker, const AttentionWeights& weights, MatrixView<const float> input,
-                        Range rows, Range columns) {
-  worker.prepare(weights.qkv, input, rows);
-  worker.multiply(weights.qkv, rows, worker.space.qkv, {columns.first / panel_rows, columns.last / panel_rows});
-  worker.sync();
+inline void prepare(const Worker& worker, const Linear& linear, const float* features, size_t row) {
+  const Range columns = linear.columns;
+  linear.kernel->prepare({features + columns.first, columns.size()},
+                         {linear.inputs.first - columns.first, linear.inputs.last - columns.first},
+                         worker.space.operands.data() + row * operands_of(worker, linear, Range{}).pitch);
 }
 
-/// Normalises and rotates consecutive heads of one row.
-inline void position_heads(const Worker& worker, size_t row, float* head, size_t count,
-                           const std::optional<NormWeights>& norm) {
-  const Architecture& model = worker.model;
-  const size_t pairs = model.rotary() ? model.rope.frequencies.size() : 0;
-  const std::span<const float> angles = worker.space.angles[row];
-  for (size_t done = 0; done < count; ++done, head += model.head_size) {
-    if (norm) worker.kernels.rows.normalize({head, model.head_size}, *norm, head);
-    if (model.position == PositionKind::rotary_adjacent) separate_pairs(head, pairs, worker.space.branch[row].data());
-    if (pairs > 0) worker.kernels.rows.rotate(head, angles.first(pairs), &angles[pairs]);
-  }
+/// Computes the runs `folds` of `linear.fold()` panels. Result i goes to row `first_row + i` of `out`.
+inline void multiply_panels(const Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
+                            size_t first_row, const Panels& panels, Range folds) {
+  if (folds.empty()) return;
+  linear.kernel->multiply({.weights = panels.weights,
+                           .depth = linear.columns.size(),
+                           .inputs = inputs,
+                           .out = out.block({first_row, first_row + inputs.count}, linear.rows),
+                           .scale = linear.scale,
+                           .bias = linear.bias,
+                           .activation = linear.activation,
+                           .gated = linear.gated,
+                           .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
+                           .first_panel = panels.range.first},
+                          scaled(folds, linear.fold()));
 }
 
-inline void cache_keys_and_values(const Worker& worker, size_t row, size_t cache_layer) {
-  const RankLayout& layout = worker.layout;
-  const PassToken& token = worker.pass.tokens[row];
-  const bool newest = row + 1 == worker.pass.tokens.size() || worker.pass.tokens[row + 1].pages != token.pages;
-  const size_t size = worker.model.head_size;
-  const std::span<const float> qkv = worker.space.qkv[row];
-  for (size_t head = 0; head < layout.kv_heads.size(); ++head) {
-    worker.kernels.attention.store(worker.cache(token.pages, cache_layer, head), token.position,
-                                   qkv.subspan(layout.keys.first + head * size, size),
-                                   qkv.subspan(layout.values.first + head * size, size), newest);
-  }
-}
-
-/// Leaves the queries of all rows in `space.qkv`, and their keys and values in the cache.
-inline void project_self_attention(const Worker& worker, const AttentionWeights& weights, size_t cache_layer) {
-  const RankLayout& layout = worker.layout;
-  Workspace& space = worker.space;
-  const Range rows = worker.pass.all_rows();
-  if (weights.filter) {
-    apply_filter(worker, *weights.filter, cache_layer);
-    project_qkv(worker, weights, space.branch, rows, {0, layout.keys.last});
-    project_qkv(worker, weights, space.normed, rows, layout.values);
-  } else {
-    project_qkv(worker, weights, space.normed, rows, {0, layout.values.last});
-  }
-
-  for (const size_t row : worker.own_rows(rows)) {
-    const std::span<float> qkv = space.qkv[row];
-    if (const float clip = worker.model.scores.clip; clip > 0) {
-      for (float& feature : qkv) feature = std::clamp(feature, -clip, clip);
-    }
-    position_heads(worker, row, qkv.data(), layout.heads.size(), weights.query_norm);
-    position_heads(worker, row, qkv.data() + layout.keys.first, layout.kv_heads.size(), weights.key_norm);
-    cache_keys_and_values(worker, row, cache_layer);
-  }
-  worker.sync();
-}
-
-/// Attends with the queries of `rows`, and projects the result.
-inline void attend(const Worker& worker, const AttentionWeights& weights, const AttentionScope& scope, Range rows) {
-  const Architecture& model = worker.model;
-  AttentionSchedule(worker, scope, rows).run();
-  if (worker.partition.exact()) {
-    worker.gather(worker.space.attended, [&](size_t rank) {
-      return Block{rows, scaled(worker.partition.heads(model.heads, rank), model.head_size)};
-    });
-  } else {
-    worker.sync();
-  }
-  worker.prepare(weights.output, worker.space.attended, rows);
-  worker.multiply(weights.output, rows, worker.space.delta);
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/experts.hpp ----
-// Routed experts: from `space.normed` to the rank's part of `space.delta`. No token is ever dropped.
-
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline std::span<Route> routes_of(const Worker& worker, size_t row) {
-  const size_t chosen = worker.model.mixture.chosen;
-  return std::span(worker.space.routes).subspan(row * chosen, chosen);
-}
-
-/// A softmax over all experts, then the likeliest in falling order. Every rank does this, with the same bits.
-inline void choose_experts(const Worker& worker, const float* router, size_t row) {
-  const std::span<float> odds = worker.space.router[row];
-  for (size_t expert = 0; expert < odds.size(); ++expert) {
-    odds[expert] = worker.kernels.rows.dot(worker.space.normed[row], router + expert * worker.model.hidden);
-  }
-  const float highest = std::ranges::max(odds);
-  for (float& value : odds) value = std::exp(value - highest);
-  const float all = std::accumulate(odds.begin(), odds.end(), 0.0F);
-
-  float chosen = 0;
-  for (Route& route : routes_of(worker, row)) {
-    const auto best = std::ranges::max_element(odds);
-    route = {.expert = static_cast<std::uint32_t>(best - odds.begin()), .weight = *best};
-    chosen += std::exchange(*best, -1.0F);
-  }
-  for (Route& route : routes_of(worker, row)) route.weight /= worker.model.mixture.renormalize ? chosen : all;
-}
-
-/// A counting sort, so that each expert's weights are read once for all its tokens.
-inline void sort_routes(const Worker& worker, Range rows) {
-  std::vector<size_t>& starts = worker.space.expert_starts;
-  std::ranges::fill(starts, 0);
-  for (const size_t row : indices(rows)) {
-    for (const Route& route : routes_of(worker, row)) ++starts[route.expert];
-  }
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (size_t row = rows.last; row-- > rows.first;) {
-    for (Route& route : routes_of(worker, row)) {
-      route.row = static_cast<std::uint32_t>(--starts[route.expert]);
-      worker.space.routed_tokens[route.row] = static_cast<std::uint32_t>(row);
-    }
-  }
-}
-
-/// Lets the disk start on the experts that got a token, if they are not resident.
-inline void announce_experts(const Worker& worker, const MixtureWeights& weights, Range mine) {
-  const std::vector<size_t>& starts = worker.space.expert_starts;
-  std::vector<size_t>& matrices = worker.space.routed_matrices;
-  matrices.clear();
-  for (const auto projection : {&MlpWeights::up, &MlpWeights::down}) {
-    for (const size_t expert : indices(mine)) {
-      const std::optional<size_t> matrix = (weights.experts[expert - mine.first].*projection).streamed;
-      if (matrix && starts[expert + 1] > starts[expert]) matrices.push_back(*matrix);
-    }
-  }
-  if (!matrices.empty()) worker.team.stream->expect_routed(matrices);
-}
-
-/// Adds each token's experts in the order in which it chose them, wherever they were computed.
-inline void mix_experts(const Worker& worker, Range rows, Range experts, Range columns) {
-  for (const size_t row : worker.own_rows(rows)) {
-    const std::span<float> sum = worker.space.delta[row].subspan(columns.first, columns.size());
-    std::ranges::fill(sum, 0.0F);
-    for (const Route& route : routes_of(worker, row)) {
-      if (!experts.contains(route.expert)) continue;
-      worker.kernels.rows.add(sum, worker.space.expert_out[route.row].data() + columns.first, route.weight);
-    }
-  }
-}
-
-inline void apply_experts(const Worker& worker, const MixtureWeights& weights, Range rows) {
-  const Architecture& model = worker.model;
-  const Partition& partition = worker.partition;
-  Workspace& space = worker.space;
-  const Range mine = partition.experts(model.mixture.experts, worker.layout.rank);
-  const auto sorted_rows = [&](Range experts) {
-    return Range{space.expert_starts[experts.first], space.expert_starts[experts.last]};
-  };
-  const auto gather = [&](MatrixView<float> matrix) {
-    worker.gather(matrix, [&](size_t rank) {
-      return Block{sorted_rows(partition.experts(model.mixture.experts, rank)),
-                   partition.expert_slice(matrix.columns, rank)};
-    });
-  };
-
-  for (const size_t row : worker.own_rows(rows)) {
-    choose_experts(worker, weights.router, row);
-    if (!mine.empty()) worker.prepare(weights.experts[0].up, space.normed[row].data(), row);
-  }
-  worker.alone([&] {
-    sort_routes(worker, rows);
-    if (worker.team.stream != nullptr) announce_experts(worker, weights, mine);
-  });
-
-  for (const size_t expert : indices(mine)) {
-    const Range sorted = sorted_rows({expert, expert + 1});
-    worker.multiply(weights.experts[expert - mine.first].up,
-                    std::span(space.routed_tokens).subspan(sorted.first, sorted.size()), space.expert_inner,
-                    sorted.first);
-  }
-  partition.exact() ? gather(space.expert_inner) : worker.sync();
-
-  if (!mine.empty()) worker.prepare(weights.experts[0].down, space.expert_inner, sorted_rows(mine));
-  for (const size_t expert : indices(mine)) {
-    worker.multiply(weights.experts[expert - mine.first].down, sorted_rows({expert, expert + 1}), space.expert_out);
-  }
-  // With a single group, a rank already has its columns of every expert's output.
-  partition.exact() && partition.expert_groups() > 1 ? gather(space.expert_out) : worker.sync();
-
-  if (partition.exact()) {
-    mix_experts(worker, rows, {0, model.mixture.experts}, partition.slice(model.hidden, worker.layout.rank));
-  } else {
-    mix_experts(worker, rows, mine, {0, model.hidden});
-  }
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/mlp.hpp ----
-// The dense feed-forward branch.
-
-#include <cmath>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// From `space.normed` to the rank's part of `out`.
-inline void apply_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, MatrixView<float> out) {
-  Workspace& space = worker.space;
-  worker.prepare(mlp.up, space.normed, rows);
-  worker.multiply(mlp.up, rows, space.inner);
-  if (worker.partition.exact()) {
-    worker.gather_slices(space.inner, rows, mlp.width);
-  } else {
-    worker.sync();
-  }
-  worker.prepare(mlp.down, space.inner, rows);
-  worker.multiply(mlp.down, rows, out);
-}
-
-/// Adds the MLP to the rank's part of `space.delta`, behind a sigmoid `gate` if there is one.
-inline void add_mlp(const Worker& worker, const MlpWeights& mlp, Range rows, const float* gate = nullptr) {
-  Workspace& space = worker.space;
-  apply_mlp(worker, mlp, rows, space.branch);
-  worker.sync();
-  const Range part = mlp.down.rows;
-  for (const size_t row : worker.own_rows(rows)) {
-    const float factor = gate == nullptr ? 1 : 1 / (1 + std::exp(-worker.kernels.rows.dot(space.normed[row], gate)));
-    worker.kernels.rows.add(space.delta[row].subspan(part.first, part.size()), space.branch[row].data() + part.first,
-                            factor);
-  }
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/stack.hpp ----
-// One stack of layers, causal or not, with or without cross-attention. It works on `space.residual`.
-
-#include <cmath>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline float score_scale(const Architecture& model, size_t layer) {
-  const float scale = model.scores.scale.value_or(1 / std::sqrt(static_cast<float>(model.head_size)));
-  return model.scores.divide_by_layer ? scale / static_cast<float>(layer + 1) : scale;
-}
-
-/// Puts a branch's input in `space.normed`.
-inline void open_branch(const Worker& worker, const NormWeights& norm, Range rows) {
-  Workspace& space = worker.space;
-  for (const size_t row : worker.own_rows(rows)) {
-    if (worker.model.block == BlockKind::post_norm) {
-      std::ranges::copy(space.residual[row], space.normed[row].begin());
+/// Computes this thread's share of one matrix, within shared work that has begun.
+inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
+                     size_t first_row) {
+  if (inputs.count == 0) return;
+  for (Panels panels; panels.range.last < linear.panels;) {
+    if (const std::optional<size_t> matrix = linear.streamed) {
+      worker.alone(
+          [&, number = *matrix] { worker.team.fetched = worker.team.stream->fetch(number, panels.range.last); });
+      worker.begin_shared();
+      panels = worker.team.fetched;
     } else {
-      worker.kernels.rows.normalize(space.residual[row], norm, space.normed[row].data());
+      panels = {linear.weights, {0, linear.panels}};
     }
-    if (worker.model.normed_residual) std::ranges::copy(space.normed[row], space.residual[row].begin());
+    const Range folds{panels.range.first / linear.fold(), panels.range.last / linear.fold()};
+    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds));
   }
 }
 
-/// Joins the ranks' parts of `space.delta`, and adds it to the residual.
-inline void close_branch(const Worker& worker, const NormWeights& norm, Range rows) {
-  Workspace& space = worker.space;
-  if (worker.partition.exact()) {
-    worker.gather_slices(space.delta, rows, worker.model.hidden);
-  } else {
-    worker.reduce(space.delta, rows);
-  }
-  for (const size_t row : worker.own_rows(rows)) {
-    const std::span<float> residual = space.residual[row];
-    worker.kernels.rows.add(residual, space.delta[row].data(), 1);
-    if (worker.model.block == BlockKind::post_norm) worker.kernels.rows.normalize(residual, norm, residual.data());
-  }
-}
+/// Matrices that take the same operands are dealt to the threads as if they were one.
+inline void project(Worker& worker, const Step& step, Range rows) {
+  const auto linear = [&](size_t index) -> const Linear& { return worker.weights.matrices[step.matrices[index]]; };
+  const MatrixView<const float> input = worker.buffer(step.inputs[0]);
+  for (Range alike; alike.last < step.matrices.size();) {
+    const Linear& first = linear(alike.last);
+    size_t resident_folds = 0, panels = 0;
+    for (alike.first = alike.last; alike.last < step.matrices.size(); ++alike.last) {
+      const Linear& next = linear(alike.last);
+      if (next.kernel != first.kernel || next.inputs != first.inputs) break;
+      resident_folds += next.streamed ? 0 : next.panels / next.fold();
+      panels += next.panels;
+    }
+    if (panels == 0) continue;
+    for (const size_t row : indices(worker.own_rows(rows))) prepare(worker, first, input[row].data(), row);
 
-/// Every row gets its keys and values, but only `rows` go further.
-inline void apply_layer(const Worker& worker, const StackWeights& stack, size_t index, Range rows) {
-  const Architecture& model = worker.model;
-  const LayerWeights& layer = stack.layers[index];
-  const bool encodes = worker.pass.encodes;
-  // An encoder layer is the only reader of its keys, so all of them borrow the same place.
-  const AttentionScope scope{.sight = encodes ? Sight::both_ways : Sight::causal,
-                             .cache_layer = encodes ? 0 : index,
-                             .window = encodes ? 0 : model.windows[index],
-                             .scale = score_scale(model, index),
-                             .bias = stack.position_bias};
-
-  open_branch(worker, layer.attention.norm, worker.pass.all_rows());
-  project_self_attention(worker, layer.attention, scope.cache_layer);
-  if (rows.empty()) return;
-  attend(worker, layer.attention, scope, rows);
-
-  if (model.parallel() && layer.mlp) {
-    worker.sync();
-    if (model.block == BlockKind::parallel) open_branch(worker, layer.mlp_norm, rows);
-    add_mlp(worker, *layer.mlp, rows);
-    return close_branch(worker, layer.mlp_norm, rows);
-  }
-  close_branch(worker, layer.attention.norm, rows);
-
-  if (const auto& cross = layer.cross_attention) {
-    open_branch(worker, cross->norm, rows);
-    project_qkv(worker, *cross, worker.space.normed, rows, worker.layout.queries);
-    attend(worker, *cross, {.sight = Sight::source, .cache_layer = index, .scale = scope.scale}, rows);
-    close_branch(worker, cross->norm, rows);
-  }
-
-  open_branch(worker, layer.mlp_norm, rows);
-  if (layer.mixture) {
-    apply_experts(worker, *layer.mixture, rows);
-    if (layer.mlp) add_mlp(worker, *layer.mlp, rows, layer.mixture->shared_gate);
-  } else if (layer.mlp) {
-    apply_mlp(worker, *layer.mlp, rows, worker.space.delta);
-  }
-  close_branch(worker, layer.mlp_norm, rows);
-}
-
-/// Leaves the final hidden states of `wanted` in `space.residual`.
-inline void apply_stack(const Worker& worker, const StackWeights& stack, Range wanted) {
-  for (size_t index = 0; index < stack.layers.size(); ++index) {
-    apply_layer(worker, stack, index, index + 1 == stack.layers.size() ? wanted : worker.pass.all_rows());
-  }
-  if (!stack.final_norm) return;
-  for (const size_t row : worker.own_rows(wanted)) {
-    worker.kernels.rows.normalize(worker.space.residual[row], *stack.final_norm, worker.space.residual[row].data());
+    worker.begin_shared();
+    const Operands inputs = operands_of(worker, first, rows);
+    const Range mine = worker.own({0, resident_folds});
+    size_t before = 0;
+    for (const size_t index : indices(alike)) {
+      const Linear& each = linear(index);
+      const MatrixView<float> out = worker.buffer(step.outputs[index]);
+      if (each.streamed) {
+        multiply(worker, each, inputs, out, rows.first);
+        continue;
+      }
+      const size_t top = std::exchange(before, before + each.panels / each.fold());
+      const Range folds = intersect(mine, {top, before});
+      multiply_panels(worker, each, inputs, out, rows.first, {each.weights, {}}, {folds.first - top, folds.last - top});
+    }
   }
 }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/transformer.hpp ----
-// A whole pass: the embedding, a stack, and then the head or the keys for cross-attention.
-
-#include <algorithm>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The rank that holds a token's row supplies it, and the others add zeros, which changes no bit.
-inline void embed(const Worker& worker, const ModelWeights& weights) {
-  const Architecture& model = worker.model;
-  const Linear& table = weights.embedding;
-  Workspace& space = worker.space;
-  const Range rows = worker.pass.all_rows();
-  for (const size_t row : worker.own_rows(rows)) {
-    std::fill_n(space.branch[row].data(), space.branch.stride, 0.0F);
+/// The rank that holds a token's row supplies it, and the others zeros, whose sum changes no bit.
+inline void embed(Worker& worker, const op::Embed& operation, MatrixView<float> out, Range rows) {
+  const Linear& table = worker.weights.matrices[operation.table];
+  for (const size_t row : indices(worker.own_rows(rows))) {
+    std::fill_n(out[row].data(), out.stride, 0.0F);
     const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
     if (!table.rows.contains(id)) continue;
     const size_t index = (id - table.rows.first) / panel_rows;
     const std::byte* panel = table.streamed ? worker.team.stream->look_up(*table.streamed, index, worker.thread)
-                                            : table.weights + index * table.kernel->panel_bytes(model.embedding_width);
-    table.kernel->unpack_row(panel, id % panel_rows, space.branch[row].first(model.embedding_width));
-  }
-  worker.reduce(space.branch, rows);
-
-  if (weights.project_in) {
-    worker.prepare(*weights.project_in, space.branch, rows);
-    worker.multiply(*weights.project_in, rows, space.branch);
-    worker.sync();
-  }
-  for (const size_t row : worker.own_rows(rows)) {
-    const PassToken& token = worker.pass.tokens[row];
-    const std::span<float> state = space.residual[row];
-    std::copy_n(space.branch[row].begin(), model.hidden, state.begin());
-    if (weights.positions != nullptr)
-      worker.kernels.rows.add(state, weights.positions + token.position * model.hidden, 1);
-    if (weights.embedding_norm) worker.kernels.rows.normalize(state, *weights.embedding_norm, state.data());
-    if (model.rotary()) write_angles(model.rope, token.position, token.long_rope, space.angles[row].data());
+                                            : table.weights + index * table.kernel->panel_bytes(out.columns);
+    table.kernel->unpack_row(panel, id % panel_rows, out[row]);
   }
 }
 
-/// Runs the encoder, and caches what each decoder layer's cross-attention will read.
-inline void encode(const Worker& worker, const ModelWeights& weights) {
-  const Range rows = worker.pass.all_rows();
-  embed(worker, weights);
-  apply_stack(worker, weights.encoder, rows);
-  for (size_t index = 0; index < weights.decoder.layers.size(); ++index) {
-    const auto& cross = weights.decoder.layers[index].cross_attention;
-    if (!cross) continue;
-    project_qkv(worker, *cross, worker.space.residual, rows, {worker.layout.keys.first, worker.layout.values.last});
-    for (const size_t row : worker.own_rows(rows)) cache_keys_and_values(worker, row, index);
-  }
-}
+/// Where the results of a step go. `hidden` is private. Without `gather_logits`, a rank has only its own slice of them.
+struct StepOutputs {
+  MatrixView<float> logits;
+  MatrixView<float> hidden;
+  bool gather_logits = true;
+};
 
-/// `hidden` is private. Unless `logits` is gathered, a rank has only its own slice of the vocabulary.
-inline void decode(const Worker& worker, const ModelWeights& weights, MatrixView<float> logits,
-                   MatrixView<float> hidden, bool gather_logits) {
+/// `states` is private, and is of no use afterwards.
+inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<float> states, const StepOutputs& out) {
   const Pass& pass = worker.pass;
-  const Range wanted = pass.wanted_rows();
-  embed(worker, weights);
-  apply_stack(worker, weights.decoder, wanted);
-
-  MatrixView<float> states = worker.space.residual;
-  if (weights.project_out) {
-    worker.prepare(*weights.project_out, states, wanted);
-    worker.multiply(*weights.project_out, wanted, worker.space.branch);
-    states = worker.space.branch;
+  const Linear& head = worker.weights.matrices[operation.matrix];
+  if (!pass.hidden.rows.empty()) worker.begin_shared();
+  for (const size_t index : indices(worker.own({0, pass.hidden.rows.size()}))) {
+    std::ranges::copy(states[pass.hidden.rows[index]], out.hidden[pass.hidden.first_result + index].begin());
   }
-  worker.sync();
+  if (pass.logits.rows.empty()) return;
 
-  for (const size_t index : worker.own_rows({0, pass.hidden.rows.size()})) {
-    std::copy_n(states[pass.hidden.rows[index]].begin(), hidden.columns,
-                hidden[pass.hidden.first_result + index].begin());
-  }
-  const Range results{0, pass.logits.rows.size()};
-  if (results.empty()) return;
-  worker.sync();
-  for (const size_t index : worker.own_rows(results)) {
+  worker.begin_shared();
+  for (const size_t index : indices(worker.own({0, pass.logits.rows.size()}))) {
     const size_t row = pass.logits.rows[index];
-    for (size_t column = 0; weights.head.outlier_features != nullptr && column < outlier_columns; ++column) {
+    for (size_t column = 0; head.outlier_features != nullptr && column < outlier_columns; ++column) {
       worker.space.outlier_inputs[index * outlier_columns + column] =
-          std::exchange(states[row][weights.head.outlier_features[column]], 0.0F);
+          std::exchange(states[row][head.outlier_features[column]], 0.0F);
     }
-    worker.prepare(weights.head, states[row].data(), row);
+    prepare(worker, head, states[row].data(), row);
+  }
+  worker.begin_shared();
+  const Range results = shifted({0, pass.logits.rows.size()}, pass.logits.first_result);
+  multiply(worker, head, operands_of(worker, head, pass.logits.rows), out.logits, results.first);
+  if (operation.soft_cap > 0) {
+    worker.begin_shared();
+    const MatrixView<float> mine = out.logits.block(results, worker.own(head.rows));
+    for (size_t row = 0; row < mine.rows; ++row) worker.kernels.rows.soft_cap(mine[row], operation.soft_cap);
+  }
+  if (out.gather_logits) worker.gather(out.logits, results, Split::features(out.logits.columns));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/experts.hpp ----
+// The step of routed experts.
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class ExpertStep {
+ public:
+  ExpertStep(Worker& worker, const op::Experts& operation, Range rows)
+      : worker_(worker),
+        space_(worker.space),
+        operation_(operation),
+        rows_(rows),
+        count_(operation.up.size()),
+        mine_(worker.partition.experts(count_, worker.rank)) {}
+
+  /// Writes the rank's columns of `out`, or its term of all of them if the down projections are cut by input.
+  void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
+    const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down[0].matrices[0]].split;
+    const bool partial = cuts_inputs(rule, worker_.partition);
+
+    // Every rank routes every token, with the same bits.
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      operation_.route(scores[row], routes_of(row));
+      if (!mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
+    }
+    worker_.alone([&] {
+      sort_routes();
+      if (worker_.team.stream != nullptr) announce_experts();
+    });
+
+    worker_.begin_shared();
+    for (const size_t expert : indices(mine_)) {
+      const Range sorted = sorted_rows({expert, expert + 1});
+      const std::span<const std::uint32_t> tokens(space_.routed_tokens.data() + sorted.first, sorted.size());
+      multiply(worker_, up(expert), operands_of(worker_, up(mine_.first), tokens), space_.expert_inner, sorted.first);
+    }
+    if (!partial) gather(space_.expert_inner, rule.inputs);
+
+    for (const size_t row : indices(worker_.own_rows(sorted_rows(mine_)))) {
+      prepare(worker_, down(mine_.first), space_.expert_inner[row].data(), row);
+    }
+    worker_.begin_shared();
+    for (const size_t expert : indices(mine_)) {
+      const Range sorted = sorted_rows({expert, expert + 1});
+      multiply(worker_, down(expert), operands_of(worker_, down(expert), sorted), space_.expert_out, sorted.first);
+    }
+    // With a single group, a rank already has its columns of every expert's output.
+    if (!partial && worker_.partition.expert_groups() > 1) gather(space_.expert_out, rule.outputs);
+
+    const Range columns = partial ? Range{0, out.columns} : worker_.features(Split::features(out.columns));
+    mix(partial ? mine_ : Range{0, count_}, columns, out);
+  }
+
+ private:
+  [[nodiscard]] const Linear& up(size_t expert) const {
+    return worker_.weights.matrices[operation_.up[expert].matrices[0]];
+  }
+  [[nodiscard]] const Linear& down(size_t expert) const {
+    return worker_.weights.matrices[operation_.down[expert].matrices[0]];
+  }
+
+  [[nodiscard]] std::span<op::Route> routes_of(size_t row) const {
+    return std::span(space_.routes).subspan(row * operation_.chosen, operation_.chosen);
+  }
+
+  [[nodiscard]] Range sorted_rows(Range experts) const {
+    return {space_.expert_starts[experts.first], space_.expert_starts[experts.last]};
+  }
+
+  /// A counting sort, so that each expert's weights are read once for all its tokens.
+  void sort_routes() const {
+    std::vector<size_t>& starts = space_.expert_starts;
+    std::ranges::fill(starts, 0);
+    for (const size_t row : indices(rows_)) {
+      for (const op::Route& route : routes_of(row)) ++starts[route.expert];
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (size_t row = rows_.last; row-- > rows_.first;) {
+      for (op::Route& route : routes_of(row)) {
+        route.row = static_cast<std::uint32_t>(--starts[route.expert]);
+        space_.routed_tokens[route.row] = static_cast<std::uint32_t>(row);
+      }
+    }
+  }
+
+  /// Lets the disk start on the experts that got a token, if they are not resident.
+  void announce_experts() const {
+    std::vector<size_t>& matrices = space_.routed_matrices;
+    matrices.clear();
+    for (const auto projection : {&ExpertStep::up, &ExpertStep::down}) {
+      for (const size_t expert : indices(mine_)) {
+        const std::optional<size_t> matrix = (this->*projection)(expert).streamed;
+        if (matrix && !sorted_rows({expert, expert + 1}).empty()) matrices.push_back(*matrix);
+      }
+    }
+    if (!matrices.empty()) worker_.team.stream->expect_routed(matrices);
+  }
+
+  void gather(MatrixView<float> matrix, const Split& split) const {
+    const Partition& partition = worker_.partition;
+    worker_.gather(matrix, [&](size_t rank) {
+      return Block{sorted_rows(partition.experts(count_, rank)), features_of(split, partition, rank)};
+    });
+  }
+
+  /// Adds each token's experts in the order in which it chose them, wherever they were computed.
+  void mix(Range experts, Range columns, MatrixView<float> out) const {
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const std::span<float> sum = out[row].subspan(columns.first, columns.size());
+      std::ranges::fill(sum, 0.0F);
+      for (const op::Route& route : routes_of(row)) {
+        if (!experts.contains(route.expert)) continue;
+        worker_.kernels.rows.add(sum, space_.expert_out[route.row].data() + columns.first, route.weight);
+      }
+    }
+  }
+
+  Worker& worker_;
+  Workspace& space_;
+  const op::Experts& operation_;
+  Range rows_;
+  size_t count_;
+  Range mine_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/state.hpp ----
+// The steps that write the cache: keys and values, recent rows, and the states of a scan.
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
+  const std::vector<PassToken>& tokens = worker.pass.tokens;
+  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
+  const CachePlace cache = worker.cache(operation.cache);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const size_t size = step.split.head_size, head_bytes = worker.kernels.attention.head_bytes(size);
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = tokens[row];
+    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
+    for (const size_t head : indices(heads)) {
+      worker.kernels.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                     keys[row].subspan(head * size, size), values[row].subspan(head * size, size),
+                                     newest);
+    }
+  }
+}
+
+/// Each position's row is cached, so a sequence can be forked or cut anywhere.
+inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixView<const float> input,
+                          MatrixView<float> out) {
+  const CachePlace cache = worker.cache(operation.cache);
+  const auto cached = [&](const PassToken& token, size_t position) {
+    return reinterpret_cast<float*>(cache.of(token.tables).page_of(position)) +
+           position % page_positions * input.columns;
+  };
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = worker.pass.tokens[row];
+    std::ranges::copy(input[row], cached(token, token.position));
   }
   worker.sync();
-  worker.multiply(weights.head, pass.logits.rows, logits, pass.logits.first_result);
-  if (gather_logits) worker.gather_slices(logits, shifted(results, pass.logits.first_result), worker.model.vocabulary);
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = worker.pass.tokens[row];
+    for (size_t tap = 0; tap < operation.taps; ++tap) {
+      const size_t back = operation.taps - 1 - tap;
+      const float* earlier = back > token.position ? nullptr : cached(token, token.position - back);
+      for (size_t feature = 0; feature < input.columns; ++feature) {
+        out[row][feature * operation.taps + tap] = earlier != nullptr ? earlier[feature] : 0.0F;
+      }
+    }
+  }
 }
+
+/// A task is one head of one sequence. Its state moves on to each new page, and leaves a snapshot in the old one.
+inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const size_t floats = worker.plan.graph.cache_entries[operation.cache].floats, size = step.split.head_size;
+  const CachePlace cache = worker.cache(operation.cache);
+  const MatrixView<float> out = worker.buffer(step.outputs[0]);
+  std::array<std::span<const float>, op::Scan::max_inputs> inputs;
+
+  worker.begin_shared();
+  for (size_t task = worker.thread; task < worker.pass.runs.size() * heads.size(); task += worker.team.threads) {
+    const size_t head = heads.first + task % heads.size();
+    for (const size_t row : indices(worker.pass.runs[task / heads.size()].rows)) {
+      const PassToken& token = worker.pass.tokens[row];
+      const HeadCache pages = cache.of(token.tables, (head - heads.first) * floats * sizeof(float));
+      const std::span state(reinterpret_cast<float*>(pages.page_of(token.position)), floats);
+      if (token.position == 0) {
+        std::ranges::fill(state, 0.0F);
+      } else if (token.position % page_positions == 0) {
+        std::copy_n(reinterpret_cast<const float*>(pages.page_of(token.position - 1)), floats, state.begin());
+      }
+      for (size_t index = 0; index < step.inputs.size(); ++index) {
+        const Split& split = step.node->inputs[index].split;
+        const std::span<const float> all = worker.buffer(step.inputs[index])[row];
+        inputs[index] = is_whole(split) ? all : all.subspan(head / split.group * split.head_size, split.head_size);
+      }
+      operation.step(
+          {head, token.position, {inputs.data(), step.inputs.size()}, state, out[row].subspan(head * size, size)});
+    }
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/interpreter.hpp ----
+// One pass of one thread: the steps of a program, in order. It allocates nothing.
+
+#include <algorithm>
+#include <span>
+#include <variant>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class Interpreter {
+ public:
+  Interpreter(Worker& worker, const StepOutputs& outputs)
+      : worker_(worker), rows_kernel_(worker.kernels.rows), outputs_(outputs) {}
+
+  void run() {
+    const Pass& pass = worker_.pass;
+    const Program& program = pass.encodes ? worker_.plan.encoder : worker_.plan.decoder;
+    rows_ = pass.all_rows();
+    write_all_angles();
+    for (size_t index = 0; index < program.steps.size(); ++index) {
+      if (index == program.caching_steps) rows_ = pass.wanted_rows();
+      if (rows_.empty()) return;
+      step_ = &program.steps[index];
+      run_step();
+    }
+  }
+
+ private:
+  void write_all_angles() {
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const PassToken& token = worker_.pass.tokens[row];
+      for (size_t rope = 0; rope < worker_.space.angles.size(); ++rope) {
+        write_angles(worker_.plan.graph.ropes[rope], token.position, token.long_rope,
+                     worker_.space.angles[rope][row].data());
+      }
+    }
+  }
+
+  void run_step() {
+    switch (step_->kind) {
+      case Step::Kind::compute:
+        return std::visit([this](const auto& operation) { this->compute(operation); }, step_->node->operation);
+      case Step::Kind::store:
+        return store_keys_and_values(worker_, std::get<op::Attend>(step_->node->operation), *step_);
+      case Step::Kind::copy:
+        return update_rows(contributed_features(step_->split, worker_.partition, worker_.rank), [](size_t, Row) {});
+      case Step::Kind::gather:
+        return worker_.gather(input(), rows_, step_->split);
+      case Step::Kind::reduce:
+        return worker_.reduce(input(), rows_);
+    }
+  }
+
+  using Row = std::span<float>;
+  using Update = FunctionRef<void(size_t row, Row values)>;
+
+  [[nodiscard]] MatrixView<float> input(size_t index = 0) const { return worker_.buffer(step_->inputs[index]); }
+  [[nodiscard]] MatrixView<float> output() const { return worker_.buffer(step_->outputs[0]); }
+  [[nodiscard]] Range columns() const { return worker_.features(step_->split); }
+
+  /// Calls `update` with `own_columns` of each row of the output, which by then hold those of the first input, if any.
+  [[gnu::noinline]] void update_rows(Range own_columns, Update update) {
+    const MatrixView<float> out = output(), in = step_->inputs.empty() ? out : input();
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const Row values = out[row].subspan(own_columns.first, own_columns.size());
+      if (in.data != out.data) std::copy_n(in[row].data() + own_columns.first, values.size(), values.begin());
+      update(row, values);
+    }
+  }
+
+  void compute(const op::Embed& operation) { embed(worker_, operation, output(), rows_); }
+  void compute(const op::Project& /*operation*/) { project(worker_, *step_, rows_); }
+  void compute(const op::Logits& operation) { apply_head(worker_, operation, input(), outputs_); }
+  void compute(const op::Recent& operation) { gather_recent(worker_, operation, input(), output()); }
+  void compute(const op::Scan& operation) { scan(worker_, operation, *step_); }
+  void compute(const op::Experts& operation) { ExpertStep(worker_, operation, rows_).run(input(), input(1), output()); }
+
+  void compute(const op::Positions& operation) {
+    const float* table = worker_.weights.floats[operation.table];
+    update_rows(columns(), [&](size_t row, Row values) {
+      std::copy_n(table + (worker_.pass.tokens[row].position + operation.offset) * values.size(), values.size(),
+                  values.begin());
+    });
+  }
+
+  void compute(const op::Vector& operation) {
+    const float* vector = worker_.weights.floats[operation.vector] + columns().first;
+    update_rows(columns(), [&](size_t, Row values) { std::copy_n(vector, values.size(), values.begin()); });
+  }
+
+  void compute(const op::Score& operation) {
+    const float* weights = worker_.weights.floats[operation.module.weight];
+    const MatrixView<float> in = input(), out = output();
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      for (size_t index = 0; index < out.columns; ++index) {
+        out[row][index] = rows_kernel_.dot(in[row], weights + index * in.columns);
+      }
+    }
+  }
+
+  void compute(const op::Normalize& operation) {
+    const RankWeights& weights = worker_.weights;
+    const NormWeights norm{weights.find(operation.gain), weights.find(operation.bias), operation.epsilon,
+                           operation.centred};
+    const MatrixView<float> in = input(), out = output();
+    const Range own = columns();
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      for (size_t first = own.first; first < own.last; first += operation.group) {
+        rows_kernel_.normalize(in[row].subspan(first, operation.group), norm, &out[row][first]);
+      }
+    }
+  }
+
+  void compute(const op::Add& operation) {
+    const MatrixView<float> addend = input(1).block({}, columns());
+    update_rows(columns(),
+                [&](size_t row, Row values) { rows_kernel_.add(values, addend[row].data(), operation.factor); });
+  }
+
+  void compute(const op::Multiply& /*operation*/) {
+    const MatrixView<float> factors = input(1);
+    const Range own = columns();
+    update_rows(own, [&](size_t row, Row values) {
+      if (factors.columns == 1) return rows_kernel_.scale(values, factors[row][0]);
+      rows_kernel_.multiply(values, factors[row].data() + own.first);
+    });
+  }
+
+  void compute(const op::Map& operation) {
+    update_rows(columns(), [&](size_t, Row values) { operation.apply(rows_kernel_, values); });
+  }
+
+  void compute(const op::Temperature& operation) {
+    update_rows(columns(), [&](size_t row, Row values) {
+      rows_kernel_.scale(values, operation.at(worker_.pass.tokens[row].position));
+    });
+  }
+
+  void compute(const op::Rotate& operation) {
+    update_rows(columns(), [&](size_t row, Row values) {
+      for (size_t first = 0; first < values.size(); first += step_->split.head_size) {
+        operation.apply(rows_kernel_, &values[first], worker_.space.angles[operation.rope][row]);
+      }
+    });
+  }
+
+  void compute(const op::Attend& operation) {
+    const Split& kv_split = step_->node->inputs[1].split;
+    AttentionJob job{.operation = &operation,
+                     .queries = input(),
+                     .out = output(),
+                     .kv_split = kv_split,
+                     .heads = heads_of(step_->split, worker_.partition, worker_.rank),
+                     .kv_heads = heads_of(kv_split, worker_.partition, worker_.rank),
+                     .cache = worker_.cache(operation.cache),
+                     .bias = {}};
+    if (operation.bias) job.bias = worker_.weights.biases[*operation.bias];
+    const Step& next = step_[1];  // The head comes last, or in an encoder the cache.
+    AttentionSchedule(worker_, job, rows_).run(next.kind == Step::Kind::gather && next.inputs[0] == step_->outputs[0]);
+  }
+
+  Worker& worker_;
+  const RowKernel& rows_kernel_;
+  const StepOutputs& outputs_;
+  const Step* step_ = nullptr;
+  Range rows_;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -11280,16 +14161,16 @@ class HeadExtras {
  public:
   using Features = std::array<std::uint32_t, outlier_columns>;
 
+  /// The slice `head` must not be empty.
   HeadExtras(const TensorSource& source, const MatrixLoad& head)
       : source_(source), tensor_(head.parts[0][0].weight), width_(head.columns.size()) {
-    if (head.input_gain == no_tensor) return;
-    const ShardedCheckpoint* sharded = source.sharded();
-    const auto saved = sharded != nullptr ? sharded->outlier_columns_of(name()) : std::vector<std::uint32_t>();
+    if (head.spec.input_gain == no_parameter) return;
+    const std::vector<std::uint32_t> saved = source.outlier_columns_of(tensor_);
     outliers_saved_ = saved.size() == outlier_columns;
     if (outliers_saved_) {
       std::ranges::copy(saved, features_.begin());
     } else {
-      choose_features(head.input_gain);
+      choose_features(head.spec.input_gain);
     }
   }
 
@@ -11299,8 +14180,8 @@ class HeadExtras {
   /// Writes those columns of `rows`, as [rows, outlier_columns].
   void read_outliers(Range rows, Float16* out) const {
     if (outliers_saved_) {
-      return source_.sharded()->read_encoded(companion_name(name(), outliers_role), {rows, {0, outlier_columns}},
-                                             reinterpret_cast<std::byte*>(out));
+      return source_.checkpoint()->read_encoded(companion_name(name(), outliers_role), {rows, {0, outlier_columns}},
+                                                reinterpret_cast<std::byte*>(out));
     }
     for_rows(rows, [&](std::span<const float> row) {
       for (const std::uint32_t feature : features_) *out++ = Float16(row[feature]);
@@ -11309,8 +14190,8 @@ class HeadExtras {
 
   void read_lengths(Range rows, float* out) const {
     const std::string saved = companion_name(name(), lengths_role);
-    if (const ShardedCheckpoint* sharded = source_.sharded(); sharded != nullptr && sharded->has(saved)) {
-      return sharded->read_decoded(saved, {rows, {0, 1}}, {out, rows.size(), 1, 1});
+    if (const Checkpoint* checkpoint = source_.checkpoint(); checkpoint != nullptr && checkpoint->has(saved)) {
+      return checkpoint->read_decoded(saved, {rows, {0, 1}}, {out, rows.size(), 1, 1});
     }
     for_rows(rows, [&](std::span<const float> row) {
       double squares = 0;
@@ -11322,7 +14203,7 @@ class HeadExtras {
  private:
   [[nodiscard]] std::string name() const { return source_.name(tensor_); }
 
-  void choose_features(TensorId gain) {
+  void choose_features(ParameterId gain) {
     std::vector<float> gains(width_);
     source_.read(gain, {{0, width_}, {0, 1}}, {gains.data(), width_, 1, 1});
     for (float& value : gains) value = std::abs(value);
@@ -11342,7 +14223,7 @@ class HeadExtras {
   }
 
   const TensorSource& source_;
-  TensorId tensor_;
+  ParameterId tensor_;
   size_t width_;
   Features features_{};
   bool outliers_saved_ = false;
@@ -11605,7 +14486,7 @@ class ScratchFile {
       if (descriptor_) unlink(name.c_str());
     }
     const auto refuse = [&](const std::string& action) {
-      fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another folder with --scratch");
+      fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another scratch folder");
     };
     if (!descriptor_) refuse("create ");
     const std::string reserving = concat("reserve ", bytes, " bytes for ");
@@ -11838,17 +14719,6 @@ class DiskStream final : public WeightStream {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Calls `visit(run, rows of its tensor, the same rows counted from the start of `rows`)`, in rising order.
-template <class Visit>
-void for_runs(const std::vector<RowRun>& runs, Range rows, const Visit& visit) {
-  for (const RowRun& run : runs) {
-    const Range present = intersect(rows, shifted({0, run.rows.size()}, run.place));
-    if (present.empty()) continue;
-    visit(run, shifted({0, present.size()}, present.first - run.place + run.rows.first),
-          shifted({0, present.size()}, present.first - rows.first));
-  }
-}
-
 class Packer {
  public:
   explicit Packer(const TensorSource& source) : source_(source) {}
@@ -11932,14 +14802,15 @@ class Loader {
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
-      const auto& [tensor, slice, out] = list.floats[index];
-      source_.read(tensor, slice, {out, slice.rows.size(), slice.columns.size(), slice.columns.size()});
+      source_.read_whole(list.floats[index].parameter, list.floats[index].out);
     }
     for (const MatrixLoad& matrix : list.matrices) {
       const Range mine = even_part(matrix.part_panels, threads_, thread_);
       if (matrix.weights != nullptr) load_panels(matrix, mine);
       if (matrix.bias != nullptr) load_biases(matrix, mine);
-      if (matrix.has_extras()) load_extras(matrix, mine);
+      if (matrix.row_scales != nullptr)
+        std::fill_n(matrix.row_scales + mine.first * panel_rows, mine.size() * panel_rows, matrix.spec.scale);
+      if (matrix.has_extras() && matrix.part_panels > 0) load_extras(matrix, mine);
     }
     if (stream != nullptr) write_chunks(list, *stream);
   }
@@ -11970,7 +14841,7 @@ class Loader {
     for (size_t part = 0; part < matrix.parts.size(); ++part) {
       std::vector<float> biases(panels.size() * panel_rows);
       for_runs(matrix.parts[part], scaled(panels, panel_rows), [&](const RowRun& run, Range from, Range to) {
-        if (run.bias != no_tensor) source_.read(run.bias, {from, {0, 1}}, {&biases[to.first], to.size(), 1, 1});
+        if (run.bias != no_parameter) source_.read(run.bias, {from, {0, 1}}, {&biases[to.first], to.size(), 1, 1});
       });
       for (const size_t panel : indices(panels)) {
         std::copy_n(&biases[(panel - panels.first) * panel_rows], panel_rows,
@@ -11984,7 +14855,11 @@ class Loader {
     if (thread_ == 0 && head.outlier_features != nullptr) std::ranges::copy(extras.features(), head.outlier_features);
     for_runs(head.parts[0], scaled(mine, panel_rows), [&](const RowRun&, Range rows, Range) {
       const size_t first = mine.first * panel_rows;
-      if (head.row_lengths != nullptr) extras.read_lengths(rows, head.row_lengths + first);
+      if (head.spec.normalized) {
+        const std::span scales(head.row_scales + first, rows.size());
+        extras.read_lengths(rows, scales.data());
+        for (float& scale : scales) scale = head.spec.scale / std::max(scale, 1e-12F);
+      }
       if (head.outlier_weights == nullptr) return;
       std::vector<Float16> outliers(rows.size() * outlier_columns);
       extras.read_outliers(rows, outliers.data());
@@ -12009,6 +14884,7 @@ class Loader {
 // What stays in memory under a budget. Does no I/O, so `plan` can show it.
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -12025,24 +14901,21 @@ struct Residency {
 /// For the ranks of one process.
 class MemoryPlan {
  public:
-  MemoryPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Options& options,
-             Range ranks_here, size_t threads) {
+  [[gnu::cold]] MemoryPlan(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
     if (options.max_memory > 0 && options.resident_layers) {
       fail<InvalidArgument>("give a memory budget or a number of resident layers, not both");
     }
     for (const size_t rank : indices(ranks_here)) {
-      const LoadList& list = lists_.emplace_back(WeightMap(model, partition, rank, kernels, nullptr).list);
+      const LoadList& list = lists_.emplace_back(plan.graph, plan.partition, rank);
       ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes});
-      if (options.resident_layers) {
-        keep_layers(list, *options.resident_layers, model.encoder_layers + model.layers, ranks.back());
-      }
+      if (options.resident_layers) keep_layers(list, *options.resident_layers, ranks.back());
     }
-    if (options.max_memory > 0) fit_budget(options, needs_of(model, partition, kernels, options, ranks_here, threads));
+    if (options.max_memory > 0) fit_budget(options, needs_of(plan, options, ranks_here, threads));
     lists_.clear();
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< What the budget leaves room for; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, as far as the budget leaves room; 0 without a budget.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -12057,18 +14930,17 @@ class MemoryPlan {
     size_t widest_page = 0;
   };
 
-  static Needs needs_of(const Architecture& model, const Partition& partition, const Kernels& kernels,
-                        const Options& options, Range ranks_here, size_t threads) {
-    Needs needs{process_allowance + budgeted_result_rows * spread_pitch(model.vocabulary * sizeof(float))};
+  static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
+    const Workspace untouched(plan, nullptr, options.chunk);
+    Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
+                untouched.gathered_bytes};
+    needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      const RankLayout layout(model, partition, rank, kernels.attention);
-      const Workspace untouched(model, partition, layout, kernels, nullptr, options.chunk);
-      needs.working_bytes += untouched.private_bytes + (rank == ranks_here.first ? untouched.gathered_bytes : 0) +
-                             budgeted_result_rows * spread_pitch(model.embedding_width * sizeof(float)) +
-                             AttentionSchedule::scratch_bytes(kernels.attention, model.head_size, threads) +
-                             threads * thread_allowance;
-      needs.page_bytes += layout.page_bytes;
-      needs.widest_page = std::max(needs.widest_page, layout.page_bytes);
+      needs.working_bytes += untouched.private_bytes +
+                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+                             AttentionSchedule::scratch_bytes(plan, threads) + threads * thread_allowance;
+      needs.page_bytes +=
+          static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }
     return needs;
   }
@@ -12079,7 +14951,9 @@ class MemoryPlan {
   }
 
   /// Resident layers are spread among the others, so that the disk reads on while they compute.
-  static void keep_layers(const LoadList& list, size_t kept, size_t layers, Residency& residency) {
+  static void keep_layers(const LoadList& list, size_t kept, Residency& residency) {
+    size_t layers = 1;
+    for (const MatrixLoad& matrix : list.matrices) layers = std::max(layers, matrix.layer.value_or(0) + 1);
     kept = std::min(kept, layers);
     for (size_t matrix = 0; matrix < list.matrices.size(); ++matrix) {
       const std::optional<size_t> layer = list.matrices[matrix].layer;
@@ -12113,7 +14987,7 @@ class MemoryPlan {
 
   void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
-    cache_pages = std::max<size_t>(options.cache_bytes / std::max<size_t>(needs.widest_page, 1), 1);
+    cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
     std::vector<size_t> wishes;  // What each rank needs beyond its least, to keep everything.
     size_t wished = 0;
@@ -12179,15 +15053,9 @@ class MemoryPlan {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct PageCopy {
-  PageId from;
-  PageId to;
-};
-
 /// All that a step needs the ranks to do. Its vectors keep their room from step to step.
 struct StepPlan {
-  std::vector<PageCopy> copies;  ///< Made before anything is written.
-  std::vector<Pass> passes;      ///< The first `pass_count` of them.
+  std::vector<Pass> passes;  ///< The first `pass_count` of them.
   size_t pass_count = 0;
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
@@ -12202,8 +15070,14 @@ constexpr size_t result_rows(Rows rows, size_t tokens) {
 
 class Scheduler {
  public:
-  Scheduler(const Architecture& model, size_t pages, size_t chunk)
-      : model_(model), pool_(std::make_shared<PagePool>(pages)), chunk_(chunk) {}
+  /// `budget` is in the prices of `model_plan.cache`.
+  Scheduler(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
+      : model_(model),
+        graph_(model_plan.graph),
+        kinds_(graph_.cache_kinds),
+        decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
+        chunk_(chunk) {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
 
@@ -12214,32 +15088,31 @@ class Scheduler {
                                                         : " has no encoder to take source tokens");
     }
     check_ids(source, 0);
-    const size_t pages = divide_up(source.size(), page_positions);
-    require_pages(pages);
-
-    Sequence sequence({.pool = pool_, .source_length = source.size()});
-    SequenceState& state = sequence.state_;
-    state.source_pages.reserve(pages);
-    while (state.source_pages.size() < pages) state.source_pages.push_back(pool_->acquire());
+    const auto kind = static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
+    if (source.empty()) return sequence;
+    require_room(divide_up(source.size(), page_positions) * pool_->page_bytes(kind));
 
     clear_plan();
-    if (source.empty()) return sequence;
     Pass& pass = new_pass();
+    std::vector<PageTable>& tables = sequence.state_.tables;
+    claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
-    pass.runs.push_back({{0, source.size()}, nullptr, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, state.source_pages.data()});
+    pass.runs.push_back({{0, source.size()}, source.size()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data()});
     return sequence;
   }
 
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
-    size_t pages = 0;
-    for (const Request& request : requests) pages += pages_needed(request);
-    require_pages(pages);
+    std::uint64_t bytes = 0;
+    for (const Request& request : requests) bytes += bytes_needed(request);
+    require_room(bytes);
 
     clear_plan();
     for (const Request& request : requests) add(request);
+    free_behind_windows();
     outgrown_.clear();
   }
 
@@ -12275,69 +15148,119 @@ class Scheduler {
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
   }
 
-  void require_pages(size_t pages) const {
-    if (pages <= pool_->available()) return;
-    fail<OutOfMemory>("the cache has room for ", pool_->available() * page_positions, " more of its ",
-                      pool_->capacity() * page_positions, " positions, but ", pages * page_positions,
+  void require_room(std::uint64_t bytes) const {
+    if (bytes <= pool_->available()) return;
+    fail<OutOfMemory>("the cache has room for ", pool_->available() / decoder_page_bytes_ * page_positions,
+                      " more of its ", pool_->budget() / decoder_page_bytes_ * page_positions, " positions, but ",
+                      divide_up(bytes, decoder_page_bytes_) * page_positions,
                       " are needed: use fewer or shorter sequences, or a larger cache");
   }
 
-  [[nodiscard]] bool uses_long_rope(size_t length) const {
-    return !model_.rope.long_frequencies.empty() && length > model_.rope.base_length;
-  }
-
-  /// The positions to compute. That is all of them again if the new length changes the rotary frequencies.
+  /// The positions to compute: the new ones, and before them any whose cache is of no use.
   [[nodiscard]] Range positions_of(const Request& request) const {
     const SequenceState& state = request.sequence->state_;
     const size_t length = state.ids.size() + request.ids.size();
-    return {uses_long_rope(length) == state.long_rope ? state.ids.size() : 0, length};
+    if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
+    // After a cut, a recurrence goes back to the snapshot at the end of the page before.
+    const bool rewinds =
+        state.computed != state.ids.size() && std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0;
+    const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
+    }
+    return {start, length};
   }
 
   static Range pages_of(Range positions) {
     return {positions.first / page_positions, divide_up(positions.last, page_positions)};
   }
 
-  [[nodiscard]] size_t pages_needed(const Request& request) const {
-    const std::vector<PageId>& pages = request.sequence->state_.pages;
-    size_t count = 0;
-    for (const size_t index : indices(pages_of(positions_of(request)))) {
-      count += index >= pages.size() || pool_->shared(pages[index]) ? 1 : 0;
+  /// The most that a request adds at any one time. A window's pages go round from pass to pass.
+  [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
+    const Range written = pages_of(positions_of(request));
+    std::uint64_t bytes = 0;
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].source) continue;
+      const PageTable& table = request.sequence->state_.tables[kind];
+      const auto unshared = [&](Range pages) {
+        size_t count = 0;
+        for (const size_t index : indices(intersect(pages, {table.first, table.pages.size()}))) {
+          count += pool_->shared(kind, table.pages[index]) ? 0 : 1;
+        }
+        return count;
+      };
+      size_t pages = written.size() - unshared(written);
+      if (kinds_[kind].reach && pages > 1) {
+        const size_t pass = std::min(chunk_, written.size() * page_positions);
+        const size_t most = divide_up(kinds_[kind].kept_positions() + pass, page_positions) + 1;
+        pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
+      }
+      bytes += pages * pool_->page_bytes(kind);
     }
-    return count;
+    return bytes;
   }
 
-  /// Gives the sequence a page of its own for each of `positions`.
-  void claim_pages(std::vector<PageId>& pages, Range positions) {
+  /// Gives a sequence a page of its own for each of `positions`.
+  void claim_pages(size_t kind, PageTable& table, Range positions, Pass& pass) {
+    std::vector<PageId>& pages = table.pages;
     for (const size_t index : indices(pages_of(positions))) {
-      if (index == pages.size()) pages.push_back(pool_->acquire());
-      if (!pool_->shared(pages[index])) continue;
-      const PageId shared = std::exchange(pages[index], pool_->acquire());
-      pool_->release(shared);
-      if (index * page_positions < positions.first) plan_.copies.push_back({shared, pages[index]});
+      if (index == pages.size()) pages.push_back(pool_->acquire(kind, pass.moves));
+      if (!pool_->shared(kind, pages[index])) continue;
+      const PageId shared = std::exchange(pages[index], pool_->acquire(kind, pass.moves));
+      pool_->release(kind, shared);
+      if (index * page_positions < positions.first) pass.moves.push_back({kind, shared, pages[index]});
     }
+  }
+
+  /// Ends the planning of a pass. The pages that its sequences have left behind can then serve later passes.
+  void free_behind_windows() {
+    for (SequenceState* state : in_pass_) {
+      for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+        if (!kinds_[kind].reach) continue;
+        PageTable& table = state->tables[kind];
+        const size_t oldest = state->computed - std::min(state->computed, kinds_[kind].kept_positions());
+        while (table.first < oldest / page_positions) pool_->release(kind, table.pages[table.first++]);
+      }
+    }
+    in_pass_.clear();
   }
 
   void add(const Request& request) {
     SequenceState& state = request.sequence->state_;
     const Range positions = positions_of(request);
-    const size_t known = state.ids.size();
     append(state, request.ids);
-    claim_pages(state.pages, positions);
-    state.long_rope = uses_long_rope(positions.last);
-
-    size_t first_key = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
-    for (const size_t position : indices(positions)) {
+    state.long_rope = graph_.uses_long_rope(positions.last);
+    for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
+      if (kinds_[kind].reach) pool_->truncate(kind, state.tables[kind], 0);
+    }
+    for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
-      Pass& pass = full ? new_pass() : plan_.passes[plan_.pass_count - 1];
+      if (full) free_behind_windows();
+      add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
+    }
+  }
+
+  /// Adds as many of the positions that remain as the pass has room for.
+  void add_run(const Request& request, Pass& pass) {
+    SequenceState& state = request.sequence->state_;
+    const size_t length = state.ids.size();
+    const Range positions =
+        shifted({0, std::min(length - state.computed, chunk_ - pass.tokens.size())}, state.computed);
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+      if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
+    }
+    pass.runs.push_back({shifted({0, positions.size()}, pass.tokens.size()), state.source_length});
+    state.computed = positions.last;
+    in_pass_.push_back(&state);
+
+    size_t start = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
+    for (const size_t position : indices(positions)) {
       const size_t row = pass.tokens.size();
-      if (full || position == positions.first)
-        pass.runs.push_back({{row, row}, state.source_pages.data(), state.source_length});
-      ++pass.runs.back().rows.last;
-      pass.tokens.push_back({state.ids[position], position, first_key, state.pages.data(), state.long_rope});
-      if (state.ids[position] == model_.document_end) first_key = position + 1;
+      pass.tokens.push_back({state.ids[position], position, start, state.tables.data(), state.long_rope});
+      if (state.ids[position] == model_.document_end) start = position + 1;
 
       const auto want = [&](Rows rows, PassOutput& output, size_t& total) {
-        if (position < known || positions.last - position > result_rows(rows, request.ids.size())) return;
+        if (length - position > result_rows(rows, request.ids.size())) return;
         output.rows.push_back(static_cast<std::uint32_t>(row));
         ++total;
       };
@@ -12354,7 +15277,7 @@ class Scheduler {
       outgrown.assign(state.ids.begin(), state.ids.end());
       outgrown.swap(state.ids);
     }
-    state.pages.reserve(divide_up(state.ids.capacity(), page_positions));
+    for (PageTable& table : state.tables) table.pages.reserve(divide_up(state.ids.capacity(), page_positions));
     for (const TokenId id : ids) state.ids.push_back(id);
   }
 
@@ -12364,7 +15287,7 @@ class Scheduler {
   }
 
   void clear_plan() {
-    plan_.copies.clear();
+    in_pass_.clear();
     plan_.pass_count = plan_.logit_rows = plan_.hidden_rows = 0;
   }
 
@@ -12372,6 +15295,7 @@ class Scheduler {
     if (plan_.pass_count == plan_.passes.size()) plan_.passes.emplace_back();
     Pass& pass = plan_.passes[plan_.pass_count++];
     pass.encodes = false;
+    pass.moves.clear();
     pass.tokens.clear();
     pass.runs.clear();
     pass.logits.rows.clear();
@@ -12382,10 +15306,14 @@ class Scheduler {
   }
 
   const Architecture& model_;
+  const Graph& graph_;
+  const std::vector<CacheKind>& kinds_;
+  size_t decoder_page_bytes_;
   std::shared_ptr<PagePool> pool_;
   size_t chunk_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
+  std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
 };
 
@@ -12395,7 +15323,6 @@ class Scheduler {
 // One rank: its weights, its part of the cache, and its team of threads.
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <memory>
 
@@ -12404,20 +15331,15 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// Members that take a `thread` are called by all the team's threads at once.
 class Rank {
  public:
-  Rank(const Architecture& model, const Partition& partition, const Kernels& kernels, Exchange& exchange,
-       size_t threads, Residency residency)
+  Rank(const ModelPlan& plan, Exchange& exchange, size_t threads, Residency residency)
       : team_(exchange, threads),
-        model_(model),
-        partition_(partition),
-        kernels_(kernels),
-        layout_(model, partition, exchange.rank(), kernels.attention),
+        plan_(plan),
         residency_(std::move(residency)),
-        list_(WeightMap(model, partition, layout_.rank, kernels, nullptr, residency_.streamed).list) {}
+        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
   [[nodiscard]] Meter& communication() { return team_.communication; }
   [[nodiscard]] const LoadList& list() const { return list_; }
-  [[nodiscard]] size_t page_bytes() const { return layout_.page_bytes; }
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
 
@@ -12426,7 +15348,7 @@ class Rank {
 
   /// Comes before `load`, on a thread that is not pinned, since the readers inherit its CPUs. Returns whether any
   /// matrix will stream.
-  bool open_stream(const std::filesystem::path& scratch_folder) {
+  [[gnu::cold]] bool open_stream(const std::filesystem::path& scratch_folder) {
     ChunkTable table(list_, residency_.streamed);
     if (table.chunks.empty()) return false;
     stream_ = std::make_unique<DiskStream>(std::move(table), residency_.hot_slots, scratch_folder, team_.threads);
@@ -12434,70 +15356,71 @@ class Rank {
     return true;
   }
 
-  void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
+  [[gnu::cold]] void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
     if (thread == 0) {
       memory_ = Buffer(list_.bytes);
-      WeightMap map(model_, partition_, layout_.rank, kernels_, memory_.data(), residency_.streamed);
-      weights_ = std::move(map.weights);
-      list_ = std::move(map.list);
-      team_.attention_scratch =
-          Buffer(AttentionSchedule::scratch_bytes(kernels_.attention, model_.head_size, team_.threads), true);
+      list_ = {plan_.graph, plan_.partition, exchange().rank(), memory_.data(), residency_.streamed};
+      team_.attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, team_.threads), true);
     }
     team_.barrier.wait();
     Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
-    for (const auto& derive : list_.afterwards) derive();
+    list_.derive_biases(plan_.graph);
+    team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();
   }
 
-  /// Reserves addresses for up to `pages`, and returns for how many it could. Memory is taken as pages are written.
-  size_t reserve_cache(size_t pages) {
-    for (;; pages /= 2) {
+  /// Reserves addresses for a cache of up to `budget`, and returns for how much it could.
+  [[gnu::cold]] std::uint64_t reserve_cache(std::uint64_t budget) {
+    for (;; budget /= 2) {
       try {
-        team_.cache = Buffer(pages * page_bytes(), true);
-        return pages;
+        team_.cache = {plan_.cache, exchange().rank(), budget};
+        return budget;
       } catch (const OutOfMemory&) {
-        if (pages <= 1) throw;
+        if (budget / 2 < plan_.cache.decoder_page_bytes) throw;
       }
     }
   }
 
-  void run(size_t thread, const StepPlan& plan, bool gather_logits) {
-    if (thread == 0) make_room(plan);
-    const Range mine = even_part(page_bytes(), team_.threads, thread);
-    for (const auto [from, to] : plan.copies) {
-      std::byte* part = team_.cache.data() + mine.first;
-      std::copy_n(part + from * page_bytes(), mine.size(), part + to * page_bytes());
-    }
-    for (const Pass& pass : std::span(plan.passes).first(plan.pass_count)) {
+  void run(size_t thread, const StepPlan& step, bool gather_logits) {
+    if (thread == 0) make_room(step);
+    for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
       team_.barrier.wait();
-      const Worker worker{model_, partition_, layout_, kernels_, pass, team_, team_.space, thread};
-      pass.encodes ? encode(worker, weights_) : decode(worker, weights_, logits_, hidden_, gather_logits);
+      if (!pass.moves.empty()) {
+        team_.cache.apply(pass.moves, thread, team_.threads);
+        team_.barrier.wait();
+      }
+      Worker worker(plan_, pass, team_, thread);
+      Interpreter(worker, {logits_, hidden_, gather_logits}).run();
     }
   }
 
-  /// After a `run` that gathered no logits: the summaries of `rows` rows, with those of all ranks side by side.
-  /// A slice that is not finite gives NaN, so that all ranks learn of it.
-  MatrixView<const float> gather_summaries(size_t rows, size_t width, Summarize summarize) {
-    const size_t columns = width * partition_.ranks();
-    if (rows > summaries_.rows || columns != summaries_.columns) summaries_ = {rows, columns, &team_.exchange};
-    for (size_t rank = 0; rank < partition_.ranks(); ++rank) {
-      team_.parts[rank] = {{0, rows}, scaled({rank, rank + 1}, width)};
-    }
-    const Range ids = partition_.slice(model_.vocabulary, layout_.rank);
+  /// After a `run` that gathered no logits: the candidates of `rows` rows, with those of all ranks side by side.
+  /// A slice that is not finite gives scores of NaN, so that all ranks learn of it.
+  MatrixView<const Candidate> gather_candidates(size_t rows, size_t count, Nominate nominate) {
+    const size_t ranks = exchange().size(), rank = exchange().rank();
+    const auto of_rank = [&](size_t peer) { return scaled({peer, peer + 1}, rows * count); };
+    candidates_.resize(2 * ranks * rows * count);
+    const std::span by_rank = std::span(candidates_).first(ranks * rows * count);
+    const MatrixView<Candidate> by_row{by_rank.data() + by_rank.size(), rows, ranks * count, ranks * count};
+
+    const Range ids = plan_.partition.slice(plan_.vocabulary(), rank);
     for (size_t row = 0; row < rows; ++row) {
       const std::span<const float> slice = logits_[row].subspan(ids.first, ids.size());
-      const std::span<float> summary = summaries_[row].subspan(layout_.rank * width, width);
-      if (kernels_.rows.all_finite(slice)) {
-        summarize(row, slice, ids.first, summary);
+      const std::span<Candidate> best = by_rank.subspan(of_rank(rank).first + row * count, count);
+      if (plan_.kernels.rows.all_finite(slice)) {
+        nominate(row, slice, ids.first, best);
       } else {
-        std::ranges::fill(summary, std::numeric_limits<float>::quiet_NaN());
+        std::ranges::fill(best, Candidate{std::numeric_limits<float>::quiet_NaN()});
       }
     }
-    team_.exchange.all_gather(summaries_, team_.parts);
-    return summaries_.block({0, rows}, {0, columns});
+    exchange().all_gather(by_rank, of_rank);
+    for (size_t list = 0; list < ranks * rows; ++list) {
+      std::copy_n(&by_rank[list * count], count, &by_row[list % rows][list / rows * count]);
+    }
+    return by_row;
   }
 
   /// Frees every thread and rank that waits for this one.
@@ -12508,29 +15431,25 @@ class Rank {
 
  private:
   /// Collective, since all ranks grow at the same step.
-  void make_room(const StepPlan& plan) {
-    const size_t tokens = plan.longest_pass();
+  void make_room(const StepPlan& step) {
+    const size_t tokens = step.longest_pass();
     if (tokens > team_.space.tokens) {
       team_.space = {};
-      team_.space = {model_, partition_, layout_, kernels_, &team_.exchange, tokens};
+      team_.space = {plan_, &team_.exchange, tokens};
     }
-    if (plan.logit_rows > logits_.rows) logits_ = {plan.logit_rows, model_.vocabulary, &team_.exchange};
-    if (plan.hidden_rows > hidden_.rows) hidden_ = {plan.hidden_rows, model_.embedding_width};
+    if (step.logit_rows > logits_.rows) logits_ = {step.logit_rows, plan_.vocabulary(), &team_.exchange};
+    if (step.hidden_rows > hidden_.rows) hidden_ = {step.hidden_rows, plan_.hidden_width()};
   }
 
   Team team_;
-  const Architecture& model_;
-  const Partition& partition_;
-  const Kernels& kernels_;
-  RankLayout layout_;
+  const ModelPlan& plan_;
   Residency residency_;
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
-  ModelWeights weights_;
   Activations logits_;
   Activations hidden_;
-  Activations summaries_;
+  std::vector<Candidate> candidates_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -12583,6 +15502,7 @@ class FlushDenormals {
 // The backend of every engine: the ranks that this process runs, on one pool of threads.
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -12631,32 +15551,29 @@ class Runtime final : public Backend {
     for (const auto& rank : ranks_) {
       seconds[rank->exchange().rank()] = static_cast<float>(std::exchange(rank->communication(), {}).seconds);
     }
-    if (has_peers()) exchanges_[0]->all_reduce(seconds);
-    return seconds;
+    return has_peers() ? exchange().all_values(seconds[info_.rank]) : seconds;
   }
 
   [[nodiscard]] bool has_peers() const override {
     return !exchanges_.empty() && exchanges_.size() < exchanges_[0]->size();
   }
 
-  MatrixView<const float> step_and_summarize(std::span<const Request> requests, size_t width,
-                                             Summarize summarize) override {
-    MatrixView<const float> summaries;
+  MatrixView<const Candidate> step_and_nominate(std::span<const Request> requests, size_t count,
+                                                Nominate nominate) override {
+    MatrixView<const Candidate> candidates;
     with_admitted(requests, [&] {
       run_plan(/*gather_logits=*/false);
       try {
-        summaries = ranks_[0]->gather_summaries(scheduler_->plan().logit_rows, width, summarize);
+        candidates = ranks_[0]->gather_candidates(scheduler_->plan().logit_rows, count, nominate);
       } catch (...) {
         abandon(current_cause());
         throw;
       }
-      check_finite(summaries, summaries.rows);
+      for (const Candidate& each : std::span(candidates.data, candidates.rows * candidates.columns)) {
+        require_finite(std::isfinite(each.score));
+      }
     });
-    return summaries;
-  }
-
-  void follow_leader(std::span<std::byte> bytes) override {
-    if (has_peers()) exchanges_[0]->broadcast(bytes, 0);
+    return candidates;
   }
 
   void abandon(std::string_view cause) noexcept override {
@@ -12664,7 +15581,10 @@ class Runtime final : public Backend {
   }
 
  private:
-  void start(const std::filesystem::path& folder, const std::vector<Family>& families, const Options& options) {
+  [[nodiscard]] Exchange& exchange() const override { return *exchanges_[0]; }
+
+  [[gnu::cold]] void start(const std::filesystem::path& folder, const std::vector<Family>& families,
+                           const Options& options) {
     require_instructions();
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
@@ -12674,26 +15594,25 @@ class Runtime final : public Backend {
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);
-    partition_ = std::make_unique<Partition>(info_.ranks, options.sharding, options.expert_groups, options.shares);
+    Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
-    const std::vector<TensorSpec> tensors = settle_tensors(*model_, kernels_, checkpoint.get(), folder);
-    const TensorSource source(checkpoint.get(), tensors, model_->names.prefix, folder);
+    plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
+                                        std::move(partition), kernels_);
+    const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
-    const MemoryPlan memory(*model_, *partition_, kernels_, options, shifted({0, exchanges_.size()}, info_.rank),
-                            info_.threads);
-    for (const auto& exchange : exchanges_) {
-      ranks_.push_back(std::make_unique<Rank>(*model_, *partition_, kernels_, *exchange, info_.threads,
-                                              memory.ranks[ranks_.size()]));
+    const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
+    for (const auto& end : exchanges_) {
+      ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
       source.require(ranks_.back()->list());
     }
-    if (partition_->exact()) introduce_ranks();
-    const size_t own_pages = reserve_cache(machine, memory, options);
+    introduce_ranks();
+    const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
-    const size_t pages = agree_with_peers(own_pages, options);
+    const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    scheduler_ = std::make_unique<Scheduler>(*model_, pages, options.chunk);
+    scheduler_ = std::make_unique<Scheduler>(*model_, *plan_, cache, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   }
 
@@ -12721,7 +15640,7 @@ class Runtime final : public Backend {
     info_.threads = placement.threads;
   }
 
-  /// Each starts with its next neighbour, so that helpers spread out.
+  /// Each starts with its next neighbour, so that the ranks that steal tasks spread out.
   void introduce_ranks() {
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
       for (size_t step = 1; step < ranks_.size(); ++step)
@@ -12735,53 +15654,60 @@ class Runtime final : public Backend {
     bool streams = false;
     for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
     if (streams && options.on_warning && is_in_memory(folder)) {
-      options.on_warning(concat(folder, " is in memory, so streaming from it saves none: name a disk with --scratch"));
+      options.on_warning(
+          concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
     }
   }
 
-  /// Returns how many pages all the ranks here have room for.
-  size_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
+  /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
+  [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
     std::uint64_t weights = 0;
     for (const Residency& rank : memory.ranks) weights += rank.resident_bytes;
     // The other processes of this host are about to load as much, unless the shares differ.
     const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
     if (weights * processes > machine.available_memory) {
       fail<OutOfMemory>("the weights need ", weights * processes >> 20U, " MiB as ", kernels_.dtype, ", but only ",
-                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk with ",
-                        options.max_memory > 0 ? "a lower " : "", "--max-memory, or use a smaller dtype or more hosts");
+                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk under ",
+                        options.max_memory > 0 ? "a lower " : "a ",
+                        "memory budget, or use a smaller dtype or more hosts");
     }
     const std::uint64_t budget = options.cache_bytes > 0
                                      ? options.cache_bytes
                                      : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
-    size_t pages = memory.cache_pages > 0 ? std::min(memory.cache_pages, most_pages) : most_pages;
+    const CacheCosts& costs = plan_->cache;
+    std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
+    if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
     for (const auto& rank : ranks_) {
-      if (rank->page_bytes() > budget) {
-        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ", rank->page_bytes());
+      const double share = costs.share(rank->exchange().rank());
+      if (static_cast<double>(budget) < share * static_cast<double>(most)) {
+        most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
       }
-      if (rank->page_bytes() > 0)
-        pages = rank->reserve_cache(std::min<std::uint64_t>(pages, budget / rank->page_bytes()));
+      if (most < costs.decoder_page_bytes) {
+        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
+                          std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
+      }
     }
-    return pages;
+    for (const auto& rank : ranks_) most = rank->reserve_cache(most);
+    return most;
   }
 
-  /// Checks that all ranks will compute alike, and returns the fewest pages that any has.
-  size_t agree_with_peers(size_t pages, const Options& options) {
-    if (!has_peers()) return pages;
-    std::string setup = concat(target_name, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
-                               model_->hidden, " as ", kernels_.dtype, partition_->exact() ? ", exact" : ", megatron",
-                               ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
+  /// Checks that all ranks will compute alike, and returns the smallest budget that any has for its cache.
+  [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
+    if (!has_peers()) return cache;
+    std::string setup =
+        concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
+               model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
+               options.expert_groups, ", chunk ", options.chunk);
     for (const size_t share : options.shares) setup += concat(", share ", share);
+    for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);
     std::string first = setup;
-    follow_leader(std::as_writable_bytes(std::span(first)));
+    broadcast(std::span(first));
     if (first != setup) {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                            "): use one build and the same options on all ranks");
+                            "): ", same_setup_remedy);
     }
-    std::vector<float> pages_of_rank(info_.ranks);
-    pages_of_rank[info_.rank] = static_cast<float>(pages);
-    exchanges_[0]->all_reduce(pages_of_rank);
-    return static_cast<size_t>(std::ranges::min(pages_of_rank));
+    return std::ranges::min(exchange().all_values(cache));
   }
 
   void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
@@ -12852,21 +15778,17 @@ class Runtime final : public Backend {
       results_[index] = {next(ranks_[0]->logits(), logit_rows, result_rows(request.logits, request.ids.size())),
                          next(ranks_[0]->hidden(), hidden_rows, result_rows(request.hidden, request.ids.size()))};
     }
-    check_finite(ranks_[0]->logits(), logit_rows.last);
+    for (size_t row = 0; row < logit_rows.last; ++row)
+      require_finite(kernels_.rows.all_finite(ranks_[0]->logits()[row]));
   }
 
-  void check_finite(MatrixView<const float> logits, size_t rows) const {
-    for (size_t row = 0; row < rows; ++row) {
-      if (kernels_.rows.all_finite(logits[row])) continue;
-      fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
-    }
+  void require_finite(bool finite) const {
+    if (!finite) fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
   }
-
-  static constexpr size_t most_pages = size_t{1} << 24U;  // A float32 holds the count exactly.
 
   const Kernels& kernels_;
   std::unique_ptr<Architecture> model_;
-  std::unique_ptr<Partition> partition_;
+  std::unique_ptr<ModelPlan> plan_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
   std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
@@ -12882,476 +15804,24 @@ class Runtime final : public Backend {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/simd/native.hpp ----
-// The part of a SIMD adapter that neither library offers in the form needed, written once for both.
-
-#include <array>
-#include <cstring>
-#include <type_traits>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Hides a value from the optimiser, which then neither fuses nor reorders the arithmetic around it.
-template <class Register>
-[[gnu::always_inline]] inline void pin(Register& value) {
-  if constexpr (std::is_array_v<Register>) {  // Highway's emulated vectors.
-    asm("" : "+m"(value));
-  } else {
-#if defined(__x86_64__)
-    asm("" : "+v"(value));
-#elif defined(__aarch64__)
-    asm("" : "+w"(value));
-#else
-    asm("" : "+m"(value));
-#endif
-  }
-}
-
-// Float16 lane by lane, unless the CPU converts it. xsimd has no such type, and Highway's emulation of it truncates.
-template <class Register>
-void load_halves(Register& to, const Float16* from) {
-  std::array<float, sizeof(Register) / sizeof(float)> wide;
-  for (float& lane : wide) lane = static_cast<float>(*from++);
-  std::memcpy(&to, wide.data(), sizeof(to));
-}
-template <class Register>
-void store_halves(Float16* to, const Register& from) {
-  std::array<float, sizeof(Register) / sizeof(float)> wide;
-  std::memcpy(wide.data(), &from, sizeof(from));
-  for (const float lane : wide) *to++ = Float16(lane);
-}
-
-#ifdef __F16C__
-inline void load_halves(__m256& to, const Float16* from) {
-  to = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-}
-inline void store_halves(Float16* to, __m256 from) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(from, _MM_FROUND_TO_NEAREST_INT));
-}
-#endif
-#ifdef __AVX512F__
-// With a full mask, because g++ 12 warns falsely about the plain forms.
-inline void load_halves(__m512& to, const Float16* from) {
-  to = _mm512_maskz_cvtph_ps(0xFFFF, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-}
-inline void store_halves(Float16* to, __m512 from) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(0xFFFF, from, _MM_FROUND_TO_NEAREST_INT));
-}
-#endif
-#ifdef __aarch64__
-inline void load_halves(float32x4_t& to, const Float16* from) {
-  to = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
-}
-inline void store_halves(Float16* to, float32x4_t from) {
-  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(from)));
-}
-#endif
-
-/// `Library` has the vector types `Floats` and `Ints`, their `fma`, and `raw(vector)`, the register within one.
-template <class Library>
-struct NativeOperations {
-  using Floats = typename Library::Floats;
-  using Ints = typename Library::Ints;
-
-  static constexpr size_t lanes = sizeof(Floats) / sizeof(float);
-#ifdef __aarch64__
-  static constexpr size_t registers = 32;
-  static constexpr bool fuses = Library::has_registers;
-#else
-  static constexpr size_t registers = lanes == 16 ? 32 : 16;
-  static constexpr bool fuses = lanes >= 8;
-#endif
-  // The library may have settled for plain C++, or for narrower registers than these instructions take.
-  static constexpr bool full_width = lanes * 32 == TENSORSHARD_VECTOR_BITS;
-  static constexpr ByteProducts byte_products =
-      Library::has_registers && (full_width || native_byte_products == ByteProducts::pairs) ? native_byte_products
-                                                                                            : ByteProducts::emulated;
-  static constexpr bool bf16_products = lanes == 16 && native_bf16_products;
-
-  static Floats load(const Float16* from) {
-    Floats value;
-    load_halves(Library::raw(value), from);
-    return value;
-  }
-  static void store(Float16* to, Floats value) { store_halves(to, Library::raw(value)); }
-
-  /// Keeps a value in its register, where the compiler might otherwise reorder it or load it again for each use.
-  template <class Vector>
-  static Vector pinned(Vector value) {
-    pin(Library::raw(value));
-    return value;
-  }
-
-  /// Rounds once or twice, by instruction set, but the same wherever it is inlined.
-  static Floats fma(Floats a, Floats b, Floats addend) {
-    return fuses ? Library::fma(a, b, addend) : pinned(a * b) + addend;
-  }
-
-  /// `fma`, with the result in the addend's register. Left to itself, g++ adds a register copy to every third
-  /// product of a tile.
-  static Floats accumulate(Floats sum, Floats a, Floats b) {
-#ifdef __x86_64__
-    if constexpr (fuses) {
-      asm("vfmadd231ps %2, %1, %0" : "+v"(Library::raw(sum)) : "v"(Library::raw(a)), "v"(Library::raw(b)));
-      return sum;
-    }
-#endif
-    return fma(a, b, sum);
-  }
-
-  // Only the products that the instruction set has are ever instantiated.
-  static Ints add_byte_quads(Ints sum, Ints codes, Ints signed_bytes) {
-    return Ints{detail::add_byte_quads(Library::raw(sum), Library::raw(codes), Library::raw(signed_bytes))};
-  }
-  static Floats add_bf16_pairs(Floats sum, Floats a, Floats b) {
-    return Floats{detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
-  }
-  static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
-    return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
-  }
-  static Ints add_words(Ints a, Ints b) { return pinned(Ints{detail::add_words(Library::raw(a), Library::raw(b))}); }
-  static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/simd/default.hpp ----
-// The SIMD policy of a program that names none.
-
-#if !defined(TENSORSHARD_USE_XSIMD) && !__has_include(<hwy/highway.h>)
-#if !__has_include(<xsimd/xsimd.hpp>)
-#error "tensorshard needs the headers of Highway or of xsimd"
-#endif
-#define TENSORSHARD_USE_XSIMD
-#endif
-
-#ifdef TENSORSHARD_USE_XSIMD
-#ifndef TENSORSHARD_SIMD_XSIMD_HPP
-#define TENSORSHARD_SIMD_XSIMD_HPP
-// ---- tensorshard/simd/xsimd.hpp ----
-// The SIMD policy on xsimd, for the instruction set that this file is compiled for. simd/highway.hpp says what the
-// operations mean.
-
-#include <array>
-#include <cstdint>
-#include <utility>
-#include <xsimd/xsimd.hpp>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-namespace detail {
-
-// g++ 12 warns falsely about its own AVX-512 intrinsics, wherever they are inlined.
-#pragma GCC diagnostic push
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-
-struct XsimdLibrary {
-  // Not xsimd's default, which has wide vectors even where the CPU has no integer operations on them.
-#if TENSORSHARD_VECTOR_BITS == 512
-  using Architecture = xsimd::avx512bw;
-#elif TENSORSHARD_VECTOR_BITS == 256
-  using Architecture = xsimd::fma3<xsimd::avx2>;
-#elif defined(__SSE4_2__)
-  using Architecture = xsimd::sse4_2;
-#elif defined(__x86_64__)
-  using Architecture = xsimd::sse2;
-#else
-  using Architecture = xsimd::neon64;
-#endif
-  using Floats = xsimd::batch<float, Architecture>;
-  using Ints = xsimd::batch<std::int32_t, Architecture>;
-  using Words = xsimd::batch<std::uint32_t, Architecture>;
-  static constexpr bool has_registers = true;
-
-  template <class Vector>
-  static auto& raw(Vector& vector) {
-    return vector.data;
-  }
-  static Floats fma(Floats a, Floats b, Floats addend) {
-#if TENSORSHARD_VECTOR_BITS == 512
-    return _mm512_fmadd_ps(a, b, addend);  // xsimd 8 multiplies and then adds.
-#else
-    return xsimd::fma(a, b, addend);
-#endif
-  }
-};
-
-/// Casts, shuffles and reductions are written here, because xsimd's change their names between releases.
-struct XsimdVectors : NativeOperations<XsimdLibrary> {
-  using NativeOperations::load;
-  using NativeOperations::store;
-
-  static Floats set(float value) { return Floats::broadcast(value); }
-  static Floats iota() {
-    static constexpr std::array<float, 16> counts{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return load(counts.data());
-  }
-  static Floats load(const float* from) { return Floats::load_unaligned(from); }
-  static void store(float* to, Floats value) { value.store_unaligned(to); }
-
-  static Floats add(Floats a, Floats b) { return a + b; }
-  static Floats sub(Floats a, Floats b) { return a - b; }
-  static Floats mul(Floats a, Floats b) { return pinned(a * b); }
-  // Which argument xsimd's own min and max return for a NaN depends on the release.
-  static Floats min(Floats a, Floats b) { return if_less(a, b, a, b); }
-  static Floats max(Floats a, Floats b) { return if_less(b, a, a, b); }
-  static Floats abs(Floats a) { return xsimd::abs(a); }
-#ifdef __aarch64__  // There xsimd's own are estimates.
-  static Floats div(Floats a, Floats b) { return vdivq_f32(a, b); }
-  static Floats sqrt(Floats a) { return vsqrtq_f32(a); }
-#else
-  static Floats div(Floats a, Floats b) { return a / b; }
-  static Floats sqrt(Floats a) { return xsimd::sqrt(a); }
-#endif
-  static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return xsimd::select(a < b, yes, no); }
-  static float sum(Floats a) {
-    return reduce(a, [](Floats x, Floats y) { return add(x, y); });
-  }
-  static float maximum(Floats a) { return reduce(a, max); }
-
-  template <size_t Distance>
-  static Floats swap_lanes(Floats a) {
-    return [&]<size_t... Lane>(std::index_sequence<Lane...>) -> Floats {
-      return __builtin_shufflevector(a.data, a.data, (Lane ^ Distance)...);
-    }(std::make_index_sequence<lanes>{});
-  }
-
-  static Floats convert(Ints a) { return xsimd::batch_cast<float>(a); }
-  static Ints bits(Floats a) { return cast<Ints>(a); }
-  static Floats from_bits(Ints a) { return cast<Floats>(a); }
-
-  static Ints set_int(std::int32_t value) { return Ints::broadcast(value); }
-  static Ints load(const std::int32_t* from) { return Ints::load_unaligned(from); }
-  static void store(std::int32_t* to, Ints value) { value.store_unaligned(to); }
-  static Ints load(const std::uint16_t* from) { return Ints::load_unaligned(from); }
-  static void store(std::uint16_t* to, Ints value) { value.store_unaligned(to); }
-
-  static Ints add(Ints a, Ints b) { return pinned(a + b); }
-  static Ints mul(Ints a, Ints b) { return a * b; }
-  static Ints bit_and(Ints a, Ints b) { return a & b; }
-  static Ints bit_or(Ints a, Ints b) { return a | b; }
-  static Ints bit_xor(Ints a, Ints b) { return a ^ b; }
-  template <int Bits>
-  static Ints shift_left(Ints a) {
-    return a << Bits;
-  }
-  template <int Bits>
-  static Ints shift_right(Ints a) {
-    if constexpr (Bits == 0) return a;
-    return cast<Ints>(cast<XsimdLibrary::Words>(a) >> Bits);
-  }
-
- private:
-  template <class To, class From>
-  static To cast(From from) {
-    return reinterpret_cast<decltype(To::data)>(from.data);
-  }
-
-  template <size_t Distance = lanes / 2, class Combine>
-  static float reduce(Floats a, const Combine& combine) {
-    if constexpr (Distance == 0) {
-      return a.data[0];
-    } else {
-      return reduce<Distance / 2>(combine(a, swap_lanes<Distance>(a)), combine);
-    }
-  }
-};
-
-#pragma GCC diagnostic pop
-
-}  // namespace detail
-
-namespace simd {
-
-struct Xsimd {
-  using Vectors = detail::XsimdVectors;
-};
-
-}  // namespace simd
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-#endif
-#else
-#ifndef TENSORSHARD_SIMD_HIGHWAY_HPP
-#define TENSORSHARD_SIMD_HIGHWAY_HPP
-// ---- tensorshard/simd/highway.hpp ----
-// The SIMD policy on Google Highway, for the instruction set that this file is compiled for.
-
-// Without the first macro Highway 1.0 refuses -march=native on some AVX-512 CPUs, and without the second it falls back
-// to SSSE3 under -march=x86-64-v3. A file that has already included Highway keeps its own settings.
-#ifndef HWY_TARGET
-#ifndef HWY_WANT_AVX3_DL
-#define HWY_WANT_AVX3_DL
-#endif
-#ifndef HWY_DISABLE_PCLMUL_AES
-#define HWY_DISABLE_PCLMUL_AES
-#endif
-// Tiles keep their sums in arrays, which cannot hold SVE's vectors.
-#if defined(__ARM_FEATURE_SVE) && !defined(HWY_DISABLED_TARGETS)
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-#endif
-#endif
-
-// Highway 1.0 marks all its NEON functions as needing the crypto extension, and g++ then cannot inline them.
-#include <hwy/base.h>
-#pragma push_macro("HWY_PUSH_ATTRIBUTES")
-#pragma push_macro("HWY_POP_ATTRIBUTES")
-#if defined(__aarch64__) && !defined(__ARM_FEATURE_CRYPTO)
-#undef HWY_PUSH_ATTRIBUTES
-#undef HWY_POP_ATTRIBUTES
-#define HWY_PUSH_ATTRIBUTES(targets)
-#define HWY_POP_ATTRIBUTES
-#endif
-#include <hwy/highway.h>
-#pragma pop_macro("HWY_PUSH_ATTRIBUTES")
-#pragma pop_macro("HWY_POP_ATTRIBUTES")
-
-#if defined(__ARM_FEATURE_SVE) && (HWY_TARGET & (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128))
-#error "tensorshard uses NEON, but Highway is set up for SVE: include tensorshard before Highway"
-#endif
-
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-namespace detail {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-struct HighwayLibrary {
-  using FloatTag = hn::CappedTag<float, TENSORSHARD_VECTOR_BITS / 32>;
-  using IntTag = hn::RebindToSigned<FloatTag>;
-  using Floats = hn::Vec<FloatTag>;
-  using Ints = hn::Vec<IntTag>;
-  static constexpr bool has_registers = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
-
-  template <class Vector>
-  static auto& raw(Vector& vector) {
-    return vector.raw;
-  }
-  static Floats fma(Floats a, Floats b, Floats addend) { return hn::MulAdd(a, b, addend); }
-};
-
-/// Vectors of float32 and of int32, with as many lanes each. Pointers need no alignment.
-struct HighwayVectors : NativeOperations<HighwayLibrary> {
-  using FloatTag = HighwayLibrary::FloatTag;
-  using IntTag = HighwayLibrary::IntTag;
-  using WordTag = hn::RebindToUnsigned<FloatTag>;
-  using NativeOperations::load;
-  using NativeOperations::store;
-
-  static Floats set(float value) { return hn::Set(FloatTag(), value); }
-  static Floats iota() { return hn::Iota(FloatTag(), 0); }
-  static Floats load(const float* from) { return hn::LoadU(FloatTag(), from); }
-  static void store(float* to, Floats value) { hn::StoreU(value, FloatTag(), to); }
-
-  static Floats add(Floats a, Floats b) { return hn::Add(a, b); }
-  static Floats sub(Floats a, Floats b) { return hn::Sub(a, b); }
-  static Floats div(Floats a, Floats b) { return hn::Div(a, b); }
-  /// Never fused with a later addition: only `fma` fuses, so the bits do not depend on inlining.
-  static Floats mul(Floats a, Floats b) { return pinned(hn::Mul(a, b)); }
-  /// If either is NaN, these give `b`, as x86 does. So a bound passed as `a` lets a NaN through to be reported.
-  static Floats min(Floats a, Floats b) { return x86_registers ? hn::Min(a, b) : if_less(a, b, a, b); }
-  static Floats max(Floats a, Floats b) { return x86_registers ? hn::Max(a, b) : if_less(b, a, a, b); }
-  static Floats abs(Floats a) { return hn::Abs(a); }
-  static Floats sqrt(Floats a) { return hn::Sqrt(a); }
-  static Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return hn::IfThenElse(hn::Lt(a, b), yes, no); }
-  static float sum(Floats a) { return hn::GetLane(hn::SumOfLanes(FloatTag(), a)); }
-  static float maximum(Floats a) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), a)); }
-
-  /// Lane i takes the value of lane i ^ Distance.
-  template <size_t Distance>
-  static Floats swap_lanes(Floats a) {
-    if constexpr (Distance == 1) return hn::Reverse2(FloatTag(), a);
-    const Ints partners = hn::Xor(hn::Iota(IntTag(), 0), set_int(Distance));
-    return hn::TableLookupLanes(a, hn::IndicesFromVec(FloatTag(), partners));
-  }
-
-  static Floats convert(Ints a) { return hn::ConvertTo(FloatTag(), a); }
-  static Ints bits(Floats a) { return hn::BitCast(IntTag(), a); }
-  static Floats from_bits(Ints a) { return hn::BitCast(FloatTag(), a); }
-
-  static Ints set_int(std::int32_t value) { return hn::Set(IntTag(), value); }
-  static Ints load(const std::int32_t* from) { return hn::LoadU(IntTag(), from); }
-  static void store(std::int32_t* to, Ints value) { hn::StoreU(value, IntTag(), to); }
-  static Ints load(const std::uint16_t* from) {
-    return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<std::uint16_t, FloatTag>(), from));
-  }
-  /// Each lane must lie in [0, 65535].
-  static void store(std::uint16_t* to, Ints value) {
-    const hn::Rebind<std::uint16_t, FloatTag> tag;
-    hn::StoreU(hn::DemoteTo(tag, value), tag, to);
-  }
-
-  static Ints add(Ints a, Ints b) { return pinned(hn::Add(a, b)); }
-  static Ints mul(Ints a, Ints b) { return hn::Mul(a, b); }
-  static Ints bit_and(Ints a, Ints b) { return hn::And(a, b); }
-  static Ints bit_or(Ints a, Ints b) { return hn::Or(a, b); }
-  static Ints bit_xor(Ints a, Ints b) { return hn::Xor(a, b); }
-  template <int Bits>
-  static Ints shift_left(Ints a) {
-    return hn::ShiftLeft<Bits>(a);
-  }
-  /// Shifts zeros in.
-  template <int Bits>
-  static Ints shift_right(Ints a) {
-    return hn::BitCast(IntTag(), hn::ShiftRight<Bits>(hn::BitCast(WordTag(), a)));
-  }
-
- private:
-  static constexpr bool x86_registers = HWY_ARCH_X86 && HighwayLibrary::has_registers;
-};
-
-}  // namespace detail
-
-namespace simd {
-
-struct Highway {
-  using Vectors = detail::HighwayVectors;
-};
-
-}  // namespace simd
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-#endif
-#endif
-
-#if TENSORSHARD_SLOW_PATH && !defined(TENSORSHARD_ALLOW_SLOW_PATH)
-#ifdef __clang__  // It hides a message in a system header, but not a warning, which must not become an error.
-#pragma clang diagnostic push
-#pragma clang diagnostic ignored "-Wpedantic"
-#pragma clang diagnostic warning "-W#warnings"
-#warning "tensorshard is taking its slow path: add -march=native (Arm: -mcpu), or define TENSORSHARD_ALLOW_SLOW_PATH"
-#pragma clang diagnostic pop
-#else
-#pragma message("tensorshard is taking its slow path: add " TENSORSHARD_FAST_FLAG \
-                ", or define TENSORSHARD_ALLOW_SLOW_PATH")
-#endif
-#endif
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace simd {
-
-#ifdef TENSORSHARD_USE_XSIMD
-using Default = Xsimd;
-#else
-using Default = Highway;
-#endif
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::simd
-
 // ---- tensorshard/runtime/model.hpp ----
 // Where the four policies meet.
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
+/// With a `world`, the engine is one of its ranks. Without one, it runs all the ranks itself.
+Engine start_runtime(const std::filesystem::path& folder, const std::vector<Family>& families, const Kernels& kernels,
+                     const Options& options, std::unique_ptr<Exchange> world);
+
 template <class Family, class Dtype, class Simd>
 Engine start_engine(const std::filesystem::path& folder, const Options& options,
                     std::unique_ptr<Exchange> world = nullptr) {
-  return Engine(
-      std::make_unique<Runtime>(folder, families_of<Family>(), kernels_of<Dtype, Simd>(), options, std::move(world)));
+  return start_runtime(folder, families_of<Family>(), kernels_of<Dtype, Simd>(), options, std::move(world));
 }
 
 }  // namespace detail
@@ -13394,6 +15864,29 @@ Engine load(const std::filesystem::path& folder, const Options& options = {}) {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+#ifndef TENSORSHARD_COMPILED
+#ifndef TENSORSHARD_RUNTIME_MODEL_IMPL_HPP
+#define TENSORSHARD_RUNTIME_MODEL_IMPL_HPP
+// ---- tensorshard/runtime/model_impl.hpp ----
+// Defines what runtime/model.hpp declares.
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+TENSORSHARD_ENTRY Engine start_runtime(const std::filesystem::path& folder, const std::vector<Family>& families,
+                                       const Kernels& kernels, const Options& options,
+                                       std::unique_ptr<Exchange> world) {
+  return Engine(std::make_unique<Runtime>(folder, families, kernels, options, std::move(world)));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+#endif
+#endif
+
 // ---- tensorshard/tensorshard.hpp ----
 // The core: models, collectives within a process, and generation on token ids. It needs nlohmann/json, and
 // Highway or xsimd.
@@ -13428,7 +15921,7 @@ class OutputFolder {
     require_replaceable();
     lock_work_folder();
     std::error_code error;
-    if (has_stepped_aside()) std::filesystem::rename(work_ / "old", target_, error);
+    if (replacement_was_interrupted()) std::filesystem::rename(work_ / "old", target_, error);
     if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
     for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
     if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
@@ -13441,7 +15934,7 @@ class OutputFolder {
 
   ~OutputFolder() {
     std::error_code ignored;
-    if (!has_stepped_aside()) std::filesystem::remove_all(work_, ignored);
+    if (!replacement_was_interrupted()) std::filesystem::remove_all(work_, ignored);
   }
 
   /// Absolute, and without links.
@@ -13530,12 +16023,12 @@ class OutputFolder {
   }
 
   /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
-  [[nodiscard]] bool has_stepped_aside() const {
+  [[nodiscard]] bool replacement_was_interrupted() const {
     std::error_code ignored;
     return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
   }
 
-  /// Where two folders cannot be swapped (NFS), the old one steps aside first. If we are killed in between, the next
+  /// Where two folders cannot be swapped (NFS), the old one is renamed first. If we are killed in between, the next
   /// writer puts it back.
   void replace_target() const {
 #ifdef RENAME_EXCHANGE
@@ -13646,7 +16139,7 @@ inline std::string new_save_id() {
   return draw() + draw();
 }
 
-/// Without headers and checksums.
+/// The size of all slices, without headers and checksums.
 inline std::uint64_t encoded_bytes(const Manifest& manifest) {
   std::uint64_t bytes = 0;
   for (const auto& [file, slices] : manifest.files) {
@@ -13872,25 +16365,22 @@ class ShardPlan {
  public:
   /// Where a tensor of the manifest comes from.
   struct Origin {
-    TensorId tensor = no_tensor;
+    ParameterId tensor = no_parameter;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
     std::string_view role{};               ///< or for one that is this companion of the head.
   };
 
-  ShardPlan(const Architecture& model, const Partition& partition, const Kernels& kernels, const Checkpoint& checkpoint,
-            const TensorSource& source)
-      : source_(source) {
+  /// `details` is the manifest's.
+  ShardPlan(const Graph& graph, const Partition& partition, const TensorSource& source, std::string details)
+      : parameters_(graph.table.parameters), source_(source) {
     manifest.kind = presharded_kind;
-    manifest.details =
-        concat(R"({"dtype":")", kernels.dtype, R"(","ranks":)", partition.ranks(), R"(,"sharding":")",
-               partition.exact() ? "exact" : "megatron", R"(","expert_groups":)", partition.expert_groups(), "}");
-    LoadList list;
+    manifest.details = std::move(details);
     for (size_t rank = 0; rank < partition.ranks(); ++rank) {
-      list = WeightMap(model, partition, rank, kernels, nullptr).list;
+      const LoadList list(graph, partition, rank);
       source.require(list);
       add_rank(list, manifest.files[rank_file_name(rank, partition.ranks())]);
     }
-    add_common(list, checkpoint, manifest.files["common.safetensors"]);
+    add_common(manifest.files["common.safetensors"]);
   }
 
   Manifest manifest;
@@ -13918,7 +16408,7 @@ class ShardPlan {
 
   void add_rank(const LoadList& list, std::vector<Slice>& slices) {
     for (const MatrixLoad& matrix : list.matrices) {
-      std::map<TensorId, std::vector<Range>> runs_of;
+      std::map<ParameterId, std::vector<Range>> runs_of;
       for (const std::vector<RowRun>& part : matrix.parts) {
         for (const RowRun& run : part) {
           if (!run.rows.empty() && !matrix.columns.empty()) runs_of[run.weight].push_back(run.rows);
@@ -13926,42 +16416,43 @@ class ShardPlan {
       }
       for (const auto& [tensor, runs] : runs_of) {
         const std::string name = source_.name(tensor);
-        const TensorSpec& spec = list.tensors[tensor];
+        const Parameter& spec = parameters_[tensor];
         manifest.tensors[name] = {spec.shape, encoding_of(*matrix.kernel), spec.transposed};
         origins[name] = {tensor, matrix.kernel};
         for (const Range rows : joined(runs)) slices.push_back({name, {rows, matrix.columns}});
       }
-      if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, list, slices);
+      if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, slices);
     }
   }
 
-  void add_head(const MatrixLoad& matrix, const LoadList& list, std::vector<Slice>& slices) {
+  void add_head(const MatrixLoad& matrix, std::vector<Slice>& slices) {
     head = matrix;
     const RowRun& run = head.parts[0][0];
-    const size_t vocabulary = list.tensors[run.weight].shape[0];
-    if (head.measured) {
+    const size_t vocabulary = parameters_[run.weight].shape[0];
+    if (head.spec.normalized) {
       slices.push_back({add_companion(lengths_role, {vocabulary}, ScalarType::f32), {run.rows, {0, 1}}});
     }
-    if (head.input_gain != no_tensor) {
+    if (head.spec.input_gain != no_parameter) {
       slices.push_back({add_companion(outliers_role, {vocabulary, outlier_columns}, ScalarType::f16),
                         {run.rows, {0, outlier_columns}}});
     }
   }
 
   /// Norms, biases, routers and position tables are small, and stay whole and in their own type.
-  void add_common(const LoadList& list, const Checkpoint& checkpoint, std::vector<Slice>& slices) {
+  void add_common(std::vector<Slice>& slices) {
     const auto add_whole = [&](const std::string& name) { slices.push_back({name, manifest.tensors[name].whole()}); };
-    for (TensorId tensor = 0; tensor < list.tensors.size(); ++tensor) {
+    for (ParameterId tensor = 0; tensor < parameters_.size(); ++tensor) {
       const std::string name = source_.name(tensor);
       if (!origins.try_emplace(name, Origin{tensor}).second) continue;
-      const TensorInfo& info = checkpoint.info(name);
+      const TensorInfo& info = source_.checkpoint()->info(name);
       manifest.tensors[name] = {info.shape, Encoding::plain(info.type)};
       add_whole(name);
     }
-    if (head.input_gain != no_tensor)
+    if (head.spec.input_gain != no_parameter)
       add_whole(add_companion(outlier_columns_role, {outlier_columns}, ScalarType::u32));
   }
 
+  const std::vector<Parameter>& parameters_;
   const TensorSource& source_;
 };
 
@@ -13970,6 +16461,7 @@ class ShardPlan {
 // ---- tensorshard/convert/shard.hpp ----
 // A model as a folder that is already split among ranks, and already in its dtype.
 
+#include <cstdint>
 #include <filesystem>
 #include <vector>
 
@@ -13982,6 +16474,36 @@ struct ShardReport {
 };
 
 namespace detail {
+
+ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
+                        const std::vector<Family>& families, const Kernels& kernels, const Options& options);
+
+}  // namespace detail
+
+/// Writes the model in `folder` to `output` in `Dtype`, with a file for each of the ranks that `options` describe. The
+/// result loads on any number of ranks, with the bits of the original. Memory use does not grow with the weights.
+///
+/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
+template <class Dtype, class... Families>
+ShardReport shard(const std::filesystem::path& folder, const std::filesystem::path& output,
+                  const Options& options = {}) {
+  static_assert(sizeof...(Families) > 0, "name the families to choose from, or models::All");
+  return detail::shard_model(folder, output, detail::families_of<AnyOf<Families...>>(),
+                             detail::kernels_of<Dtype, simd::Default>(), options);
+}
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED
+#ifndef TENSORSHARD_CONVERT_SHARD_IMPL_HPP
+#define TENSORSHARD_CONVERT_SHARD_IMPL_HPP
+// ---- tensorshard/convert/shard_impl.hpp ----
+// Defines what convert/shard.hpp declares.
+
+#include <filesystem>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Rows go through the very code that loading uses, so the folder gives the bits of the model that it was made from.
 inline void encode_matrix(const TensorSource& source, const ShardPlan::Origin& origin, Block block, std::byte* out) {
@@ -14001,6 +16523,17 @@ inline void encode_matrix(const TensorSource& source, const ShardPlan::Origin& o
   });
 }
 
+inline std::string shard_details(const Partition& partition, const Kernels& kernels, const Options& options) {
+  std::string exceptions;
+  for (const auto& [names, own] : options.matrix_dtypes) {
+    exceptions +=
+        concat(exceptions.empty() ? R"(,"matrix_dtypes":[)" : ",", json_quoted(concat(names, "=", own->dtype)));
+  }
+  return concat(R"({"dtype":")", kernels.dtype, R"(","ranks":)", partition.ranks(), R"(,"sharding":")",
+                partition.sharding_name(), R"(","expert_groups":)", partition.expert_groups(), exceptions,
+                exceptions.empty() ? "}" : "]}");
+}
+
 inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source, const ShardPlan& plan,
                         const std::string& name, Block block, std::byte* out) {
   const ShardPlan::Origin& origin = plan.origins.at(name);
@@ -14012,8 +16545,9 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
   std::memcpy(out, &extras.features()[block.rows.first], block.rows.size() * sizeof(std::uint32_t));
 }
 
-inline ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
-                               const std::vector<Family>& families, const Kernels& kernels, const Options& options) {
+TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
+                                          const std::vector<Family>& families, const Kernels& kernels,
+                                          const Options& options) {
   require_instructions();
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
@@ -14022,10 +16556,10 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
-  const std::vector<TensorSpec> tensors = settle_tensors(model, kernels, checkpoint.get(), folder);
-  const TensorSource source(checkpoint.get(), tensors, model.names.prefix, folder);
+  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
+  const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
 
-  ShardPlan plan(model, partition, kernels, *checkpoint, source);
+  ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
   require_apart(output, folder, *checkpoint);
@@ -14053,24 +16587,12 @@ inline ShardReport shard_model(const std::filesystem::path& folder, const std::f
     report(options.on_progress, progress);
   });
   staged.commit();
-  return {partition.ranks(), tensors.size(), progress.bytes_total};
+  return {partition.ranks(), graph.table.parameters.size(), progress.bytes_total};
 }
 
-}  // namespace detail
-
-/// Writes the model in `folder` to `output` in `Dtype`, with a file for each of the ranks that `options` describe. The
-/// result loads on any number of ranks, with the bits of the original. Memory use does not grow with the weights.
-///
-/// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
-template <class Dtype, class... Families>
-ShardReport shard(const std::filesystem::path& folder, const std::filesystem::path& output,
-                  const Options& options = {}) {
-  static_assert(sizeof...(Families) > 0, "name the families to choose from, or models::All");
-  return detail::shard_model(folder, output, detail::families_of<AnyOf<Families...>>(),
-                             detail::kernels_of<Dtype, simd::Default>(), options);
-}
-
-}}  // namespace tensorshard::TENSORSHARD_TARGET
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+#endif
+#endif
 
 // ---- tensorshard/checkpoint/deepspeed/save_folder.hpp ----
 // The files of one call to DeepSpeed's save_checkpoint.
@@ -14174,142 +16696,179 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/deepspeed/pattern.hpp ----
-// Python's re.match, for the patterns with which a checkpoint names its parameters. The core has no regular expression
-// library, and these patterns need little: classes, \d, \w, groups, alternatives, * + ? and anchors.
+// Python's re.match on std::regex, for the patterns with which a DeepSpeed checkpoint names its parameters.
+// <regex> is slow to compile, so nothing that loading a model needs may include this file.
 
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <locale>
+#include <map>
+#include <string>
 #include <string_view>
-#include <utility>
+
+// Under AddressSanitizer, g++ 12 warns falsely about the std::function inside a state of std::regex.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <regex>
+#pragma GCC diagnostic pop
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Its work is limited both for each match and for all of them, since every name meets every pattern.
+/// Patterns and names are untrusted, and std::regex backtracks by recursion with no limit of its own. So this bounds
+/// the time and the stack of each match, and, since every name meets every pattern, the time and memory of all.
 class PatternMatcher {
  public:
-  static constexpr size_t max_steps = 1'000'000;
-  static constexpr size_t max_depth = 600;
+  static constexpr size_t max_steps = 1'000'000;  ///< Of one match.
+  static constexpr size_t max_stack_bytes = size_t{512} << 10U;
+  /// Of one pattern and of all, in bytes, with counted repeats written out as std::regex does.
+  static constexpr size_t max_expanded_size = 8192;
+  static constexpr size_t max_expanded_total = size_t{1} << 20U;
 
   explicit PatternMatcher(size_t steps_in_all = size_t{1} << 31U) : steps_left_(steps_in_all) {}
 
-  /// Whether `text` starts with a match. Syntax beyond the subset is `Unsupported` once matching reaches it.
-  bool matches(std::string_view pattern, std::string_view text) {
-    pattern_ = pattern;
-    text_ = text;
-    steps_ = depth_ = 0;
-    return alternatives(pattern, 0, [](size_t) { return true; });
+  /// Whether `name` starts with a match. What passes a limit, or might match otherwise in Python, is `Unsupported`.
+  bool matches(std::string_view pattern, std::string_view name) {
+    if (std::max(pattern.size(), name.size()) > max_name_bytes) refuse(pattern);
+    const Compiled& compiled = compile(pattern);
+    if (std::ranges::any_of(name, is_control) || (compiled.needs_ascii && !std::ranges::all_of(name, is_ascii))) {
+      refuse(pattern, concat("cannot be matched with ", name, ", which is not printable ASCII"));
+    }
+    const size_t allowed = std::min(max_steps, steps_left_);
+    Budget budget{pattern, allowed, stack_position()};
+    budget.spend(std::max<size_t>(compiled.expanded_size, 32));  // Setting up a match takes about that long.
+    const bool found = std::regex_search(Cursor(name.data(), budget), Cursor(name.data() + name.size(), budget),
+                                         compiled.regex, std::regex_constants::match_continuous);
+    steps_left_ -= allowed - budget.steps_left;
+    return found;
   }
 
  private:
-  using Rest = FunctionRef<bool(size_t)>;  ///< Matches what follows, from a position in the text.
+  struct Compiled {
+    std::regex regex;
+    size_t expanded_size = 0;
+    bool needs_ascii = false;  ///< It has a class or a single ".", which takes a byte here and a character in Python.
+  };
 
-  [[noreturn]] void refuse() const {
-    fail<Unsupported>("the checkpoint's parameter pattern ", pattern_,
-                      " is too complex; convert the checkpoint with DeepSpeed's ds_to_universal.py first");
+  /// What one match may still use.
+  struct Budget {
+    std::string_view pattern;
+    size_t steps_left;
+    std::uintptr_t stack_start;
+
+    void spend(size_t steps) {
+      if (steps > steps_left || stack_position() + max_stack_bytes < stack_start) refuse(pattern);
+      steps_left -= steps;
+    }
+  };
+
+  /// An iterator over the name that spends a step on each comparison. Every branch that std::regex tries compares its
+  /// position with an end of the name, even a branch that reads nothing, so none escapes the budget.
+  class Cursor {
+   public:
+    using iterator_category = std::bidirectional_iterator_tag;
+    using value_type = char;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const char*;
+    using reference = const char&;
+
+    Cursor() = default;
+    Cursor(const char* at, Budget& budget) : at_(at), budget_(&budget) {}
+
+    reference operator*() const { return *at_; }
+    Cursor& operator++() { return ++at_, *this; }
+    Cursor& operator--() { return --at_, *this; }
+    Cursor operator++(int) { return {at_++, *budget_}; }
+    Cursor operator--(int) { return {at_--, *budget_}; }
+    bool operator==(const Cursor& other) const {
+      if (budget_ != nullptr) budget_->spend(1);
+      return at_ == other.at_;
+    }
+
+   private:
+    const char* at_ = nullptr;
+    Budget* budget_ = nullptr;
+  };
+
+  /// It falls as calls nest.
+  static std::uintptr_t stack_position() { return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)); }
+
+  static bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
+  static bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20; }
+  static bool is_one_of(char byte, std::string_view set) { return set.find(byte) != std::string_view::npos; }
+
+  [[noreturn]] static void refuse(std::string_view pattern, std::string_view reason = "is too complex") {
+    fail<Unsupported>("the checkpoint's parameter pattern ", pattern, " ", reason,
+                      "; convert the checkpoint with DeepSpeed's ds_to_universal.py first");
   }
 
-  void spend(size_t steps) {
-    steps_ += steps;
-    if (steps_ > max_steps || steps > steps_left_) refuse();
-    steps_left_ -= steps;
+  const Compiled& compile(std::string_view pattern) {
+    if (const auto known = compiled_.find(pattern); known != compiled_.end()) return known->second;
+    Compiled compiled = check_syntax(pattern);
+    expanded_total_ += compiled.expanded_size;
+    if (expanded_total_ > max_expanded_total) refuse(pattern, "is too complex, together with those before it");
+    try {
+      compiled.regex.imbue(std::locale::classic());
+      compiled.regex.assign(pattern.data(), pattern.size(), std::regex::ECMAScript | std::regex::nosubs);
+    } catch (const std::regex_error&) {
+      refuse(pattern, "is malformed, or has syntax that only Python knows");
+    }
+    return compiled_.emplace(pattern, std::move(compiled)).first->second;
   }
 
-  /// The length of the character, escape, class or group with which `pattern` starts.
-  [[nodiscard]] size_t atom_length(std::string_view pattern) const {
-    size_t groups = 0;
+  /// Refuses what std::regex would accept with another meaning than Python's, and fills in all but `regex`.
+  static Compiled check_syntax(std::string_view pattern) {
+    Compiled result{.regex{}, .expanded_size = pattern.size() + 1};
+    const auto peek = [&](size_t at) { return at < pattern.size() ? pattern[at] : '\0'; };
+    const auto refuse_if = [&](bool differs, std::string_view what) {
+      if (differs) refuse(pattern, concat("has ", what, ", which is not supported"));
+    };
+    refuse_if(std::ranges::any_of(pattern, is_control), "a control character");
     bool in_class = false;
     for (size_t at = 0; at < pattern.size(); ++at) {
-      const char letter = pattern[at];
-      if (letter == '\\') {
-        if (++at == pattern.size()) break;
-      } else if (in_class || letter == '[') {
-        in_class = letter != ']';
-      } else if (letter == '(') {
-        ++groups;
-      } else if (letter == ')' && groups-- == 0) {
-        break;
+      const char symbol = pattern[at], next = peek(at + 1);
+      if (!is_ascii(symbol)) {
+        refuse_if(in_class || is_one_of(next, "*+?{"), "a character beyond ASCII in a class or a repeat");
+      } else if (symbol == '\\') {
+        const bool is_class = is_one_of(next, "dDsSwW");
+        refuse_if(!is_class && std::isalnum(next, std::locale::classic()), pattern.substr(at, 2));  // \A, \Z, \1, ...
+        result.needs_ascii |= is_class;
+        if (is_ascii(next)) ++at;
+      } else if (in_class) {
+        refuse_if(symbol == '[' && is_one_of(next, ".:="), "a POSIX class");  // Plain characters to Python.
+        in_class = symbol != ']';
+      } else if (symbol == '[') {
+        refuse_if(peek(at + (next == '^' ? 2 : 1)) == ']', "] at the start of a class");  // A member to Python.
+        in_class = result.needs_ascii = true;
+      } else if (symbol == '(' && next == '?') {
+        refuse_if(peek(at + 2) != ':', pattern.substr(at, 3));  // Flags, names and lookarounds.
+      } else if (symbol == '.') {
+        result.needs_ascii |= next != '*';
+      } else if (is_one_of(symbol, "*+?}")) {
+        // One more "?" makes a repeat lazy in both dialects. One more "+" makes it possessive only in Python.
+        refuse_if(is_one_of(peek(at + (next == '?' ? 2 : 1)), "*+?{"), "a repeat of a repeat");
       }
-      if (groups == 0 && !in_class) return at + 1;
-    }
-    refuse();
-  }
-
-  bool alternatives(std::string_view pattern, size_t at, Rest rest) {
-    spend(pattern.size() + 1);
-    for (size_t end = 0;;) {
-      if (end < pattern.size() && pattern[end] != '|') {
-        end += atom_length(pattern.substr(end));
-        continue;
+      // "{2}" or "{2,5}". For a bound on the size, take each count as if it repeated the whole pattern.
+      if (!in_class && symbol == '{') {
+        const std::string_view counts = pattern.substr(at, pattern.find('}', at) - at);
+        const std::string_view last = counts.substr(counts.find_last_of("{,", counts.size() - 2) + 1);
+        size_t count = max_expanded_size;  // Stays if there is no number, or one that overflows.
+        std::from_chars(last.data(), last.data() + last.size(), count);
+        result.expanded_size *= std::min(count, max_expanded_size) + 1;
+        if (result.expanded_size > max_expanded_size) refuse(pattern);
       }
-      if (sequence(pattern.substr(0, end), at, rest)) return true;
-      if (end == pattern.size()) return false;
-      pattern.remove_prefix(std::exchange(end, 0) + 1);
     }
+    return result;
   }
 
-  bool sequence(std::string_view pattern, size_t at, Rest rest) {
-    if (pattern.empty()) return rest(at);
-    const std::string_view first = pattern.substr(0, atom_length(pattern));
-    pattern.remove_prefix(first.size());
-    const char quantifier = pattern.empty() ? '\0' : pattern[0];
-    if (quantifier == '*' || quantifier == '+' || quantifier == '?') {
-      pattern.remove_prefix(pattern.substr(1).starts_with('?') ? 2 : 1);  // Laziness does not change what matches.
-    }
-    const auto others = [&](size_t next) { return sequence(pattern, next, rest); };
-    if (quantifier == '*') return repeat(first, at, others);
-    if (quantifier == '+') return atom(first, at, [&](size_t next) { return repeat(first, next, others); });
-    return atom(first, at, others) || (quantifier == '?' && others(at));
-  }
-
-  bool repeat(std::string_view pattern, size_t at, Rest rest) {
-    return rest(at) || atom(pattern, at, [&](size_t next) { return next > at && repeat(pattern, next, rest); });
-  }
-
-  bool atom(std::string_view pattern, size_t at, Rest rest) {
-    spend(pattern.size());
-    if (++depth_ > max_depth) refuse();
-    bool matched = false;
-    if (pattern[0] == '(') {
-      const size_t opening = pattern.starts_with("(?:") ? 3 : 1;
-      matched = alternatives(pattern.substr(opening, pattern.size() - opening - 1), at, rest);
-    } else if (pattern == "^" || pattern == "$") {
-      matched = at == (pattern == "^" ? 0 : text_.size()) && rest(at);
-    } else {
-      if (pattern.find_first_of("*+?{") == 0) refuse();
-      matched = at < text_.size() && (pattern == "." || accepts(pattern, text_[at])) && rest(at + 1);
-    }
-    --depth_;
-    return matched;
-  }
-
-  [[nodiscard]] bool accepts(std::string_view pattern, char letter) const {
-    if (pattern[0] != '[') return in_set(pattern, letter);
-    const bool negated = pattern[1] == '^';
-    pattern.remove_suffix(1);
-    return in_set(pattern.substr(negated ? 2 : 1), letter) != negated;
-  }
-
-  /// `set` is the inside of a class.
-  [[nodiscard]] bool in_set(std::string_view set, char letter) const {
-    constexpr std::string_view word = "0-9A-Z_a-z";
-    for (size_t at = 0; at < set.size(); ++at) {
-      bool found = letter == set[at];
-      if (set[at] == '\\') {
-        const char escaped = set[++at];
-        if (escaped != 'd' && escaped != 'w' && escaped != '_' && in_set(word, escaped)) refuse();
-        found = escaped == 'd' ? in_set("0-9", letter) : escaped == 'w' ? in_set(word, letter) : letter == escaped;
-      } else if (at + 2 < set.size() && set[at + 1] == '-' && set[at + 2] != '\\') {
-        found = set[at] <= letter && letter <= set[at + 2];
-        at += 2;
-      }
-      if (found) return true;
-    }
-    return false;
-  }
-
-  std::string_view pattern_;
-  std::string_view text_;
+  std::map<std::string, Compiled, std::less<>> compiled_;
+  size_t expanded_total_ = 0;
   size_t steps_left_;
-  size_t steps_ = 0;
-  size_t depth_ = 0;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -14437,12 +16996,12 @@ class SplitPatterns {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct Parameter {
+struct ZeroParameter {
   std::string name;
   std::vector<size_t> shape;
   size_t elements = 1;
 
-  Parameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.axes()) {
+  ZeroParameter(std::string_view parameter_name, PythonValue sizes) : name(parameter_name), shape(sizes.axes()) {
     for (const size_t extent : shape) {
       if (__builtin_mul_overflow(elements, extent, &elements) || elements >> 40U != 0) sizes.expected("a real shape");
     }
@@ -14450,7 +17009,7 @@ struct Parameter {
 };
 
 /// The optimizer's groups, each with its parameters in the order in which they are flattened.
-using ParameterGroups = std::vector<std::vector<Parameter>>;
+using ParameterGroups = std::vector<std::vector<ZeroParameter>>;
 
 inline ParameterGroups parameter_groups(PythonValue shapes) {
   ParameterGroups groups;
@@ -14468,7 +17027,7 @@ inline ParameterGroups parameter_groups(PythonValue shapes) {
 /// A parameter whose elements are cut into equal runs, one in each of some flat vectors, all at the same offset.
 class UnflattenedTensor final : public Tensor {
  public:
-  UnflattenedTensor(const Parameter& parameter, std::shared_ptr<const TensorList> vectors, size_t offset)
+  UnflattenedTensor(const ZeroParameter& parameter, std::shared_ptr<const TensorList> vectors, size_t offset)
       : Tensor({vectors->front()->info().type, parameter.shape, vectors->front()->info().file}),
         vectors_(std::move(vectors)),
         offset_(offset),
@@ -14504,7 +17063,7 @@ class UnflattenedTensor final : public Tensor {
   size_t run_;
 };
 
-inline TensorPointer unflatten(const Parameter& parameter, TensorList vectors, size_t offset = 0) {
+inline TensorPointer unflatten(const ZeroParameter& parameter, TensorList vectors, size_t offset = 0) {
   return make_tensor<UnflattenedTensor>(parameter, std::make_shared<TensorList>(std::move(vectors)), offset);
 }
 
@@ -14554,8 +17113,8 @@ inline NamedTensors stage3_masters(const ParameterGroups& groups, const std::vec
   for (const ZeroPartition& rank : ranks) vectors->push_back(join("fp32_flat_groups", rank.vectors, 0));
   NamedTensors masters;
   size_t offset = 0;
-  for (const std::vector<Parameter>& group : groups) {
-    for (const Parameter& parameter : group) {
+  for (const std::vector<ZeroParameter>& group : groups) {
+    for (const ZeroParameter& parameter : group) {
       masters[parameter.name] = make_tensor<UnflattenedTensor>(parameter, vectors, offset);
       offset += divide_up(parameter.elements, ranks.size());
     }
@@ -14588,8 +17147,8 @@ struct ExpertName {
 inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::vector<ZeroPartition>& ranks,
                                     bool experts_adjacent) {
   std::map<std::string_view, size_t> local_experts;  // In each layer.
-  for (const std::vector<Parameter>& group : groups) {
-    for (const Parameter& parameter : group) {
+  for (const std::vector<ZeroParameter>& group : groups) {
+    for (const ZeroParameter& parameter : group) {
       const ExpertName expert(parameter.name);
       local_experts[expert.layer] = std::max(local_experts[expert.layer], expert.number + 1);
     }
@@ -14611,7 +17170,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
       }
       const TensorPointer flat = join("single_partition_of_fp32_groups", parts, 0);
       size_t offset = 0;
-      for (const Parameter& parameter : groups[group]) {
+      for (const ZeroParameter& parameter : groups[group]) {
         const ExpertName expert(parameter.name);
         if (expert.layer.empty() && expert_ranks > 1) {
           fail<Unsupported>(ranks.front().path, ": ", parameter.name, " is expert-parallel, but not by deepspeed.moe");
@@ -14840,8 +17399,8 @@ class DeepSpeedReader {
   /// A folder for each parameter, which is whole already. Stage 3 leaves it flat.
   void read_universal(const ParameterGroups& groups) {
     if (groups.empty()) first_.root()["param_shapes"].expected("the list of parameters");
-    for (const std::vector<Parameter>& group : groups) {
-      for (const Parameter& parameter : group) {
+    for (const std::vector<ZeroParameter>& group : groups) {
+      for (const ZeroParameter& parameter : group) {
         if (universal_.contains(parameter.name)) continue;
         const std::filesystem::path path =
             listed_file(first_.path(), concat("zero/", parameter.name, "/", moment_.empty() ? "fp32" : moment_, ".pt"));
@@ -14900,7 +17459,7 @@ class DeepSpeedReader {
     if (TensorPointer whole = patterns.join_if_named(name, pieces)) return patterns.unpadded(name, whole);
     if (buffers_.contains(name)) return make_tensor<ReplicatedTensor>(name, pieces);
     // The patterns know a tied layer only by its name among the masters.
-    if (patterns.empty() || (from_layer_files_.contains(name) && split_of(name) != Split::unknown)) {
+    if (patterns.empty() || (from_layer_files_.contains(name) && split_of(name) != Slicing::unknown)) {
       return join_by_name(name, pieces, model_);
     }
     return patterns.unpadded(name, join(name, pieces, 0));
@@ -14926,31 +17485,15 @@ class DeepSpeedReader {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/convert/merge.hpp ----
-// Any sharded or training checkpoint as a plain Hugging Face folder.
+// ---- tensorshard/convert/described.hpp ----
+// Opening a checkpoint of any kind along with what it is, for merging and for training.
 
-#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-struct MergeOptions {
-  std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
-  ProgressCallback on_progress{};
-  WarningCallback on_warning{};
-};
-
-struct MergeReport {
-  std::string kind;     ///< For people to read: "DeepSpeed ZeRO stage 3", say.
-  std::string version;  ///< Of the program or format that wrote the checkpoint; empty if it records none.
-  size_t tensors = 0;
-  std::uint64_t bytes = 0;
-};
-
-namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Any checkpoint but DeepSpeed's training saves.
 inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
@@ -14977,14 +17520,52 @@ inline std::filesystem::path find_model_files(const SaveFolder& save) {
   return is_present(save.path() / "config.json") ? save.path() : save.path() / "..";
 }
 
-}  // namespace detail
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/convert/merge.hpp ----
+// Any sharded or training checkpoint as a plain Hugging Face folder.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct MergeOptions {
+  std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
+  ProgressCallback on_progress{};
+  WarningCallback on_warning{};
+};
+
+struct MergeReport {
+  std::string kind;     ///< For people to read: "DeepSpeed ZeRO stage 3", say.
+  std::string version;  ///< Of the program or format that wrote the checkpoint; empty if it records none.
+  size_t tensors = 0;
+  std::uint64_t bytes = 0;
+};
 
 /// Writes the checkpoint's weights, at the full precision in which they are stored, to `output`, with the config and
 /// tokenizer files that lie beside it. Memory use does not grow with the size of the tensors.
 ///
 /// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
-inline MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
-                         const MergeOptions& options = {}) {
+MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
+                  const MergeOptions& options = {});
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED
+#ifndef TENSORSHARD_CONVERT_MERGE_IMPL_HPP
+#define TENSORSHARD_CONVERT_MERGE_IMPL_HPP
+// ---- tensorshard/convert/merge_impl.hpp ----
+// Defines what convert/merge.hpp declares.
+
+#include <filesystem>
+#include <optional>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
+                                    const MergeOptions& options) {
   using namespace detail;
   if (!is_folder(checkpoint)) {
     fail<FileError>(checkpoint, is_present(checkpoint) ? " is not a folder" : " does not exist",
@@ -15010,6 +17591,8 @@ inline MergeReport merge(const std::filesystem::path& checkpoint, const std::fil
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+#endif
+#endif
 
 #define TENSORSHARD_SINGLE_HEADER
 #endif

@@ -196,9 +196,9 @@ TEST_CASE_FIXTURE(MockHub, "without the hub, the cache serves") {
   }
   CHECK(download({.weights = false}) == snapshot);
   CHECK(download({.revision = commit, .weights = false}) == snapshot);
-  support::check_fails<ts::CommunicationError>([] { download(); }, {reason, "lacks the weights", "--model FOLDER"});
+  support::check_fails<ts::CommunicationError>([] { download(); }, {reason, "lacks the weights", "pass its folder"});
   support::check_fails<ts::CommunicationError>([] { ts::download("owner/other"); },
-                                               {reason, "owner/other", "--model FOLDER"});
+                                               {reason, "owner/other", "pass its folder"});
 }
 
 TEST_CASE_FIXTURE(MockHub, "an unknown or private model points to the token") {

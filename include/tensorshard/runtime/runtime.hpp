@@ -204,9 +204,10 @@ class Runtime final : public Backend {
   /// Checks that all ranks will compute alike, and returns the smallest budget that any has for its cache.
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
     if (!has_peers()) return cache;
-    std::string setup = concat(target_name, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
-                               model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(),
-                               ", expert groups ", options.expert_groups, ", chunk ", options.chunk);
+    std::string setup =
+        concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
+               model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
+               options.expert_groups, ", chunk ", options.chunk);
     for (const size_t share : options.shares) setup += concat(", share ", share);
     for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);
@@ -214,7 +215,7 @@ class Runtime final : public Backend {
     broadcast(std::span(first));
     if (first != setup) {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                            "): use one build and the same options on all ranks");
+                            "): ", same_setup_remedy);
     }
     return std::ranges::min(exchange().all_values(cache));
   }
