@@ -1,6 +1,6 @@
 """Writes tests/data/text: the tokenizers of tokenizer_cases.py, and the ids and texts that their references give.
 
-Needs transformers 5, tokenizers, sentencepiece, protobuf, and the hub for three models.
+Needs transformers 5, tokenizers, sentencepiece, protobuf, and the hub for three models, whose file is written last.
 """
 
 import json
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import sentencepiece
-from tokenizer_cases import byte_level_cases, sentencepiece_cases
+from tokenizer_cases import byte_level_cases, gemma_cases, sentencepiece_cases, word_end_cases
 from tokenizer_vocabularies import DATA, TEXTS, dump, fuzzed, write_shared_files
 from transformers import AutoTokenizer
 
@@ -71,21 +71,24 @@ def remote_code_results(name, path, texts):
     return [None if any(s in text for s in specials) else [prefix + processor.encode(text)] for text in texts]
 
 
+def write_entries(file, entries):
+    (DATA / file).write_text("{\n" + ",\n".join(dump({k: v})[1:-2] for k, v in entries.items()) + "\n}\n")
+
+
 def main():
     DATA.mkdir(parents=True, exist_ok=True)
     write_shared_files()
     texts = TEXTS + fuzzed(16)
     cases = {}
-    for name, files in (byte_level_cases() | sentencepiece_cases()).items():
+    for name, files in (byte_level_cases() | sentencepiece_cases() | gemma_cases() | word_end_cases()).items():
         with tempfile.TemporaryDirectory() as scratch:
             assemble(files, path := Path(scratch))
             remote = name in ("baichuan", "chatglm")
             rows = remote_code_results(name, path, texts) if remote else results(auto_tokenizer(name, path), texts)
         cases[name] = {"files": files, "results": rows}
-    hub = {name: results(AutoTokenizer.from_pretrained(name), texts) for name in HUB_MODELS}
     (DATA / "texts.json").write_text(dump(texts))
-    for file, entries in (("cases.json", cases), ("hub.json", hub)):
-        (DATA / file).write_text("{\n" + ",\n".join(dump({k: v})[1:-2] for k, v in entries.items()) + "\n}\n")
+    write_entries("cases.json", cases)
+    write_entries("hub.json", {name: results(AutoTokenizer.from_pretrained(name), texts) for name in HUB_MODELS})
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ name and a JSON merge patch.
 """
 
 import json
+from functools import partial
 
 from tokenizer_vocabularies import DATA, END, step
 
@@ -76,6 +77,9 @@ def byte_level_cases():
     digits = step("Digits", individual_digits=True)
     llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     llama3 += r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    capitals, small = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    tekken = rf"[^\r\n\p{{L}}\p{{N}}]?{capitals}*{small}+|[^\r\n\p{{L}}\p{{N}}]?{capitals}+{small}*|"
+    tekken += r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     spaces = added("byte_level.json", token(" " * 7), token(" " * 3), token("\t\t"))
     chat = added("byte_level.json", token("<|user|>", True), token("<|end|>", normalized=False))
     flagged = added(
@@ -86,6 +90,18 @@ def byte_level_cases():
         token("<mask>", True, lstrip=True, rstrip=True),
     )
     pair_files = {"vocab.json": "vocab.json", "merges.txt": "merges.txt"}
+    olmo = byte_json(split(llama3, "Removed", True), byte_step(False), added_tokens=chat)
+    whole_words = partial(byte_json, model={"ignore_merges": True})
+    glm_tokens = added("byte_level.json", token("[gMASK]", True), token("<sop>", True), token("<|user|>", True))
+    glm_start = [template(before=(entry["content"], entry["id"])) for entry in glm_tokens[1:3]]
+    glm_template = glm_start[0] | {
+        "single": glm_start[0]["single"][:1] + glm_start[1]["single"],
+        "special_tokens": glm_start[0]["special_tokens"] | glm_start[1]["special_tokens"],
+    }
+    controls = added("byte_level.json", *[token(name, True) for name in ("<unk>", "<s>", "</s>", "<pad>")])
+    mistral = whole_words(
+        split(tekken), byte_step(False), added_tokens=controls, post_processor=template(("<s>", controls[2]["id"]))
+    )
     return {
         "gpt2": folder("gpt2", None, byte_json()),
         "gpt2_prefix_space": folder("gpt2", "GPT2Tokenizer", byte_json(), add_prefix_space=True, add_bos_token=True),
@@ -168,6 +184,37 @@ def byte_level_cases():
                 ),
             ),
         ),
+        "gpt_neo": folder("gpt_neo", None, pair_files, bos_token=token(END) | {"__type": "AddedToken"}),
+        "olmo2": folder("olmo2", "GPT2Tokenizer", olmo, added_tokens_decoder=by_id(chat), pad_token="<pad>"),
+        "olmo3": folder("olmo3", "GPT2Tokenizer", olmo, add_prefix_space=True),
+        "granite": folder(
+            "granite",
+            "GPT2Tokenizer",
+            byte_json(digits, byte_step(), added_tokens=chat),
+            added_tokens_decoder=by_id(chat),
+            additional_special_tokens=["<|user|>"],
+        ),
+        "smollm3": folder(
+            "smollm3",
+            plain,
+            whole_words(split(llama3), byte_step(False), added_tokens=chat, post_processor=byte_step()),
+            bos_token=None,
+            eos_token="<|end|>",
+            clean_up_tokenization_spaces=True,
+        ),
+        "glm": folder(
+            "glm",
+            "PreTrainedTokenizer",
+            whole_words(
+                split(llama3),
+                byte_step(False),
+                added_tokens=glm_tokens,
+                post_processor=step("Sequence", processors=[byte_step(), glm_template]),
+            ),
+            added_tokens_decoder=by_id(glm_tokens),
+        ),
+        "ministral3": folder("ministral3", "TokenizersBackend", mistral, extra_special_tokens=["<s>", "<pad>"]),
+        "mistral3": folder("mistral3", "LlamaTokenizerFast", mistral, add_bos_token=True, legacy=True),
     }
 
 
@@ -222,4 +269,48 @@ def sentencepiece_cases():
             "baichuan", "BaichuanTokenizer", {"tokenizer.model": "bpe_unprefixed.model"}, add_bos_token=False
         ),
         "chatglm": folder("chatglm", "ChatGLMTokenizer", bpe),
+    }
+
+
+def gemma_cases():
+    names = ["<pad>", "<eos>", "<bos>", "<mask>"]
+    tokens = added(
+        "metaspace.json",
+        *[token(name, name != "<mask>", normalized=False) for name in names],
+        *[token(name, normalized=False) for name in ("\n\n", "▁the▁", "<L>")],
+        token("<|user|>", True),
+    )
+    ids = {entry["content"]: entry["id"] for entry in tokens}
+    files = metaspace_json(
+        model={"vocab": {name: ids[name] for name in names}},
+        added_tokens=tokens,
+        normalizer=replace(" ", "▁"),
+        pre_tokenizer=step("Split", pattern={"String": " "}, behavior="MergedWithPrevious", invert=False),
+        decoder=step("Sequence", decoders=[replace("▁", " "), step("ByteFallback"), step("Fuse")]),
+        post_processor=template(before=("<bos>", ids["<bos>"])),
+    )
+    listed = {"added_tokens_decoder": by_id(tokens), "add_bos_token": True}
+    return {
+        "gemma2": folder("gemma2", "GemmaTokenizer", files, **listed),
+        "gemma3": folder(
+            "gemma3", "GemmaTokenizer", files, **listed, boi_token="<L>", extra_special_tokens={"boi_token": "<L>"}
+        ),
+        "gemma_class_on_llama": folder("gemma3_text", None, metaspace_json()),
+    }
+
+
+def word_end_cases():
+    def bert(**flags):
+        normalizer = step("BertNormalizer", clean_text=True, handle_chinese_chars=True, lowercase=True) | flags
+        return {"tokenizer.json": ["word_ends.json", {"normalizer": normalizer}]}
+
+    plain = "PreTrainedTokenizerFast"
+    tidy = ["clean_up_tokenization_spaces", "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"]
+    return {
+        "openai_gpt": folder("openai-gpt", None, {"tokenizer.json": "word_ends.json"}),
+        "openai_gpt_tidy": folder(
+            "openai-gpt", "OpenAIGPTTokenizer", bert(lowercase=False), **dict.fromkeys(tidy, True)
+        ),
+        "bert_cased": folder("falcon", plain, bert(lowercase=False, handle_chinese_chars=False)),
+        "bert_accents": folder("falcon", plain, bert(strip_accents=False, clean_text=False)),
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers.tokenization_utils_base import generate_merges
 
 DATA = Path(__file__).resolve().parent.parent / "data" / "text"
@@ -87,6 +87,22 @@ def train_sentencepiece(corpus, **options):
     return proto
 
 
+def write_word_ends(corpus):
+    """OpenAI GPT's kind. It is not trained, since with a suffix the trainer's ids vary from run to run."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.BPEDecoder()
+    text = tokenizer.normalizer.normalize_str(" ".join(corpus[: len(PROSE)]))
+    words = [[*word[:-1], word[-1] + "</w>"] for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+    pieces = {"".join(word[i : i + length]) for word in words for i in range(len(word)) for length in (1, 2, 3)}
+    pieces |= {character + end for character in "ÉéAW\u0301" for end in ("", "</w>")}  # For other normalisers.
+    vocab = {piece: index for index, piece in enumerate(["<unk>", *sorted(pieces)])}
+    tokenizer.model = models.BPE(vocab, generate_merges(vocab), unk_token="<unk>", end_of_word_suffix="</w>")
+    tokenizer.add_special_tokens(["<unk>"])
+    (DATA / "word_ends.json").write_text(dump(json.loads(tokenizer.to_str())))
+
+
 def write_shared_files():
     corpus = [*PROSE * 2, *fuzzed(150, seed=1)]
     corpus = [line.replace(END, "").replace("</s>", "").replace("<s>", "") for line in corpus]
@@ -105,6 +121,8 @@ def write_shared_files():
     (DATA / "byte_level.json").write_text(dump(document))
     (DATA / "vocab.json").write_text(dump(document["model"]["vocab"]))
     (DATA / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in document["model"]["merges"]))
+
+    write_word_ends(plain)
 
     bpe = train_sentencepiece(
         plain, model_type="bpe", vocab_size=600, byte_fallback=True, normalization_rule_name="identity",

@@ -56,7 +56,7 @@ TEST_CASE("ignore_merges looks the whole word up first") {
 
 TEST_CASE("an unsupported step is an error that names it") {
   const std::initializer_list<std::pair<const char*, const char*>> steps = {
-      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "BertNormalizer"}]}})", "BertNormalizer"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}})", "Nmt"},
       {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "UnicodeScripts"},
       {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "[a-z&&b]"}}})", "&&"},
       {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a"}}})", "(a"},
@@ -65,10 +65,30 @@ TEST_CASE("an unsupported step is an error that names it") {
       {R"({"decoder": {"type": "Strip", "content": " ", "start": 1, "stop": 0}})", "Strip"},
       {R"({"model": {"type": "WordPiece"}})", "WordPiece"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
-      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"}};
+      {R"({"decoder": {"type": "BPEDecoder", "suffix": ""}})", "BPEDecoder"},
+      {R"({"decoder": {"type": "Sequence", "decoders": [{"type": "BPEDecoder"}, {"type": "ByteLevel"}]}})",
+       "ByteLevel"},
+      {R"({"model": {"continuing_subword_prefix": "##"}})", "continuing_subword_prefix"}};
   for (const auto& step : steps) {
     support::check_fails<ts::Unsupported>([&] { tiny_bpe(step.first); }, {"tokenizer.json", step.second});
   }
+}
+
+TEST_CASE("fix_mistral_regex is refused only where it could change the pattern") {
+  const CaseFolder tekken("mistral3"), other("llama3");
+  for (const CaseFolder* folder : {&tekken, &other}) {
+    folder->patch("tokenizer_config.json", {{"fix_mistral_regex", true}});
+    CHECK_NOTHROW((void)ts::Tokenizer(folder->path()));
+  }
+  other.patch("config.json", {{"model_type", "mistral3"}});
+  support::check_fails<ts::Unsupported>([&] { (void)ts::Tokenizer(other.path()); },
+                                        {"tokenizer_config.json", "fix_mistral_regex"});
+}
+
+TEST_CASE("Gemma's class does not take a SentencePiece model") {
+  const CaseFolder folder("llama2_model");
+  folder.patch("tokenizer_config.json", {{"tokenizer_class", "GemmaTokenizer"}});
+  support::check_fails<ts::FileError>([&] { (void)ts::Tokenizer(folder.path()); }, {"add its tokenizer.json"});
 }
 
 TEST_CASE("200,000 equal characters need no deep stack") {

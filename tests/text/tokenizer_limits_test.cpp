@@ -45,6 +45,7 @@ TEST_CASE("a tokenizer beyond a limit is refused as it loads") {
       {R"({"model": {"vocab": {"c": 16000000}}})", "65536 ids without a token"},
       {concat(R"({"model": {"vocab": {")", std::string(65537, 'c'), R"(": 7}}})"), "65536 bytes in a token"},
       {concat(R"({"added_tokens": [{"id": 7, "content": ")", std::string(1025, 'c'), "\"}]}"), "1024 bytes in a token"},
+      {R"({"model": {"end_of_word_suffix": "seventeen letters"}})", "16 bytes in end_of_word_suffix"},
       {sequence_of("normalizer", "normalizers", R"({"type": "NFC"})", 65), "64 normalizers"},
       {sequence_of("decoder", "decoders", R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})", 9),
        "256 bytes that its decoder"},

@@ -35,7 +35,7 @@ TEST_CASE("Baichuan and ChatGLM decode what they encode") {
 }
 
 TEST_CASE("a stream keeps the space between its context and its first word") {
-  for (const std::string name : {"llama2", "mistral", "t5", "t5_model", "gpt2"}) {
+  for (const std::string name : {"llama2", "mistral", "t5", "t5_model", "gpt2", "gemma2", "openai_gpt"}) {
     CAPTURE(name);
     const ts::Tokenizer tokenizer = tokenizer_of(name);
     const Ids prompt = tokenizer.encode("the", false);
@@ -49,7 +49,7 @@ TEST_CASE("a stream keeps the space between its context and its first word") {
 
 TEST_CASE("any ids stream as whole characters, and continue their context") {
   std::mt19937 random(1);
-  for (const std::string name : {"gpt2", "llama2", "t5"}) {
+  for (const std::string name : {"gpt2", "llama2", "t5", "openai_gpt"}) {
     CAPTURE(name);
     const ts::Tokenizer tokenizer = tokenizer_of(name);
     for (int round = 0; round < 300; ++round) {

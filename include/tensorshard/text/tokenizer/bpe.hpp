@@ -18,11 +18,11 @@ class Bpe final : public WordModel {
   Bpe(const Json& model, const Vocabulary& vocabulary)
       : vocabulary_(vocabulary),
         bytes_(model, vocabulary),
+        word_end_(string_or(model, "end_of_word_suffix")),
         fuse_unknown_(flag_or(model, "fuse_unk")),
         whole_words_first_(flag_or(model, "ignore_merges")) {
-    for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-      if (!string_or(model, affix).empty()) refuse_step("BPE option", affix);
-    }
+    if (!string_or(model, "continuing_subword_prefix").empty()) refuse_step("BPE option", "continuing_subword_prefix");
+    require_within(word_end_.size(), max_word_end_bytes, "bytes in end_of_word_suffix");
     if (const Json& dropout = member(model, "dropout"); !dropout.is_null() && dropout.get<double>() > 0) {
       refuse_step("BPE option", "dropout");
     }
@@ -88,8 +88,10 @@ class Bpe final : public WordModel {
   void spell(std::string_view word, std::vector<TokenId>& symbols) const {
     symbols.clear();
     bool after_unknown = false;
+    std::string last;
     while (!word.empty()) {
-      const std::string_view character = take_character(word);
+      std::string_view character = take_character(word);
+      if (word.empty() && !word_end_.empty()) character = last.append(character).append(word_end_);
       const TokenId id = vocabulary_.find(character);
       if (id != no_token) symbols.push_back(id);
       const bool unknown = id == no_token && !bytes_.append(character, symbols);
@@ -150,6 +152,7 @@ class Bpe final : public WordModel {
   ByteFallback bytes_;
   PairMap<Merge> merges_;
   std::string unknown_piece_;
+  std::string word_end_;  ///< Joins a word's last character.
   bool fuse_unknown_;
   bool whole_words_first_;
 };

@@ -32,8 +32,8 @@ class Codec {
         pre_tokenizer_(member(document, "pre_tokenizer")),
         model_(make_model(recipe, document.at("model"))),
         added_(recipe.added_tokens, vocabulary_, normalizer_, recipe.match_special),
-        // transformers never tidies the text of a BPE model, whose spaces are exact.
-        rules_(member(document, "decoder"), recipe.tidy_spaces && type_of(document.at("model")) == "Unigram") {
+        rules_(member(document, "decoder"),
+               recipe.tidy_spaces && (recipe.tidy_bpe || type_of(document.at("model")) == "Unigram")) {
     const Json& post_processor = member(document, "post_processor");
     for_each_step(post_processor, "processors", [&](const std::string& type, const Json& step) {
       if (type == "TemplateProcessing") return add_template(step);

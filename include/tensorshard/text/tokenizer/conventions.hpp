@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,59 +11,77 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
-enum class TokenizerClass : unsigned char { plain, gpt2, gpt_neox, qwen2, llama, t5, baichuan, chatglm };
+enum class TokenizerClass : unsigned char {
+  plain,
+  gpt2,
+  gpt_neox,
+  qwen2,
+  llama,
+  gemma,
+  openai_gpt,
+  t5,
+  baichuan,
+  chatglm
+};
 
-inline bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
+/// Each list is words with spaces between them.
+struct ClassEntry {
+  TokenizerClass kind;
+  std::string_view names;        ///< The values of `tokenizer_class` that ask for it, without "Fast".
+  std::string_view default_for;  ///< The model types that get it if they declare no class,
+  std::string_view imposed_on;   ///< and those that get it whatever they declare.
+  std::string_view settings;     ///< The keys of tokenizer_config.json that it assumes where they are absent.
+};
 
-/// AutoTokenizer's choice, from `tokenizer_class` and `model_type`. `plain` takes the files as they are.
-[[gnu::cold]] inline TokenizerClass choose_class(std::string_view declared, std::string_view model_type,
-                                                 bool byte_level) {
-  using enum TokenizerClass;
-  if (declared.ends_with("Fast")) declared.remove_suffix(4);
-  if (model_type == "qwen2") return qwen2;
-  if (is_one_of(model_type, {"gpt_bigcode", "mistral", "mixtral", "phi3"})) return plain;
-  if (is_one_of(declared, {"GPT2Tokenizer", "CodeGenTokenizer"})) return gpt2;
-  if (declared == "GPTNeoXTokenizer") return gpt_neox;
-  if (declared == "Qwen2Tokenizer") return qwen2;
-  if (is_one_of(declared, {"LlamaTokenizer", "CodeLlamaTokenizer"})) return byte_level ? plain : llama;
-  if (declared == "T5Tokenizer") return t5;
-  if (is_one_of(declared, {"BaichuanTokenizer", "BaiChuanTokenizer"})) return baichuan;
-  if (declared == "ChatGLMTokenizer") return chatglm;
-  if (!declared.empty()) return plain;
-  if (is_one_of(model_type, {"gpt2", "gpt_neo", "gptj", "codegen", "opt", "phi", "starcoder2"})) return gpt2;
-  if (is_one_of(model_type, {"gpt_neox", "mpt"})) return gpt_neox;
-  if (is_one_of(model_type, {"qwen2_moe", "qwen3", "qwen3_moe"})) return qwen2;
-  if (model_type == "t5") return t5;
-  if (model_type == "yuan") return llama;
-  if (model_type == "baichuan") return baichuan;
-  return model_type == "chatglm" ? chatglm : plain;
-}
+/// The first takes the files as they are, and serves every name that is not listed.
+inline constexpr ClassEntry tokenizer_classes[] = {
+    {TokenizerClass::plain, "", "",
+     "glm gpt_bigcode granite ministral ministral3 mistral mistral3 mixtral olmo2 olmo3 phi3", "{}"},
+    {TokenizerClass::gpt2, "GPT2Tokenizer CodeGenTokenizer", "codegen gpt2 gpt_neo gptj opt phi starcoder2", "",
+     R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})"},
+    {TokenizerClass::gpt_neox, "GPTNeoXTokenizer", "gpt_neox mpt", "",
+     R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>",
+         "pad_token": "<|padding|>"})"},
+    {TokenizerClass::qwen2, "Qwen2Tokenizer", "qwen2_moe qwen3 qwen3_moe", "qwen2",
+     R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})"},
+    {TokenizerClass::llama, "LlamaTokenizer CodeLlamaTokenizer", "yuan", "",
+     R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"})"},
+    {TokenizerClass::gemma, "GemmaTokenizer", "gemma2 gemma3 gemma3_text", "",
+     R"({"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>",
+         "mask_token": "<mask>"})"},
+    {TokenizerClass::openai_gpt, "OpenAIGPTTokenizer", "openai-gpt", "", R"({"unk_token": "<unk>"})"},
+    {TokenizerClass::t5, "T5Tokenizer", "t5", "",
+     R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>", "extra_ids": 100})"},
+    {TokenizerClass::baichuan, "BaichuanTokenizer BaiChuanTokenizer", "baichuan", "",
+     R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})"},
+    {TokenizerClass::chatglm, "ChatGLMTokenizer", "chatglm", "", R"({"eos_token": "</s>", "unk_token": "<unk>"})"}};
 
-/// The keys of tokenizer_config.json that a class assumes where they are absent.
-[[gnu::cold]] inline Json class_defaults(TokenizerClass kind) {
-  switch (kind) {
-    using enum TokenizerClass;
-    case gpt2:
-      return json_of(R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})");
-    case gpt_neox:
-      return json_of(R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>",
-                             "pad_token": "<|padding|>"})");
-    case qwen2:
-      return json_of(R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})");
-    case llama:
-      return json_of(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"})");
-    case baichuan:
-      return json_of(R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})");
-    case chatglm:
-      return json_of(R"({"eos_token": "</s>", "unk_token": "<unk>"})");
-    case t5:
-      return json_of(R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>", "extra_ids": 100})");
-    default:
-      return Json::object();
+[[gnu::cold]] inline bool is_listed(std::string_view word, std::string_view list) {
+  for (size_t start = 0, end = 0; start < list.size(); start = end + 1) {
+    end = std::min(list.find(' ', start), list.size());
+    if (slice(list, {start, end}) == word) return true;
   }
+  return false;
 }
+
+/// AutoTokenizer's choice, from `tokenizer_class` and `model_type`.
+[[gnu::cold]] inline const ClassEntry& choose_class(std::string_view declared, std::string_view model_type,
+                                                    bool byte_level) {
+  if (declared.ends_with("Fast")) declared.remove_suffix(4);
+  const ClassEntry* chosen = tokenizer_classes;
+  for (const ClassEntry& entry : tokenizer_classes) {
+    if (is_listed(model_type, entry.imposed_on)) return entry;
+    if (declared.empty() ? is_listed(model_type, entry.default_for) : is_listed(declared, entry.names)) chosen = &entry;
+  }
+  // Many byte-level tokenizers declare Llama's class, whose steps would ruin them.
+  return chosen->kind == TokenizerClass::llama && byte_level ? tokenizer_classes[0] : *chosen;
+}
+
+/// Tekken's words, which `fix_mistral_regex` stands for.
+inline constexpr std::string_view tekken_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 /// Yuan 2.0's files lack what its model card tells every caller to pass.
 [[gnu::cold]] inline Json yuan_settings() {
@@ -89,18 +106,26 @@ inline constexpr std::string_view chatglm_pieces[] = {
 struct ClassOptions {
   bool add_prefix_space = false;
   bool legacy = false;  ///< Llama's: a space after every added token, not only at the start.
+  std::string unknown_token{};
 };
 
 /// The steps that a class puts in place of those in `document`, a tokenizer.json.
-[[gnu::cold]] inline Json class_steps(TokenizerClass kind, ClassOptions options, const Json& document) {
+[[gnu::cold]] inline Json class_steps(TokenizerClass kind, const ClassOptions& options, const Json& document) {
   using enum TokenizerClass;
-  const auto [prefix_space, legacy] = options;
+  const bool prefix_space = options.add_prefix_space;
   Json steps;
   if (kind == llama) {
     steps = json_of(R"({"model": {"type": "BPE", "byte_fallback": true}, "normalizer": null,
                             "pre_tokenizer": {"type": "Metaspace", "split": false}})");
-    steps["pre_tokenizer"]["prepend_scheme"] = !prefix_space ? "never" : legacy ? "always" : "first";
+    steps["pre_tokenizer"]["prepend_scheme"] = !prefix_space ? "never" : options.legacy ? "always" : "first";
     steps["decoder"] = sentencepiece_decoder(prefix_space);
+  } else if (kind == gemma) {
+    steps = json_of(R"({"model": {"type": "BPE", "byte_fallback": true, "fuse_unk": true}, "pre_tokenizer": null,
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}})");
+    steps["decoder"] = sentencepiece_decoder(false);
+  } else if (kind == openai_gpt) {
+    steps = json_of(R"({"model": {"type": "BPE", "end_of_word_suffix": "</w>"}, "decoder": {"type": "BPEDecoder"},
+        "normalizer": {"type": "BertNormalizer"}, "pre_tokenizer": {"type": "BertPreTokenizer"}})");
   } else if (kind == t5) {
     steps = json_of(R"({"model": {"type": "Unigram", "unk_id": 2}, "normalizer": null, "decoder": {"type": "Metaspace"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace"}]}})");
@@ -118,10 +143,11 @@ struct ClassOptions {
     if (kind != qwen2) splits[0] = nullptr;
     if (kind == gpt2) steps["normalizer"] = nullptr;
   }
+  if (kind == gemma || kind == openai_gpt) steps["model"]["unk_token"] = options.unknown_token;
   return steps;
 }
 
-[[gnu::cold]] inline void apply_class(TokenizerClass kind, ClassOptions options, Json& document) {
+[[gnu::cold]] inline void apply_class(TokenizerClass kind, const ClassOptions& options, Json& document) {
   using enum TokenizerClass;
   if (kind == plain || kind == baichuan || kind == chatglm) return;
   Json steps = class_steps(kind, options, document);

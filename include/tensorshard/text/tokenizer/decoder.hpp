@@ -18,6 +18,7 @@ struct DecodingRules {
   std::string separator;  ///< Between pieces.
   std::vector<std::pair<std::string, std::string>> replacements;
   std::string dropped_from_first;  ///< What Metaspace removes from the first piece instead of replacing it.
+  std::string word_end;            ///< BPEDecoder's: a space, but nothing in the last piece.
   bool byte_fallback = false;
   bool byte_level = false;
   std::string stripped;      ///< A character that is removed from the start of the text,
@@ -27,12 +28,15 @@ struct DecodingRules {
   DecodingRules(const Json& section, bool tidy) : separator(section.is_null() ? " " : ""), tidy_spaces(tidy) {
     bool fused = false;
     for_each_step(section, "decoders", [&](const std::string& type, const Json& step) {
-      const bool whole_pieces = !fused && !byte_fallback;
+      const bool whole_pieces = !fused && !byte_fallback && word_end.empty();
       if (type == "Replace" && whole_pieces) {
         add_replacement(string_or(step.at("pattern"), "String"), string_of(step.at("content")));
       } else if (type == "Metaspace" && whole_pieces) {
         add_replacement(visible_space_of(step), " ");
         if (prepend_scheme_of(step) != Prepend::never) dropped_from_first = replacements.back().first;
+      } else if (type == "BPEDecoder" && whole_pieces) {
+        word_end = string_or(step, "suffix", "</w>");
+        if (word_end.empty()) refuse_step("decoder", "BPEDecoder without a suffix");
       } else if (type == "ByteFallback" && whole_pieces) {
         byte_fallback = true;
       } else if (type == "ByteLevel" && whole_pieces) {
@@ -69,6 +73,12 @@ class Decoding {
     if (first_ && !rules_->dropped_from_first.empty()) text = replace_all(text, rules_->dropped_from_first, "");
     if (!std::exchange(first_, false)) bytes_ += rules_->separator;
     for (const auto& [from, to] : rules_->replacements) text = replace_all(text, from, to);
+    if (!rules_->word_end.empty()) {
+      end_word(" ");
+      const size_t end = std::min(text.find(rules_->word_end), text.size());
+      ending_.assign(text, end);
+      text.resize(end);
+    }
     if (const auto byte = rules_->byte_fallback ? byte_of_piece(text) : std::nullopt) {
       bytes_ += *byte;
     } else {
@@ -77,15 +87,23 @@ class Decoding {
     return release(false);
   }
 
-  std::string finish() { return release(true); }
+  std::string finish() {
+    end_word("");
+    return release(true);
+  }
 
-  /// Makes what was pushed so far mere context. Only an unfinished character carries over.
+  /// Makes what was pushed so far mere context. Only an unfinished character or the end of a word carries over.
   void forget_text() { untidied_ = {}; }
 
  private:
   /// Applied one after another. The text of each loses its spaces.
   static constexpr std::array<std::string_view, 10> untidy = {" .",   " ?",  " !",  " ,",   " ' ",
                                                               " n't", " 'm", " 's", " 've", " 're"};
+
+  void end_word(std::string_view space) {
+    if (!ending_.empty()) bytes_ += replace_all(ending_, rules_->word_end, space);
+    ending_.clear();
+  }
 
   std::string release(bool last) {
     std::string text = take_characters(last);
@@ -126,7 +144,8 @@ class Decoding {
   }
 
   const DecodingRules* rules_;
-  std::string bytes_;  ///< The start of a character.
+  std::string bytes_;   ///< The start of a character.
+  std::string ending_;  ///< The latest piece from its `word_end` on, until it is known whether another follows.
   std::array<std::string, untidy.size()> untidied_;
   size_t strips_left_;
   bool first_ = true;

@@ -12,6 +12,48 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
+/// BertNormalizer.
+struct BertRules {
+  bool clean;    ///< Drops control characters, and makes all white space plain.
+  bool isolate;  ///< Puts spaces around each ideograph.
+  bool lower;
+  bool strip_accents;
+
+  explicit BertRules(const Json& step)
+      : clean(flag_or(step, "clean_text", true)),
+        isolate(flag_or(step, "handle_chinese_chars", true)),
+        lower(flag_or(step, "lowercase", true)),
+        strip_accents(flag_or(step, "strip_accents", lower)) {}
+
+  std::string operator()(std::string_view text) const {
+    std::string result;
+    while (!text.empty()) {
+      const std::string_view character = take_character(text);
+      const CodePoint point = code_point(character);
+      if (clean && is_noise(point)) continue;
+      const bool alone = isolate && is_ideograph(point);
+      if (alone) result += ' ';
+      result += clean && is_space(character) ? " " : character;
+      if (alone) result += ' ';
+    }
+    if (strip_accents) result = without_accents(result);
+    return lower ? lowercase(result) : result;
+  }
+
+ private:
+  static bool is_noise(CodePoint point) {
+    if (point == '\t' || point == '\n' || point == '\r') return false;
+    return point == 0xFFFD || utf8proc_category(point) >= UTF8PROC_CATEGORY_CC;  // Cc, Cf, Cs and Co.
+  }
+
+  /// As the `tokenizers` library has them, which leaves out the start of extension E.
+  static bool is_ideograph(CodePoint point) {
+    const auto in = [&](CodePoint first, CodePoint last) { return point >= first && point <= last; };
+    return in(0x3400, 0x4DBF) || in(0x4E00, 0x9FFF) || in(0xF900, 0xFAFF) || in(0x2'0000, 0x2'A6DF) ||
+           in(0x2'A700, 0x2'B81F) || in(0x2'B920, 0x2'CEAF) || in(0x2'F800, 0x2'FA1F);
+  }
+};
+
 class Normalizer {
  public:
   explicit Normalizer(const Json& section) {
@@ -44,6 +86,7 @@ class Normalizer {
       });
     }
     if (type == "Lowercase") return bounded(lowercase);
+    if (type == "BertNormalizer") return bounded(BertRules(step));
     if (type == "Prepend") {
       return bounded([prefix = string_of(step.at("prepend"))](std::string_view text) {
         return text.empty() ? "" : concat(prefix, text);

@@ -61,6 +61,8 @@ class PreTokenizer {
       add_split(Pattern::regex(flag_or(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"), Delimiter::isolated);
     } else if (type == "Punctuation") {
       add_split(Pattern::regex(R"([\p{P}$+<=>^`|~])"), delimiter_of(step));
+    } else if (type == "BertPreTokenizer") {
+      add_split(Pattern::regex(R"([^\s\p{P}$+<=>^`|~]+|\S)"), Delimiter::removed, true);
     } else if (type == "WhitespaceSplit") {
       add_split(Pattern::regex(R"(\s+)"), Delimiter::removed);
     } else if (type == "Whitespace") {

@@ -36,6 +36,7 @@ class Recipe {
   std::vector<std::string> before, after;  ///< The special tokens around a text, where there is no post-processor.
   bool match_special = true;
   bool tidy_spaces = false;
+  bool tidy_bpe = false;  ///< Even the text of a BPE model, whose spaces are exact.
 
   [[gnu::cold]] explicit Recipe(const std::filesystem::path& folder)
       : source(vocabulary_file(folder)), folder_(folder) {
@@ -76,8 +77,12 @@ class Recipe {
       stated.update(older);
     }
     bool byte_level = false;
+    bool tekken = false;
     interpreting(source, [&] {
-      const auto look = [&](const std::string& type, const Json&) { byte_level = byte_level || type == "ByteLevel"; };
+      const auto look = [&](const std::string& type, const Json& step) {
+        byte_level = byte_level || type == "ByteLevel";
+        tekken = tekken || string_or(member(step, "pattern"), "Regex") == tekken_pattern;
+      };
       for_each_step(member(document, "pre_tokenizer"), "pretokenizers", look);
       for_each_step(member(document, "decoder"), "decoders", look);
     });
@@ -87,11 +92,17 @@ class Recipe {
       model_type = string_or(config, "model_type");
       declared = string_or(config, "tokenizer_class");
     });
-    interpreting(folder_ / "tokenizer_config.json",
-                 [&] { declared = string_or(stated, "tokenizer_class", declared.c_str()); });
-    class_ = choose_class(declared, model_type, byte_level);
-    if (class_ == plain && source.filename() == "vocab.json") class_ = gpt2;
-    settings_ = class_defaults(class_);
+    interpreting(folder_ / "tokenizer_config.json", [&] {
+      declared = string_or(stated, "tokenizer_class", declared.c_str());
+      // Whether transformers heeds this depends on the version that saved the model.
+      if (byte_level && !tekken && is_listed(model_type, "mistral mistral3 ministral") &&
+          flag_or(stated, "fix_mistral_regex"))
+        refuse_step("setting", "fix_mistral_regex");
+    });
+    const ClassEntry* chosen = &choose_class(declared, model_type, byte_level);
+    if (chosen->kind == plain && source.filename() == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
+    class_ = chosen->kind;
+    settings_ = json_of(chosen->settings);
     settings_.update(stated);
     if (model_type == "yuan") settings_.update(yuan_settings());
   }
@@ -182,7 +193,7 @@ class Recipe {
     };
     for (const std::string_view role : roles) add(member(settings_, role));
     for (auto entry = settings_.begin(); entry != settings_.end(); ++entry) {
-      if (entry.key().ends_with("_token") && !is_one_of(entry.key(), roles)) add(*entry);
+      if (entry.key().ends_with("_token") && std::count(roles.begin(), roles.end(), entry.key()) == 0) add(*entry);
     }
     if (const Json& more = member(settings_, "extra_special_tokens"); more.is_object()) {
       for (const Json& entry : more) add(entry);
@@ -259,9 +270,13 @@ class Recipe {
     add_if("add_bos_token", "bos_token", before);
     add_if("add_eos_token", "eos_token", after);
     if (class_ == chatglm) before = {"[gMASK]", "sop"};
-    options_ = {flag_or(settings_, "add_prefix_space", class_ == llama), flag_or(settings_, "legacy")};
+    options_.add_prefix_space = flag_or(settings_, "add_prefix_space", class_ == llama);
+    options_.legacy = flag_or(settings_, "legacy");
+    if (const Json& unknown = member(settings_, "unk_token"); unknown.is_string() || unknown.is_object())
+      options_.unknown_token = AddedToken::read(unknown).content;
     match_special = !flag_or(settings_, "split_special_tokens");
     tidy_spaces = flag_or(settings_, "clean_up_tokenization_spaces");
+    tidy_bpe = flag_or(settings_, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output");
   }
 
   std::filesystem::path folder_;

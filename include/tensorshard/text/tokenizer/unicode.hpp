@@ -166,4 +166,15 @@ inline std::string normal_form(std::string_view text, bool compatibility, bool c
   return result;
 }
 
+/// NFD, less the marks that take no space.
+inline std::string without_accents(std::string_view text) {
+  const std::string decomposed = normal_form(text, false, false);
+  std::string result;
+  for (std::string_view rest = decomposed; !rest.empty();) {
+    const std::string_view character = take_character(rest);
+    if (utf8proc_category(code_point(character)) != UTF8PROC_CATEGORY_MN) result += character;
+  }
+  return result;
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text
