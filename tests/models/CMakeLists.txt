@@ -3,4 +3,5 @@ tensorshard_test(models OPTIMIZE SOURCES reference_test.cpp sharding_test.cpp sp
 if(TARGET tensorshard::text AND TARGET tensorshard::hub)
   tensorshard_test(published_models SOURCES published_test.cpp
                    LIBRARIES tensorshard_engine tensorshard::text tensorshard::hub)
+  set_tests_properties(published_models PROPERTIES SKIP_RETURN_CODE 77)
 endif()

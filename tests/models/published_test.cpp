@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "compiled/engine.hpp"
+#include "support/download.hpp"
 #include "support/files.hpp"
 #include "tensorshard/generate/generate.hpp"
-#include "tensorshard/text/hub.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
 namespace published_models_test {
@@ -37,14 +37,7 @@ TEST_CASE("published models give the token ids and the greedy tokens of transfor
   for (const Json& record : Json::parse(support::read_file(support::data_folder() / "models" / "published.json"))) {
     const std::string name = record.at("model");
     CAPTURE(name);
-    std::filesystem::path folder;
-    try {
-      folder = ts::download(name);
-    } catch (const ts::CommunicationError& error) {
-      MESSAGE("skipped: ", std::string(error.what()));
-      continue;
-    }
-    check_model(folder, record.at("cases"));
+    if (const auto folder = support::download_or_skip(name)) check_model(*folder, record.at("cases"));
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "models/helpers.hpp"
+#include "support/dequantized.hpp"
 #include "tensorshard/generate/generate.hpp"
 
 namespace models_test {
@@ -46,13 +47,31 @@ TEST_CASE("every sample continues as the reference does, between a longer and a 
 
 TEST_CASE("narrow dtypes stay near the reference") {
   // Random weights quantise badly, and a router may flip in a few rows, so these bound the third quartile.
-  const std::pair<std::string, double> bounds[]{{"f16", 0.01}, {"bf16", 0.04}, {"int8", 0.1}, {"int4", 0.85}};
+  const std::pair<std::string, double> bounds[]{{"f16", 0.01}, {"bf16", 0.04}, {"int8", 0.1}};
   for (const std::string& name : by_length(families_and_wide_samples())) {
     for (const auto& bound : bounds) {
       for (const Layout& layout : {Layout{2}, Layout{3, megatron}}) {
         INFO(name, " as ", bound.first, " on ", layout);
         const std::vector<double> errors = errors_of(open(name, layout, bound.first), sample(name));
         CHECK(errors[errors.size() * 3 / 4] < bound.second);
+      }
+    }
+  }
+}
+
+TEST_CASE("integer dtypes give the logits of their dequantised weights in float32") {
+  // What is left is the rounding of activations to 8 bits: about 0.007 in each product, over some ten products. A
+  // router may flip in a few rows.
+  for (const std::string& name : by_length(families_and_wide_samples())) {
+    const bool has_router = architecture_of(sample(name).config).mixture.experts > 0;
+    for (const std::string dtype : {"int8", "int4"}) {
+      Sample rounded = sample(name);
+      rounded.logits = logits_of(support::open_dequantized(support::sample_folder(name), dtype), rounded);
+      for (const Layout& layout : {Layout{2}, Layout{3, megatron}}) {
+        INFO(name, " as ", dtype, " on ", layout);
+        const std::vector<double> errors = errors_of(open(name, layout, dtype), rounded);
+        CHECK(errors[errors.size() * 3 / 4] < 0.05);
+        if (!has_router) CHECK(errors.back() < 0.1);
       }
     }
   }

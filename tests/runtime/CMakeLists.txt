@@ -7,4 +7,7 @@ target_link_options(runtime_test PRIVATE LINKER:--wrap=malloc,--wrap=mmap,--wrap
 if(TARGET tensorshard::text AND TARGET tensorshard::hub)
   target_sources(runtime_test PRIVATE trained_test.cpp)
   target_link_libraries(runtime_test PRIVATE tensorshard::text tensorshard::hub)
+  include(../support/skip.cmake)
+  tensorshard_skippable_suite(runtime_gpt2 runtime_test gpt2)
+  tensorshard_skippable_suite(runtime_smollm2 runtime_test smollm2)
 endif()

@@ -1,14 +1,14 @@
-// The only test of this folder that uses the network.
+// The only tests of this folder that use the network.
 #include "runtime/helpers.hpp"
-#include "tensorshard/text/hub.hpp"
+#include "support/dequantized.hpp"
+#include "support/download.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
 namespace runtime_test {
 
 using LogProbabilities = std::vector<std::vector<double>>;
 
-LogProbabilities log_probabilities(const std::filesystem::path& folder, std::string_view dtype, IdSpan ids) {
-  ts::Engine engine = compiled::open_engine(folder, dtype);
+LogProbabilities log_probabilities(ts::Engine engine, IdSpan ids) {
   ts::Sequence sequence = engine.new_sequence();
   const ts::MatrixView<const float> logits = engine.forward(sequence, ids, Rows::all);
   LogProbabilities rows;
@@ -32,26 +32,42 @@ double mean_divergence(const LogProbabilities& reference, const LogProbabilities
   return sum / static_cast<double>(reference.size());
 }
 
-TEST_CASE("a trained model, quantised, stays close to its bfloat16 self") {
-  std::filesystem::path folder;
-  try {
-    folder = ts::download("HuggingFaceTB/SmolLM2-135M-Instruct");
-  } catch (const ts::CommunicationError& error) {
-    MESSAGE("skipped: ", std::string(error.what()));
-    return;
-  }
-  const Ids ids = ts::Tokenizer(folder).encode(
+/// In nats.
+struct Bounds {
+  double int8_weights;  ///< From the original to the dequantised weights, both run in float32.
+  double int4_weights;
+  double arithmetic;  ///< From the dequantised weights in float32 to the integer kernels.
+};
+
+void check_quantized(const std::string& model, const Bounds& bounds) {
+  const auto folder = support::download_or_skip(model);
+  if (!folder) return;
+  const Ids ids = ts::Tokenizer(*folder).encode(
       "A river begins as rain on high ground. Small streams join one another as they run downhill, and the water "
       "cuts a valley into the rock. Where the land is flat, the river slows down and drops the sand that it carries. "
       "People have always built their towns on its banks, because they need water to drink and to grow their food. "
       "In spring, when the snow melts in the mountains, the river may flood the fields before it reaches the sea.");
-  const LogProbabilities reference = log_probabilities(folder, "bf16", ids);
-  // In PyTorch, plain min-max grids of int4's sizes diverge by 0.30 on this text.
-  for (const auto& [dtype, bound] : {std::pair{"int8", 0.02}, {"int4", 0.3}}) {
-    const double divergence = mean_divergence(reference, log_probabilities(folder, dtype, ids));
-    MESSAGE(concat(dtype, " diverges by ", divergence, " nats"));
-    CHECK(divergence < bound);
+  const LogProbabilities original = log_probabilities(compiled::open_engine(*folder, "f32"), ids);
+  for (const auto& [dtype, weights_bound] : {std::pair{"int8", bounds.int8_weights}, {"int4", bounds.int4_weights}}) {
+    const LogProbabilities rounded = log_probabilities(support::open_dequantized(*folder, dtype), ids);
+    const LogProbabilities quantized = log_probabilities(compiled::open_engine(*folder, dtype), ids);
+    const double by_weights = mean_divergence(original, rounded), by_arithmetic = mean_divergence(rounded, quantized);
+    MESSAGE(concat(dtype, " diverges by ", by_weights, " nats in its weights, and ", by_arithmetic, " in arithmetic"));
+    CHECK(by_weights < weights_bound);
+    CHECK(by_arithmetic < bounds.arithmetic);
   }
+}
+
+TEST_CASE("GPT-2, quantised, stays close to its float32 self" * doctest::test_suite("gpt2") * doctest::skip()) {
+  // In PyTorch, plain min-max grids in the layers alone diverge by 0.081 with 4 bits and 0.0002 with 8. int4 must beat
+  // that with its head quantised too. Activations keep 7 bits or more, which may cost four times what 8 do.
+  check_quantized("openai-community/gpt2", {.int8_weights = 0.0008, .int4_weights = 0.081, .arithmetic = 0.0008});
+}
+
+TEST_CASE("SmolLM2, quantised, stays close to its float32 self" * doctest::test_suite("smollm2") * doctest::skip()) {
+  // In PyTorch, plain min-max grids of int4's sizes diverge by 0.30. int4's arithmetic must be as good as int8's.
+  check_quantized("HuggingFaceTB/SmolLM2-135M-Instruct",
+                  {.int8_weights = 0.02, .int4_weights = 0.3, .arithmetic = 0.02});
 }
 
 }  // namespace runtime_test
