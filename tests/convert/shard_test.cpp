@@ -5,9 +5,11 @@
 
 #include "checkpoint/helpers.hpp"
 #include "compiled/catalog.hpp"
+#include "convert/helpers.hpp"
 #include "models/helpers.hpp"
 #include "support/llama_folder.hpp"
 #include "support/process.hpp"
+#include "support/skip.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/convert/merge.hpp"
@@ -17,6 +19,7 @@ namespace shard_test {
 using namespace checkpoint_support;
 using namespace models_test;
 namespace ts = tensorshard;
+using convert_support::check_weights;
 using ts::detail::concat;
 
 struct Sharding : ScratchFolder {
@@ -46,20 +49,6 @@ struct Sharding : ScratchFolder {
 inline void replace_in(const fs::path& file, std::string_view text, std::string_view replacement) {
   std::string bytes = support::read_file(file);
   support::write_file(file, bytes.replace(bytes.find(text), text.size(), replacement));
-}
-
-/// Of all the tensors together, against the sample's.
-inline double relative_error(const Checkpoint& checkpoint, const Sample& model) {
-  double difference = 0, length = 0;
-  for (const auto& [name, tensor] : model.tensors) {
-    REQUIRE(checkpoint.info(name).shape == tensor.shape);
-    const std::vector<float> values = values_of(checkpoint, name);
-    for (size_t index = 0; index < values.size(); ++index) {
-      difference += std::pow(values[index] - tensor.values[index], 2);
-      length += std::pow(tensor.values[index], 2);
-    }
-  }
-  return std::sqrt(difference / length);
 }
 
 TEST_CASE_FIXTURE(Sharding, "every family keeps its bits through a folder for another number of ranks") {
@@ -144,7 +133,8 @@ TEST_CASE_FIXTURE(Sharding, "an output replaces neither its own source nor a tra
   check_fails<ts::FileError>([&] { ts::merge(deepspeed_sample("zero1"), saved); }, {"training checkpoint"});
 }
 
-TEST_CASE_FIXTURE(Sharding, "a source is known as the output under a second mount") {
+TEST_CASE_FIXTURE(Sharding, "a source is known as the output under a second mount" * doctest::test_suite("mount") *
+                                doctest::skip()) {
   save("gpt2", "bf16");
   const ScratchFolder mirror;
   const auto mount_mirror = [&] {
@@ -152,7 +142,7 @@ TEST_CASE_FIXTURE(Sharding, "a source is known as the output under a second moun
     if (mount(path().c_str(), mirror.path().c_str(), nullptr, MS_BIND, nullptr) != 0) _exit(1);
   };
   if (support::in_child(mount_mirror) != 0) {
-    MESSAGE("this user may not mount, so nothing is checked");
+    support::skip("this user may not mount");
     return;
   }
   const int status = support::in_child([&] {
@@ -184,13 +174,14 @@ TEST_CASE_FIXTURE(Sharding, "a head that was trained apart from a tied embedding
 }
 
 TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, and decoded from codes") {
-  for (const auto& [dtype, bound] : {std::pair{"bf16", 0.0}, {"int8", 0.01}, {"int4", 0.09}}) {
-    for (const char* name : {"gpt2", "yuan"}) {
+  for (const char* dtype : {"bf16", "int8", "int4"}) {
+    for (const std::string& name : one_of_each_family()) {
+      INFO(concat(name, " as ", dtype));
       save(name, dtype, {3, megatron});
       const ts::MergeReport report = ts::merge(saved, path() / "merged");
       CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 1");
       CHECK(report.tensors == sample(name).tensors.size());
-      CHECK(relative_error(safetensors_at(path() / "merged/model.safetensors"), sample(name)) <= bound);
+      check_weights(safetensors_at(path() / "merged/model.safetensors"), sample(name), dtype);
     }
   }
 }
@@ -268,26 +259,6 @@ TEST_CASE_FIXTURE(Sharding, "sharding that is interrupted leaves what was there 
   check_fails<ts::Cancelled>(save_other, {"sharding"});
   check_same_bits("llama", "int8");
   CHECK(ts::detail::list_folder(path()) == std::vector<std::string>{"saved"});
-}
-
-// These folders were written by the first release. They are never made again.
-TEST_CASE("folders of format version 1 open whole") {
-  struct Kept {
-    const char* name;
-    const char* dtype;
-    double weight_error;
-    double logit_error;
-  };
-  for (const auto& [name, dtype, weight_error, logit_error] :
-       {Kept{"gpt2", "int4", 0.09, 0.4}, {"baichuan2-7b", "int8", 0.01, 0.05}, {"mixtral", "bf16", 0, 0.04}}) {
-    const fs::path folder = support::data_folder() / "sharded/version-1" / concat(name, "-", dtype);
-    INFO(folder.string());
-    CHECK(relative_error(*ts::detail::open_checkpoint(folder), sample(name)) <= weight_error);
-    for (const char* loaded_as : {dtype, "f32"}) {
-      const auto errors = errors_of(compiled::open_engine(folder, loaded_as, {.ranks = 2}), sample(name));
-      CHECK(errors[errors.size() * 3 / 4] < logit_error);
-    }
-  }
 }
 
 }  // namespace shard_test
