@@ -3,6 +3,7 @@
 speed    tokens/s and the optimiser's step against PyTorch, in alternating rounds (needs torch and transformers)
 memory   the optimiser's state and the gradients on each rank, and the peak memory of all ranks together
 onebit   1-bit Adam against AdamW, training a small Llama from random weights on the bytes of a text
+depth    the time of a step at 1,000 layers over that at 100, for a tiny Llama
 kills    a run that is killed at random moments, and resumed on another number of ranks each time
 """
 
@@ -112,8 +113,7 @@ def memory(bench: Bench, arguments: argparse.Namespace) -> None:
         require(step["peak_bytes"] <= 1.1 * ranks * sum(step[key] for key in keys), "memory is unaccounted for")
 
 
-def write_small_llama(folder: Path, tied: bool) -> None:
-    hidden, inner, layers = 96, 256, 3
+def write_small_llama(folder: Path, tied: bool, hidden: int = 96, inner: int = 256, layers: int = 3) -> None:
     config = {"model_type": "llama", "vocab_size": 256, "hidden_size": hidden, "intermediate_size": inner}
     config |= {"num_hidden_layers": layers, "num_attention_heads": 3, "tie_word_embeddings": tied}
     shapes = {"model.embed_tokens": [256, hidden], "model.norm": [hidden]} | (
@@ -149,6 +149,21 @@ def onebit(bench: Bench, arguments: argparse.Namespace) -> None:
         require(compressed <= 1.02 * plain and saving >= 25, "the targets are 2% and 25 times")
 
 
+def depth(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_rows([random.choices(range(256), k=17) for _ in range(8)])
+    for layers in (100, 1000):
+        write_small_llama(bench.scratch / str(layers), tied=True, hidden=24, inner=48, layers=layers)
+
+    def seconds(layers: int) -> float:
+        bench.model = bench.scratch / str(layers)
+        steps = bench.steps(8, f"--batch 2 --dp 1 {arguments.flags}")[1:]
+        return median(step["tokens"] / step["tokens_per_s"] for step in steps)
+
+    ratio = median(seconds(1000) / seconds(100) for _ in range(arguments.rounds))
+    print(f"a step at 1,000 layers takes {ratio:.1f} times as long as one at 100")
+    require(ratio <= 13, "the target is about 10")
+
+
 def kills(bench: Bench, arguments: argparse.Namespace) -> None:
     bench.write_random_rows(16, 9)
     flags = f"--batch 2 --zero 2 --save-every 1 {arguments.flags}"
@@ -170,14 +185,16 @@ def kills(bench: Bench, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (speed, memory, onebit, kills)}
+    jobs = {job.__name__: job for job in (speed, memory, onebit, depth, kills)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("cli", type=Path)
-    parser.add_argument("input", type=Path, help="a model's folder, or for onebit a text file")
+    parser.add_argument("input", type=Path, nargs="?", help="a model's folder; for onebit a text; none for depth")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--flags", default="", help="more options for train")
     arguments = parser.parse_args()
+    if arguments.input is None and arguments.job != "depth":
+        parser.error(f"{arguments.job} needs an input")
     random.seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         jobs[arguments.job](Bench(arguments.cli.resolve(), arguments.input, Path(scratch)), arguments)

@@ -1,6 +1,5 @@
 // A token mixer with a state, defined in the program that uses it. See docs/adding-a-layer.md.
 // Usage: own_mixer own_mixer.json     runs it with random weights on 1, 2 and 3 ranks, and compares the bits
-#include <algorithm>
 #include <cstring>
 #include <iostream>
 #include <numeric>
@@ -28,7 +27,6 @@ struct Retention {
   static void step(const ts::ScanStep& head) {
     const auto query = head.inputs[0], key = head.inputs[1], value = head.inputs[2];
     const float forget = head.inputs[3][0];
-    std::ranges::fill(head.output, 0.0F);
     for (size_t row = 0; row < key.size(); ++row) {
       for (size_t column = 0; column < value.size(); ++column) {
         float& state = head.state[row * value.size() + column];

@@ -22,6 +22,7 @@ TEST_CASE("a config gives its values by type") {
   CHECK(config.get<std::vector<size_t>>("eos") == std::vector<size_t>{2});
   CHECK(config.get<std::vector<std::int64_t>>("stops") == std::vector<std::int64_t>{2, 7});
   CHECK(config.child("rope").get<std::vector<double>>("factors") == std::vector{1.0, 0.25});
+  CHECK(config.with("on", "[true, false]").get<std::vector<bool>>("on") == std::vector{true, false});
   CHECK(config.child("rope").keys() == std::vector<std::string>{"factors"});
   CHECK(config.child("window").keys().empty());
   CHECK((config.is_null("window") && !config.has("window") && !config.is_null("absent")));

@@ -24,9 +24,10 @@ Bits all_logits(ts::Engine engine, const Ids& ids) {
 }
 
 /// Its mixer is the next to be assigned to `wiring`.
-struct Miswired : Busy {
+struct Rewired : Busy {
   static inline ts::TokenMixer wiring;
-  static void describe_layer(const ts::Config& /*config*/, const ts::Dimensions& /*model*/, ts::LayerSpec& layer) {
+  static void describe_layer(const ts::Config& config, const ts::Dimensions& model, ts::LayerSpec& layer) {
+    Busy::describe_layer(config, model, layer);
     layer.mixer = wiring;
   }
 };
@@ -139,6 +140,44 @@ TEST_CASE("a user's mixer trains with no code for it, and has the gradients of i
   }
 }
 
+TEST_CASE("a cut of up to a page takes a state back only to the start of its page") {
+  const ScratchFolder folder;
+  busy_model({}).write(folder.path());
+  size_t steps = 0;
+  Rewired::wiring = [&](ts::Ops& ops, ts::Value x, const ts::LayerSpec& layer) {
+    return ops.scan({ops.recent(x, 4)}, ts::Split::heads(1, layer.hidden), 1, [&](const ts::ScanStep&) { ++steps; });
+  };
+  ts::Engine engine = ts::load<ts::f32, Rewired>(folder.path(), {.ranks = 1, .threads = 1, .random_weights = true});
+  for (const size_t length : {196, 256, 257, 320}) {
+    for (const size_t cut : {1, 5, 64}) {
+      ts::Sequence sequence = engine.new_sequence();
+      engine.forward(sequence, Ids(length, 1));
+      sequence.truncate(length - cut);
+      steps = 0;
+      engine.forward(sequence, Ids{2});
+      CHECK(steps == Sizes().layers * ((length - cut) % 64 + 1));
+    }
+  }
+}
+
+TEST_CASE("a value that one layer hands to the next trains alike with and without recomputation") {
+  const ScratchFolder scratch;
+  busy_model({.scans = false}).write(scratch / "model");
+  ts::Value first;
+  Rewired::wiring = [&](ts::Ops& ops, ts::Value x, const ts::LayerSpec& layer) {
+    const ts::Value own = ops.linear(x, "unread", layer.query_split());
+    if (layer.index == 0) first = own;
+    return ops.linear(ops.multiply(own, first), "out", ts::Split::features(layer.hidden));
+  };
+  std::vector<double> norms;
+  for (const bool recompute : {false, true}) {
+    ts::TrainOptions options{.steps = 1, .batch = 1, .ranks = 1, .recompute = recompute};
+    options.on_step = [&](const ts::TrainStep& step) { return norms.emplace_back(step.gradient_norm) > 0; };
+    ts::train<Rewired>(scratch / "model", std::vector<Ids>{{3, 4, 5}}, scratch / std::to_string(recompute), options);
+  }
+  CHECK(norms.at(0) == norms.at(1));
+}
+
 TEST_CASE("a scan refuses to train, before anything is written") {
   const ScratchFolder scratch;
   busy_model({}).write(scratch / "model");
@@ -152,9 +191,9 @@ TEST_CASE("a mistake in a mixer is named when the model loads") {
   const ScratchFolder folder;
   busy_model({}).write(folder.path());
   const auto refused = [&](const char* mention, const ts::TokenMixer& wiring) {
-    Miswired::wiring = wiring;
+    Rewired::wiring = wiring;
     support::check_fails<ts::InvalidArgument>(
-        [&] { ts::load<ts::f32, Miswired>(folder.path(), {.random_weights = true}); }, {mention});
+        [&] { ts::load<ts::f32, Rewired>(folder.path(), {.random_weights = true}); }, {mention});
   };
   using ts::Ops, ts::Value, ts::Split;
   using Layer = const ts::LayerSpec&;
@@ -165,6 +204,16 @@ TEST_CASE("a mistake in a mixer is named when the model loads") {
   refused("shape", [](Ops& ops, Value x, Layer) { return ops.linear(x, "a", x.split, {.shape = {20, 3, 7}}); });
   refused("by heads", [](Ops& ops, Value x, Layer) { return ops.scan({x}, x.split, 1, Busy::decay); });
   refused("query_split", [](Ops& ops, Value x, Layer layer) { return ts::self_attend(ops, x, x, x, layer); });
+  refused("split was changed", [](Ops& ops, Value x, Layer) {
+    x.split = Split::heads(4, 5);
+    return ops.sigmoid(x);
+  });
+  refused("each row once",
+          [](Ops& ops, Value x, Layer) { return ops.fused_linear(x, {"a"}, {{x.split, {{0, 10}, {5, 15}}}})[0]; });
+  refused("do not divide", [](Ops& ops, Value x, ts::LayerSpec layer) {
+    layer.kv_heads = 2;
+    return ts::SelfAttention::mix(ops, x, layer);
+  });
   refused("unset", [](Ops& ops, Value, Layer) { return ops.sigmoid({}); });
 }
 

@@ -24,10 +24,13 @@ class Workload {
     if (tokens > 0) step(encodes ? 1 : tokens);
   }
 
-  /// Decodes `tokens`, and then forgets them.
+  /// Decodes `tokens`, and then goes back to the start. A cut would not do, since a window frees what lies behind it.
   void decode(size_t tokens) {
+    std::vector<ts::Sequence> starts;
+    starts.reserve(sequences_.size());
+    for (const ts::Sequence& sequence : sequences_) starts.push_back(sequence.fork());
     for (size_t done = 0; done < tokens; ++done) step(1);
-    for (ts::Sequence& sequence : sequences_) sequence.truncate(sequence.size() - tokens);
+    sequences_ = std::move(starts);
   }
 
  private:

@@ -62,7 +62,7 @@ void plan(const ModelArguments& model, bool json) {
       const td::CacheKind& kind = plan.graph.cache_kinds[index];
       const size_t own = kind.source ? 0 : plan.cache.layouts[rank].page_bytes[index] / td::page_positions;
       token_bytes += own;
-      late_token_bytes += kind.reach ? 0 : own;
+      late_token_bytes += kind.lookback ? 0 : own;
     }
     report["ranks"].push_back({{"heads", listed(heads)},
                                {"kv_heads", listed(kv_heads)},

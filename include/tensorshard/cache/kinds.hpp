@@ -10,18 +10,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A sequence has a page table for each kind, since the kinds keep their pages for different times.
 struct CacheKind {
-  std::optional<size_t> reach{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
-  bool recurrent = false;         ///< A page holds one state: that after the last of its positions so far.
-  bool source = false;            ///< The positions are those of the encoder's input.
+  std::optional<size_t> lookback{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
+  bool recurrent = false;            ///< A page holds one state: that after the last of its positions so far.
+  bool source = false;               ///< The positions are those of the encoder's input.
 
   /// The first page that the token at `position` reads.
   [[nodiscard]] size_t first_read(size_t position) const {
-    return reach ? (position - std::min(position, *reach)) / page_positions : 0;
+    return lookback ? (position - std::min(position, *lookback)) / page_positions : 0;
   }
-
-  /// The positions that stay behind a sequence's end. There are more than the next token reads, so that taking back up
-  /// to a page of tokens does not mean computing the whole sequence again.
-  [[nodiscard]] size_t kept_positions() const { return reach.value_or(0) + (recurrent ? 2 : 1) * page_positions; }
 
   friend bool operator==(const CacheKind&, const CacheKind&) = default;
 };

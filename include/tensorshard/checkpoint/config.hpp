@@ -9,6 +9,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -198,8 +199,12 @@ class Config {
 
   template <class T>
   void convert(std::string_view key, const Json& value, std::vector<T>& out) const {
-    if (!value.is_array()) return convert(key, value, out.emplace_back());
-    for (const Json& item : value.get_ref<const Json::array_t&>()) convert(key, item, out.emplace_back());
+    const bool list = value.is_array();
+    for (const Json& item : list ? std::span(value.get_ref<const Json::array_t&>()) : std::span(&value, 1)) {
+      T converted{};
+      convert(key, item, converted);
+      out.push_back(std::move(converted));
+    }
   }
 
   std::shared_ptr<const Json> object_;

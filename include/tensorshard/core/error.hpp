@@ -5,9 +5,11 @@
 #include <charconv>
 #include <concepts>
 #include <filesystem>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "tensorshard/core/target.hpp"
 
@@ -60,24 +62,48 @@ class Cancelled : public Error {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-template <class Part>
-void append_part(std::string& text, const Part& part) {
-  if constexpr (std::same_as<Part, std::filesystem::path>) {
-    text += part.string();
-  } else if constexpr (std::is_arithmetic_v<Part> && !std::same_as<Part, char>) {
-    std::array<char, 32> digits{};
-    text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), part).ptr);
-  } else {
-    text += part;
+/// A string, a path or a number, with its type erased. Messages are many, and would otherwise each compile their own
+/// formatting.
+class TextPart {
+ public:
+  template <class Part>
+  explicit TextPart(const Part& part) {
+    if constexpr (std::same_as<Part, std::filesystem::path>) {
+      text_ = part.native();
+    } else if constexpr (std::same_as<Part, char>) {
+      text_ = {&part, 1};
+    } else if constexpr (std::is_arithmetic_v<Part>) {
+      number_ = &part;
+      append_number_ = append_number<Part>;
+    } else {
+      text_ = part;
+    }
   }
-}
+
+  [[gnu::noinline]] static std::string join(std::initializer_list<TextPart> parts) {
+    std::string text;
+    for (const TextPart& part : parts)
+      part.number_ != nullptr ? part.append_number_(text, part.number_) : void(text += part.text_);
+    return text;
+  }
+
+ private:
+  template <class Number>
+  static void append_number(std::string& text, const void* number) {
+    std::array<char, 32> digits{};
+    text.append(digits.data(),
+                std::to_chars(digits.data(), digits.data() + digits.size(), *static_cast<const Number*>(number)).ptr);
+  }
+
+  std::string_view text_;
+  const void* number_ = nullptr;
+  void (*append_number_)(std::string&, const void*) = nullptr;
+};
 
 /// Joins strings, paths and numbers, whatever the locale.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::string text;
-  (append_part(text, parts), ...);
-  return text;
+  return TextPart::join({TextPart(parts)...});
 }
 
 template <std::derived_from<Error> Kind, class... Parts>

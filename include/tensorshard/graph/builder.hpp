@@ -42,13 +42,17 @@ class GraphBuilder {
   /// Returns the first output, which has the rows of the first input.
   [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs,
                                          const std::vector<Split>& outputs) {
-    for (const Value& input : inputs) require(input.id < graph.value_count() && input.width() > 0, "a value is unset");
+    for (const Value& input : inputs) {
+      require(input.id < graph.value_count() && input.split == graph.splits[input.id],
+              "a value is unset, or its split was changed");
+    }
     const bool on_source = inputs.empty() ? encodes : bool{graph.on_source[inputs[0].id]};
     Node& node = graph.nodes.emplace_back(Node{std::move(operation), std::move(inputs), {}, layer});
     for (const Split& split : outputs) {
       require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
       node.outputs.push_back({graph.value_count(), split});
       graph.on_source.push_back(on_source);
+      graph.splits.push_back(split);
     }
     return node.outputs[0];
   }

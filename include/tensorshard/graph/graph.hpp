@@ -29,6 +29,7 @@ struct Graph {
   ParameterTable table;
   std::vector<Node> nodes;      ///< The last gives the logits.
   std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<Split> splits;    ///< For each value.
   std::vector<Rope> ropes;
   std::vector<BiasSpec> biases;
   std::vector<CacheKind> cache_kinds;

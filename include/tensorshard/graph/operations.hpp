@@ -27,7 +27,7 @@ struct ScanStep {
   size_t position = 0;
   std::span<const std::span<const float>> inputs;  ///< The head's features of each; all of one that is whole.
   std::span<float> state;                          ///< Zero at position 0.
-  std::span<float> output;
+  std::span<float> output;                         ///< Zero at each call.
 };
 
 /// Must depend on nothing but its argument. Many threads call it at once.
@@ -58,7 +58,7 @@ struct Project {
 };
 
 /// A product with a few rows that stay in float32, since their results choose among experts.
-struct Score {
+struct RouterLogits {
   Module module;
 };
 
@@ -106,7 +106,7 @@ struct Map {
 };
 
 /// Sharpens queries as the context grows.
-struct Temperature {
+struct QueryScale {
   float strength;
   size_t period;
 
@@ -204,8 +204,8 @@ struct Logits {
   float soft_cap;
 };
 
-using Operation = std::variant<Embed, Positions, Vector, Project, Score, Normalize, Add, Multiply, Map, Temperature,
-                               Rotate, Attend, Recent, Scan, Experts, Logits>;
+using Operation = std::variant<Embed, Positions, Vector, Project, RouterLogits, Normalize, Add, Multiply, Map,
+                               QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
 
 }  // namespace detail::op
 

@@ -1,6 +1,7 @@
 // The operations that layers are written in. docs/adding-a-layer.md is the guide.
 #pragma once
 
+#include <initializer_list>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -23,6 +24,12 @@ struct LinearOptions {
   std::vector<size_t> shape{};  ///< Of the stored weight, if it has more axes than [outputs, inputs].
 };
 
+/// One output of a fused projection.
+struct FusedPart {
+  Split split;
+  std::vector<Range> rows;  ///< In order, counted through all the modules as if they were stacked.
+};
+
 /// Nothing is computed here. Each call records an operation and the tensors that it needs, once, when the model loads.
 /// Inference and training then run the record, and add whatever communication the splits call for.
 ///
@@ -37,6 +44,33 @@ class Ops {
     const detail::Module module = builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
     return builder_.project(
         x, builder_.projection(x.split, {module}, {{outputs, {{{0, outputs.width}}}, options.activation}}))[0];
+  }
+
+  /// For outputs whose rows are stored together, in modules of equal size. Every row must be in exactly one part.
+  [[gnu::cold, gnu::noinline]] std::vector<Value> fused_linear(Value x, std::initializer_list<std::string_view> names,
+                                                               const std::vector<FusedPart>& parts, bool bias = false) {
+    size_t total = 0;
+    for (const FusedPart& part : parts) total += part.split.width;
+    bool sound = total > 0 && names.size() > 0 && total % names.size() == 0;
+    std::vector<bool> taken(total);
+    std::vector<detail::GraphBuilder::Output> outputs;
+    for (const FusedPart& part : parts) {
+      size_t count = 0;
+      for (const Range rows : part.rows) {
+        for (size_t row = rows.first; sound && row < rows.last; ++row, ++count) {
+          sound = row < total && !taken[row];
+          if (sound) taken[row] = true;
+        }
+        sound = sound && rows.first <= rows.last;
+      }
+      builder_.require(sound && count == part.split.width, "the parts of a fused projection must have each row once");
+      outputs.push_back({part.split, {part.rows}});
+    }
+    builder_.require(sound, "a fused projection needs a module and a part");
+    std::vector<detail::Module> modules;
+    for (const std::string_view name : names)
+      modules.push_back(builder_.module(name, total / names.size(), x.width(), bias));
+    return builder_.project(x, builder_.projection(x.split, std::move(modules), outputs));
   }
 
   /// The tensor of exactly this name, which is a vector, as the row of every token.
@@ -74,8 +108,8 @@ class Ops {
   /// on the result is a causal convolution.
   [[gnu::cold]] Value recent(Value x, size_t taps) {
     builder_.require(taps > 0 && !builder_.encodes, "recent() needs a tap, and a decoder");
-    const detail::CacheId cache =
-        builder_.cache({.reach = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
+    const detail::CacheId cache = builder_.cache(
+        {.lookback = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
     return builder_.add(detail::op::Recent{taps, cache}, {x}, {Split::whole(taps * x.width())});
   }
 
@@ -85,7 +119,8 @@ class Ops {
     using namespace detail;
     builder_.require(by_heads(outputs) && outputs.group == 1 && outputs.width > 0,
                      "a scan's output must be split by heads");
-    builder_.require(step && inputs.size() <= op::Scan::max_inputs, "a scan takes a function and up to 8 inputs");
+    builder_.require(step && state_floats > 0 && inputs.size() <= op::Scan::max_inputs,
+                     "a scan takes a function, a state and up to 8 inputs");
     builder_.require(!builder_.encodes, "a scan needs a decoder");
     for (const Value& input : inputs) {
       const Split& split = input.split;
@@ -94,7 +129,7 @@ class Ops {
                        "a scan's inputs must be whole, or split by as many heads as its output");
     }
     const CacheId cache =
-        builder_.cache({.reach = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
+        builder_.cache({.lookback = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
     return builder_.add(op::Scan{std::move(step), cache}, std::move(inputs), {outputs});
   }
 

@@ -9,6 +9,21 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// The SIMD adapter of a reader that has none.
+struct OneLane {
+  using Floats = float;
+  static constexpr size_t lanes = 1;
+  static float load(const float* from) { return *from; }
+  static void store(float* to, float value) { *to = value; }
+  static float add(float a, float b) { return a + b; }
+  static float sub(float a, float b) { return a - b; }
+  static float mul(float a, float b) { return a * b; }
+  // Declared so that the rotation compiles. With one lane it never calls them.
+  static float fma(float, float, float);
+  template <size_t Distance>
+  static float swap_lanes(float);
+};
+
 /// The float16 scale, for fewer than 8 bits the float16 offset, and then the codes in 32-bit words. Byte b of a word
 /// belongs to the columns from 16 * b, and a column's place w among those 16 selects the word:
 ///   8 bits: word w.
@@ -35,20 +50,6 @@ struct GroupRecord {
   }
 
  private:
-  struct OneLane {
-    using Floats = float;
-    static constexpr size_t lanes = 1;
-    static float load(const float* from) { return *from; }
-    static void store(float* to, float value) { *to = value; }
-    static float add(float a, float b) { return a + b; }
-    static float sub(float a, float b) { return a - b; }
-    static float mul(float a, float b) { return a * b; }
-    // Declared so that the rotation compiles. With one lane it never calls them.
-    static float fma(float, float, float);
-    template <size_t Distance>
-    static float swap_lanes(float);
-  };
-
   static unsigned code(const std::byte* codes, size_t column) {
     const size_t place = column % 16;
     const auto byte_of = [&](size_t word) { return std::to_integer<unsigned>(codes[4 * word + column / 16]); };

@@ -32,8 +32,7 @@ struct Architecture : Dimensions, Topology {
 
     require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
     require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
-    require(!parallel() || (mixture.experts == 0 && encoder_layers == 0),
-            "parallel blocks can have neither experts nor an encoder");
+    require(!parallel() || encoder_layers == 0, "parallel blocks can have neither experts nor an encoder");
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
     require(logit_cap >= 0, "the logits' soft cap is negative");
 
@@ -92,23 +91,14 @@ struct Architecture : Dimensions, Topology {
   }
 
   [[gnu::cold]] void check(const LayerSpec& spec) {
-    require(spec.hidden == hidden, "layer ", spec.index, " has a hidden size of its own");
-    require(spec.heads > 0 && spec.kv_heads > 0 && spec.head_size > 0, "a size is zero");
-    require(spec.head_size <= max_head_size, "layer ", spec.index, " has too large a head");
-    require(spec.heads % spec.kv_heads == 0, spec.kv_heads, " key-value heads do not divide the ", spec.heads,
-            " attention heads");
-    require(2 * spec.rope.frequencies.size() <= spec.head_size, "it rotates more features than a head's ",
-            spec.head_size);
-    const Scores& own = spec.scores;
-    require(position != PositionKind::buckets || (own.buckets >= 4 && own.bucket_distance > own.buckets / 2),
-            own.buckets, " position buckets do not fit a distance of ", own.bucket_distance);
-    require(own.soft_cap >= 0, "the scores' soft cap is negative");
-    require(own.temperature == 0 || own.temperature_period > 0, "the queries' temperature has no period");
+    require(spec.hidden == hidden && spec.topology == *this, "layer ", spec.index,
+            " has a hidden size or tags of its own");
+    const std::string problem = attention_problem(spec);
+    require(problem.empty(), problem);
     const Mixture& routed = spec.mixture;
     require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
             routed.chosen, " of ", routed.experts, " experts");
-    require(qkv_layout != QkvLayout::quarters || (spec.heads % 4 == 0 && spec.kv_heads == spec.heads), "its ",
-            spec.heads, " attention heads do not fall into four sections");
+    require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
 
     const size_t length = spec.rope.base_length;
     if (!spec.rope.long_frequencies.empty()) {

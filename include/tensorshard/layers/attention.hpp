@@ -3,15 +3,21 @@
 
 #include <cmath>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/layers/layer_spec.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
+
+/// A mixer may pass a spec of its own making.
+inline void require_sound(const GraphBuilder& builder, const LayerSpec& layer) {
+  const std::string problem = attention_problem(layer);
+  builder.require(problem.empty(), problem);
+}
 
 inline float score_scale(const LayerSpec& layer) {
   const float scale = layer.scores.scale.value_or(1 / std::sqrt(static_cast<float>(layer.head_size)));
@@ -57,6 +63,7 @@ inline float score_scale(const LayerSpec& layer) {
 [[gnu::cold]] inline Value self_attend(Ops& ops, Value queries, Value keys, Value values, const LayerSpec& layer) {
   using namespace detail;
   GraphBuilder& builder = builder_of(ops);
+  require_sound(builder, layer);
   builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
                   "attention needs its inputs split as the layer's query_split() and kv_split()");
   const Scores& scores = layer.scores;
@@ -66,11 +73,11 @@ inline float score_scale(const LayerSpec& layer) {
   queries = position_heads(ops, queries, layer, layer.names.query_norm);
   keys = position_heads(ops, keys, layer, layer.names.key_norm);
   if (scores.temperature != 0) {
-    queries = builder.apply(op::Temperature{scores.temperature, scores.temperature_period}, queries);
+    queries = builder.apply(op::QueryScale{scores.temperature, scores.temperature_period}, queries);
   }
 
   CacheKind kind{.source = builder.encodes};
-  if (layer.window > 0) kind.reach = layer.window - 1;
+  if (layer.window > 0) kind.lookback = layer.window - 1;
   const op::Attend attend{
       .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
       .window = layer.window,
@@ -101,15 +108,15 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
   return (head / quarter * 3 + third) * quarter + head % quarter;
 }
 
-/// The output whose head h is the block `block_of(h)` of the stacked modules' rows.
-[[gnu::cold]] inline GraphBuilder::Output output_of_blocks(Split heads, FunctionRef<size_t(size_t head)> block_of) {
-  std::vector<Range> rows;
-  for (size_t head = 0; head < head_count(heads); ++head) {
-    const Range block = shifted({0, heads.head_size}, block_of(head) * heads.head_size);
-    if (rows.empty() || rows.back().last != block.first) rows.push_back(block);
-    rows.back().last = block.last;
+/// Head h of `role` is the block `fused_block(layer, role, h)` of rows.
+[[gnu::cold]] inline FusedPart fused_part(const LayerSpec& layer, QkvRole role) {
+  FusedPart part{role == QkvRole::query ? layer.query_split() : layer.kv_split(), {}};
+  for (size_t head = 0; head < head_count(part.split); ++head) {
+    const Range block = shifted({0, layer.head_size}, fused_block(layer, role, head) * layer.head_size);
+    if (part.rows.empty() || part.rows.back().last != block.first) part.rows.push_back(block);
+    part.rows.back().last = block.last;
   }
-  return {heads, {std::move(rows)}};
+  return part;
 }
 
 [[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
@@ -120,14 +127,10 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
     return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
             ops.linear(x, names.value, kv, options)};
   }
-  GraphBuilder& builder = builder_of(ops);
-  std::vector<GraphBuilder::Output> outputs;
-  for (const QkvRole role : {QkvRole::query, QkvRole::key, QkvRole::value}) {
-    outputs.push_back(output_of_blocks(role == QkvRole::query ? queries : kv,
-                                       [&](size_t head) { return fused_block(layer, role, head); }));
-  }
-  const Module fused = builder.module(names.qkv, queries.width + 2 * kv.width, x.width(), options.bias);
-  return builder.project(x, builder.projection(x.split, {fused}, outputs));
+  return ops.fused_linear(
+      x, {names.qkv},
+      {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
+      options.bias);
 }
 
 }  // namespace detail
@@ -135,6 +138,7 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
 /// The default mixer. The family's `Qkv` and `Position` say which form it takes.
 struct SelfAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    detail::require_sound(builder_of(ops), layer);
     const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
     const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
     return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});

@@ -42,7 +42,7 @@ struct MlpProjections {
 
 [[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
   const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
-  return builder.add(op::Score{module}, {x}, {Split::whole(count)});
+  return builder.add(op::RouterLogits{module}, {x}, {Split::whole(count)});
 }
 
 /// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.

@@ -1,7 +1,9 @@
 // All that the wiring needs to know of one layer. The layers of a model may differ in any of it.
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <string>
 
 #include "tensorshard/graph/ops.hpp"
 #include "tensorshard/layers/dimensions.hpp"
@@ -23,7 +25,7 @@ struct LayerSpec {
   NormSpec norm{};
   float residual_scale = 1;
   Biases biases{};
-  TensorNames names{};
+  TensorNames names{};  ///< Views, so a new one must be a literal.
 
   TokenMixer mixer{};  ///< If empty, attention.
   size_t heads = 0;
@@ -37,11 +39,40 @@ struct LayerSpec {
   Activation activation = Activation::identity;
   Mixture mixture{};  ///< Without experts in a dense layer.
 
-  detail::Topology topology{};
+  detail::Topology topology{};  ///< The family's tags, which no layer may change.
 
   [[nodiscard]] bool has_experts() const { return mixture.experts > 0; }
   [[nodiscard]] Split query_split() const { return Split::heads(heads, head_size); }
-  [[nodiscard]] Split kv_split() const { return Split::heads(kv_heads, head_size, heads / kv_heads); }
+  [[nodiscard]] Split kv_split() const {
+    return Split::heads(kv_heads, head_size, heads / std::max<size_t>(kv_heads, 1));
+  }
 };
+
+namespace detail {
+
+/// Why the layer's attention cannot be computed; empty if it can.
+[[gnu::cold, gnu::noinline]] inline std::string attention_problem(const LayerSpec& layer) {
+  const size_t heads = layer.heads, kv_heads = layer.kv_heads, size = layer.head_size;
+  const Scores& scores = layer.scores;
+  const Rope& rope = layer.rope;
+  if (heads == 0 || kv_heads == 0 || size == 0) return "a size is zero";
+  if (size > max_head_size) return concat("a head has ", size, " features, but the most is ", max_head_size);
+  if (heads % kv_heads != 0) return concat(kv_heads, " key-value heads do not divide the ", heads, " attention heads");
+  if (2 * rope.frequencies.size() > size) return concat("it rotates more features than a head's ", size);
+  if (!rope.long_frequencies.empty() && rope.long_frequencies.size() != rope.frequencies.size()) {
+    return "its long rotary frequencies are not as many as the others";
+  }
+  if (layer.topology.position == PositionKind::buckets &&
+      (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
+    return concat(scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
+  }
+  if (layer.topology.qkv_layout == QkvLayout::quarters && (heads % 4 != 0 || kv_heads != heads)) {
+    return concat("its ", heads, " attention heads do not fall into four sections");
+  }
+  if (scores.soft_cap < 0) return "the scores' soft cap is negative";
+  return scores.temperature != 0 && scores.temperature_period == 0 ? "the queries' temperature has no period" : "";
+}
+
+}  // namespace detail
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -8,6 +8,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct FilteredAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    if (layer.kv_heads != layer.heads) throw FileError("filtered attention needs a key-value head for each head");
     const TensorNames& names = layer.names;
     const auto convolve = [&](Value input, std::string_view name, size_t outputs) {
       return ops.linear(ops.recent(input, 2), name, Split::features(outputs),
@@ -19,7 +20,8 @@ struct FilteredAttention {
     const Value filtered =
         ops.normalize(ops.add(x, convolve(inner, names.filter_second, layer.hidden)), names.filter_norm, norm);
 
-    const std::vector<Value> qk = project_alternating(builder_of(ops), filtered, layer);
+    const std::vector<Value> qk = ops.fused_linear(filtered, {names.query, names.key},
+                                                   {alternate(layer, 0), alternate(layer, 1)}, layer.biases.qkv);
     const Value values = ops.linear(x, names.value, layer.kv_split(), {.bias = layer.biases.qkv});
     const Value attended = self_attend(ops, qk[0], qk[1], values, layer);
     return ops.linear(attended, names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
@@ -27,16 +29,12 @@ struct FilteredAttention {
 
  private:
   /// Queries and keys alternate by head, through the query matrix and then through the key matrix.
-  [[gnu::cold]] static std::vector<Value> project_alternating(detail::GraphBuilder& builder, Value x,
-                                                              const LayerSpec& layer) {
-    builder.require(layer.kv_heads == layer.heads, "filtered attention needs a key-value head for each head");
-    const Split heads = layer.query_split();
-    const detail::Module first = builder.module(layer.names.query, heads.width, x.width(), layer.biases.qkv);
-    const detail::Module second = builder.module(layer.names.key, heads.width, x.width(), layer.biases.qkv);
-    return builder.project(x,
-                           builder.projection(x.split, {first, second},
-                                              {detail::output_of_blocks(heads, [](size_t h) { return 2 * h; }),
-                                               detail::output_of_blocks(heads, [](size_t h) { return 2 * h + 1; })}));
+  static FusedPart alternate(const LayerSpec& layer, size_t first) {
+    FusedPart part{layer.query_split(), {}};
+    for (size_t block = first; block < 2 * layer.heads; block += 2) {
+      part.rows.push_back({block * layer.head_size, (block + 1) * layer.head_size});
+    }
+    return part;
   }
 };
 

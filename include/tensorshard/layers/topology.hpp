@@ -34,6 +34,8 @@ struct Topology {
   bool tied = false;
   bool transposed = false;
 
+  friend bool operator==(const Topology&, const Topology&) = default;
+
   [[nodiscard]] bool rotary() const {
     return position == PositionKind::rotary || position == PositionKind::rotary_adjacent;
   }

@@ -273,8 +273,9 @@ class Runtime final : public Backend {
   }
 
   void run_plan(bool gather_logits = true) {
-    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
     in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
+    // Only now, for if the callback threw earlier, the sequences would keep pages that were never written.
+    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
   }
 
   void collect_results(std::span<const Request> requests) {

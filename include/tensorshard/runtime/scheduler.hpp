@@ -36,6 +36,7 @@ class Scheduler {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        recurrent_(std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         chunk_(chunk) {}
 
@@ -122,8 +123,7 @@ class Scheduler {
     const size_t length = state.ids.size() + request.ids.size();
     if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
     // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const bool rewinds =
-        state.computed != state.ids.size() && std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0;
+    const bool rewinds = recurrent_ && state.computed != state.ids.size();
     const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
@@ -131,11 +131,17 @@ class Scheduler {
     return {start, length};
   }
 
+  /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
+  /// page of tokens never means computing the whole sequence again, even if a recurrence goes back a further page.
+  [[nodiscard]] size_t kept_positions(size_t kind) const {
+    return kinds_[kind].lookback.value_or(0) + (recurrent_ ? 2 : 1) * page_positions;
+  }
+
   static Range pages_of(Range positions) {
     return {positions.first / page_positions, divide_up(positions.last, page_positions)};
   }
 
-  /// The most that a request adds at any one time. A window's pages go round from pass to pass.
+  /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
   [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
     const Range written = pages_of(positions_of(request));
     std::uint64_t bytes = 0;
@@ -150,9 +156,9 @@ class Scheduler {
         return count;
       };
       size_t pages = written.size() - unshared(written);
-      if (kinds_[kind].reach && pages > 1) {
+      if (kinds_[kind].lookback && pages > 1) {
         const size_t pass = std::min(chunk_, written.size() * page_positions);
-        const size_t most = divide_up(kinds_[kind].kept_positions() + pass, page_positions) + 1;
+        const size_t most = divide_up(kept_positions(kind) + pass, page_positions) + 1;
         pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
       }
       bytes += pages * pool_->page_bytes(kind);
@@ -176,9 +182,9 @@ class Scheduler {
   void free_behind_windows() {
     for (SequenceState* state : in_pass_) {
       for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-        if (!kinds_[kind].reach) continue;
+        if (!kinds_[kind].lookback) continue;
         PageTable& table = state->tables[kind];
-        const size_t oldest = state->computed - std::min(state->computed, kinds_[kind].kept_positions());
+        const size_t oldest = state->computed - std::min(state->computed, kept_positions(kind));
         while (table.first < oldest / page_positions) pool_->release(kind, table.pages[table.first++]);
       }
     }
@@ -191,7 +197,7 @@ class Scheduler {
     append(state, request.ids);
     state.long_rope = graph_.uses_long_rope(positions.last);
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].reach) pool_->truncate(kind, state.tables[kind], 0);
+      if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
@@ -229,7 +235,7 @@ class Scheduler {
     }
   }
 
-  /// Grows by leaps, so that decoding seldom allocates.
+  /// Reserves far more than it needs, so that decoding seldom allocates.
   void append(SequenceState& state, std::span<const TokenId> ids) {
     if (const size_t length = state.ids.size() + ids.size(); length > state.ids.capacity()) {
       std::vector<TokenId>& outgrown = outgrown_.emplace_back();
@@ -269,6 +275,7 @@ class Scheduler {
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
+  bool recurrent_;
   std::shared_ptr<PagePool> pool_;
   size_t chunk_;
   StepPlan plan_;

@@ -92,7 +92,7 @@ class Interpreter {
     update_rows(columns(), [&](size_t, Row values) { std::copy_n(vector, values.size(), values.begin()); });
   }
 
-  void compute(const op::Score& operation) {
+  void compute(const op::RouterLogits& operation) {
     const float* weights = worker_.weights.floats[operation.module.weight];
     const MatrixView<float> in = input(), out = output();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
@@ -134,7 +134,7 @@ class Interpreter {
     update_rows(columns(), [&](size_t, Row values) { operation.apply(rows_kernel_, values); });
   }
 
-  void compute(const op::Temperature& operation) {
+  void compute(const op::QueryScale& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
       rows_kernel_.scale(values, operation.at(worker_.pass.tokens[row].position));
     });

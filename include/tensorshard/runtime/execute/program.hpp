@@ -95,7 +95,7 @@ class Lowering {
       step.inputs = {own(node.inputs[0])};
     } else if (is<op::Scan>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
-    } else if (is<op::Score, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
       if (is<op::Normalize>(node)) state = State::whole;
     } else if (!node.inputs.empty()) {
@@ -236,7 +236,7 @@ class Lowering {
 
   static bool works_in_place(const Step& step) {
     return step.kind == Step::Kind::compute &&
-           is<op::Normalize, op::Add, op::Multiply, op::Map, op::Temperature, op::Rotate>(*step.node);
+           is<op::Normalize, op::Add, op::Multiply, op::Map, op::QueryScale, op::Rotate>(*step.node);
   }
 
   const Graph& graph_;

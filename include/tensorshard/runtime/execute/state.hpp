@@ -26,7 +26,7 @@ inline void store_keys_and_values(Worker& worker, const op::Attend& operation, c
   }
 }
 
-/// Each position's row is cached, so a sequence can be forked or cut anywhere.
+/// The rows go through the cache, since the earlier ones may be from another pass.
 inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixView<const float> input,
                           MatrixView<float> out) {
   const CachePlace cache = worker.cache(operation.cache);
@@ -76,8 +76,9 @@ inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
         const std::span<const float> all = worker.buffer(step.inputs[index])[row];
         inputs[index] = is_whole(split) ? all : all.subspan(head / split.group * split.head_size, split.head_size);
       }
-      operation.step(
-          {head, token.position, {inputs.data(), step.inputs.size()}, state, out[row].subspan(head * size, size)});
+      const std::span<float> output = out[row].subspan(head * size, size);
+      std::ranges::fill(output, 0.0F);
+      operation.step({head, token.position, {inputs.data(), step.inputs.size()}, state, output});
     }
   }
 }

@@ -36,9 +36,6 @@ inline void count_routes(Context& context, const Matrix& probabilities, const st
                          size_t chosen) {
   context.routing.resize(context.batch.inputs.sequences.size(),
                          {std::vector<float>(probabilities.columns), std::vector<float>(probabilities.columns)});
-  if (!context.routing.empty() && context.routing[0].choices.size() != probabilities.columns) {
-    fail<Unsupported>("a model whose layers differ in their number of experts cannot be trained");
-  }
   for (size_t index = 0; index < context.routing.size(); ++index) {
     RouterStatistics& counts = context.routing[index];
     const Range rows = context.batch.inputs.sequences[index];

@@ -22,7 +22,15 @@ struct Losses {
 class Forward {
  public:
   static void require_differentiable(const Graph& graph, std::string_view family) {
+    size_t experts = 0;
     for (const Node& node : graph.nodes) {
+      if (const auto* mixture = std::get_if<op::Experts>(&node.operation); mixture != nullptr && !graph.encodes(node)) {
+        if (experts == 0) experts = mixture->up.size();
+        if (experts != mixture->up.size()) {
+          fail<Unsupported>("the family ", family,
+                            " cannot be trained: the balance loss needs as many experts in every layer");
+        }
+      }
       std::visit(
           [&]<class Operation>(const Operation& /*operation*/) {
             if constexpr (!Differentiable<Operation>) {
@@ -51,7 +59,11 @@ class Forward {
       const std::optional<size_t> layer = graph_.nodes[nodes.last].layer;
       nodes.first = nodes.last;
       while (nodes.last < graph_.nodes.size() && graph_.nodes[nodes.last].layer == layer) ++nodes.last;
-      recompute&& layer ? run_forgetting(nodes, live) : run_nodes(nodes, live);
+      if (recompute && layer && has_one_result(nodes)) {
+        run_checkpointed(nodes, live);
+      } else {
+        run_nodes(nodes, live);
+      }
     }
     const Losses losses{cross_entropy(context_, std::move(live.rbegin()->second)), router_loss(context_)};
     live.clear();
@@ -81,8 +93,16 @@ class Forward {
     }
   }
 
+  /// A mixer may also hand a value to a later layer.
+  [[nodiscard]] bool has_one_result(Range nodes) const {
+    return std::ranges::none_of(indices({nodes.first, nodes.last - 1}), [&](size_t index) {
+      return std::ranges::any_of(graph_.nodes[index].outputs,
+                                 [&](const Value& value) { return last_use_[value.id] >= nodes.last; });
+    });
+  }
+
   /// Keeps nothing of a layer but its inputs, and runs it again when the gradient of its last value arrives.
-  void run_forgetting(Range nodes, Variables& live) {
+  void run_checkpointed(Range nodes, Variables& live) {
     const size_t result = graph_.nodes[nodes.last - 1].outputs[0].id;
     const Variable output = context_.tape.recomputed([this, nodes, result, inputs = live] {
       Variables own = inputs;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/core/matrix_view.hpp"
@@ -14,28 +15,25 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 /// Copies share the memory, which is free for another matrix once the last is gone.
 struct Matrix : MatrixView<float> {
-  std::shared_ptr<float*> memory{};
+  std::shared_ptr<void> memory{};
 };
 
+/// It must outlive its matrices, and one thread takes and drops them all.
 class MatrixPool {
  public:
   /// The values are whatever was there before.
   Matrix take(size_t rows, size_t columns) {
     const size_t pitch = spread_pitch(columns * sizeof(float)), bytes = std::max<size_t>(rows, 1) * pitch;
     // A small matrix must not sit in the place of the logits, say, or they would need another.
-    const auto too_large = places_.upper_bound(most_slack * bytes);
-    auto place = std::find_if(places_.lower_bound(bytes), too_large,
-                              [](const auto& entry) { return entry.second.use_count() == 1; });
-    if (place == too_large) place = places_.emplace(bytes, std::make_shared<float*>(carve(bytes)));
-    return {{*place->second, rows, columns, pitch / sizeof(float)}, place->second};
+    const auto place = free_.lower_bound(bytes);
+    const bool fits = place != free_.end() && place->first <= most_slack * bytes;
+    const auto lease = std::make_shared<Lease>(free_, free_.extract(fits ? place : free_.emplace(bytes, carve(bytes))));
+    return {{lease->place.mapped(), rows, columns, pitch / sizeof(float)}, lease};
   }
-
-  /// The pool itself holds one reference.
-  static bool is_only_user(const Matrix& matrix) { return matrix.memory.use_count() == 2; }
 
   /// Between passes, when no matrix is left. The next pass may have other sizes, and lays them out on the same pages.
   void reset() {
-    places_.clear();
+    free_.clear();
     for (Slab& slab : slabs_) slab.used = 0;
   }
 
@@ -49,6 +47,22 @@ class MatrixPool {
  private:
   static constexpr size_t most_slack = 2;
   static constexpr size_t slab_bytes = size_t{1} << 30U;  // Only addresses, so that the matrices share huge pages.
+
+  using Places = std::multimap<size_t, float*>;  // By size.
+
+  /// Gives its place back in front of the others of that size, since it is the likeliest to be in the cache.
+  struct Lease {
+    Lease(Places& free_places, Places::node_type taken) : home(free_places), place(std::move(taken)) {}
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease() {
+      const auto front = home.lower_bound(place.key());
+      home.insert(front, std::move(place));
+    }
+
+    Places& home;
+    Places::node_type place;
+  };
 
   struct Slab {
     Buffer memory;
@@ -65,7 +79,7 @@ class MatrixPool {
   }
 
   std::vector<Slab> slabs_;
-  std::multimap<size_t, std::shared_ptr<float*>> places_;  // By size.
+  Places free_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -35,7 +35,7 @@ class Tape {
 
   /// A new variable with the values of `source`, in the same memory if nothing else refers to that.
   Variable writable(Matrix source) {
-    if (MatrixPool::is_only_user(source)) return variable_of(std::move(source));
+    if (source.memory.use_count() == 1) return variable_of(std::move(source));
     Variable result = variable(source.rows, source.columns);
     team_.for_rows(source.rows, [&](size_t row) { std::ranges::copy(source[row], result[row].begin()); });
     return result;

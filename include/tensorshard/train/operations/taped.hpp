@@ -32,7 +32,7 @@ class TapedOperations {
   std::vector<Variable> compute(const op::Project& operation, const Node& /*node*/, Inputs& in) {
     return project(context_, in[0], operation);
   }
-  Variable compute(const op::Score& operation, const Node& /*node*/, Inputs& in) {
+  Variable compute(const op::RouterLogits& operation, const Node& /*node*/, Inputs& in) {
     return apply_modules(context_, in[0], {operation.module});
   }
   Variable compute(const op::Normalize& operation, const Node& /*node*/, Inputs& in) {
@@ -54,7 +54,7 @@ class TapedOperations {
     return routed_experts(context_, in[0], std::move(in[1]), operation, !graph_.encodes(node));
   }
 
-  Variable compute(const op::Temperature& operation, const Node& node, Inputs& in) {
+  Variable compute(const op::QueryScale& operation, const Node& node, Inputs& in) {
     const auto times = [&kernel = context_.kernels.rows, &own = tokens(node), operation](size_t row,
                                                                                          std::span<float> values) {
       kernel.scale(values, operation.at(own.positions[row]));
