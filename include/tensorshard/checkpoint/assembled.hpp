@@ -111,7 +111,7 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
 }
 
 /// At most the first `rows` rows.
-inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
+[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
   if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
   return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
 }

@@ -135,7 +135,7 @@ class Config {
   [[nodiscard]] const Json* member(std::string_view key) const { return detail::find_member(*object_, key); }
 
   /// For messages. Json::dump is slow to compile.
-  static std::string spell(const Json& value) {
+  [[gnu::cold]] static std::string spell(const Json& value) {
     if (value.is_string()) return detail::concat("\"", value.get_ref<const std::string&>(), "\"");
     if (value.is_number_float()) return detail::concat(value.get<double>());
     if (value.is_number_unsigned()) return detail::concat(value.get<size_t>());
@@ -150,7 +150,7 @@ class Config {
     return value.is_object() ? "{" + items + "}" : "[" + items + "]";
   }
 
-  [[nodiscard]] std::string describe(std::string_view key) const {
+  [[nodiscard, gnu::cold]] std::string describe(std::string_view key) const {
     constexpr size_t longest = 200;
     const Json* value = member(key);
     std::string text = value == nullptr ? "missing" : spell(*value);

@@ -33,7 +33,7 @@ inline bool is_folder(const std::filesystem::path& path) {
 }
 
 /// The names in a folder, sorted.
-inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
@@ -45,7 +45,7 @@ inline std::vector<std::string> list_folder(const std::filesystem::path& folder)
 }
 
 /// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
-inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
+[[gnu::cold]] inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
   std::vector<size_t> numbers;
   for (const char expected : pattern) {
     size_t length = 1;
@@ -69,7 +69,7 @@ inline std::string zero_padded(size_t number, size_t width) {
 }
 
 /// The reverse of `match_numbers`, with the five digits that the names of shards have.
-inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
+[[gnu::cold]] inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
   std::string name;
   for (const size_t number : numbers) {
     const size_t mark = pattern.find('#');

@@ -33,14 +33,14 @@ inline bool lies_within(const std::filesystem::path& path, const std::filesystem
 }
 
 /// The hub's cache keeps files in "blobs", or in a folder directly below it.
-inline bool is_blob(const std::filesystem::path& file) {
+[[gnu::cold]] inline bool is_blob(const std::filesystem::path& file) {
   const std::filesystem::path folder = file.parent_path();
   return folder.filename() == "blobs" || folder.parent_path().filename() == "blobs";
 }
 
 /// The path of a file that `index` names. Links may take it out of the folder of `index` only into the hub's cache, or
 /// to where `index` itself is linked from, as in a folder of links to another model's files.
-inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
+[[gnu::cold]] inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
   require_at_most(name.size(), max_name_bytes, index, "bytes in a file's name");
   std::string_view plain = name.substr(name.starts_with("./") ? 2 : 0);
   if (plain.ends_with('/')) plain.remove_suffix(1);

@@ -49,7 +49,7 @@ inline constexpr std::array weight_formats{
     safetensors_format, WeightFormat{"pytorch_model", ".bin", read_torch_weights},
     WeightFormat{"pytorch_model", ".pt", read_torch_weights}, WeightFormat{"model", ".pt", read_torch_weights}};
 
-inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index, const WeightFormat& format) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index, const WeightFormat& format) {
   const Config weight_map = Config(index).child("weight_map");
   const std::vector<std::string> names = weight_map.keys();
   if (names.empty()) fail<FileError>(index, " lists no tensors under \"weight_map\"");
@@ -77,7 +77,7 @@ inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& in
 }
 
 /// Shards that have lost their index.
-inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder, const WeightFormat& format) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder, const WeightFormat& format) {
   std::vector<std::string> shards;
   std::set<size_t> present;  // Their numbers.
   size_t count = 0;
@@ -110,7 +110,7 @@ inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& f
 }
 
 /// Whether `open_checkpoint` would find something to open, be it damaged.
-inline bool has_weights(const std::filesystem::path& folder) {
+[[gnu::cold]] inline bool has_weights(const std::filesystem::path& folder) {
   if (!is_folder(folder)) return false;
   const std::vector<std::string> names = list_folder(folder);
   for (const WeightFormat& format : weight_formats) {
@@ -120,7 +120,7 @@ inline bool has_weights(const std::filesystem::path& folder) {
 }
 
 /// Checks every header against its file, and reads no weight.
-inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
   const std::vector<std::string> names = list_folder(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
   // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.

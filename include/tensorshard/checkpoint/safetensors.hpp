@@ -14,7 +14,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// One entry of a header, whose offsets count from `data_start`.
-inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
+[[gnu::cold]] inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
                                        const std::string& name, const nlohmann::json& entry) {
   const auto invalid = [&](std::string_view key) {
     fail<FileError>(file->path(), ": tensor ", name, " has no valid \"", key, "\"");
@@ -54,7 +54,7 @@ struct SafetensorsFile {
   std::map<std::string, std::string> metadata;
 };
 
-inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
+[[gnu::cold]] inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   const std::shared_ptr<const File> file = std::make_shared<File>(path);
   const auto header_bytes = file->read_number<std::uint64_t>(0);
   if (header_bytes > max_safetensors_header) {

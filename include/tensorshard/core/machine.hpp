@@ -95,7 +95,7 @@ inline std::vector<int> list(std::string_view text) {
 }
 
 /// The folders of this process's cgroup and its ancestors: those of version 2, and of `controller` in version 1.
-inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
+[[gnu::cold]] inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
   std::vector<std::string> folders;
   const std::string memberships = read(root + "/proc/self/cgroup");
   for (std::string_view lines = memberships; !lines.empty();) {
@@ -111,7 +111,7 @@ inline std::vector<std::string> cgroups(const std::string& root, std::string_vie
   return folders;
 }
 
-inline size_t quota_cores(const std::string& root) {
+[[gnu::cold]] inline size_t quota_cores(const std::string& root) {
   size_t cores = Machine::unlimited;
   for (const std::string& folder : cgroups(root, "cpu")) {
     std::string text = read(folder + "cpu.max");
@@ -124,7 +124,7 @@ inline size_t quota_cores(const std::string& root) {
   return cores;
 }
 
-inline std::uint64_t available_memory(const std::string& root) {
+[[gnu::cold]] inline std::uint64_t available_memory(const std::string& root) {
   const auto kibibytes = number(field(read(root + "/proc/meminfo"), "MemAvailable"));
   std::uint64_t bytes = kibibytes ? *kibibytes * 1024 : Machine::unlimited;
   const auto obey = [&](const std::string& folder, const char* limit_file, const char* usage_file, const char* total) {
@@ -146,7 +146,7 @@ inline std::uint64_t available_memory(const std::string& root) {
 }
 
 /// `cpus` grouped by physical core.
-inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
+[[gnu::cold]] inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
   std::vector<std::vector<int>> cores;
   std::vector<int> first_siblings;
   for (const int cpu : cpus) {
@@ -164,7 +164,7 @@ inline std::vector<std::vector<int>> by_core(const std::string& root, const std:
 }
 
 /// The online CPUs in the affinity masks of the processes whose status files are given.
-inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
+[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
   std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
   if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
   const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));
@@ -173,7 +173,7 @@ inline std::vector<int> allowed_cpus(const std::string& root, std::string_view s
   return allowed.empty() ? cpus : allowed;
 }
 
-inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
+[[gnu::cold]] inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
   std::vector<std::vector<int>> nodes;
   for (const int node : list(read(root + "/sys/devices/system/node/online"))) {
     std::vector<int> members;
@@ -195,7 +195,7 @@ inline bool launched(const std::string& root) {
 
 }  // namespace system_files
 
-inline Machine Machine::detect(const std::filesystem::path& root) {
+[[gnu::cold]] inline Machine Machine::detect(const std::filesystem::path& root) {
   namespace files = system_files;
   const std::string& top = root.native();
   const std::string status = files::read(top + "/proc/self/status");

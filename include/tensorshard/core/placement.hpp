@@ -33,7 +33,7 @@ inline Cores part_of(Cores cores, size_t parts, size_t part) {
   return cores.subspan(range.first, range.size());
 }
 
-inline std::vector<Cores> split_by_node(Cores cores) {
+[[gnu::cold]] inline std::vector<Cores> split_by_node(Cores cores) {
   std::vector<Cores> nodes;
   while (!cores.empty()) {
     const auto count = static_cast<size_t>(std::ranges::count(cores, cores[0].node, &Core::node));
@@ -44,7 +44,7 @@ inline std::vector<Cores> split_by_node(Cores cores) {
 }
 
 /// A rank stays inside one node wherever the ranks divide among the nodes.
-inline Cores cores_of_rank(Cores cores, size_t ranks, size_t rank) {
+[[gnu::cold]] inline Cores cores_of_rank(Cores cores, size_t ranks, size_t rank) {
   const std::vector<Cores> nodes = split_by_node(cores);
   if (nodes.empty() || ranks % nodes.size() != 0) return part_of(cores, ranks, rank);
   const size_t per_node = ranks / nodes.size();
@@ -56,7 +56,7 @@ inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
   return machine.nodes.size() > 1 ? machine.nodes[core.node] : std::vector<int>{};
 }
 
-inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
+[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
   const size_t bound = machine.cores.size();
   const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
   const bool cramped = request.threads == 0 || workers > bound;
@@ -69,7 +69,7 @@ inline std::string binding_warning(const Machine& machine, const PlacementReques
 
 /// Threads get a core each only when the job fills all the cores it may use, so that no choice of cores could be
 /// better. A smaller job is only kept on its nodes, and the scheduler finds it the cores that other jobs leave free.
-inline Placement place(const Machine& machine, const PlacementRequest& request) {
+[[gnu::cold]] inline Placement place(const Machine& machine, const PlacementRequest& request) {
   using namespace placing;
   if (request.host_rank >= request.host_ranks) {
     fail<InvalidArgument>("there is no process ", request.host_rank, " among ", request.host_ranks, " on this host");

@@ -38,7 +38,7 @@ inline std::vector<float> rope_frequencies(double theta, size_t features) {
 /// One set of rotary settings, which may lean on keys at the top of the config.
 class RopeReader {
  public:
-  RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
+  [[gnu::cold]] RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
       : config_(config), settings_(settings), positions_(sizes.positions) {
     constexpr RopeDefaults common;
     theta_ = settings.has(common.theta_key)
@@ -109,7 +109,7 @@ class RopeReader {
     }
   }
 
-  void llama3() {
+  [[gnu::cold]] void llama3() {
     const double low = positive(settings_, "low_freq_factor"), high = positive(settings_, "high_freq_factor");
     if (high < low) settings_.refuse("high_freq_factor", "it must not be below low_freq_factor");
     const double length = original_length();
@@ -118,7 +118,7 @@ class RopeReader {
         positive(settings_, "factor"));
   }
 
-  void yarn() {
+  [[gnu::cold]] void yarn() {
     const double factor = extension();
     const auto pair_that_turns = [&](double turns) {
       return static_cast<double>(features_) * std::log(original_length() / (2 * std::numbers::pi * turns)) /
@@ -137,7 +137,7 @@ class RopeReader {
         settings_.get("attention_factor", own != 0 && all != 0 ? boost(own) / boost(all) : boost(1)));
   }
 
-  void long_rope() {
+  [[gnu::cold]] void long_rope() {
     const auto divided = [&](std::string_view key) {
       const auto factors = settings_.get<std::vector<float>>(key);
       std::vector<float> frequencies = rope_frequencies(theta_, features_);
@@ -169,7 +169,7 @@ class RopeReader {
 }  // namespace detail
 
 /// Reads "rope_parameters", or "rope_theta" and "rope_scaling". `sizes` needs its heads and positions.
-inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
+[[gnu::cold]] inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
   detail::check_limits(config, sizes);
   const std::string_view key = config.child("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling";
   const Config settings = config.child(key);
@@ -190,7 +190,7 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
 
 /// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
 /// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
-inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
   const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
   for (const std::string& type : by_type.keys()) {
     if (by_type.has(type) && !by_type.is_object(type))

@@ -135,7 +135,7 @@ class Runtime final : public Backend {
     }
   }
 
-  void start_threads(const Machine& machine, const Options& options) {
+  [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
     if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
     const Placement placement = place(machine, request);
@@ -158,7 +158,7 @@ class Runtime final : public Backend {
     }
   }
 
-  void open_streams(const Options& options) {
+  [[gnu::cold]] void open_streams(const Options& options) {
     const std::filesystem::path folder =
         options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
     bool streams = false;

@@ -46,7 +46,7 @@ class GroupScaledTensor final : public ComputedTensor {
 };
 
 /// The name in BLOOM of a parameter of DeepSpeed's fused layer, or nothing if it is not one.
-inline std::optional<std::string> from_kernel_name(std::string_view name) {
+[[gnu::cold]] inline std::optional<std::string> from_kernel_name(std::string_view name) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 12> names{{
       {".norm_w", ".input_layernorm.weight"},
       {".norm_b", ".input_layernorm.bias"},
@@ -69,7 +69,7 @@ inline std::optional<std::string> from_kernel_name(std::string_view name) {
 
 /// A parameter of the fused layer, as [outputs, inputs]. It is stored as a tensor or as [tensor, scales]; float
 /// matrices are transposed, and their scale is an uninitialised number.
-inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
+[[gnu::cold]] inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
   TensorLayout layout = file.layout(entry.is(PythonValue::Kind::sequence) ? entry.at(0) : entry);
   if (layout.type != ScalarType::i8) {
     std::reverse(layout.shape.begin(), layout.shape.end());
@@ -89,7 +89,7 @@ inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
       codes, stored_tensor(TensorLayout::dense(scales.file, scales.offset, scales.type, {groups})));
 }
 
-inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
+[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   for (const auto& [name, entry] : file.root().entries()) {
     const std::optional<std::string> original = from_kernel_name(name);
@@ -102,7 +102,7 @@ inline void add_inference_shard(const std::filesystem::path& path, const Config&
 }
 
 /// The manifest of a tensor-parallel folder, under its present name or that of 2022. Others only list ordinary shards.
-inline std::optional<std::filesystem::path> find_inference_manifest(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::optional<std::filesystem::path> find_inference_manifest(const std::filesystem::path& folder) {
   for (const char* name : {"ds_inference_config.json", "ds-inference_config.json"}) {
     std::filesystem::path path = folder / name;
     if (is_present(path) && Config(path).get<std::string>("parallelization", "pp") == "tp") return path;
@@ -111,7 +111,7 @@ inline std::optional<std::filesystem::path> find_inference_manifest(const std::f
 }
 
 /// Files are looked for beside the manifest: its "base_dir" is a path on the machine that wrote it.
-inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesystem::path& manifest_path) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesystem::path& manifest_path) {
   const Config manifest(manifest_path);
   const Config model = config_if_any(manifest_path.parent_path());
   const size_t rank_count = manifest.count(manifest.first_of({"mp_size", "tp_size"}));

@@ -18,7 +18,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The pieces of each tensor, in order of rank.
 using RankPieces = std::map<std::string, TensorList, std::less<>>;
 
-inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
+[[gnu::cold]] inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
   RankPieces all;
   for (const NamedTensors& rank : ranks) {
     for (const auto& [name, tensor] : rank) all[name].push_back(tensor);
@@ -34,7 +34,7 @@ inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
 }
 
 /// The config.json in a folder, or an empty one.
-inline Config config_if_any(const std::filesystem::path& folder) {
+[[gnu::cold]] inline Config config_if_any(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "config.json";
   return is_present(path) ? Config(path) : Config::parse("{}", path.string());
 }
@@ -71,7 +71,7 @@ inline Slicing split_of(std::string_view tensor_name) {
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
-inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
   const TensorInfo& first = pieces.front()->info();
   const size_t vocabulary = config.count("vocab_size");
   const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));
@@ -79,7 +79,7 @@ inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pi
   return first_rows(first.rows() < vocabulary ? join(name, pieces, 0) : pieces.front(), vocabulary);
 }
 
-inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
   if (pieces.size() == 1) return pieces.front();
   // These use the common names for other layouts.
   const auto family = config.get<std::string>("model_type", "");

@@ -80,7 +80,7 @@ struct Manifest {
 inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
 /// True even for a sharded folder that has lost its manifest, so that opening it reports the loss.
-inline bool is_sharded(const std::filesystem::path& folder) {
+[[gnu::cold]] inline bool is_sharded(const std::filesystem::path& folder) {
   if (is_present(folder / manifest_name)) return true;
   return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {
            return match_numbers(rank_file_pattern, name).has_value();
@@ -88,7 +88,7 @@ inline bool is_sharded(const std::filesystem::path& folder) {
 }
 
 /// Refuses a manifest that is newer than this release, or that has changed since it was written.
-inline Config open_manifest(const std::filesystem::path& folder) {
+[[gnu::cold]] inline Config open_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / manifest_name;
   if (!is_present(path)) fail<FileError>(path, " is missing: copy it along with the ranks' files");
   const std::string text = read_file(path);
@@ -104,7 +104,7 @@ inline Config open_manifest(const std::filesystem::path& folder) {
   return json;
 }
 
-inline ShardedTensor read_sharded_tensor(const Config& entry) {
+[[gnu::cold]] inline ShardedTensor read_sharded_tensor(const Config& entry) {
   const std::optional<Encoding> encoding = Encoding::named(entry.get<std::string>("encoding"));
   if (!encoding) entry.refuse("encoding", "no such encoding is known");
   ShardedTensor tensor{entry.get<std::vector<size_t>>("shape"), *encoding, entry.get("transposed", false)};
@@ -116,7 +116,7 @@ inline ShardedTensor read_sharded_tensor(const Config& entry) {
 }
 
 /// Appends the slices of one tensor that `listed`, a file's entry, has.
-inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
+[[gnu::cold]] inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
                         std::vector<Slice>& slices) {
   const auto tensor = manifest.tensors.find(name);
   const auto bounds = listed.get<std::vector<size_t>>(name);
@@ -135,7 +135,7 @@ inline void read_slices(const Config& listed, const std::string& name, const Man
 }
 
 /// `json` is from `open_manifest`. The details stay there, under "details".
-inline Manifest read_manifest(const Config& json) {
+[[gnu::cold]] inline Manifest read_manifest(const Config& json) {
   Manifest manifest{json.get<std::string>("kind"), json.count("version"), json.get<std::string>("save_id")};
   if (manifest.kind != presharded_kind && manifest.kind != training_kind) {
     json.refuse("kind", "this release reads pre-sharded models and training checkpoints, so use a newer tensorshard");

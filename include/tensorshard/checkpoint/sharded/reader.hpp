@@ -19,7 +19,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
 class ShardedCheckpoint final : public Checkpoint {
  public:
-  explicit ShardedCheckpoint(const std::filesystem::path& folder)
+  [[gnu::cold]] explicit ShardedCheckpoint(const std::filesystem::path& folder)
       : path_(folder / manifest_name), json_(open_manifest(folder)), manifest_(read_manifest(json_)) {
     for (const auto& [name, tensor] : manifest_.tensors) {
       if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
@@ -131,7 +131,7 @@ class ShardedCheckpoint final : public Checkpoint {
     TensorPointer checksums;
   };
 
-  void add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
+  [[gnu::cold]] void add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
     const bool present = is_present(path);
     SafetensorsFile file = present ? read_safetensors(path) : SafetensorsFile{};
     if (present && file.metadata["save_id"] != manifest_.save_id) {

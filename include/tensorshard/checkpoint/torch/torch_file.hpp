@@ -29,7 +29,7 @@ class TorchFile {
   [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
 
   /// Nothing if the value is not a dense tensor.
-  [[nodiscard]] std::optional<TensorLayout> find_layout(PythonValue value) const {
+  [[nodiscard, gnu::cold]] std::optional<TensorLayout> find_layout(PythonValue value) const {
     if (value.calls("torch._utils._rebuild_parameter") || value.calls("torch._utils._rebuild_parameter_with_state")) {
       value = value.at(0);
     }
@@ -93,7 +93,7 @@ class TorchFile {
   }
 
   // A persistent id is ("storage", class, key, device, elements).
-  PythonValue load_archive() {
+  [[gnu::cold]] PythonValue load_archive() {
     const ZipDirectory archive(*file_);
     if (archive.contains("byteorder") && file_->read_text(archive.locate("byteorder").offset, 3) == "big") {
       refuse_byte_order();
@@ -109,7 +109,7 @@ class TorchFile {
 
   // Five pickles (a magic number, a version, facts about the machine, the object, the keys of the storages), then for
   // each key a count of elements and the elements.
-  PythonValue load_legacy() {
+  [[gnu::cold]] PythonValue load_legacy() {
     if (!file_->starts_with("\x80")) {
       fail<FileError>(path(), " (", file_->size(), " bytes) is not a PyTorch file; download or copy it again");
     }
@@ -148,7 +148,7 @@ class TorchFile {
 };
 
 /// A state dictionary, bare or under one of the usual keys.
-inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
+[[gnu::cold]] inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   const PythonValue root = file.root();
   for (const PythonValue& dictionary : {root["state_dict"], root["model"], root["module"], root}) {

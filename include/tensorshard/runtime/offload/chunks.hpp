@@ -28,7 +28,7 @@ struct Chunk {
 
 struct ChunkTable {
   /// `streamed` has a flag for each matrix of the list.
-  ChunkTable(const LoadList& list, const std::vector<bool>& streamed) {
+  [[gnu::cold]] ChunkTable(const LoadList& list, const std::vector<bool>& streamed) {
     // Hot experts lie in slots of one size, which the smallest of their matrices should fill.
     size_t expert_limit = chunk_bytes;
     for (const MatrixLoad& matrix : list.matrices) {

@@ -14,7 +14,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// already at the next layer.
 class DiskStream final : public WeightStream {
  public:
-  DiskStream(ChunkTable table, size_t hot_slots, const std::filesystem::path& folder, size_t threads)
+  [[gnu::cold]] DiskStream(ChunkTable table, size_t hot_slots, const std::filesystem::path& folder, size_t threads)
       : table_(std::move(table)),
         file_(folder, table_.file_bytes),
         dense_(file_, table_.chunks, table_.largest(MatrixUse::every_pass)),

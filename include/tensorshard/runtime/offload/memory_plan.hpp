@@ -52,7 +52,7 @@ class MemoryPlan {
     size_t widest_page = 0;
   };
 
-  static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
+  [[gnu::cold]] static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
     const Workspace untouched(plan, nullptr, options.chunk);
     Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
                 untouched.gathered_bytes};
@@ -107,7 +107,7 @@ class MemoryPlan {
     return static_cast<size_t>(static_cast<double>(amount) * static_cast<double>(part) / static_cast<double>(whole));
   }
 
-  void fit_budget(const Options& options, const Needs& needs) {
+  [[gnu::cold]] void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
     cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
@@ -136,7 +136,7 @@ class MemoryPlan {
   }
 
   /// The matrices that every pass reads come first, spread among those that stream. Hot experts get the rest.
-  static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
+  [[gnu::cold]] static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
     const size_t dense = matrix_bytes(list, MatrixUse::every_pass);
     const size_t count = list.matrices.size();
     size_t seen = 0, kept = 0;
