@@ -93,6 +93,23 @@ TEST_CASE_FIXTURE(MockHub, "only the files that are needed come") {
     support::write_file(download({.weights = false}) / "pytorch_model.bin", "earlier");
     CHECK_FALSE(fs::exists(download() / "model.safetensors"));
   }
+  SUBCASE("an adapter beside the weights, and a chat template") {
+    for (const char* name :
+         {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin", "chat_template.jinja"})
+      files[name] = name;
+    CHECK(files_in(download({.weights = false})) ==
+          Names{"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"});
+    CHECK(files_in(download()) == Names{"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
+                                        "model.safetensors", "adapter_config.json", "adapter_model.safetensors"});
+  }
+  SUBCASE("the weights that the config names") {
+    files["config.json"] = R"({"transformers_weights": "own.safetensors"})";
+    files["own.safetensors"] = "own";
+    const fs::path snapshot = download({.tokenizer = false});
+    CHECK(files_in(snapshot) == Names{"config.json", "own.safetensors"});
+    variables.set("HF_HUB_OFFLINE", "1");
+    CHECK(download() == snapshot);
+  }
   SUBCASE("no weights") {
     files.erase("model.safetensors");
     files.erase("pytorch_model.bin");
@@ -120,7 +137,10 @@ TEST_CASE_FIXTURE(MockHub, "a broken download resumes") {
     CHECK(storage.take_requests().at(4).header("Range") == "bytes=80000-");
   }
   SUBCASE("in the next call") {
-    interfere_with_weights([](HttpResponse& response) { response.sent = response.status == 200 ? 30'000 : 0; });
+    interfere_with_weights([](HttpResponse& response) {
+      response.sent = response.status == 200 ? 30'000 : 0;
+      response.headers += "Retry-After: 0\r\n";
+    });
     support::check_fails<ts::CommunicationError>([] { download(); }, {"model.safetensors", "resume"});
     CHECK_FALSE(fs::exists(weights_blob()));
     CHECK_FALSE(fs::exists(cache / "refs/main"));
@@ -139,7 +159,7 @@ TEST_CASE_FIXTURE(MockHub, "a broken download resumes") {
     SUBCASE("if the part is too long") { support::write_file(partial_weights(), weights() + "!"); }
     check_weights(download());
   }
-  CHECK_FALSE(fs::exists(partial_weights()));
+  CHECK(drafts().empty());
 }
 
 TEST_CASE_FIXTURE(MockHub, "wrong bytes never enter the cache") {
@@ -154,7 +174,7 @@ TEST_CASE_FIXTURE(MockHub, "wrong bytes never enter the cache") {
   }
   support::check_fails<ts::CommunicationError>([] { download(); }, {"model.safetensors"});
   CHECK_FALSE(fs::exists(weights_blob()));
-  CHECK(fs::file_size(partial_weights()) == 0);
+  CHECK(drafts().empty());
 }
 
 TEST_CASE_FIXTURE(MockHub, "downloads at the same time fetch each file once") {
@@ -182,7 +202,7 @@ TEST_CASE_FIXTURE(MockHub, "without the hub, the cache serves") {
     interfere = [](const HttpRequest&, HttpResponse& response) { response.status = 0; };
   }
   SUBCASE("an outage") {
-    interfere = [](const HttpRequest&, HttpResponse& response) { response.status = 503; };
+    interfere = [](const HttpRequest&, HttpResponse& response) { response = {503, "", "Retry-After: 0\r\n"}; };
     reason = "503";
   }
   SUBCASE("a log-in page") {

@@ -84,8 +84,16 @@ TEST_CASE_FIXTURE(MockHub, "no name leads outside its folder") {
       support::check_fails<ts::FileError>([] { download(); }, {name, "inside its folder"});
     }
   }
+  SUBCASE("from the config") {
+    files["../escaped.safetensors"] = "weights";
+    files["config.json"] = R"({"transformers_weights": "../escaped.safetensors"})";
+    support::check_fails<ts::FileError>([] { download(); }, {"transformers_weights", "inside its folder"});
+  }
   SUBCASE("as a commit") {
     commit = "../../../escaped";
+    interfere = [&](const HttpRequest& request, HttpResponse& response) {
+      if (request.is_head()) response = {200, "", "X-Repo-Commit: " + commit + "\r\n"};
+    };
     support::check_fails<ts::CommunicationError>([] { download(); }, {"commit"});
   }
   SUBCASE("as an ETag") {

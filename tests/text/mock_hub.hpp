@@ -73,6 +73,7 @@ struct MockHub {
   static fs::path download(const ts::HubOptions& options = {}) { return ts::download("owner/model", options); }
   [[nodiscard]] fs::path weights_blob() const { return cache / "blobs" / digest_of(Digest::sha256, weights()); }
   [[nodiscard]] fs::path partial_weights() const { return weights_blob() += ".incomplete"; }
+  [[nodiscard]] auto drafts() const { return ts::detail::hub::drafts_of(weights_blob()); }
   static void check_weights(const fs::path& snapshot) {
     CHECK((support::read_file(snapshot / "model.safetensors") == weights()));
   }

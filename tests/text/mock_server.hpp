@@ -36,6 +36,7 @@ struct HttpResponse {
   std::string body{};
   std::string headers{};            ///< Each ends in CR LF.
   size_t sent = std::string::npos;  ///< The connection breaks after this much of the body.
+  bool states_length = true;
 };
 
 class MockServer {
@@ -86,8 +87,9 @@ class MockServer {
     requests_.push_back(request);
     const HttpResponse response = answer_(request);
     if (response.status == 0) return;  // Hangs up, as a broken network does.
+    const std::string length = tensorshard::detail::concat("Content-Length: ", response.body.size(), "\r\n");
     const std::string bytes = tensorshard::detail::concat(
-        "HTTP/1.1 ", response.status, " Mock\r\nConnection: close\r\nContent-Length: ", response.body.size(), "\r\n",
+        "HTTP/1.1 ", response.status, " Mock\r\nConnection: close\r\n", response.states_length ? length : "",
         response.headers, "\r\n", response.body.substr(0, request.is_head() ? 0 : response.sent));
     send(connection, bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }

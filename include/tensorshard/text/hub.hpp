@@ -2,20 +2,12 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 #include <string_view>
 
 #include "tensorshard/core/error.hpp"
-#include "tensorshard/core/progress.hpp"
+#include "tensorshard/text/hub/options.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-struct HubOptions {
-  std::string revision = "main";  ///< A branch, a tag or a commit.
-  bool weights = true;
-  bool tokenizer = true;
-  ProgressCallback on_progress{};  ///< Not called if everything is in the cache.
-};
 
 /// Returns the folder of a model such as "openai-community/gpt2", having fetched what it lacks. Without the hub, it
 /// returns what the cache has. Any number of threads and processes may call it at once.

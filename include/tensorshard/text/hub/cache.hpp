@@ -72,22 +72,31 @@ inline void move_into_place(const fs::path& from, const fs::path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) cannot_write(to);
 }
 
-/// An exclusive flock, which the kernel releases if the process dies.
+/// Readers see the old text or the new. The draft lies beside `near`.
+inline void replace_file(const fs::path& path, std::string_view text, const fs::path& near) {
+  const fs::path draft = private_name(near);
+  try {
+    append_to(open_for_appending(draft), draft, text);
+    move_into_place(draft, path);
+  } catch (const FileError&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+/// An exclusive flock, which the kernel releases if the process dies. It only spares a second download of a file, so
+/// nothing is lost where a file system has no locks, or only local ones.
 class FileLock {
  public:
   FileLock(const fs::path& path, FunctionRef<void()> while_waiting) : file_(open_for_appending(path)) {
-    while (!(held_ = flock(file_.get(), LOCK_EX | LOCK_NB) == 0) && (errno == EWOULDBLOCK || errno == EINTR)) {
+    while (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR)) {
       while_waiting();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
   }
 
-  /// False on a file system without locks.
-  [[nodiscard]] bool held() const { return held_; }
-
  private:
   Descriptor file_;
-  bool held_ = false;
 };
 
 class ModelCache {
@@ -115,16 +124,14 @@ class ModelCache {
   /// Writes nothing if nothing changes, so that a read-only cache works.
   void remember(const std::string& revision, const std::string& commit) const {
     if (is_hex(revision, 40) || commit_of(revision) == commit) return;
-    const fs::path draft = private_name(folder_ / "ref");
-    append_to(open_for_appending(draft), draft, commit);
     create_parent(ref(revision));
-    move_into_place(draft, ref(revision));
+    replace_file(ref(revision), commit, folder_ / "ref");
   }
 
   /// Puts a blob into a snapshot: as a relative link, or as a copy on a file system without links.
   void link(const std::string& etag, const fs::path& file) const {
     create_parent(file);
-    const fs::path draft = private_name(blob(etag));
+    const fs::path draft = private_name(folder_ / "link");
     std::error_code error;
     fs::create_symlink(blob(etag).lexically_relative(file.parent_path()), draft, error);
     if (error) fs::copy_file(blob(etag), draft, error);

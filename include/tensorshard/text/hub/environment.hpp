@@ -1,7 +1,10 @@
 // The environment variables of huggingface_hub.
 #pragma once
 
+#include <pwd.h>
+
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
@@ -35,6 +38,22 @@ inline std::optional<std::uint64_t> leading_number(std::string_view text) {
   return number;
 }
 
+/// Replaces $NAME and ${NAME} where the variable is set, as Python's `os.path.expandvars` does.
+inline std::string expand_variables(std::string_view text) {
+  constexpr std::string_view name_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  std::string expanded;
+  for (size_t at = text.find('$'); at != std::string_view::npos; at = text.find('$')) {
+    expanded += text.substr(0, at);
+    text.remove_prefix(at);
+    const bool braced = text.starts_with("${") && text.find('}') != std::string_view::npos;
+    const size_t end = braced ? text.find('}') + 1 : std::min(text.find_first_not_of(name_letters, 1), text.size());
+    const char* value = std::getenv(std::string(braced ? text.substr(2, end - 3) : text.substr(1, end - 1)).c_str());
+    expanded += value != nullptr ? std::string_view(value) : text.substr(0, end);
+    text.remove_prefix(end);
+  }
+  return expanded += text;
+}
+
 struct Environment {
   std::string endpoint = trimmed(variable({"HF_ENDPOINT"}, "https://huggingface.co"), "/ ");
   std::filesystem::path cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, "hub");
@@ -62,12 +81,24 @@ struct Environment {
     return value == "1" || value == "on" || value == "yes" || value == "true";
   }
 
+  /// Also replaces a leading ~ or ~USER. Empty if that needs HOME and there is none.
+  static std::string expand(std::string path) {
+    if (path.starts_with('~')) {
+      const std::string user = path.substr(1, path.find('/') - 1);
+      passwd entry{}, *found = nullptr;
+      std::array<char, 16384> strings{};
+      if (!user.empty()) getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+      if (user.empty() && variable({"HOME"}).empty()) return "";
+      if (user.empty() || found != nullptr)
+        path.replace(0, user.size() + 1, found != nullptr ? std::string(found->pw_dir) : variable({"HOME"}));
+    }
+    return expand_variables(path);
+  }
+
   /// Defaults to `name` within HF_HOME. Empty if there is no home at all.
   static std::filesystem::path path_variable(Names names, const char* name) {
-    const std::string home = variable({"HF_HOME"}, variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
-    const std::string path = variable(names, home + "/" + name);
-    if (!path.starts_with("~/")) return path;
-    return variable({"HOME"}).empty() ? "" : variable({"HOME"}) + path.substr(1);
+    const std::string home = expand(variable({"HF_HOME"}, variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
+    return expand(variable(names, home.empty() ? "" : home + "/" + name));
   }
 
   static std::string read_token() {

@@ -22,7 +22,9 @@ struct Reply {
   std::string failure{};                         ///< Why the exchange broke off, if it did.
 
   [[nodiscard]] bool ok() const { return failure.empty() && status / 100 == 2; }
-  [[nodiscard]] bool worth_retrying() const { return !failure.empty() || status == 429 || status / 100 == 5; }
+  [[nodiscard]] bool worth_retrying() const {
+    return !failure.empty() || status == 408 || status == 429 || (status / 100 == 5 && status != 501);
+  }
 
   [[nodiscard]] std::string header(const char* name) const {
     const auto found = headers.find(name);
@@ -154,6 +156,7 @@ class HttpClient {
   }
 
   Reply follow(std::string url, bool head_only, std::uint64_t offset, Receiver receive) {
+    std::string commit;
     for (int redirects = 0; redirects < 10; ++redirects) {
       const Trust trust = trust_in(url, environment_.endpoint);
       if (trust == Trust::none) {
@@ -161,10 +164,12 @@ class HttpClient {
                                  " leads to an invalid or insecure address: ", url.substr(0, url.find('?')));
       }
       Reply reply = perform(url, head_only, offset, trust == Trust::with_token, receive);
+      commit = reply.headers.try_emplace("x-repo-commit", commit).first->second;  // Only the first reply may have it.
       const char* next = nullptr;
       curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
       if (reply.status / 100 != 3 || next == nullptr) return reply;
-      if (head_only && reply.headers.contains("x-linked-size")) {
+      if (head_only && (reply.headers.contains("x-linked-size") || reply.headers.contains("x-linked-etag"))) {
+        reply.headers.erase("content-length");  // That of the redirect.
         reply.status = 200;
         return reply;
       }

@@ -14,17 +14,52 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 using FileNames = std::vector<std::string>;
 using HasFile = FunctionRef<bool(const std::string& name)>;
 
-/// The settings come first, so that an interrupted download never leaves a vocabulary without them.
-inline FileNames tokenizer_files(HasFile has) {
-  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.json"};
-  if (!has("tokenizer.json"))
-    names.insert(names.end(), {"tokenizer.model", "spiece.model", "merges.txt", "vocab.json"});
+// Files come in the order of these lists, each with its essential file last. So an interrupted download never leaves
+// what looks complete, such as a vocabulary without its settings.
+
+inline FileNames present_among(FileNames names, HasFile has) {
   std::erase_if(names, [&](const std::string& name) { return !has(name); });
   return names;
 }
 
+inline FileNames config_files(HasFile has) { return present_among({"generation_config.json", "config.json"}, has); }
+
+inline FileNames tokenizer_files(HasFile has) {
+  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                     "chat_template.jinja",   "chat_template.json",      "tokenizer.json"};
+  if (!has("tokenizer.json"))
+    names.insert(names.end(), {"tokenizer.model", "spiece.model", "merges.txt", "vocab.json"});
+  return present_among(names, has);
+}
+
+inline bool has_vocabulary(HasFile has) {
+  return has("tokenizer.json") || has("tokenizer.model") || has("spiece.model") || has("vocab.json");
+}
+
+/// A PEFT adapter beside the weights, which transformers would apply.
+inline FileNames adapter_files(HasFile has) {
+  if (!has("adapter_config.json")) return {};
+  return present_among(
+      {has("adapter_model.safetensors") ? "adapter_model.safetensors" : "adapter_model.bin", "adapter_config.json"},
+      has);
+}
+
+/// The file that a snapshot's config.json names in `transformers_weights`, if any. A config that is no JSON is left for
+/// loading to report.
+inline std::string named_weights(const fs::path& snapshot) {
+  const fs::path path = snapshot / "config.json";
+  if (snapshot.empty() || !is_file(path)) return "";
+  const auto config = nlohmann::json::parse(standard_json(read_file(path), path.native()), nullptr, false);
+  const nlohmann::json* name = find_member(config, "transformers_weights");
+  if (name == nullptr || name->is_null()) return "";
+  if (!name->is_string() || !stays_inside(name->get<std::string>()))
+    fail<FileError>(path, " has a transformers_weights that is no file inside its folder");
+  return name->get<std::string>();
+}
+
 /// The single file or the index of the best set of weights; empty if there is none.
-inline std::string weights_entry(HasFile has) {
+inline std::string weights_entry(const fs::path& snapshot, HasFile has) {
+  if (const std::string named = named_weights(snapshot); !named.empty()) return has(named) ? named : "";
   for (const char* name :
        {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (has(name)) return name;
@@ -47,19 +82,6 @@ inline FileNames shards_of(const fs::path& entry) {
   }
   require_at_most(names.size(), max_listed_files, entry, "files");
   return {names.begin(), names.end()};
-}
-
-/// What a snapshot lacks to be used without the hub, in words; empty if nothing.
-inline std::string missing_from(const fs::path& snapshot, bool weights) {
-  const auto has = [&](const std::string& name) { return is_file(snapshot / name); };
-  if (!has("config.json")) return "config.json";
-  if (!weights) return "";
-  const std::string entry = weights_entry(has);
-  if (entry.empty()) return "the weights";
-  for (const std::string& shard : shards_of(snapshot / entry)) {
-    if (!has(shard)) return shard;
-  }
-  return "";
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::hub
