@@ -13,6 +13,14 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(wrong_cpu PRIVATE -mavx512f -mfma4)
   add_test(NAME wrong_cpu COMMAND wrong_cpu)
   set_tests_properties(wrong_cpu PROPERTIES PASS_REGULAR_EXPRESSION "^error: .* CPU with (fma4|avx512f), ")
+
+  # A build for an AMD CPU, on an Intel one that has everything else.
+  add_executable(amd_only wrong_cpu.cpp)
+  target_link_libraries(amd_only PRIVATE tensorshard::tensorshard)
+  target_compile_options(amd_only PRIVATE -march=x86-64-v3 -msse4a)
+  add_test(NAME amd_only COMMAND sh -c "command -v qemu-x86_64 || exit 77; qemu-x86_64 -cpu Haswell $0 2>&1 | grep sse4a,"
+           $<TARGET_FILE:amd_only>)
+  set_tests_properties(amd_only PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 # The same for the build's own instruction set. tests/portability starts it on an older CPU.

@@ -51,6 +51,7 @@ class TwoSockets {
   }
 
   [[nodiscard]] Machine detect() const { return Machine::detect(root_.path()); }
+  [[nodiscard]] std::uint64_t address_room() const { return system_files::address_room(root_.path(), 2); }
   [[nodiscard]] Placement place(const PlacementRequest& request) const { return detail::place(detect(), request); }
 
   const std::vector<int> node0{0, 1, 2, 3, 8, 9, 10, 11};
@@ -84,6 +85,24 @@ TEST_CASE_FIXTURE(TwoSockets, "the tightest limits of a version 2 cgroup and its
   CHECK(detect().usable_cores == 1);
   CHECK(detect().available_memory == 1700);
   CHECK(place({}).cpus.size() == 1);
+  write("sys/fs/cgroup/pod/memory.high", "max\n");
+  CHECK(detect().available_memory == 1700);
+  write("sys/fs/cgroup/pod/memory.high", "4500\n");
+  CHECK(detect().available_memory == 1200);
+}
+
+TEST_CASE_FIXTURE(TwoSockets, "address space ends at the soft limits, and at the commit limit where that is strict") {
+  CHECK(address_room() == Machine::unlimited);
+  write("proc/self/status", "VmSize:\t       3 kB\nVmData:\t       1 kB\n");
+  write("proc/self/limits",
+        "Max data size             unlimited            unlimited            bytes\n"
+        "Max address space         10000                20000                bytes\n");
+  CHECK(address_room() == 10000 - 3072);
+  write("proc/meminfo", "CommitLimit:     9 kB\nCommitted_AS:    5 kB\n");
+  write("proc/sys/vm/overcommit_memory", "0\n");
+  CHECK(address_room() == 10000 - 3072);
+  write("proc/sys/vm/overcommit_memory", "2\n");
+  CHECK(address_room() == 2048);
 }
 
 TEST_CASE_FIXTURE(TwoSockets, "a version 1 cgroup counts, also where a container sees it as the root") {

@@ -6,6 +6,24 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
+TEST_CASE("a transfer that is not aligned enough for direct I/O goes through the page cache") {
+  namespace td = tensorshard::detail;
+  const support::ScratchFolder folder;
+  const td::Buffer block(td::disk_block_bytes), copy(td::disk_block_bytes);
+  const std::span written(block.data(), block.size());
+  for (size_t at = 0; at < written.size(); ++at) written[at] = static_cast<std::byte>(at % 251);
+  const td::ScratchFile file(folder.path(), 2 * block.size());
+  SUBCASE("reading") {
+    file.write(0, written);
+    file.read(3, {copy.data(), 100});
+  }
+  SUBCASE("writing") {
+    file.write(0, written.subspan(3, 100));
+    file.read(0, {copy.data(), copy.size()});
+  }
+  CHECK(std::ranges::equal(std::span(copy.data(), 100), written.subspan(3, 100)));
+}
+
 TEST_CASE("reading ahead gives the chunk that is asked for, whatever was expected") {
   namespace td = tensorshard::detail;
   constexpr size_t count = 20, bytes = td::disk_block_bytes;

@@ -35,7 +35,8 @@ class LocalRanks {
               "introduce the ranks of a host");
     if (std::ranges::find(members_, 0U, &Process::has_memory) == members_.end()) return;
     MPI_Win_free(&window_);
-    fail<OutOfMemory>("the ranks of this host cannot share ", Segment::bytes_needed(size(), layout), " bytes ", remedy);
+    fail<OutOfMemory>("the ranks of this host cannot share ", Segment::bytes_needed(size(), layout),
+                      " bytes: enlarge /dev/shm, or use comm::Mpi");
   }
 
   [[nodiscard]] Segment& segment() { return segment_; }
@@ -82,8 +83,6 @@ class LocalRanks {
     std::uint64_t has_memory = 0;
   };
 
-  static constexpr const char* remedy = "(enlarge /dev/shm, or use comm::Mpi)";
-
   /// Zeroes shared memory. Where /dev/shm is full, a write would raise SIGBUS, whereas asking for the pages only fails.
   static bool claim(std::span<std::byte> memory) {
 #ifdef MADV_POPULATE_WRITE
@@ -108,8 +107,13 @@ class LocalRanks {
     auto size = static_cast<MPI_Aint>(host.rank() == 0 ? bytes + cache_line_bytes : 0);
     std::byte* start = nullptr;
     int unit = 1;
-    check_mpi(MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, host.handle(), static_cast<void*>(&start), &window_),
-              concat("share ", bytes, " bytes between the ranks of a host ", remedy));
+    const int status =
+        MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, host.handle(), static_cast<void*>(&start), &window_);
+    if (status != MPI_SUCCESS) {
+      fail<CommunicationError>("MPI could not share ", bytes, " bytes between the ranks of a host (",
+                               mpi_error_text(status),
+                               "): enlarge /dev/shm, let Open MPI's osc setting include sm, or use comm::Mpi");
+    }
     check_mpi(MPI_Win_shared_query(window_, 0, &size, &unit, static_cast<void*>(&start)), "find a shared window");
     // Mappings start on a page, so every process skips the same bytes.
     const auto address = reinterpret_cast<std::uintptr_t>(start);

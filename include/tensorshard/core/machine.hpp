@@ -140,9 +140,25 @@ inline std::uint64_t available_memory(const std::string& root) {
   };
   for (const std::string& folder : cgroups(root, "memory")) {
     obey(folder, "memory.max", "memory.current", "");
+    obey(folder, "memory.high", "memory.current", "");  // Above it, the kernel throttles every allocation.
     obey(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
   }
   return bytes;
+}
+
+/// How many more bytes this process may map, touched or not: under `ulimit -v` and `ulimit -d`, and as one of the
+/// `processes` that share the commit limit of a host that does not overcommit.
+[[gnu::cold]] inline std::uint64_t address_room(const std::string& root, size_t processes) {
+  const auto left = [](std::optional<std::uint64_t> limit, std::uint64_t used) -> std::uint64_t {
+    return limit ? *limit - std::min(*limit, used) : Machine::unlimited;
+  };
+  const std::string limits = read(root + "/proc/self/limits");
+  const std::string sizes = read(root + "/proc/self/status") + read(root + "/proc/meminfo");
+  const auto bytes = [&](std::string_view key) { return number(field(sizes, key)).value_or(0) * 1024; };
+  const std::uint64_t room = std::min(left(number(field(limits, "Max address space")), bytes("VmSize")),
+                                      left(number(field(limits, "Max data size")), bytes("VmData")));
+  if (number(read(root + "/proc/sys/vm/overcommit_memory")) != 2U) return room;
+  return std::min(room, left(bytes("CommitLimit"), bytes("Committed_AS")) / processes);
 }
 
 /// `cpus` grouped by physical core.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -28,7 +29,7 @@ class Buffer {
     const size_t mapped = bytes + alignment - 1;
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (sparse ? MAP_NORESERVE : 0);
     void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (start == MAP_FAILED) fail<OutOfMemory>("the system refused ", bytes, " bytes of memory");
+    if (start == MAP_FAILED) refuse(bytes);
     mapping_ = {static_cast<std::byte*>(start), Unmap{mapped}};
     const auto address = reinterpret_cast<std::uintptr_t>(start);
     offset_ = round_up(address, alignment) - address;
@@ -46,6 +47,13 @@ class Buffer {
   }
 
  private:
+  [[noreturn, gnu::cold]] static void refuse(size_t bytes) {
+    rlimit limit{};
+    const bool limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    fail<OutOfMemory>("the system refused ", bytes, " bytes of memory",
+                      limited ? " under this process's limit on address space (ulimit -v)" : "");
+  }
+
   struct Unmap {
     size_t bytes;
     void operator()(std::byte* start) const { munmap(start, bytes); }

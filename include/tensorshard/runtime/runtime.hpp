@@ -15,6 +15,7 @@
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/runtime/address_space.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/rank.hpp"
 #include "tensorshard/simd/denormals.hpp"
@@ -197,6 +198,8 @@ class Runtime final : public Backend {
                           std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
       }
     }
+    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank), weights, exchanges_[0]->host_size(),
+                             options);
     for (const auto& rank : ranks_) most = rank->reserve_cache(most);
     return most;
   }

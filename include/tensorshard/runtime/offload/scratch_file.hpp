@@ -26,7 +26,8 @@ inline bool is_in_memory(const std::filesystem::path& folder) {
 }
 
 /// Bypasses the page cache where the file system allows: a cycle through more than the cache holds would only evict
-/// other programs' pages. So offsets, sizes and addresses must be multiples of a disk block.
+/// other programs' pages. That needs offsets, sizes and addresses that are multiples of a disk block. A file system
+/// that wants more, as Lustre does where pages have 64 KiB, refuses a transfer, and from then on all are buffered.
 class ScratchFile {
  public:
   ScratchFile(const std::filesystem::path& folder, std::uint64_t bytes)
@@ -48,11 +49,22 @@ class ScratchFile {
   }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
-    write_at(descriptor_, label_, offset, bytes);
+    const size_t done = transferred(pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    write_at(descriptor_, label_, offset + done, bytes.subspan(done));
   }
-  void read(std::uint64_t offset, std::span<std::byte> out) const { read_at(descriptor_, label_, offset, out); }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const {
+    const size_t done = transferred(pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+    read_at(descriptor_, label_, offset + done, out.subspan(done));
+  }
 
  private:
+  /// Takes the result of a first attempt. Any other error recurs in the second, which reports it.
+  [[nodiscard]] size_t transferred(ssize_t count) const {
+    if (count < 0 && errno == EINVAL) fcntl(descriptor_.get(), F_SETFL, 0);
+    return count < 0 ? 0 : static_cast<size_t>(count);
+  }
+
   std::string label_;
   Descriptor descriptor_;
 };

@@ -48,7 +48,9 @@ class MatrixPool {
 
  private:
   static constexpr size_t most_slack = 2;
-  static constexpr size_t slab_bytes = size_t{1} << 30U;  // Only addresses, so that the matrices share huge pages.
+  // Matrices share slabs, and so huge pages. Slabs start small and double, since address space may be limited.
+  static constexpr size_t first_slab_bytes = size_t{32} << 20U;
+  static constexpr size_t most_doublings = 5;
 
   struct Slab {
     Buffer memory;
@@ -58,7 +60,10 @@ class MatrixPool {
 
   float* carve(size_t bytes) {
     auto slab = std::ranges::find_if(slabs_, [&](const Slab& each) { return each.used + bytes <= each.memory.size(); });
-    if (slab == slabs_.end()) slab = slabs_.insert(slab, {Buffer(round_up(bytes, slab_bytes), /*sparse=*/true)});
+    if (slab == slabs_.end()) {
+      const size_t slab_bytes = first_slab_bytes << std::min(slabs_.size(), most_doublings);
+      slab = slabs_.insert(slab, {Buffer(round_up(bytes, slab_bytes), /*sparse=*/true)});
+    }
     slab->used += bytes;
     slab->touched = std::max(slab->touched, slab->used);
     return reinterpret_cast<float*>(slab->memory.data() + slab->used - bytes);
