@@ -89,6 +89,39 @@ TEST_SUITE("launched" * doctest::skip()) {
     check_launched_error(1, on_one_host(2), both, "rank 2 failed: the model folder ./absent");
   }
 
+  TEST_CASE("a launcher that tells only the rank is recognised") {
+    if (run({"--version"}, "", "", {setting("MPIEXEC")}).out.starts_with("HYDRA")) return;  // It has no PMIx.
+    Words launcher = on_one_host(2, "env");
+    launcher.insert(launcher.end(), {"-u", "OMPI_COMM_WORLD_SIZE", setting("PROGRAM")});
+    CHECK(Json::parse(launched_output(launcher, {"info", "--json"})).at("processes") == 2);
+  }
+
+  TEST_CASE("an Open MPI without shared windows points to --comm mpi") {
+    if (run({"--version"}, "", "", {setting("MPIEXEC")}).out.starts_with("HYDRA")) return;
+    Words launcher = on_one_host(2, "env");
+    launcher.insert(launcher.end(), {"OMPI_MCA_osc=pt2pt", setting("PROGRAM")});
+    const Outcome outcome = run({"info"}, "", "", launcher);
+    CHECK_MESSAGE(contains(outcome.err, "osc setting include sm, or use comm::Mpi (--comm mpi)"), outcome.err);
+    launched_output(launcher, {"info", "--comm", "mpi"});
+  }
+
+  TEST_CASE("hosts whose caches hold different commits are refused") {
+    const support::ScratchFolder caches;
+    for (const char* rank : {"0", "1"}) {
+      const std::filesystem::path model = caches / rank / "models--owner--model";
+      const std::string commit(40, rank[0]);
+      std::filesystem::create_directories(model / "snapshots");
+      std::filesystem::create_directories(model / "refs");
+      std::filesystem::copy(reciter(), model / "snapshots" / commit);
+      support::write_file(model / "refs/main", commit);
+    }
+    Words launcher = on_one_host(2, "sh");
+    launcher.insert(launcher.end(), {"-c", R"(HF_HUB_CACHE=$0/${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$@")",
+                                     caches.path(), setting("PROGRAM")});
+    check_launched_error(1, launcher, {"generate", "--model", "owner/model", "--ids", "1"},
+                         "rank 1 failed: this host has commit 1111");
+  }
+
   TEST_CASE("ranks on different instruction sets are refused") {
     const Json sets = json_lines({"info", "--json"})[0].at("instruction_sets");
     if (sets.size() < 2) return;

@@ -6,7 +6,7 @@ foreach(component IN ITEMS text hub)
 endforeach()
 
 # The commands share the library's headers, so they are compiled as one unit. main.cpp has CLI11 instead.
-add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp generate.cpp info.cpp job.cpp
+add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp download.cpp generate.cpp info.cpp job.cpp launcher.cpp
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")

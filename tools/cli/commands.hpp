@@ -21,6 +21,7 @@ struct ModelArguments {
   std::string dtype;                       ///< Empty for as stored.
   std::vector<std::string> matrix_dtypes;  ///< Each is NAMES=DTYPE.
   ts::Options options;
+  std::string revision;  ///< On the hub; empty for the main branch.
 };
 
 struct PromptArguments {
@@ -77,6 +78,7 @@ void perplexity(const ModelArguments& model, const PerplexityArguments& argument
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void plan(const ModelArguments& model, bool json);
 void info(bool json);
+void download(const ModelArguments& model, bool verify);
 void shard(const ModelArguments& model, const std::string& output);
 void merge(const MergeArguments& arguments);
 void train(const ModelArguments& model, const TrainArguments& arguments);

@@ -47,10 +47,11 @@ void print(std::string_view text) {
 void note(std::string_view line) { write_error(concat(line, "\n")); }
 
 std::string with_flags(std::string_view message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> flags{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> flags{
       {{"memory budget", "--max-memory"},
        {"scratch folder", "--scratch"},
        {"larger cache", "--cache"},
+       {"use comm::Mpi", "--comm mpi"},
        {"pass its folder instead", "--model FOLDER"}}};
   std::string text(message);
   for (const auto& [words, flag] : flags) {

@@ -1,8 +1,7 @@
 #include "cli/job.hpp"
 
-#include <cstdlib>
-
 #include "cli/console.hpp"
+#include "cli/launcher.hpp"
 #include "tensorshard/comm/single.hpp"
 
 namespace cli {
@@ -10,28 +9,16 @@ namespace {
 
 Group* running_job = nullptr;
 
-/// How many processes the launcher says it started, or 0 if there is none.
-std::size_t launched_processes() {
-  const auto number = [](const char* name) -> std::size_t {
-    const char* text = std::getenv(name);
-    return text == nullptr ? 0 : std::strtoul(text, nullptr, 10);
-  };
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (number(name) > 0) return number(name);
-  }
-  const std::size_t tasks = number("SLURM_STEP_NUM_TASKS");  // One task is also what an interactive shell has.
-  return tasks > 1 ? tasks : 0;
-}
-
 /// Detects another MPI's launcher, under which each process would run as a job of one rank.
 void check_launcher(const Group& world) {
   using tensorshard::detail::fail;
-  const std::size_t processes = launched_processes();
-  if (world.size() > 1 || processes <= 1) return;
+  const Launch& launch = find_launcher();
+  if (world.size() > 1 || launch.processes <= 1) return;
+  const std::string processes = tensorshard::detail::concat(launch.exact ? "" : "at least ", launch.processes);
   if (mpi_library().empty()) {
     fail<tensorshard::Unsupported>("a launcher started ", processes,
                                    " processes, but this program was built without MPI: ",
-                                   "install MPI and build it again, or start it directly with --tp ", processes);
+                                   "install MPI and build it again, or start it directly with --tp ", launch.processes);
   }
   fail<tensorshard::Unsupported>("a launcher started ", processes, " processes, but ", mpi_library(),
                                  ", which this program was built for, sees only one: use that MPI's own launcher, ",
@@ -59,7 +46,7 @@ Outcome attempt(Command command) {
 }  // namespace
 
 Group& job() { return *running_job; }
-bool launched() { return launched_processes() > 0; }
+bool launched() { return find_launcher().processes > 0; }
 
 int run_job(Comm comm, Command command) {
   Outcome outcome;

@@ -26,6 +26,7 @@ class Program {
     add_shard();
     add_merge();
     add_train();
+    add_download();
     json_flag(with_model(command("plan", "Show what each rank would hold, without reading weights",
                                  [&] { plan(model_, json_); })),
               json_);
@@ -81,6 +82,8 @@ class Program {
            "A Hugging Face folder, or a name on the hub such as openai-community/gpt2",
            [&](const std::string& text) { model_.model = text; })
         ->required();
+    option(command, "--revision", "NAME", "A branch, tag or commit of a model on the hub [main]",
+           [&](const std::string& text) { model_.revision = text; });
   }
 
   /// What inference and training have in common.
@@ -225,6 +228,13 @@ class Program {
     json_flag(app, train_.json);
   }
 
+  void add_download() {
+    CLI::App& app =
+        command("download", "Fetch a model from the hub, and print its folder", [&] { download(model_, verify_); });
+    model_name(app);
+    app.add_flag("--verify", verify_, "Hash every cached file again, and fetch those that are damaged");
+  }
+
   CLI::App app_{"Runs Hugging Face transformer checkpoints across CPU cores, sockets and hosts.", "tensorshard"};
   std::function<void()> action_;
   Comm comm_ = Comm::hybrid;
@@ -237,6 +247,7 @@ class Program {
   MergeArguments merge_;
   TrainArguments train_;
   bool json_ = false;
+  bool verify_ = false;
 };
 
 }}  // namespace cli

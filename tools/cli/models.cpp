@@ -13,27 +13,9 @@
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
-#include "tensorshard/text/hub.hpp"
 
 namespace cli {
 namespace {
-
-/// "owner/name" or "name", unless it starts with a folder that exists: then it is a mistyped path.
-bool could_be_hub_name(const std::string& name) {
-  if (name.empty() || name.find_first_of("./~") == 0 || name.ends_with('/') || name.ends_with(".json")) return false;
-  const size_t slash = name.find('/');
-  if (slash == std::string::npos) return true;
-  return slash == name.rfind('/') && !ts::detail::is_folder(name.substr(0, slash));
-}
-
-std::filesystem::path find_or_download(const ModelArguments& model, Needs needs) {
-  if (ts::detail::is_present(model.model)) return model.model;
-  if (!could_be_hub_name(model.model))
-    ts::detail::fail<ts::FileError>("the model folder ", model.model, " does not exist");
-  return ts::download(model.model, {.weights = needs.weights && !model.options.random_weights,
-                                    .tokenizer = needs.tokenizer,
-                                    .on_progress = progress_bar()});
-}
 
 std::string read_text_here(const std::string& file) {
   std::string text;
@@ -53,14 +35,6 @@ std::string read_text_here(const std::string& file) {
 }
 
 }  // namespace
-
-std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
-  const bool first_on_host = job().host_rank() == 0;
-  if (!first_on_host) job().barrier();
-  std::filesystem::path folder = find_or_download(model, needs);
-  if (first_on_host) job().barrier();
-  return folder;
-}
 
 std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder) {
   if (!model.dtype.empty()) return model.dtype;

@@ -12,6 +12,7 @@ namespace cli {
 struct Needs {
   bool weights = true;
   bool tokenizer = false;
+  bool verified = false;  ///< Whether to hash all cached files again.
 };
 
 /// Downloads what is needed if `model` names no folder: one process on each host does, while the others wait.

@@ -1,0 +1,67 @@
+// From --model and --revision to a folder, for the command `download` and for all that load.
+#include "cli/console.hpp"
+#include "cli/job.hpp"
+#include "cli/models.hpp"
+#include "compiled/families.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/text/hub.hpp"
+
+namespace cli {
+namespace {
+
+/// "owner/name" or "name", unless it starts with a folder that exists: then it is a mistyped path.
+bool could_be_hub_name(const std::string& name) {
+  if (name.empty() || name.find_first_of("./~") == 0 || name.ends_with('/') || name.ends_with(".json")) return false;
+  const size_t slash = name.find('/');
+  if (slash == std::string::npos) return true;
+  return slash == name.rfind('/') && !ts::detail::is_folder(name.substr(0, slash));
+}
+
+std::filesystem::path find_or_download(const ModelArguments& model, Needs needs) {
+  if (ts::detail::is_present(model.model)) {
+    if (model.revision.empty() && !needs.verified) return model.model;
+    throw UsageError(ts::detail::concat(needs.verified ? "--verify" : "--revision", " is for a name on the hub, but ",
+                                        model.model, " is on this disk"));
+  }
+  if (!could_be_hub_name(model.model))
+    ts::detail::fail<ts::FileError>("the model folder ", model.model, " does not exist");
+  ts::HubOptions options{.weights = needs.weights && !model.options.random_weights,
+                         .tokenizer = needs.tokenizer,
+                         .on_progress = progress_bar(),
+                         .on_warning = warn,
+                         .verify = needs.verified && job().host_rank() == 0};
+  if (!model.revision.empty()) options.revision = model.revision;
+  if (options.weights) {
+    options.on_config = [&](const std::filesystem::path& folder) {
+      ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
+    };
+  }
+  return ts::download(model.model, options);
+}
+
+/// One host may fall back to its cache while another fetches a newer commit. `commit` is empty for a local folder.
+void require_one_commit(const std::string& name, const std::string& commit) {
+  std::string first = commit;
+  first.resize(40);
+  job().broadcast(first, 0);
+  if (commit.empty() || first[0] == '\0' || first == commit) return;
+  ts::detail::fail<ts::FileError>("this host has commit ", commit, " of ", name, ", but rank 0 has ", first,
+                                  ": name one with --revision");
+}
+
+}  // namespace
+
+std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
+  const bool first_on_host = job().host_rank() == 0;
+  if (!first_on_host) job().barrier();
+  std::filesystem::path folder = find_or_download(model, needs);
+  if (first_on_host) job().barrier();
+  require_one_commit(model.model, folder == model.model ? "" : folder.filename().string());
+  return folder;
+}
+
+void download(const ModelArguments& model, bool verify) {
+  print(find_model(model, {.tokenizer = true, .verified = verify}).string() + "\n");
+}
+
+}  // namespace cli
