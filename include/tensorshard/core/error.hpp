@@ -66,19 +66,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// formatting.
 class TextPart {
  public:
-  template <class Part>
-  explicit TextPart(const Part& part) {
-    if constexpr (std::same_as<Part, std::filesystem::path>) {
-      text_ = part.native();
-    } else if constexpr (std::same_as<Part, char>) {
-      text_ = {&part, 1};
-    } else if constexpr (std::is_arithmetic_v<Part>) {
-      number_ = &part;
-      append_number_ = append_number<Part>;
-    } else {
-      text_ = part;
-    }
-  }
+  explicit TextPart(const char* text) : text_(text) {}
+  explicit TextPart(std::string_view text) : text_(text) {}
+  explicit TextPart(const std::string& text) : text_(text) {}
+  explicit TextPart(const std::filesystem::path& path) : text_(path.native()) {}
+  explicit TextPart(const char& letter) : text_(&letter, 1) {}
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  explicit TextPart(const Number& number) : number_(&number), append_number_(append_number<Number>) {}
 
   [[gnu::noinline]] static std::string join(std::initializer_list<TextPart> parts) {
     std::string text;
@@ -108,7 +103,7 @@ std::string concat(const Parts&... parts) {
 
 template <std::derived_from<Error> Kind, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Kind(concat(parts...));
+  throw Kind(TextPart::join({TextPart(parts)...}));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,7 +11,15 @@
 
 #include "tensorshard/graph/graph.hpp"
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// One output of a projection.
+struct FusedPart {
+  Split split;
+  std::vector<Range> rows;  ///< In order, counted through all the modules as if they were stacked.
+};
+
+namespace detail {
 
 /// The place of `item` in `list`, at whose end it is put if need be.
 template <class Item>
@@ -23,13 +31,6 @@ size_t intern(std::vector<Item>& list, const Item& item) {
 
 class GraphBuilder {
  public:
-  /// One output of a projection: for each of its parts, rows of the modules, counted as if these were stacked.
-  struct Output {
-    Split split;
-    std::vector<std::vector<Range>> parts;
-    Activation activation = Activation::identity;
-  };
-
   Graph graph;
 
   // These hold for whatever is added next.
@@ -39,28 +40,18 @@ class GraphBuilder {
   bool encodes = false;
   bool transposed = false;
 
-  /// Returns the first output, which has the rows of the first input.
-  [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs,
-                                         const std::vector<Split>& outputs) {
+  /// The output has the rows of the first input.
+  [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs, Split output) {
     for (const Value& input : inputs) {
-      require(input.id < graph.value_count() && input.split == graph.splits[input.id],
+      require(input.id < graph.value_count() && input.split == graph.values[input.id].split,
               "a value is unset, or its split was changed");
     }
-    const bool on_source = inputs.empty() ? encodes : bool{graph.on_source[inputs[0].id]};
-    Node& node = graph.nodes.emplace_back(Node{std::move(operation), std::move(inputs), {}, layer});
-    for (const Split& split : outputs) {
-      require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
-      node.outputs.push_back({graph.value_count(), split});
-      graph.on_source.push_back(on_source);
-      graph.splits.push_back(split);
-    }
-    return node.outputs[0];
+    graph.nodes.push_back({operation, std::move(inputs), {}, layer});
+    return add_output(output);
   }
 
   /// For an operation whose output is split like its first input.
-  [[gnu::cold, gnu::noinline]] Value apply(op::Operation operation, Value x) {
-    return add(std::move(operation), {x}, {x.split});
-  }
+  [[gnu::cold, gnu::noinline]] Value apply(op::Operation operation, Value x) { return add(operation, {x}, x.split); }
 
   [[gnu::cold, gnu::noinline]] ParameterId parameter(std::string_view name, std::string_view suffix,
                                                      std::vector<size_t> shape,
@@ -71,39 +62,54 @@ class GraphBuilder {
   }
 
   /// Without a `shape`, the weight is [outputs, inputs], or the reverse in a family that transposes.
-  [[gnu::cold, gnu::noinline]] Module module(std::string_view name, size_t outputs, size_t inputs, bool bias,
-                                             std::vector<size_t> shape = {}) {
+  [[gnu::cold, gnu::noinline]] void module(std::string_view name, size_t outputs, size_t inputs, bool bias,
+                                           std::vector<size_t> shape = {}) {
     const bool reversed = transposed && shape.empty();
     if (shape.empty()) shape = {reversed ? inputs : outputs, reversed ? outputs : inputs};
     const ParameterId weight = parameter(name, ".weight", std::move(shape), Parameter::Role::matrix);
     Parameter& stored = graph.table.parameters[weight];
     stored.transposed = reversed;
     require(reversed || (stored.rows() == outputs && stored.columns() == inputs), "a shape does not fit its layer");
-    return {weight, bias ? parameter(name, ".bias", {outputs}, Parameter::Role::bias) : no_parameter, outputs};
+    const ParameterId biases = bias ? parameter(name, ".bias", {outputs}, Parameter::Role::bias) : no_parameter;
+    graph.table.modules.push_back({weight, biases, outputs});
   }
 
-  /// Declares the matrices of a projection from features that are split as `inputs`.
-  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, std::vector<Module> modules,
-                                                      const std::vector<Output>& outputs) {
-    op::Project result{std::move(modules), {}};
-    for (const Output& output : outputs) {
-      const bool activated = output.activation != Activation::identity || output.parts.size() > 1;
-      MatrixSpec matrix{
-          .parts = {}, .split = {output.split, inputs, activated}, .activation = output.activation, .layer = layer};
-      for (const std::vector<Range>& part : output.parts) matrix.parts.push_back(runs_of(result.modules, part));
-      result.matrices.push_back(graph.table.matrices.size());
-      graph.table.matrices.push_back(std::move(matrix));
+  /// Declares a matrix for each of `outputs`, from the modules that were declared since the last projection. With
+  /// `gated`, an output's rows are those of its gate and then as many again.
+  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, std::span<const FusedPart> outputs,
+                                                      Activation activation = Activation::identity,
+                                                      bool gated = false) {
+    ParameterTable& table = graph.table;
+    const op::Project result{{std::exchange(projected_, table.modules.size()), table.modules.size()},
+                             shifted({0, outputs.size()}, table.matrices.size())};
+    for (const FusedPart& output : outputs) {
+      MatrixSpec& matrix = table.matrices.emplace_back();
+      matrix.split = {output.split, inputs, gated || activation != Activation::identity};
+      matrix.activation = activation;
+      matrix.layer = layer;
+      matrix.parts.resize(gated ? 2 : 1);
+      for (size_t part = 0; part < matrix.parts.size(); ++part) {
+        add_runs(table.modules_in(result.modules), output.rows, part * output.split.width, matrix.parts[part]);
+      }
     }
     return result;
   }
 
-  /// Returns the node's outputs.
-  [[gnu::cold, gnu::noinline]] std::vector<Value> project(Value x, op::Project projection) {
-    std::vector<Split> splits;
-    splits.reserve(projection.matrices.size());
-    for (const MatrixId matrix : projection.matrices) splits.push_back(graph.table.matrices[matrix].split.outputs);
-    add(std::move(projection), {x}, splits);
-    return graph.nodes.back().outputs;
+  /// For one output, with its rows in order.
+  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, Split outputs,
+                                                      Activation activation = Activation::identity,
+                                                      bool gated = false) {
+    const FusedPart all{outputs, {{0, outputs.width}}};
+    return projection(inputs, {&all, 1}, activation, gated);
+  }
+
+  /// Returns the first output.
+  [[gnu::cold, gnu::noinline]] Value project(Value x, op::Project projection) {
+    const auto split = [&](MatrixId matrix) { return graph.table.matrices[matrix].split.outputs; };
+    const Value first = add(projection, {x}, split(projection.matrices.first));
+    for (MatrixId next = projection.matrices.first + 1; next < projection.matrices.last; ++next)
+      add_output(split(next));
+    return first;
   }
 
   CacheId cache(const CacheKind& kind, CacheEntry entry) {
@@ -123,20 +129,32 @@ class GraphBuilder {
  private:
   static constexpr size_t max_width = size_t{1} << 24U;
 
-  static std::vector<RowRun> runs_of(const std::vector<Module>& modules, const std::vector<Range>& stacked_rows) {
-    std::vector<RowRun> runs;
+  Value add_output(Split split) {
+    require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
+    Node& node = graph.nodes.back();
+    const Value value{graph.value_count(), split};
+    graph.on_source.push_back(node.inputs.empty() ? encodes : bool{graph.on_source[node.inputs[0].id]});
+    graph.values.push_back(value);
+    node.outputs.push_back(value);
+    return value;
+  }
+
+  static void add_runs(std::span<const Module> modules, const std::vector<Range>& stacked_rows, size_t offset,
+                       std::vector<RowRun>& runs) {
     size_t place = 0;
     for (const Range wanted : stacked_rows) {
       size_t top = 0;
       for (const Module& module : modules) {
-        const Range rows = intersect(wanted, shifted({0, module.outputs}, top));
+        const Range rows = intersect(shifted(wanted, offset), shifted({0, module.outputs}, top));
         if (!rows.empty()) runs.push_back({module.weight, module.bias, {rows.first - top, rows.last - top}, place});
         place += rows.size();
         top += module.outputs;
       }
     }
-    return runs;
   }
+
+  size_t projected_ = 0;  // The modules that belong to a projection.
 };
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET

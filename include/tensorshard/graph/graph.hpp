@@ -29,13 +29,14 @@ struct Graph {
   ParameterTable table;
   std::vector<Node> nodes;      ///< The last gives the logits.
   std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
-  std::vector<Split> splits;    ///< For each value.
+  std::vector<Value> values;
+  std::vector<Recurrence> recurrences;
   std::vector<Rope> ropes;
   std::vector<BiasSpec> biases;
   std::vector<CacheKind> cache_kinds;
   std::vector<CacheEntry> cache_entries;
 
-  [[nodiscard]] size_t value_count() const { return on_source.size(); }
+  [[nodiscard]] size_t value_count() const { return values.size(); }
   [[nodiscard]] bool encodes(const Node& node) const { return on_source[node.outputs[0].id]; }
 
   /// Whether a sequence of this length rotates with `Rope::long_frequencies`.

@@ -13,7 +13,6 @@
 #include <string_view>
 #include <utility>
 #include <variant>
-#include <vector>
 
 #include "tensorshard/cache/kinds.hpp"
 #include "tensorshard/graph/parameters.hpp"
@@ -53,8 +52,8 @@ struct Vector {
 
 /// An output for each of `matrices`, which between them hold every row of `modules` once.
 struct Project {
-  std::vector<Module> modules;
-  std::vector<MatrixId> matrices;
+  Range modules;  ///< In the parameter table, like `matrices`.
+  Range matrices;
 };
 
 /// A product with a few rows that stay in float32, since their results choose among experts.
@@ -161,7 +160,7 @@ struct Scan {
   static constexpr std::string_view name = "a scan";
   static constexpr size_t max_inputs = 8;
 
-  Recurrence step;
+  size_t recurrence;  ///< One of `Graph::recurrences`.
   CacheId cache;
 };
 
@@ -174,10 +173,18 @@ struct Route {
 
 /// Takes the tokens and the router's scores. No token is ever dropped.
 struct Experts {
+  size_t count;
   size_t chosen;
   bool renormalize;
-  std::vector<Project> up{};  ///< For each expert.
-  std::vector<Project> down{};
+  Project first_up{};  ///< The other experts' follow in the parameter table.
+  Project first_down{};
+
+  [[nodiscard]] Project up(size_t expert) const { return of_expert(first_up, expert); }
+  [[nodiscard]] Project down(size_t expert) const { return of_expert(first_down, expert); }
+  [[nodiscard]] Project of_expert(Project first, size_t expert) const {
+    return {shifted(first.modules, expert * (first_down.modules.last - first_up.modules.first)),
+            shifted(first.matrices, 2 * expert)};
+  }
 
   /// Turns one token's scores into probabilities, and lists the likeliest experts in falling order.
   void route(std::span<float> scores, std::span<Route> routes) const {
@@ -204,6 +211,7 @@ struct Logits {
   float soft_cap;
 };
 
+/// All are plain data, for a variant of anything else is slow to compile.
 using Operation = std::variant<Embed, Positions, Vector, Project, RouterLogits, Normalize, Add, Multiply, Map,
                                QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
 

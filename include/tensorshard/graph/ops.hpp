@@ -24,12 +24,6 @@ struct LinearOptions {
   std::vector<size_t> shape{};  ///< Of the stored weight, if it has more axes than [outputs, inputs].
 };
 
-/// One output of a fused projection.
-struct FusedPart {
-  Split split;
-  std::vector<Range> rows;  ///< In order, counted through all the modules as if they were stacked.
-};
-
 /// Nothing is computed here. Each call records an operation and the tensors that it needs, once, when the model loads.
 /// Inference and training then run the record, and add whatever communication the splits call for.
 ///
@@ -41,9 +35,8 @@ class Ops {
   /// A rank holds only the rows of the matrix that yield its part of `outputs`.
   [[gnu::cold, gnu::noinline]] Value linear(Value x, std::string_view name, Split outputs,
                                             const LinearOptions& options = {}) {
-    const detail::Module module = builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
-    return builder_.project(
-        x, builder_.projection(x.split, {module}, {{outputs, {{{0, outputs.width}}}, options.activation}}))[0];
+    builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
+    return builder_.project(x, builder_.projection(x.split, outputs, options.activation));
   }
 
   /// For outputs whose rows are stored together, in modules of equal size. Every row must be in exactly one part.
@@ -53,7 +46,6 @@ class Ops {
     for (const FusedPart& part : parts) total += part.split.width;
     bool sound = total > 0 && names.size() > 0 && total % names.size() == 0;
     std::vector<bool> taken(total);
-    std::vector<detail::GraphBuilder::Output> outputs;
     for (const FusedPart& part : parts) {
       size_t count = 0;
       for (const Range rows : part.rows) {
@@ -64,18 +56,16 @@ class Ops {
         sound = sound && rows.first <= rows.last;
       }
       builder_.require(sound && count == part.split.width, "the parts of a fused projection must have each row once");
-      outputs.push_back({part.split, {part.rows}});
     }
     builder_.require(sound, "a fused projection needs a module and a part");
-    std::vector<detail::Module> modules;
-    for (const std::string_view name : names)
-      modules.push_back(builder_.module(name, total / names.size(), x.width(), bias));
-    return builder_.project(x, builder_.projection(x.split, std::move(modules), outputs));
+    for (const std::string_view name : names) builder_.module(name, total / names.size(), x.width(), bias);
+    builder_.project(x, builder_.projection(x.split, parts));
+    return builder_.graph.nodes.back().outputs;
   }
 
   /// The tensor of exactly this name, which is a vector, as the row of every token.
   [[gnu::cold]] Value parameter(std::string_view name, Split split) {
-    return builder_.add(detail::op::Vector{builder_.parameter(name, "", {split.width})}, {}, {split});
+    return builder_.add(detail::op::Vector{builder_.parameter(name, "", {split.width})}, {}, split);
   }
 
   /// Over all features, or over each run of `group`. The runs then share a gain of that length.
@@ -88,7 +78,7 @@ class Ops {
       builder_.graph.table.parameters.back().offset = norm.gain_offset;
     }
     if (norm.bias) operation.bias = builder_.parameter(name, ".bias", {group});
-    return builder_.add(operation, {x}, {detail::by_heads(x.split) ? x.split : Split::whole(x.width())});
+    return builder_.add(operation, {x}, detail::by_heads(x.split) ? x.split : Split::whole(x.width()));
   }
 
   /// a + factor * b
@@ -96,7 +86,7 @@ class Ops {
 
   /// Feature by feature, or by the one feature that `b` has.
   [[gnu::cold]] Value multiply(Value a, Value b) {
-    if (b.width() == 1 && a.width() > 1) return builder_.add(detail::op::Multiply{}, {a, b}, {a.split});
+    if (b.width() == 1 && a.width() > 1) return builder_.add(detail::op::Multiply{}, {a, b}, a.split);
     return combine(detail::op::Multiply{}, a, b);
   }
 
@@ -110,7 +100,7 @@ class Ops {
     builder_.require(taps > 0 && !builder_.encodes, "recent() needs a tap, and a decoder");
     const detail::CacheId cache = builder_.cache(
         {.lookback = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
-    return builder_.add(detail::op::Recent{taps, cache}, {x}, {Split::whole(taps * x.width())});
+    return builder_.add(detail::op::Recent{taps, cache}, {x}, Split::whole(taps * x.width()));
   }
 
   /// Calls `step` for each token in order, and each head of `outputs`, with that head's `state_floats` of state.
@@ -130,7 +120,8 @@ class Ops {
     }
     const CacheId cache =
         builder_.cache({.lookback = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
-    return builder_.add(op::Scan{std::move(step), cache}, std::move(inputs), {outputs});
+    builder_.graph.recurrences.push_back(std::move(step));
+    return builder_.add(op::Scan{builder_.graph.recurrences.size() - 1, cache}, std::move(inputs), outputs);
   }
 
  private:
@@ -142,7 +133,7 @@ class Ops {
 
   [[gnu::cold, gnu::noinline]] Value combine(detail::op::Operation operation, Value a, Value b) {
     builder_.require(a.width() == b.width(), "two values of different widths are combined");
-    return builder_.add(std::move(operation), {a, b}, {a.split == b.split ? a.split : Split::whole(a.width())});
+    return builder_.add(operation, {a, b}, a.split == b.split ? a.split : Split::whole(a.width()));
   }
 
   detail::GraphBuilder& builder_;

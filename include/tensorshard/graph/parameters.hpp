@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -95,10 +96,13 @@ struct MatrixSpec {
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
 
-/// Both lists are in the order in which a pass uses them. The first matrix is the embedding.
+/// The lists are in the order in which a pass uses them. The first matrix is the embedding.
 struct ParameterTable {
   std::vector<Parameter> parameters;
+  std::vector<Module> modules;
   std::vector<MatrixSpec> matrices;
+
+  [[nodiscard]] std::span<const Module> modules_in(Range ids) const { return {modules.data() + ids.first, ids.size()}; }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

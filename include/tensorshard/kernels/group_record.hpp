@@ -9,21 +9,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The SIMD adapter of a reader that has none.
-struct OneLane {
-  using Floats = float;
-  static constexpr size_t lanes = 1;
-  static float load(const float* from) { return *from; }
-  static void store(float* to, float value) { *to = value; }
-  static float add(float a, float b) { return a + b; }
-  static float sub(float a, float b) { return a - b; }
-  static float mul(float a, float b) { return a * b; }
-  // Declared so that the rotation compiles. With one lane it never calls them.
-  static float fma(float, float, float);
-  template <size_t Distance>
-  static float swap_lanes(float);
-};
-
 /// The float16 scale, for fewer than 8 bits the float16 offset, and then the codes in 32-bit words. Byte b of a word
 /// belongs to the columns from 16 * b, and a column's place w among those 16 selects the word:
 ///   8 bits: word w.
@@ -46,7 +31,7 @@ struct GroupRecord {
     for (size_t column = 0; column < quantized_group; ++column) {
       out[column] = scale * static_cast<float>(code(record + codes_at, column)) + offset;
     }
-    GroupRotation<OneLane>::undo(out, out);
+    undo_rotation(out);
   }
 
  private:

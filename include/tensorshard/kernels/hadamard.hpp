@@ -69,4 +69,19 @@ class GroupRotation {
   }
 };
 
+/// `GroupRotation::undo` in place, with the same bits, for a reader that has no SIMD policy.
+[[gnu::noinline]] inline void undo_rotation(float* group) {
+  const auto stage = [group](size_t distance) TENSORSHARD_INLINE {
+    for (float* lower = group; lower < group + quantized_group; lower += 2 * distance) {
+      for (size_t i = 0; i < distance; ++i) {
+        const float a = lower[i], b = lower[i + distance];
+        lower[i] = a + b;
+        lower[i + distance] = a - b;
+      }
+    }
+  };
+  unroll<std::countr_zero(quantized_group)>([&](auto power) TENSORSHARD_INLINE { stage(size_t{1} << power); });
+  for (size_t i = 0; i < quantized_group; ++i) group[i] *= (negated_columns >> i & 1U) != 0 ? -0.125F : 0.125F;
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -85,7 +85,7 @@ inline float score_scale(const LayerSpec& layer) {
       .soft_cap = scores.soft_cap,
       .bias = position_bias(builder, layer),
       .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
-  return builder.add(attend, {queries, keys, values}, {queries.split});
+  return builder.add(attend, {queries, keys, values}, queries.split);
 }
 
 namespace detail {
@@ -159,7 +159,7 @@ namespace detail {
       .mask = op::Attend::Mask::source,
       .scale = score_scale(layer),
       .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
-  const Value attended = builder.add(attend, {queries, keys, values}, {queries.split});
+  const Value attended = builder.add(attend, {queries, keys, values}, queries.split);
   return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
 }
 

@@ -3,8 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "tensorshard/layers/layer_spec.hpp"
 
@@ -23,26 +21,24 @@ struct MlpProjections {
                                                 const MlpNames& names, Split inner, Split outer) {
   const size_t width = inner.width;
   const bool bias = layer.biases.mlp;
-  std::vector<Module> modules;
-  if (kind == MlpKind::gated) modules.push_back(builder.module(names.gate, width, layer.hidden, bias));
-  modules.push_back(builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias));
-  GraphBuilder::Output widened{inner, {{{0, width}}}, layer.activation};
-  if (kind != MlpKind::plain) widened.parts.push_back({{width, 2 * width}});
-
-  op::Project up = builder.projection(Split::whole(layer.hidden), std::move(modules), {widened});
-  const Module down = builder.module(names.down, layer.hidden, width, bias);
-  return {std::move(up), builder.projection(inner, {down}, {{outer, {{{0, layer.hidden}}}}})};
+  if (kind == MlpKind::gated) builder.module(names.gate, width, layer.hidden, bias);
+  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias);
+  const op::Project up =
+      builder.projection(Split::whole(layer.hidden), inner, layer.activation, kind != MlpKind::plain);
+  builder.module(names.down, layer.hidden, width, bias);
+  return {up, builder.projection(inner, outer)};
 }
 
 [[gnu::cold]] inline Value mlp(GraphBuilder& builder, Value x, const LayerSpec& layer, MlpKind kind,
                                const MlpNames& names, size_t width) {
-  auto [up, down] = declare_mlp(builder, layer, kind, names, Split::features(width), Split::features(layer.hidden));
-  return builder.project(builder.project(x, std::move(up))[0], std::move(down))[0];
+  const auto [up, down] =
+      declare_mlp(builder, layer, kind, names, Split::features(width), Split::features(layer.hidden));
+  return builder.project(builder.project(x, up), down);
 }
 
 [[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
   const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
-  return builder.add(op::RouterLogits{module}, {x}, {Split::whole(count)});
+  return builder.add(op::RouterLogits{module}, {x}, Split::whole(count));
 }
 
 /// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.
@@ -54,24 +50,25 @@ struct MlpProjections {
   const std::string layer_prefix = builder.prefix;
 
   const Value scores = router_scores(builder, x, names.router, mixture.experts);
-  op::Experts experts{mixture.chosen, mixture.renormalize};
+  op::Experts experts{mixture.experts, mixture.chosen, mixture.renormalize};
   for (size_t index = 0; index < mixture.experts; ++index) {
     builder.prefix = layer_prefix + indexed(names.expert, index);
     builder.expert = index;
-    auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
-                                  expert_features(layer.hidden));
-    for (const MatrixId id : {up.matrices[0], down.matrices[0]}) {
+    const auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
+                                        expert_features(layer.hidden));
+    for (const MatrixId id : {up.matrices.first, down.matrices.first}) {
       MatrixSpec& matrix = builder.graph.table.matrices[id];
       matrix.use = MatrixUse::routed;
       matrix.split.experts = mixture.experts;
       matrix.split.expert = index;
     }
-    experts.up.push_back(std::move(up));
-    experts.down.push_back(std::move(down));
+    if (index > 0) continue;
+    experts.first_up = up;
+    experts.first_down = down;
   }
   builder.expert.reset();
   builder.prefix = layer_prefix;
-  const Value routed = builder.add(std::move(experts), {x, scores}, {Split::features(layer.hidden)});
+  const Value routed = builder.add(experts, {x, scores}, Split::features(layer.hidden));
   if (mixture.shared_width == 0) return routed;
 
   const Value gate = ops.sigmoid(router_scores(builder, x, names.shared_expert_gate, 1));

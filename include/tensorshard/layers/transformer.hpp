@@ -1,8 +1,9 @@
 // The whole model, from ids to logits. This is its only description: inference and training both run the graph.
 #pragma once
 
-#include <algorithm>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -37,14 +38,14 @@ class Transformer {
 
   [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
     const size_t rows = model_.vocabulary, width = model_.embedding_width;
-    Module module = builder_.module(name, rows, width, false, {rows, width});
+    builder_.module(name, rows, width, false, {rows, width});
+    Module& module = table().modules.back();
     if (is_head && model_.biases.head) {
       module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
     }
-    const op::Project lookup =
-        builder_.projection(Split::whole(width), {module}, {{Split::features(rows), {{{0, rows}}}}});
+    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(rows));
     table().matrices.back().vocabulary = true;
-    return {module, lookup.matrices[0], model_.logit_cap};
+    return {module, lookup.matrices.first, model_.logit_cap};
   }
 
   /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
@@ -53,14 +54,14 @@ class Transformer {
     if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
     const TensorNames& names = model_.names;
     const Split hidden = Split::whole(model_.hidden);
-    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, {Split::whole(model_.embedding_width)});
+    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, Split::whole(model_.embedding_width));
     x = ops_.scale(x, model_.embedding_scale);
     if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
     if (model_.position == PositionKind::learned) {
       const size_t offset = model_.position_offset;
       const ParameterId rows =
           builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
-      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, {hidden}));
+      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, hidden));
     }
     if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
     embedding_nodes_ = {0, graph.nodes.size()};
@@ -74,7 +75,7 @@ class Transformer {
     for (const size_t index : indices(nodes)) {
       Node node = builder_.graph.nodes[index];
       for (Value& input : node.inputs) input.id += shift;
-      last = builder_.add(std::move(node.operation), std::move(node.inputs), {node.outputs[0].split});
+      last = builder_.add(node.operation, std::move(node.inputs), node.outputs[0].split);
     }
     return last;
   }
@@ -103,16 +104,15 @@ class Transformer {
     }
     const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
     table().matrices[logits.matrix].head = head;
-    builder_.add(logits, {x}, {Split::features(model_.vocabulary)});
+    builder_.add(logits, {x}, Split::features(model_.vocabulary));
   }
 
   [[gnu::cold]] void require_distinct_names() {
-    std::vector<std::string_view> names;
-    for (const Parameter& parameter : table().parameters) names.emplace_back(parameter.name);
-    std::ranges::sort(names);
-    const auto twice = std::ranges::adjacent_find(names);
-    if (twice != names.end())
-      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", *twice, " twice");
+    std::map<std::string, std::string> seen;  // A type that the readers compile anyway.
+    for (const Parameter& parameter : table().parameters) {
+      if (std::exchange(seen[parameter.name], "declared").empty()) continue;
+      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", parameter.name, " twice");
+    }
   }
 
   const Architecture& model_;

@@ -49,9 +49,9 @@ inline bool has_components(std::string_view name, std::string_view words) {
   }
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.operation);
-    for (size_t index = 1; experts != nullptr && index < experts->up.size(); ++index) {
-      require_alike(first_weight(experts->up[0].matrices[0]), first_weight(experts->up[index].matrices[0]));
-      require_alike(first_weight(experts->down[0].matrices[0]), first_weight(experts->down[index].matrices[0]));
+    for (size_t index = 1; experts != nullptr && index < experts->count; ++index) {
+      require_alike(first_weight(experts->up(0).matrices.first), first_weight(experts->up(index).matrices.first));
+      require_alike(first_weight(experts->down(0).matrices.first), first_weight(experts->down(index).matrices.first));
     }
   }
 }

@@ -37,12 +37,6 @@ struct MatrixLoad {
   [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
 };
 
-/// A parameter that stays float32.
-struct FloatLoad {
-  ParameterId parameter = no_parameter;
-  float* out = nullptr;
-};
-
 /// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
 /// slices mean anything. Matrices get no room there if they are flagged in `streamed`.
 class LoadList {
@@ -56,12 +50,13 @@ class LoadList {
     weights.floats.resize(parameters.size());
     for (ParameterId id = 0; id < parameters.size(); ++id) {
       if (parameters[id].role != Parameter::Role::floats) continue;
-      floats.push_back({id, take<float>(parameters[id].rows() * parameters[id].columns())});
-      weights.floats[id] = floats.back().out;
+      floats.push_back(id);
+      weights.floats[id] = take<float>(parameters[id].rows() * parameters[id].columns());
     }
-    for (const BiasSpec& bias : graph.biases) {
-      const Range heads = heads_of(bias.heads, partition, rank);
-      bias_tables_.push_back({heads, take<float>(heads.size() * bias.entries())});
+    bias_tables_.resize(graph.biases.size());
+    for (size_t index = 0; index < graph.biases.size(); ++index) {
+      const BiasSpec& bias = graph.biases[index];
+      bias_tables_[index] = take<float>(heads_of(bias.heads, partition, rank).size() * bias.entries());
     }
     for (const MatrixSpec& spec : graph.table.matrices) {
       add_matrix(spec, slice_of(spec.split, partition, rank), !streamed.empty() && streamed[matrices.size()]);
@@ -69,10 +64,11 @@ class LoadList {
   }
 
   /// Once the floats have been read.
-  [[gnu::cold]] void derive_biases(const Graph& graph) {
+  [[gnu::cold]] void derive_biases(const Graph& graph, const Partition& partition, size_t rank) {
     for (size_t index = 0; index < graph.biases.size(); ++index) {
       const BiasSpec& bias = graph.biases[index];
-      const auto [heads, tables] = bias_tables_[index];
+      const Range heads = heads_of(bias.heads, partition, rank);
+      float* const tables = bias_tables_[index];
       std::vector<PositionBias>& of_heads = weights.biases.emplace_back();
       for (const size_t head : indices(heads)) {
         of_heads.push_back(
@@ -82,16 +78,11 @@ class LoadList {
   }
 
   std::vector<MatrixLoad> matrices;  ///< By `MatrixId`.
-  std::vector<FloatLoad> floats;
+  std::vector<ParameterId> floats;   ///< Those that stay float32.
   RankWeights weights;
   size_t bytes = 0;
 
  private:
-  struct BiasTables {
-    Range heads;
-    float* by_distance;
-  };
-
   template <class T>
   T* take(size_t count) {
     const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
@@ -150,7 +141,7 @@ class LoadList {
   }
 
   std::byte* memory_ = nullptr;
-  std::vector<BiasTables> bias_tables_;
+  std::vector<float*> bias_tables_;  // For each bias, those of the rank's heads by distance.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -20,7 +20,7 @@ class Loader {
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
-      source_.read_whole(list.floats[index].parameter, list.floats[index].out);
+      source_.read_whole(list.floats[index], list.weights.floats[list.floats[index]]);
     }
     for (const MatrixLoad& matrix : list.matrices) {
       const Range mine = even_part(matrix.part_panels, threads_, thread_);

@@ -50,7 +50,7 @@ class Rank {
     Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
-    list_.derive_biases(plan_.graph);
+    list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
     team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();

@@ -84,7 +84,7 @@ class TensorSource {
   /// Fails unless the checkpoint has the files that `list` reads, in encodings that its kernels may start from.
   [[gnu::cold]] void require(const LoadList& list) const {
     if (checkpoint_ == nullptr) return;
-    for (const FloatLoad& load : list.floats) checkpoint_->require(name(load.parameter), whole(load.parameter));
+    for (const ParameterId id : list.floats) checkpoint_->require(name(id), whole(id));
     for (const MatrixLoad& matrix : list.matrices) {
       for (const std::vector<RowRun>& part : matrix.parts) {
         for (const RowRun& run : part) require(matrix, run);

@@ -16,12 +16,12 @@ class ExpertStep {
         space_(worker.space),
         operation_(operation),
         rows_(rows),
-        count_(operation.up.size()),
+        count_(operation.count),
         mine_(worker.partition.experts(count_, worker.rank)) {}
 
   /// Writes the rank's columns of `out`, or its term of all of them if the down projections are cut by input.
   void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
-    const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down[0].matrices[0]].split;
+    const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down(0).matrices.first].split;
     const bool partial = cuts_inputs(rule, worker_.partition);
 
     // Every rank routes every token, with the same bits.
@@ -59,10 +59,10 @@ class ExpertStep {
 
  private:
   [[nodiscard]] const Linear& up(size_t expert) const {
-    return worker_.weights.matrices[operation_.up[expert].matrices[0]];
+    return worker_.weights.matrices[operation_.up(expert).matrices.first];
   }
   [[nodiscard]] const Linear& down(size_t expert) const {
-    return worker_.weights.matrices[operation_.down[expert].matrices[0]];
+    return worker_.weights.matrices[operation_.down(expert).matrices.first];
   }
 
   [[nodiscard]] std::span<op::Route> routes_of(size_t row) const {

@@ -110,7 +110,7 @@ class Lowering {
   }
 
   [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
-    const MatrixId down = std::get<op::Experts>(experts.operation).down[0].matrices[0];
+    const MatrixId down = std::get<op::Experts>(experts.operation).down(0).matrices.first;
     return cuts_inputs(graph_.table.matrices[down].split, partition_);
   }
 
@@ -145,7 +145,7 @@ class Lowering {
 
   [[gnu::cold]] void add_projection(const Node& node, const op::Project& projection) {
     for (size_t index = 0; index < projection.matrices.size(); ++index) {
-      const MatrixId matrix = projection.matrices[index];
+      const MatrixId matrix = projection.matrices.first + index;
       const Value output = node.outputs[index];
       const bool by_input = cuts_inputs(graph_.table.matrices[matrix].split, partition_);
       const size_t input = by_input ? own(node.inputs[0]) : whole(node.inputs[0]);

@@ -57,6 +57,7 @@ inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
   const size_t floats = worker.plan.graph.cache_entries[operation.cache].floats, size = step.split.head_size;
   const CachePlace cache = worker.cache(operation.cache);
   const MatrixView<float> out = worker.buffer(step.outputs[0]);
+  const Recurrence& step_once = worker.plan.graph.recurrences[operation.recurrence];
   std::array<std::span<const float>, op::Scan::max_inputs> inputs;
 
   worker.begin_shared();
@@ -78,7 +79,7 @@ inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
       }
       const std::span<float> output = out[row].subspan(head * size, size);
       std::ranges::fill(output, 0.0F);
-      operation.step({head, token.position, {inputs.data(), step.inputs.size()}, state, output});
+      step_once({head, token.position, {inputs.data(), step.inputs.size()}, state, output});
     }
   }
 }

@@ -30,7 +30,7 @@ struct Linear {
 
 struct RankWeights {
   std::vector<Linear> matrices;                   ///< By `MatrixId`.
-  std::vector<const float*> floats;               ///< By `ParameterId`; null but for those that stay float32.
+  std::vector<float*> floats;                     ///< By `ParameterId`; null but for those that stay float32.
   std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
 
   /// Also null for `no_parameter`.

@@ -50,7 +50,7 @@ struct Workspace {
     for (const Node& node : plan.graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation)) {
         routed = std::max(routed, tokens * mixture->chosen);
-        experts = std::max(experts, mixture->up.size());
+        experts = std::max(experts, mixture->count);
       }
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;

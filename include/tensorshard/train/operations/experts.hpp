@@ -146,7 +146,7 @@ inline size_t expert_at(const Context& context, size_t experts, size_t place) {
 inline Variable routed_experts(Context& context, const Variable& x, Variable scores, const op::Experts& mixture,
                                bool balanced) {
   const Routing routing = route(context, std::move(scores), mixture, balanced);
-  std::vector<size_t> counts(mixture.up.size()), next_row(counts.size()), row_of;
+  std::vector<size_t> counts(mixture.count), next_row(counts.size()), row_of;
   for (const size_t expert : routing.experts) ++counts[expert];
   std::exclusive_scan(counts.begin(), counts.end(), next_row.begin(), size_t{0});
   row_of.reserve(routing.experts.size());
@@ -156,12 +156,12 @@ inline Variable routed_experts(Context& context, const Variable& x, Variable sco
   std::vector<Application> up, down;
   for (size_t place = 0, places = context.network.placement.places(counts.size()); place < places; ++place) {
     const size_t expert = expert_at(context, counts.size(), place);
-    apply_to(dispatch.rows_of(place), mixture.up[expert].modules, up);
-    apply_to(dispatch.rows_of(place), mixture.down[expert].modules, down);
+    apply_to(dispatch.rows_of(place), context.graph.table.modules_in(mixture.up(expert).modules), up);
+    apply_to(dispatch.rows_of(place), context.graph.table.modules_in(mixture.down(expert).modules), down);
   }
   Variable rows = dispatch.to_experts(spread_routes(context, x, row_of, mixture.chosen));
   rows = apply_activation(context, apply_blocks(context, rows, std::move(up)),
-                          context.graph.table.matrices[mixture.up[0].matrices[0]]);
+                          context.graph.table.matrices[mixture.up(0).matrices.first]);
   rows = dispatch.from_experts(apply_blocks(context, rows, std::move(down)));
   return mix_routes(context, rows, row_of, routing.weights);
 }

@@ -25,8 +25,8 @@ class Forward {
     size_t experts = 0;
     for (const Node& node : graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation); mixture != nullptr && !graph.encodes(node)) {
-        if (experts == 0) experts = mixture->up.size();
-        if (experts != mixture->up.size()) {
+        if (experts == 0) experts = mixture->count;
+        if (experts != mixture->count) {
           fail<Unsupported>("the family ", family,
                             " cannot be trained: the balance loss needs as many experts in every layer");
         }

@@ -20,7 +20,7 @@ struct Application {
   Block block;
 };
 
-inline void apply_to(Range rows, const std::vector<Module>& modules, std::vector<Application>& list) {
+inline void apply_to(Range rows, std::span<const Module> modules, std::vector<Application>& list) {
   size_t column = 0;
   for (const Module& module : modules) {
     list.push_back({module, {rows, {column, column + module.outputs}}});
@@ -68,7 +68,7 @@ inline Variable apply_blocks(Context& context, const Variable& x, std::vector<Ap
 }
 
 /// The outputs of the modules, side by side.
-inline Variable apply_modules(Context& context, const Variable& x, const std::vector<Module>& modules) {
+inline Variable apply_modules(Context& context, const Variable& x, std::span<const Module> modules) {
   std::vector<Application> list;
   apply_to({0, x.rows}, modules, list);
   return apply_blocks(context, x, std::move(list));
@@ -98,7 +98,7 @@ inline Variable select(Context& context, const Variable& x, const std::vector<Ra
 }
 
 /// Where the rows of `matrix` lie among the outputs of `modules`.
-inline std::vector<Range> columns_of(const MatrixSpec& matrix, const std::vector<Module>& modules) {
+inline std::vector<Range> columns_of(const MatrixSpec& matrix, std::span<const Module> modules) {
   std::vector<Range> columns;
   for (const std::vector<RowRun>& part : matrix.parts) {
     for (const RowRun& run : part) {
@@ -118,11 +118,12 @@ inline Variable apply_activation(Context& context, const Variable& x, const Matr
 
 /// Stored matrices are multiplied whole, and a fused one's outputs are taken apart afterwards.
 inline std::vector<Variable> project(Context& context, const Variable& x, const op::Project& projection) {
-  const Variable all = apply_modules(context, x, projection.modules);
+  const std::span<const Module> modules = context.graph.table.modules_in(projection.modules);
+  const Variable all = apply_modules(context, x, modules);
   std::vector<Variable> outputs;
-  for (const MatrixId id : projection.matrices) {
+  for (const MatrixId id : indices(projection.matrices)) {
     const MatrixSpec& matrix = context.graph.table.matrices[id];
-    const std::vector<Range> columns = columns_of(matrix, projection.modules);
+    const std::vector<Range> columns = columns_of(matrix, modules);
     outputs.push_back(
         apply_activation(context, columns[0].size() == all.columns ? all : select(context, all, columns), matrix));
   }

@@ -33,7 +33,7 @@ class TapedOperations {
     return project(context_, in[0], operation);
   }
   Variable compute(const op::RouterLogits& operation, const Node& /*node*/, Inputs& in) {
-    return apply_modules(context_, in[0], {operation.module});
+    return apply_modules(context_, in[0], {&operation.module, 1});
   }
   Variable compute(const op::Normalize& operation, const Node& /*node*/, Inputs& in) {
     return normalize(context_, in[0], operation);
@@ -77,7 +77,7 @@ class TapedOperations {
     const HeadSpec head = graph_.table.matrices[operation.matrix].head.value_or(HeadSpec{});
     Module module = operation.module;
     const ParameterId late_bias = head.normalized ? std::exchange(module.bias, no_parameter) : no_parameter;
-    Variable logits = apply_modules(context_, scale(context_, std::move(in[0]), head.scale), {module});
+    Variable logits = apply_modules(context_, scale(context_, std::move(in[0]), head.scale), {&module, 1});
     if (head.normalized) logits = divide_by_lengths(context_, logits, module.weight);
     if (late_bias != no_parameter) {
       const Variable bias = broadcast_vector(context_, late_bias, logits.rows);
