@@ -82,7 +82,7 @@ foreach(name IN LISTS sets)
   endif()
   set_target_properties(${kernels} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
 
-  set(sealed ${CMAKE_CURRENT_BINARY_DIR}/kernels_${name}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:_$<CONFIG>>.o)
+  set(sealed ${CMAKE_CURRENT_BINARY_DIR}/kernels_${name}$<$<BOOL:$<CONFIG>>:_$<CONFIG>>.o)
   add_custom_command(OUTPUT ${sealed} DEPENDS ${kernels} $<TARGET_OBJECTS:${kernels}> VERBATIM
                      COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${kernels}
                              $<TARGET_OBJECTS:${kernels}> ${sealed}
