@@ -1,4 +1,5 @@
 #include "checkpoint/helpers.hpp"
+#include "support/process.hpp"
 #include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/checkpoint/safetensors_writer.hpp"
 
@@ -75,12 +76,60 @@ TEST_CASE("an output folder never replaces what someone else wrote") {
   SUBCASE("in a folder of their own") {}
   SUBCASE("in an earlier output") { publish(target, "first"); }
 
-  OutputFolder begun(target);
-  support::write_file(target / "notes.txt", "mine");
-  check_fails<ts::FileError>([&] { begun.commit(); }, {"notes.txt", "empty folder"});
+  {
+    OutputFolder begun(target);
+    support::write_file(target / "notes.txt", "mine");
+    check_fails<ts::FileError>([&] { begun.commit(); }, {"notes.txt", "empty folder"});
+  }
   check_fails<ts::FileError>([&] { publish(target, "second"); }, {"notes.txt"});
   check_fails<ts::FileError>([&] { publish(target / "notes.txt", "second"); }, {"not a folder"});
   CHECK(support::read_file(target / "notes.txt") == "mine");
+}
+
+TEST_CASE("what file managers leave in an output does not count") {
+  const ScratchFolder parent;
+  fs::create_directory(parent / "out");
+  for (const char* name : {"first", "second"}) {
+    for (const char* stray : {".DS_Store", "Thumbs.db", "._first"}) support::write_file(parent / "out" / stray, "");
+    publish(parent / "out", name);
+    CHECK(list_folder(parent / "out") == std::vector<std::string>{OutputFolder::listing_name, name});
+  }
+  fs::create_directory(parent / "out/._mine");
+  check_fails<ts::FileError>([&] { publish(parent / "out", "third"); }, {"._mine"});
+}
+
+TEST_CASE("a writer keeps its output from one commit to the next") {
+  const ScratchFolder parent;
+  OutputFolder folder(parent / "out");
+  const auto check_held = [&] { check_fails<ts::FileError>([&] { publish(parent / "out", "x"); }, {"another job"}); };
+  for (const char* name : {"first", "second"}) {
+    ts::detail::write_file(folder / name, "");
+    folder.commit();
+    check_held();
+    folder.begin();
+    check_held();
+    CHECK(list_folder(folder.path()).empty());
+  }
+}
+
+TEST_CASE("a writer that has lost its work folder leaves its successor's alone") {
+  const ScratchFolder parent;
+  auto first = std::make_unique<OutputFolder>(parent / "out");
+  fs::remove_all(parent / ".out.tensorshard-partial");
+  const OutputFolder second(parent / "out");
+  CHECK(!first->is_intact());
+  check_fails<ts::FileError>([&] { first->begin(); }, {"another job"});
+  first.reset();
+  CHECK(second.is_intact());
+}
+
+TEST_CASE("an output that is a bind mount is refused at once" * doctest::skip(!support::may_mount())) {
+  const ScratchFolder parent;
+  for (const char* name : {"real", "out"}) fs::create_directory(parent / name);
+  CHECK(support::refused_in_child("mount point", [&] {
+    support::mount_privately(parent / "real", parent / "out", nullptr, MS_BIND);
+    const OutputFolder folder(parent / "out");
+  }));
 }
 
 TEST_CASE("a private output stays private") {
@@ -98,6 +147,10 @@ TEST_CASE("an output that a killed writer had moved aside comes back") {
   fs::rename(parent / "out", parent / ".out.tensorshard-partial/old");
   SUBCASE("into an empty place") {}
   SUBCASE("in place of an empty folder") { fs::create_directory(parent / "out"); }
+  SUBCASE("in place of one that was only looked at") {
+    fs::create_directory(parent / "out");
+    support::write_file(parent / "out/.DS_Store", "");
+  }
   CHECK(list_folder(OutputFolder(parent / "out").path()).empty());
   CHECK(support::read_file(parent / "out/first") == "first");
 }

@@ -32,6 +32,7 @@ TEST_CASE_FIXTURE(Merging, "every kind of DeepSpeed checkpoint merges to the wei
       {"stage0", "stage 0"},
       {"zero1", "ZeRO stage 1"},
       {"zero2", "ZeRO stage 2"},
+      {"zero2_aligned", "ZeRO stage 2"},
       {"zero3", "ZeRO stage 3"},
       {"bf16_optimizer", "bf16 optimizer"},
       {"moe_stage0", "stage 0, mixture of experts"},
@@ -80,10 +81,43 @@ TEST_CASE_FIXTURE(Merging, "a save is found by its tag or its folder, and the co
   CHECK(ts::merge(run.path(), output).kind == "DeepSpeed ZeRO stage 2");
   CHECK(ts::merge(run.path(), output, {.tag = "older"}).kind == "DeepSpeed ZeRO stage 3");
   CHECK(ts::merge(run / "older/", output).kind == "DeepSpeed ZeRO stage 3");
-  CHECK(support::read_file(output / "config.json") == "{}");
+  CHECK(ts::Config(output / "config.json").get<std::string>("dtype") == "float32");
   CHECK(support::read_file(output / "tokenizer.json") == "words");
   CHECK(ts::merge(output, path() / "again").kind == "safetensors");
   check_is_sample(path() / "again", "zero3");
+}
+
+TEST_CASE_FIXTURE(Merging, "the config states the dtype that is stored, and no other file of weights") {
+  const SampleCopy run("zero2");  // Its masters are float32, and its frozen matrix is bfloat16.
+  support::write_file(run / "config.json", R"({"torch_dtype": "float16", "transformers_weights": "old.safetensors",
+      "text_config": {"dtype": "float16", "width": 3}})");
+  for (const auto& [dtype, stated] : {std::pair{"", "float32"}, {"f32", "float32"}, {"bf16", "bfloat16"}}) {
+    const ts::MergeReport report = ts::merge(run.path(), output, {.dtype = dtype});
+    CHECK(nlohmann::json::parse(support::read_file(output / "config.json")) ==
+          nlohmann::json{{"torch_dtype", stated}, {"text_config", {{"dtype", stated}, {"width", 3}}}});
+    const auto merged = safetensors_at(output / "model.safetensors");
+    CHECK(traits_of(merged.info("up.weight").type).torch_name == std::string_view(stated));
+    CHECK(merged.info("counts").type == ts::detail::ScalarType::i64);
+    CHECK(report.bytes == stored_bytes(merged));
+  }
+}
+
+TEST_CASE_FIXTURE(Merging, "a chosen dtype rounds as PyTorch does, and never to infinity") {
+  const ScratchFolder model;
+  const auto merged_as = [&](const std::vector<float>& values, const char* dtype) {
+    fs::remove(model / "model.safetensors");
+    ts::detail::SafetensorsWriter writer(model / "model.safetensors", {{"w", {.shape = {values.size()}}}});
+    writer.write(std::as_bytes(std::span(values)));
+    writer.finish();
+    ts::merge(model.path(), output, {.dtype = dtype});
+    return values_of(safetensors_at(output / "model.safetensors"), "w");
+  };
+  CHECK(merged_as({0.1F, 257, 259, 7e4F}, "bf16") == std::vector<float>{0.10009765625F, 256, 260, 70144});
+  CHECK(merged_as({0.1F, 2049, 2051, 65519}, "f16") == std::vector<float>{0.0999755859375F, 2048, 2052, 65504});
+  check_fails<ts::InvalidArgument>([&] { merged_as({1, -65520}, "f16"); }, {"tensor w", "-65520", "float16"});
+  check_fails<ts::InvalidArgument>([&] { merged_as({1}, "int8"); }, {"int8"});
+  support::write_file(model / "config.json", R"({"quantization_config": {}})");
+  check_fails<ts::Unsupported>([&] { merged_as({1}, "f16"); }, {"quantization_config"});
 }
 
 TEST_CASE_FIXTURE(Merging, "a missing path or tag is named") {
@@ -121,6 +155,9 @@ TEST_CASE_FIXTURE(Merging, "a file of another save is refused") {
   const SampleCopy run("zero2");
   const fs::path file = "global_step1/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt";
   fs::copy(deepspeed_sample("bf16_optimizer") / file, run / file, fs::copy_options::overwrite_existing);
+  check_refused(run.path(), {"pp_rank_1", "different saves"});
+
+  fs::copy(deepspeed_sample("zero2_aligned") / file, run / file, fs::copy_options::overwrite_existing);
   check_refused(run.path(), {"pp_rank_1", "different saves"});
 
   const SampleCopy pipeline("pipeline_stage0");

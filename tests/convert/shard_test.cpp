@@ -1,8 +1,5 @@
 #include "tensorshard/convert/shard.hpp"
 
-#include <sched.h>
-#include <sys/mount.h>
-
 #include "checkpoint/helpers.hpp"
 #include "compiled/catalog.hpp"
 #include "models/helpers.hpp"
@@ -11,6 +8,7 @@
 #include "support/threads.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/convert/merge.hpp"
+#include "tensorshard/convert/model_files.hpp"
 
 namespace shard_test {
 
@@ -144,27 +142,14 @@ TEST_CASE_FIXTURE(Sharding, "an output replaces neither its own source nor a tra
   check_fails<ts::FileError>([&] { ts::merge(deepspeed_sample("zero1"), saved); }, {"training checkpoint"});
 }
 
-TEST_CASE_FIXTURE(Sharding, "a source is known as the output under a second mount") {
+TEST_CASE_FIXTURE(Sharding,
+                  "a source is known as the output under a second mount" * doctest::skip(!support::may_mount())) {
   save("gpt2", "bf16");
   const ScratchFolder mirror;
-  const auto mount_mirror = [&] {
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) _exit(1);
-    if (mount(path().c_str(), mirror.path().c_str(), nullptr, MS_BIND, nullptr) != 0) _exit(1);
-  };
-  if (support::in_child(mount_mirror) != 0) {
-    MESSAGE("this user may not mount, so nothing is checked");
-    return;
-  }
-  const int status = support::in_child([&] {
-    mount_mirror();
-    try {
-      ts::merge(mirror / "saved", saved);
-    } catch (const ts::InvalidArgument&) {
-      return;
-    }
-    _exit(1);
-  });
-  CHECK(status == 0);
+  CHECK(support::refused_in_child("holds the model that is being converted", [&] {
+    support::mount_privately(path(), mirror.path(), nullptr, MS_BIND);
+    ts::merge(mirror / "saved", saved);
+  }));
   CHECK(fs::exists(second_rank));
 }
 
@@ -173,6 +158,60 @@ TEST_CASE_FIXTURE(Sharding, "the tokenizer comes along, and overrides are saved 
   shard(original.save(), saved, "f32", {.ranks = 2, .overrides = {{"rms_norm_eps", "0.25"}}});
   CHECK(support::read_file(saved / "tokenizer.json") == support::read_file(original / "tokenizer.json"));
   CHECK(ts::Config(saved / "config.json").get<double>("rms_norm_eps") == 0.25);
+}
+
+TEST_CASE_FIXTURE(Sharding, "the model's own files come along, and no other weights, adapter or state") {
+  const std::vector<std::string> kept{"modeling_x.py",
+                                      "README.md",
+                                      "LICENSE",
+                                      "MODEL_LICENSE.txt",
+                                      "qwen.tiktoken",
+                                      "chat_template.jinja",
+                                      "additional_chat_templates/tools.jinja",
+                                      "preprocessor_config.json",
+                                      "tekken.json",
+                                      "sentencepiece.bpe.model",
+                                      "tokenizer.model.v3",
+                                      "custom_generate/generate.py"};
+  const std::vector<std::string> dropped{"pytorch_model.bin",
+                                         "pytorch_model.bin.index.json",
+                                         "model.gguf",
+                                         "consolidated.safetensors",
+                                         "optimizer.pt",
+                                         "trainer_state.json",
+                                         "zero_to_fp32.py",
+                                         "train.jsonl",
+                                         "._README.md",
+                                         ".git/config",
+                                         "checkpoint-5/config.json",
+                                         "adapter_config.json",
+                                         "adapter_model.safetensors"};
+  const auto add = [&](const fs::path& folder, const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      fs::create_directories((folder / name).parent_path());
+      support::write_file(folder / name, name);
+    }
+  };
+  sample("llama").write(path() / "model");
+  add(path() / "model", kept);
+  for (int round = 0; round < 2; ++round) shard(path() / "model", saved, "bf16", {.ranks = 1});
+  for (const std::string& name : kept) CHECK(support::read_file(saved / name) == name);
+
+  add(path() / "model", dropped);
+  ts::detail::copy_model_files(path() / "model", saved);
+  ts::merge(saved, path() / "merged");
+  for (const std::string& name : kept) CHECK(support::read_file(path() / "merged" / name) == name);
+  for (const std::string& name : dropped) CHECK_MESSAGE(!fs::exists(saved / name), name);
+}
+
+TEST_CASE_FIXTURE(Sharding, "the loss of a vision tower is told") {
+  for (const std::string name : {"gemma3", "mistral-multimodal", "gemma3-text"}) {
+    size_t told = 0;
+    const auto listen = [&](std::string_view warning) { told += warning.find("vision tower") != warning.npos; };
+    shard(support::sample_folder(name), saved, "bf16", {.ranks = 1, .on_warning = listen});
+    ts::merge(saved, path() / "merged", {.on_warning = listen});
+    CHECK(told == (name == "gemma3-text" ? 0 : 2));
+  }
 }
 
 TEST_CASE_FIXTURE(Sharding, "a head that was trained apart from a tied embedding stays apart") {

@@ -70,7 +70,7 @@ class Toy(nn.Module):
         return self.head(self.moe(hidden)[0] if self.moe else hidden).float().square().mean()
 
 
-def data_parallel(folder, stage, experts=0, **config):
+def data_parallel(folder, stage, experts=0, aligned=False, **config):
     model = Toy(experts)
     whole = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     trained = [p for p in model.parameters() if p.requires_grad]
@@ -81,6 +81,8 @@ def data_parallel(folder, stage, experts=0, **config):
             nn.init.normal_(parameter)
         groups = split_params_into_different_moe_groups_for_optimizer(groups)
     zero = {"stage": stage, "sub_group_size": 20, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
+    if aligned:
+        zero |= {"parameter_alignment": True, "round_robin_gradients": True}
     engine = start(model, groups, zero_optimization=zero, **config)
     engine.backward(engine(torch.randint(VOCABULARY, (1, 8))))
     engine.step()
@@ -273,6 +275,7 @@ SAMPLES = {
     "stage0": (2, partial(data_parallel, stage=0, **BF16)),
     "zero1": (2, partial(data_parallel, stage=1)),
     "zero2": (3, partial(data_parallel, stage=2, **BF16)),
+    "zero2_aligned": (3, partial(data_parallel, stage=2, aligned=True, **BF16)),
     "zero3": (4, partial(data_parallel, stage=3, **BF16)),
     "bf16_optimizer": (2, partial(data_parallel, stage=1, data_types={"grad_accum_dtype": "fp32"}, **BF16)),
     "moe_stage0": (2, partial(data_parallel, stage=0, experts=4)),
@@ -309,4 +312,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             arguments = (sample, f"{scratch}/ranks")
             torch.multiprocessing.start_processes(run_rank, arguments, SAMPLES[sample][0] or 1, start_method="fork")
-        (DATA / sample / "zero_to_fp32.py").unlink(missing_ok=True)
+        for script in (DATA / sample).glob("zero_to_*.py"):
+            script.unlink()

@@ -19,6 +19,7 @@ from make_deepspeed import deepspeed, dist, ds_to_universal, torch, transformers
 
 SAVES = Path(__file__).resolve().parents[1] / "data" / "train" / "saves"
 RANKS, BATCH, RATE, DECAY = 2, 2, 0.03, 0.1
+ZERO = {"zero1_aligned": {"stage": 1, "parameter_alignment": True}, "zero2": {"stage": 2}, "zero3": {"stage": 3}}
 ROWS = torch.randint(11, (6 * BATCH, 9), generator=torch.Generator().manual_seed(0))
 
 
@@ -31,16 +32,16 @@ def tiny_llama() -> Any:
     return transformers.LlamaForCausalLM(config)
 
 
-def train(rank: int, stage: int, meeting_point: str) -> None:
+def train(rank: int, name: str, meeting_point: str) -> None:
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(RANKS)}
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
     deepspeed.init_distributed("gloo", False, init_method=f"file://{meeting_point}", rank=rank, world_size=RANKS)
-    model, folder = tiny_llama(), SAVES / f"zero{stage}"
+    model, folder = tiny_llama(), SAVES / name
     groups = [
         {"params": [p for p in model.parameters() if p.ndim == axes], "weight_decay": decay}
         for axes, decay in ((2, DECAY), (1, 0))
     ]
-    config = {"train_batch_size": BATCH, "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000}}
+    config = {"train_batch_size": BATCH, "zero_optimization": ZERO[name] | {"reduce_bucket_size": 1000}}
     config |= {"gradient_clipping": 0}
     engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(groups, lr=RATE), config=config)[0]
     losses = torch.zeros(6)
@@ -84,11 +85,11 @@ def main() -> None:
     if len(sys.argv) > 1:
         own_save(sys.argv[1])
         return
-    for name in ("zero2", "zero3", "universal"):
+    for name in (*ZERO, "universal"):
         shutil.rmtree(SAVES / name, ignore_errors=True)
-    for stage in (2, 3):
+    for name in ZERO:
         with tempfile.TemporaryDirectory() as scratch:
-            torch.multiprocessing.start_processes(train, (stage, f"{scratch}/ranks"), RANKS, start_method="fork")
+            torch.multiprocessing.start_processes(train, (name, f"{scratch}/ranks"), RANKS, start_method="fork")
     universal()
 
 

@@ -1,7 +1,10 @@
 // Saving, resuming, and starting from DeepSpeed's saves.
+#include <atomic>
 #include <functional>
+#include <future>
 #include <set>
 
+#include "support/process.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/convert/merge.hpp"
 #include "tensorshard/train/batch.hpp"
@@ -113,7 +116,7 @@ TEST_CASE("a checkpoint of format version 1 resumes") {
 }
 
 TEST_CASE("a run from a save of DeepSpeed's goes on as DeepSpeed did") {
-  for (const std::string name : {"zero2", "zero3", "universal", "zero2/global_step3"}) {
+  for (const std::string name : {"zero1_aligned", "zero2", "zero3", "universal", "zero2/global_step3"}) {
     CAPTURE(name);
     const Json later = reference(fs::path("saves") / name.substr(0, name.find('/')) / "later.json");
     const Rows rows(later["rows"].begin() + 6, later["rows"].end());
@@ -222,6 +225,53 @@ TEST_CASE("a run completes its saves") {
   CHECK(saved_step(started.run) == 4);
   CHECK(fs::exists(started.run / "config.json"));
   CHECK(!fs::exists(started / ".run.tensorshard-partial"));
+}
+
+TEST_CASE("a folder that was only looked at is empty") {
+  const ScratchFolder scratch;
+  fs::create_directory(scratch / "run");
+  support::write_file(scratch / "run/.DS_Store", "");
+  CHECK(train(sample_folder("llama"), {{1, 2, 3}}, scratch / "run", {}).size() == 1);
+}
+
+TEST_CASE("a run can be read while it saves") {
+  Started started;
+  std::atomic<bool> reading = true;
+  ts::TrainOptions options = Layout{}({.steps = 1'000'000, .batch = 1, .save_every = 1, .resume = true});
+  options.on_step = [&](const ts::TrainStep&) { return reading.load(); };
+  auto run = std::async(std::launch::async,
+                        [&] { compiled::train(started.model, "f32", started.rows, started.run, options); });
+  const auto read_through_saves = [&] {
+    while (saved_step(started.run) < 40 && run.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      ts::detail::ShardedCheckpoint(started.run).require_all();
+    }
+    ts::merge(started.run, started / "export");
+    train(started.run, started.rows, started / "next", Layout{}({.steps = 1}));
+  };
+  CHECK_NOTHROW(read_through_saves());
+  reading = false;
+  run.get();
+}
+
+TEST_CASE("too little room is found before the first step" * doctest::skip(!support::may_mount())) {
+  const Started started;
+  std::uint64_t save_bytes = 0;
+  for (const auto& file : fs::directory_iterator(started.run)) save_bytes += file.file_size();
+  const ScratchFolder disk;
+  const auto mount_for = [&](double saves) {
+    const auto bytes = static_cast<size_t>(saves * static_cast<double>(save_bytes));
+    support::mount_privately("none", disk.path(), "tmpfs", 0, ts::detail::concat("size=", bytes).c_str());
+  };
+  const auto run = [&](size_t save_every, bool may_step) {
+    ts::TrainOptions options = Layout{}({.steps = 3, .save_every = save_every});
+    options.on_step = [&](const ts::TrainStep&) { return may_step || raise(SIGKILL) != 0; };
+    compiled::train(started.model, "f32", started.rows, disk / "run", options);
+  };
+  CHECK(support::refused_in_child("two saves", [&] { mount_for(1.9), run(1, false); }));
+  CHECK(support::in_child([&] { mount_for(2.3), run(1, true); }) == 0);
+  CHECK(support::in_child([&] { mount_for(1.3), run(3, true); }) == 0);
+  CHECK(support::refused_in_child("ulimit -f", [&] { support::limit_file_size(save_bytes / 4), run(0, false); }));
+  CHECK(fs::is_empty(disk.path()));
 }
 
 TEST_CASE("a checkpoint that is damaged or absent is refused") {

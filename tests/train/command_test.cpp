@@ -106,11 +106,23 @@ TEST_CASE("a model learns a text, and recites it from the checkpoint and from it
   }
 }
 
-TEST_CASE("Ctrl-C saves the last step that was printed") {
+TEST_CASE("a signal saves the last step that was printed") {
+  std::signal(SIGHUP, SIG_DFL);  // The tests may run under nohup.
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
+    const Project project("llama");
+    const auto [status, out] = interrupt(project.command("--steps 1000000 --dp 2"), signal, 20'000);
+    CHECK(status == 0);
+    CHECK(saved_step(project / "run") == static_cast<size_t>(std::ranges::count(out, '\n')));
+    CHECK(ts::detail::list_folder(project.path()) == Words{"rows.jsonl", "run"});
+  }
+}
+
+TEST_CASE("under nohup, a run outlives its terminal") {
   const Project project("llama");
-  const auto [status, out] = interrupt(project.command("--steps 1000000 --dp 2"), SIGINT, 20'000);
-  CHECK(status == 0);
-  CHECK(saved_step(project / "run") == static_cast<size_t>(std::ranges::count(out, '\n')));
+  const auto before = std::signal(SIGHUP, SIG_IGN);
+  CHECK(interrupt(project.command("--steps 100 --dp 1 --threads 1"), SIGHUP, 0).first == 0);
+  std::signal(SIGHUP, before);
+  CHECK(saved_step(project / "run") == 100);
 }
 
 TEST_CASE("a run that is killed at 20 random moments resumes each time, and ends like an unbroken one") {

@@ -7,7 +7,7 @@ endforeach()
 
 # The commands share the library's headers, so they are compiled as one unit. main.cpp has CLI11 instead.
 add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp generate.cpp info.cpp job.cpp
-            logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp tokenize.cpp train.cpp)
+            logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp signals.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

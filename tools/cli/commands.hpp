@@ -60,6 +60,7 @@ struct MergeArguments {
   std::string checkpoint;
   std::string output;
   std::string tag;
+  std::string dtype;
 };
 
 struct TrainArguments {

@@ -1,9 +1,9 @@
-#include <cstdio>
-#include <memory>
+#include <span>
 
 #include "cli/job.hpp"
 #include "cli/models.hpp"
-#include "tensorshard/checkpoint/file.hpp"
+#include "cli/result_file.hpp"
+#include "cli/signals.hpp"
 
 namespace cli {
 namespace {
@@ -16,20 +16,20 @@ void write_npy(const std::string& path, ts::MatrixView<const float> matrix) {
   header.resize(127, ' ');
   header += '\n';
 
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "wbe"));
-  bool written = file && std::fwrite(header.data(), header.size(), 1, file.get()) == 1;
-  for (size_t row = 0; written && row < matrix.rows; ++row) {
-    written = std::fwrite(matrix[row].data(), matrix[row].size_bytes(), 1, file.get()) == 1;
+  ResultFile file(path);
+  file.write(std::as_bytes(std::span(header)));
+  for (size_t row = 0; row < matrix.rows; ++row) {
+    if (interrupted()) ts::detail::fail<ts::Cancelled>("writing ", path, " was cancelled");
+    file.write(std::as_bytes(matrix[row]));
   }
-  if (!written || std::fflush(file.get()) != 0) {
-    ts::detail::fail<ts::FileError>("cannot write ", path, ": ", ts::detail::last_system_error());
-  }
+  file.commit();
 }
 
 }  // namespace
 
 void logits(const ModelArguments& model, const LogitsArguments& arguments) {
+  const bool replaces = job().rank() == 0 && !ResultFile::is_stream(arguments.output);
+  if (replaces) ResultFile trial(arguments.output);  // So that a wrong name does not cost the loading.
   ts::Engine engine = open_model(model, find_model(model, {}));
   const ts::ModelInfo& info = engine.info();
   if (!info.has_encoder && !arguments.decoder_ids.empty()) {
@@ -38,6 +38,7 @@ void logits(const ModelArguments& model, const LogitsArguments& arguments) {
   const Ids decoder_ids = arguments.decoder_ids.empty() ? Ids{info.decoder_start} : arguments.decoder_ids;
   ts::Sequence sequence = info.has_encoder ? engine.new_sequence(arguments.ids) : engine.new_sequence();
   const auto all = engine.forward(sequence, info.has_encoder ? decoder_ids : arguments.ids, ts::Rows::all);
+  if (replaces) return run_interruptibly([&] { write_npy(arguments.output, all); });
   if (job().rank() == 0) write_npy(arguments.output, all);
 }
 

@@ -1,5 +1,6 @@
 // The command line: its grammar, and its exit status (0, 1 for a failure, 2 for usage).
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <functional>
 #include <limits>
 #include <sstream>
@@ -214,6 +215,9 @@ class Program {
     output_folder(app, merge_.output);
     option(app, "--tag", "NAME", "Which save of the run [the latest]",
            [&](const std::string& text) { merge_.tag = text; });
+    option(app, "--dtype", "", "Type of the weights that are written [as stored]", [&](const std::string& text) {
+      merge_.dtype = text;
+    })->check(CLI::IsMember({"f32", "bf16", "f16"}));
   }
 
   void add_train() {
@@ -242,6 +246,7 @@ class Program {
 }}  // namespace cli
 
 int main(int argument_count, char** arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond `ulimit -f` then fails like any other.
   try {
     return cli::Program().run(argument_count, arguments);
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
+#include "cli/signals.hpp"
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
 
@@ -16,9 +17,11 @@ void shard(const ModelArguments& model, const std::string& output) {
   if (job().rank() != 0) return;
   ts::Options options = options_for(model, folder);
   if (launched()) options.ranks = job().size();
-  options.on_progress = progress_bar();
+  options.on_progress = interruptible_bar();
+  options.on_warning = warn;
   const ts::detail::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
-  const ts::ShardReport report = ts::detail::shard_model(folder, output, compiled::families(), kernels, options);
+  ts::ShardReport report;
+  run_interruptibly([&] { report = ts::detail::shard_model(folder, output, compiled::families(), kernels, options); });
   print(ts::detail::concat(kernels.dtype, " for ", report.ranks, report.ranks == 1 ? " rank: " : " ranks: ",
                            report.tensors, " tensors, ", readable_bytes(report.bytes), ", written to ", output, "\n"));
 }

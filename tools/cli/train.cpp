@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <exception>
 
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
+#include "cli/signals.hpp"
 #include "compiled/families.hpp"
 #include "compiled/training.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -14,17 +13,6 @@
 
 namespace cli {
 namespace {
-
-std::atomic<bool> interrupted = false;
-
-/// The first signal asks for a checkpoint, and a second of its kind ends the program as usual.
-void catch_interruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.
-}
 
 ts::detail::training::DataReader::Data read_data(const TrainArguments& arguments, const std::string& text,
                                                  const std::filesystem::path& folder) {
@@ -102,10 +90,10 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
     } catch (const ts::FileError&) {
       lost_output = std::current_exception();
     }
-    return !interrupted && !lost_output;
+    return !interrupted() && !lost_output;
   };
   options.on_progress = [bar = progress_bar()](const ts::Progress& progress) {
-    return !(interrupted && progress.task == "loading") && (!bar || bar(progress));
+    return !(interrupted() && progress.task == "loading") && (!bar || bar(progress));
   };
   // The other hosts may have only the config.
   bool narrow = choose_dtype(model, files) == "bf16";
@@ -119,7 +107,7 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
     note(ts::detail::concat("saved step ", done, " in ", arguments.output,
                             done < planned ? "; add --resume to the same command to go on" : ""));
   }
-  if (lost_output && !interrupted) std::rethrow_exception(lost_output);
+  if (lost_output && !interrupted()) std::rethrow_exception(lost_output);
 }
 
 }  // namespace cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14,9 +15,17 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// Beyond the process's limit the kernel would send SIGXFSZ, which ends a program before it can tidy up.
+inline void require_allowed_size(std::string_view name, std::uint64_t bytes) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur) return;
+  fail<FileError>("cannot write ", name, ": a file may have only ", limit.rlim_cur, " bytes (ulimit -f)");
+}
+
 /// `name` stands for the file in messages.
 inline void write_at(const Descriptor& file, std::string_view name, std::uint64_t offset,
                      std::span<const std::byte> bytes) {
+  require_allowed_size(name, offset + bytes.size());
   while (!bytes.empty()) {
     const ssize_t count = pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
@@ -58,6 +67,11 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   OutputFile file(path);
   file.write(text);
   file.finish();
+}
+
+/// Makes the names in a folder durable, on the systems that can.
+inline void sync_folder(const std::filesystem::path& folder) {
+  fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

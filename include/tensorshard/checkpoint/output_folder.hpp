@@ -2,157 +2,137 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
-#include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <system_error>
 
-#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/output_file.hpp"
+#include "tensorshard/checkpoint/work_folder.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Files are written to `path()`, a hidden neighbour of the target, which `commit` then renames. Until then the target
-/// is untouched, whatever happens; the remains of a killed writer are cleared by the next.
+/// What file managers and NFS leave in a folder unasked.
+inline bool is_stray_file(std::string_view name) {
+  return name == ".DS_Store" || name == "Thumbs.db" || name == "desktop.ini" || name == ".directory" ||
+         name.starts_with("._") || name.starts_with(".nfs");
+}
+
+/// Everything below a folder but stray files, a path a line.
+inline std::string folder_contents(const std::filesystem::path& folder, const std::string& prefix = "") {
+  std::string lines;
+  for (const std::string& name : list_folder(folder)) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(std::filesystem::symlink_status(folder / name, ignored))) {
+      lines += concat(prefix, name, "\n", folder_contents(folder / name, concat(prefix, name, "/")));
+    } else if (!is_stray_file(name)) {
+      lines += concat(prefix, name, "\n");
+    }
+  }
+  return lines;
+}
+
+/// Files are written to `path()`, in a hidden neighbour of the target, which `commit` then renames. Until then the
+/// target is untouched, whatever happens; the remains of a killed writer are cleared by the next. Other jobs are kept
+/// from the target for as long as this object lives.
 ///
 /// A target that exists is replaced only if it is empty, or holds nothing but what an earlier `commit` listed in it.
 class OutputFolder {
  public:
   static constexpr const char* listing_name = ".tensorshard-files";
 
-  explicit OutputFolder(const std::filesystem::path& target)
-      : target_(resolve(target)),
-        work_(target_.parent_path() / concat(".", target_.filename(), ".tensorshard-partial")) {
+  explicit OutputFolder(const std::filesystem::path& target) : work_(target) {
     require_replaceable();
-    lock_work_folder();
-    std::error_code error;
-    if (replacement_was_interrupted()) std::filesystem::rename(work_ / "old", target_, error);
-    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
-    for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
-    if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
-    // A private folder stays private.
-    if (struct stat status{}; stat(target_.c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
+    begin();
   }
 
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
 
   ~OutputFolder() {
-    std::error_code ignored;
-    if (!replacement_was_interrupted()) std::filesystem::remove_all(work_, ignored);
+    if (!moved_aside_) work_.clear();
   }
 
   /// Absolute, and without links.
-  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
+  [[nodiscard]] const std::filesystem::path& target() const { return work_.target(); }
   [[nodiscard]] std::filesystem::path path() const { return work_ / "new"; }
   std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / name; }
 
-  /// Fails now rather than after hours of writing.
-  void require_space(std::uint64_t bytes) const {
+  /// False if somebody has cleared the work folder away, be it another job's by now.
+  [[nodiscard]] bool is_intact() const { return work_.is_locked() && is_folder(path()); }
+
+  /// Starts with an empty `path()`. After a `commit`, this removes the folder that was replaced.
+  void begin() {
+    work_.lock();
+    restore_old();
+    work_.clear();
+    if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
+    // A private folder stays private.
+    if (struct stat status{}; stat(target().c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
+  }
+
+  /// Fails now rather than after hours of writing. `purpose` follows the number of bytes in the message.
+  void require_space(std::uint64_t bytes, std::string_view purpose = "") const {
     std::error_code error;
-    const std::filesystem::space_info space = std::filesystem::space(work_, error);
+    const std::filesystem::space_info space = std::filesystem::space(path(), error);
     if (error || space.capacity == 0 || space.available >= bytes) return;
-    fail<FileError>(target_, " needs ", bytes, " bytes, but its disk has only ", space.available, " free");
+    fail<FileError>(target(), " needs ", bytes, " bytes", purpose, ", but its disk has only ", space.available,
+                    " free");
   }
 
   /// Every file must have been finished.
   void commit() {
-    write_file(path() / listing_name, contents(path(), ""));
-    sync(path());
+    write_file(path() / listing_name, folder_contents(path()));
+    sync_folder(path());
     require_replaceable();
-    if (std::rename(path().c_str(), target_.c_str()) != 0) replace_target();
-    sync(target_.parent_path());
+    if (std::rename(path().c_str(), target().c_str()) != 0) replace_target();
+    sync_folder(target().parent_path());
   }
 
  private:
-  static std::filesystem::path resolve(const std::filesystem::path& target) {
-    if (target.empty()) fail<InvalidArgument>("the output folder has an empty name");
-    std::error_code error;
-    std::filesystem::path whole = std::filesystem::absolute(target, error);
-    if (!error) whole = std::filesystem::weakly_canonical(whole, error);
-    if (error) fail<FileError>("cannot write to ", target, ": ", error.message());
-    return whole.has_filename() ? whole : whole.parent_path();
-  }
-
-  /// Everything below a folder, a path a line.
-  static std::string contents(const std::filesystem::path& folder, const std::string& prefix) {
-    std::string lines;
-    for (const std::string& name : list_folder(folder)) {
-      lines += concat(prefix, name, "\n");
-      std::error_code ignored;
-      if (std::filesystem::is_directory(std::filesystem::symlink_status(folder / name, ignored))) {
-        lines += contents(folder / name, concat(prefix, name, "/"));
-      }
-    }
-    return lines;
-  }
-
-  static Descriptor open_folder(const std::filesystem::path& folder) {
-    return Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  }
-
-  static void sync(const std::filesystem::path& folder) { fsync(open_folder(folder).get()); }  // Not all systems can.
-
   void require_replaceable() const {
-    if (!is_present(target_)) return;
-    if (!is_folder(target_)) fail<FileError>(target_, " exists and is not a folder: choose another output");
-    struct stat inner{};
-    struct stat outer{};
-    if (stat(target_.c_str(), &inner) == 0 && stat(target_.parent_path().c_str(), &outer) == 0 &&
-        inner.st_dev != outer.st_dev) {
-      fail<FileError>(target_, " is a mount point, which cannot be replaced in one step: name a folder inside it");
-    }
-    const std::filesystem::path listing = target_ / listing_name;
+    if (!is_present(target())) return;
+    if (!is_folder(target())) fail<FileError>(target(), " exists and is not a folder: choose another output");
+    const std::filesystem::path listing = target() / listing_name;
     const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
-    const std::string present = contents(target_, "");
+    const std::string present = folder_contents(target());
     for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
       end = present.find('\n', start);
       const std::string name = present.substr(start, end - start);
       if (ours.find(concat("\n", name, "\n")) != std::string::npos) continue;
-      fail<FileError>(target_, " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
+      fail<FileError>(target(), " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
     }
   }
 
-  /// The kernel drops the lock when its holder dies. Where a file system has no locks, we go without.
-  void lock_work_folder() {
+  /// Undoes a `replace_target` whose writer was killed. A job's script may have made an empty target since.
+  void restore_old() {
+    if (!is_present(work_ / "old") || (is_present(target()) && !folder_contents(target()).empty())) return;
+    moved_aside_ = true;
     std::error_code error;
-    std::filesystem::create_directories(work_, error);
-    if (error) fail<FileError>("cannot write beside ", target_, ": ", error.message());
-    lock_ = open_folder(work_);
-    if (!lock_) fail<FileError>("cannot open ", work_, ": ", last_system_error());
-    struct stat status{};
-    if ((flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-        (fstat(lock_.get(), &status) == 0 && status.st_nlink == 0)) {
-      fail<FileError>(target_, " is being written by another job: wait for it, or choose another output");
-    }
+    std::filesystem::remove_all(target(), error);
+    std::filesystem::rename(work_ / "old", target(), error);
+    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target(), ": ", error.message());
+    moved_aside_ = false;
   }
 
-  /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
-  [[nodiscard]] bool replacement_was_interrupted() const {
-    std::error_code ignored;
-    return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
-  }
-
-  /// Where two folders cannot be swapped (NFS), the old one is renamed first. If we are killed in between, the next
-  /// writer puts it back.
-  void replace_target() const {
+  /// Where two folders cannot be swapped (NFS), the old one is renamed first.
+  void replace_target() {
 #ifdef RENAME_EXCHANGE
-    if (renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+    if (renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target().c_str(), RENAME_EXCHANGE) == 0) return;
 #endif
     const std::filesystem::path old = work_ / "old";
-    if (std::rename(target_.c_str(), old.c_str()) == 0 && std::rename(path().c_str(), target_.c_str()) == 0) return;
+    const bool moved = std::rename(target().c_str(), old.c_str()) == 0;
+    if (moved && std::rename(path().c_str(), target().c_str()) == 0) return;
     const std::string reason = last_system_error();
-    std::rename(old.c_str(), target_.c_str());
-    fail<FileError>("cannot replace ", target_, ": ", reason);
+    moved_aside_ = moved && std::rename(old.c_str(), target().c_str()) != 0;
+    fail<FileError>("cannot replace ", target(), ": ", reason);
   }
 
-  std::filesystem::path target_;
-  std::filesystem::path work_;
-  Descriptor lock_;
+  WorkFolder work_;
+  bool moved_aside_ = false;  ///< The only copy of the earlier output is in the work folder.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

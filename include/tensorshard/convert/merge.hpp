@@ -14,6 +14,7 @@ struct MergeOptions {
   std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
   ProgressCallback on_progress{};
   WarningCallback on_warning{};
+  std::string dtype{};  ///< "f32", "bf16" or "f16". By default each tensor keeps its own.
 };
 
 struct MergeReport {
@@ -23,8 +24,8 @@ struct MergeReport {
   std::uint64_t bytes = 0;
 };
 
-/// Writes the checkpoint's weights, at the full precision in which they are stored, to `output`, with the config and
-/// tokenizer files that lie beside it. Memory use does not grow with the size of the tensors.
+/// Writes the checkpoint's weights to `output`, with the model's other files that lie beside it. The config states the
+/// dtype that is stored. Memory use does not grow with the size of the tensors.
 ///
 /// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
 MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,

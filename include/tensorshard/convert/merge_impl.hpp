@@ -2,11 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <utility>
 
 #include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/convert/described.hpp"
+#include "tensorshard/convert/export_dtype.hpp"
 #include "tensorshard/convert/merge.hpp"
+#include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -20,18 +24,32 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   }
   const std::optional<SaveFolder> save = find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
-  const DescribedCheckpoint source =
-      save ? DeepSpeedReader::open(*save, config_if_any(model_files), options.on_warning) : open_described(checkpoint);
+  const Config config = config_if_any(model_files);
+  DescribedCheckpoint source =
+      save ? DeepSpeedReader::open(*save, config, options.on_warning) : open_described(checkpoint);
+  const bool text_only = !source.weights->saved_dtype().empty() && config.is_object("text_config");
+  if (!options.dtype.empty()) {
+    if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
+    source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));
+  }
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);
   folder.require_space(report.bytes);
-  copy_model_files(model_files, folder.path());
-  if (!is_present(folder / "config.json") && options.on_warning) {
-    options.on_warning(concat(checkpoint, " has no config.json: copy the model's into ", output, " before loading it"));
+  if (is_present(model_files / "config.json")) {
+    const nlohmann::json stated = export_config(config, *source.weights);
+    if (stated != json_of(config)) write_config(folder.path(), stated);
+  } else if (options.on_warning) {
+    options.on_warning(concat(checkpoint, " has no config.json: copy the model's into ", output,
+                              " before loading it, and see that it states the dtype of these weights"));
   }
+  if (text_only && options.on_warning) {
+    options.on_warning(concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
+                              " will lack the other parts, such as a vision tower"));
+  }
+  copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);
   folder.commit();
   return report;

@@ -17,15 +17,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Copies those of the config and tokenizer files that `from` has and `to` still lacks.
-inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
-                           "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt"}) {
-    if (is_present(from / name) && !is_present(to / name)) write_file(to / name, read_file(from / name));
-  }
-}
-
 /// The source may also be a folder of links into `output`. Inodes are compared, since a mount gives a folder a second
 /// path.
 inline void require_apart(const std::filesystem::path& output, const std::filesystem::path& source,

@@ -6,6 +6,7 @@
 
 #include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/checkpoint/sharded/writer.hpp"
+#include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 #include "tensorshard/convert/shard.hpp"
 #include "tensorshard/convert/shard_plan.hpp"
@@ -80,9 +81,11 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   OutputFolder staged(output);
   require_expendable(output);
   staged.require_space(progress.bytes_total);
-  if (!options.overrides.empty()) {
-    write_file(staged / "config.json", json_of(config).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  if (options.on_warning && json_of(model.config) != json_of(config)) {
+    options.on_warning(concat("only the text model is sharded: ", output,
+                              " will lack the other parts of this multimodal model, such as a vision tower"));
   }
+  if (!options.overrides.empty()) write_config(staged.path(), json_of(config));
   copy_model_files(folder, staged.path());
 
   report(options.on_progress, progress);

@@ -55,6 +55,16 @@ inline std::uint64_t field_bytes(const Network& network) {
   return bytes;
 }
 
+/// The file of one field, with its rows' checksums, and an allowance for its header and its part of the manifest.
+inline std::uint64_t field_file_bytes(const Network& network) {
+  constexpr size_t listing_bytes = 512;
+  std::uint64_t bytes = field_bytes(network);
+  for (const Parameter& tensor : network.parameters) {
+    bytes += TensorInfo{.shape = tensor.shape}.rows() * sizeof(RowChecksum) + listing_bytes;
+  }
+  return bytes;
+}
+
 /// Collective. `origin` is null but on rank 0, and has been matched.
 inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;

@@ -1,41 +1,69 @@
 // The output folder of a run, from its start to its last save.
 #pragma once
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <string_view>
 #include <system_error>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "tensorshard/checkpoint/output_folder.hpp"
-#include "tensorshard/convert/model_folder.hpp"
+#include "tensorshard/convert/model_files.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-/// The folder of the next save is made in advance. Its lock keeps other jobs from the output, and it has the config and
-/// the tokenizer even if the model's own folder is gone by then. A checkpoint keeps its own copies of those.
+/// Keeps other jobs from the output for as long as it lives. The folder of the next save is made in advance, so it has
+/// the model's files even if the model's own folder is gone by then. A checkpoint keeps its own copies of those.
 /// Only rank 0 has one.
 class Destination {
  public:
   /// Tells now whether `output` can be written, and mends a save that was killed.
-  Destination(std::filesystem::path output, std::filesystem::path model_files)
-      : output_(std::move(output)), model_files_(std::move(model_files)) {
-    prepare_next();
+  Destination(const std::filesystem::path& output, std::filesystem::path model_files)
+      : next_(output), model_files_(std::move(model_files)) {
+    add_model_files();
+  }
+
+  /// Fails unless `saves`, one or two, fit beside what the output holds now. Each has `files` of `file_bytes`.
+  void require_room(size_t saves, size_t files, std::uint64_t file_bytes) const {
+    const std::uint64_t bytes = saves * files * file_bytes + (saves - 1) * model_file_bytes();
+    const std::string_view purpose = saves > 1 ? " for two saves, as each is written before the last is removed" : "";
+    require_allowed_size(concat("a save in ", next_.target()), file_bytes);
+    next_.require_space(bytes, purpose);
+
+    // A quota does not show in the free space, so the room is taken for a moment, where the file system can do that.
+    std::vector<Descriptor> probes;
+    int refusal = 0;
+    while (probes.size() < saves * files && refusal == 0) {
+      const Descriptor& probe =
+          probes.emplace_back(::open(next_.path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+      if (!probe || fallocate(probe.get(), 0, 0, static_cast<off_t>(file_bytes)) != 0) refusal = errno;
+    }
+    for (const Descriptor& probe : probes) std::ignore = ftruncate(probe.get(), 0);  // Closing frees it only later.
+    if (refusal != ENOSPC && refusal != EDQUOT && refusal != EFBIG) return;
+    fail<FileError>(next_.target(), " needs ", bytes, " bytes", purpose, ": ",
+                    std::generic_category().message(refusal));
   }
 
   [[nodiscard]] const OutputFolder& next() {
-    if (!is_folder(next_->path())) prepare_next();  // Somebody has cleared it away.
-    return *next_;
+    if (!next_.is_intact()) prepare_next();
+    return next_;
   }
 
   /// A finished save that may not replace the output is kept beside it, for it may be hours of work.
   void commit(size_t step) {
     try {
-      next_->commit();
+      next_.commit();
     } catch (const FileError& refusal) {
-      std::filesystem::path spare = concat(output_, "-step-", step);
-      for (size_t copy = 2; is_present(spare); ++copy) spare = concat(output_, "-step-", step, "-", copy);
+      std::filesystem::path spare = concat(next_.target(), "-step-", step);
+      for (size_t copy = 2; is_present(spare); ++copy) spare = concat(next_.target(), "-step-", step, "-", copy);
       std::error_code error;
-      std::filesystem::rename(next_->path(), spare, error);
+      std::filesystem::rename(next_.path(), spare, error);
       if (error) throw;
       fail<FileError>(refusal.what(), "; step ", step, " is saved in ", spare, " instead");
     }
@@ -43,16 +71,25 @@ class Destination {
 
   /// Call after `commit`, if the run goes on.
   void prepare_next() {
-    next_.reset();  // Gives up the lock, and removes the save that was replaced.
-    next_ = std::make_unique<OutputFolder>(output_);
-    output_ = next_->target();  // A save may replace the working folder, on which a relative name depends.
-    copy_model_files(is_present(output_ / "config.json") ? output_ : model_files_, next_->path());
+    next_.begin();
+    add_model_files();
   }
 
  private:
-  std::filesystem::path output_;
+  void add_model_files() const {
+    copy_model_files(is_present(next_.target() / "config.json") ? next_.target() : model_files_, next_.path());
+  }
+
+  [[nodiscard]] std::uint64_t model_file_bytes() const {
+    std::uint64_t bytes = 0;
+    for (const std::string& name : list_folder(next_.path())) {
+      if (is_file(next_ / name)) bytes += File(next_ / name).size();
+    }
+    return bytes;
+  }
+
+  OutputFolder next_;
   std::filesystem::path model_files_;
-  std::unique_ptr<OutputFolder> next_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -70,7 +70,7 @@ class Run {
       fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
                         memory >> 20U, " MiB: use ZeRO stage 2, bf16, fewer ranks on a host, or more hosts");
     }
-    if (origin) destination_->next().require_space(all_fields.size() * field_bytes(trainer.network));
+    if (origin) destination_->require_room(saves_to_fit(), all_fields.size(), field_file_bytes(trainer.network));
     load(trainer, origin ? &*origin : nullptr, options_.on_progress);
     origin.reset();
     trainer.optimizer.steps() = cursor_.moments;
@@ -165,7 +165,7 @@ class Run {
 
   Origin open_origin() {
     destination_ = std::make_unique<Destination>(job_.output, model_files_);
-    if (!options_.resume && is_folder(job_.output) && !list_folder(job_.output).empty()) {
+    if (!options_.resume && is_folder(job_.output) && !folder_contents(job_.output).empty()) {
       fail<FileError>(job_.output, " is not empty: ", is_sharded(job_.output) ? "resume its run, or " : "",
                       "choose a new folder");
     }
@@ -248,6 +248,11 @@ class Run {
       stop = std::ranges::max(peers_.all_values(objects)) > 0 || step.step == steps_;
       if (stop || (options_.save_every > 0 && step.step % options_.save_every == 0)) save(trainer, /*last=*/stop);
     }
+  }
+
+  /// A save is written beside the last. That of a resumed run has its room already.
+  [[nodiscard]] size_t saves_to_fit() const {
+    return !options_.resume && options_.save_every > 0 && options_.save_every < steps_ ? 2 : 1;
   }
 
   void save(Trainer& trainer, bool last) {

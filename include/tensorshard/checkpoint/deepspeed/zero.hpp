@@ -92,6 +92,8 @@ struct ZeroPartition {
   size_t stage = 0;                 ///< 0 for the bf16 optimizer, which records none.
   TensorList vectors;               ///< One for each group or, in stage 3, for each sub-group.
   std::vector<size_t> rank_counts;  ///< How many ranks share each group: fewer for experts.
+  /// With "parameter_alignment" in stages 1 and 2: the unused values after each parameter of each group.
+  std::vector<std::vector<size_t>> paddings;
   std::filesystem::path path;
 
   /// The masters, or else the `moment` of Adam that is laid out like them. There are no vectors if it was not saved.
@@ -107,6 +109,11 @@ struct ZeroPartition {
       rank_counts.push_back((counts.is(PythonValue::Kind::sequence) ? counts.at(vectors.size()) : counts).size());
       if (rank_counts.back() == 0) counts.expected("a count of ranks");
       vectors.push_back(file.tensor(group));
+    }
+    for (const PythonValue& group : state["param_alignment_paddings"].items()) {
+      for (const size_t padding : paddings.emplace_back(group.sizes())) {
+        if (padding >> 40U != 0) group.expected("a real padding");
+      }
     }
     const PythonValue inner = state[stage == 3 ? "optimizer_state_dict" : "base_optimizer_state"];
     for (size_t index = 0; !moment.empty() && index < vectors.size(); ++index) {
@@ -161,9 +168,23 @@ struct ExpertName {
   }
 };
 
-/// Stages 1 and 2 and the bf16 optimizer lay a group's parameters end to end, pad the whole to a multiple of twice the
-/// rank count, and cut that. A group of experts exists once for each expert-parallel rank, and is cut among the ranks
-/// that hold the same experts: every nth, or with `experts_adjacent` a run of them.
+/// The unused values after each parameter of a group, on which all ranks must agree.
+inline std::vector<size_t> paddings_of(const ParameterGroups& groups, size_t group,
+                                       const std::vector<ZeroPartition>& ranks) {
+  const ZeroPartition& first = ranks.front();
+  for (const ZeroPartition& rank : ranks) {
+    if (rank.paddings != first.paddings) fail<FileError>(rank.path, " and ", first.path, " are from different saves");
+  }
+  if (first.paddings.empty()) return std::vector<size_t>(groups[group].size());
+  if (first.paddings.size() == groups.size() && first.paddings[group].size() == groups[group].size()) {
+    return first.paddings[group];
+  }
+  fail<FileError>(first.path, " does not belong with the model states beside it: it aligns other parameters");
+}
+
+/// Stages 1 and 2 and the bf16 optimizer lay a group's parameters end to end, or aligned, pad the whole to a multiple
+/// of twice the rank count, and cut that. A group of experts exists once for each expert-parallel rank, and is cut
+/// among the ranks that hold the same experts: every nth, or with `experts_adjacent` a run of them.
 inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::vector<ZeroPartition>& ranks,
                                     bool experts_adjacent) {
   std::map<std::string_view, size_t> local_experts;  // In each layer.
@@ -181,6 +202,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
   NamedTensors masters;
   for (size_t group = 0; group < groups.size(); ++group) {
     const size_t sharers = ranks.front().rank_counts[group];
+    const std::vector<size_t> paddings = paddings_of(groups, group, ranks);
     const size_t expert_ranks = ranks.size() / sharers;
     for (size_t expert_rank = 0; expert_rank < expert_ranks; ++expert_rank) {
       TensorList parts;
@@ -190,14 +212,15 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
       }
       const TensorPointer flat = join("single_partition_of_fp32_groups", parts, 0);
       size_t offset = 0;
-      for (const ZeroParameter& parameter : groups[group]) {
+      for (size_t index = 0; index < paddings.size(); ++index) {
+        const ZeroParameter& parameter = groups[group][index];
         const ExpertName expert(parameter.name);
         if (expert.layer.empty() && expert_ranks > 1) {
           fail<Unsupported>(ranks.front().path, ": ", parameter.name, " is expert-parallel, but not by deepspeed.moe");
         }
         const size_t number = expert_rank * local_experts[expert.layer] + expert.number;
         masters[expert.layer.empty() ? parameter.name : concat(expert.layer, number, expert.rest)] =
-            unflatten(parameter, {flat}, std::exchange(offset, offset + parameter.elements));
+            unflatten(parameter, {flat}, std::exchange(offset, offset + parameter.elements + paddings[index]));
       }
       const size_t present = flat->info().rows();
       if (round_up(offset, 2 * sharers) != round_up(present, 2 * sharers)) fail_element_count(*flat, offset, present);

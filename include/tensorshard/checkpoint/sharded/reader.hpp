@@ -19,13 +19,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
 class ShardedCheckpoint final : public Checkpoint {
  public:
-  explicit ShardedCheckpoint(const std::filesystem::path& folder)
-      : path_(folder / manifest_name), json_(open_manifest(folder)), manifest_(read_manifest(json_)) {
-    for (const auto& [name, tensor] : manifest_.tensors) {
-      if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
-      pieces_[name];
+  /// A run may replace the folder at any time. Files stay open, so all that is read is from one save.
+  [[gnu::cold]] explicit ShardedCheckpoint(const std::filesystem::path& folder)
+      : path_(folder / manifest_name), json_(open_manifest(folder)) {
+    while (!open_save()) {
     }
-    for (const auto& [file, slices] : manifest_.files) add_file(files_.emplace_back(listed_file(path_, file)), slices);
   }
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -131,7 +129,35 @@ class ShardedCheckpoint final : public Checkpoint {
     TensorPointer checksums;
   };
 
-  void add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
+  /// False if another save has taken the place of the one that `json_` described.
+  [[gnu::cold]] bool open_save() {
+    manifest_ = read_manifest(json_);
+    infos_.clear();
+    pieces_.clear();
+    files_.clear();
+    for (const auto& [name, tensor] : manifest_.tensors) {
+      if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
+      pieces_[name];
+    }
+    bool all_present = true;
+    try {
+      for (const auto& [file, slices] : manifest_.files) {
+        all_present &= add_file(files_.emplace_back(listed_file(path_, file)), slices);
+      }
+    } catch (const FileError&) {
+      if (follow_new_save()) return false;
+      throw;
+    }
+    return all_present || !follow_new_save();
+  }
+
+  [[gnu::cold]] bool follow_new_save() {
+    json_ = open_manifest(path_.parent_path());
+    return json_.get<std::string>("save_id") != manifest_.save_id;
+  }
+
+  /// Returns whether it is present.
+  bool add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
     const bool present = is_present(path);
     SafetensorsFile file = present ? read_safetensors(path) : SafetensorsFile{};
     if (present && file.metadata["save_id"] != manifest_.save_id) {
@@ -153,6 +179,7 @@ class ShardedCheckpoint final : public Checkpoint {
                         find(slice.key(), rows, row_bytes), find(slice.checksums_key(), rows, sizeof(RowChecksum))});
       require_at_most(pieces.size(), max_slices_of_tensor, path_, "slices of one tensor");
     }
+    return present;
   }
 
   void require_form(std::string_view name, bool sound) const {

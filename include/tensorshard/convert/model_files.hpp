@@ -1,0 +1,69 @@
+// The files of a model other than its weights, which follow it into every output.
+#pragma once
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/checkpoint/output_folder.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The patterns are the shell's, in any case. None matches a hidden file.
+inline bool matches_any(const std::string& name, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(
+      patterns, [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_CASEFOLD | FNM_PERIOD) == 0; });
+}
+
+/// Files are chosen by name, since a trainer's folder also holds stale weights, adapters, state, logs and data.
+/// Code and documents count only beside a config: without one, the folder may be any.
+inline bool belongs_to_model(const std::string& name, bool beside_config) {
+  return matches_any(name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json",
+                            "*.jinja"}) ||
+         matches_any(name, {"*tokenizer*.json", "tokenizer.model.v*", "*.model", "*.tiktoken", "*.spm", "*.tokenizer",
+                            "tekken.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "dict.txt",
+                            "special_tokens_map.json", "added_tokens.json", "normalizer.json", "emoji.json",
+                            "byte_maps.json", "word_shape.json", "word_pronunciation.json"}) ||
+         (beside_config && !name.starts_with("zero_to_") &&
+          matches_any(name, {"*.py", "requirements.txt", "*.md", "readme*", "*licen[cs]e*", "notice*", "copying*",
+                             "*use_policy*", "*system_prompt.txt"}));
+}
+
+/// A run may replace the folder while it is listed, and empty the one that was opened.
+inline std::vector<std::string> settled_listing(const std::filesystem::path& folder) {
+  std::vector<std::string> names = list_folder(folder), before;
+  while (names != before) before = std::exchange(names, list_folder(folder));
+  return names;
+}
+
+/// Copies those of the model's files that `from` has and `to` still lacks.
+inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const bool has_config = is_present(from / "config.json");
+  const auto copy = [&](const std::filesystem::path& name) {
+    if (!belongs_to_model(name.filename(), has_config) || is_folder(from / name) || is_present(to / name)) return;
+    const File file(from / name);
+    if (file.size() > max_document_bytes) return;  // Weights or data, whatever their name.
+    std::error_code ignored;                       // Creating the file reports it.
+    std::filesystem::create_directory((to / name).parent_path(), ignored);
+    write_file(to / name, file.read_text(0, file.size()));
+  };
+  for (const std::string& name : settled_listing(from)) copy(name);
+  for (const std::filesystem::path inner : {"additional_chat_templates", "custom_generate"}) {
+    if (!is_folder(from / inner)) continue;
+    for (const std::string& name : settled_listing(from / inner)) copy(inner / name);
+    sync_folder(to / inner);
+  }
+}
+
+inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
+  write_file(folder / "config.json", config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
