@@ -1,6 +1,7 @@
 // Jobs that are killed or run out of disk.
 #pragma once
 
+#include <doctest/doctest.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -13,6 +14,7 @@
 #include <fstream>
 #include <string_view>
 
+#include "support/skip.hpp"
 #include "tensorshard/core/progress.hpp"
 
 namespace support {
@@ -32,7 +34,8 @@ int in_child(const Job& job) {
     _exit(0);
   }
   int status = 0;
-  return waitpid(child, &status, 0) == child ? status : -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  return status;
 }
 
 /// Whether `job`, in a child process, ends with an `Error` that has `mention`.
@@ -61,8 +64,11 @@ inline void mount_privately(const std::filesystem::path& source, const std::file
   if (mount(source.c_str(), target.c_str(), type, flags, options) != 0) _exit(3);
 }
 
+/// Skips the test if not.
 inline bool may_mount() {
-  return in_child([] { mount_privately("none", std::filesystem::temp_directory_path(), "tmpfs", 0); }) == 0;
+  if (in_child([] { mount_privately("none", std::filesystem::temp_directory_path(), "tmpfs", 0); }) == 0) return true;
+  skip("this user may not mount");
+  return false;
 }
 
 inline void limit_file_size(rlim_t bytes) {
