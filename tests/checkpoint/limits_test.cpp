@@ -3,6 +3,7 @@
 #include "checkpoint/helpers.hpp"
 #include "tensorshard/checkpoint/deepspeed/zero.hpp"
 #include "tensorshard/checkpoint/sharded/writer.hpp"
+#include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 
 using namespace checkpoint_support;

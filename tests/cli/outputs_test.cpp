@@ -82,6 +82,12 @@ TEST_CASE_FIXTURE(Outputs, "a limit on the size of files is an error, which keep
   }
 }
 
+TEST_CASE_FIXTURE(Outputs, "merge takes a dtype") {
+  output_of({"merge", "--checkpoint", reciter(), "--output", path() / "out", "--dtype", "f16"});
+  CHECK(Json::parse(support::read_file(path() / "out/config.json"))["dtype"] == "float16");
+  check_error(2, {"merge", "--checkpoint", reciter(), "--output", path() / "out", "--dtype", "int8"}, "--dtype");
+}
+
 TEST_CASE_FIXTURE(Outputs, "logits follows a link, keeps permissions, and writes to standard output") {
   support::write_file(path() / "file", "earlier");
   fs::permissions(path() / "file", fs::perms::owner_read | fs::perms::owner_write);

@@ -219,8 +219,12 @@ TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, 
       save(name, dtype, {3, megatron});
       const ts::MergeReport report = ts::merge(saved, path() / "merged");
       CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 1");
-      CHECK(report.tensors == sample(name).tensors.size());
-      check_weights(safetensors_at(path() / "merged/model.safetensors"), sample(name), dtype);
+      Sample text_model = sample(name);
+      std::erase_if(text_model.tensors, [](const auto& entry) {
+        return entry.first.starts_with("vision_tower.") || entry.first.starts_with("multi_modal_projector.");
+      });
+      CHECK(report.tensors == text_model.tensors.size());
+      check_weights(safetensors_at(path() / "merged/model.safetensors"), text_model, dtype);
     }
   }
 }

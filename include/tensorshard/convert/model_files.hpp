@@ -48,11 +48,9 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   const bool has_config = is_present(from / "config.json");
   const auto copy = [&](const std::filesystem::path& name) {
     if (!belongs_to_model(name.filename(), has_config) || is_folder(from / name) || is_present(to / name)) return;
-    const File file(from / name);
-    if (file.size() > max_document_bytes) return;  // Weights or data, whatever their name.
-    std::error_code ignored;                       // Creating the file reports it.
+    std::error_code ignored;  // Creating the file reports it.
     std::filesystem::create_directory((to / name).parent_path(), ignored);
-    write_file(to / name, file.read_text(0, file.size()));
+    write_file(to / name, read_file(from / name));
   };
   for (const std::string& name : settled_listing(from)) copy(name);
   for (const std::filesystem::path inner : {"additional_chat_templates", "custom_generate"}) {
