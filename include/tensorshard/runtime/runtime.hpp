@@ -15,6 +15,7 @@
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/runtime/address_space.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/rank.hpp"
 #include "tensorshard/simd/denormals.hpp"
@@ -135,7 +136,7 @@ class Runtime final : public Backend {
     }
   }
 
-  void start_threads(const Machine& machine, const Options& options) {
+  [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
     if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
     const Placement placement = place(machine, request);
@@ -158,7 +159,7 @@ class Runtime final : public Backend {
     }
   }
 
-  void open_streams(const Options& options) {
+  [[gnu::cold]] void open_streams(const Options& options) {
     const std::filesystem::path folder =
         options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
     bool streams = false;
@@ -197,6 +198,8 @@ class Runtime final : public Backend {
                           std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
       }
     }
+    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank), weights, exchanges_[0]->host_size(),
+                             options);
     for (const auto& rank : ranks_) most = rank->reserve_cache(most);
     return most;
   }

@@ -157,7 +157,7 @@ class ShardedCheckpoint final : public Checkpoint {
   }
 
   /// Returns whether it is present.
-  bool add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
+  [[gnu::cold]] bool add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
     const bool present = is_present(path);
     SafetensorsFile file = present ? read_safetensors(path) : SafetensorsFile{};
     if (present && file.metadata["save_id"] != manifest_.save_id) {
