@@ -2,6 +2,8 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp dataset_test.cpp
                  LIBRARIES tensorshard_training)
+include(../support/skip.cmake)
+tensorshard_skippable_suite(train_mount train_test mount)
 
 # The public headers by themselves. Linked with the compiled library, their unoptimised code would replace its own.
 tensorshard_test(train_headers SOURCES kernels_test.cpp optimizers_test.cpp ../kernels/plain_vectors.cpp
