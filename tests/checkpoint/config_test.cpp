@@ -73,6 +73,9 @@ TEST_CASE("damaged JSON is refused with the file and the place") {
   check_fails<ts::FileError>([&] { return ts::Config(folder.path()); }, {"not a regular file"});
   check_refused("{\n\"a\": 1,\n\"b\": ", "line 3");
   check_refused("", "not valid JSON");
+  check_refused(std::string("\xFF\xFE{\0}\0", 6), "UTF-16");
+  check_refused(std::string("{\0}\0", 4), "UTF-16");
+  check_refused("{\"a\": \"caf\xE9\"}", "UTF-8");
   check_refused("[1]", "object");
   check_refused(std::string(100'000, '['), "nested");
   check_refused(lfs_pointer, "git lfs pull");

@@ -1,7 +1,7 @@
 if(NOT TARGET tensorshard_cli)
   return()
 endif()
-tensorshard_test(cli SOURCES commands_test.cpp instruction_sets_test.cpp launched_test.cpp usage_test.cpp)
+tensorshard_test(cli SOURCES commands_test.cpp instruction_sets_test.cpp launched_test.cpp terminal_test.cpp usage_test.cpp)
 target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
                            TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
 add_dependencies(cli_test tensorshard_cli)

@@ -1,5 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
-tensorshard_test(core OPTIMIZE SOURCES basics_test.cpp eigen_test.cpp placement_test.cpp scalar_test.cpp threads_test.cpp
+tensorshard_test(core OPTIMIZE SOURCES basics_test.cpp eigen_test.cpp placement_test.cpp printable_test.cpp scalar_test.cpp
+                                       threads_test.cpp
                  LIBRARIES Eigen3::Eigen)
 target_compile_definitions(core_test PRIVATE EIGEN_DONT_VECTORIZE)  # g++ 12 warns falsely about its AVX-512 code.
 

@@ -213,6 +213,7 @@ def byte_level_cases():
             ),
             added_tokens_decoder=by_id(glm_tokens),
         ),
+        "ministral": folder("ministral", "GPT2Tokenizer", mistral),
         "ministral3": folder("ministral3", "TokenizersBackend", mistral, extra_special_tokens=["<s>", "<pad>"]),
         "mistral3": folder("mistral3", "LlamaTokenizerFast", mistral, add_bos_token=True, legacy=True),
     }

@@ -1,5 +1,5 @@
 if(TARGET tensorshard::text AND TARGET tensorshard::hub)
-  tensorshard_test(text OPTIMIZE SOURCES tokenizer_test.cpp tokenizer_faults_test.cpp tokenizer_limits_test.cpp
+  tensorshard_test(text OPTIMIZE SOURCES dialect_test.cpp tokenizer_test.cpp tokenizer_faults_test.cpp tokenizer_limits_test.cpp
                                          hub_test.cpp hub_trust_test.cpp published_test.cpp
                    LIBRARIES tensorshard::text tensorshard::hub)
 endif()

@@ -139,15 +139,13 @@ TEST_CASE("the SentencePiece library gets no pieces that it would fail on") {
   CHECK(sentencepiece_with(self_test).encode("a") == tokenizer_of("baichuan").encode("a"));
 }
 
-TEST_CASE("a SentencePiece model's pieces, and the merges that they imply, are limited") {
+TEST_CASE("a SentencePiece model's pieces are limited") {
   const CaseFolder folder("llama2_model");
   const auto check_refused = [&](const std::string& more, std::string_view limit) {
     support::write_file(folder / "tokenizer.model", shared_file("bpe.model") + more);
     support::check_fails<ts::Unsupported>([&] { (void)ts::Tokenizer(folder.path()); }, {"tokenizer.model", limit});
   };
-  std::string runs, empty;
-  for (size_t length = 1; length <= 500; ++length) runs += sized_field(1, sized_field(1, std::string(length, '~')));
-  check_refused(runs, "33554432 bytes in the merges");
+  std::string empty;
   const std::string piece = sized_field(1, "");
   for (size_t count = 0; count < ts::detail::text::max_tokens; ++count) empty += piece;
   check_refused(empty, "4194304 tokens");

@@ -22,6 +22,43 @@ TEST_CASE("special tokens around a text are optional") {
   CHECK(tokenizer.encode("</s>", false) == Ids{2});
 }
 
+TEST_CASE("text that spells a special token can stay text") {
+  const std::pair<const char*, std::string> specials[]{{"gpt2", "<|endoftext|>"},
+                                                       {"llama2", "</s>"},
+                                                       {"llama2_model", "</s>"},
+                                                       {"mistral_model", "</s>"},
+                                                       {"t5", "</s>"}};
+  for (const auto& entry : specials) {
+    CAPTURE(entry.first);
+    const ts::Tokenizer tokenizer = tokenizer_of(entry.first);
+    const ts::TokenId special = tokenizer.encode(entry.second, false).back();
+    const std::string text = "the" + entry.second + " rank";
+    const Ids ids = tokenizer.encode(text, {.add_special_tokens = false, .split_special_tokens = true});
+    CHECK(std::ranges::count(tokenizer.encode(text, false), special) == 1);
+    CHECK(std::ranges::count(ids, special) == 0);
+    if (entry.first != std::string_view("t5")) CHECK(tokenizer.decode(ids) == text);  // T5 lacks these characters.
+    CHECK(tokenizer.encode("the rank", {.split_special_tokens = true}) == tokenizer.encode("the rank"));
+  }
+}
+
+TEST_CASE("a lone tokenizer.model merges by score, and from the left among equals, as SentencePiece does") {
+  const auto field = [](char tag, const std::string& body) {
+    return std::string{tag, static_cast<char>(body.size())} + body;
+  };
+  const auto piece = [&](const std::string& text, float score, char kind = 1) {
+    const std::string bits(reinterpret_cast<const char*>(&score), sizeof score);
+    return field('\x0A', field('\x0A', text) + '\x15' + bits + '\x18' + kind);
+  };
+  const CaseFolder folder("llama2_model");
+  support::write_file(folder / "tokenizer.model",
+                      piece("<unk>", 0, 2) + piece("<s>", 0, 3) + piece("</s>", 0, 3) + piece("▁▁", -1e9F) +
+                          piece("▁a", -1) + piece("▁", -2) + piece("a", -3) + piece("cd", -4) + piece("bc", -4) +
+                          piece("b", -5) + piece("c", -6) + piece("d", -7) + field('\x12', "\x18\x02"));
+  const ts::Tokenizer tokenizer(folder.path());
+  CHECK(tokenizer.encode("a  a", false) == Ids{4, 5, 4});
+  CHECK(tokenizer.encode("bcd", false) == Ids{5, 8, 11});
+}
+
 TEST_CASE("Baichuan and ChatGLM decode what they encode") {
   const std::string text = " 分片 and  😀\n";
   const ts::Tokenizer baichuan = tokenizer_of("baichuan");

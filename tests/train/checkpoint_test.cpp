@@ -2,6 +2,7 @@
 #include <functional>
 #include <set>
 
+#include "support/state_dict.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/convert/merge.hpp"
 #include "tensorshard/train/batch.hpp"
@@ -131,6 +132,24 @@ TEST_CASE("a save of DeepSpeed's without its optimiser's files gives a warning")
   ts::TrainOptions options{.on_warning = [&](std::string_view message) { warnings += message; }};
   CHECK(train(scratch / "save", {{1, 2, 3}}, scratch / "run", options).size() == 1);
   CHECK(warnings.find("start at zero") != std::string::npos);
+}
+
+TEST_CASE("a wrapped state_dict() trains as the published model does, and is saved under its names") {
+  for (const std::string name : {"mixtral", "pythia"}) {
+    CAPTURE(name);
+    const ScratchFolder scratch;
+    support::Sample model = support::wrapped(support::as_state_dict(sample(name)), "module.");
+    model.tensors["module.v_head.weight"] = {{1}, {1}};
+    model.write(scratch / "model");
+    std::string warnings;
+    const ts::TrainOptions options =
+        Layout{2}({.steps = 2, .batch = 2, .on_warning = [&](std::string_view message) { warnings += message; }});
+    train(sample_folder(name), {{1, 2, 3}, {4, 5, 6}}, scratch / "published", options);
+    CHECK(warnings.find("does not use") == std::string::npos);
+    train(scratch / "model", {{1, 2, 3}, {4, 5, 6}}, scratch / "run", options);
+    CHECK(saved(scratch / "run") == saved(scratch / "published"));
+    CHECK(warnings.find("does not use: v_head.weight;") != std::string::npos);
+  }
 }
 
 TEST_CASE("only rank 0 touches the output folder") {

@@ -26,6 +26,7 @@ struct ModelArguments {
 struct PromptArguments {
   std::vector<std::string> texts;
   std::vector<std::string> files;
+  bool split_special_tokens = false;
 };
 
 struct GenerateArguments {

@@ -39,12 +39,15 @@ void mute() { muted = true; }
 
 void print(std::string_view text) {
   if (muted) return;
+  static const bool terminal = isatty(STDOUT_FILENO) != 0;
+  const std::string shown = terminal ? tensorshard::detail::escape_controls(text, "\t\n\r") : "";
+  if (terminal) text = shown;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   tensorshard::detail::fail<tensorshard::FileError>("cannot write to standard output: ",
                                                     std::generic_category().message(errno));
 }
 
-void note(std::string_view line) { write_error(concat(line, "\n")); }
+void note(std::string_view line) { write_error(tensorshard::detail::printable(line) + "\n"); }
 
 std::string with_flags(std::string_view message) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> flags{

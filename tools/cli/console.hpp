@@ -13,8 +13,10 @@ namespace cli {
 /// For all ranks but the first: from now on there are no results, warnings or bars, only notes.
 void mute();
 
-/// Writes and flushes. Throws if the output is closed or full.
+/// Writes and flushes. Throws if the output is closed or full. On a terminal, control characters other than tabs and
+/// line ends are escaped.
 void print(std::string_view text);
+/// One line, made printable.
 void note(std::string_view line);
 /// The library names its options in words. This adds the flag that sets each.
 std::string with_flags(std::string_view message);

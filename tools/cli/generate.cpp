@@ -51,7 +51,9 @@ void generate(const ModelArguments& model, GenerateArguments arguments) {
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const auto tokenizer = open_tokenizer(folder, !texts.empty() || !arguments.options.stop.empty());
   if (tokenizer) {
-    for (const std::string& text : texts) arguments.ids.push_back(tokenizer->encode(text));
+    for (const std::string& text : texts)
+      arguments.ids.push_back(
+          tokenizer->encode(text, {.split_special_tokens = arguments.prompts.split_special_tokens}));
   }
   ts::Engine engine = open_model(model, folder);
 

@@ -132,6 +132,8 @@ class Program {
     CLI::App& group = *command.add_option_group("Prompts", "Repeat one for a batch")->require_option(1);
     texts(group, "--prompt", "TEXT", "A prompt", prompts.texts);
     texts(group, "--prompt-file", "FILE", "A UTF-8 file that is one prompt; - for standard input", prompts.files);
+    command.add_flag("--split-special-tokens", prompts.split_special_tokens,
+                     "Keep text that spells a special token as text");
     return group;
   }
 

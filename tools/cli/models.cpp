@@ -10,6 +10,7 @@
 #include "cli/job.hpp"
 #include "compiled/catalog.hpp"
 #include "compiled/engine.hpp"
+#include "compiled/families.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -59,6 +60,9 @@ std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
   if (!first_on_host) job().barrier();
   std::filesystem::path folder = find_or_download(model, needs);
   if (first_on_host) job().barrier();
+  // A family that is not supported is the real cause of whatever its tokenizer would be refused for.
+  if (needs.weights && ts::detail::is_present(folder / "config.json"))
+    ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
   return folder;
 }
 
@@ -78,13 +82,11 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
 
   using ts::detail::ScalarType;
   std::map<std::string, size_t> elements{{"f32", 0}};
-  const auto checkpoint = ts::detail::open_checkpoint(folder);
+  const auto checkpoint = ts::detail::open_checkpoint(folder, config);
   for (const auto& [name, tensor] : checkpoint->tensors()) {
-    if (tensor.shape.size() != 2) continue;
+    if (tensor.shape.size() != 2 && tensor.shape.size() != 3) continue;
     const ScalarType type = tensor.type;
-    elements[type == ScalarType::bf16  ? "bf16"
-             : type == ScalarType::f16 ? "f16"
-                                       : "f32"] += tensor.shape[0] * tensor.shape[1];
+    elements[type == ScalarType::bf16 ? "bf16" : type == ScalarType::f16 ? "f16" : "f32"] += tensor.elements();
   }
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
@@ -99,6 +101,7 @@ ts::Options options_for(const ModelArguments& model, const std::filesystem::path
   }
   exceptions.insert(exceptions.end(), model.matrix_dtypes.begin(), model.matrix_dtypes.end());
   ts::Options options = model.options;
+  options.on_warning = warn;
   for (const std::string& text : exceptions) {
     const size_t equals = text.rfind('=');
     if (equals == std::string::npos) throw UsageError("--dtype-for: \"" + text + "\" is not NAME=DTYPE");
@@ -110,7 +113,6 @@ ts::Options options_for(const ModelArguments& model, const std::filesystem::path
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder) {
   ts::Options options = options_for(model, folder);
   options.on_progress = progress_bar();
-  options.on_warning = warn;
   return compiled::open_engine(folder, choose_dtype(model, folder), options,
                                launched() ? ts::detail::erase(job()) : nullptr);
 }

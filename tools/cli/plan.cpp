@@ -33,7 +33,9 @@ void plan(const ModelArguments& model, bool json) {
   namespace td = ts::detail;
   const std::filesystem::path folder = find_model(model, {.weights = false});
   const ts::Options options = options_for(model, folder);
-  td::Architecture architecture = td::recognize(compiled::families(), td::read_model_config(folder, options));
+  const ts::Config config = td::read_model_config(folder, options);
+  td::Architecture architecture = td::recognize(compiled::families(), config);
+  td::warn_of_idle_overrides(folder, config, architecture, options.on_warning);
   const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
   const td::Placement placement = td::place(
       td::Machine::detect(), launched() ? td::PlacementRequest{1, options.threads, job().host_rank(), job().host_size()}

@@ -89,6 +89,7 @@ class Config {
     if (has(key) && !is_object(key)) expected(key, "an object");
     Config nested = *this;
     nested.object_ = has(key) ? std::shared_ptr<const Json>(object_, member(key)) : share(Json::object());
+    if (key != "text_config") nested.unread_ = nullptr;
     nested.prefix_ = detail::concat(prefix_, key, ".");
     return nested;
   }
@@ -125,13 +126,25 @@ class Config {
     return config;
   }
 
+  /// A copy that notes which of `keys` are looked up, in it, its copies or its "text_config". For one thread.
+  friend Config watching(Config config, std::vector<std::string> keys) {
+    if (!keys.empty()) config.unread_ = std::make_shared<std::vector<std::string>>(std::move(keys));
+    return config;
+  }
+  friend std::vector<std::string> unread_keys(const Config& config) {
+    return config.unread_ ? *config.unread_ : std::vector<std::string>();
+  }
+
   Config(Json root, std::string name) : object_(share(std::move(root))), name_(std::move(name)) {
     if (!object_->is_object()) detail::fail<FileError>(name_, " should hold a JSON object");
   }
 
   static std::shared_ptr<const Json> share(Json value) { return std::make_shared<const Json>(std::move(value)); }
 
-  [[nodiscard]] const Json* member(std::string_view key) const { return detail::find_member(*object_, key); }
+  [[nodiscard]] const Json* member(std::string_view key) const {
+    if (unread_) std::erase(*unread_, key);
+    return detail::find_member(*object_, key);
+  }
 
   /// For messages. Json::dump is slow to compile.
   static std::string spell(const Json& value) {
@@ -153,7 +166,7 @@ class Config {
     constexpr size_t longest = 200;
     const Json* value = member(key);
     std::string text = value == nullptr ? "missing" : spell(*value);
-    if (text.size() > longest) text.replace(longest, std::string::npos, "...");
+    if (text.size() > longest) text.replace(detail::character_start(text, longest), std::string::npos, "...");
     return detail::concat(name_, ": \"", prefix_, key, "\" is ", text);
   }
 
@@ -205,6 +218,7 @@ class Config {
   std::shared_ptr<const Json> object_;
   std::string name_;
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
+  std::shared_ptr<std::vector<std::string>> unread_;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

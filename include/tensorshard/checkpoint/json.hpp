@@ -52,6 +52,9 @@ inline nlohmann::json parse_json(std::string_view text, std::string_view source)
   try {
     return nlohmann::json::parse(standard_json(text, source));
   } catch (const nlohmann::json::exception& error) {
+    if (text.find('\0') != std::string_view::npos) {
+      fail<FileError>(source, " is not valid JSON: it has NUL bytes, so it is UTF-16 or damaged, and must be UTF-8");
+    }
     const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at line 3, ..."
     fail<FileError>(source, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
   }

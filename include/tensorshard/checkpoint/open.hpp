@@ -13,6 +13,7 @@
 #include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
+#include "tensorshard/checkpoint/model_path.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
@@ -109,6 +110,18 @@ inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& f
   return std::make_unique<TensorTable>(std::move(tensors), shards.size());
 }
 
+/// The key by which a config may name its weights' file, or their index.
+inline constexpr std::string_view named_weights_key = "transformers_weights";
+
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_named(const std::filesystem::path& folder,
+                                                             const Config& config) {
+  const auto name = config.get<std::string>(named_weights_key);
+  const std::filesystem::path file = listed_file(folder / "config.json", name);
+  if (name.ends_with(".safetensors.index.json")) return open_indexed(file, safetensors_format);
+  if (!name.ends_with(".safetensors")) config.refuse(named_weights_key, "it must be a safetensors file or an index");
+  return std::make_unique<TensorTable>(safetensors_format.read(file), 1);
+}
+
 /// Whether `open_checkpoint` would find something to open, be it damaged.
 inline bool has_weights(const std::filesystem::path& folder) {
   if (!is_folder(folder)) return false;
@@ -116,15 +129,20 @@ inline bool has_weights(const std::filesystem::path& folder) {
   for (const WeightFormat& format : weight_formats) {
     if (format.is_in(names)) return true;
   }
-  return is_sharded(folder) || find_inference_manifest(folder).has_value();
+  if (is_sharded(folder) || find_inference_manifest(folder)) return true;
+  const auto named = config_if_any(folder).get<std::string>(named_weights_key, "");
+  return !named.empty() && is_present(folder / named);
 }
 
 /// Checks every header against its file, and reads no weight.
-inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
+inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder, const Config& config) {
+  if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
+  refuse_adapter(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
   // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.
   if (const auto manifest = find_inference_manifest(folder)) return open_deepspeed_inference(*manifest);
+  if (config.has(named_weights_key)) return open_named(folder, config);
   for (const WeightFormat& format : weight_formats) {
     if (!format.is_in(names)) continue;
     // A single file comes before an index, as in transformers.
@@ -134,7 +152,12 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
     if (const auto index = folder / format.index_name(); is_present(index)) return open_indexed(index, format);
     return open_numbered(folder, format);
   }
+  refuse_other_than_model(folder);
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
+}
+
+inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
+  return open_checkpoint(folder, config_if_any(folder));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

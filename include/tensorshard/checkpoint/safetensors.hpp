@@ -13,7 +13,20 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// One entry of a header, whose offsets count from `data_start`.
+/// A tensor whose type is an error only if it is read.
+class UnreadableTensor final : public Tensor {
+ public:
+  UnreadableTensor(const TensorLayout& layout, std::string_view name, std::string_view type_name)
+      : Tensor({ScalarType::unreadable, {}, layout.file->path()}),
+        problem_(concat(": tensor ", name, " has the unsupported type ", type_name)) {}
+
+  void read(Block /*slice*/, Destination /*out*/) const override { fail<Unsupported>(info().file, problem_); }
+
+ private:
+  std::string problem_;
+};
+
+/// One entry of a header, whose offsets count from `data_start`. A tensor of an unknown type lies as a run of bytes.
 inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
                                        const std::string& name, const nlohmann::json& entry) {
   const auto invalid = [&](std::string_view key) {
@@ -36,11 +49,12 @@ inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, 
   if (dtype == nullptr || !dtype->is_string()) invalid("dtype");
   const auto& type_name = dtype->get_ref<const std::string&>();
   const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, type_name);
-  if (traits == nullptr) fail<Unsupported>(file->path(), ": tensor ", name, " has the unsupported type ", type_name);
 
   const std::vector<size_t> offsets = sizes("data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) invalid("data_offsets");
   file->require(data_start, offsets[1]);
+  if (traits == nullptr)
+    return TensorLayout::dense(file, data_start + offsets[0], ScalarType::unreadable, {offsets[1] - offsets[0]});
   TensorLayout layout = TensorLayout::dense(file, data_start + offsets[0], traits->type, sizes("shape"));
   if (const size_t bytes = layout.checked_span(name); bytes != offsets[1] - offsets[0]) {
     fail<FileError>(file->path(), ": tensor ", name, " has ", offsets[1] - offsets[0], " bytes, but ", type_name, " ",
@@ -75,7 +89,10 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
       continue;
     }
     const TensorLayout layout = safetensors_layout(file, 8 + header_bytes, name, entry);
-    result.tensors[name] = stored_tensor(layout);
+    result.tensors[name] =
+        layout.type != ScalarType::unreadable
+            ? stored_tensor(layout)
+            : make_tensor<UnreadableTensor>(layout, name, find_member(entry, "dtype")->get_ref<const std::string&>());
     const std::uint64_t end = layout.offset + layout.checked_span(name);
     if (end == layout.offset) continue;
     const auto before = extents.upper_bound(end - 1);

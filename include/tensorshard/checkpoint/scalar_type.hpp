@@ -32,7 +32,8 @@ enum class ScalarType : std::uint8_t {
   u32,
   u16,
   u8,
-  boolean
+  boolean,
+  unreadable,  ///< Any other, such as a complex one. A tensor may have it as long as it is not read.
 };
 
 /// The upper half of a binary16.
@@ -97,7 +98,7 @@ struct ScalarTraits {
   std::string_view torch_storage;  ///< Empty for types younger than typed storages.
 };
 
-inline constexpr std::array<ScalarTraits, 15> scalar_types{{
+inline constexpr std::array<ScalarTraits, 16> scalar_types{{
     {ScalarType::f64, 8, widen_as<double>, "F64", "float64", "DoubleStorage"},
     {ScalarType::f32, 4, widen_as<float>, "F32", "float32", "FloatStorage"},
     {ScalarType::f16, 2, widen_float16, "F16", "float16", "HalfStorage"},
@@ -113,6 +114,7 @@ inline constexpr std::array<ScalarTraits, 15> scalar_types{{
     {ScalarType::u16, 2, widen_as<std::uint16_t>, "U16", "uint16", ""},
     {ScalarType::u8, 1, widen_as<std::uint8_t>, "U8", "uint8", "ByteStorage"},
     {ScalarType::boolean, 1, widen_as<std::uint8_t>, "BOOL", "bool", "BoolStorage"},
+    {ScalarType::unreadable, 1, nullptr, "", "", ""},
 }};
 
 constexpr const ScalarTraits& traits_of(ScalarType type) { return scalar_types[static_cast<size_t>(type)]; }

@@ -20,6 +20,7 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
     return {std::move(sharded), concat("tensorshard ", manifest.kind), concat(manifest.version)};
   }
   if (!has_weights(folder)) {
+    refuse_other_than_model(folder);
     const std::string tags = list_tags(folder);
     fail<FileError>(folder, " has no weights, and no file \"latest\" that names a DeepSpeed save", tags,
                     tags.empty() ? "" : ": name one as the tag");
@@ -28,7 +29,9 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
     const std::optional<double> version = Config(*manifest).find<double>("version");
     return {open_checkpoint(folder), "DeepSpeed tensor-parallel inference", version ? concat(*version) : ""};
   }
-  return {open_checkpoint(folder), safetensors_format.is_in(list_folder(folder)) ? "safetensors" : "PyTorch", ""};
+  const bool safetensors =
+      safetensors_format.is_in(list_folder(folder)) || config_if_any(folder).has(named_weights_key);
+  return {open_checkpoint(folder), safetensors ? "safetensors" : "PyTorch", ""};
 }
 
 /// Trainers put the config and the tokenizer beside a save, not in it.

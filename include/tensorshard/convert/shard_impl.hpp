@@ -66,12 +66,14 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);
+  warn_of_idle_overrides(folder, config, model, options.on_warning);
   const Machine machine = Machine::detect();
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
-  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
+  const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model);
   const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
+  warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
 
   ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();

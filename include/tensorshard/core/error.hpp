@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "tensorshard/core/target.hpp"
+#include "tensorshard/core/printable.hpp"
 
 // Outside the inline namespace, so that code built for another instruction set can catch them.
 namespace tensorshard {
@@ -80,9 +80,10 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
+/// The parts may come from a file or a server: the message is made printable.
 template <std::derived_from<Error> Kind, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Kind(concat(parts...));
+  throw Kind(printable(concat(parts...)));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -28,5 +28,10 @@ inline void report(const ProgressCallback& callback, const Progress& progress) {
   if (callback && !callback(progress)) fail<Cancelled>(progress.task, " was cancelled");
 }
 
+/// Like an error's, the message is made printable.
+[[gnu::cold]] inline void report(const WarningCallback& callback, std::string_view message) {
+  if (callback) callback(printable(message));
+}
+
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET

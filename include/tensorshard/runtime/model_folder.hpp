@@ -3,31 +3,44 @@
 
 #include <filesystem>
 #include <limits>
+#include <memory>
+#include <string>
 #include <vector>
 
-#include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/layers/transformer.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/formats.hpp"
-#include "tensorshard/runtime/tensor_source.hpp"
+#include "tensorshard/runtime/published_names.hpp"
+#include "tensorshard/runtime/unused_tensors.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
 [[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
-  if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
-  Config config(is_folder(path) ? path / "config.json" : path);
+  Config config(config_file_of(path));
+  std::vector<std::string> added;
   for (const auto& [key, value] : options.overrides) {
+    const auto is_in = [name = key](const Config& own) { return find_member(json_of(own), name) != nullptr; };
+    if (!is_in(config) && !(config.is_object("text_config") && is_in(config.child("text_config"))))
+      added.push_back(key);
     config = config.with(key, value);
     if (key == "text_config" || key == "model_type" || !config.is_object("text_config")) continue;
     config = with_child(config, "text_config", config.child("text_config").with(key, value));
   }
-  return config;
+  return watching(std::move(config), std::move(added));
 }
 
-/// Whether the head is tied. A checkpoint may store one that is plainly not the embedding although its config ties
-/// them, and transformers then keeps the two apart. A few rows decide, since a head that was trained on its own differs
-/// in all of them.
+/// The weights in `folder`, under the names that the model's family has for them.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_weights(const std::filesystem::path& folder, const Config& config,
+                                                              const Architecture& model) {
+  std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
+  const PublishedNames names(*stored, model);
+  return names.view(std::move(stored));
+}
+
+/// Whether the head is tied. A checkpoint may store one that is not the embedding although its config ties them, and
+/// transformers then keeps the two apart. Every rank compares all of both, so all decide alike.
 [[gnu::cold]] inline bool ties_head(const Architecture& model, const Checkpoint& checkpoint) {
   const TensorNames& names = model.names;
   const std::string table = stored_name(checkpoint, names.prefix, concat(names.embedding, ".weight"));
@@ -38,16 +51,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   };
   if (!model.tied || !fits(table) || !fits(head)) return model.tied;
   // Our own folders store a tied pair once, and a rank may lack the rows that would be compared.
-  if (!checkpoint.saved_dtype().empty()) return false;
-  constexpr size_t samples = 8;
-  std::vector<float> ours(width), theirs(width);
-  for (size_t sample = 0; sample < samples; ++sample) {
-    const size_t row = model.vocabulary * sample / samples;
-    checkpoint.read(table, {{row, row + 1}, {0, width}}, {ours.data(), 1, width, width});
-    checkpoint.read(head, {{row, row + 1}, {0, width}}, {theirs.data(), 1, width, width});
-    if (ours != theirs) return false;
-  }
-  return true;
+  return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
@@ -86,6 +90,19 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                    .repetition_penalty = generation.get("repetition_penalty", 1.0F),
                    .end_tokens = tokens("eos_token_id")};
   return info;
+}
+
+/// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
+/// and `model` was recognised from it.
+[[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
+                                                 const Architecture& model, const WarningCallback& on_warning) {
+  if (!on_warning || unread_keys(config).empty()) return;
+  describe_model(folder, config, model);  // It reads keys too.
+  for (const std::string& key : unread_keys(config)) {
+    if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
+    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
+                              config.name(), ", and this ", model.name, " does not read it"));
+  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -9,7 +9,6 @@
 #include <optional>
 #include <vector>
 
-#include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/shm.hpp"
 #include "tensorshard/core/cpu.hpp"
@@ -101,15 +100,18 @@ class Runtime final : public Backend {
     model_ = std::make_unique<Architecture>(recognize(families, config));
     info_ = describe_model(folder, config, *model_);
     info_.dtype = kernels_.dtype;
+    warn_of_idle_overrides(folder, config, *model_, options.on_warning);
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);
     Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
-    const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
+    const std::unique_ptr<Checkpoint> checkpoint =
+        options.random_weights ? nullptr : open_weights(folder, config, *model_);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
                                         std::move(partition), kernels_);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
+    if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
@@ -164,8 +166,8 @@ class Runtime final : public Backend {
     bool streams = false;
     for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
     if (streams && options.on_warning && is_in_memory(folder)) {
-      options.on_warning(
-          concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
+      report(options.on_warning,
+             concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
     }
   }
 
@@ -208,6 +210,7 @@ class Runtime final : public Backend {
         concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
+    setup += model_->tied ? ", tied head" : "";
     for (const size_t share : options.shares) setup += concat(", share ", share);
     for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);

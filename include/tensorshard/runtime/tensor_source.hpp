@@ -15,12 +15,17 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix, and a
-/// multimodal one puts a word of its own before the prefix or after it.
+/// What may precede a parameter's name. A base model is saved without the prefix, and a multimodal one puts a word of
+/// its own before the prefix or after it.
+[[gnu::cold]] inline std::vector<std::string> name_starts(std::string_view prefix) {
+  const std::string text_model = "language_model.", own(prefix);
+  return {own, std::string(), text_model + own, own + text_model, text_model};
+}
+
+/// The name under which `checkpoint` stores a tensor, or nothing.
 [[gnu::cold]] inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix,
                                              std::string_view name) {
-  const std::string text_model = "language_model.", own(prefix);
-  for (const std::string& start : {own, std::string(), text_model + own, own + text_model, text_model}) {
+  for (const std::string& start : name_starts(prefix)) {
     std::string spelling = concat(start, name);
     if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
   }
@@ -29,9 +34,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
 inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
-  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
   constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
+  if (std::ranges::count(readable, info.type) == 0) return " is not float32, float16 or bfloat16";
+  return info.shape == shape ? "" : concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
 }
 
 /// The stored name of each parameter. Reports everything that is missing or misshapen at once.
@@ -52,8 +57,13 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
     names.push_back(std::move(name));
   }
   if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
-  if (count > 0) fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
-  return names;
+  if (count == 0) return names;
+  for (const auto& entry : checkpoint.tensors()) {
+    if (entry.first.find(".lora_") == std::string::npos) continue;
+    fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
+                      ", and adapters are not applied: save the result of PEFT's merge_and_unload()");
+  }
+  fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
 }
 
 inline Encoding encoding_of(const MatmulKernel& kernel) {
@@ -72,6 +82,8 @@ class TensorSource {
   /// Null if the values are random.
   [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
   [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
+  /// Of all parameters. Empty if the values are random.
+  [[nodiscard]] const std::vector<std::string>& stored_names() const { return names_; }
   /// As the checkpoint spells it.
   [[nodiscard]] const std::string& name(ParameterId tensor) const {
     return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;

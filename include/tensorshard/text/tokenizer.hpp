@@ -17,6 +17,11 @@ namespace detail::text {
 class Codec;
 }
 
+struct EncodeOptions {
+  bool add_special_tokens = true;     ///< Those around every text, such as a start token.
+  bool split_special_tokens = false;  ///< Text that spells a special token stays text. For what users type.
+};
+
 /// Cheap to copy, and safe to use from many threads at once.
 class Tokenizer {
  public:
@@ -27,6 +32,7 @@ class Tokenizer {
 
   /// Throws `InvalidArgument` unless `text` is UTF-8. Special tokens that it spells out are recognised either way.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const;
 
   /// Always UTF-8: bytes that form no character become U+FFFD. An id that the tokenizer lacks gives nothing.
   [[nodiscard]] std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = true) const;

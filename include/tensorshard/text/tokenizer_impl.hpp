@@ -21,7 +21,11 @@ TENSORSHARD_ENTRY bool Tokenizer::exists_in(const std::filesystem::path& folder)
 }
 
 TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  return codec_->encode(text, add_special_tokens);
+  return encode(text, {.add_special_tokens = add_special_tokens});
+}
+
+TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  return codec_->encode(text, options.add_special_tokens, options.split_special_tokens);
 }
 
 TENSORSHARD_ENTRY std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

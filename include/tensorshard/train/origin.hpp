@@ -40,7 +40,7 @@ struct Cursor {
 
 /// The folder with the config and the tokenizer of a model or of a save.
 inline std::filesystem::path model_files_of(const std::filesystem::path& folder) {
-  if (!is_folder(folder)) fail<FileError>("the model folder ", folder, " does not exist");
+  if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::optional<SaveFolder> save = find_save(folder, "");
   return save ? find_model_files(*save) : folder;
 }
@@ -49,23 +49,27 @@ inline std::filesystem::path model_files_of(const std::filesystem::path& folder)
 class Origin {
  public:
   /// The start of a new run. A save of DeepSpeed's also brings its moments.
-  static Origin of_model(const std::filesystem::path& folder, const Config& config, const WarningCallback& warn) {
+  static Origin of_model(const std::filesystem::path& folder, const Config& config, const Architecture& model,
+                         const WarningCallback& warn) {
     Origin origin(folder);
     const std::optional<SaveFolder> save = find_save(folder, "");
     if (!save) {
-      origin.fields_[0] = open_checkpoint(folder);
+      origin.fields_[0] = open_weights(folder, config, model);
       return origin;
     }
-    origin.fields_[0] = DeepSpeedReader::open(*save, config, warn).weights;
+    std::unique_ptr<Checkpoint> weights = DeepSpeedReader::open(*save, config, warn).weights;
+    const PublishedNames names(*weights, model);  // The moments lack frozen tensors, so the weights decide.
+    origin.fields_[0] = names.view(std::move(weights));
     for (const Field field : {Field::first_moment, Field::second_moment}) {
-      origin.fields_[static_cast<size_t>(field)] = DeepSpeedReader::open_moment(*save, config, role_of(field));
+      if (std::unique_ptr<Checkpoint> moment = DeepSpeedReader::open_moment(*save, config, role_of(field)))
+        origin.fields_[static_cast<size_t>(field)] = names.view(std::move(moment));
     }
     if (origin.fields_[1] && origin.fields_[2]) {
       const size_t steps = DeepSpeedReader::optimizer_steps(*save);
       origin.cursor.moments = {steps, steps};
     } else {
       origin.fields_[1] = origin.fields_[2] = nullptr;
-      if (warn) warn(concat(save->path(), " has no moments of Adam under ZeRO, so they start at zero"));
+      report(warn, concat(save->path(), " has no moments of Adam under ZeRO, so they start at zero"));
     }
     return origin;
   }
@@ -89,7 +93,9 @@ class Origin {
   [[nodiscard]] const Checkpoint& weights() const { return *fields_[0]; }
 
   /// Finds every tensor and checks its shape. Returns the names under which to save them: those that they have here.
-  std::vector<std::string> match(const std::vector<Parameter>& parameters, std::string_view prefix) {
+  std::vector<std::string> match(const std::vector<Parameter>& parameters, const Architecture& model,
+                                 const WarningCallback& warn) {
+    const std::string_view prefix = model.names.prefix;
     const Checkpoint& weights = *fields_[0];
     names_ = find_tensors(weights, parameters, prefix, folder_);
     std::vector<std::string> saved_names = names_;
@@ -102,6 +108,7 @@ class Origin {
       fail<FileError>(folder_, " has ", weights.tensors().size(), " tensors, but the model has ", names_.size(),
                       ": resume with the model that the run began with");
     }
+    warn_of_unused(weights, model, names_, folder_, warn);
     return saved_names;
   }
 

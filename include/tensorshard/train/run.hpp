@@ -40,7 +40,7 @@ class Run {
         peers_(peers),
         reports_(reports),
         model_files_(model_files_of(job.model)),
-        config_(model_files_ / "config.json"),
+        config_(config_file_of(model_files_)),
         model_(recognize(job.families, config_)),
         steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
     Forward::require_differentiable(Transformer::graph_of(model_), model_.name);
@@ -60,7 +60,7 @@ class Run {
 
     const Graph graph = Transformer::graph_of(model_);
     Trainer trainer(graph, setup(memory), options_, team_, peers_);
-    if (origin) names_ = origin->match(graph.table.parameters, model_.names.prefix);
+    if (origin) names_ = origin->match(graph.table.parameters, model_, options_.on_warning);
     if (origin && options_.resume) check_saved_config();
     if (cursor_.step >= steps_) {
       warn(concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
@@ -80,7 +80,7 @@ class Run {
 
  private:
   void warn(const std::string& message) const {
-    if (peers_.rank() == 0 && options_.on_warning) options_.on_warning(message);
+    if (peers_.rank() == 0) report(options_.on_warning, message);
   }
 
   /// Collective.
@@ -169,8 +169,8 @@ class Run {
       fail<FileError>(job_.output, " is not empty: ", is_sharded(job_.output) ? "resume its run, or " : "",
                       "choose a new folder");
     }
-    Origin origin =
-        options_.resume ? Origin::of_run(job_.output) : Origin::of_model(job_.model, config_, options_.on_warning);
+    Origin origin = options_.resume ? Origin::of_run(job_.output)
+                                    : Origin::of_model(job_.model, config_, model_, options_.on_warning);
     cursor_ = origin.cursor;
     model_.tied = ties_head(model_, origin.weights());
     origin.details ? compare_with(*origin.details) : warn_of_regularizers();

@@ -89,9 +89,7 @@ class DeepSpeedReader {
             state["ds_version"] ? state["ds_version"].text() : ""};
   }
 
-  void warn(const std::string& message) const {
-    if (warn_) warn_(message);
-  }
+  void warn(const std::string& message) const { report(warn_, message); }
 
   [[nodiscard]] bool has_experts() const { return static_cast<bool>(first_.root()["num_experts"]); }
 

@@ -36,9 +36,7 @@ struct AddedToken {
 class AddedTokens {
  public:
   /// As in transformers, a token has its id in the vocabulary or else the next free one, and its last flags count.
-  AddedTokens(const std::vector<AddedToken>& tokens, const Vocabulary& vocabulary, const Normalizer& normalizer,
-              bool match_special)
-      : match_special_(match_special) {
+  AddedTokens(const std::vector<AddedToken>& tokens, const Vocabulary& vocabulary, const Normalizer& normalizer) {
     TokenId next = vocabulary.size();
     size_t bytes = 0;
     require_within(tokens.size(), max_tokens, "added tokens");
@@ -70,8 +68,8 @@ class AddedTokens {
   }
 
   /// Appends the ids of the leftmost longest matches, and hands over the text between them, all in order.
-  void split(std::string_view text, bool normalized, std::vector<TokenId>& ids, Allowance& allowance,
-             FunctionRef<void(Range)> encode_between) const {
+  void split(std::string_view text, bool normalized, bool match_special, std::vector<TokenId>& ids,
+             Allowance& allowance, FunctionRef<void(Range)> encode_between) const {
     size_t done = 0;
     for (size_t at = 0; at < text.size();) {
       Range match{at, at + 1};
@@ -83,7 +81,7 @@ class AddedTokens {
       at = match.last;
       if (id == no_token) continue;
       const AddedToken& token = *with_id(id);
-      if ((token.special && !match_special_) || (token.single_word && touches_word(text, match, allowance))) continue;
+      if ((token.special && !match_special) || (token.single_word && touches_word(text, match, allowance))) continue;
       if (token.lstrip) match.first = done + trim_right(slice(text, {done, match.first})).size();
       if (token.rstrip) at = text.size() - trim_left(text.substr(at)).size();
       if (done < match.first) encode_between({done, match.first});
@@ -105,7 +103,6 @@ class AddedTokens {
   PrefixTree raw_;
   PrefixTree normalized_;
   Pattern word_character_ = Pattern::regex(R"([\w\x{200C}\x{200D}])");
-  bool match_special_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

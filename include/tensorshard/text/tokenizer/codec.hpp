@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -31,9 +32,10 @@ class Codec {
         normalizer_(member(document, "normalizer")),
         pre_tokenizer_(member(document, "pre_tokenizer")),
         model_(make_model(recipe, document.at("model"))),
-        added_(recipe.added_tokens, vocabulary_, normalizer_, recipe.match_special),
+        added_(recipe.added_tokens, vocabulary_, normalizer_),
         rules_(member(document, "decoder"),
-               recipe.tidy_spaces && (recipe.tidy_bpe || type_of(document.at("model")) == "Unigram")) {
+               recipe.tidy_spaces && (recipe.tidy_bpe || type_of(document.at("model")) == "Unigram")),
+        match_special_(recipe.match_special) {
     const Json& post_processor = member(document, "post_processor");
     for_each_step(post_processor, "processors", [&](const std::string& type, const Json& step) {
       if (type == "TemplateProcessing") return add_template(step);
@@ -45,7 +47,7 @@ class Codec {
     }
   }
 
-  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const {
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, bool split_special) const {
     if (text.size() > max_text_bytes) {
       fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ",
                             max_text_bytes);
@@ -54,10 +56,14 @@ class Codec {
     std::vector<TokenId> ids;
     if (add_special_tokens) ids = before_;
     Allowance allowance(text.size());
-    added_.split(text, false, ids, allowance, [&](Range raw) {
+    const bool match_special = match_special_ && !split_special;
+    added_.split(text, false, match_special, ids, allowance, [&](Range raw) {
       const std::string normal = normalizer_(slice(text, raw), allowance);
-      added_.split(normal, true, ids, allowance, [&](Range part) {
-        model_->encode(pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance), ids);
+      added_.split(normal, true, match_special, ids, allowance, [&](Range part) {
+        const size_t first = ids.size();
+        const Words words = pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance);
+        model_->encode(words, ids);
+        if (split_special) spell_out_special(words.text, first, ids);
       });
     });
     if (add_special_tokens) ids.insert(ids.end(), after_.begin(), after_.end());
@@ -90,6 +96,27 @@ class Codec {
     refuse_step("model", type);
   }
 
+  /// A special token may also be a piece that the model finds by itself, as T5's are. Each among the ids of `text`,
+  /// which start at `first`, is encoded again a character at a time.
+  void spell_out_special(std::string_view text, size_t first, std::vector<TokenId>& ids) const {
+    const std::vector<TokenId> found(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end());
+    ids.resize(first);
+    std::map<TokenId, bool> spelled;  // The unknown token also stands for other text.
+    for (const TokenId id : found) {
+      const AddedToken* token = added_.with_id(id);
+      const bool special = token != nullptr && token->special;
+      if (special && !spelled.contains(id)) spelled[id] = text.find(token->content) != std::string_view::npos;
+      if (!special || !spelled[id]) {
+        ids.push_back(id);
+        continue;
+      }
+      Words characters{token->content, {}};
+      for (size_t at = 0; at < characters.text.size(); at = characters.ranges.back().last)
+        characters.ranges.push_back({at, at + first_character(std::string_view(characters.text).substr(at)).size()});
+      model_->encode(characters, ids);
+    }
+  }
+
   [[nodiscard]] TokenId id_of(const std::string& token) const {
     const TokenId id = added_.find(token) != no_token ? added_.find(token) : vocabulary_.find(token);
     if (id == no_token) fail<FileError>("the special token \"", token, "\" is not in the vocabulary");
@@ -120,6 +147,7 @@ class Codec {
   std::unique_ptr<const WordModel> model_;
   AddedTokens added_;
   DecodingRules rules_;
+  bool match_special_;
   std::vector<TokenId> before_, after_;
 };
 

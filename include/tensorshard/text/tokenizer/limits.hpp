@@ -18,7 +18,6 @@ inline constexpr size_t max_piece_bytes = size_t{1} << 16U;
 inline constexpr size_t max_searched_bytes = 1024;
 inline constexpr size_t max_word_end_bytes = 16;  ///< Byte fallback may spell it after every word.
 inline constexpr size_t max_tree_nodes = size_t{1} << 24U;
-inline constexpr size_t max_derived_merge_bytes = size_t{32} << 20U;
 inline constexpr size_t max_sentinels = size_t{1} << 16U;
 inline constexpr size_t max_template_tokens = 1024;
 

@@ -1,11 +1,6 @@
 // The regular expressions of tokenizer.json, which are written for Oniguruma, run by PCRE2.
 #pragma once
 
-#ifndef PCRE2_CODE_UNIT_WIDTH
-#define PCRE2_CODE_UNIT_WIDTH 8
-#endif
-#include <pcre2.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -16,41 +11,11 @@
 
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/text/tokenizer/dialect.hpp"
 #include "tensorshard/text/tokenizer/limits.hpp"
 #include "tensorshard/text/tokenizer/unicode.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
-
-/// Rewrites what the two dialects read differently: \s, \w, and a class within a class, which BLOOM has.
-inline std::string in_pcre2_dialect(std::string_view expression) {
-  const auto refuse = [&](std::string_view construct) {
-    fail<Unsupported>("the pattern ", expression, " uses ", construct, ", which is not implemented");
-  };
-  const std::string word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
-  std::string result;
-  size_t depth = 0;  // Of character classes.
-  for (std::string_view rest = expression; !rest.empty();) {
-    const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
-    if (depth > 0 && (rest.starts_with("[^") || rest.starts_with("[:") || rest.starts_with("&&") || item == "\\W")) {
-      refuse(concat(rest.substr(0, 2), " within a class"));
-    }
-    if (item == "\\h" || item == "\\H") refuse(item);
-    rest.remove_prefix(item.size());
-    if (item == "\\s" || item == "\\S") {
-      result += item == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
-    } else if (item == "\\w" || item == "\\W") {
-      // Outside a class, Oniguruma also counts Latin-1's superscripts and fractions.
-      result += depth > 0 ? word : concat(item == "\\w" ? "[" : "[^", word, R"(\xB2\xB3\xB9\xBC-\xBE])");
-    } else if (item == "[") {
-      if (++depth == 1) result += item;
-    } else if (item == "]" && depth > 0) {
-      if (--depth == 0) result += item;
-    } else {
-      result += item;
-    }
-  }
-  return result;
-}
 
 /// Cheap to copy, and shared between threads.
 class Pattern {
@@ -60,7 +25,7 @@ class Pattern {
 
   static Pattern regex(std::string_view expression, Source source = Source::library) {
     require_within(expression.size(), max_pattern_bytes, "bytes in a pattern");
-    return {in_pcre2_dialect(expression), PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, source};
+    return {Dialect::for_pcre2(expression), PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, source};
   }
   static Pattern literal(std::string_view text, Source source = Source::library) {
     require_within(text.size(), max_pattern_bytes, "bytes in a pattern");

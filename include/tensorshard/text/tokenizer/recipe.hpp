@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/checkpoint/model_path.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
@@ -41,6 +41,7 @@ class Recipe {
   [[gnu::cold]] explicit Recipe(const std::filesystem::path& folder)
       : source(vocabulary_file(folder)), folder_(folder) {
     if (source.empty()) {
+      refuse_other_than_model(folder);
       fail<FileError>(folder,
                       " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
                       "merges.txt; or pass token ids instead of text");
@@ -52,6 +53,8 @@ class Recipe {
     read_added_tokens();
     interpreting(folder_ / "tokenizer_config.json", [&] { apply_settings(); });
     interpreting(source, [&] { apply_class(class_, options_, document); });
+    // transformers would merge in the order of the ids, but the model was trained with the order of the scores.
+    if (class_ == llama && source.extension() == ".model") document["model"]["type"] = "SentencePiece";
   }
 
  private:
@@ -129,7 +132,7 @@ class Recipe {
     };
     for (const auto& piece : sentencepiece.pieces) append(piece.text, piece.score);
     if (class_ == llama) {
-      interpreting(source, [&] { model["merges"] = merges_in_order_of_id(Vocabulary(model["vocab"])); });
+      sentencepiece.drop_normalizer();  // The class has its own steps, and the library only merges.
     } else if (class_ == t5) {
       for (size_t i = sentinel_count(); i-- > 0;) append(sentinel(i), 0);
       if (!sentencepiece.character_map.empty()) {
@@ -154,22 +157,6 @@ class Recipe {
       if (piece.text == "<s>") settings_.emplace("bos_token", piece.text);
       if (piece.text == "</s>") settings_.emplace("eos_token", piece.text);
     }
-  }
-
-  /// Every way to make a piece from two others, the shorter left part first.
-  [[gnu::cold]] static Json merges_in_order_of_id(const Vocabulary& vocabulary) {
-    Json merges = Json::array();
-    size_t bytes = 0;
-    for (TokenId id = 0; id < vocabulary.size(); ++id) {
-      const std::string_view piece = vocabulary.piece(id);
-      for (size_t cut = 1; cut < piece.size(); ++cut) {
-        if (vocabulary.find(piece.substr(0, cut)) == no_token || vocabulary.find(piece.substr(cut)) == no_token)
-          continue;
-        require_within(bytes += piece.size(), max_derived_merge_bytes, "bytes in the merges that its pieces imply");
-        merges.push_back(Json::array({piece.substr(0, cut), piece.substr(cut)}));
-      }
-    }
-    return merges;
   }
 
   static std::string sentinel(size_t index) { return concat("<extra_id_", index, ">"); }

@@ -97,6 +97,10 @@ struct SentencePieceFile {
     check_user_pieces();
   }
 
+  /// A field that comes again overrides the first. This is normalizer_spec { precompiled_charsmap: ""
+  /// add_dummy_prefix: false remove_extra_whitespaces: false }.
+  void drop_normalizer() { bytes += {'\x1A', '\x06', '\x12', '\x00', '\x18', '\x00', '\x20', '\x00'}; }
+
  private:
   using enum MessageField::Wire;
 

@@ -1,0 +1,63 @@
+// A checkpoint under other names.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tensorshard/checkpoint/checkpoint.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Each of its tensors is a stored one, or a part of one matrix in a stored stack of matrices. The stored checkpoint is
+/// another program's, so it has no encodings or companions.
+class RenamedCheckpoint final : public Checkpoint {
+ public:
+  struct Source {
+    std::string name;
+    std::optional<size_t> matrix{};  ///< Along the first of three axes,
+    Range rows{};                    ///< and along the second.
+  };
+  using Sources = std::map<std::string, Source, std::less<>>;
+
+  [[gnu::cold]] RenamedCheckpoint(std::unique_ptr<Checkpoint> stored, Sources sources)
+      : stored_(std::move(stored)), sources_(std::move(sources)) {
+    for (const auto& [name, source] : sources_) {
+      TensorInfo& info = infos_[name] = stored_->info(source.name);
+      if (source.matrix) info.shape = {source.rows.size(), info.shape[2]};
+    }
+  }
+
+  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
+  [[nodiscard]] size_t file_count() const override { return stored_->file_count(); }
+
+  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
+    const size_t width = info(name).columns();
+    const Source& source = sources_.find(name)->second;
+    if (!source.matrix) return stored_->read(source.name, slice, out);
+    // To the stored checkpoint, a matrix of the stack is one long row.
+    const size_t together = out.columns == width && out.stride == width ? out.rows : 1;
+    for (size_t row = 0; row < out.rows; row += together) {
+      const size_t first = (source.rows.first + slice.rows.first + row) * width + slice.columns.first;
+      const size_t count = together * out.columns;
+      stored_->read(source.name, {{*source.matrix, *source.matrix + 1}, {first, first + count}},
+                    {out.data + row * out.stride, 1, count, count});
+    }
+  }
+
+  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
+    const auto found = sources_.find(name);
+    if (found == sources_.end() || found->second.matrix) return Checkpoint::read_stored(name, rows, out);
+    stored_->read_stored(found->second.name, rows, out);
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> stored_;
+  Sources sources_;
+  Tensors infos_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

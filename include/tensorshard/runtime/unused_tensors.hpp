@@ -1,0 +1,72 @@
+// Reporting the tensors that a checkpoint has and its model does not use.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorshard/core/progress.hpp"
+#include "tensorshard/layers/architecture.hpp"
+#include "tensorshard/runtime/tensor_source.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Whether two tensors of one shape have the same bits as float32. Stops at the first block that differs.
+[[gnu::cold]] inline bool same_values(const Checkpoint& checkpoint, std::string_view first, std::string_view second) {
+  constexpr size_t block_elements = size_t{1} << 16U;
+  const size_t rows = checkpoint.info(first).rows(), width = checkpoint.info(first).columns();
+  const size_t step = divide_up(block_elements, width);
+  std::vector<float> ours(step * width), theirs(step * width);
+  for (size_t row = 0; row < rows; row += step) {
+    const size_t count = std::min(step, rows - row);
+    checkpoint.read(first, {{row, row + count}, {0, width}}, {ours.data(), count, width, width});
+    checkpoint.read(second, {{row, row + count}, {0, width}}, {theirs.data(), count, width, width});
+    if (std::memcmp(ours.data(), theirs.data(), count * width * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
+/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
+[[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
+  const std::string name = concat(".", stored);
+  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
+                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
+                          ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
+    if (name.ends_with(end)) return true;
+  }
+  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
+  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
+         name.find(".multi_modal_projector.") != std::string::npos;
+}
+
+/// `used` has the stored name of each parameter of `model`, of which the first is the embedding.
+[[gnu::cold]] inline void warn_of_unused(const Checkpoint& checkpoint, const Architecture& model,
+                                         const std::vector<std::string>& used, const std::filesystem::path& folder,
+                                         const WarningCallback& on_warning) {
+  if (!on_warning || used.size() == checkpoint.tensors().size()) return;
+  std::set<std::string> known;
+  for (const std::string& name : used) known.insert(name);
+  const std::string head = stored_name(checkpoint, model.names.prefix, concat(model.names.head, ".weight"));
+  const auto copies_embedding = [&](const std::string& name, const TensorInfo& info) {
+    if (!checkpoint.saved_dtype().empty() || !misfit_of(info, checkpoint.info(used[0]).shape).empty()) return false;
+    return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
+  };
+
+  constexpr size_t most_listed = 8;
+  std::string listed;
+  size_t count = 0;
+  for (const auto& [name, info] : checkpoint.tensors()) {
+    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info)) continue;
+    if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
+  }
+  if (count > most_listed) listed += concat(", and ", count - most_listed, " more");
+  if (count == 0) return;
+  report(on_warning, concat(folder, " has tensors that this ", model.name, " does not use: ", listed,
+                            "; check that config.json describes these weights"));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
