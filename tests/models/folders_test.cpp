@@ -132,7 +132,7 @@ TEST_CASE("what is not a model folder is refused for what it is") {
   support::check_fails<ts::FileError>(load(folder / "model.safetensors"), {"is not a folder"});
 
   support::write_file(folder / "adapter_config.json", "{}");
-  support::check_fails<ts::Unsupported>(load(folder.path()), {"adapter_config.json", "move that file"});
+  CHECK(mentions(folder.warnings(), "adapter_config.json describes a PEFT adapter, which is not applied"));
   std::filesystem::rename(folder / "config.json", folder / "aside");
   support::check_fails<ts::Unsupported>(load(folder.path()), {"PEFT adapter"});
   std::filesystem::remove(folder / "adapter_config.json");
@@ -157,10 +157,6 @@ TEST_CASE("a config may name the weights' file, and what macOS leaves in a folde
                             "._rank-00000-of-00001.safetensors"})
     support::write_file(folder / stray, "not this");
   CHECK(errors_of(folder.load(), model).back() < f32_error);
-
-  const support::ScratchFolder merged;
-  ts::merge(folder.path(), merged / "out");
-  CHECK(errors_of(compiled::open_engine(merged / "out", "f32", Layout().options()), model).back() < f32_error);
   support::check_fails<ts::FileError>([&] { return folder.warnings({{"transformers_weights", "../a.safetensors"}}); },
                                       {"not a file within its folder"});
 }

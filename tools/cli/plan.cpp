@@ -4,6 +4,7 @@
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
 #include "tensorshard/core/placement.hpp"
+#include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 

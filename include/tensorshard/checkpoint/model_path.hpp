@@ -5,15 +5,17 @@
 #include <string>
 
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/core/progress.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// transformers applies a PEFT adapter that lies beside a model's weights, so these alone would be another model.
-[[gnu::cold]] inline void refuse_adapter(const std::filesystem::path& folder) {
-  if (!is_present(folder / "adapter_config.json")) return;
-  fail<Unsupported>(folder, " holds a PEFT adapter (adapter_config.json), and adapters are not applied: save the ",
-                    "result of PEFT's merge_and_unload() to a new folder",
-                    is_present(folder / "config.json") ? ", or move that file away to use the weights without it" : "");
+inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / "adapter_config.json"); }
+
+/// transformers applies a PEFT adapter that lies beside a model's weights.
+[[gnu::cold]] inline void warn_of_adapter(const std::filesystem::path& folder, const WarningCallback& on_warning) {
+  if (!has_adapter(folder)) return;
+  report(on_warning, concat(folder / "adapter_config.json", " describes a PEFT adapter, which is not applied: unless ",
+                            "the weights beside it already include it, use the result of PEFT's merge_and_unload()"));
 }
 
 /// For a path at which some part of a model was not found. Fails if the cause is that it is no model folder at all.
@@ -28,7 +30,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     refuse_gguf(path);
     fail<FileError>(path, " is not a folder: name the folder that holds the model's config.json and weights");
   }
-  refuse_adapter(path);
+  if (has_adapter(path)) {
+    fail<Unsupported>(path, " holds a PEFT adapter (adapter_config.json), not a whole model, and adapters are not ",
+                      "applied: use the result of PEFT's merge_and_unload()");
+  }
   for (const std::string& name : list_folder(path)) refuse_gguf(path / name);
 }
 

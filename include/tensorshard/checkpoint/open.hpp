@@ -138,7 +138,6 @@ inline bool has_weights(const std::filesystem::path& folder) {
 inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder, const Config& config) {
   if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
-  refuse_adapter(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
   // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.
   if (const auto manifest = find_inference_manifest(folder)) return open_deepspeed_inference(*manifest);

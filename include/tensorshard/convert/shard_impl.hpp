@@ -13,6 +13,7 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/runtime/head_extras.hpp"
+#include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/packer.hpp"
 #include "tensorshard/simd/denormals.hpp"
@@ -70,7 +71,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const Machine machine = Machine::detect();
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
-  const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model);
+  const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
   const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
   warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);

@@ -33,8 +33,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The weights in `folder`, under the names that the model's family has for them.
 [[gnu::cold]] inline std::unique_ptr<Checkpoint> open_weights(const std::filesystem::path& folder, const Config& config,
-                                                              const Architecture& model) {
+                                                              const Architecture& model,
+                                                              const WarningCallback& on_warning) {
   std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
+  warn_of_adapter(folder, on_warning);
   const PublishedNames names(*stored, model);
   return names.view(std::move(stored));
 }
@@ -90,19 +92,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                    .repetition_penalty = generation.get("repetition_penalty", 1.0F),
                    .end_tokens = tokens("eos_token_id")};
   return info;
-}
-
-/// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
-/// and `model` was recognised from it.
-[[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
-                                                 const Architecture& model, const WarningCallback& on_warning) {
-  if (!on_warning || unread_keys(config).empty()) return;
-  describe_model(folder, config, model);  // It reads keys too.
-  for (const std::string& key : unread_keys(config)) {
-    if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
-    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
-                              config.name(), ", and this ", model.name, " does not read it"));
-  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

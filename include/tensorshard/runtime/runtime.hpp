@@ -14,6 +14,7 @@
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/rank.hpp"
 #include "tensorshard/simd/denormals.hpp"
@@ -107,7 +108,7 @@ class Runtime final : public Backend {
     Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint =
-        options.random_weights ? nullptr : open_weights(folder, config, *model_);
+        options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
                                         std::move(partition), kernels_);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);

@@ -54,7 +54,7 @@ class Origin {
     Origin origin(folder);
     const std::optional<SaveFolder> save = find_save(folder, "");
     if (!save) {
-      origin.fields_[0] = open_weights(folder, config, model);
+      origin.fields_[0] = open_weights(folder, config, model, warn);
       return origin;
     }
     std::unique_ptr<Checkpoint> weights = DeepSpeedReader::open(*save, config, warn).weights;

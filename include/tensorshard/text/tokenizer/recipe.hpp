@@ -41,7 +41,7 @@ class Recipe {
   [[gnu::cold]] explicit Recipe(const std::filesystem::path& folder)
       : source(vocabulary_file(folder)), folder_(folder) {
     if (source.empty()) {
-      refuse_other_than_model(folder);
+      if (!is_present(folder / "config.json")) refuse_other_than_model(folder);
       fail<FileError>(folder,
                       " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
                       "merges.txt; or pass token ids instead of text");
