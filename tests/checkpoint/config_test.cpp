@@ -59,7 +59,7 @@ TEST_CASE("JSON is read as Python and Windows write it") {
       "\xEF\xBB\xBF{\r\n\"limits\": [Infinity, -Infinity],\r\n\"loss\": NaN, \"name\": \"\\\"NaN [\"}\r\n");
   const ts::Config config(folder / "config.json");
   CHECK(config.get<std::vector<float>>("limits") == std::vector{HUGE_VALF, -HUGE_VALF});
-  CHECK(config.is_null("loss"));
+  check_fails<ts::FileError>([&] { return config.get("loss", 1.0); }, {"loss", "NaN", "should be a number"});
   CHECK(config.get<std::string>("name") == "\"NaN [");
 }
 

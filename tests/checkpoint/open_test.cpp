@@ -86,7 +86,7 @@ TEST_CASE("a damaged safetensors file is refused when it is opened") {
   check_refused(lfs_pointer, "git-lfs pointer");
   check_refused("<!DOCTYPE html>", "not a safetensors file");
   check_refused(file_bytes::safetensors("[]", ""), "not a JSON object");
-  check_refused(with_entry(R"("dtype":"F4","shape":[8],"data_offsets":[0,4])"), "F4");
+  check_refused(with_entry(R"("dtype":"F4","shape":[10],"data_offsets":[0,5])"), "cut short");
   check_refused(with_entry(R"("shape":[1],"data_offsets":[0,4])"), "dtype");
   check_refused(with_entry(R"("dtype":"F32","shape":[-1],"data_offsets":[0,4])"), "shape");
   check_refused(with_entry(R"("dtype":"F32","shape":[1],"data_offsets":[4,0])"), "data_offsets");

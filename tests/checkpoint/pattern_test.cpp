@@ -51,9 +51,10 @@ TEST_CASE("a pattern that is malformed, beyond the subset or explosive is refuse
 
 TEST_CASE("what Python and ECMAScript read differently is refused") {
   for (const char* pattern : {R"(\Aa)", R"(a\Z)", R"((a)\1)", "a*+a", "a{1}+", "a{,2}", "[]a]", "[^]a]", "[[:alpha:]]",
-                              "(?i)a", "(?P<n>a)", "é?", "[é]", "a\n"}) {
+                              "(?i)a", "(?P<n>a)", "é?", "[é]"}) {
     check_fails<ts::Unsupported>([&] { PatternMatcher().matches(pattern, "a"); }, {pattern});
   }
+  check_fails<ts::Unsupported>([] { PatternMatcher().matches("a\n", "a"); }, {"a\\u000a"});
   check_fails<ts::Unsupported>([] { PatternMatcher().matches("a$", "a\n"); }, {"printable ASCII"});
   for (const char* pattern : {".$", R"(\w)", "[^a]$"}) {
     check_fails<ts::Unsupported>([&] { PatternMatcher().matches(pattern, "é"); }, {"printable ASCII"});

@@ -15,7 +15,7 @@ TEST_CASE("a pattern matches what it does in the tokenizers library") {
     ts::detail::text::Allowance allowance(text.size());
     Json found = Json::array();
     Pattern::Matcher(pattern, allowance).partition(text, [&](ts::Range range, bool matched) {
-      if (matched) found.push_back(text.substr(range.first, range.size()));
+      if (matched && !range.empty()) found.push_back(text.substr(range.first, range.size()));
     });
     CHECK(found.dump() == entry.value().dump());
   }

@@ -25,11 +25,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 /// which a lone value counts as a list of one. A value of another kind is a `FileError`.
 class Config {
  public:
-  explicit Config(const std::filesystem::path& json_file) : Config(detail::read_json(json_file), json_file.string()) {}
+  explicit Config(const std::filesystem::path& json_file)
+      : Config(parse(detail::read_file(json_file), json_file.string())) {}
 
   /// `name` stands for the file in messages.
   static Config parse(std::string_view json, std::string name) {
-    Json root = detail::parse_json(json, name);
+    Json root = detail::parse_json(json, name, nan);
     return {std::move(root), std::move(name)};
   }
 
@@ -100,7 +101,7 @@ class Config {
     Json object = *object_;
     Json& value = object.get_ref<Json::object_t&>()[std::string(key)];
     try {
-      value = detail::parse_json(json_value, key);
+      value = detail::parse_json(json_value, key, nan);
     } catch (const FileError&) {
       value = std::string(json_value);
     }
@@ -116,6 +117,9 @@ class Config {
 
  private:
   using Json = nlohmann::json;
+
+  /// Python's NaN is kept as a string, so that reading it as a number fails. Null would give the default in silence.
+  static constexpr std::string_view nan = R"("NaN")";
 
   friend const Json& json_of(const Config& config) { return *config.object_; }
 

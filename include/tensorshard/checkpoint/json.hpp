@@ -11,8 +11,8 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Checks the limits, and overwrites Python's three extra constants with JSON of the same length, so that places in
-/// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
-inline std::string standard_json(std::string_view text, std::string_view source) {
+/// messages stay true: NaN becomes `nan` (a little longer), and Infinity a number beyond the range of float32.
+inline std::string standard_json(std::string_view text, std::string_view source, std::string_view nan = "null") {
   std::string result;
   result.reserve(text.size());
   size_t copied = 0;
@@ -38,7 +38,7 @@ inline std::string standard_json(std::string_view text, std::string_view source)
     } else if (letter == ']' || letter == '}') {
       if (depth > 0) --depth;
     } else if (letter == 'N') {
-      replace(at, "NaN", "null");
+      replace(at, "NaN", nan);
     } else if (letter == 'I') {
       replace(at, "Infinity", "1.79e308");
     }
@@ -48,9 +48,9 @@ inline std::string standard_json(std::string_view text, std::string_view source)
 }
 
 /// `source` names the text in messages. A byte-order mark is skipped.
-inline nlohmann::json parse_json(std::string_view text, std::string_view source) {
+inline nlohmann::json parse_json(std::string_view text, std::string_view source, std::string_view nan = "null") {
   try {
-    return nlohmann::json::parse(standard_json(text, source));
+    return nlohmann::json::parse(standard_json(text, source, nan));
   } catch (const nlohmann::json::exception& error) {
     if (text.find('\0') != std::string_view::npos) {
       fail<FileError>(source, " is not valid JSON: it has NUL bytes, so it is UTF-16 or damaged, and must be UTF-8");
