@@ -1,4 +1,4 @@
-"""Writes tests/data/text/patterns.json: what the tokenizers library matches with patterns that PCRE2 reads otherwise."""
+"""Writes tests/data/text/patterns.json: what tokenizers matches with patterns that PCRE2 reads otherwise."""
 
 from tokenizer_vocabularies import DATA, dump
 from tokenizers import Regex, pre_tokenizers

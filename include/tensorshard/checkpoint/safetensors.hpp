@@ -27,8 +27,8 @@ class UnreadableTensor final : public Tensor {
 };
 
 /// One entry of a header, whose offsets count from `data_start`. A tensor of an unknown type lies as a run of bytes.
-inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
-                                       const std::string& name, const nlohmann::json& entry) {
+[[gnu::cold]] inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
+                                                     const std::string& name, const nlohmann::json& entry) {
   const auto invalid = [&](std::string_view key) {
     fail<FileError>(file->path(), ": tensor ", name, " has no valid \"", key, "\"");
   };
@@ -68,7 +68,7 @@ struct SafetensorsFile {
   std::map<std::string, std::string> metadata;
 };
 
-inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
+[[gnu::cold]] inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   const std::shared_ptr<const File> file = std::make_shared<File>(path);
   const auto header_bytes = file->read_number<std::uint64_t>(0);
   if (header_bytes > max_safetensors_header) {

@@ -95,7 +95,7 @@ inline std::vector<int> list(std::string_view text) {
 }
 
 /// The folders of this process's cgroup and its ancestors: those of version 2, and of `controller` in version 1.
-inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
+[[gnu::cold]] inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
   std::vector<std::string> folders;
   const std::string memberships = read(root + "/proc/self/cgroup");
   for (std::string_view lines = memberships; !lines.empty();) {
@@ -111,7 +111,7 @@ inline std::vector<std::string> cgroups(const std::string& root, std::string_vie
   return folders;
 }
 
-inline size_t quota_cores(const std::string& root) {
+[[gnu::cold]] inline size_t quota_cores(const std::string& root) {
   size_t cores = Machine::unlimited;
   for (const std::string& folder : cgroups(root, "cpu")) {
     std::string text = read(folder + "cpu.max");
@@ -124,7 +124,7 @@ inline size_t quota_cores(const std::string& root) {
   return cores;
 }
 
-inline std::uint64_t available_memory(const std::string& root) {
+[[gnu::cold]] inline std::uint64_t available_memory(const std::string& root) {
   const auto kibibytes = number(field(read(root + "/proc/meminfo"), "MemAvailable"));
   std::uint64_t bytes = kibibytes ? *kibibytes * 1024 : Machine::unlimited;
   const auto obey = [&](const std::string& folder, const char* limit_file, const char* usage_file, const char* total) {
@@ -140,13 +140,29 @@ inline std::uint64_t available_memory(const std::string& root) {
   };
   for (const std::string& folder : cgroups(root, "memory")) {
     obey(folder, "memory.max", "memory.current", "");
+    obey(folder, "memory.high", "memory.current", "");  // Above it, the kernel throttles every allocation.
     obey(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
   }
   return bytes;
 }
 
+/// How many more bytes this process may map, touched or not: under `ulimit -v` and `ulimit -d`, and as one of the
+/// `processes` that share the commit limit of a host that does not overcommit.
+[[gnu::cold]] inline std::uint64_t address_room(const std::string& root, size_t processes) {
+  const auto left = [](std::optional<std::uint64_t> limit, std::uint64_t used) -> std::uint64_t {
+    return limit ? *limit - std::min(*limit, used) : Machine::unlimited;
+  };
+  const std::string limits = read(root + "/proc/self/limits");
+  const std::string sizes = read(root + "/proc/self/status") + read(root + "/proc/meminfo");
+  const auto bytes = [&](std::string_view key) { return number(field(sizes, key)).value_or(0) * 1024; };
+  const std::uint64_t room = std::min(left(number(field(limits, "Max address space")), bytes("VmSize")),
+                                      left(number(field(limits, "Max data size")), bytes("VmData")));
+  if (number(read(root + "/proc/sys/vm/overcommit_memory")) != 2U) return room;
+  return std::min(room, left(bytes("CommitLimit"), bytes("Committed_AS")) / processes);
+}
+
 /// `cpus` grouped by physical core.
-inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
+[[gnu::cold]] inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
   std::vector<std::vector<int>> cores;
   std::vector<int> first_siblings;
   for (const int cpu : cpus) {
@@ -164,7 +180,7 @@ inline std::vector<std::vector<int>> by_core(const std::string& root, const std:
 }
 
 /// The online CPUs in the affinity masks of the processes whose status files are given.
-inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
+[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
   std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
   if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
   const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));
@@ -173,7 +189,7 @@ inline std::vector<int> allowed_cpus(const std::string& root, std::string_view s
   return allowed.empty() ? cpus : allowed;
 }
 
-inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
+[[gnu::cold]] inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
   std::vector<std::vector<int>> nodes;
   for (const int node : list(read(root + "/sys/devices/system/node/online"))) {
     std::vector<int> members;
@@ -195,7 +211,7 @@ inline bool launched(const std::string& root) {
 
 }  // namespace system_files
 
-inline Machine Machine::detect(const std::filesystem::path& root) {
+[[gnu::cold]] inline Machine Machine::detect(const std::filesystem::path& root) {
   namespace files = system_files;
   const std::string& top = root.native();
   const std::string status = files::read(top + "/proc/self/status");
