@@ -59,7 +59,7 @@ TEST_CASE("JSON is read as Python and Windows write it") {
       "\xEF\xBB\xBF{\r\n\"limits\": [Infinity, -Infinity],\r\n\"loss\": NaN, \"name\": \"\\\"NaN [\"}\r\n");
   const ts::Config config(folder / "config.json");
   CHECK(config.get<std::vector<float>>("limits") == std::vector{HUGE_VALF, -HUGE_VALF});
-  CHECK(config.is_null("loss"));
+  check_fails<ts::FileError>([&] { return config.get("loss", 1.0); }, {"loss", "NaN", "should be a number"});
   CHECK(config.get<std::string>("name") == "\"NaN [");
 }
 
@@ -74,6 +74,9 @@ TEST_CASE("damaged JSON is refused with the file and the place") {
   check_fails<ts::FileError>([&] { return ts::Config(folder.path()); }, {"not a regular file"});
   check_refused("{\n\"a\": 1,\n\"b\": ", "line 3");
   check_refused("", "not valid JSON");
+  check_refused(std::string("\xFF\xFE{\0}\0", 6), "UTF-16");
+  check_refused(std::string("{\0}\0", 4), "UTF-16");
+  check_refused("{\"a\": \"caf\xE9\"}", "UTF-8");
   check_refused("[1]", "object");
   check_refused(std::string(100'000, '['), "nested");
   check_refused(lfs_pointer, "git lfs pull");

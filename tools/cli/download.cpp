@@ -57,6 +57,9 @@ std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
   std::filesystem::path folder = find_or_download(model, needs);
   if (first_on_host) job().barrier();
   require_one_commit(model.model, folder == model.model ? "" : folder.filename().string());
+  // A family that is not supported is the real cause of whatever its tokenizer would be refused for.
+  if (needs.weights && ts::detail::is_present(folder / "config.json"))
+    ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
   return folder;
 }
 

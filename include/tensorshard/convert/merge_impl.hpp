@@ -34,6 +34,7 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   }
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
+  warn_of_adapter(model_files, options.on_warning);
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);

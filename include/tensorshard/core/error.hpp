@@ -11,7 +11,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "tensorshard/core/target.hpp"
+#include "tensorshard/core/printable.hpp"
 
 // Outside the inline namespace, so that code built for another instruction set can catch them.
 namespace tensorshard {
@@ -101,9 +101,10 @@ std::string concat(const Parts&... parts) {
   return TextPart::join({TextPart(parts)...});
 }
 
+/// The parts may come from a file or a server: the message is made printable.
 template <std::derived_from<Error> Kind, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Kind(TextPart::join({TextPart(parts)...}));
+  throw Kind(printable(TextPart::join({TextPart(parts)...})));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -119,7 +119,7 @@ class Download {
 
   fs::path fall_back(const Error& error) {
     fs::path snapshot = from_cache(error.what());
-    if (options_.on_warning) options_.on_warning(concat("using the cached ", snapshot, ", since ", error.what()));
+    report(options_.on_warning, concat("using the cached ", snapshot, ", since ", error.what()));
     return snapshot;
   }
 

@@ -88,9 +88,7 @@ class Repository {
     [[nodiscard]] std::uint64_t most_bytes() const { return size.value_or(std::numeric_limits<std::uint64_t>::max()); }
   };
 
-  void warn(const std::string& message) const {
-    if (options_.on_warning) options_.on_warning(message);
-  }
+  void warn(const std::string& message) const { report(options_.on_warning, message); }
 
   void report_progress(std::uint64_t of_this_file) {
     of_this_file_ = of_this_file;
