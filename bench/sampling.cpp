@@ -9,10 +9,11 @@ void sampling(benchmark::State& state, const ts::SamplingDefaults& settings) {
   std::vector<float> logits = random_floats(vocabulary);
   for (float& logit : logits) logit = -2 * std::log(std::abs(logit));  // A few likely tokens and a long tail.
   const std::vector<ts::TokenId> history(draws);
-  td::Sampler sampler(settings);
+  const td::GenerationRules rules;
+  td::Sampler sampler(settings, rules);
   measure(state, {.bytes = draws * vocabulary * sizeof(float), .one_core = true}, [&] {
     for (size_t draw = 0; draw < draws; ++draw)
-      benchmark::DoNotOptimize(sampler.pick(logits, std::span(history).first(draw), 1));
+      benchmark::DoNotOptimize(sampler.pick(logits, {std::span(history).first(draw)}, 1));
   });
 }
 

@@ -7,13 +7,48 @@ namespace cli_test {
 TEST_CASE("generate prints text, or a line of JSON for each prompt in order") {
   CHECK(output_of(on_reciter("generate", {"--prompt", "a"})) == "bcde\n");
   CHECK(output_of(on_reciter("generate", {"--prompt", "a", "--prompt", "d", "--tp", "3", "--dtype", "int4"})) ==
-        "bcde\ne\n");
+        "==> prompt 1 <==\nbcde\n\n==> prompt 2 <==\ne\n");
   CHECK(output_of(on_reciter("generate", {"--prompt-file", "-", "--stop", "x", "--stop", "de"}), "a") == "bc\n");
   CHECK(json_lines(on_reciter("generate", {"--ids", "1,97", "--ids", "[100]", "--max-new-tokens", "3", "--json"})) ==
         R"([{"ids": [98, 99, 100], "text": "bcd", "finish_reason": "length"},
             {"ids": [101, 256], "text": "e", "finish_reason": "end_token"}])"_json);
   CHECK(json_lines(on_reciter("generate", {"--prompt", "a", "--stop", "c", "--json"})) ==
         R"([{"ids": [98, 99], "text": "b", "finish_reason": "stop_string"}])"_json);
+}
+
+TEST_CASE("generate names a prompt that cannot run, and finishes the others") {
+  const Outcome outcome = run(on_reciter("generate", {"--ids", "100", "--ids", "260", "--ids", "101", "--json"}));
+  CHECK(outcome.status == 1);
+  CHECK(contains(outcome.err, "error: prompt 2: token id 260"));
+  CHECK(outcome.out == R"({"finish_reason":"end_token","ids":[101,256],"text":"e"}
+{"error":"prompt 2: token id 260 is outside the model's vocabulary of 260","finish_reason":"error","ids":[],"text":""}
+{"finish_reason":"end_token","ids":[256],"text":""}
+)");
+}
+
+TEST_CASE("generate reports the options that greedy decoding ignores") {
+  for (const std::string option : {"--top-p", "--top-k", "--seed"}) {
+    CHECK(contains(run(on_reciter("generate", {"--prompt", "a", option, "1"})).err, "(" + option + ")"));
+    CHECK(!contains(run(on_reciter("generate", {"--prompt", "a", option, "1", "--temperature", "1"})).err, "greedy"));
+  }
+}
+
+TEST_CASE("generate takes the model's length unless it is given one, and hints at a chat template") {
+  support::BigramFolder folder;
+  folder.recite("abcde");
+  folder.follow('?', support::BigramFolder::end_of_text);
+  support::write_file(folder.save() / "generation_config.json", R"({"max_new_tokens": 2, "eos_token_id": 256})");
+  CHECK(output_of({"generate", "--model", folder.path(), "--prompt", "a"}) == "bc\n");
+  CHECK(output_of({"generate", "--model", folder.path(), "--prompt", "a", "--max-new-tokens", "3"}) == "bcd\n");
+
+  const auto hints = [&](const std::string& prompt) {
+    return contains(run({"generate", "--model", folder.path(), "--prompt", prompt}).err, "chat template");
+  };
+  CHECK(!hints("why?"));
+  support::write_file(folder / "chat_template.jinja", "{{ messages }}");
+  CHECK(hints("why?"));
+  CHECK(!hints("a"));
+  CHECK(!hints("<|endoftext|>why?"));
 }
 
 TEST_CASE("generate needs no tokenizer for ids") {

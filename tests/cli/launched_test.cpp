@@ -66,6 +66,14 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(launched_output(on_one_host(3), sample, "a") == output_of(sample, "a"));
   }
 
+  TEST_CASE("a prompt that cannot run costs the others nothing") {
+    const Words batch = on_reciter("generate", {"--ids", "97", "--ids", "260", "--ids", "99", "--json"});
+    const Outcome outcome = run(batch, "", "", on_one_host(2));
+    CHECK(outcome.status == 1);
+    CHECK(outcome.out == run(batch).out);
+    CHECK(contains(outcome.err, "error: prompt 2: "));
+  }
+
   TEST_CASE("plan and bench take the processes for the ranks") {
     CHECK(Json::parse(launched_output(on_one_host(3), on_reciter("plan", {"--json"}))).at("ranks").size() == 3);
     const Json report = Json::parse(launched_output(

@@ -4,6 +4,7 @@
 #include "tensorshard/models/all.hpp"
 #include "tensorshard/runtime/execute/model_plan.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/model_info.hpp"
 #include "tensorshard/simd/highway.hpp"
 
 namespace fuzz::configs {
@@ -19,7 +20,9 @@ std::vector<Folder> seeds() {
   }
   for (size_t index = 0; index < all.size(); index += 8) {
     all[index]["generation_config.json"] = R"({"do_sample": true, "temperature": 0.6, "top_k": 20, "top_p": 0.9,
-        "repetition_penalty": 1.1, "eos_token_id": [2, 7], "pad_token_id": 0, "decoder_start_token_id": 0})";
+        "repetition_penalty": 1.1, "eos_token_id": [2, 7], "pad_token_id": 0, "decoder_start_token_id": 0,
+        "bad_words_ids": [[3], [4, 5]], "sequence_bias": [[[6, 7], -1.5]], "suppress_tokens": [8], "min_p": 0.1,
+        "exponential_decay_length_penalty": [4, 1.2], "stop_strings": ["a"], "max_length": 9, "num_beams": 2})";
   }
   return all;
 }

@@ -10,7 +10,7 @@ declare -A headers=(
   [safetensors]="checkpoint/safetensors.hpp checkpoint/scalar_type.hpp checkpoint/open.hpp"
   [torch]="checkpoint/torch checkpoint/deepspeed checkpoint/scalar_type.hpp"
   [manifests]="checkpoint/sharded checkpoint/deepspeed checkpoint/scalar_type.hpp kernels/group_record.hpp"
-  [configs]="models layers/architecture.hpp runtime/model_folder.hpp"
+  [configs]="models layers/architecture.hpp runtime/model_folder.hpp runtime/model_info.hpp"
   [tokenizers]="text/tokenizer"
 )
 seconds=${1:-600}

@@ -11,8 +11,9 @@ struct CountingFolder : BigramFolder {
 };
 
 void check_completion(const ts::Completion& completion, const Ids& ids, FinishReason reason) {
-  CHECK(completion.ids == ids);
-  CHECK(completion.finish_reason == reason);
+  const auto& [own_ids, text, own_reason] = completion;
+  CHECK(own_ids == ids);
+  CHECK(own_reason == reason);
 }
 
 TEST_CASE("each prompt of a batch ends on its own, and tokens are reported as they come") {
@@ -39,7 +40,7 @@ TEST_CASE("an empty callback is none") {
   check_completion(ts::generate(engine, Prompts{{1}}, {.max_new_tokens = 2}, null)[0], {2, 3}, FinishReason::length);
 }
 
-TEST_CASE("end tokens may be an integer, a list or null, and generation_config.json comes first") {
+TEST_CASE("end tokens may be an integer, a list or null, and generation_config.json replaces config.json") {
   const CountingFolder folder;
   const auto last_token = [&](std::string_view config, std::string_view generation,
                               const ts::GenerateOptions& options = {}) {
@@ -53,6 +54,7 @@ TEST_CASE("end tokens may be an integer, a list or null, and generation_config.j
   CHECK(last_token(R"("eos_token_id": 2,)", R"({"eos_token_id": [2, 7]})") == 7);
   CHECK(last_token(R"("eos_token_id": 3,)", R"({"eos_token_id": 4})") == 4);
   CHECK(last_token(R"("eos_token_id": null,)", R"({"eos_token_id": null})", {.max_new_tokens = 10}) == 3);
+  CHECK(last_token(R"("eos_token_id": 4,)", "{}", {.max_new_tokens = 10}) == 3);
   CHECK(last_token("", R"({"eos_token_id": 4})", {.max_new_tokens = 7, .end_tokens = Ids()}) == 9);
 }
 
@@ -112,7 +114,7 @@ TEST_CASE("generation ends at the model's last position") {
 
 TEST_CASE("bad prompts and options are refused, and the engine goes on") {
   ts::Engine engine = open(CountingFolder().path());
-  check_fails<ts::InvalidArgument>([&] { ts::generate(engine, Prompts{{1}, {}}); }, {"prompt 2"});
+  check_fails<ts::InvalidArgument>([&] { ts::generate(engine, Prompts{{}}); }, {"no tokens"});
   check_fails<ts::InvalidArgument>([&] { ts::generate(engine, Prompts{{260}}); }, {"token id 260"});
   check_fails<ts::InvalidArgument>([&] { ts::generate(engine, Prompts{{1}}, {.stop = {"a"}}); }, {"tokenizer"});
   CHECK_THROWS_AS(ts::generate(engine, Prompts{{1}}, {}, [](const ts::Token&) { throw std::logic_error("mine"); }),

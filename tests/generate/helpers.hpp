@@ -1,4 +1,4 @@
-// This folder is the one that instantiates the public templates, so it keeps to one family and one dtype.
+// This folder is the one that instantiates the public templates, so it keeps to few families and one dtype.
 #pragma once
 
 #include <string>

@@ -63,6 +63,42 @@ TEST_CASE("a stop string may span tokens, and no part of it is shown") {
   check_fails<ts::InvalidArgument>([&] { pipeline.generate("a", {.stop = {""}}); }, {"empty"});
 }
 
+TEST_CASE("a stop string may be a special token, or have one in it") {
+  Pipeline pipeline(RecitingFolder().path(), one_thread);
+  const auto stopped_by = [&](const std::string& stop) {
+    const auto [completion, chunks] = stream(pipeline, "z", {.max_new_tokens = 4, .end_tokens = Ids(), .stop = {stop}});
+    std::string shown;
+    for (const std::string& chunk : chunks) shown += chunk;
+    CHECK(shown == completion.text);
+    return std::pair(completion.text, completion.finish_reason == FinishReason::stop_string);
+  };
+  const std::string to_the_limit("!\0", 2);
+  CHECK(stopped_by("<|endoftext|>") == std::pair(std::string("!"), true));
+  CHECK(stopped_by("!<|endoftext|>") == std::pair(std::string(), true));
+  CHECK(stopped_by("<|endoftext|>x") == std::pair(to_the_limit, false));
+  CHECK(stopped_by("end") == std::pair(to_the_limit, false));
+}
+
+TEST_CASE("the model's stop_strings apply unless others are given") {
+  const RecitingFolder folder;
+  support::write_file(folder / "generation_config.json", R"({"stop_strings": "de"})");
+  Pipeline pipeline(folder.path(), one_thread);
+  CHECK(pipeline.generate("a").text == "bc");
+  CHECK(pipeline.generate("a", {.stop = {"f"}}).text == "bcde");
+  std::string warning;
+  ts::generate(pipeline.engine(), Prompts{{'a'}},
+               {.max_new_tokens = 1, .on_warning = [&](std::string_view message) { warning = message; }});
+  CHECK(warning.find("stop_strings") != std::string::npos);
+}
+
+TEST_CASE("in a batch, a text that is not UTF-8 fails alone") {
+  Pipeline pipeline(RecitingFolder().path(), one_thread);
+  const auto batch = pipeline.generate_batch({"\xE2\x82", "a"}, {.max_new_tokens = 2});
+  CHECK(batch[0].error.starts_with("prompt 1: "));
+  CHECK(batch[0].error.find("UTF-8") != std::string::npos);
+  CHECK(batch[1].text == "bc");
+}
+
 TEST_CASE("however text is cut into pieces, the filter shows just what precedes the stop string") {
   support::Draws draws(1);
   const auto letters = [&](size_t count) {
@@ -90,8 +126,9 @@ TEST_CASE("ranks that only follow get the same text") {
   std::array<Strings, 2> texts;
   const Strings errors = support::on_shm_ranks(2, [&](ts::comm::Shm& world) {
     ShmModel model(folder.path(), world, one_thread);
-    for (const auto& completion :
-         ts::generate(model, tokenizer, Prompts{{'a'}, {'f'}, {'z'}}, {.max_new_tokens = 3, .stop = {"cd"}})) {
+    const auto options =
+        world.rank() == 0 ? ts::GenerateOptions{.max_new_tokens = 3, .stop = {"cd"}} : ts::GenerateOptions{};
+    for (const auto& completion : ts::generate(model, tokenizer, Prompts{{'a'}, {'f'}, {'z'}}, options)) {
       texts[world.rank()].push_back(completion.text);
     }
   });

@@ -31,6 +31,7 @@ struct PromptArguments {
 struct GenerateArguments {
   PromptArguments prompts;
   std::vector<Ids> ids;
+  std::optional<size_t> max_new_tokens;
   ts::GenerateOptions options;
   bool json = false;
 };

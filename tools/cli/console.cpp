@@ -47,10 +47,15 @@ void print(std::string_view text) {
 void note(std::string_view line) { write_error(concat(line, "\n")); }
 
 std::string with_flags(std::string_view message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> flags{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> flags{
       {{"memory budget", "--max-memory"},
        {"scratch folder", "--scratch"},
        {"larger cache", "--cache"},
+       {"ignores top-k", "--top-k"},
+       {"ignores top-p", "--top-p"},
+       {"ignores the seed", "--seed"},
+       {"give a temperature", "--temperature"},
+       {"number of new tokens", "--max-new-tokens"},
        {"pass its folder instead", "--model FOLDER"}}};
   std::string text(message);
   for (const auto& [words, flag] : flags) {

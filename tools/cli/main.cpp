@@ -140,7 +140,8 @@ class Program {
     repeated(ids(with_prompts(app, generate_.prompts), "--ids", "A prompt as token ids",
                  [&](Ids list) { generate_.ids.push_back(std::move(list)); }));
     ts::GenerateOptions& options = generate_.options;
-    count(app, "--max-new-tokens", "The most tokens to add", options.max_new_tokens, 0);
+    number(app, "--max-new-tokens", "The most tokens to add [from generation_config.json, or 128]",
+           generate_.max_new_tokens);
     number(app, "--temperature", "0 is greedy [this and the next three: from generation_config.json]",
            options.temperature);
     number(app, "--top-k", "Sample among this many tokens; 0 for all", options.top_k);

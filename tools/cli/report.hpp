@@ -9,6 +9,10 @@ namespace cli {
 
 using Json = nlohmann::json;
 
-inline void print_json(const Json& value) { print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+inline std::string json_line(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+inline void print_json(const Json& value) { print(json_line(value)); }
 
 }  // namespace cli

@@ -9,6 +9,7 @@
 #include "compiled/families.hpp"
 #include "compiled/training.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/model_info.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 #include "tensorshard/train/dataset.hpp"
 
@@ -40,8 +41,8 @@ ts::detail::training::DataReader::Data read_data(const TrainArguments& arguments
           [&](std::string_view words) { return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(words); },
       .context = arguments.context > 0 ? arguments.context
                                        : std::clamp<size_t>(model.positions > 0 ? model.positions : 1024, 2, 1024)};
-  const Ids ends = ts::detail::describe_model(folder, config, model).sampling.end_tokens;
-  if (!ends.empty() && static_cast<size_t>(ends[0]) < model.vocabulary) rules.end = ends[0];
+  const std::optional<ts::TokenId> end = ts::detail::GenerationConfig(folder, config, model).training_end();
+  if (end && static_cast<size_t>(*end) < model.vocabulary) rules.end = *end;
   return ts::detail::training::DataReader::read(text, arguments.data, model, rules);
 }
 

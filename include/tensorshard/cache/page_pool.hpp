@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -43,6 +44,9 @@ class PagePool {
   static std::uint64_t largest_budget(std::span<const size_t> page_bytes) {
     return (page_bytes.empty() ? 1 : std::uint64_t{std::ranges::min(page_bytes)}) << 28U;
   }
+
+  /// Held for every use of the counts, since a sequence may be destroyed while another thread uses the engine.
+  [[nodiscard]] std::lock_guard<std::mutex> lock() { return std::lock_guard(mutex_); }
 
   [[nodiscard]] std::uint64_t budget() const { return budget_; }
   [[nodiscard]] std::uint64_t available() const { return budget_ - in_use_; }
@@ -107,6 +111,7 @@ class PagePool {
     }
   }
 
+  std::mutex mutex_;
   std::vector<Kind> kinds_;
   std::uint64_t budget_;
   std::uint64_t in_use_ = 0;

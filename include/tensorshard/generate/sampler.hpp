@@ -4,40 +4,43 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <vector>
 
 #include "tensorshard/core/random.hpp"
-#include "tensorshard/runtime/engine.hpp"
+#include "tensorshard/generate/logits_processor.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline void check_sampling(const SamplingDefaults& settings) {
   if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
     fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
-  if (std::isnan(settings.top_p) || settings.top_p <= 0 || settings.top_p > 1)
-    fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", settings.top_p);
+  if (std::isnan(settings.top_p) || settings.top_p < 0 || settings.top_p > 1)
+    fail<InvalidArgument>("top-p must be from 0 to 1, not ", settings.top_p);
   if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
     fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
 }
 
-/// Applies the repetition penalty, the temperature, top-k and top-p in that order, as transformers does.
-/// A batch shares one sampler, whose buffers are as long as the vocabulary.
+/// Applies the logits processors, the temperature, top-h, top-k, top-p, min-p, typical-p and the epsilon and eta
+/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary.
 class Sampler {
  public:
-  explicit Sampler(const SamplingDefaults& settings)
+  /// `rules` must outlive the sampler.
+  Sampler(const SamplingDefaults& settings, const GenerationRules& rules)
       : temperature_(settings.temperature),
         top_k_(settings.top_k),
         top_p_(settings.top_p),
-        penalty_(settings.repetition_penalty) {
+        rules_(rules),
+        process_(settings, rules) {
     check_sampling(settings);
   }
 
+  [[nodiscard]] bool is_end(TokenId id) const { return process_.is_end(id); }
+
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, std::uint64_t seed) {
-    keep_best(penalize(logits, 0, history), candidates(logits.size()));
-    return draw(random_fraction(seed, history.size()));
+  TokenId pick(std::span<const float> logits, const History& history, std::uint64_t seed) {
+    keep_best(process_(logits, 0, history), candidates(logits.size()));
+    return draw(random_fraction(seed, history.ids.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
@@ -47,9 +50,8 @@ class Sampler {
   }
 
   /// Lists the best of a slice of the logits.
-  void nominate(std::span<const float> slice, size_t first_id, std::span<const TokenId> history,
-                std::span<Candidate> list) {
-    keep_best(penalize(slice, first_id, history), list.size());
+  void nominate(std::span<const float> slice, size_t first_id, const History& history, std::span<Candidate> list) {
+    keep_best(process_(slice, first_id, history), list.size());
     std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
       list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
@@ -57,14 +59,14 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const Candidate> lists, std::span<const TokenId> history, std::uint64_t seed) {
+  TokenId elect(std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
     kept_.clear();
     for (const Candidate& candidate : lists) {
       if (candidate.id >= 0) kept_.push_back(candidate);
     }
-    std::ranges::sort(kept_, better);
+    sort();
     kept_.resize(candidates(kept_.size()));
-    return draw(random_fraction(seed, history.size()));
+    return draw(random_fraction(seed, history.ids.size()));
   }
 
  private:
@@ -73,40 +75,40 @@ class Sampler {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
   };
 
+  static constexpr size_t top_h_candidates = 100;  // As in transformers.
+
   [[nodiscard]] size_t candidates(size_t tokens) const {
-    return temperature_ == 0 ? 1 : top_k_ == 0 ? tokens : std::min(top_k_, tokens);
+    return temperature_ == 0 ? 1 : std::min(tokens, rules_.top_h ? top_h_candidates : top_k_ == 0 ? tokens : top_k_);
   }
 
-  /// The candidate that lies at `fraction` of the total weight.
+  [[gnu::noinline]] void sort() { std::ranges::sort(kept_, better); }
+
+  [[gnu::noinline]] [[nodiscard]] const Candidate& best() const { return *std::ranges::min_element(kept_, better); }
+
+  /// The candidate that lies at `fraction` of the total weight. From here on, scores are weights of at most 1.
   TokenId draw(double fraction) {
-    if (kept_.size() == 1) return kept_[0].id;
+    const Candidate first = best();
+    if (kept_.size() == 1 || first.score == LogitsProcessor::banned) return first.id;
 
-    const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
-    double total = 0;
-    for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
-    if (top_p_ < 1) total = keep_nucleus(total);
+    total_ = 0;
+    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / temperature_);
+    if (rules_.top_h) keep_top_h(*rules_.top_h);
+    if (top_p_ < 1) keep_nucleus();
+    if (rules_.min_p > 0) drop_below(rules_.min_p);
+    if (rules_.typical_p < 1) keep_typical();
+    if (const double epsilon = rules_.epsilon_cutoff; epsilon > 0 && epsilon < 1) drop_below(epsilon * total_);
+    if (const double eta = rules_.eta_cutoff; eta > 0 && eta < 1)
+      drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy())) * total_);
 
-    double remaining = fraction * total;
+    double remaining = fraction * total_;
     for (const Candidate& candidate : kept_) {
       remaining -= candidate.score;
       if (remaining < 0) return candidate.id;
     }
-    return std::ranges::max(kept_, {}, &Candidate::score).id;
+    return best().id;
   }
 
-  std::span<const float> penalize(std::span<const float> logits, size_t first_id, std::span<const TokenId> history) {
-    if (penalty_ == 1) return logits;
-    penalized_.assign(logits.begin(), logits.end());
-    constexpr float largest = std::numeric_limits<float>::max();  // An infinity would make the weights NaN.
-    for (const TokenId token : history) {
-      const size_t id = static_cast<size_t>(token) - first_id;  // Wraps round for those before the slice.
-      if (id >= logits.size()) continue;
-      penalized_[id] = std::clamp(logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_, -largest, largest);
-    }
-    return penalized_;
-  }
-
-  void keep_best(std::span<const float> logits, size_t count) {
+  [[gnu::noinline]] void keep_best(std::span<const float> logits, size_t count) {
     count = std::min(count, logits.size());
     kept_.resize(count);
     for (size_t id = 0; id < count; ++id) kept_[id] = {logits[id], static_cast<TokenId>(id)};
@@ -128,27 +130,86 @@ class Sampler {
         std::ranges::push_heap(kept_, better);
       }
     }
-    std::ranges::sort(kept_, better);
+    sort();
   }
 
-  /// Keeps the fewest best candidates that have `top_p` of the weight, and returns theirs.
-  double keep_nucleus(double total) {
-    // Those below this cannot make up the remaining weight even all together, so they need no sorting.
-    const double floor = (1 - top_p_) * total / static_cast<double>(kept_.size());
-    std::erase_if(kept_, [&](const Candidate& candidate) { return candidate.score < std::min(floor, 1.0); });
-    std::ranges::sort(kept_, better);
-    double weight = 0;
-    size_t count = 0;
-    while (count < kept_.size() && weight < top_p_ * total) weight += kept_[count++].score;
+  [[gnu::noinline]] void keep_first(size_t count) {
     kept_.resize(count);
-    return weight;
+    total_ = 0;
+    for (const Candidate& candidate : kept_) total_ += candidate.score;
+  }
+
+  /// The best candidate always stays.
+  [[gnu::noinline]] void drop_below(double weight) {
+    const double floor = std::min<double>(weight, best().score);
+    size_t count = 0;
+    for (const Candidate& candidate : kept_) {
+      if (candidate.score >= floor) kept_[count++] = candidate;
+    }
+    keep_first(count);
+  }
+
+  /// Keeps the fewest best candidates that have `top_p` of the weight.
+  void keep_nucleus() {
+    const double wanted = top_p_ * total_;
+    // Those below this cannot make up the remaining weight even all together, so they need no sorting.
+    drop_below((1 - top_p_) * total_ / static_cast<double>(kept_.size()));
+    sort();
+    size_t count = 1;
+    for (double weight = kept_[0].score; count < kept_.size() && weight < wanted;) weight += kept_[count++].score;
+    keep_first(count);
+  }
+
+  [[nodiscard]] double surprise(const Candidate& candidate) const { return -std::log(candidate.score / total_); }
+
+  [[nodiscard]] double entropy_of(const Candidate& candidate) const {
+    return candidate.score > 0 ? candidate.score / total_ * surprise(candidate) : 0;
+  }
+
+  [[gnu::cold]] [[nodiscard]] double entropy() const {
+    double sum = 0;
+    for (const Candidate& candidate : kept_) sum += entropy_of(candidate);
+    return sum;
+  }
+
+  /// Keeps the most best candidates that have at most `share` of the entropy, and then applies top-k.
+  [[gnu::cold]] void keep_top_h(double share) {
+    sort();
+    const double most = share * entropy();
+    size_t count = 1;
+    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k_; ++count) {
+      sum += entropy_of(kept_[count]);
+      if (sum > most) break;
+    }
+    keep_first(count);
+  }
+
+  /// Keeps `typical_p` of the weight, from the candidates whose surprise is closest to the entropy. In order of weight
+  /// these are neighbours, so their range grows to the closer side.
+  [[gnu::cold]] void keep_typical() {
+    sort();
+    const double mean = entropy();
+    const auto distance = [&](size_t index) { return std::abs(surprise(kept_[index]) - mean); };
+    size_t first = 0;
+    while (first < kept_.size() && surprise(kept_[first]) < mean) ++first;
+    size_t last = first;
+    for (double weight = 0, reach = 0; first > 0 || last < kept_.size();) {
+      const bool left = first > 0 && (last == kept_.size() || distance(first - 1) <= distance(last));
+      const size_t next = left ? first - 1 : last;
+      if (weight >= rules_.typical_p * total_ && distance(next) > reach) break;
+      reach = distance(next);
+      weight += kept_[left ? --first : last++].score;
+    }
+    for (size_t index = first; index < last; ++index) kept_[index - first] = kept_[index];
+    keep_first(last - first);
   }
 
   float temperature_;
   size_t top_k_;
   float top_p_;
-  float penalty_;
-  std::vector<float> penalized_;
+  const GenerationRules& rules_;
+  LogitsProcessor process_;
+  double total_ = 0;  // Of the weights in `kept_`.
   std::vector<Candidate> kept_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/runtime/generation_rules.hpp"
 #include "tensorshard/runtime/sequence.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -52,6 +54,7 @@ struct ModelInfo {
   size_t threads = 1;  ///< Per rank.
   size_t rank = 0;     ///< The first of those that this engine runs.
   SamplingDefaults sampling{};
+  detail::GenerationRules rules{};
 };
 
 namespace detail {
@@ -77,6 +80,14 @@ struct Candidate {
 using Nominate =
     FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<Candidate> best)>;
 
+/// What a step may use. It is the same on all ranks.
+struct Room {
+  std::uint64_t cache_bytes = 0;
+  std::uint64_t free_cache_bytes = 0;
+  size_t cache_positions = 0;  ///< What `cache_bytes` hold.
+  size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
+};
+
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
  public:
@@ -88,6 +99,20 @@ class Backend {
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
   virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
+
+  /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> claim() {
+    if (!user_.try_lock())
+      fail<Error>("another thread is using this engine: take turns, or put the prompts in one batch");
+    return {user_, std::adopt_lock};
+  }
+
+  [[nodiscard]] virtual Room room() const = 0;
+  /// Throws `InvalidArgument` unless a sequence or a source can be `ids`.
+  virtual void check_prompt(std::span<const TokenId> ids) const = 0;
+  /// What a request adds to the cache at most, and what the encoder's input does.
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for(const Request& request) const = 0;
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for_source(size_t tokens) const = 0;
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
@@ -108,11 +133,14 @@ class Backend {
 
  private:
   [[nodiscard]] virtual Exchange& exchange() const = 0;
+
+  std::recursive_mutex user_;
 };
 
 }  // namespace detail
 
-/// One thread at a time may use an engine. Where it is one rank of several, every rank makes the same calls.
+/// One thread at a time may use an engine, and a second gets an `Error`. Where it is one rank of several, every rank
+/// makes the same calls.
 class Engine {
  public:
   explicit Engine(std::unique_ptr<detail::Backend> backend) : backend_(std::move(backend)) {}
@@ -120,13 +148,20 @@ class Engine {
   [[nodiscard]] const ModelInfo& info() const { return backend_->info(); }
 
   /// A model with an encoder needs its `source`, and encodes it now. Other models take none.
-  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) { return backend_->new_sequence(source); }
+  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) {
+    const auto claim = backend_->claim();
+    return backend_->new_sequence(source);
+  }
 
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.
-  std::span<const Result> step(std::span<const Request> requests) { return backend_->step(requests); }
+  std::span<const Result> step(std::span<const Request> requests) {
+    const auto claim = backend_->claim();
+    return backend_->step(requests);
+  }
 
   /// The logits of one request.
   MatrixView<const float> forward(Sequence& sequence, std::span<const TokenId> ids, Rows rows = Rows::last) {
+    const auto claim = backend_->claim();
     const Request request{&sequence, ids, rows};
     return step({&request, 1})[0].logits;
   }

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <filesystem>
-#include <limits>
 #include <vector>
 
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/layers/transformer.hpp"
-#include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/formats.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
 
@@ -57,35 +55,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
   return graph;
-}
-
-/// generation_config.json comes before config.json, and what neither says is as in transformers.
-[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
-                                              const Architecture& model) {
-  const std::filesystem::path own_file = folder / "generation_config.json";
-  const Config generation = is_folder(folder) && is_present(own_file) ? Config(own_file) : config;
-  const auto tokens = [&](std::string_view key) {
-    std::vector<TokenId> ids;
-    const Config& holder = generation.has(key) ? generation : config.has(key) ? config : model.config;
-    for (const std::int64_t id : holder.get<std::vector<std::int64_t>>(key, {})) {
-      if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
-    }
-    return ids;
-  };
-
-  ModelInfo info{.family = std::string(model.name),
-                 .vocabulary = model.vocabulary,
-                 .context = model.positions,
-                 .position_limit = model.position_limit(),
-                 .has_encoder = model.encoder_layers > 0};
-  const std::vector<TokenId> start = tokens("decoder_start_token_id"), padding = tokens("pad_token_id");
-  info.decoder_start = !start.empty() ? start[0] : !padding.empty() ? padding[0] : 0;
-  info.sampling = {.temperature = generation.get("do_sample", false) ? generation.get("temperature", 1.0F) : 0.0F,
-                   .top_k = static_cast<size_t>(std::max<std::int64_t>(generation.get<std::int64_t>("top_k", 50), 0)),
-                   .top_p = generation.get("top_p", 1.0F),
-                   .repetition_penalty = generation.get("repetition_penalty", 1.0F),
-                   .end_tokens = tokens("eos_token_id")};
-  return info;
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

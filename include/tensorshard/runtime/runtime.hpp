@@ -16,6 +16,7 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/runtime/model_info.hpp"
 #include "tensorshard/runtime/rank.hpp"
 #include "tensorshard/simd/denormals.hpp"
 
@@ -54,6 +55,22 @@ class Runtime final : public Backend {
     return results_;
   }
 
+  [[nodiscard]] Room room() const override {
+    Room room = scheduler_->room();
+    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.result_rows, budgeted_result_rows);
+    return room;
+  }
+
+  void check_prompt(std::span<const TokenId> ids) const override { scheduler_->check_ids(ids, 0); }
+
+  [[nodiscard]] std::uint64_t cache_bytes_for(const Request& request) const override {
+    return scheduler_->bytes_for(request);
+  }
+
+  [[nodiscard]] std::uint64_t cache_bytes_for_source(size_t tokens) const override {
+    return scheduler_->bytes_for_source(tokens);
+  }
+
   std::vector<float> time_communication(FunctionRef<void()> work) override {
     for (const auto& rank : ranks_) rank->communication() = {.on = true};
     work();
@@ -80,7 +97,7 @@ class Runtime final : public Backend {
         throw;
       }
       for (const Candidate& each : std::span(candidates.data, candidates.rows * candidates.columns)) {
-        require_finite(std::isfinite(each.score));
+        require_finite(!std::isnan(each.score));
       }
     });
     return candidates;
@@ -99,7 +116,7 @@ class Runtime final : public Backend {
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
-    info_ = describe_model(folder, config, *model_);
+    info_ = describe_model(folder, config, *model_, options.on_warning);
     info_.dtype = kernels_.dtype;
 
     const Machine machine = Machine::detect();

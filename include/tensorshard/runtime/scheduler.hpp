@@ -41,6 +41,20 @@ class Scheduler {
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
 
+  [[nodiscard]] Room room() const {
+    const auto lock = pool_->lock();
+    return {pool_->budget(), pool_->available(), pool_->budget() / decoder_page_bytes_ * page_positions, chunk_};
+  }
+
+  [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
+    const auto lock = pool_->lock();
+    return bytes_needed(request);
+  }
+
+  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
+    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  }
+
   /// If the model has an encoder, `plan` is then its pass over `source`.
   Sequence open(std::span<const TokenId> source) {
     if (source.empty() == (model_.encoder_layers > 0)) {
@@ -48,10 +62,11 @@ class Scheduler {
                                                         : " has no encoder to take source tokens");
     }
     check_ids(source, 0);
-    const auto kind = static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
+    const size_t kind = source_kind();
     Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
     if (source.empty()) return sequence;
-    require_room(divide_up(source.size(), page_positions) * pool_->page_bytes(kind));
+    const auto lock = pool_->lock();
+    require_room(bytes_for_source(source.size()));
 
     clear_plan();
     Pass& pass = new_pass();
@@ -66,6 +81,7 @@ class Scheduler {
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
+    const auto lock = pool_->lock();
     std::uint64_t bytes = 0;
     for (const Request& request : requests) bytes += bytes_needed(request);
     require_room(bytes);
@@ -81,7 +97,6 @@ class Scheduler {
     for (const Request& request : requests) request.sequence->truncate(request.sequence->size() - request.ids.size());
   }
 
- private:
   void check_ids(std::span<const TokenId> ids, size_t before) const {
     for (const TokenId id : ids) {
       if (id >= 0 && static_cast<size_t>(id) < model_.vocabulary) continue;
@@ -92,6 +107,11 @@ class Scheduler {
       fail<InvalidArgument>("a sequence of ", before + ids.size(), " tokens is longer than the model's ", limit,
                             " positions");
     }
+  }
+
+ private:
+  [[nodiscard]] size_t source_kind() const {
+    return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }
 
   void check(std::span<const Request> requests) {

@@ -25,7 +25,7 @@ struct SequenceState {
 
 }  // namespace detail
 
-/// A move-only handle to counted pages of an engine's cache. Use it from one thread at a time, with its engine.
+/// A move-only handle to counted pages of an engine's cache. Use it from one thread at a time.
 class Sequence {
  public:
   Sequence() = default;
@@ -36,6 +36,8 @@ class Sequence {
     return *this;
   }
   ~Sequence() {
+    if (!state_.pool) return;
+    const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
   }
 
@@ -45,6 +47,8 @@ class Sequence {
   /// A copy that shares its pages with this one until either writes to them.
   [[nodiscard]] Sequence fork() const {
     Sequence copy{detail::SequenceState(state_)};
+    if (!state_.pool) return copy;
+    const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       for (const detail::PageId page : state_.tables[kind].held()) state_.pool->retain(kind, page);
     }
@@ -54,6 +58,8 @@ class Sequence {
   /// Forgets all but the first `count` tokens. If a window has freed what they need, the next step computes it again.
   void truncate(size_t count) {
     if (count > size()) detail::fail<InvalidArgument>("cannot truncate a sequence of ", size(), " tokens to ", count);
+    if (!state_.pool) return;
+    const auto lock = state_.pool->lock();
     state_.ids.resize(count);
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       if (kind == state_.source_kind) continue;

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorshard/generate/generate.hpp"
@@ -10,46 +11,91 @@
 #include "tensorshard/text/tokenizer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
 
-/// As `generate` on ids, but tokens and completions have their text, and `options.stop` applies.
+/// The text of one completion.
+class CompletionText {
+ public:
+  CompletionText(const Tokenizer& tokenizer, std::span<const TokenId> context, std::span<const std::string> stops)
+      : tokenizer_(&tokenizer), stream_(tokenizer, context), filter_(stops) {}
+
+  /// Returns the text that is newly certain.
+  std::string_view push(TokenId id, bool last) {
+    ++tokens_;
+    std::string text = stream_.push(id);
+    const std::string special = text.empty() ? special_in_stop(id) : "";
+    if (last || !special.empty()) text += stream_.finish();
+    return filter_.push(text, last, special);
+  }
+
+  [[nodiscard]] bool stopped() const { return filter_.stopped(); }
+
+  /// Ranks that only followed have seen none of `ids` yet.
+  const std::string& finish(std::span<const TokenId> ids) {
+    while (tokens_ < ids.size()) push(ids[tokens_], false);
+    filter_.push(stream_.finish(), true);
+    return filter_.text();
+  }
+
+ private:
+  /// The spelling of a special token that a stop string has in it; for any other token, nothing.
+  [[nodiscard]] std::string special_in_stop(TokenId id) const {
+    std::string spelling = tokenizer_->decode({&id, 1}, false);
+    return filter_.mentions(spelling) && tokenizer_->decode({&id, 1}, true).empty() ? spelling : "";
+  }
+
+  const Tokenizer* tokenizer_;
+  TextStream stream_;
+  StopFilter filter_;
+  size_t tokens_ = 0;
+};
+
+/// In a batch, a text that cannot be encoded fails alone.
+struct EncodedPrompts {
+  EncodedPrompts(const Tokenizer& tokenizer, std::span<const std::string> texts)
+      : ids(texts.size()), errors(texts.size()) {
+    for (size_t prompt = 0; prompt < texts.size(); ++prompt) {
+      try {
+        ids[prompt] = tokenizer.encode(texts[prompt]);
+      } catch (const InvalidArgument& error) {
+        if (texts.size() == 1) throw;
+        errors[prompt] = error.what();
+      }
+    }
+  }
+
+  std::vector<std::vector<TokenId>> ids;
+  std::vector<std::string> errors;
+};
+
+/// `errors` is as for `Generation::run`.
+inline std::vector<Completion> generate_text(Engine& engine, const Tokenizer& tokenizer,
+                                             std::span<const std::vector<TokenId>> prompts,
+                                             std::span<const std::string> errors, const GenerateOptions& options,
+                                             const TokenCallback& on_token) {
+  Generation generation(engine, options);
+  std::vector<CompletionText> texts;
+  texts.reserve(prompts.size());
+  for (const std::vector<TokenId>& prompt : prompts) {
+    texts.emplace_back(tokenizer, engine.info().has_encoder ? std::span<const TokenId>() : prompt, generation.stops());
+  }
+  return generation.run(
+      prompts, errors,
+      [&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
+        const std::string_view text = texts[prompt].push(id, finish.has_value());
+        if (texts[prompt].stopped()) finish = FinishReason::stop_string;
+        return on_token({prompt, id, text}) ? finish : FinishReason::cancelled;
+      },
+      [&](size_t prompt, Completion& completion) { completion.text = texts[prompt].finish(completion.ids); });
+}
+
+}  // namespace detail
+
+/// As `generate` on ids, but tokens and completions have their text, and stop strings apply.
 inline std::vector<Completion> generate(Engine& engine, const Tokenizer& tokenizer,
                                         std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  struct Output {
-    TextStream stream;
-    detail::StopFilter filter;
-    size_t tokens = 0;
-
-    std::string_view push(TokenId id, bool last) {
-      ++tokens;
-      std::string text = stream.push(id);
-      return filter.push(last ? text + stream.finish() : text, last);
-    }
-  };
-  std::vector<Output> outputs;
-  outputs.reserve(prompts.size());
-  for (const std::vector<TokenId>& prompt : prompts) {
-    const auto context = engine.info().has_encoder ? std::span<const TokenId>() : prompt;
-    outputs.push_back({TextStream(tokenizer, context), detail::StopFilter(options.stop)});
-  }
-
-  std::vector<Completion> completions = detail::Generation(engine, prompts, options)
-                                            .run([&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
-                                              const std::string_view text =
-                                                  outputs[prompt].push(id, finish.has_value());
-                                              if (outputs[prompt].filter.stopped()) finish = FinishReason::stop_string;
-                                              return on_token({prompt, id, text}) ? finish : FinishReason::cancelled;
-                                            });
-
-  for (size_t prompt = 0; prompt < prompts.size(); ++prompt) {
-    Output& output = outputs[prompt];
-    const std::vector<TokenId>& ids = completions[prompt].ids;
-    // Ranks that only followed have seen no token yet.
-    while (output.tokens < ids.size()) output.push(ids[output.tokens], false);
-    output.filter.push(output.stream.finish(), true);
-    completions[prompt].text = output.filter.text();
-  }
-  return completions;
+  return detail::generate_text(engine, tokenizer, prompts, {}, options, on_token);
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

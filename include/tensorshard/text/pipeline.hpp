@@ -25,10 +25,8 @@ class Pipeline {
 
   std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) {
-    std::vector<std::vector<TokenId>> ids;
-    ids.reserve(prompts.size());
-    for (const std::string& prompt : prompts) ids.push_back(tokenizer_.encode(prompt));
-    return tensorshard::generate(engine_, tokenizer_, ids, options, on_token);
+    const detail::EncodedPrompts encoded(tokenizer_, prompts);
+    return detail::generate_text(engine_, tokenizer_, encoded.ids, encoded.errors, options, on_token);
   }
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }

@@ -18,18 +18,29 @@ class StopFilter {
     if (std::ranges::count(stops, "") > 0) fail<InvalidArgument>("a stop string cannot be empty");
   }
 
-  /// Returns the text that is newly certain. `last` says that no more will come.
-  std::string_view push(std::string_view more, bool last) {
+  /// Returns the text that is newly certain. `last` says that no more will come. `special` follows `more`: it is the
+  /// spelling of a special token, which can be part of a match but is never shown.
+  std::string_view push(std::string_view more, bool last, std::string_view special = {}) {
     if (stopped_) return {};
-    text_ += more;
+    held_.append(more).append(special);
+    visible_.append(more.size(), 1).append(special.size(), 0);
     size_t match = std::string::npos;
-    for (const std::string& stop : stops_) match = std::min(match, text_.find(stop, shown_));
+    for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
     stopped_ = match != std::string::npos;
-    if (stopped_) text_.resize(match);
 
-    const size_t first = shown_;
-    while (shown_ < text_.size() && (stopped_ || last || !may_start_stop(shown_))) ++shown_;
-    return std::string_view(text_).substr(first, shown_ - first);
+    const size_t first = text_.size();
+    size_t settled = 0;
+    for (; settled < std::min(match, held_.size()) && (stopped_ || last || !may_start_stop(settled)); ++settled) {
+      if (visible_[settled] != 0) text_ += held_[settled];
+    }
+    held_.erase(0, settled);
+    visible_.erase(0, settled);
+    return std::string_view(text_).substr(first);
+  }
+
+  /// Whether a stop string has `part` in it.
+  [[nodiscard]] bool mentions(std::string_view part) const {
+    return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.find(part) != std::string::npos; });
   }
 
   [[nodiscard]] bool stopped() const { return stopped_; }
@@ -37,13 +48,14 @@ class StopFilter {
 
  private:
   [[nodiscard]] bool may_start_stop(size_t at) const {
-    const std::string_view rest = std::string_view(text_).substr(at);
+    const std::string_view rest = std::string_view(held_).substr(at);
     return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.starts_with(rest); });
   }
 
   std::span<const std::string> stops_;
   std::string text_;
-  size_t shown_ = 0;
+  std::string held_;
+  std::string visible_;  // A flag for each byte of `held_`.
   bool stopped_ = false;
 };
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/checksum.hpp"
+#include "tensorshard/runtime/model_info.hpp"
 #include "tensorshard/train/checkpoint.hpp"
 #include "tensorshard/train/dataset.hpp"
 #include "tensorshard/train/destination.hpp"
@@ -218,8 +219,9 @@ class Run {
   }
 
   [[nodiscard]] Setup setup(std::uint64_t memory) const {
-    Setup result{
-        job_.weight_bytes, memory, {describe_model(model_files_, config_, model_).decoder_start, model_.document_end}};
+    Setup result{job_.weight_bytes,
+                 memory,
+                 {GenerationConfig(model_files_, config_, model_).training_start(), model_.document_end}};
     // In transformers, the tables of this name are made with a padding index.
     const auto padding = model_.config.get<std::int64_t>(
         "pad_token_id", model_.config.is_null("pad_token_id") ? -1 : model_.default_padding);

@@ -1,0 +1,36 @@
+// What generation_config.json says beyond the settings that `GenerateOptions` has.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorshard/core/range.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `bias` is added to the logit of the last of `ids`, when the others have just been seen.
+struct SequenceBias {
+  std::vector<TokenId> ids;
+  float bias = 0;
+};
+
+/// The members have the names and meanings of transformers' keys. Their defaults do nothing.
+struct GenerationRules {
+  std::optional<size_t> max_new_tokens{}, max_length{};
+  size_t min_new_tokens = 0, min_length = 0;
+  std::optional<float> max_time{};
+  std::vector<std::string> stop_strings{};
+
+  std::vector<SequenceBias> sequence_bias{}, bad_words_ids{};
+  float encoder_repetition_penalty = 1;
+  size_t no_repeat_ngram_size = 0, encoder_no_repeat_ngram_size = 0;
+  std::vector<TokenId> forced_bos_token_id{}, forced_eos_token_id{}, suppress_tokens{}, begin_suppress_tokens{};
+  bool remove_invalid_values = false;
+  double decay_start = 0, decay_factor = 1;  ///< The pair exponential_decay_length_penalty.
+
+  std::optional<float> top_h{};
+  float min_p = 0, typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
