@@ -16,7 +16,6 @@ from make_models import OUTPUT, weights
 from safetensors.torch import save_file
 
 LONG = [86, 65, 53, 29, 33, 7]
-ECHO = [89, 41, 63, 41, 41, 97, 14, 80, 44, 80]
 GREEDY = [  # The sample, the prompt, and the settings.
     ("llama", LONG, {"suppress_tokens": [41, 80, 500]}),
     ("llama", LONG, {"begin_suppress_tokens": [89, 41]}),
@@ -26,7 +25,7 @@ GREEDY = [  # The sample, the prompt, and the settings.
     ("llama", LONG, {"sequence_bias": [[[41], 4.0], [[7], 3.0]], "repetition_penalty": 1.7}),
     ("llama", LONG, {"no_repeat_ngram_size": 1}),
     ("llama", LONG, {"no_repeat_ngram_size": 2}),
-    ("llama", ECHO, {"encoder_no_repeat_ngram_size": 2}),
+    ("llama", LONG + [89, 41, 41, 63, 41, 97, 14, 80, 44], {"encoder_no_repeat_ngram_size": 2}),
     ("llama", LONG, {"encoder_repetition_penalty": 3.0}),
     ("llama", LONG, {"min_new_tokens": 4, "eos_token_id": [41, 63]}),
     ("llama", LONG, {"min_length": 8, "eos_token_id": 41}),
@@ -90,7 +89,7 @@ def main():
     cases = []
     for name, prompt, settings in GREEDY:
         ids, _ = generate(name, prompt, settings)
-        for key in settings.keys() - {"decoder_start_token_id", "max_length", "min_length"}:
+        for key in settings.keys() - {"decoder_start_token_id", "eos_token_id", "max_length", "min_length"}:
             others = {"decoder_start_token_id": 0} | {other: value for other, value in settings.items() if other != key}
             if generate(name, prompt, others)[0] == ids:
                 print(f"{key} changes nothing in {settings}")

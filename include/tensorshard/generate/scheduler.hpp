@@ -139,6 +139,7 @@ class BatchScheduler {
       if (running_.size() == 1) {
         give_up(running_);
       } else {
+        too_little_ = 0;
         running_.back().sequence = {};
         waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
       }
