@@ -20,9 +20,9 @@ GREEDY = [  # The sample, the prompt, and the settings.
     ("llama", LONG, {"suppress_tokens": [41, 80, 500]}),
     ("llama", LONG, {"begin_suppress_tokens": [89, 41]}),
     ("llama", LONG, {"bad_words_ids": [[41, 41], [7, 89, 41, 63], [80]]}),
-    ("llama", LONG, {"bad_words_ids": [[63], [7, 89]], "eos_token_id": [63, 41]}),
+    ("llama", LONG, {"bad_words_ids": [[41], [7, 89]], "eos_token_id": [63, 41]}),
     ("llama", LONG, {"sequence_bias": [[[41], 9.0], [[7, 5], 9.0], [[41], -1.0], [[5, 100], 9.0]]}),
-    ("llama", LONG, {"sequence_bias": [[[41], 4.0], [[7], 3.0]], "repetition_penalty": 1.7}),
+    ("llama", LONG, {"sequence_bias": [[[41], 1.0], [[7], 3.0]], "repetition_penalty": 2.5}),
     ("llama", LONG, {"no_repeat_ngram_size": 1}),
     ("llama", LONG, {"no_repeat_ngram_size": 2}),
     ("llama", LONG + [89, 41, 41, 63, 41, 97, 14, 80, 44], {"encoder_no_repeat_ngram_size": 2}),
@@ -77,9 +77,8 @@ def generate(name, prompt, settings):
         model = auto.from_pretrained(folder, dtype=torch.float32)
     length = {} if settings.keys() & {"max_new_tokens", "max_length"} else {"max_new_tokens": 12}
     ids = torch.tensor([prompt])
-    result = model.generate(
-        ids, attention_mask=torch.ones_like(ids), output_scores=True, return_dict_in_generate=True, **length
-    )
+    outputs = {"output_scores": True, "return_dict_in_generate": True}
+    result = model.generate(ids, attention_mask=torch.ones_like(ids), use_cache=False, **outputs, **length)
     return result.sequences[0, -len(result.scores) :].tolist(), torch.cat(result.scores)
 
 

@@ -153,7 +153,7 @@ void generate(const ModelArguments& model, GenerateArguments arguments) {
   const auto tokenizer = open_tokenizer(folder, !texts.empty() || !options.stop.empty());
   std::vector<std::string> errors;
   if (tokenizer && !texts.empty()) {
-    ts::detail::EncodedPrompts encoded(*tokenizer, texts);
+    ts::detail::EncodedPrompts encoded(texts, [&](std::string_view text) { return tokenizer->encode(text); });
     arguments.ids = std::move(encoded.ids);
     errors = std::move(encoded.errors);
   }

@@ -52,11 +52,11 @@ class CompletionText {
 
 /// In a batch, a text that cannot be encoded fails alone.
 struct EncodedPrompts {
-  EncodedPrompts(const Tokenizer& tokenizer, std::span<const std::string> texts)
+  EncodedPrompts(std::span<const std::string> texts, FunctionRef<std::vector<TokenId>(std::string_view)> encode)
       : ids(texts.size()), errors(texts.size()) {
     for (size_t prompt = 0; prompt < texts.size(); ++prompt) {
       try {
-        ids[prompt] = tokenizer.encode(texts[prompt]);
+        ids[prompt] = encode(texts[prompt]);
       } catch (const InvalidArgument& error) {
         if (texts.size() == 1) throw;
         errors[prompt] = error.what();

@@ -25,7 +25,7 @@ class Pipeline {
 
   std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) {
-    const detail::EncodedPrompts encoded(tokenizer_, prompts);
+    const detail::EncodedPrompts encoded(prompts, [&](std::string_view text) { return tokenizer_.encode(text); });
     return detail::generate_text(engine_, tokenizer_, encoded.ids, encoded.errors, options, on_token);
   }
 
