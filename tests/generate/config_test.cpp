@@ -90,21 +90,15 @@ TEST_CASE("a key that cannot be followed is named, and changes nothing") {
   const Json unusable = R"({"num_beams": 3, "penalty_alpha": 0.6, "guidance_scale": 1.5, "dola_layers": "high",
       "watermarking_config": {"bias": 2}, "token_healing": true, "force_words_ids": [[3]], "constraints": [],
       "num_return_sequences": 2, "cache_implementation": "quantized", "bad_words_ids": [[89], 41], "min_p": 2,
-      "sequence_bias": {"(41,)" : -9
-}
-, "forced_eos_token_id" : 101,
-    "no_repeat_ngram_size" : -1,
-                             "stop_strings" : [""],
-                                              "exponential_decay_length_penalty" : [1],
-                                                                                   "suppress_tokens" : "89"
-})"_json;
+      "sequence_bias": {"41": -9}, "forced_eos_token_id": 101, "no_repeat_ngram_size": -1, "stop_strings": [""],
+      "exponential_decay_length_penalty": [1], "suppress_tokens": "89"})"_json;
   const std::string warnings = warnings_of(unusable);
-for (const auto& item : unusable.items()) {
-  CHECK_MESSAGE(warnings.find('"' + item.key() + '"') != std::string::npos, item.key());
-}
-CHECK(warnings_of(R"({"num_beams": 1, "penalty_alpha": 0, "guidance_scale": 1, "token_healing": false, "top_p": 0,
+  for (const auto& item : unusable.items()) {
+    CHECK_MESSAGE(warnings.find('"' + item.key() + '"') != std::string::npos, item.key());
+  }
+  CHECK(warnings_of(R"({"num_beams": 1, "penalty_alpha": 0, "guidance_scale": 1, "token_healing": false, "top_p": 0,
       "num_return_sequences": 1, "cache_implementation": "hybrid", "bad_words_ids": null})"_json)
-          .empty());
+            .empty());
 }
 
 }  // namespace generate_test

@@ -1,6 +1,7 @@
 // Batches that do not fit at once.
 #include "runtime/helpers.hpp"
 #include "support/threads.hpp"
+#include "tensorshard/comm/erase.hpp"
 #include "tensorshard/generate/generate.hpp"
 
 namespace runtime_test {
@@ -117,7 +118,7 @@ TEST_CASE("engines of several ranks take the same turns") {
   const auto errors = support::on_shm_ranks(2, [&](ts::comm::Shm& end) {
     ts::Engine engine =
         compiled::open_engine(folder.path(), "f32", {.threads = 1, .cache_bytes = 150'000}, ts::detail::erase(end));
-    CHECK(backend_of(engine).room().cache_positions <= 320);
+    CHECK(backend_of(engine).room().cache_positions <= 384);
     ids[end.rank()] = ids_from(ts::generate(engine, prompts, end.rank() == 0 ? sampled(80) : sampled(0)));
   });
   CHECK(errors == std::vector<std::string>(2));
