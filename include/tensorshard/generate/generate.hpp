@@ -131,7 +131,7 @@ class Generation {
   /// completion first, on every rank.
   std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts, std::span<const std::string> errors,
                               TokenJudge judge, FunctionRef<void(size_t prompt, Completion&)> complete) {
-    completions_.resize(prompts.size());
+    completions_ = std::vector<Completion>(prompts.size());
     submit(prompts, errors);
     bool cancelled = false;
     while (!scheduler_.idle()) {
@@ -151,8 +151,8 @@ class Generation {
  private:
   [[gnu::cold]] SamplingDefaults agree() {
     const SamplingDefaults& defaults = info_.sampling;
-    std::vector<TokenId> end_tokens = options_.end_tokens.value_or(defaults.end_tokens);
-    stops_ = options_.stop.empty() ? info_.rules.stop_strings : options_.stop;
+    std::vector<TokenId> end_tokens = options_.end_tokens ? *options_.end_tokens : defaults.end_tokens;
+    const std::vector<std::string>& stops = options_.stop.empty() ? info_.rules.stop_strings : options_.stop;
     struct {
       LengthLimit length;
       size_t top_k, end_tokens, stops;
@@ -161,7 +161,7 @@ class Generation {
     } agreed{length_,
              options_.top_k.value_or(defaults.top_k),
              end_tokens.size(),
-             stops_.size(),
+             stops.size(),
              options_.temperature.value_or(defaults.temperature),
              options_.top_p.value_or(defaults.top_p),
              options_.repetition_penalty.value_or(defaults.repetition_penalty),
@@ -169,8 +169,10 @@ class Generation {
     backend_.broadcast(std::span(&agreed, 1));
     end_tokens.resize(agreed.end_tokens);
     if (!end_tokens.empty()) backend_.broadcast(std::span(end_tokens));
-    stops_.resize(agreed.stops);
-    for (std::string& stop : stops_) {
+    stops_ = std::vector<std::string>(agreed.stops);
+    for (size_t index = 0; index < stops_.size(); ++index) {
+      std::string& stop = stops_[index];
+      if (info_.rank == 0) stop = stops[index];
       size_t size = stop.size();
       backend_.broadcast(std::span(&size, 1));
       stop.resize(size);
@@ -232,12 +234,12 @@ class Generation {
   }
 
   /// Returns whether one of the jobs that have finished was cancelled.
-  [[gnu::noinline]] bool collect(FunctionRef<void(size_t prompt, Completion&)> complete) {
+  [[gnu::cold]] bool collect(FunctionRef<void(size_t prompt, Completion&)> complete) {
     bool cancelled = false;
     for (const JobState& job : scheduler_.take_finished()) {
       Completion& completion = completions_[job.tag];
       const std::span<const TokenId> ids = std::span(job.ids).last(job.new_tokens);
-      completion.ids.assign(ids.begin(), ids.end());
+      completion.ids = std::vector(ids.begin(), ids.end());
       completion.finish_reason = job.finish_reason;
       if (job.finish_reason == FinishReason::error) {
         if (completions_.size() == 1) fail<OutOfMemory>(job.error);

@@ -66,10 +66,10 @@ class BatchScheduler {
   explicit BatchScheduler(Engine& engine) : engine_(engine), backend_(backend_of(engine)), claim_(backend_.claim()) {}
 
   /// Throws `InvalidArgument` if the model cannot take the prompt.
-  void submit(const Job& job) {
+  [[gnu::cold]] void submit(const Job& job) {
     if (job.prompt.empty()) fail<InvalidArgument>("there are no tokens to continue");
     if (job.max_new_tokens > 0) backend_.check_prompt(job.prompt);
-    (job.max_new_tokens > 0 ? waiting_ : finished_).push_back({job});
+    static_cast<Job&>((job.max_new_tokens > 0 ? waiting_ : finished_).emplace_back()) = job;
   }
 
   [[nodiscard]] bool idle() const { return running_.empty() && waiting_.empty(); }
@@ -78,13 +78,7 @@ class BatchScheduler {
   void step(Judge judge) {
     admit(preempt());
     if (running_.empty()) return;
-    rows_.clear();
-    requests_.clear();
-    for (JobState& job : running_) {
-      rows_.push_back(&job);
-      requests_.push_back({&job.sequence, job.pending()});
-    }
-    decisions_.resize(rows_.size());
+    list_rows();
     run_and_decide(judge);
     backend_.broadcast(std::span(decisions_));
 
@@ -113,13 +107,15 @@ class BatchScheduler {
 
   [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
 
-  [[nodiscard]] std::uint64_t bytes_for(JobState& job, size_t tokens = ~size_t{0}) const {
+  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(JobState& job, size_t tokens = ~size_t{0}) const {
     return backend_.cache_bytes_for({&job.sequence, job.pending().first(std::min(tokens, job.pending().size()))});
   }
 
+  [[gnu::cold, gnu::noinline]] static void release(JobState& job) { job.sequence = {}; }
+
   [[gnu::noinline]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
     job->finish_reason = reason;
-    job->sequence = {};
+    release(*job);
     finished_.splice(finished_.end(), from, job);
   }
 
@@ -140,7 +136,7 @@ class BatchScheduler {
         give_up(running_);
       } else {
         too_little_ = 0;
-        running_.back().sequence = {};
+        release(running_.back());
         waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
       }
     }
@@ -160,7 +156,7 @@ class BatchScheduler {
       } else if (running_.empty() || (job.new_tokens == 0 && needed > room.cache_bytes)) {
         give_up(waiting_);
       } else {
-        job.sequence = {};
+        release(job);
         too_little_ = free_bytes() - reserved;
         return;
       }
@@ -168,7 +164,7 @@ class BatchScheduler {
   }
 
   /// Starts the job's sequence if there is room for its source, and returns the bytes that it still needs.
-  std::uint64_t open(JobState& job, std::uint64_t reserved) {
+  [[gnu::cold]] std::uint64_t open(JobState& job, std::uint64_t reserved) {
     const ModelInfo& info = engine_.info();
     const std::span<const TokenId> source = info.has_encoder ? job.prompt : std::span<const TokenId>();
     if (const std::uint64_t bytes = backend_.cache_bytes_for_source(source.size()); reserved + bytes > free_bytes())
@@ -194,6 +190,16 @@ class BatchScheduler {
       if (bytes_for(job, part) > free_bytes()) return;
       engine_.forward(job.sequence, job.pending().first(part), Rows::none);
     }
+  }
+
+  void list_rows() {
+    rows_.clear();
+    requests_.clear();
+    for (JobState& job : running_) {
+      rows_.push_back(&job);
+      requests_.push_back({&job.sequence, job.pending()});
+    }
+    decisions_.resize(rows_.size());
   }
 
   /// How many candidates each rank sends for a row, or 0 for all its logits.

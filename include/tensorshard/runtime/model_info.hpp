@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -176,9 +176,11 @@ class GenerationConfig {
         require(value.is_array());
         return value.get_ref<const Json::array_t&>();
       };
-      std::vector<SequenceBias> all;
-      std::map<std::string, size_t> places;
-      for (const Json& item : items_of(*find_member(json_of(file), key))) {
+      const Json::array_t& items = items_of(*find_member(json_of(file), key));
+      std::vector<SequenceBias> all(items.size());
+      size_t distinct = 0;
+      Json::object_t places;  // A map that is compiled already.
+      for (const Json& item : items) {
         SequenceBias sequence{{}, -std::numeric_limits<float>::infinity()};
         if (biased) {
           require(items_of(item).size() == 2 && items_of(item)[1].is_number());
@@ -192,9 +194,11 @@ class GenerationConfig {
           spelling += concat(id.get<size_t>(), ",");
         }
         require(!sequence.ids.empty());
-        const size_t place = places.try_emplace(spelling, all.size()).first->second;
-        (place == all.size() ? all.emplace_back() : all[place]) = std::move(sequence);
+        Json& place = places[spelling];
+        if (place.is_null()) place = distinct++;
+        all[place.get<size_t>()] = std::move(sequence);
       }
+      while (all.size() > distinct) all.pop_back();
       result = std::move(all);
     });
     return result;

@@ -35,7 +35,7 @@ class Sequence {
     std::swap(state_, taken.state_);
     return *this;
   }
-  ~Sequence() {
+  [[gnu::noinline]] ~Sequence() {
     if (!state_.pool) return;
     const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
