@@ -1,9 +1,12 @@
 if(NOT TARGET tensorshard_cli)
   return()
 endif()
+tensorshard_test(readers SOURCES dataset_test.cpp LIBRARIES tensorshard_readers)
+
 tensorshard_test(cli SOURCES commands_test.cpp instruction_sets_test.cpp launched_test.cpp usage_test.cpp)
 target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
                            TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
+target_sources(cli_test PRIVATE data_test.cpp)
 add_dependencies(cli_test tensorshard_cli)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORSHARD_INSTRUCTION_SETS AND NOT CMAKE_CXX_FLAGS MATCHES "-march|-fsan")

@@ -65,7 +65,7 @@ TEST_CASE("a failure exits with 1, and names its cause") {
   check_error(1, on_reciter("plan", {"--tp", "2", "--ep", "3"}), "expert groups");
   check_error(1, on_reciter("logits", {"--ids", "1", "--output", "absent/l.npy"}), "absent/l.npy");
   check_error(1, on_reciter("logits", {"--ids", "1", "--decoder-ids", "1", "--output", "l.npy"}), "--decoder-ids");
-  check_error(1, on_reciter("perplexity", {"--file", "-"}), "two tokens");
+  check_error(1, on_reciter("perplexity", {"--file", "-"}), "two or more tokens");
   check_error(1, {"merge", "--checkpoint", "absent", "--output", "merged"}, "absent");
 }
 

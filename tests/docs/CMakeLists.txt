@@ -1,3 +1,15 @@
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+
+if(TARGET tensorshard_cli)
+  set(check Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_commands.py $<TARGET_FILE:tensorshard_cli>
+            ${PROJECT_SOURCE_DIR}/run)
+  add_test(NAME docs_commands COMMAND ${check} ${pages})
+  add_test(NAME docs_wrong_commands COMMAND ${check} ${CMAKE_CURRENT_SOURCE_DIR}/wrong_page.md)
+  set_tests_properties(docs_wrong_commands PROPERTIES PASS_REGULAR_EXPRESSION
+      "int3 not in.*not expected.*not a command.*--output is required.*no job absent.*--gone is no.*of train: --batch")
+endif()
+
 # Compiles every C++ block of the manual. If one uses a name that it does not declare, add that to context.hpp.
 set(components tensorshard::text tensorshard::hub tensorshard::mpi tensorshard::eigen tensorshard::train)
 foreach(component IN LISTS components)
@@ -7,8 +19,6 @@ foreach(component IN LISTS components)
   endif()
 endforeach()
 
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 add_custom_command(OUTPUT snippets.cpp DEPENDS extract_snippets.py ${pages} VERBATIM
                    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/extract_snippets.py snippets.cpp ${pages})
 

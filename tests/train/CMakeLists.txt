@@ -1,6 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp dataset_test.cpp
+tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp
                  LIBRARIES tensorshard_training)
 
 # The public headers by themselves. Linked with the compiled library, their unoptimised code would replace its own.

@@ -4,11 +4,27 @@ foreach(component IN ITEMS text hub)
     message(FATAL_ERROR "The command line needs PCRE2, utf8proc, SentencePiece and libcurl; ./run build installs them")
   endif()
 endforeach()
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(TENSORSHARD_CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+find_path(TENSORSHARD_CSV_INCLUDE_DIR csv.h)
+find_library(TENSORSHARD_CSV_LIBRARY csv)
+if(NOT TENSORSHARD_CSV_INCLUDE_DIR OR NOT TENSORSHARD_CSV_LIBRARY)
+  message(FATAL_ERROR "The command line needs libcsv (Debian: libcsv-dev); ./run build installs it")
+endif()
+
+# The readers of users' files. Their sources join the unit of the commands, and that of their own test.
+add_library(tensorshard_readers INTERFACE)
+target_sources(tensorshard_readers INTERFACE columns.cpp dataset.cpp input.cpp rows.cpp)
+target_include_directories(tensorshard_readers INTERFACE ${PROJECT_SOURCE_DIR}/tools)
+target_include_directories(tensorshard_readers SYSTEM INTERFACE ${TENSORSHARD_CSV_INCLUDE_DIR})
+target_link_libraries(tensorshard_readers INTERFACE PkgConfig::TENSORSHARD_CLI_UTF8PROC ${TENSORSHARD_CSV_LIBRARY})
 
 # The commands share the library's headers, so they are compiled as one unit. main.cpp has CLI11 instead.
 add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp generate.cpp info.cpp job.cpp
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
+target_sources(tensorshard_commands PRIVATE data.cpp)
+target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)

@@ -41,9 +41,15 @@ struct LogitsArguments {
   std::string output;
 };
 
-struct PerplexityArguments {
+struct DataArguments {
   std::string file;
+  std::string format;  ///< Empty to go by the file's name and start.
+  std::string column;
   size_t context = 0;
+};
+
+struct PerplexityArguments {
+  DataArguments data;
   bool json = false;
 };
 
@@ -63,9 +69,8 @@ struct MergeArguments {
 };
 
 struct TrainArguments {
-  std::string data;
+  DataArguments data;
   std::string output;
-  size_t context = 0;
   ts::TrainOptions options;
   bool json = false;
 };

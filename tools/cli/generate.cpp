@@ -1,5 +1,6 @@
 #include <optional>
 
+#include "cli/data.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "tensorshard/text/generate_text.hpp"
@@ -49,6 +50,7 @@ void generate(const ModelArguments& model, GenerateArguments arguments) {
   check_sampling(arguments.options);
   const std::vector<std::string> texts = read_prompts(arguments.prompts);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  check_model(model, folder);
   const auto tokenizer = open_tokenizer(folder, !texts.empty() || !arguments.options.stop.empty());
   if (tokenizer) {
     for (const std::string& text : texts) arguments.ids.push_back(tokenizer->encode(text));

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "cli/commands.hpp"
+#include "cli/help.hpp"
 #include "cli/values.hpp"
 
 namespace cli {
@@ -52,6 +53,20 @@ inline CLI::Option* ids(CLI::App& command, const std::string& name, const std::s
                         std::function<void(Ids)> take) {
   return option(command, name, "1,2,3", help,
                 [name, take = std::move(take)](const std::string& text) { take(parse_list<ts::TokenId>(name, text)); });
+}
+
+/// `name` is the option for the file.
+inline void add_data_options(CLI::App& command, const std::string& name, DataArguments& data) {
+  const Heading heading(command, "Data");
+  option(command, name, "FILE", "UTF-8 text, or rows as JSON, CSV or TSV; - for standard input",
+         [&](const std::string& text) { data.file = text; })
+      ->required();
+  option(command, "--format", "", "Of the file; json covers JSON Lines, and csv TSV [by its name and start]",
+         [&](const std::string& text) { data.format = text; })
+      ->check(CLI::IsMember({"text", "json", "csv"}));
+  option(command, "--column", "NAME", "The rows' column of text [input_ids, or else text]",
+         [&](const std::string& text) { data.column = text; });
+  count(command, "--context", "Tokens in a window of text [1024, or the model's context if less]", data.context, 2);
 }
 
 }  // namespace cli

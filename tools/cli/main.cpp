@@ -16,8 +16,10 @@ namespace cli { namespace {
 class Program {
  public:
   Program() {
+    app_.formatter(std::make_shared<HelpFormatter>());
+    app_.set_help_flag("-h,--help", "Print this help");
     app_.require_subcommand(1);
-    app_.set_version_flag("--version", TENSORSHARD_VERSION);
+    app_.set_version_flag("--version", TENSORSHARD_VERSION, "Print the version");
     add_generate();
     add_logits();
     add_tokenize();
@@ -68,6 +70,7 @@ class Program {
   CLI::App& command(const std::string& name, const std::string& help, std::function<void()> action) {
     CLI::App& added =
         *app_.add_subcommand(name, help)->callback([this, action = std::move(action)] { action_ = action; });
+    const Heading heading(added, "Ranks");
     option(added, "--comm", "", "Under mpirun: shared memory inside a host, or MPI messages only [hybrid]",
            [&](const std::string& text) { comm_ = text == "mpi" ? Comm::mpi : Comm::hybrid; })
         ->check(CLI::IsMember({"hybrid", "mpi"}));
@@ -86,6 +89,7 @@ class Program {
   /// What inference and training have in common.
   void with_ranks(CLI::App& command) {
     ts::Options& options = model_.options;
+    const Heading heading(command, "Ranks");
     count(command, "--threads", "Threads for each rank [as many as there are cores for]", options.threads, 1,
           most_threads);
     count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
@@ -94,11 +98,13 @@ class Program {
   CLI::App& with_model(CLI::App& command) {
     ts::Options& options = model_.options;
     model_name(command);
+    Heading heading(command, "Model");
     option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
       model_.dtype = text;
     })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
-    repeated(option(command, "--dtype-for", "NAME=DTYPE", "Another type for the matrices with NAME in theirs",
+    repeated(option(command, "--dtype-for", "NAME=DTYPE", "Another type for the matrices whose names contain NAME",
                     [&](const std::string& text) { model_.matrix_dtypes.push_back(text); }));
+    heading.next("Ranks");
     count(command, "--tp", "Ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
           most_threads);
     with_ranks(command);
@@ -109,16 +115,18 @@ class Program {
         ->check(CLI::IsMember({"exact", "megatron"}));
     option(command, "--shares", "2,1", "Each rank's part of the work [equal]",
            [&](const std::string& text) { options.shares = parse_list<size_t>("--shares", text); });
+    heading.next("Memory");
     count(command, "--chunk", "Tokens in one pass of a prefill", options.chunk, 1);
     option(command, "--cache", "SIZE", "Key-value cache for each rank, such as 2G [the free memory]",
            [&](const std::string& text) { options.cache_bytes = parse_size("--cache", text); });
     CLI::Option* budget =
         option(command, "--max-memory", "SIZE", "Memory for each process, such as 16G; other weights stream from disk",
                [&](const std::string& text) { options.max_memory = parse_size("--max-memory", text); });
-    number(command, "--resident", "Layers to keep in memory; the others stream from disk", options.resident_layers)
+    number(command, "--resident", "Instead of --max-memory: the layers to keep in memory", options.resident_layers)
         ->excludes(budget);
     option(command, "--scratch", "FOLDER", "Where streamed weights are kept [$TMPDIR, or /var/tmp]",
            [&](const std::string& text) { options.scratch_folder = text; });
+    heading.next("Model");
     repeated(option(command, "--set", "KEY=VALUE", "Override a key of config.json", [&](const std::string& text) {
       const size_t equals = text.find('=');
       if (equals == std::string::npos) throw CLI::ValidationError("--set", "\"" + text + "\" is not KEY=VALUE");
@@ -129,7 +137,7 @@ class Program {
 
   /// Exactly one way of giving prompts.
   static CLI::App& with_prompts(CLI::App& command, PromptArguments& prompts) {
-    CLI::App& group = *command.add_option_group("Prompts", "Repeat one for a batch")->require_option(1);
+    CLI::App& group = *command.add_option_group("Prompts", "One of these, repeated for a batch")->require_option(1);
     texts(group, "--prompt", "TEXT", "A prompt", prompts.texts);
     texts(group, "--prompt-file", "FILE", "A UTF-8 file that is one prompt; - for standard input", prompts.files);
     return group;
@@ -171,13 +179,9 @@ class Program {
   }
 
   void add_perplexity() {
-    CLI::App& app = with_model(
-        command("perplexity", "Score a text in windows that do not overlap", [&] { perplexity(model_, perplexity_); }));
-    option(app, "--file", "FILE", "UTF-8 text; - for standard input", [&](const std::string& text) {
-      perplexity_.file = text;
-    })->required();
-    count(app, "--context", "Tokens in a window [1024, or the model's context if that is less]", perplexity_.context,
-          2);
+    CLI::App& app = with_model(command("perplexity", "Score text or rows, in windows that do not overlap",
+                                       [&] { perplexity(model_, perplexity_); }));
+    add_data_options(app, "--file", perplexity_.data);
     json_flag(app, perplexity_.json);
   }
 
@@ -217,8 +221,7 @@ class Program {
   }
 
   void add_train() {
-    CLI::App& app =
-        command("train", "Fine-tune a decoder on a file of text or token ids", [&] { train(model_, train_); });
+    CLI::App& app = command("train", "Fine-tune a model on a file of text or rows", [&] { train(model_, train_); });
     model_name(app);
     add_train_options(app, model_, train_);
     with_ranks(app);

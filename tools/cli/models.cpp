@@ -1,7 +1,6 @@
 #include "cli/models.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -10,6 +9,7 @@
 #include "cli/job.hpp"
 #include "compiled/catalog.hpp"
 #include "compiled/engine.hpp"
+#include "compiled/families.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -33,23 +33,6 @@ std::filesystem::path find_or_download(const ModelArguments& model, Needs needs)
   return ts::download(model.model, {.weights = needs.weights && !model.options.random_weights,
                                     .tokenizer = needs.tokenizer,
                                     .on_progress = progress_bar()});
-}
-
-std::string read_text_here(const std::string& file) {
-  std::string text;
-  if (file == "-") {
-    std::array<char, 65536> piece{};
-    while (std::feof(stdin) == 0 && std::ferror(stdin) == 0) {
-      text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), stdin));
-    }
-    if (std::ferror(stdin) != 0) ts::detail::fail<ts::FileError>("cannot read standard input");
-  } else {
-    text = ts::detail::read_file(file);
-  }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    ts::detail::fail<ts::FileError>(file, " is UTF-16: save it as UTF-8");
-  }
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
 }  // namespace
@@ -115,19 +98,8 @@ ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& 
                                launched() ? ts::detail::erase(job()) : nullptr);
 }
 
-std::string read_text(const std::string& file) {
-  std::string text = job().rank() == 0 ? read_text_here(file) : "";
-  std::array length{text.size()};
-  job().broadcast(length, 0);
-  text.resize(length[0]);
-  job().broadcast(text, 0);
-  return text;
-}
-
-std::vector<std::string> read_prompts(const PromptArguments& prompts) {
-  std::vector<std::string> texts = prompts.texts;
-  for (const std::string& file : prompts.files) texts.push_back(read_text(file));
-  return texts;
+ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder) {
+  return ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
 }
 
 }  // namespace cli

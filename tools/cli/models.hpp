@@ -1,4 +1,4 @@
-// From --model and its companions to a folder and an engine, and from --prompt to text.
+// From --model and its companions to a folder and an engine.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "tensorshard/layers/architecture.hpp"
 
 namespace cli {
 
@@ -25,8 +26,7 @@ ts::Options options_for(const ModelArguments& model, const std::filesystem::path
 
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder);
 
-/// A UTF-8 file without its byte-order mark; "-" is standard input. Rank 0 reads it for all.
-std::string read_text(const std::string& file);
-std::vector<std::string> read_prompts(const PromptArguments& prompts);
+/// Call it before opening the tokenizer, whose error would hide that this is no model that can run.
+ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder);
 
 }  // namespace cli

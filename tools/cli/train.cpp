@@ -3,14 +3,11 @@
 #include <csignal>
 #include <exception>
 
+#include "cli/data.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
-#include "compiled/families.hpp"
 #include "compiled/training.hpp"
-#include "tensorshard/runtime/model_folder.hpp"
-#include "tensorshard/text/tokenizer.hpp"
-#include "tensorshard/train/dataset.hpp"
 
 namespace cli {
 namespace {
@@ -24,25 +21,6 @@ void catch_interruptions() {
   action.sa_flags = SA_RESTART | SA_RESETHAND;
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.
-}
-
-ts::detail::training::DataReader::Data read_data(const TrainArguments& arguments, const std::string& text,
-                                                 const std::filesystem::path& folder) {
-  const ts::Config config = ts::detail::read_model_config(folder, {});
-  const ts::detail::Architecture model = ts::detail::recognize(compiled::families(), config);
-  const size_t limit = model.position_limit();
-  if (limit > 0 && arguments.context > limit) {
-    throw UsageError(ts::detail::concat("--context ", arguments.context, " is more than the model's ", limit));
-  }
-  std::optional<ts::Tokenizer> tokenizer;
-  ts::detail::training::TextRules rules{
-      .encode =
-          [&](std::string_view words) { return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(words); },
-      .context = arguments.context > 0 ? arguments.context
-                                       : std::clamp<size_t>(model.positions > 0 ? model.positions : 1024, 2, 1024)};
-  const Ids ends = ts::detail::describe_model(folder, config, model).sampling.end_tokens;
-  if (!ends.empty() && static_cast<size_t>(ends[0]) < model.vocabulary) rules.end = ends[0];
-  return ts::detail::training::DataReader::read(text, arguments.data, model, rules);
 }
 
 void print_step(const ts::TrainStep& step, const TrainArguments& arguments) {
@@ -86,10 +64,10 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
   } catch (const ts::InvalidArgument& error) {
     throw UsageError(error.what());
   }
-  std::string text = read_text(arguments.data);
+  DataFile data(arguments.data);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const std::filesystem::path files = compiled::model_files_of(folder);
-  const auto [sequences, sources] = read_data(arguments, std::exchange(text, {}), files);
+  const auto [sequences, sources] = data.read(model, files);
   options.sources = sources;
 
   std::exception_ptr lost_output;

@@ -11,9 +11,7 @@ inline void add_train_options(CLI::App& app, ModelArguments& model, TrainArgumen
     option(app, name, "X", ts::detail::concat(help, " [", value, "]"),
            [name, &value](const std::string& text) { value = parse_number<double>(name, text); });
   };
-  option(app, "--data", "FILE", R"(UTF-8 text, or JSON Lines with "text" or "input_ids"; - for standard input)",
-         [&](const std::string& text) { arguments.data = text; })
-      ->required();
+  add_data_options(app, "--data", arguments.data);
   option(app, "--output", "FOLDER", "For the checkpoint: a new folder, or the one to resume",
          [&](const std::string& text) { arguments.output = text; })
       ->required();
@@ -22,11 +20,11 @@ inline void add_train_options(CLI::App& app, ModelArguments& model, TrainArgumen
 
   count(app, "--steps", "Steps in total, those before --resume included [one pass over the data]", options.steps, 1);
   count(app, "--batch", "Sequences in a step, on all ranks together", options.batch, 1);
-  count(app, "--context", "Tokens in a window of text [1024, or the model's context if less]", arguments.context, 2);
   app.add_flag_callback("--no-shuffle", [&] { options.shuffle = false; }, "Take the data in the file's order");
   option(app, "--seed", "N", "For the shuffling [0]",
          [&](const std::string& text) { options.seed = parse_number<std::uint64_t>("--seed", text); });
 
+  Heading heading(app, "Optimiser");
   amount("--lr", "The learning rate, or its peak", options.learning_rate);
   option(app, "--schedule", "", "What the rate does after the warm-up [constant]", [&](const std::string& text) {
     options.schedule = text == "cosine" ? ts::Schedule::cosine : ts::Schedule::constant;
@@ -40,6 +38,7 @@ inline void add_train_options(CLI::App& app, ModelArguments& model, TrainArgumen
   })->check(CLI::IsMember({"adamw", "onebit-adam"}));
   count(app, "--freeze-step", "1-bit Adam's last step as AdamW [a fifth of the steps]", options.freeze_step, 1);
 
+  heading.next("Memory");
   option(app, "--dtype", "", "Of the weights; masters are float32 [bf16 if so stored, else f32]",
          [&](const std::string& text) { model.dtype = text; })
       ->check(CLI::IsMember({"f32", "bf16"}));
@@ -51,6 +50,8 @@ inline void add_train_options(CLI::App& app, ModelArguments& model, TrainArgumen
   option(app, "--bucket", "SIZE", "Gradients that are reduced and stepped at once [16M]", [&](const std::string& text) {
     options.adam.group_elements = ts::detail::divide_up(parse_size("--bucket", text), sizeof(float));
   });
+
+  heading.next("Ranks");
   count(app, "--dp", "Data-parallel ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
         most_threads);
   option(app, "--tp", "", "", [](const std::string& text) {

@@ -57,6 +57,12 @@ inline void read_at(const Descriptor& file, std::string_view name, std::uint64_t
   }
 }
 
+inline constexpr std::string_view lfs_pointer_start = "version https://git-lfs.github.com/spec/";
+
+[[noreturn]] inline void refuse_lfs_pointer(std::string_view name) {
+  fail<FileError>(name, " is a git-lfs pointer, not the file itself: install git-lfs and run `git lfs pull` there");
+}
+
 /// A regular file, open for reading. Any number of threads may read at once.
 class File {
  public:
@@ -65,10 +71,7 @@ class File {
     if (fstat(descriptor_.get(), &status) != 0) fail<FileError>("cannot read ", path_, ": ", last_system_error());
     if (!S_ISREG(status.st_mode)) fail<FileError>(path_, " is not a regular file");
     size_ = static_cast<std::uint64_t>(status.st_size);
-    if (size_ < 1024 && starts_with("version https://git-lfs.github.com/spec/")) {
-      fail<FileError>(path_,
-                      " is a git-lfs pointer, not the file itself: install git-lfs and run `git lfs pull` there");
-    }
+    if (size_ < 1024 && starts_with(lfs_pointer_start)) refuse_lfs_pointer(path_.native());
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/mistaken_model.hpp"
 #include "tensorshard/layers/transformer.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/formats.hpp"
@@ -16,6 +17,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
 [[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
   if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
+  refuse_mistaken_model(path);
   Config config(is_folder(path) ? path / "config.json" : path);
   for (const auto& [key, value] : options.overrides) {
     config = config.with(key, value);

@@ -16,7 +16,7 @@ template <class Family, class Dtype, class Simd = simd::Default>
 class Pipeline {
  public:
   explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})
-      : tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
+      : engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)), tokenizer_(folder) {}
 
   Completion generate(std::string_view prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) {
@@ -35,8 +35,8 @@ class Pipeline {
   [[nodiscard]] Engine& engine() { return engine_; }
 
  private:
+  Engine engine_;  // First: if the folder is no model, the tokenizer's error would hide that.
   Tokenizer tokenizer_;
-  Engine engine_;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

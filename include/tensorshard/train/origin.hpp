@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/checkpoint/mistaken_model.hpp"
 #include "tensorshard/convert/described.hpp"
 #include "tensorshard/convert/model_folder.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -40,6 +41,7 @@ struct Cursor {
 
 /// The folder with the config and the tokenizer of a model or of a save.
 inline std::filesystem::path model_files_of(const std::filesystem::path& folder) {
+  if (is_present(folder)) refuse_mistaken_model(folder);
   if (!is_folder(folder)) fail<FileError>("the model folder ", folder, " does not exist");
   const std::optional<SaveFolder> save = find_save(folder, "");
   return save ? find_model_files(*save) : folder;

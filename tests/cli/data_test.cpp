@@ -1,0 +1,81 @@
+// Users' files as the commands take them, and what is given as a model by mistake.
+#include <cmath>
+
+#include "cli/helpers.hpp"
+#include "support/samples.hpp"
+
+namespace cli_test {
+
+TEST_CASE("a prompt comes from a pipe, and a bad file is named") {
+  const Words piping{"bash", "-c", R"("$@" --prompt-file <(printf 'a\r\nb'))", "bash", TENSORSHARD_PROGRAM};
+  CHECK(run(on_reciter("tokenize", {}), "", "", piping).out == "[97,10,98]\n");
+  const support::ScratchFolder folder;
+  support::write_file(folder / "latin.txt", "tea\ncaf\xE9");
+  check_error(1, on_reciter("generate", {"--prompt-file", folder / "latin.txt"}), "latin.txt, line 2");
+  check_error(2, on_reciter("generate", {"--prompt-file", "-", "--prompt-file", "-"}), "standard input");
+}
+
+TEST_CASE("perplexity scores each row by itself, with its end token") {
+  // Of the five tokens predicted, only the end after "b" is not the likely one.
+  for (const auto& [options, rows] : {std::pair<Words, std::string>{{}, "{\"text\": \"ab\"}\r\n{\"text\": \"cde\"}"},
+                                      {{}, R"([{"input_ids": [97, 98, 256]}, {"input_ids": [99, 100, 101, 256]}])"},
+                                      {{"--format", "csv"}, "id,text\n1,ab\n2,cde\n"},
+                                      {{"--column", "body"}, "Body\tid\nab\t1\ncde\t2\n"}}) {
+    Words arguments = on_reciter("perplexity", {"--file", "-", "--json"});
+    arguments.insert(arguments.end(), options.begin(), options.end());
+    const Json report = json_lines(arguments, rows)[0];
+    CHECK(report.at("tokens") == 5);
+    CHECK(report.at("perplexity").get<double>() == doctest::Approx((std::exp(5.0) + 259) / std::exp(4.0)));
+  }
+}
+
+TEST_CASE("a padded row has the loss that transformers gives it") {
+  const Json steps =
+      json_lines({"train", "--model", support::sample_folder("llama"), "--data", "-", "--output", "run", "--steps", "1",
+                  "--batch", "1", "--dtype", "f32", "--json"},
+                 R"({"input_ids": [44, 22, 75, 73, 96, 72, 93, 46], "attention_mask": [1, 1, 1, 1, 1, 0, 0, 0]})");
+  CHECK(steps[0].at("loss").get<double>() == doctest::Approx(5.4266).epsilon(1e-4));
+}
+
+TEST_CASE("rows are checked against the model") {
+  const support::ScratchFolder folder;
+  for (const auto& [row, mention] : {std::pair<Json, std::string>{{{"input_ids", {1, 101}}}, "token id 101"},
+                                     {{{"input_ids", {1, -1}}}, "token id -1"},
+                                     {{{"input_ids", std::vector<int>(129)}}, "129 tokens"},
+                                     {{{"input_ids", {1, 2}}, {"token_type_ids", {0, 0}}}, "token_type_ids"}}) {
+    support::write_file(folder / "rows.jsonl", row.dump());
+    check_error(1, {"perplexity", "--model", support::sample_folder("gpt2"), "--file", folder / "rows.jsonl"}, mention);
+  }
+}
+
+TEST_CASE("what is no model is called by its name, before the tokenizer is missed") {
+  const support::ScratchFolder folder;
+  for (const char* name : {"gguf", "adapter", "bert"}) std::filesystem::create_directory(folder / name);
+  support::write_file(folder / "gguf/m.gguf", "GGUF\3");
+  support::write_file(folder / "adapter/adapter_config.json", "{}");
+  support::write_file(folder / "bert/config.json", R"({"model_type": "bert"})");
+  support::write_file(folder / "bert/model.safetensors", "");
+  support::write_file(folder / "text.txt", "abc");
+  for (const auto& [name, cause] : {std::pair{"gguf/m.gguf", "GGUF"},
+                                    {"gguf", "GGUF"},
+                                    {"adapter", "PEFT adapter"},
+                                    {"bert", "type \"bert\""},
+                                    {"bert/model.safetensors", "file of weights"},
+                                    {"absent", "does not exist"}}) {
+    const std::string model = folder / name, text = folder / "text.txt";
+    check_error(1, {"generate", "--model", model, "--prompt", "a"}, cause);
+    check_error(1, {"perplexity", "--model", model, "--file", text}, cause);
+    check_error(1, {"train", "--model", model, "--data", text, "--output", "run"}, cause);
+  }
+  check_error(1, {"tokenize", "--model", folder / "gguf/m.gguf", "--prompt", "a"}, "GGUF");
+}
+
+TEST_CASE("--help starts with what is required, and spells out choices") {
+  const std::string help = output_of({"generate", "--help"});
+  CHECK(contains(help, "Required:\n  --model FOLDER|NAME "));
+  CHECK(contains(help, "--sharding exact|megatron"));
+  CHECK(help.find("--prompt TEXT") < help.find("--temperature X"));
+  CHECK(help.find("--temperature X") < help.find("--comm hybrid|mpi"));
+}
+
+}  // namespace cli_test

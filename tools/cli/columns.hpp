@@ -1,0 +1,29 @@
+// What the columns of a row mean. Each one that changes the loss in other trainers is honoured, or refused by name.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorshard/core/range.hpp"
+
+namespace cli {
+
+/// What the meaning of the columns depends on.
+struct RowRules {
+  std::string column{};  ///< Of text, if the user named one. Other forms of the same example are then left aside.
+  std::optional<tensorshard::TokenId> decoder_start{};  ///< Only for a model with an encoder.
+  bool embeds_token_types = false;                      ///< As GPT-2 does in transformers, zeros included.
+};
+
+/// Either text, or ids without their padding.
+struct RowContent {
+  std::string text{};
+  std::vector<tensorshard::TokenId> ids{};
+  std::vector<tensorshard::TokenId> source{};  ///< What an encoder reads while its decoder predicts `ids`.
+};
+
+RowContent content_of(const nlohmann::json& row, const std::string& place, const RowRules& rules);
+
+}  // namespace cli

@@ -1,0 +1,100 @@
+#include "cli/data.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "cli/job.hpp"
+#include "compiled/families.hpp"
+#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/text/tokenizer.hpp"
+#include "tensorshard/train/dataset.hpp"
+
+namespace cli {
+namespace {
+
+/// Gives every rank the string or vector of rank 0.
+template <class Values>
+void share(Values& values) {
+  std::array size{values.size()};
+  job().broadcast(size, 0);
+  values.resize(size[0]);
+  job().broadcast(values, 0);
+}
+
+/// Many sequences travel in one message, but never all: that would be a second copy.
+void share_sequences(std::vector<Ids>& sequences) {
+  if (job().size() == 1) return;
+  constexpr size_t message_ids = size_t{1} << 20U;
+  std::vector<size_t> lengths(sequences.size());
+  std::ranges::transform(sequences, lengths.begin(), &Ids::size);
+  share(lengths);
+  sequences.resize(lengths.size());
+  for (size_t first = 0, last = 0; first < sequences.size();) {
+    Ids message;
+    for (; last < sequences.size() && message.size() < message_ids; ++last) {
+      sequences[last].resize(lengths[last]);
+      message.insert(message.end(), sequences[last].begin(), sequences[last].end());
+    }
+    job().broadcast(message, 0);
+    for (size_t at = 0; first < last; at += lengths[first++]) {
+      std::ranges::copy(std::span(message).subspan(at, lengths[first]), sequences[first].begin());
+    }
+  }
+}
+
+/// In transformers, these look up "token_type_ids" in the table of tokens.
+bool embeds_token_types(const ts::Config& config) {
+  constexpr std::array<std::string_view, 6> types{"codegen", "gpt2", "gpt_bigcode", "gpt_neo", "gptj", "openai-gpt"};
+  return std::ranges::count(types, config.get<std::string>("model_type", "")) > 0;
+}
+
+}  // namespace
+
+std::vector<std::string> read_prompts(const PromptArguments& prompts) {
+  if (std::ranges::count(prompts.files, "-") > 1) throw UsageError("--prompt-file: standard input is only one prompt");
+  std::vector<std::string> texts = prompts.texts;
+  for (const std::string& file : prompts.files) {
+    share(texts.emplace_back(job().rank() == 0 ? TextInput(file).read_all() : ""));
+  }
+  return texts;
+}
+
+DataFile::DataFile(const DataArguments& arguments) : arguments_(arguments) {
+  if (arguments.format == "text" && !arguments.column.empty()) throw UsageError("--format text has no --column");
+  if (job().rank() == 0) input_.emplace(arguments.file);
+}
+
+Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path& folder) {
+  const ts::Config config = ts::detail::read_model_config(folder, model.options);
+  const ts::detail::Architecture architecture = ts::detail::recognize(compiled::families(), config);
+  size_t& context = arguments_.context;
+  if (const size_t limit = architecture.position_limit(); limit > 0 && context > limit) {
+    throw UsageError(ts::detail::concat("--context ", context, " is more than the model's ", limit));
+  }
+  if (context == 0) context = std::clamp<size_t>(architecture.positions > 0 ? architecture.positions : 1024, 2, 1024);
+
+  std::optional<ts::Tokenizer> tokenizer;
+  const auto encode = [&](std::string_view text, bool add_special_tokens) {
+    return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(text, add_special_tokens);
+  };
+  const auto problem_with = [&](std::span<const ts::TokenId> ids) {
+    return ts::detail::training::problem_with(ids, architecture);
+  };
+  DatasetRules rules{.encode = encode,
+                     .problem_with = problem_with,
+                     .context = context,
+                     .format = arguments_.format,
+                     .rows = {.column = arguments_.column, .embeds_token_types = embeds_token_types(config)}};
+  const ts::ModelInfo info = ts::detail::describe_model(folder, config, architecture);
+  const Ids& ends = info.sampling.end_tokens;
+  if (!ends.empty() && static_cast<size_t>(ends[0]) < info.vocabulary) rules.end = ends[0];
+  if (info.has_encoder) rules.rows.decoder_start = info.decoder_start;
+
+  Dataset data = input_ ? read_dataset(*input_, std::move(rules)) : Dataset{};
+  input_.reset();
+  share_sequences(data.sequences);
+  share_sequences(data.sources);
+  return data;
+}
+
+}  // namespace cli

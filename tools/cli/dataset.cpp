@@ -1,0 +1,146 @@
+#include "cli/dataset.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "cli/rows.hpp"
+#include "tensorshard/core/error.hpp"
+
+namespace cli {
+
+namespace ts = tensorshard;
+
+namespace {
+
+using Ids = std::vector<ts::TokenId>;
+
+constexpr std::string_view blanks = " \t\n";
+
+/// Whether `text` starts with these symbols, apart from blanks.
+bool starts_with_symbols(std::string_view text, std::string_view symbols) {
+  for (const char symbol : symbols) {
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    if (!text.starts_with(symbol)) return false;
+    text.remove_prefix(1);
+  }
+  return true;
+}
+
+std::string format_of(TextInput& input, const std::string& column) {
+  const std::string extension = column_key(std::filesystem::path(input.name()).extension().string());
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return "json";
+  if (extension == ".csv" || extension == ".tsv") return "csv";
+  const std::string_view start = input.peek();
+  for (const char* symbols : {"{\"", "[{\"", "[\""}) {
+    if (starts_with_symbols(start, symbols)) return "json";
+  }
+  if (!column.empty()) return "csv";
+  if (starts_with_header(start, column)) {
+    ts::detail::fail<ts::FileError>(input.name(), " starts like a table, but its name does not end in .csv or .tsv: ",
+                                    "give --format csv, or --format text");
+  }
+  return "text";
+}
+
+class DatasetBuilder {
+ public:
+  explicit DatasetBuilder(const DatasetRules& rules) : rules_(rules) {}
+
+  void add_row(const nlohmann::json& row, const std::string& place) {
+    RowContent content = content_of(row, place, rules_.rows);
+    if (!content.ids.empty()) return add(std::move(content.ids), place, std::move(content.source));
+    if (content.text.empty()) return;
+    Ids ids = rules_.encode(content.text, true);
+    if (rules_.end && (ids.empty() || ids.back() != *rules_.end)) ids.push_back(*rules_.end);
+    add_windows(ids, place);
+  }
+
+  void add_text(TextInput& input) {
+    constexpr std::size_t overlap_bytes = 4096;
+    constexpr std::size_t revisable_ids = 4 * overlap_bytes;
+    Ids ids;
+    std::string overlap;
+    bool blank = true;
+    for (std::string_view piece = input.peek(); !piece.empty(); input.skip(piece.size()), piece = input.peek()) {
+      blank = blank && piece.find_first_not_of(blanks) == std::string_view::npos;
+      append_piece(ids, overlap, piece);
+      overlap += piece;
+      std::size_t start = overlap.size() - std::min(overlap.size(), overlap_bytes);
+      while ((static_cast<unsigned char>(overlap[start]) & 0xC0U) == 0x80) ++start;  // To a character's first byte.
+      overlap.erase(0, start);
+
+      const std::size_t settled = (ids.size() - std::min(ids.size(), revisable_ids)) / rules_.context * rules_.context;
+      add_windows(std::span(ids).first(settled), input.name());
+      ids.erase(ids.begin(), ids.begin() + static_cast<std::ptrdiff_t>(settled));
+    }
+    if (!blank) add_windows(ids, input.name());
+  }
+
+  Dataset data;
+
+ private:
+  /// Gives the ids that the whole text would have. `overlap`, the end of the text so far, is encoded with and without
+  /// `piece`: where the two differ, the piece has changed the last ids, which are replaced.
+  void append_piece(Ids& ids, const std::string& overlap, std::string_view piece) const {
+    const Ids before = overlap.empty() ? Ids{} : rules_.encode(overlap, true);
+    const Ids after = rules_.encode(overlap + std::string(piece), true);
+    const auto [stale, fresh] = std::mismatch(before.begin(), before.end(), after.begin(), after.end());
+    const std::ptrdiff_t changed = before.end() - stale;
+    if (changed <= std::ssize(ids) && std::equal(stale, before.end(), ids.end() - changed)) {
+      ids.erase(ids.end() - changed, ids.end());
+      ids.insert(ids.end(), fresh, after.end());
+    } else {  // A word longer than the overlap is cut in two.
+      const Ids alone = rules_.encode(piece, false);
+      ids.insert(ids.end(), alone.begin(), alone.end());
+    }
+  }
+
+  void add(Ids ids, const std::string& place, Ids source = {}) {
+    for (const std::string& problem : {rules_.problem_with(source), rules_.problem_with(ids)}) {
+      if (!problem.empty()) ts::detail::fail<ts::FileError>(place, " ", problem);
+    }
+    if (!data.sequences.empty() && source.empty() != data.sources.empty()) {
+      ts::detail::fail<ts::FileError>(place, source.empty() ? " lacks" : " has",
+                                      R"( "labels", unlike the rows before it)");
+    }
+    ids.shrink_to_fit();
+    source.shrink_to_fit();
+    data.sequences.push_back(std::move(ids));
+    if (!source.empty()) data.sources.push_back(std::move(source));
+  }
+
+  void add_windows(std::span<const ts::TokenId> ids, const std::string& place) {
+    for (std::size_t first = 0; first + 1 < ids.size(); first += rules_.context) {
+      const auto window = ids.subspan(first, std::min(rules_.context, ids.size() - first));
+      add({window.begin(), window.end()}, place);
+    }
+  }
+
+  const DatasetRules& rules_;
+};
+
+}  // namespace
+
+Dataset read_dataset(TextInput& input, DatasetRules rules) {
+  std::string& column = rules.rows.column;
+  const std::string format = rules.format.empty() ? format_of(input, column) : rules.format;
+  DatasetBuilder builder(rules);
+  const auto add_row = [&](const nlohmann::json& row, const std::string& place) { builder.add_row(row, place); };
+  if (format == "json") {
+    read_json_rows(input, add_row);
+  } else if (format == "csv") {
+    column = column_key(column);
+    read_table_rows(input, column, add_row);
+  } else {
+    builder.add_text(input);
+  }
+  if (builder.data.sources.empty() &&
+      std::ranges::none_of(builder.data.sequences, [](const Ids& ids) { return ids.size() >= 2; })) {
+    ts::detail::fail<ts::FileError>(input.name(),
+                                    " has no sequence of two or more tokens, so there is nothing to predict");
+  }
+  return std::move(builder.data);
+}
+
+}  // namespace cli
