@@ -203,12 +203,14 @@ TEST_CASE("columns that change nothing pass, and tokens after the last that coun
         R"("token_type_ids": [0, 0, 0, 0])", R"("completion_mask": [0, 1, 1, 1], "loss_mask": [1, 1, 1, 1])",
         R"("weight": 1.0, "loss_weights": [1, 1, 1, 1])",
         R"("labels": null, "images": [], "length": 4, "text": "a", "messages": [{"role": "user"}])"}) {
-    CHECK_MESSAGE(sequences_in("rows.jsonl", row_with(columns)) == Rows{{5, 6, 7, 8}}, std::string(columns));
+    INFO(std::string(columns));
+    CHECK(sequences_in("rows.jsonl", row_with(columns)) == Rows{{5, 6, 7, 8}});
   }
   for (const char* columns :
        {R"("labels": [5, 6, 7, -100])", R"("shift_labels": [6, 7, -100, -100])", R"("assistant_masks": [1, 1, 1, 0])",
         R"("attention_mask": [true, true, true, false], "position_ids": [0, 1, 2, 0], "labels": [5, 6, 7, -100])"}) {
-    CHECK_MESSAGE(sequences_in("rows.jsonl", row_with(columns)) == Rows{{5, 6, 7}}, std::string(columns));
+    INFO(std::string(columns));
+    CHECK(sequences_in("rows.jsonl", row_with(columns)) == Rows{{5, 6, 7}});
   }
   CHECK(sequences_in("rows.jsonl", R"({"text": "a", "label": 3, "prompt": "", "weight": 1})") == rows_of({"a"}));
 }

@@ -42,7 +42,8 @@ def simple_commands(line: str) -> Iterator[list[str]]:
     """The words of each, without redirections. Those inside `$( )` and `<( )` come first."""
     for inner in SUBSTITUTION.findall(line):
         yield from simple_commands(inner)
-    lexer = shlex.shlex(re.sub(r"(?<=\s)\d(?=>)", "", SUBSTITUTION.sub("output", line)), posix=True, punctuation_chars=True)
+    line = re.sub(r"(?<=\s)\d(?=>)", "", SUBSTITUTION.sub("output", line))  # Without the 2 of "2>".
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     words: list[str] = []
     for word in lexer:
