@@ -29,12 +29,22 @@ TEST_CASE("perplexity scores each row by itself, with its end token") {
   }
 }
 
-TEST_CASE("a padded row has the loss that transformers gives it") {
-  const Json steps =
-      json_lines({"train", "--model", support::sample_folder("llama"), "--data", "-", "--output", "run", "--steps", "1",
-                  "--batch", "1", "--dtype", "f32", "--json"},
-                 R"({"input_ids": [44, 22, 75, 73, 96, 72, 93, 46], "attention_mask": [1, 1, 1, 1, 1, 0, 0, 0]})");
-  CHECK(steps[0].at("loss").get<double>() == doctest::Approx(5.4266).epsilon(1e-4));
+TEST_CASE("a padded row has the loss that transformers' logits give its tokens") {
+  const support::Sample& llama = support::sample("llama");
+  constexpr std::size_t kept = 5;
+  double loss = 0;
+  for (std::size_t row = 0; row + 1 < kept; ++row) {
+    const float* logits = &llama.logits[row * llama.vocabulary()];
+    double total = 0;
+    for (std::size_t id = 0; id < llama.vocabulary(); ++id) total += std::exp(logits[id]);
+    loss += (std::log(total) - logits[llama.ids[row + 1]]) / (kept - 1);
+  }
+  std::vector<bool> mask(kept, true);
+  mask.resize(llama.ids.size());
+  const Json steps = json_lines({"train", "--model", support::sample_folder("llama"), "--data", "-", "--output", "run",
+                                 "--steps", "1", "--batch", "1", "--dtype", "f32", "--json"},
+                                Json{{"input_ids", llama.ids}, {"attention_mask", mask}}.dump());
+  CHECK(steps[0].at("loss").get<double>() == doctest::Approx(loss).epsilon(1e-4));
 }
 
 TEST_CASE("rows are checked against the model") {

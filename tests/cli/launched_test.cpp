@@ -66,6 +66,12 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(launched_output(on_one_host(3), sample, "a") == output_of(sample, "a"));
   }
 
+  TEST_CASE("one rank reads the rows for all") {
+    const Words score = on_reciter("perplexity", {"--file", "-", "--format", "csv", "--json"});
+    const std::string rows = "text\nab\ncdexy\n";
+    CHECK(launched_output(on_one_host(2), score, rows) == output_of(score, rows));
+  }
+
   TEST_CASE("plan and bench take the processes for the ranks") {
     CHECK(Json::parse(launched_output(on_one_host(3), on_reciter("plan", {"--json"}))).at("ranks").size() == 3);
     const Json report = Json::parse(launched_output(

@@ -61,7 +61,7 @@ inline void add_data_options(CLI::App& command, const std::string& name, DataArg
   option(command, name, "FILE", "UTF-8 text, or rows as JSON, CSV or TSV; - for standard input",
          [&](const std::string& text) { data.file = text; })
       ->required();
-  option(command, "--format", "", "Of the file; json covers JSON Lines, and csv TSV [by its name and start]",
+  option(command, "--format", "", "JSON Lines count as json, and TSV as csv [by the file's name and start]",
          [&](const std::string& text) { data.format = text; })
       ->check(CLI::IsMember({"text", "json", "csv"}));
   option(command, "--column", "NAME", "The rows' column of text [input_ids, or else text]",

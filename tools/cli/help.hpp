@@ -67,7 +67,8 @@ class HelpFormatter : public CLI::FormatterBase {
 
   /// Every command gains --comm before its other options, but it matters least.
   static int rank_of(const CLI::Option* option) {
-    return option->check_lname("comm") ? 2 : option->get_group() == "Options" ? 0 : 1;
+    if (option->get_required() || option->get_group() == "Options") return 0;
+    return option->check_lname("comm") ? 2 : 1;
   }
 
   static std::string entry(const std::string& left, const std::string& right) {
