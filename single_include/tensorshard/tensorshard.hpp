@@ -132,27 +132,177 @@ class FunctionRef<Result(Arguments...)> {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/random.hpp ----
-// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
+// ---- tensorshard/core/printable.hpp ----
+// Making text from a file or a model safe to show.
 
-#include <cstdint>
+#include <cstddef>
+#include <string>
+#include <string_view>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The output function of SplitMix64.
-constexpr std::uint64_t scramble(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
-  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
-  return bits ^ (bits >> 31U);
+/// Of a message, before escaping.
+inline constexpr std::size_t max_message_bytes = 2000;
+
+/// The bytes of the character that starts `text`, or 0 if that is not UTF-8.
+[[gnu::cold]] inline std::size_t character_bytes(std::string_view text) {
+  const auto byte = [&](std::size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0U; };
+  const unsigned lead = byte(0);
+  if (lead < 0x80) return 1;
+  // The second byte tells overlong forms, surrogates, and what lies beyond U+10FFFF.
+  if (lead < 0xC2 || lead > 0xF4 || (lead == 0xE0 && byte(1) < 0xA0) || (lead == 0xED && byte(1) > 0x9F) ||
+      (lead == 0xF0 && byte(1) < 0x90) || (lead == 0xF4 && byte(1) > 0x8F)) {
+    return 0;
+  }
+  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  for (std::size_t at = 1; at < length; ++at) {
+    if ((byte(at) & 0xC0U) != 0x80) return 0;
+  }
+  return length;
 }
 
-constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
-  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
+/// Where the character starts that the byte at `at` belongs to.
+inline std::size_t character_start(std::string_view text, std::size_t at) {
+  for (int step = 0; step < 3 && at > 0 && (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80; ++step) --at;
+  return at;
 }
 
-/// Uniform in [0, 1).
-constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
-  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
+/// Spells the control characters (C0, DEL and C1) that are not in `kept` as JSON does, such as \u001b, and a byte that
+/// is not UTF-8 as \xff. Backslashes stay, so a second pass changes nothing.
+[[gnu::cold]] inline std::string escape_controls(std::string_view text, std::string_view kept = {}) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = character_bytes(text);
+    const std::string_view character = text.substr(0, length == 0 ? 1 : length);
+    const unsigned last = static_cast<unsigned char>(character.back());
+    const bool control = length == 1 ? last < 0x20 || last == 0x7F : character[0] == '\xC2' && last < 0xA0;
+    if (length == 0 || (control && kept.find(character) == std::string_view::npos)) {
+      result.append(length == 0 ? "\\x" : "\\u00").append(1, digits[last >> 4U]).append(1, digits[last & 0xFU]);
+    } else {
+      result += character;
+    }
+    text.remove_prefix(character.size());
+  }
+  return result;
+}
+
+/// One line of UTF-8. A long message loses its middle, since the file comes first and the remedy last.
+[[gnu::cold, gnu::noinline]] inline std::string printable(std::string_view message) {
+  if (message.size() <= max_message_bytes) return escape_controls(message);
+  constexpr std::size_t half = max_message_bytes / 2 - 50;  // Leaves room for a caller's own words around it.
+  return escape_controls(message.substr(0, character_start(message, half)))
+      .append(" [...] ")
+      .append(escape_controls(message.substr(character_start(message, message.size() - half))));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/error.hpp ----
+// The exceptions that the library throws, and the building of their messages.
+
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <filesystem>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+// Outside the inline namespace, so that code built for another instruction set can catch them.
+namespace tensorshard {
+
+/// The base of everything that the library throws. The message names the culprit and, where there is one, the remedy.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The caller passed an option, id or text that cannot be used.
+class InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A file is missing, unreadable, damaged, or at odds with another.
+class FileError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model or tokenizer is well formed, but needs something that the library does not implement.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Memory, or a budget for it, ran out.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Another rank failed or fell out of step, or a download failed.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A progress callback asked to stop.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tensorshard
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A string, a path or a number, with its type erased. Messages are many, and would otherwise each compile their own
+/// formatting.
+class TextPart {
+ public:
+  explicit TextPart(const char* text) : text_(text) {}
+  explicit TextPart(std::string_view text) : text_(text) {}
+  explicit TextPart(const std::string& text) : text_(text) {}
+  explicit TextPart(const std::filesystem::path& path) : text_(path.native()) {}
+  explicit TextPart(const char& letter) : text_(&letter, 1) {}
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  explicit TextPart(const Number& number) : number_(&number), append_number_(append_number<Number>) {}
+
+  [[gnu::noinline]] static std::string join(std::initializer_list<TextPart> parts) {
+    std::string text;
+    for (const TextPart& part : parts)
+      part.number_ != nullptr ? part.append_number_(text, part.number_) : void(text += part.text_);
+    return text;
+  }
+
+ private:
+  template <class Number>
+  static void append_number(std::string& text, const void* number) {
+    std::array<char, 32> digits{};
+    text.append(digits.data(),
+                std::to_chars(digits.data(), digits.data() + digits.size(), *static_cast<const Number*>(number)).ptr);
+  }
+
+  std::string_view text_;
+  const void* number_ = nullptr;
+  void (*append_number_)(std::string&, const void*) = nullptr;
+};
+
+/// Joins strings, paths and numbers, whatever the locale.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  return TextPart::join({TextPart(parts)...});
+}
+
+/// The parts may come from a file or a server: the message is made printable.
+template <std::derived_from<Error> Kind, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw Kind(printable(TextPart::join({TextPart(parts)...})));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -212,6 +362,66 @@ constexpr Range even_part(size_t count, size_t parts, size_t part) {
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/core/progress.hpp ----
+// How the library reports to its caller. It never prints.
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How far a long job has come.
+struct Progress {
+  std::string_view task;  ///< "downloading", "loading", ...
+  std::uint64_t bytes_done = 0;
+  std::uint64_t bytes_total = 0;
+  size_t files = 0;  ///< How many files the job covers.
+};
+
+/// Called by one thread at a time. Returning false ends the job with `Cancelled`.
+using ProgressCallback = std::function<bool(const Progress&)>;
+using WarningCallback = std::function<void(std::string_view)>;
+
+namespace detail {
+
+inline void report(const ProgressCallback& callback, const Progress& progress) {
+  if (callback && !callback(progress)) fail<Cancelled>(progress.task, " was cancelled");
+}
+
+/// Like an error's, the message is made printable.
+[[gnu::cold]] inline void report(const WarningCallback& callback, std::string_view message) {
+  if (callback) callback(printable(message));
+}
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/core/random.hpp ----
+// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The output function of SplitMix64.
+constexpr std::uint64_t scramble(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
+  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
+  return bits ^ (bits >> 31U);
+}
+
+constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
+}
+
+/// Uniform in [0, 1).
+constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
+  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/core/matrix_view.hpp ----
 // A view of a row-major matrix that someone else owns.
 
@@ -262,97 +472,11 @@ inline void transpose(MatrixView<const float> in, MatrixView<float> out) {
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
-// ---- tensorshard/core/error.hpp ----
-// The exceptions that the library throws, and the building of their messages.
-
-#include <array>
-#include <charconv>
-#include <concepts>
-#include <filesystem>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-
-// Outside the inline namespace, so that code built for another instruction set can catch them.
-namespace tensorshard {
-
-/// The base of everything that the library throws. The message names the culprit and, where there is one, the remedy.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// The caller passed an option, id or text that cannot be used.
-class InvalidArgument : public Error {
- public:
-  using Error::Error;
-};
-
-/// A file is missing, unreadable, damaged, or at odds with another.
-class FileError : public Error {
- public:
-  using Error::Error;
-};
-
-/// A model or tokenizer is well formed, but needs something that the library does not implement.
-class Unsupported : public Error {
- public:
-  using Error::Error;
-};
-
-/// Memory, or a budget for it, ran out.
-class OutOfMemory : public Error {
- public:
-  using Error::Error;
-};
-
-/// Another rank failed or fell out of step, or a download failed.
-class CommunicationError : public Error {
- public:
-  using Error::Error;
-};
-
-/// A progress callback asked to stop.
-class Cancelled : public Error {
- public:
-  using Error::Error;
-};
-
-}  // namespace tensorshard
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-template <class Part>
-void append_part(std::string& text, const Part& part) {
-  if constexpr (std::same_as<Part, std::filesystem::path>) {
-    text += part.string();
-  } else if constexpr (std::is_arithmetic_v<Part> && !std::same_as<Part, char>) {
-    std::array<char, 32> digits{};
-    text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), part).ptr);
-  } else {
-    text += part;
-  }
-}
-
-/// Joins strings, paths and numbers, whatever the locale.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::string text;
-  (append_part(text, parts), ...);
-  return text;
-}
-
-template <std::derived_from<Error> Kind, class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Kind(concat(parts...));
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/core/memory.hpp ----
 // Large blocks of memory straight from the kernel.
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -376,7 +500,7 @@ class Buffer {
     const size_t mapped = bytes + alignment - 1;
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (sparse ? MAP_NORESERVE : 0);
     void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (start == MAP_FAILED) fail<OutOfMemory>("the system refused ", bytes, " bytes of memory");
+    if (start == MAP_FAILED) refuse(bytes);
     mapping_ = {static_cast<std::byte*>(start), Unmap{mapped}};
     const auto address = reinterpret_cast<std::uintptr_t>(start);
     offset_ = round_up(address, alignment) - address;
@@ -394,6 +518,13 @@ class Buffer {
   }
 
  private:
+  [[noreturn, gnu::cold]] static void refuse(size_t bytes) {
+    rlimit limit{};
+    const bool limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    fail<OutOfMemory>("the system refused ", bytes, " bytes of memory",
+                      limited ? " under this process's limit on address space (ulimit -v)" : "");
+  }
+
   struct Unmap {
     size_t bytes;
     void operator()(std::byte* start) const { munmap(start, bytes); }
@@ -535,12 +666,49 @@ class Exchange {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/generation_rules.hpp ----
+// What generation_config.json says beyond the settings that `GenerateOptions` has.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `bias` is added to the logit of the last of `ids`, when the others have just been seen.
+struct SequenceBias {
+  std::vector<TokenId> ids;
+  float bias = 0;
+};
+
+/// The members have the names and meanings of transformers' keys. Their defaults do nothing.
+struct GenerationRules {
+  std::optional<size_t> max_new_tokens{}, max_length{};
+  size_t min_new_tokens = 0, min_length = 0;
+  std::optional<float> max_time{};
+  std::vector<std::string> stop_strings{};
+
+  std::vector<SequenceBias> sequence_bias{}, bad_words_ids{};
+  float encoder_repetition_penalty = 1;
+  size_t no_repeat_ngram_size = 0, encoder_no_repeat_ngram_size = 0;
+  std::vector<TokenId> forced_bos_token_id{}, forced_eos_token_id{}, suppress_tokens{}, begin_suppress_tokens{};
+  bool remove_invalid_values = false;
+  double decay_start = 0, decay_factor = 1;  ///< The pair exponential_decay_length_penalty.
+
+  std::optional<float> top_h{};
+  float min_p = 0, typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/core/cpu.hpp ----
 // How the CPU at hand compares with the one that this source file was compiled for.
 
 #ifdef __aarch64__
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
+#elif defined(__clang__) && defined(__AVX512FP16__)
+#include <cpuid.h>
 #endif
 
 // For a function that must run on any CPU. It can call no inline function that lacks this mark.
@@ -562,26 +730,61 @@ TENSORSHARD_PER_ISA TENSORSHARD_ANY_CPU inline const char* missing_instructions(
 #if defined(__x86_64__)
 #define TENSORSHARD_REQUIRE_X86(macro, name) TENSORSHARD_REQUIRE(macro, name, __builtin_cpu_supports(name))
   __builtin_cpu_init();
+  TENSORSHARD_REQUIRE_X86(__SSE3__, "sse3");
   TENSORSHARD_REQUIRE_X86(__SSSE3__, "ssse3");
+  TENSORSHARD_REQUIRE_X86(__SSE4_1__, "sse4.1");
   TENSORSHARD_REQUIRE_X86(__SSE4_2__, "sse4.2");
+  TENSORSHARD_REQUIRE_X86(__POPCNT__, "popcnt");
   TENSORSHARD_REQUIRE_X86(__AVX__, "avx");
   TENSORSHARD_REQUIRE_X86(__FMA4__, "fma4");
+  TENSORSHARD_REQUIRE_X86(__XOP__, "xop");
   TENSORSHARD_REQUIRE_X86(__FMA__, "fma");
   TENSORSHARD_REQUIRE_X86(__AVX2__, "avx2");
+  TENSORSHARD_REQUIRE_X86(__BMI__, "bmi");
   TENSORSHARD_REQUIRE_X86(__BMI2__, "bmi2");
   TENSORSHARD_REQUIRE_X86(__AVX512F__, "avx512f");
+  TENSORSHARD_REQUIRE_X86(__AVX512CD__, "avx512cd");
   TENSORSHARD_REQUIRE_X86(__AVX512BW__, "avx512bw");
   TENSORSHARD_REQUIRE_X86(__AVX512DQ__, "avx512dq");
   TENSORSHARD_REQUIRE_X86(__AVX512VL__, "avx512vl");
   TENSORSHARD_REQUIRE_X86(__AVX512VNNI__, "avx512vnni");
   TENSORSHARD_REQUIRE_X86(__AVX512VBMI__, "avx512vbmi");
   TENSORSHARD_REQUIRE_X86(__AVX512VBMI2__, "avx512vbmi2");
+  TENSORSHARD_REQUIRE_X86(__AVX512IFMA__, "avx512ifma");
+  TENSORSHARD_REQUIRE_X86(__AVX512BITALG__, "avx512bitalg");
+  TENSORSHARD_REQUIRE_X86(__AVX512VPOPCNTDQ__, "avx512vpopcntdq");
   TENSORSHARD_REQUIRE_X86(__AVX512BF16__, "avx512bf16");
   TENSORSHARD_REQUIRE_X86(__GFNI__, "gfni");
+  TENSORSHARD_REQUIRE_X86(__SSE4A__, "sse4a");
 #if !defined(__clang__) || __clang_major__ >= 19  // Older ones do not know the names.
   TENSORSHARD_REQUIRE_X86(__F16C__, "f16c");
   TENSORSHARD_REQUIRE_X86(__MOVBE__, "movbe");
+  TENSORSHARD_REQUIRE_X86(__LZCNT__, "lzcnt");
+  TENSORSHARD_REQUIRE_X86(__TBM__, "tbm");
   TENSORSHARD_REQUIRE_X86(__AVXVNNI__, "avxvnni");
+// A compiler knows the name of each of these if it can use the extension.
+#ifdef __AVX512FP16__
+  TENSORSHARD_REQUIRE_X86(__AVX512FP16__, "avx512fp16");
+#endif
+#ifdef __AVXIFMA__
+  TENSORSHARD_REQUIRE_X86(__AVXIFMA__, "avxifma");
+#endif
+#ifdef __AVXVNNIINT8__
+  TENSORSHARD_REQUIRE_X86(__AVXVNNIINT8__, "avxvnniint8");
+#endif
+#ifdef __AVXVNNIINT16__
+  TENSORSHARD_REQUIRE_X86(__AVXVNNIINT16__, "avxvnniint16");
+#endif
+#ifdef __AVXNECONVERT__
+  TENSORSHARD_REQUIRE_X86(__AVXNECONVERT__, "avxneconvert");
+#endif
+#ifdef __APX_F__
+  TENSORSHARD_REQUIRE_X86(__APX_F__, "apxf");
+#endif
+#elif defined(__AVX512FP16__)
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __cpuid_count(7, 0, eax, ebx, ecx, edx);
+  TENSORSHARD_REQUIRE(__AVX512FP16__, "avx512fp16", edx & bit_AVX512FP16);
 #endif
 #undef TENSORSHARD_REQUIRE_X86
 #elif defined(__aarch64__)
@@ -589,7 +792,17 @@ TENSORSHARD_PER_ISA TENSORSHARD_ANY_CPU inline const char* missing_instructions(
   TENSORSHARD_REQUIRE(__ARM_FEATURE_ATOMICS, "lse", has & HWCAP_ATOMICS);
   TENSORSHARD_REQUIRE(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC, "fp16", has & HWCAP_ASIMDHP);
   TENSORSHARD_REQUIRE(__ARM_FEATURE_DOTPROD, "dotprod", has & HWCAP_ASIMDDP);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_QRDMX, "rdma", has & HWCAP_ASIMDRDM);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_RCPC, "rcpc", has & HWCAP_LRCPC);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_COMPLEX, "fcma", has & HWCAP_FCMA);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_FP16_FML, "fp16fml", has & HWCAP_ASIMDFHM);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_SHA3, "sha3", has & HWCAP_SHA3);  // For its three-way exclusive or.
   TENSORSHARD_REQUIRE(__ARM_FEATURE_SVE, "sve", has & HWCAP_SVE);
+  const unsigned long newer = getauxval(AT_HWCAP2);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_SVE2, "sve2", newer & HWCAP2_SVE2);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_FRINT, "frint", newer & HWCAP2_FRINT);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_MATMUL_INT8, "i8mm", newer & HWCAP2_I8MM);
+  TENSORSHARD_REQUIRE(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC, "bf16", newer & HWCAP2_BF16);
 #endif
 #undef TENSORSHARD_REQUIRE
   return nullptr;
@@ -901,6 +1114,7 @@ struct Kernels {
 
 #include <algorithm>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -937,6 +1151,9 @@ class PagePool {
   static std::uint64_t largest_budget(std::span<const size_t> page_bytes) {
     return (page_bytes.empty() ? 1 : std::uint64_t{std::ranges::min(page_bytes)}) << 28U;
   }
+
+  /// Held for every use of the counts, since a sequence may be destroyed while another thread uses the engine.
+  [[nodiscard]] std::lock_guard<std::mutex> lock() { return std::lock_guard(mutex_); }
 
   [[nodiscard]] std::uint64_t budget() const { return budget_; }
   [[nodiscard]] std::uint64_t available() const { return budget_ - in_use_; }
@@ -1001,6 +1218,7 @@ class PagePool {
     }
   }
 
+  std::mutex mutex_;
   std::vector<Kind> kinds_;
   std::uint64_t budget_;
   std::uint64_t in_use_ = 0;
@@ -1034,7 +1252,7 @@ struct SequenceState {
 
 }  // namespace detail
 
-/// A move-only handle to counted pages of an engine's cache. Use it from one thread at a time, with its engine.
+/// A move-only handle to counted pages of an engine's cache. Use it from one thread at a time.
 class Sequence {
  public:
   Sequence() = default;
@@ -1044,7 +1262,9 @@ class Sequence {
     std::swap(state_, taken.state_);
     return *this;
   }
-  ~Sequence() {
+  [[gnu::noinline]] ~Sequence() {
+    if (!state_.pool) return;
+    const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
   }
 
@@ -1054,6 +1274,8 @@ class Sequence {
   /// A copy that shares its pages with this one until either writes to them.
   [[nodiscard]] Sequence fork() const {
     Sequence copy{detail::SequenceState(state_)};
+    if (!state_.pool) return copy;
+    const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       for (const detail::PageId page : state_.tables[kind].held()) state_.pool->retain(kind, page);
     }
@@ -1063,6 +1285,8 @@ class Sequence {
   /// Forgets all but the first `count` tokens. If a window has freed what they need, the next step computes it again.
   void truncate(size_t count) {
     if (count > size()) detail::fail<InvalidArgument>("cannot truncate a sequence of ", size(), " tokens to ", count);
+    if (!state_.pool) return;
+    const auto lock = state_.pool->lock();
     state_.ids.resize(count);
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       if (kind == state_.source_kind) continue;
@@ -1086,6 +1310,7 @@ class Sequence {
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -1129,6 +1354,7 @@ struct ModelInfo {
   size_t threads = 1;  ///< Per rank.
   size_t rank = 0;     ///< The first of those that this engine runs.
   SamplingDefaults sampling{};
+  detail::GenerationRules rules{};
 };
 
 namespace detail {
@@ -1154,6 +1380,14 @@ struct Candidate {
 using Nominate =
     FunctionRef<void(size_t row, std::span<const float> slice, size_t first_id, std::span<Candidate> best)>;
 
+/// What a step may use. It is the same on all ranks.
+struct Room {
+  std::uint64_t cache_bytes = 0;
+  std::uint64_t free_cache_bytes = 0;
+  size_t cache_positions = 0;  ///< What `cache_bytes` hold.
+  size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
+};
+
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
  public:
@@ -1165,6 +1399,20 @@ class Backend {
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
   virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
+
+  /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> claim() {
+    if (!user_.try_lock())
+      fail<Error>("another thread is using this engine: take turns, or put the prompts in one batch");
+    return {user_, std::adopt_lock};
+  }
+
+  [[nodiscard]] virtual Room room() const = 0;
+  /// Throws `InvalidArgument` unless a sequence or a source can be `ids`.
+  virtual void check_prompt(std::span<const TokenId> ids) const = 0;
+  /// What a request adds to the cache at most, and what the encoder's input does.
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for(const Request& request) const = 0;
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for_source(size_t tokens) const = 0;
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
@@ -1185,11 +1433,14 @@ class Backend {
 
  private:
   [[nodiscard]] virtual Exchange& exchange() const = 0;
+
+  std::recursive_mutex user_;
 };
 
 }  // namespace detail
 
-/// One thread at a time may use an engine. Where it is one rank of several, every rank makes the same calls.
+/// One thread at a time may use an engine, and a second gets an `Error`. Where it is one rank of several, every rank
+/// makes the same calls.
 class Engine {
  public:
   explicit Engine(std::unique_ptr<detail::Backend> backend) : backend_(std::move(backend)) {}
@@ -1197,13 +1448,20 @@ class Engine {
   [[nodiscard]] const ModelInfo& info() const { return backend_->info(); }
 
   /// A model with an encoder needs its `source`, and encodes it now. Other models take none.
-  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) { return backend_->new_sequence(source); }
+  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) {
+    const auto claim = backend_->claim();
+    return backend_->new_sequence(source);
+  }
 
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.
-  std::span<const Result> step(std::span<const Request> requests) { return backend_->step(requests); }
+  std::span<const Result> step(std::span<const Request> requests) {
+    const auto claim = backend_->claim();
+    return backend_->step(requests);
+  }
 
   /// The logits of one request.
   MatrixView<const float> forward(Sequence& sequence, std::span<const TokenId> ids, Rows rows = Rows::last) {
+    const auto claim = backend_->claim();
     const Request request{&sequence, ids, rows};
     return step({&request, 1})[0].logits;
   }
@@ -1216,13 +1474,150 @@ class Engine {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/generate/logits_processor.hpp ----
+// Biases, penalties and bans on a row of logits.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What comes before the token that is being chosen.
+struct History {
+  std::span<const TokenId> ids{};     ///< All that the decoder has seen.
+  std::span<const TokenId> prompt{};  ///< The encoder's input, or else the start of `ids`.
+  size_t new_tokens = 0;              ///< How many of `ids` were generated.
+  bool last = false;                  ///< This token is the last that may be generated.
+};
+
+/// transformers' logits processors, in its order. What each does to a token depends on no other token's logit, so a
+/// rank can process its own slice of the vocabulary.
+class LogitsProcessor {
+ public:
+  static constexpr float banned = -std::numeric_limits<float>::infinity();
+
+  /// `rules` must outlive the processor.
+  LogitsProcessor(const SamplingDefaults& settings, const GenerationRules& rules)
+      : penalty_(settings.repetition_penalty), end_tokens_(settings.end_tokens), rules_(rules) {}
+
+  /// The scores of the tokens from `first_id` on, which last until the next call. They are finite or `banned`.
+  std::span<const float> operator()(std::span<const float> logits, size_t first_id, const History& history) {
+    logits_ = logits;
+    first_id_ = first_id;
+    scores_.clear();
+    scores_.reserve(logits.size());
+    const std::span<const TokenId> ids = history.ids;
+
+    for (const SequenceBias& sequence : rules_.sequence_bias) add_bias(sequence, ids);
+    penalize(history.prompt, 1 / rules_.encoder_repetition_penalty);
+    penalize(ids, penalty_);
+    ban_ngrams(ids, rules_.no_repeat_ngram_size, ids);
+    ban_ngrams(history.prompt, rules_.encoder_no_repeat_ngram_size, ids);
+    for (const SequenceBias& word : rules_.bad_words_ids) {
+      if (word.ids.size() > 1 || !is_end(word.ids[0])) add_bias(word, ids);
+    }
+    if (ids.size() < rules_.min_length || history.new_tokens < rules_.min_new_tokens) set(end_tokens_, banned);
+    if (ids.size() == 1) force(rules_.forced_bos_token_id);
+    if (history.last) force(rules_.forced_eos_token_id);
+    if (rules_.remove_invalid_values) {
+      for (float& value : scores_) value = std::max(value, -largest);
+    }
+    favour_end(static_cast<double>(history.new_tokens) - rules_.decay_start);
+    set(rules_.suppress_tokens, banned);
+    const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
+    if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
+    return scores_.empty() ? logits : std::span<const float>(scores_);
+  }
+
+  [[nodiscard]] bool is_end(TokenId id) const { return std::ranges::count(end_tokens_, id) > 0; }
+
+ private:
+  static constexpr float largest = std::numeric_limits<float>::max();  // More would make the weights NaN.
+
+  /// Wraps round for the ids before the slice.
+  [[nodiscard]] size_t place_of(TokenId id) const { return static_cast<size_t>(id) - first_id_; }
+
+  /// Null outside the slice. The logits are copied only once a score is to change.
+  [[gnu::noinline]] float* score_of(TokenId id) {
+    if (place_of(id) >= logits_.size()) return nullptr;
+    if (scores_.empty()) scores_.assign(logits_.begin(), logits_.end());
+    return &scores_[place_of(id)];
+  }
+
+  [[gnu::noinline]] void set(std::span<const TokenId> ids, float value) {
+    for (const TokenId id : ids) {
+      if (float* score = score_of(id)) *score = value;
+    }
+  }
+
+  [[gnu::noinline]] void force(std::span<const TokenId> ids) {
+    if (ids.empty()) return;
+    scores_.assign(logits_.size(), banned);
+    set(ids, 0);
+  }
+
+  /// Whether `ids` end with all but the last token of `sequence`.
+  static bool leads_to(std::span<const TokenId> ids, std::span<const TokenId> sequence) {
+    const size_t length = sequence.size() - 1;
+    return length <= ids.size() && std::ranges::equal(ids.last(length), sequence.first(length));
+  }
+
+  [[gnu::noinline]] void add_bias(const SequenceBias& sequence, std::span<const TokenId> ids) {
+    if (!leads_to(ids, sequence.ids)) return;
+    if (float* score = score_of(sequence.ids.back())) *score = std::min(*score + sequence.bias, largest);
+  }
+
+  /// Once for each token, however often it appears.
+  [[gnu::noinline]] void penalize(std::span<const TokenId> ids, float penalty) {
+    if (penalty == 1) return;
+    penalized_.assign(logits_.size(), 0);
+    for (const TokenId id : ids) {
+      float* score = score_of(id);
+      if (score == nullptr || *score == banned || std::exchange(penalized_[place_of(id)], 1) != 0) continue;
+      *score = std::clamp(*score < 0 ? *score * penalty : *score / penalty, -largest, largest);
+    }
+  }
+
+  /// Bans the tokens that would repeat an n-gram of `text`.
+  [[gnu::noinline]] void ban_ngrams(std::span<const TokenId> text, size_t size, std::span<const TokenId> ids) {
+    for (size_t first = 0; size > 0 && first + size <= text.size(); ++first) {
+      const std::span<const TokenId> ngram = text.subspan(first, size);
+      if (leads_to(ids, ngram)) set(ngram.last(1), banned);
+    }
+  }
+
+  void favour_end(double tokens_past_start) {
+    if (rules_.decay_factor == 1 || tokens_past_start <= 0) return;
+    const double growth = std::min<double>(std::pow(rules_.decay_factor, tokens_past_start) - 1, largest);
+    for (auto id = end_tokens_.begin(); id != end_tokens_.end(); ++id) {
+      float* score = score_of(*id);
+      if (score == nullptr || *score == banned || std::find(end_tokens_.begin(), id, *id) != id) continue;
+      *score = std::min(*score + std::abs(*score) * static_cast<float>(growth), largest);
+    }
+  }
+
+  float penalty_;
+  std::vector<TokenId> end_tokens_;
+  const GenerationRules& rules_;
+  std::span<const float> logits_;
+  size_t first_id_ = 0;
+  std::vector<float> scores_;
+  std::vector<std::uint8_t> penalized_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/generate/sampler.hpp ----
 // From a row of logits to a token.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <vector>
 
@@ -1231,28 +1626,32 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 inline void check_sampling(const SamplingDefaults& settings) {
   if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
     fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
-  if (std::isnan(settings.top_p) || settings.top_p <= 0 || settings.top_p > 1)
-    fail<InvalidArgument>("top-p must be above 0 and at most 1, not ", settings.top_p);
+  if (std::isnan(settings.top_p) || settings.top_p < 0 || settings.top_p > 1)
+    fail<InvalidArgument>("top-p must be from 0 to 1, not ", settings.top_p);
   if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
     fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
 }
 
-/// Applies the repetition penalty, the temperature, top-k and top-p in that order, as transformers does.
-/// A batch shares one sampler, whose buffers are as long as the vocabulary.
+/// Applies the logits processors, the temperature, top-h, top-k, top-p, min-p, typical-p and the epsilon and eta
+/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary.
 class Sampler {
  public:
-  explicit Sampler(const SamplingDefaults& settings)
+  /// `rules` must outlive the sampler.
+  Sampler(const SamplingDefaults& settings, const GenerationRules& rules)
       : temperature_(settings.temperature),
         top_k_(settings.top_k),
         top_p_(settings.top_p),
-        penalty_(settings.repetition_penalty) {
+        rules_(rules),
+        process_(settings, rules) {
     check_sampling(settings);
   }
 
+  [[nodiscard]] bool is_end(TokenId id) const { return process_.is_end(id); }
+
   /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, std::uint64_t seed) {
-    keep_best(penalize(logits, 0, history), candidates(logits.size()));
-    return draw(random_fraction(seed, history.size()));
+  TokenId pick(std::span<const float> logits, const History& history, std::uint64_t seed) {
+    keep_best(process_(logits, 0, history), candidates(logits.size()));
+    return draw(random_fraction(seed, history.ids.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
@@ -1262,9 +1661,8 @@ class Sampler {
   }
 
   /// Lists the best of a slice of the logits.
-  void nominate(std::span<const float> slice, size_t first_id, std::span<const TokenId> history,
-                std::span<Candidate> list) {
-    keep_best(penalize(slice, first_id, history), list.size());
+  void nominate(std::span<const float> slice, size_t first_id, const History& history, std::span<Candidate> list) {
+    keep_best(process_(slice, first_id, history), list.size());
     std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
       list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
@@ -1272,14 +1670,14 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const Candidate> lists, std::span<const TokenId> history, std::uint64_t seed) {
+  TokenId elect(std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
     kept_.clear();
     for (const Candidate& candidate : lists) {
       if (candidate.id >= 0) kept_.push_back(candidate);
     }
-    std::ranges::sort(kept_, better);
+    sort();
     kept_.resize(candidates(kept_.size()));
-    return draw(random_fraction(seed, history.size()));
+    return draw(random_fraction(seed, history.ids.size()));
   }
 
  private:
@@ -1288,40 +1686,40 @@ class Sampler {
     return a.score > b.score || (a.score == b.score && a.id < b.id);
   };
 
+  static constexpr size_t top_h_candidates = 100;  // As in transformers.
+
   [[nodiscard]] size_t candidates(size_t tokens) const {
-    return temperature_ == 0 ? 1 : top_k_ == 0 ? tokens : std::min(top_k_, tokens);
+    return temperature_ == 0 ? 1 : std::min(tokens, rules_.top_h ? top_h_candidates : top_k_ == 0 ? tokens : top_k_);
   }
 
-  /// The candidate that lies at `fraction` of the total weight.
+  [[gnu::noinline]] void sort() { std::ranges::sort(kept_, better); }
+
+  [[gnu::noinline]] [[nodiscard]] const Candidate& best() const { return *std::ranges::min_element(kept_, better); }
+
+  /// The candidate that lies at `fraction` of the total weight. From here on, scores are weights of at most 1.
   TokenId draw(double fraction) {
-    if (kept_.size() == 1) return kept_[0].id;
+    const Candidate first = best();
+    if (kept_.size() == 1 || first.score == LogitsProcessor::banned) return first.id;
 
-    const float highest = std::ranges::max(kept_, {}, &Candidate::score).score;
-    double total = 0;
-    for (Candidate& candidate : kept_) total += candidate.score = std::exp((candidate.score - highest) / temperature_);
-    if (top_p_ < 1) total = keep_nucleus(total);
+    total_ = 0;
+    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / temperature_);
+    if (rules_.top_h) keep_top_h(*rules_.top_h);
+    if (top_p_ < 1) keep_nucleus();
+    if (rules_.min_p > 0) drop_below(rules_.min_p);
+    if (rules_.typical_p < 1) keep_typical();
+    if (const double epsilon = rules_.epsilon_cutoff; epsilon > 0 && epsilon < 1) drop_below(epsilon * total_);
+    if (const double eta = rules_.eta_cutoff; eta > 0 && eta < 1)
+      drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy())) * total_);
 
-    double remaining = fraction * total;
+    double remaining = fraction * total_;
     for (const Candidate& candidate : kept_) {
       remaining -= candidate.score;
       if (remaining < 0) return candidate.id;
     }
-    return std::ranges::max(kept_, {}, &Candidate::score).id;
+    return best().id;
   }
 
-  std::span<const float> penalize(std::span<const float> logits, size_t first_id, std::span<const TokenId> history) {
-    if (penalty_ == 1) return logits;
-    penalized_.assign(logits.begin(), logits.end());
-    constexpr float largest = std::numeric_limits<float>::max();  // An infinity would make the weights NaN.
-    for (const TokenId token : history) {
-      const size_t id = static_cast<size_t>(token) - first_id;  // Wraps round for those before the slice.
-      if (id >= logits.size()) continue;
-      penalized_[id] = std::clamp(logits[id] < 0 ? logits[id] * penalty_ : logits[id] / penalty_, -largest, largest);
-    }
-    return penalized_;
-  }
-
-  void keep_best(std::span<const float> logits, size_t count) {
+  [[gnu::noinline]] void keep_best(std::span<const float> logits, size_t count) {
     count = std::min(count, logits.size());
     kept_.resize(count);
     for (size_t id = 0; id < count; ++id) kept_[id] = {logits[id], static_cast<TokenId>(id)};
@@ -1343,31 +1741,351 @@ class Sampler {
         std::ranges::push_heap(kept_, better);
       }
     }
-    std::ranges::sort(kept_, better);
+    sort();
   }
 
-  /// Keeps the fewest best candidates that have `top_p` of the weight, and returns theirs.
-  double keep_nucleus(double total) {
-    // Those below this cannot make up the remaining weight even all together, so they need no sorting.
-    const double floor = (1 - top_p_) * total / static_cast<double>(kept_.size());
-    std::erase_if(kept_, [&](const Candidate& candidate) { return candidate.score < std::min(floor, 1.0); });
-    std::ranges::sort(kept_, better);
-    double weight = 0;
-    size_t count = 0;
-    while (count < kept_.size() && weight < top_p_ * total) weight += kept_[count++].score;
+  [[gnu::noinline]] void keep_first(size_t count) {
     kept_.resize(count);
-    return weight;
+    total_ = 0;
+    for (const Candidate& candidate : kept_) total_ += candidate.score;
+  }
+
+  /// The best candidate always stays.
+  [[gnu::noinline]] void drop_below(double weight) {
+    const double floor = std::min<double>(weight, best().score);
+    size_t count = 0;
+    for (const Candidate& candidate : kept_) {
+      if (candidate.score >= floor) kept_[count++] = candidate;
+    }
+    keep_first(count);
+  }
+
+  /// Keeps the fewest best candidates that have `top_p` of the weight.
+  void keep_nucleus() {
+    const double wanted = top_p_ * total_;
+    // Those below this cannot make up the remaining weight even all together, so they need no sorting.
+    drop_below((1 - top_p_) * total_ / static_cast<double>(kept_.size()));
+    sort();
+    size_t count = 1;
+    for (double weight = kept_[0].score; count < kept_.size() && weight < wanted;) weight += kept_[count++].score;
+    keep_first(count);
+  }
+
+  [[nodiscard]] double surprise(const Candidate& candidate) const { return -std::log(candidate.score / total_); }
+
+  [[nodiscard]] double entropy_of(const Candidate& candidate) const {
+    return candidate.score > 0 ? candidate.score / total_ * surprise(candidate) : 0;
+  }
+
+  [[gnu::cold]] [[nodiscard]] double entropy() const {
+    double sum = 0;
+    for (const Candidate& candidate : kept_) sum += entropy_of(candidate);
+    return sum;
+  }
+
+  /// Keeps the most best candidates that have at most `share` of the entropy, and then applies top-k.
+  [[gnu::cold]] void keep_top_h(double share) {
+    sort();
+    const double most = share * entropy();
+    size_t count = 1;
+    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k_; ++count) {
+      sum += entropy_of(kept_[count]);
+      if (sum > most) break;
+    }
+    keep_first(count);
+  }
+
+  /// Keeps `typical_p` of the weight, from the candidates whose surprise is closest to the entropy. In order of weight
+  /// these are neighbours, so their range grows to the closer side.
+  [[gnu::cold]] void keep_typical() {
+    sort();
+    const double mean = entropy();
+    const auto distance = [&](size_t index) { return std::abs(surprise(kept_[index]) - mean); };
+    size_t first = 0;
+    while (first < kept_.size() && surprise(kept_[first]) < mean) ++first;
+    size_t last = first;
+    for (double weight = 0, reach = 0; first > 0 || last < kept_.size();) {
+      const bool left = first > 0 && (last == kept_.size() || distance(first - 1) <= distance(last));
+      const size_t next = left ? first - 1 : last;
+      if (weight >= rules_.typical_p * total_ && distance(next) > reach) break;
+      reach = distance(next);
+      weight += kept_[left ? --first : last++].score;
+    }
+    for (size_t index = first; index < last; ++index) kept_[index - first] = kept_[index];
+    keep_first(last - first);
   }
 
   float temperature_;
   size_t top_k_;
   float top_p_;
-  float penalty_;
-  std::vector<float> penalized_;
+  const GenerationRules& rules_;
+  LogitsProcessor process_;
+  double total_ = 0;  // Of the weights in `kept_`.
   std::vector<Candidate> kept_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/scheduler.hpp ----
+// Continuous batching: jobs take turns within the cache and the rows of a step.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <iterator>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled, error };
+
+namespace detail {
+
+/// A prompt to continue. What it points to must last until it has finished.
+struct Job {
+  size_t tag = 0;  ///< The caller's name for it.
+  std::span<const TokenId> prompt{};
+  Sampler* sampler = nullptr;  ///< Jobs with the same settings may share one.
+  size_t max_new_tokens = 0;
+  std::optional<float> max_seconds{};  ///< From its first turn.
+  std::uint64_t seed = 0;
+};
+
+/// A job, and how far it has come.
+struct JobState : Job {
+  std::vector<TokenId> ids{};  ///< The decoder's: the prompt or the start token, and then the new ones.
+  size_t new_tokens = 0;
+  FinishReason finish_reason = FinishReason::length;
+  std::string error{};
+  Sequence sequence{};  ///< Has pages only while the job is running.
+  std::chrono::steady_clock::time_point first_turn{};
+
+  [[nodiscard]] History history() const { return {ids, prompt, new_tokens, new_tokens + 1 == max_new_tokens}; }
+  /// The tokens that the sequence lacks.
+  [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
+};
+
+/// What becomes of a job in a step. One that gets no token must finish.
+struct Decision {
+  std::optional<TokenId> id{};
+  std::optional<FinishReason> finish{};
+};
+
+/// Sees what is proposed for the job with a tag, and returns what holds.
+using Judge = FunctionRef<Decision(size_t tag, Decision proposed)>;
+
+/// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
+/// it, the youngest give up their pages, and compute them again in their next turn. That changes no bit.
+///
+/// With several engines, each has a scheduler and makes the same calls. Their caches are alike, so all admit and
+/// preempt alike. Rank 0 alone samples and judges. Where few tokens can be drawn, each rank sends it only its best.
+class BatchScheduler {
+ public:
+  /// No other thread can use the engine while this lasts.
+  explicit BatchScheduler(Engine& engine) : engine_(engine), backend_(backend_of(engine)), claim_(backend_.claim()) {}
+
+  /// Throws `InvalidArgument` if the model cannot take the prompt.
+  [[gnu::cold]] void submit(const Job& job) {
+    if (job.prompt.empty()) fail<InvalidArgument>("there are no tokens to continue");
+    if (job.max_new_tokens > 0) backend_.check_prompt(job.prompt);
+    static_cast<Job&>((job.max_new_tokens > 0 ? waiting_ : finished_).emplace_back()) = job;
+  }
+
+  [[nodiscard]] bool idle() const { return running_.empty() && waiting_.empty(); }
+
+  /// Gives each running job a token. `judge` may use the engine.
+  void step(Judge judge) {
+    admit(preempt());
+    if (running_.empty()) return;
+    list_rows();
+    run_and_decide(judge);
+    backend_.broadcast(std::span(decisions_));
+
+    auto next = running_.begin();
+    for (const auto& [id, reason] : decisions_) {
+      const auto job = next++;
+      if (id) {
+        job->ids.push_back(*id);
+        ++job->new_tokens;
+      }
+      if (reason) finish(running_, job, *reason);
+    }
+  }
+
+  void cancel_all() {
+    for (Jobs* jobs : {&running_, &waiting_}) {
+      while (!jobs->empty()) finish(*jobs, jobs->begin(), FinishReason::cancelled);
+    }
+  }
+
+  /// Those that have ended since the last call. One that the cache cannot hold even alone has an error.
+  std::list<JobState> take_finished() { return std::exchange(finished_, {}); }
+
+ private:
+  using Jobs = std::list<JobState>;
+
+  [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
+
+  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(JobState& job, size_t tokens = ~size_t{0}) const {
+    return backend_.cache_bytes_for({&job.sequence, job.pending().first(std::min(tokens, job.pending().size()))});
+  }
+
+  [[gnu::cold, gnu::noinline]] static void release(JobState& job) { job.sequence = {}; }
+
+  [[gnu::noinline]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
+    job->finish_reason = reason;
+    release(*job);
+    finished_.splice(finished_.end(), from, job);
+  }
+
+  [[gnu::cold]] void give_up(Jobs& from) {
+    JobState& job = from.front();
+    job.error = concat(job.prompt.size() + job.new_tokens, " tokens do not fit in the cache, which has ",
+                       backend_.room().cache_positions, " positions in all: use fewer tokens, or a larger cache");
+    finish(from, from.begin(), FinishReason::error);
+  }
+
+  /// Makes room for the running jobs' next tokens, and returns the bytes that these will take.
+  std::uint64_t preempt() {
+    std::uint64_t reserved = 0;
+    for (JobState& job : running_) reserved += bytes_for(job);
+    while (reserved > free_bytes()) {
+      reserved -= bytes_for(running_.back());
+      if (running_.size() == 1) {
+        give_up(running_);
+      } else {
+        too_little_ = 0;
+        release(running_.back());
+        waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
+      }
+    }
+    return reserved;
+  }
+
+  void admit(std::uint64_t reserved) {
+    const Room room = backend_.room();
+    while (!waiting_.empty() && running_.size() < room.result_rows) {
+      if (!running_.empty() && free_bytes() - reserved <= too_little_) return;
+      JobState& job = waiting_.front();
+      const std::uint64_t needed = open(job, reserved);
+      too_little_ = 0;
+      if (reserved + needed <= free_bytes()) {
+        reserved += needed;
+        running_.splice(running_.end(), waiting_, waiting_.begin());
+      } else if (running_.empty() || (job.new_tokens == 0 && needed > room.cache_bytes)) {
+        give_up(waiting_);
+      } else {
+        release(job);
+        too_little_ = free_bytes() - reserved;
+        return;
+      }
+    }
+  }
+
+  /// Starts the job's sequence if there is room for its source, and returns the bytes that it still needs.
+  [[gnu::cold]] std::uint64_t open(JobState& job, std::uint64_t reserved) {
+    const ModelInfo& info = engine_.info();
+    const std::span<const TokenId> source = info.has_encoder ? job.prompt : std::span<const TokenId>();
+    if (const std::uint64_t bytes = backend_.cache_bytes_for_source(source.size()); reserved + bytes > free_bytes())
+      return bytes;
+    if (job.new_tokens == 0) {
+      const std::span<const TokenId> given = info.has_encoder ? std::span(&info.decoder_start, 1) : job.prompt;
+      job.ids.reserve(given.size() + std::min<size_t>(job.max_new_tokens, 4096));
+      job.ids.assign(given.begin(), given.end());
+      job.first_turn = std::chrono::steady_clock::now();
+    }
+    job.sequence = engine_.new_sequence(source);
+    if (running_.empty()) recompute_in_parts(job);
+    return bytes_for(job);
+  }
+
+  /// A sliding window takes more pages for many tokens at once than it did for one at a time. So a job that was
+  /// preempted may fit again only in parts, at worst in those of its first run.
+  [[gnu::cold]] void recompute_in_parts(JobState& job) {
+    while (bytes_for(job) > free_bytes()) {
+      const size_t all = job.pending().size(), least = all > job.new_tokens ? all - job.new_tokens : 1;
+      size_t part = all;
+      while (part > least && bytes_for(job, part) > free_bytes()) part = std::max(part / 2, least);
+      if (bytes_for(job, part) > free_bytes()) return;
+      engine_.forward(job.sequence, job.pending().first(part), Rows::none);
+    }
+  }
+
+  void list_rows() {
+    rows_.clear();
+    requests_.clear();
+    for (JobState& job : running_) {
+      rows_.push_back(&job);
+      requests_.push_back({&job.sequence, job.pending()});
+    }
+    decisions_.resize(rows_.size());
+  }
+
+  /// How many candidates each rank sends for a row, or 0 for all its logits.
+  [[nodiscard]] size_t list_width() const {
+    if (!backend_.has_peers()) return 0;
+    size_t widest = 0;
+    for (const JobState* job : rows_) {
+      const size_t width = job->sampler->list_width(engine_.info().vocabulary, engine_.info().ranks);
+      if (width == 0) return 0;
+      widest = std::max(widest, width);
+    }
+    return widest;
+  }
+
+  void run_and_decide(Judge judge) {
+    std::span<const Result> results;
+    MatrixView<const Candidate> lists;
+    const size_t width = list_width();
+    if (width == 0) {
+      results = engine_.step(requests_);
+    } else {
+      lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
+        rows_[row]->sampler->nominate(slice, first_id, rows_[row]->history(), list);
+      });
+    }
+    if (engine_.info().rank != 0) return;
+    try {
+      for (size_t row = 0; row < rows_.size(); ++row) {
+        const JobState& job = *rows_[row];
+        const TokenId id = width == 0 ? job.sampler->pick(results[row].logits[0], job.history(), job.seed)
+                                      : job.sampler->elect(lists[row], job.history(), job.seed);
+        decisions_[row] = {id, ending(job, id)};
+      }
+      // Only now, since a step of the judge's own would overwrite the logits.
+      for (size_t row = 0; row < rows_.size(); ++row) decisions_[row] = judge(rows_[row]->tag, decisions_[row]);
+    } catch (...) {
+      backend_.abandon(current_cause());
+      throw;
+    }
+  }
+
+  [[nodiscard]] std::optional<FinishReason> ending(const JobState& job, TokenId id) const {
+    if (job.sampler->is_end(id)) return FinishReason::end_token;
+    const bool late = job.max_seconds && std::chrono::steady_clock::now() - job.first_turn >
+                                             std::chrono::duration<float>(*job.max_seconds);
+    if (late || job.history().last || job.ids.size() == engine_.info().position_limit) return FinishReason::length;
+    return std::nullopt;
+  }
+
+  Engine& engine_;
+  Backend& backend_;
+  std::unique_lock<std::recursive_mutex> claim_;
+  Jobs waiting_, running_, finished_;
+  std::uint64_t too_little_ = 0;  // Free bytes that the first waiting job is known not to fit in.
+  std::vector<JobState*> rows_;   // These three are for one step.
+  std::vector<Request> requests_;
+  std::vector<Decision> decisions_;
+};
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/generate/generate.hpp ----
 // Continuing a ragged batch of prompts, on token ids.
@@ -1381,9 +2099,18 @@ class Sampler {
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct Completion {
+  std::vector<TokenId> ids;  ///< The new ones, with the end token if it was reached.
+  std::string text;          ///< With a tokenizer.
+  FinishReason finish_reason = FinishReason::length;
+  std::string error{};  ///< With `FinishReason::error`: which prompt of the batch failed, and why.
+};
 
 /// What is left unset comes from the model's generation_config.json.
 struct GenerateOptions {
@@ -1396,9 +2123,10 @@ struct GenerateOptions {
   std::optional<std::vector<TokenId>> end_tokens{};
   std::vector<std::string> stop{};  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
   std::stop_token cancel{};         ///< Looked at after every step.
+  bool length_from_model = false;   ///< The model's max_new_tokens or max_length, if it has one, replaces the above.
+  std::function<void(size_t prompt, const Completion&)> on_completion{};  ///< Called as soon as a prompt has ended.
+  WarningCallback on_warning{};                                           ///< Hears of settings that have no effect.
 };
-
-enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled };
 
 struct Token {
   size_t prompt = 0;  ///< Its index in the batch.
@@ -1406,11 +2134,18 @@ struct Token {
   std::string_view text{};  ///< With a tokenizer: the whole characters that are now certain, which may be none.
 };
 
-struct Completion {
-  std::vector<TokenId> ids;  ///< The new ones, with the end token if it was reached.
-  std::string text;          ///< With a tokenizer.
-  FinishReason finish_reason = FinishReason::length;
-};
+/// A structured binding of a `Completion` has three names, whatever members it gains.
+template <size_t Index, class Whole>
+  requires std::same_as<std::remove_cvref_t<Whole>, Completion>
+constexpr auto&& get(Whole&& completion) {
+  if constexpr (Index == 0) {
+    return std::forward<Whole>(completion).ids;
+  } else if constexpr (Index == 1) {
+    return std::forward<Whole>(completion).text;
+  } else {
+    return std::forward<Whole>(completion).finish_reason;
+  }
+}
 
 /// Takes any callable on a `Token`. One that returns bool cancels the batch by returning false. An empty one
 /// is never called.
@@ -1442,144 +2177,202 @@ namespace detail {
 /// Sees each token, and why its completion would end with it if it would. Returns why it does end, if it does.
 using TokenJudge = FunctionRef<std::optional<FinishReason>(size_t prompt, TokenId, std::optional<FinishReason>)>;
 
-/// Rank 0 alone samples and judges, and the other ranks follow it. Where few tokens can be drawn, each rank sends it
-/// only its best, rather than all its logits.
-class Generation {
- public:
-  Generation(Engine& engine, std::span<const std::vector<TokenId>> prompts, const GenerateOptions& options)
-      : engine_(engine),
-        options_(options),
-        settings_(agreed_settings(engine, options)),
-        sampler_(settings_),
-        completions_(prompts.size()) {
-    const ModelInfo& info = engine.info();
-    const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
-    for (size_t index = 0; index < prompts.size(); ++index) {
-      std::span<const TokenId> prompt = prompts[index];
-      if (prompt.empty()) fail<InvalidArgument>("prompt ", index + 1, " has no tokens");
-      if (options.max_new_tokens == 0) continue;
-      Sequence sequence = engine.new_sequence(info.has_encoder ? prompt : std::span<const TokenId>());
-      if (info.has_encoder) prompt = {&info.decoder_start, 1};
-      live_.push_back({index, std::move(sequence), prompt, options.seed.value_or(random_bits(now, index))});
-      completions_[index].ids.reserve(std::min<size_t>(options.max_new_tokens, 4096));
-    }
+/// How many tokens may follow a prompt.
+struct LengthLimit {
+  LengthLimit(const ModelInfo& info, const GenerateOptions& options) : max_new_tokens(options.max_new_tokens) {
+    if (!options.length_from_model) return;
+    max_new_tokens = info.rules.max_new_tokens.value_or(max_new_tokens);
+    if (!info.rules.max_new_tokens) max_length = info.rules.max_length;
   }
 
-  std::vector<Completion> run(TokenJudge judge) && {
-    Backend& backend = backend_of(engine_);
-    std::vector<Request> requests;
-    std::vector<Decision> decisions;
-    while (!live_.empty()) {
-      requests.clear();
-      for (Live& live : live_) requests.push_back({&live.sequence, live.next});
-      const size_t width =
-          backend.has_peers() ? sampler_.list_width(engine_.info().vocabulary, engine_.info().ranks) : 0;
-      std::span<const Result> results;
-      MatrixView<const Candidate> lists;
-      if (width == 0) {
-        results = engine_.step(requests);
-      } else {
-        lists = backend.step_and_nominate(requests, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-          sampler_.nominate(slice, first_id, live_[row].sequence.ids(), list);
-        });
-      }
-      const auto choose = [&](size_t row) {
-        const Live& live = live_[row];
-        return width == 0 ? sampler_.pick(results[row].logits[0], live.sequence.ids(), live.seed)
-                          : sampler_.elect(lists[row], live.sequence.ids(), live.seed);
-      };
+  /// `given` is how many tokens the decoder starts with.
+  [[nodiscard]] size_t after(size_t given) const {
+    return max_length ? *max_length - std::min(*max_length, given) : max_new_tokens;
+  }
 
-      decisions.resize(live_.size());
-      try {
-        if (engine_.info().rank == 0) decide(choose, judge, decisions);
-      } catch (...) {
-        backend.abandon(current_cause());
-        throw;
-      }
-      backend.broadcast(std::span(decisions));
-      apply(decisions);
+  size_t max_new_tokens;
+  std::optional<size_t> max_length;
+};
+
+/// One call of `generate`, in which the options of rank 0 hold for all.
+class Generation {
+ public:
+  [[gnu::cold]] Generation(Engine& engine, const GenerateOptions& options)
+      : scheduler_(engine),
+        info_(engine.info()),
+        backend_(backend_of(engine)),
+        options_(options),
+        length_(info_, options),
+        sampler_(agree(), info_.rules) {}
+
+  [[nodiscard]] std::span<const std::string> stops() const { return stops_; }
+
+  [[gnu::cold]] void do_without_tokenizer() {
+    if (own_stops_) fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
+    if (!stops_.empty()) warn("the model's stop_strings are ignored, since they need a tokenizer");
+  }
+
+  /// `errors` is empty, or has for each prompt the reason why it has no ids, if there is one. `complete` sees each
+  /// completion first, on every rank.
+  std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts, std::span<const std::string> errors,
+                              TokenJudge judge, FunctionRef<void(size_t prompt, Completion&)> complete) {
+    completions_ = std::vector<Completion>(prompts.size());
+    submit(prompts, errors);
+    bool cancelled = false;
+    while (!scheduler_.idle()) {
+      scheduler_.step([&](size_t prompt, Decision proposed) -> Decision {
+        if (cancelled || options_.cancel.stop_requested()) return {std::nullopt, FinishReason::cancelled};
+        std::optional<FinishReason> finish = judge(prompt, proposed.id.value_or(0), proposed.finish);
+        if (!finish && options_.cancel.stop_requested()) finish = FinishReason::cancelled;
+        cancelled = finish == FinishReason::cancelled;
+        return {proposed.id, finish};
+      });
+      if (collect(complete)) scheduler_.cancel_all();
     }
+    collect(complete);
     return std::move(completions_);
   }
 
  private:
-  struct Live {
-    size_t prompt;
-    Sequence sequence;
-    std::span<const TokenId> next;  // Empty once it has finished.
-    std::uint64_t seed;
-  };
-
-  struct Decision {
-    std::optional<TokenId> id;
-    std::optional<FinishReason> finish;
-  };
-
-  /// The other ranks nominate tokens, so they must do it by the rules of rank 0.
-  static SamplingDefaults agreed_settings(Engine& engine, const GenerateOptions& options) {
-    const SamplingDefaults& defaults = engine.info().sampling;
+  [[gnu::cold]] SamplingDefaults agree() {
+    const SamplingDefaults& defaults = info_.sampling;
+    std::vector<TokenId> end_tokens = options_.end_tokens ? *options_.end_tokens : defaults.end_tokens;
+    const std::vector<std::string>& stops = options_.stop.empty() ? info_.rules.stop_strings : options_.stop;
     struct {
-      size_t top_k;
-      float temperature, repetition_penalty;
-    } rules{options.top_k.value_or(defaults.top_k), options.temperature.value_or(defaults.temperature),
-            options.repetition_penalty.value_or(defaults.repetition_penalty)};
-    backend_of(engine).broadcast(std::span(&rules, 1));
-    return {rules.temperature, rules.top_k, options.top_p.value_or(defaults.top_p), rules.repetition_penalty,
-            options.end_tokens.value_or(defaults.end_tokens)};
+      LengthLimit length;
+      size_t top_k, end_tokens, stops;
+      float temperature, top_p, repetition_penalty;
+      bool own_stops;
+    } agreed{length_,
+             options_.top_k.value_or(defaults.top_k),
+             end_tokens.size(),
+             stops.size(),
+             options_.temperature.value_or(defaults.temperature),
+             options_.top_p.value_or(defaults.top_p),
+             options_.repetition_penalty.value_or(defaults.repetition_penalty),
+             !options_.stop.empty()};
+    backend_.broadcast(std::span(&agreed, 1));
+    end_tokens.resize(agreed.end_tokens);
+    if (!end_tokens.empty()) backend_.broadcast(std::span(end_tokens));
+    stops_ = std::vector<std::string>(agreed.stops);
+    for (size_t index = 0; index < stops_.size(); ++index) {
+      std::string& stop = stops_[index];
+      if (info_.rank == 0) stop = stops[index];
+      size_t size = stop.size();
+      backend_.broadcast(std::span(&size, 1));
+      stop.resize(size);
+      if (size > 0) backend_.broadcast(std::span(stop));
+    }
+    length_ = agreed.length;
+    own_stops_ = agreed.own_stops;
+
+    const auto ignored = [&](bool given, std::string_view name) {
+      if (given && agreed.temperature == 0)
+        warn(concat("greedy decoding ignores ", name, ": to sample, give a temperature above 0"));
+    };
+    ignored(options_.top_k.has_value(), "top-k");
+    ignored(options_.top_p.has_value(), "top-p");
+    ignored(options_.seed.has_value(), "the seed");
+    return {agreed.temperature, agreed.top_k, agreed.top_p, agreed.repetition_penalty, std::move(end_tokens)};
   }
 
-  void decide(FunctionRef<TokenId(size_t row)> choose, TokenJudge judge, std::span<Decision> decisions) {
-    std::ranges::fill(decisions, Decision{});
-    bool cancelled = options_.cancel.stop_requested();
-    for (size_t index = 0; index < live_.size() && !cancelled; ++index) {
-      Live& live = live_[index];
-      const TokenId id = choose(index);
-      std::optional<FinishReason> finish;
-      if (completions_[live.prompt].ids.size() + 1 == options_.max_new_tokens ||
-          live.sequence.size() == engine_.info().position_limit) {
-        finish = FinishReason::length;
+  /// Runs the user's code on rank 0. If that throws, the other ranks must not wait.
+  [[gnu::noinline]] void tell_user(FunctionRef<void()> callback) {
+    try {
+      if (info_.rank == 0) callback();
+    } catch (...) {
+      backend_.abandon(current_cause());
+      throw;
+    }
+  }
+
+  [[gnu::cold]] void warn(std::string_view message) {
+    if (options_.on_warning) tell_user([&] { options_.on_warning(message); });
+  }
+
+  [[gnu::noinline]] void report(size_t prompt) {
+    if (options_.on_completion) tell_user([&] { options_.on_completion(prompt, completions_[prompt]); });
+  }
+
+  [[gnu::cold]] void name_failure(size_t prompt, std::string_view cause) {
+    completions_[prompt].finish_reason = FinishReason::error;
+    completions_[prompt].error = concat("prompt ", prompt + 1, ": ", cause);
+  }
+
+  [[gnu::cold]] void submit(std::span<const std::vector<TokenId>> prompts, std::span<const std::string> errors) {
+    const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
+    for (size_t index = 0; index < prompts.size(); ++index) {
+      try {
+        const size_t given = info_.has_encoder ? 1 : prompts[index].size(), most = length_.after(given);
+        if (most == 0 && length_.max_length) {
+          fail<InvalidArgument>("the model's max_length of ", *length_.max_length, " leaves no room after ", given,
+                                " tokens: give a number of new tokens");
+        }
+        scheduler_.submit({index, prompts[index], &sampler_, most, info_.rules.max_time,
+                           options_.seed.value_or(random_bits(now, index))});
+      } catch (const InvalidArgument& error) {
+        if (prompts.size() == 1) throw;
+        name_failure(index, errors.empty() || errors[index].empty() ? error.what() : errors[index].c_str());
+        report(index);
       }
-      if (std::ranges::count(settings_.end_tokens, id) > 0) finish = FinishReason::end_token;
-      decisions[index] = {id, judge(live.prompt, id, finish)};
-      cancelled = decisions[index].finish == FinishReason::cancelled || options_.cancel.stop_requested();
     }
-    if (!cancelled) return;
-    for (Decision& decision : decisions) decision.finish = decision.finish.value_or(FinishReason::cancelled);
   }
 
-  void apply(std::span<const Decision> decisions) {
-    for (size_t index = 0; index < live_.size(); ++index) {
-      Completion& completion = completions_[live_[index].prompt];
-      const auto& [id, finish] = decisions[index];
-      if (id) completion.ids.push_back(*id);
-      if (finish) completion.finish_reason = *finish;
-      live_[index].next = std::span(completion.ids).last(finish ? 0 : 1);
+  /// Returns whether one of the jobs that have finished was cancelled.
+  [[gnu::cold]] bool collect(FunctionRef<void(size_t prompt, Completion&)> complete) {
+    bool cancelled = false;
+    for (const JobState& job : scheduler_.take_finished()) {
+      Completion& completion = completions_[job.tag];
+      const std::span<const TokenId> ids = std::span(job.ids).last(job.new_tokens);
+      completion.ids = std::vector(ids.begin(), ids.end());
+      completion.finish_reason = job.finish_reason;
+      if (job.finish_reason == FinishReason::error) {
+        if (completions_.size() == 1) fail<OutOfMemory>(job.error);
+        name_failure(job.tag, job.error);
+      }
+      complete(job.tag, completion);
+      report(job.tag);
+      cancelled = cancelled || job.finish_reason == FinishReason::cancelled;
     }
-    std::erase_if(live_, [](const Live& live) { return live.next.empty(); });
+    return cancelled;
   }
 
-  Engine& engine_;
+  BatchScheduler scheduler_;
+  const ModelInfo& info_;
+  Backend& backend_;
   const GenerateOptions& options_;
-  SamplingDefaults settings_;
+  LengthLimit length_;  // These three are what `agree` leaves.
+  std::vector<std::string> stops_;
+  bool own_stops_ = false;
   Sampler sampler_;
   std::vector<Completion> completions_;
-  std::vector<Live> live_;
 };
 
 }  // namespace detail
 
-/// A prompt continues in the same way alone and in any batch. `on_token` is called on rank 0 only.
+/// A prompt continues in the same way alone and in any batch. One that cannot run throws if it is alone, and in a
+/// batch ends with `FinishReason::error`. The callbacks are called on rank 0 only.
 inline std::vector<Completion> generate(Engine& engine, std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  if (!options.stop.empty())
-    detail::fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
-  return detail::Generation(engine, prompts, options)
-      .run([&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
+  detail::Generation generation(engine, options);
+  generation.do_without_tokenizer();
+  return generation.run(
+      prompts, {},
+      [&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
         return on_token({prompt, id}) ? finish : FinishReason::cancelled;
-      });
+      },
+      [](size_t, Completion&) {});
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+template <>
+struct std::tuple_size<tensorshard::Completion> : std::integral_constant<std::size_t, 3> {};
+
+template <std::size_t Index>
+struct std::tuple_element<Index, tensorshard::Completion> {
+  using type = std::remove_reference_t<decltype(tensorshard::get<Index>(std::declval<tensorshard::Completion>()))>;
+};
 
 // ---- tensorshard/checkpoint/limits.hpp ----
 // How large and how deep the files of a checkpoint may be. docs/limits.md states these to users.
@@ -1673,6 +2466,12 @@ inline void read_at(const Descriptor& file, std::string_view name, std::uint64_t
   }
 }
 
+inline constexpr std::string_view lfs_pointer_start = "version https://git-lfs.github.com/spec/";
+
+[[noreturn]] inline void refuse_lfs_pointer(std::string_view name) {
+  fail<FileError>(name, " is a git-lfs pointer, not the file itself: install git-lfs and run `git lfs pull` there");
+}
+
 /// A regular file, open for reading. Any number of threads may read at once.
 class File {
  public:
@@ -1681,10 +2480,7 @@ class File {
     if (fstat(descriptor_.get(), &status) != 0) fail<FileError>("cannot read ", path_, ": ", last_system_error());
     if (!S_ISREG(status.st_mode)) fail<FileError>(path_, " is not a regular file");
     size_ = static_cast<std::uint64_t>(status.st_size);
-    if (size_ < 1024 && starts_with("version https://git-lfs.github.com/spec/")) {
-      fail<FileError>(path_,
-                      " is a git-lfs pointer, not the file itself: install git-lfs and run `git lfs pull` there");
-    }
+    if (size_ < 1024 && starts_with(lfs_pointer_start)) refuse_lfs_pointer(path_.native());
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
@@ -1755,8 +2551,8 @@ inline std::string read_file(const std::filesystem::path& path, size_t limit = m
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Checks the limits, and overwrites Python's three extra constants with JSON of the same length, so that places in
-/// messages stay true: NaN becomes null (one longer), and Infinity a number beyond the range of float32.
-inline std::string standard_json(std::string_view text, std::string_view source) {
+/// messages stay true: NaN becomes `nan` (a little longer), and Infinity a number beyond the range of float32.
+inline std::string standard_json(std::string_view text, std::string_view source, std::string_view nan = "null") {
   std::string result;
   result.reserve(text.size());
   size_t copied = 0;
@@ -1782,7 +2578,7 @@ inline std::string standard_json(std::string_view text, std::string_view source)
     } else if (letter == ']' || letter == '}') {
       if (depth > 0) --depth;
     } else if (letter == 'N') {
-      replace(at, "NaN", "null");
+      replace(at, "NaN", nan);
     } else if (letter == 'I') {
       replace(at, "Infinity", "1.79e308");
     }
@@ -1792,10 +2588,13 @@ inline std::string standard_json(std::string_view text, std::string_view source)
 }
 
 /// `source` names the text in messages. A byte-order mark is skipped.
-inline nlohmann::json parse_json(std::string_view text, std::string_view source) {
+inline nlohmann::json parse_json(std::string_view text, std::string_view source, std::string_view nan = "null") {
   try {
-    return nlohmann::json::parse(standard_json(text, source));
+    return nlohmann::json::parse(standard_json(text, source, nan));
   } catch (const nlohmann::json::exception& error) {
+    if (text.find('\0') != std::string_view::npos) {
+      fail<FileError>(source, " is not valid JSON: it has NUL bytes, so it is UTF-16 or damaged, and must be UTF-8");
+    }
     const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at line 3, ..."
     fail<FileError>(source, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
   }
@@ -1826,6 +2625,7 @@ inline const nlohmann::json* find_member(const nlohmann::json& object, std::stri
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -1839,11 +2639,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 /// which a lone value counts as a list of one. A value of another kind is a `FileError`.
 class Config {
  public:
-  explicit Config(const std::filesystem::path& json_file) : Config(detail::read_json(json_file), json_file.string()) {}
+  explicit Config(const std::filesystem::path& json_file)
+      : Config(parse(detail::read_file(json_file), json_file.string())) {}
 
   /// `name` stands for the file in messages.
   static Config parse(std::string_view json, std::string name) {
-    Json root = detail::parse_json(json, name);
+    Json root = detail::parse_json(json, name, nan);
     return {std::move(root), std::move(name)};
   }
 
@@ -1904,6 +2705,7 @@ class Config {
     if (has(key) && !is_object(key)) expected(key, "an object");
     Config nested = *this;
     nested.object_ = has(key) ? std::shared_ptr<const Json>(object_, member(key)) : share(Json::object());
+    if (key != "text_config") nested.unread_ = nullptr;
     nested.prefix_ = detail::concat(prefix_, key, ".");
     return nested;
   }
@@ -1913,7 +2715,7 @@ class Config {
     Json object = *object_;
     Json& value = object.get_ref<Json::object_t&>()[std::string(key)];
     try {
-      value = detail::parse_json(json_value, key);
+      value = detail::parse_json(json_value, key, nan);
     } catch (const FileError&) {
       value = std::string(json_value);
     }
@@ -1930,6 +2732,9 @@ class Config {
  private:
   using Json = nlohmann::json;
 
+  /// Python's NaN is kept as a string, so that reading it as a number fails. Null would give the default in silence.
+  static constexpr std::string_view nan = R"("NaN")";
+
   friend const Json& json_of(const Config& config) { return *config.object_; }
 
   /// A copy in which `child` is the object under `key`.
@@ -1940,16 +2745,28 @@ class Config {
     return config;
   }
 
+  /// A copy that notes which of `keys` are looked up, in it, its copies or its "text_config". For one thread.
+  friend Config watching(Config config, std::vector<std::string> keys) {
+    if (!keys.empty()) config.unread_ = std::make_shared<std::vector<std::string>>(std::move(keys));
+    return config;
+  }
+  friend std::vector<std::string> unread_keys(const Config& config) {
+    return config.unread_ ? *config.unread_ : std::vector<std::string>();
+  }
+
   Config(Json root, std::string name) : object_(share(std::move(root))), name_(std::move(name)) {
     if (!object_->is_object()) detail::fail<FileError>(name_, " should hold a JSON object");
   }
 
   static std::shared_ptr<const Json> share(Json value) { return std::make_shared<const Json>(std::move(value)); }
 
-  [[nodiscard]] const Json* member(std::string_view key) const { return detail::find_member(*object_, key); }
+  [[nodiscard]] const Json* member(std::string_view key) const {
+    if (unread_) std::erase(*unread_, key);
+    return detail::find_member(*object_, key);
+  }
 
   /// For messages. Json::dump is slow to compile.
-  static std::string spell(const Json& value) {
+  [[gnu::cold]] static std::string spell(const Json& value) {
     if (value.is_string()) return detail::concat("\"", value.get_ref<const std::string&>(), "\"");
     if (value.is_number_float()) return detail::concat(value.get<double>());
     if (value.is_number_unsigned()) return detail::concat(value.get<size_t>());
@@ -1964,11 +2781,11 @@ class Config {
     return value.is_object() ? "{" + items + "}" : "[" + items + "]";
   }
 
-  [[nodiscard]] std::string describe(std::string_view key) const {
+  [[nodiscard, gnu::cold]] std::string describe(std::string_view key) const {
     constexpr size_t longest = 200;
     const Json* value = member(key);
     std::string text = value == nullptr ? "missing" : spell(*value);
-    if (text.size() > longest) text.replace(longest, std::string::npos, "...");
+    if (text.size() > longest) text.replace(detail::character_start(text, longest), std::string::npos, "...");
     return detail::concat(name_, ": \"", prefix_, key, "\" is ", text);
   }
 
@@ -2013,13 +2830,18 @@ class Config {
 
   template <class T>
   void convert(std::string_view key, const Json& value, std::vector<T>& out) const {
-    if (!value.is_array()) return convert(key, value, out.emplace_back());
-    for (const Json& item : value.get_ref<const Json::array_t&>()) convert(key, item, out.emplace_back());
+    const bool list = value.is_array();
+    for (const Json& item : list ? std::span(value.get_ref<const Json::array_t&>()) : std::span(&value, 1)) {
+      T converted{};
+      convert(key, item, converted);
+      out.push_back(std::move(converted));
+    }
   }
 
   std::shared_ptr<const Json> object_;
   std::string name_;
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
+  std::shared_ptr<std::vector<std::string>> unread_;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -2202,6 +3024,7 @@ inline Block slice_of(const SplitRule& rule, const Partition& partition, size_t 
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -2292,10 +3115,13 @@ struct MatrixSpec {
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
 
-/// Both lists are in the order in which a pass uses them. The first matrix is the embedding.
+/// The lists are in the order in which a pass uses them. The first matrix is the embedding.
 struct ParameterTable {
   std::vector<Parameter> parameters;
+  std::vector<Module> modules;
   std::vector<MatrixSpec> matrices;
+
+  [[nodiscard]] std::span<const Module> modules_in(Range ids) const { return {modules.data() + ids.first, ids.size()}; }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -2538,18 +3364,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// A sequence has a page table for each kind, since the kinds keep their pages for different times.
 struct CacheKind {
-  std::optional<size_t> reach{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
-  bool recurrent = false;         ///< A page holds one state: that after the last of its positions so far.
-  bool source = false;            ///< The positions are those of the encoder's input.
+  std::optional<size_t> lookback{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
+  bool recurrent = false;            ///< A page holds one state: that after the last of its positions so far.
+  bool source = false;               ///< The positions are those of the encoder's input.
 
   /// The first page that the token at `position` reads.
   [[nodiscard]] size_t first_read(size_t position) const {
-    return reach ? (position - std::min(position, *reach)) / page_positions : 0;
+    return lookback ? (position - std::min(position, *lookback)) / page_positions : 0;
   }
-
-  /// The positions that stay behind a sequence's end. There are more than the next token reads, so that taking back up
-  /// to a page of tokens does not mean computing the whole sequence again.
-  [[nodiscard]] size_t kept_positions() const { return reach.value_or(0) + (recurrent ? 2 : 1) * page_positions; }
 
   friend bool operator==(const CacheKind&, const CacheKind&) = default;
 };
@@ -2588,7 +3410,6 @@ using CacheId = size_t;
 #include <string_view>
 #include <utility>
 #include <variant>
-#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -2598,7 +3419,7 @@ struct ScanStep {
   size_t position = 0;
   std::span<const std::span<const float>> inputs;  ///< The head's features of each; all of one that is whole.
   std::span<float> state;                          ///< Zero at position 0.
-  std::span<float> output;
+  std::span<float> output;                         ///< Zero at each call.
 };
 
 /// Must depend on nothing but its argument. Many threads call it at once.
@@ -2624,12 +3445,12 @@ struct Vector {
 
 /// An output for each of `matrices`, which between them hold every row of `modules` once.
 struct Project {
-  std::vector<Module> modules;
-  std::vector<MatrixId> matrices;
+  Range modules;  ///< In the parameter table, like `matrices`.
+  Range matrices;
 };
 
 /// A product with a few rows that stay in float32, since their results choose among experts.
-struct Score {
+struct RouterLogits {
   Module module;
 };
 
@@ -2677,7 +3498,7 @@ struct Map {
 };
 
 /// Sharpens queries as the context grows.
-struct Temperature {
+struct QueryScale {
   float strength;
   size_t period;
 
@@ -2732,7 +3553,7 @@ struct Scan {
   static constexpr std::string_view name = "a scan";
   static constexpr size_t max_inputs = 8;
 
-  Recurrence step;
+  size_t recurrence;  ///< One of `Graph::recurrences`.
   CacheId cache;
 };
 
@@ -2745,10 +3566,18 @@ struct Route {
 
 /// Takes the tokens and the router's scores. No token is ever dropped.
 struct Experts {
+  size_t count;
   size_t chosen;
   bool renormalize;
-  std::vector<Project> up{};  ///< For each expert.
-  std::vector<Project> down{};
+  Project first_up{};  ///< The other experts' follow in the parameter table.
+  Project first_down{};
+
+  [[nodiscard]] Project up(size_t expert) const { return of_expert(first_up, expert); }
+  [[nodiscard]] Project down(size_t expert) const { return of_expert(first_down, expert); }
+  [[nodiscard]] Project of_expert(Project first, size_t expert) const {
+    return {shifted(first.modules, expert * (first_down.modules.last - first_up.modules.first)),
+            shifted(first.matrices, 2 * expert)};
+  }
 
   /// Turns one token's scores into probabilities, and lists the likeliest experts in falling order.
   void route(std::span<float> scores, std::span<Route> routes) const {
@@ -2775,8 +3604,9 @@ struct Logits {
   float soft_cap;
 };
 
-using Operation = std::variant<Embed, Positions, Vector, Project, Score, Normalize, Add, Multiply, Map, Temperature,
-                               Rotate, Attend, Recent, Scan, Experts, Logits>;
+/// All are plain data, for a variant of anything else is slow to compile.
+using Operation = std::variant<Embed, Positions, Vector, Project, RouterLogits, Normalize, Add, Multiply, Map,
+                               QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
 
 }  // namespace detail::op
 
@@ -2811,12 +3641,14 @@ struct Graph {
   ParameterTable table;
   std::vector<Node> nodes;      ///< The last gives the logits.
   std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<Value> values;
+  std::vector<Recurrence> recurrences;
   std::vector<Rope> ropes;
   std::vector<BiasSpec> biases;
   std::vector<CacheKind> cache_kinds;
   std::vector<CacheEntry> cache_entries;
 
-  [[nodiscard]] size_t value_count() const { return on_source.size(); }
+  [[nodiscard]] size_t value_count() const { return values.size(); }
   [[nodiscard]] bool encodes(const Node& node) const { return on_source[node.outputs[0].id]; }
 
   /// Whether a sequence of this length rotates with `Rope::long_frequencies`.
@@ -2836,14 +3668,22 @@ struct Graph {
 // Appending to a graph. The wiring runs once, at load, so none of this is on a hot path.
 
 #include <algorithm>
-#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// One output of a projection.
+struct FusedPart {
+  Split split;
+  std::vector<Range> rows;  ///< In order, counted through all the modules as if they were stacked.
+};
+
+namespace detail {
 
 /// The place of `item` in `list`, at whose end it is put if need be.
 template <class Item>
@@ -2855,13 +3695,6 @@ size_t intern(std::vector<Item>& list, const Item& item) {
 
 class GraphBuilder {
  public:
-  /// One output of a projection: for each of its parts, rows of the modules, counted as if these were stacked.
-  struct Output {
-    Split split;
-    std::vector<std::vector<Range>> parts;
-    Activation activation = Activation::identity;
-  };
-
   Graph graph;
 
   // These hold for whatever is added next.
@@ -2871,24 +3704,18 @@ class GraphBuilder {
   bool encodes = false;
   bool transposed = false;
 
-  /// Returns the first output, which has the rows of the first input.
-  [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs,
-                                         const std::vector<Split>& outputs) {
-    for (const Value& input : inputs) require(input.id < graph.value_count() && input.width() > 0, "a value is unset");
-    const bool on_source = inputs.empty() ? encodes : bool{graph.on_source[inputs[0].id]};
-    Node& node = graph.nodes.emplace_back(Node{std::move(operation), std::move(inputs), {}, layer});
-    for (const Split& split : outputs) {
-      require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
-      node.outputs.push_back({graph.value_count(), split});
-      graph.on_source.push_back(on_source);
+  /// The output has the rows of the first input.
+  [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs, Split output) {
+    for (const Value& input : inputs) {
+      require(input.id < graph.value_count() && input.split == graph.values[input.id].split,
+              "a value is unset, or its split was changed");
     }
-    return node.outputs[0];
+    graph.nodes.push_back({operation, std::move(inputs), {}, layer});
+    return add_output(output);
   }
 
   /// For an operation whose output is split like its first input.
-  [[gnu::cold, gnu::noinline]] Value apply(op::Operation operation, Value x) {
-    return add(std::move(operation), {x}, {x.split});
-  }
+  [[gnu::cold, gnu::noinline]] Value apply(op::Operation operation, Value x) { return add(operation, {x}, x.split); }
 
   [[gnu::cold, gnu::noinline]] ParameterId parameter(std::string_view name, std::string_view suffix,
                                                      std::vector<size_t> shape,
@@ -2899,39 +3726,54 @@ class GraphBuilder {
   }
 
   /// Without a `shape`, the weight is [outputs, inputs], or the reverse in a family that transposes.
-  [[gnu::cold, gnu::noinline]] Module module(std::string_view name, size_t outputs, size_t inputs, bool bias,
-                                             std::vector<size_t> shape = {}) {
+  [[gnu::cold, gnu::noinline]] void module(std::string_view name, size_t outputs, size_t inputs, bool bias,
+                                           std::vector<size_t> shape = {}) {
     const bool reversed = transposed && shape.empty();
     if (shape.empty()) shape = {reversed ? inputs : outputs, reversed ? outputs : inputs};
     const ParameterId weight = parameter(name, ".weight", std::move(shape), Parameter::Role::matrix);
     Parameter& stored = graph.table.parameters[weight];
     stored.transposed = reversed;
     require(reversed || (stored.rows() == outputs && stored.columns() == inputs), "a shape does not fit its layer");
-    return {weight, bias ? parameter(name, ".bias", {outputs}, Parameter::Role::bias) : no_parameter, outputs};
+    const ParameterId biases = bias ? parameter(name, ".bias", {outputs}, Parameter::Role::bias) : no_parameter;
+    graph.table.modules.push_back({weight, biases, outputs});
   }
 
-  /// Declares the matrices of a projection from features that are split as `inputs`.
-  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, std::vector<Module> modules,
-                                                      const std::vector<Output>& outputs) {
-    op::Project result{std::move(modules), {}};
-    for (const Output& output : outputs) {
-      const bool activated = output.activation != Activation::identity || output.parts.size() > 1;
-      MatrixSpec matrix{
-          .parts = {}, .split = {output.split, inputs, activated}, .activation = output.activation, .layer = layer};
-      for (const std::vector<Range>& part : output.parts) matrix.parts.push_back(runs_of(result.modules, part));
-      result.matrices.push_back(graph.table.matrices.size());
-      graph.table.matrices.push_back(std::move(matrix));
+  /// Declares a matrix for each of `outputs`, from the modules that were declared since the last projection. With
+  /// `gated`, an output's rows are those of its gate and then as many again.
+  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, std::span<const FusedPart> outputs,
+                                                      Activation activation = Activation::identity,
+                                                      bool gated = false) {
+    ParameterTable& table = graph.table;
+    const op::Project result{{std::exchange(projected_, table.modules.size()), table.modules.size()},
+                             shifted({0, outputs.size()}, table.matrices.size())};
+    for (const FusedPart& output : outputs) {
+      MatrixSpec& matrix = table.matrices.emplace_back();
+      matrix.split = {output.split, inputs, gated || activation != Activation::identity};
+      matrix.activation = activation;
+      matrix.layer = layer;
+      matrix.parts.resize(gated ? 2 : 1);
+      for (size_t part = 0; part < matrix.parts.size(); ++part) {
+        add_runs(table.modules_in(result.modules), output.rows, part * output.split.width, matrix.parts[part]);
+      }
     }
     return result;
   }
 
-  /// Returns the node's outputs.
-  [[gnu::cold, gnu::noinline]] std::vector<Value> project(Value x, op::Project projection) {
-    std::vector<Split> splits;
-    splits.reserve(projection.matrices.size());
-    for (const MatrixId matrix : projection.matrices) splits.push_back(graph.table.matrices[matrix].split.outputs);
-    add(std::move(projection), {x}, splits);
-    return graph.nodes.back().outputs;
+  /// For one output, with its rows in order.
+  [[gnu::cold, gnu::noinline]] op::Project projection(Split inputs, Split outputs,
+                                                      Activation activation = Activation::identity,
+                                                      bool gated = false) {
+    const FusedPart all{outputs, {{0, outputs.width}}};
+    return projection(inputs, {&all, 1}, activation, gated);
+  }
+
+  /// Returns the first output.
+  [[gnu::cold, gnu::noinline]] Value project(Value x, op::Project projection) {
+    const auto split = [&](MatrixId matrix) { return graph.table.matrices[matrix].split.outputs; };
+    const Value first = add(projection, {x}, split(projection.matrices.first));
+    for (MatrixId next = projection.matrices.first + 1; next < projection.matrices.last; ++next)
+      add_output(split(next));
+    return first;
   }
 
   CacheId cache(const CacheKind& kind, CacheEntry entry) {
@@ -2951,27 +3793,40 @@ class GraphBuilder {
  private:
   static constexpr size_t max_width = size_t{1} << 24U;
 
-  static std::vector<RowRun> runs_of(const std::vector<Module>& modules, const std::vector<Range>& stacked_rows) {
-    std::vector<RowRun> runs;
+  Value add_output(Split split) {
+    require(split.width > 0 && split.width <= max_width && split.group > 0, "a result has no features, or too many");
+    Node& node = graph.nodes.back();
+    const Value value{graph.value_count(), split};
+    graph.on_source.push_back(node.inputs.empty() ? encodes : bool{graph.on_source[node.inputs[0].id]});
+    graph.values.push_back(value);
+    node.outputs.push_back(value);
+    return value;
+  }
+
+  static void add_runs(std::span<const Module> modules, const std::vector<Range>& stacked_rows, size_t offset,
+                       std::vector<RowRun>& runs) {
     size_t place = 0;
     for (const Range wanted : stacked_rows) {
       size_t top = 0;
       for (const Module& module : modules) {
-        const Range rows = intersect(wanted, shifted({0, module.outputs}, top));
+        const Range rows = intersect(shifted(wanted, offset), shifted({0, module.outputs}, top));
         if (!rows.empty()) runs.push_back({module.weight, module.bias, {rows.first - top, rows.last - top}, place});
         place += rows.size();
         top += module.outputs;
       }
     }
-    return runs;
   }
+
+  size_t projected_ = 0;  // The modules that belong to a projection.
 };
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/graph/ops.hpp ----
 // The operations that layers are written in. docs/adding-a-layer.md is the guide.
 
+#include <initializer_list>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -3003,14 +3858,37 @@ class Ops {
   /// A rank holds only the rows of the matrix that yield its part of `outputs`.
   [[gnu::cold, gnu::noinline]] Value linear(Value x, std::string_view name, Split outputs,
                                             const LinearOptions& options = {}) {
-    const detail::Module module = builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
-    return builder_.project(
-        x, builder_.projection(x.split, {module}, {{outputs, {{{0, outputs.width}}}, options.activation}}))[0];
+    builder_.module(name, outputs.width, x.width(), options.bias, options.shape);
+    return builder_.project(x, builder_.projection(x.split, outputs, options.activation));
+  }
+
+  /// For outputs whose rows are stored together, in modules of equal size. Every row must be in exactly one part.
+  [[gnu::cold, gnu::noinline]] std::vector<Value> fused_linear(Value x, std::initializer_list<std::string_view> names,
+                                                               const std::vector<FusedPart>& parts, bool bias = false) {
+    size_t total = 0;
+    for (const FusedPart& part : parts) total += part.split.width;
+    bool sound = total > 0 && names.size() > 0 && total % names.size() == 0;
+    std::vector<bool> taken(total);
+    for (const FusedPart& part : parts) {
+      size_t count = 0;
+      for (const Range rows : part.rows) {
+        for (size_t row = rows.first; sound && row < rows.last; ++row, ++count) {
+          sound = row < total && !taken[row];
+          if (sound) taken[row] = true;
+        }
+        sound = sound && rows.first <= rows.last;
+      }
+      builder_.require(sound && count == part.split.width, "the parts of a fused projection must have each row once");
+    }
+    builder_.require(sound, "a fused projection needs a module and a part");
+    for (const std::string_view name : names) builder_.module(name, total / names.size(), x.width(), bias);
+    builder_.project(x, builder_.projection(x.split, parts));
+    return builder_.graph.nodes.back().outputs;
   }
 
   /// The tensor of exactly this name, which is a vector, as the row of every token.
   [[gnu::cold]] Value parameter(std::string_view name, Split split) {
-    return builder_.add(detail::op::Vector{builder_.parameter(name, "", {split.width})}, {}, {split});
+    return builder_.add(detail::op::Vector{builder_.parameter(name, "", {split.width})}, {}, split);
   }
 
   /// Over all features, or over each run of `group`. The runs then share a gain of that length.
@@ -3023,7 +3901,7 @@ class Ops {
       builder_.graph.table.parameters.back().offset = norm.gain_offset;
     }
     if (norm.bias) operation.bias = builder_.parameter(name, ".bias", {group});
-    return builder_.add(operation, {x}, {detail::by_heads(x.split) ? x.split : Split::whole(x.width())});
+    return builder_.add(operation, {x}, detail::by_heads(x.split) ? x.split : Split::whole(x.width()));
   }
 
   /// a + factor * b
@@ -3031,7 +3909,7 @@ class Ops {
 
   /// Feature by feature, or by the one feature that `b` has.
   [[gnu::cold]] Value multiply(Value a, Value b) {
-    if (b.width() == 1 && a.width() > 1) return builder_.add(detail::op::Multiply{}, {a, b}, {a.split});
+    if (b.width() == 1 && a.width() > 1) return builder_.add(detail::op::Multiply{}, {a, b}, a.split);
     return combine(detail::op::Multiply{}, a, b);
   }
 
@@ -3043,9 +3921,9 @@ class Ops {
   /// on the result is a causal convolution.
   [[gnu::cold]] Value recent(Value x, size_t taps) {
     builder_.require(taps > 0 && !builder_.encodes, "recent() needs a tap, and a decoder");
-    const detail::CacheId cache =
-        builder_.cache({.reach = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
-    return builder_.add(detail::op::Recent{taps, cache}, {x}, {Split::whole(taps * x.width())});
+    const detail::CacheId cache = builder_.cache(
+        {.lookback = taps - 1}, {detail::CacheEntry::Contents::rows, Split::whole(x.width()), x.width()});
+    return builder_.add(detail::op::Recent{taps, cache}, {x}, Split::whole(taps * x.width()));
   }
 
   /// Calls `step` for each token in order, and each head of `outputs`, with that head's `state_floats` of state.
@@ -3054,7 +3932,8 @@ class Ops {
     using namespace detail;
     builder_.require(by_heads(outputs) && outputs.group == 1 && outputs.width > 0,
                      "a scan's output must be split by heads");
-    builder_.require(step && inputs.size() <= op::Scan::max_inputs, "a scan takes a function and up to 8 inputs");
+    builder_.require(step && state_floats > 0 && inputs.size() <= op::Scan::max_inputs,
+                     "a scan takes a function, a state and up to 8 inputs");
     builder_.require(!builder_.encodes, "a scan needs a decoder");
     for (const Value& input : inputs) {
       const Split& split = input.split;
@@ -3063,8 +3942,9 @@ class Ops {
                        "a scan's inputs must be whole, or split by as many heads as its output");
     }
     const CacheId cache =
-        builder_.cache({.reach = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
-    return builder_.add(op::Scan{std::move(step), cache}, std::move(inputs), {outputs});
+        builder_.cache({.lookback = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
+    builder_.graph.recurrences.push_back(std::move(step));
+    return builder_.add(op::Scan{builder_.graph.recurrences.size() - 1, cache}, std::move(inputs), outputs);
   }
 
  private:
@@ -3076,7 +3956,7 @@ class Ops {
 
   [[gnu::cold, gnu::noinline]] Value combine(detail::op::Operation operation, Value a, Value b) {
     builder_.require(a.width() == b.width(), "two values of different widths are combined");
-    return builder_.add(std::move(operation), {a, b}, {a.split == b.split ? a.split : Split::whole(a.width())});
+    return builder_.add(operation, {a, b}, a.split == b.split ? a.split : Split::whole(a.width()));
   }
 
   detail::GraphBuilder& builder_;
@@ -3188,6 +4068,8 @@ struct Topology {
   bool tied = false;
   bool transposed = false;
 
+  friend bool operator==(const Topology&, const Topology&) = default;
+
   [[nodiscard]] bool rotary() const {
     return position == PositionKind::rotary || position == PositionKind::rotary_adjacent;
   }
@@ -3201,7 +4083,9 @@ struct Topology {
 // ---- tensorshard/layers/layer_spec.hpp ----
 // All that the wiring needs to know of one layer. The layers of a model may differ in any of it.
 
+#include <algorithm>
 #include <functional>
+#include <string>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -3218,7 +4102,7 @@ struct LayerSpec {
   NormSpec norm{};
   float residual_scale = 1;
   Biases biases{};
-  TensorNames names{};
+  TensorNames names{};  ///< Views, so a new one must be a literal.
 
   TokenMixer mixer{};  ///< If empty, attention.
   size_t heads = 0;
@@ -3232,12 +4116,41 @@ struct LayerSpec {
   Activation activation = Activation::identity;
   Mixture mixture{};  ///< Without experts in a dense layer.
 
-  detail::Topology topology{};
+  detail::Topology topology{};  ///< The family's tags, which no layer may change.
 
   [[nodiscard]] bool has_experts() const { return mixture.experts > 0; }
   [[nodiscard]] Split query_split() const { return Split::heads(heads, head_size); }
-  [[nodiscard]] Split kv_split() const { return Split::heads(kv_heads, head_size, heads / kv_heads); }
+  [[nodiscard]] Split kv_split() const {
+    return Split::heads(kv_heads, head_size, heads / std::max<size_t>(kv_heads, 1));
+  }
 };
+
+namespace detail {
+
+/// Why the layer's attention cannot be computed; empty if it can.
+[[gnu::cold, gnu::noinline]] inline std::string attention_problem(const LayerSpec& layer) {
+  const size_t heads = layer.heads, kv_heads = layer.kv_heads, size = layer.head_size;
+  const Scores& scores = layer.scores;
+  const Rope& rope = layer.rope;
+  if (heads == 0 || kv_heads == 0 || size == 0) return "a size is zero";
+  if (size > max_head_size) return concat("a head has ", size, " features, but the most is ", max_head_size);
+  if (heads % kv_heads != 0) return concat(kv_heads, " key-value heads do not divide the ", heads, " attention heads");
+  if (2 * rope.frequencies.size() > size) return concat("it rotates more features than a head's ", size);
+  if (!rope.long_frequencies.empty() && rope.long_frequencies.size() != rope.frequencies.size()) {
+    return "its long rotary frequencies are not as many as the others";
+  }
+  if (layer.topology.position == PositionKind::buckets &&
+      (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
+    return concat(scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
+  }
+  if (layer.topology.qkv_layout == QkvLayout::quarters && (heads % 4 != 0 || kv_heads != heads)) {
+    return concat("its ", heads, " attention heads do not fall into four sections");
+  }
+  if (scores.soft_cap < 0) return "the scores' soft cap is negative";
+  return scores.temperature != 0 && scores.temperature_period == 0 ? "the queries' temperature has no period" : "";
+}
+
+}  // namespace detail
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
@@ -3246,12 +4159,19 @@ struct LayerSpec {
 
 #include <cmath>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
+
+/// A mixer may pass a spec of its own making.
+inline void require_sound(const GraphBuilder& builder, const LayerSpec& layer) {
+  const std::string problem = attention_problem(layer);
+  builder.require(problem.empty(), problem);
+}
 
 inline float score_scale(const LayerSpec& layer) {
   const float scale = layer.scores.scale.value_or(1 / std::sqrt(static_cast<float>(layer.head_size)));
@@ -3297,6 +4217,7 @@ inline float score_scale(const LayerSpec& layer) {
 [[gnu::cold]] inline Value self_attend(Ops& ops, Value queries, Value keys, Value values, const LayerSpec& layer) {
   using namespace detail;
   GraphBuilder& builder = builder_of(ops);
+  require_sound(builder, layer);
   builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
                   "attention needs its inputs split as the layer's query_split() and kv_split()");
   const Scores& scores = layer.scores;
@@ -3306,11 +4227,11 @@ inline float score_scale(const LayerSpec& layer) {
   queries = position_heads(ops, queries, layer, layer.names.query_norm);
   keys = position_heads(ops, keys, layer, layer.names.key_norm);
   if (scores.temperature != 0) {
-    queries = builder.apply(op::Temperature{scores.temperature, scores.temperature_period}, queries);
+    queries = builder.apply(op::QueryScale{scores.temperature, scores.temperature_period}, queries);
   }
 
   CacheKind kind{.source = builder.encodes};
-  if (layer.window > 0) kind.reach = layer.window - 1;
+  if (layer.window > 0) kind.lookback = layer.window - 1;
   const op::Attend attend{
       .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
       .window = layer.window,
@@ -3318,7 +4239,7 @@ inline float score_scale(const LayerSpec& layer) {
       .soft_cap = scores.soft_cap,
       .bias = position_bias(builder, layer),
       .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
-  return builder.add(attend, {queries, keys, values}, {queries.split});
+  return builder.add(attend, {queries, keys, values}, queries.split);
 }
 
 namespace detail {
@@ -3341,15 +4262,15 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
   return (head / quarter * 3 + third) * quarter + head % quarter;
 }
 
-/// The output whose head h is the block `block_of(h)` of the stacked modules' rows.
-[[gnu::cold]] inline GraphBuilder::Output output_of_blocks(Split heads, FunctionRef<size_t(size_t head)> block_of) {
-  std::vector<Range> rows;
-  for (size_t head = 0; head < head_count(heads); ++head) {
-    const Range block = shifted({0, heads.head_size}, block_of(head) * heads.head_size);
-    if (rows.empty() || rows.back().last != block.first) rows.push_back(block);
-    rows.back().last = block.last;
+/// Head h of `role` is the block `fused_block(layer, role, h)` of rows.
+[[gnu::cold]] inline FusedPart fused_part(const LayerSpec& layer, QkvRole role) {
+  FusedPart part{role == QkvRole::query ? layer.query_split() : layer.kv_split(), {}};
+  for (size_t head = 0; head < head_count(part.split); ++head) {
+    const Range block = shifted({0, layer.head_size}, fused_block(layer, role, head) * layer.head_size);
+    if (part.rows.empty() || part.rows.back().last != block.first) part.rows.push_back(block);
+    part.rows.back().last = block.last;
   }
-  return {heads, {std::move(rows)}};
+  return part;
 }
 
 [[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
@@ -3360,14 +4281,10 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
     return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
             ops.linear(x, names.value, kv, options)};
   }
-  GraphBuilder& builder = builder_of(ops);
-  std::vector<GraphBuilder::Output> outputs;
-  for (const QkvRole role : {QkvRole::query, QkvRole::key, QkvRole::value}) {
-    outputs.push_back(output_of_blocks(role == QkvRole::query ? queries : kv,
-                                       [&](size_t head) { return fused_block(layer, role, head); }));
-  }
-  const Module fused = builder.module(names.qkv, queries.width + 2 * kv.width, x.width(), options.bias);
-  return builder.project(x, builder.projection(x.split, {fused}, outputs));
+  return ops.fused_linear(
+      x, {names.qkv},
+      {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
+      options.bias);
 }
 
 }  // namespace detail
@@ -3375,6 +4292,7 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
 /// The default mixer. The family's `Qkv` and `Position` say which form it takes.
 struct SelfAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    detail::require_sound(builder_of(ops), layer);
     const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
     const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
     return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
@@ -3395,7 +4313,7 @@ namespace detail {
       .mask = op::Attend::Mask::source,
       .scale = score_scale(layer),
       .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
-  const Value attended = builder.add(attend, {queries, keys, values}, {queries.split});
+  const Value attended = builder.add(attend, {queries, keys, values}, queries.split);
   return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
 }
 
@@ -3541,6 +4459,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct FilteredAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    if (layer.kv_heads != layer.heads) throw FileError("filtered attention needs a key-value head for each head");
     const TensorNames& names = layer.names;
     const auto convolve = [&](Value input, std::string_view name, size_t outputs) {
       return ops.linear(ops.recent(input, 2), name, Split::features(outputs),
@@ -3552,7 +4471,8 @@ struct FilteredAttention {
     const Value filtered =
         ops.normalize(ops.add(x, convolve(inner, names.filter_second, layer.hidden)), names.filter_norm, norm);
 
-    const std::vector<Value> qk = project_alternating(builder_of(ops), filtered, layer);
+    const std::vector<Value> qk = ops.fused_linear(filtered, {names.query, names.key},
+                                                   {alternate(layer, 0), alternate(layer, 1)}, layer.biases.qkv);
     const Value values = ops.linear(x, names.value, layer.kv_split(), {.bias = layer.biases.qkv});
     const Value attended = self_attend(ops, qk[0], qk[1], values, layer);
     return ops.linear(attended, names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
@@ -3560,16 +4480,12 @@ struct FilteredAttention {
 
  private:
   /// Queries and keys alternate by head, through the query matrix and then through the key matrix.
-  [[gnu::cold]] static std::vector<Value> project_alternating(detail::GraphBuilder& builder, Value x,
-                                                              const LayerSpec& layer) {
-    builder.require(layer.kv_heads == layer.heads, "filtered attention needs a key-value head for each head");
-    const Split heads = layer.query_split();
-    const detail::Module first = builder.module(layer.names.query, heads.width, x.width(), layer.biases.qkv);
-    const detail::Module second = builder.module(layer.names.key, heads.width, x.width(), layer.biases.qkv);
-    return builder.project(x,
-                           builder.projection(x.split, {first, second},
-                                              {detail::output_of_blocks(heads, [](size_t h) { return 2 * h; }),
-                                               detail::output_of_blocks(heads, [](size_t h) { return 2 * h + 1; })}));
+  static FusedPart alternate(const LayerSpec& layer, size_t first) {
+    FusedPart part{layer.query_split(), {}};
+    for (size_t block = first; block < 2 * layer.heads; block += 2) {
+      part.rows.push_back({block * layer.head_size, (block + 1) * layer.head_size});
+    }
+    return part;
   }
 };
 
@@ -3614,7 +4530,7 @@ inline std::vector<float> rope_frequencies(double theta, size_t features) {
 /// One set of rotary settings, which may lean on keys at the top of the config.
 class RopeReader {
  public:
-  RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
+  [[gnu::cold]] RopeReader(const Config& config, const Config& settings, const Dimensions& sizes, RopeDefaults defaults)
       : config_(config), settings_(settings), positions_(sizes.positions) {
     constexpr RopeDefaults common;
     theta_ = settings.has(common.theta_key)
@@ -3685,7 +4601,7 @@ class RopeReader {
     }
   }
 
-  void llama3() {
+  [[gnu::cold]] void llama3() {
     const double low = positive(settings_, "low_freq_factor"), high = positive(settings_, "high_freq_factor");
     if (high < low) settings_.refuse("high_freq_factor", "it must not be below low_freq_factor");
     const double length = original_length();
@@ -3694,7 +4610,7 @@ class RopeReader {
         positive(settings_, "factor"));
   }
 
-  void yarn() {
+  [[gnu::cold]] void yarn() {
     const double factor = extension();
     const auto pair_that_turns = [&](double turns) {
       return static_cast<double>(features_) * std::log(original_length() / (2 * std::numbers::pi * turns)) /
@@ -3713,7 +4629,7 @@ class RopeReader {
         settings_.get("attention_factor", own != 0 && all != 0 ? boost(own) / boost(all) : boost(1)));
   }
 
-  void long_rope() {
+  [[gnu::cold]] void long_rope() {
     const auto divided = [&](std::string_view key) {
       const auto factors = settings_.get<std::vector<float>>(key);
       std::vector<float> frequencies = rope_frequencies(theta_, features_);
@@ -3745,7 +4661,7 @@ class RopeReader {
 }  // namespace detail
 
 /// Reads "rope_parameters", or "rope_theta" and "rope_scaling". `sizes` needs its heads and positions.
-inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
+[[gnu::cold]] inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefaults defaults = {}) {
   detail::check_limits(config, sizes);
   const std::string_view key = config.child("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling";
   const Config settings = config.child(key);
@@ -3766,7 +4682,7 @@ inline Rope read_rope(const Config& config, const Dimensions& sizes, RopeDefault
 
 /// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
 /// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
-inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
   const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
   for (const std::string& type : by_type.keys()) {
     if (by_type.has(type) && !by_type.is_object(type))
@@ -3857,7 +4773,7 @@ struct SizeKeys {
 
 /// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
 /// family's own.
-inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
+[[gnu::cold]] inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
   const auto key = [&](std::string_view SizeKeys::* which) {
     const std::string_view own = keys.*which, common = SizeKeys{}.*which;
     return !own.empty() && config.has(common) ? common : own;
@@ -7310,6 +8226,21 @@ class GroupRotation {
   }
 };
 
+/// `GroupRotation::undo` in place, with the same bits, for a reader that has no SIMD policy.
+[[gnu::noinline]] inline void undo_rotation(float* group) {
+  const auto stage = [group](size_t distance) TENSORSHARD_INLINE {
+    for (float* lower = group; lower < group + quantized_group; lower += 2 * distance) {
+      for (size_t i = 0; i < distance; ++i) {
+        const float a = lower[i], b = lower[i + distance];
+        lower[i] = a + b;
+        lower[i + distance] = a - b;
+      }
+    }
+  };
+  unroll<std::countr_zero(quantized_group)>([&](auto power) TENSORSHARD_INLINE { stage(size_t{1} << power); });
+  for (size_t i = 0; i < quantized_group; ++i) group[i] *= (negated_columns >> i & 1U) != 0 ? -0.125F : 0.125F;
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/kernels/group_record.hpp ----
@@ -7343,24 +8274,10 @@ struct GroupRecord {
     for (size_t column = 0; column < quantized_group; ++column) {
       out[column] = scale * static_cast<float>(code(record + codes_at, column)) + offset;
     }
-    GroupRotation<OneLane>::undo(out, out);
+    undo_rotation(out);
   }
 
  private:
-  struct OneLane {
-    using Floats = float;
-    static constexpr size_t lanes = 1;
-    static float load(const float* from) { return *from; }
-    static void store(float* to, float value) { *to = value; }
-    static float add(float a, float b) { return a + b; }
-    static float sub(float a, float b) { return a - b; }
-    static float mul(float a, float b) { return a * b; }
-    // Declared so that the rotation compiles. With one lane it never calls them.
-    static float fma(float, float, float);
-    template <size_t Distance>
-    static float swap_lanes(float);
-  };
-
   static unsigned code(const std::byte* codes, size_t column) {
     const size_t place = column % 16;
     const auto byte_of = [&](size_t word) { return std::to_integer<unsigned>(codes[4 * word + column / 16]); };
@@ -8223,36 +9140,6 @@ std::vector<Family> families_of() {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/progress.hpp ----
-// How the library reports to its caller. It never prints.
-
-#include <cstdint>
-#include <functional>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-/// How far a long job has come.
-struct Progress {
-  std::string_view task;  ///< "downloading", "loading", ...
-  std::uint64_t bytes_done = 0;
-  std::uint64_t bytes_total = 0;
-  size_t files = 0;  ///< How many files the job covers.
-};
-
-/// Called by one thread at a time. Returning false ends the job with `Cancelled`.
-using ProgressCallback = std::function<bool(const Progress&)>;
-using WarningCallback = std::function<void(std::string_view)>;
-
-namespace detail {
-
-inline void report(const ProgressCallback& callback, const Progress& progress) {
-  if (callback && !callback(progress)) fail<Cancelled>(progress.task, " was cancelled");
-}
-
-}  // namespace detail
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-
 // ---- tensorshard/runtime/options.hpp ----
 // How a model is loaded and run.
 
@@ -8781,6 +9668,649 @@ MatrixDtype matrix_dtype(std::string names) {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/core/machine.hpp ----
+// The cores and memory that this process may use, as Linux describes them in /proc and /sys.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A physical core.
+struct Core {
+  size_t node = 0;        ///< An index into `Machine::nodes`.
+  std::vector<int> cpus;  ///< Its usable SMT siblings.
+};
+
+struct Machine {
+  static constexpr size_t unlimited = std::numeric_limits<size_t>::max();
+
+  std::string cpu_name;
+  std::vector<std::vector<int>> nodes;  ///< Usable CPUs by NUMA node; nodes with none are left out.
+  size_t usable_cores = 1;              ///< Physical cores in the affinity mask, at most `quota_cores`.
+  std::uint64_t available_memory = 0;   ///< Bytes to be had without swapping or passing a cgroup's limit.
+  std::vector<Core> cores;              ///< Those in the affinity mask, node by node.
+  size_t quota_cores = unlimited;       ///< The cgroup's quota, rounded down: a throttled thread stalls all others.
+  size_t launcher_cores = 0;            ///< Cores in the masks of this process and its parent, which may have bound it.
+  bool launched = false;                ///< Whether mpirun or srun started this process.
+
+  /// Never fails: what the files under `root` do not tell is taken to be plain, one node with no limits.
+  static Machine detect(const std::filesystem::path& root = "/");
+};
+
+namespace system_files {
+
+/// Empty if the file cannot be read.
+inline std::string read(const std::string& path) {
+  std::string text;
+  std::FILE* file = std::fopen(path.c_str(), "re");
+  if (file == nullptr) return text;
+  std::array<char, 4096> piece{};
+  while (std::feof(file) == 0 && std::ferror(file) == 0) {
+    text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
+  }
+  std::fclose(file);
+  return text;
+}
+
+/// Removes the text up to the next `separator` and returns it.
+inline std::string_view take(std::string_view& text, char separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), head.size() + 1));
+  return head;
+}
+
+/// The value on the first line that reads "key: value" or "key value".
+inline std::string_view field(std::string_view text, std::string_view key) {
+  while (!text.empty()) {
+    const std::string_view line = take(text, '\n');
+    const size_t value = line.find_first_not_of(": \t", key.size());
+    if (line.starts_with(key) && value > key.size() && value < line.size()) return line.substr(value);
+  }
+  return {};
+}
+
+/// The number with which `text` starts. Both spellings of "no limit", "max" and "-1", give none.
+inline std::optional<std::uint64_t> number(std::string_view text) {
+  std::uint64_t value = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc{}) return std::nullopt;
+  return value;
+}
+
+/// "0-2,8" is 0, 1, 2 and 8.
+inline std::vector<int> list(std::string_view text) {
+  constexpr std::uint64_t largest = 1U << 16U;
+  std::vector<int> items;
+  while (!text.empty()) {
+    std::string_view run = take(text, ',');
+    const auto first = number(take(run, '-'));
+    if (!first) continue;
+    const std::uint64_t last = std::min(number(run).value_or(*first), largest);
+    for (std::uint64_t item = *first; item <= last; ++item) items.push_back(static_cast<int>(item));
+  }
+  return items;
+}
+
+/// The folders of this process's cgroup and its ancestors: those of version 2, and of `controller` in version 1.
+[[gnu::cold]] inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
+  std::vector<std::string> folders;
+  const std::string memberships = read(root + "/proc/self/cgroup");
+  for (std::string_view lines = memberships; !lines.empty();) {
+    std::string_view path = take(lines, '\n');  // "4:cpu,cpuacct:/a/b", or "0::/a/b" in version 2.
+    take(path, ':');
+    const std::string_view names = take(path, ':');
+    if (!names.empty() && concat(',', names, ',').find(concat(',', controller, ',')) == std::string::npos) continue;
+    for (;; path = path.substr(0, path.rfind('/'))) {
+      folders.push_back(concat(root, "/sys/fs/cgroup/", names.empty() ? names : controller, path, '/'));
+      if (!path.starts_with('/')) break;
+    }
+  }
+  return folders;
+}
+
+[[gnu::cold]] inline size_t quota_cores(const std::string& root) {
+  size_t cores = Machine::unlimited;
+  for (const std::string& folder : cgroups(root, "cpu")) {
+    std::string text = read(folder + "cpu.max");
+    if (text.empty()) text = read(folder + "cpu.cfs_quota_us") + ' ' + read(folder + "cpu.cfs_period_us");
+    std::string_view words = text;
+    const auto quota = number(take(words, ' '));
+    const std::uint64_t period = number(words).value_or(0);
+    if (quota && period > 0) cores = std::min(cores, std::max<size_t>(1, *quota / period));
+  }
+  return cores;
+}
+
+[[gnu::cold]] inline std::uint64_t available_memory(const std::string& root) {
+  const auto kibibytes = number(field(read(root + "/proc/meminfo"), "MemAvailable"));
+  std::uint64_t bytes = kibibytes ? *kibibytes * 1024 : Machine::unlimited;
+  const auto obey = [&](const std::string& folder, const char* limit_file, const char* usage_file, const char* total) {
+    const auto limit = number(read(folder + limit_file));
+    if (!limit) return;
+    // Cached files count as used, but the kernel drops them on demand.
+    const std::string statistics = read(folder + "memory.stat");
+    std::uint64_t used = number(read(folder + usage_file)).value_or(0);
+    for (const char* cache : {"active_file", "inactive_file"}) {
+      used -= std::min(used, number(field(statistics, concat(total, cache))).value_or(0));
+    }
+    bytes = std::min(bytes, *limit - std::min(*limit, used));
+  };
+  for (const std::string& folder : cgroups(root, "memory")) {
+    obey(folder, "memory.max", "memory.current", "");
+    obey(folder, "memory.high", "memory.current", "");  // Above it, the kernel throttles every allocation.
+    obey(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
+  }
+  return bytes;
+}
+
+/// How many more bytes this process may map, touched or not: under `ulimit -v` and `ulimit -d`, and as one of the
+/// `processes` that share the commit limit of a host that does not overcommit.
+[[gnu::cold]] inline std::uint64_t address_room(const std::string& root, size_t processes) {
+  const auto left = [](std::optional<std::uint64_t> limit, std::uint64_t used) -> std::uint64_t {
+    return limit ? *limit - std::min(*limit, used) : Machine::unlimited;
+  };
+  const std::string limits = read(root + "/proc/self/limits");
+  const std::string sizes = read(root + "/proc/self/status") + read(root + "/proc/meminfo");
+  const auto bytes = [&](std::string_view key) { return number(field(sizes, key)).value_or(0) * 1024; };
+  const std::uint64_t room = std::min(left(number(field(limits, "Max address space")), bytes("VmSize")),
+                                      left(number(field(limits, "Max data size")), bytes("VmData")));
+  if (number(read(root + "/proc/sys/vm/overcommit_memory")) != 2U) return room;
+  return std::min(room, left(bytes("CommitLimit"), bytes("Committed_AS")) / processes);
+}
+
+/// `cpus` grouped by physical core.
+[[gnu::cold]] inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
+  std::vector<std::vector<int>> cores;
+  std::vector<int> first_siblings;
+  for (const int cpu : cpus) {
+    const auto siblings =
+        list(read(concat(root, "/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")));
+    const int first = siblings.empty() ? cpu : siblings[0];
+    const auto core = static_cast<size_t>(std::ranges::find(first_siblings, first) - first_siblings.begin());
+    if (core == cores.size()) {
+      first_siblings.push_back(first);
+      cores.emplace_back();
+    }
+    cores[core].push_back(cpu);
+  }
+  return cores;
+}
+
+/// The online CPUs in the affinity masks of the processes whose status files are given.
+[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
+  std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
+  if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
+  const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));
+  std::vector<int> allowed = cpus;
+  std::erase_if(allowed, [&](int cpu) { return std::ranges::find(mask, cpu) == mask.end(); });
+  return allowed.empty() ? cpus : allowed;
+}
+
+[[gnu::cold]] inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
+  std::vector<std::vector<int>> nodes;
+  for (const int node : list(read(root + "/sys/devices/system/node/online"))) {
+    std::vector<int> members;
+    for (const int cpu : list(read(concat(root, "/sys/devices/system/node/node", node, "/cpulist")))) {
+      if (std::erase(cpus, cpu) > 0) members.push_back(cpu);
+    }
+    if (!members.empty()) nodes.push_back(std::move(members));
+  }
+  if (!cpus.empty()) nodes.push_back(std::move(cpus));
+  return nodes;
+}
+
+inline bool launched(const std::string& root) {
+  const std::string environment = '\0' + read(root + "/proc/self/environ");
+  return std::ranges::any_of(
+      std::array{"OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_STEP_ID="},
+      [&](const char* name) { return environment.find(concat('\0', name)) != std::string::npos; });
+}
+
+}  // namespace system_files
+
+[[gnu::cold]] inline Machine Machine::detect(const std::filesystem::path& root) {
+  namespace files = system_files;
+  const std::string& top = root.native();
+  const std::string status = files::read(top + "/proc/self/status");
+  const std::string parent_status = files::read(concat(top, "/proc/", files::field(status, "PPid"), "/status"));
+
+  Machine machine;
+  machine.cpu_name = files::field(files::read(top + "/proc/cpuinfo"), "model name");
+  if (machine.cpu_name.empty()) machine.cpu_name = "unknown";
+  machine.nodes = files::by_node(top, files::allowed_cpus(top, status));
+  for (size_t node = 0; node < machine.nodes.size(); ++node) {
+    for (auto& cpus : files::by_core(top, machine.nodes[node])) machine.cores.push_back({node, std::move(cpus)});
+  }
+  machine.launcher_cores = files::by_core(top, files::allowed_cpus(top, status, parent_status)).size();
+  machine.launched = files::launched(top);
+  machine.quota_cores = files::quota_cores(top);
+  machine.usable_cores = std::min(machine.cores.size(), machine.quota_cores);
+  machine.available_memory = files::available_memory(top);
+  return machine;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/placement.hpp ----
+// How many ranks and threads a process runs, and on which CPUs.
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct PlacementRequest {
+  size_t ranks = 0;       ///< In this process; 0 for one per NUMA node.
+  size_t threads = 0;     ///< Per rank; 0 for as many as fit.
+  size_t host_rank = 0;   ///< This process's index among those of its job on this host.
+  size_t host_ranks = 1;  ///< Their number.
+};
+
+struct Placement {
+  size_t ranks = 1;
+  size_t threads = 1;
+  std::vector<std::vector<int>> cpus;  ///< For worker `rank * threads + thread`; empty for unpinned.
+  std::string warning;
+};
+
+namespace placing {
+
+using Cores = std::span<const Core>;
+
+inline Cores part_of(Cores cores, size_t parts, size_t part) {
+  const Range range = even_part(cores.size(), parts, part);
+  return cores.subspan(range.first, range.size());
+}
+
+[[gnu::cold]] inline std::vector<Cores> split_by_node(Cores cores) {
+  std::vector<Cores> nodes;
+  while (!cores.empty()) {
+    const auto count = static_cast<size_t>(std::ranges::count(cores, cores[0].node, &Core::node));
+    nodes.push_back(cores.first(count));
+    cores = cores.subspan(count);
+  }
+  return nodes;
+}
+
+/// A rank stays inside one node wherever the ranks divide among the nodes.
+[[gnu::cold]] inline Cores cores_of_rank(Cores cores, size_t ranks, size_t rank) {
+  const std::vector<Cores> nodes = split_by_node(cores);
+  if (nodes.empty() || ranks % nodes.size() != 0) return part_of(cores, ranks, rank);
+  const size_t per_node = ranks / nodes.size();
+  return part_of(nodes[rank / per_node], per_node, rank % per_node);
+}
+
+/// The CPUs of the node on which `core` lies, or none if there is no other node to stray to.
+inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
+  return machine.nodes.size() > 1 ? machine.nodes[core.node] : std::vector<int>{};
+}
+
+[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
+  const size_t bound = machine.cores.size();
+  const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
+  const bool cramped = request.threads == 0 || workers > bound;
+  if (!machine.launched || bound >= fair_share || !cramped) return {};
+  return concat("the launcher bound this process to ", bound, bound == 1 ? " core" : " cores", " where it could have ",
+                fair_share, ": pass --bind-to none to mpirun, or --cpus-per-task=", fair_share, " to srun");
+}
+
+}  // namespace placing
+
+/// Threads get a core each only when the job fills all the cores it may use, so that no choice of cores could be
+/// better. A smaller job is only kept on its nodes, and the scheduler finds it the cores that other jobs leave free.
+[[gnu::cold]] inline Placement place(const Machine& machine, const PlacementRequest& request) {
+  using namespace placing;
+  if (request.host_rank >= request.host_ranks) {
+    fail<InvalidArgument>("there is no process ", request.host_rank, " among ", request.host_ranks, " on this host");
+  }
+  // How many of the job's processes have this mask: all if the launcher bound none, several if it bound to sockets.
+  const size_t in_mask = machine.cores.size();
+  const size_t sharers =
+      divide_up(request.host_ranks * in_mask, std::max({machine.launcher_cores, in_mask, size_t{1}}));
+  const bool unbound = sharers == request.host_ranks;
+  const Cores cores = unbound ? part_of(machine.cores, sharers, request.host_rank) : Cores(machine.cores);
+  const size_t budget =
+      std::max<size_t>(1, std::min(in_mask / std::max<size_t>(sharers, 1), machine.quota_cores / request.host_ranks));
+
+  Placement placement;
+  placement.ranks = request.ranks > 0 ? request.ranks : std::clamp<size_t>(split_by_node(cores).size(), 1, budget);
+  std::vector<Cores> homes;
+  size_t fitting = budget / placement.ranks;
+  for (size_t rank = 0; rank < placement.ranks; ++rank) {
+    homes.push_back(cores_of_rank(cores, placement.ranks, rank));
+    fitting = std::min(fitting, homes.back().size());
+  }
+  placement.threads = request.threads > 0 ? request.threads : std::max<size_t>(fitting, 1);
+
+  const size_t workers = placement.ranks * placement.threads;
+  const bool fills = placement.threads == fitting && workers * sharers == in_mask && (unbound || sharers == 1);
+  for (const Cores home : homes) {
+    for (size_t thread = 0; thread < placement.threads; ++thread) {
+      if (home.empty() || in_mask == 1) {
+        placement.cpus.emplace_back();
+      } else {
+        const Core& core = home[thread * home.size() / placement.threads];
+        placement.cpus.push_back(fills ? core.cpus : whole_node(machine, core));
+      }
+    }
+  }
+  placement.warning = binding_warning(machine, request, workers);
+  return placement;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/barrier.hpp ----
+// A barrier for the threads of one process, which a failing thread can break.
+
+#include <atomic>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
+class BarrierAborted : public Error {
+ public:
+  using Error::Error;
+};
+
+class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines to themselves.
+ public:
+  explicit Barrier(size_t parties) : parties_(parties) {}
+
+  /// Returns once all parties have called it. What they wrote before is then visible to each.
+  void wait() {
+    if (parties_ == 1) {
+      check(arrivals_.load(std::memory_order_relaxed));
+      return;
+    }
+    const std::uint64_t ticket = check(arrivals_.fetch_add(1));
+    const std::uint64_t goal = round_up(ticket + 1, parties_);
+    // Watching the counter itself saves a trip between caches, but a crowd of watchers would slow the late arrivals.
+    const bool few = parties_ <= 4;
+    if (ticket + 1 == goal) {
+      if (!few) departures_.fetch_add(parties_);
+      event_.notify_all();
+      return;
+    }
+    const auto& watched = few ? arrivals_ : departures_;
+    std::uint64_t seen = 0;
+    event_.wait([&] {
+      seen = watched.load();
+      return seen >= goal;
+    });
+    check(seen);
+  }
+
+  /// Makes present and future waits throw `BarrierAborted`.
+  void abort() noexcept {
+    arrivals_.fetch_or(aborted);
+    departures_.fetch_or(aborted);
+    event_.notify_all();
+  }
+
+  /// Undoes `abort`. No thread may be inside `wait`.
+  void reset() noexcept {
+    arrivals_ = 0;
+    departures_ = 0;
+  }
+
+ private:
+  static constexpr std::uint64_t aborted = std::uint64_t{1} << 63U;  // Past every goal, so it ends every wait.
+
+  static std::uint64_t check(std::uint64_t count) {
+    if (count >= aborted) fail<BarrierAborted>("another thread failed");
+    return count;
+  }
+
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
+  EventCount event_;
+  size_t parties_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/thread_pool.hpp ----
+// Threads that run parallel regions, together with the thread that asks for one.
+
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
+class Affinity {
+ public:
+  Affinity() = default;
+  explicit Affinity(const std::vector<int>& cpus) : empty_(cpus.empty()) {
+    for (const int cpu : cpus) CPU_SET_S(static_cast<size_t>(cpu), sizeof mask_, mask_.data());
+  }
+
+  /// Binds the calling thread, and returns the affinity that undoes it. An empty affinity does nothing.
+  Affinity bind() const noexcept {  // NOLINT(modernize-use-nodiscard): a worker never undoes it.
+    Affinity before;
+    if (empty_ || sched_getaffinity(0, sizeof mask_, before.mask_.data()) != 0) return before;
+    before.empty_ = sched_setaffinity(0, sizeof mask_, mask_.data()) != 0;
+    return before;
+  }
+
+ private:
+  std::array<cpu_set_t, 4> mask_{};  // 4096 CPUs.
+  bool empty_ = true;
+};
+
+class ThreadPool {
+ public:
+  /// One worker for each list of CPUs. An empty list leaves its worker unpinned.
+  explicit ThreadPool(const std::vector<std::vector<int>>& cpus_of_worker) {
+    if (cpus_of_worker.empty()) fail<InvalidArgument>("a thread pool needs at least one worker");
+    caller_affinity_ = Affinity(cpus_of_worker[0]);
+    threads_.reserve(cpus_of_worker.size() - 1);
+    try {
+      for (size_t worker = 1; worker < cpus_of_worker.size(); ++worker) {
+        threads_.emplace_back([this, worker, affinity = Affinity(cpus_of_worker[worker])] {
+          affinity.bind();
+          serve(worker);
+        });
+      }
+    } catch (const std::exception& error) {
+      stop();
+      fail<OutOfMemory>("cannot start ", cpus_of_worker.size(), " threads (", error.what(), "): ask for fewer");
+    }
+  }
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { stop(); }
+
+  [[nodiscard]] size_t size() const { return threads_.size() + 1; }
+
+  /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
+  /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
+  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
+  void run(FunctionRef<void(size_t worker)> work) {
+    const Affinity before = caller_affinity_.bind();
+    work_ = &work;
+    unfinished_.store(threads_.size(), std::memory_order_relaxed);
+    ++regions_;
+    start_event_.notify_all();
+    attempt(0);
+    finish_event_.wait([&] { return unfinished_.load() == 0; });
+    before.bind();
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  enum class Blame : std::uint8_t { barrier, other_rank, cause };
+
+  void serve(size_t worker) {
+    for (std::uint64_t served = 0;; ++served) {
+      start_event_.wait([&] { return regions_.load() != served; });
+      if (work_ == nullptr) return;
+      attempt(worker);
+      if (--unfinished_ == 0) finish_event_.notify_all();
+    }
+  }
+
+  void attempt(size_t worker) noexcept {
+    try {
+      (*work_)(worker);
+    } catch (const BarrierAborted&) {
+      keep_failure(Blame::barrier);
+    } catch (const CommunicationError&) {
+      keep_failure(Blame::other_rank);
+    } catch (...) {
+      keep_failure(Blame::cause);
+    }
+  }
+
+  void keep_failure(Blame blame) {
+    const std::lock_guard lock(failure_mutex_);
+    if (failure_ && blame <= blame_) return;
+    failure_ = std::current_exception();
+    blame_ = blame;
+  }
+
+  void stop() noexcept {
+    work_ = nullptr;
+    ++regions_;
+    start_event_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  EventCount start_event_;
+  EventCount finish_event_;
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
+  const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
+  alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  Blame blame_ = Blame::barrier;
+  Affinity caller_affinity_;
+  std::vector<std::thread> threads_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/cache/layout.hpp ----
+// Where each cache entry lies in a rank's pages. Pure arithmetic.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct CacheLayout {
+  [[gnu::cold]] CacheLayout(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                            const AttentionKernel& attention, const Partition& partition, size_t rank)
+      : page_bytes(kinds.size()) {
+    std::vector<size_t> used(kinds.size());
+    for (const CacheEntry& entry : entries) {
+      const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
+      size_t bytes = entry.floats * sizeof(float);
+      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
+      bytes =
+          round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
+      offsets.push_back(entry.transient ? 0 : used[entry.kind]);
+      if (!entry.transient) used[entry.kind] += bytes;
+      page_bytes[entry.kind] = std::max(page_bytes[entry.kind], offsets.back() + bytes);
+    }
+  }
+
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  std::vector<size_t> offsets;     ///< For each entry, within a page of its kind.
+};
+
+/// The layouts of all ranks. They take the same pages at the same time, so a page is priced at what it costs the rank
+/// for which it is largest, and one budget in those prices serves them all.
+struct CacheCosts {
+  [[gnu::cold]] CacheCosts(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                           const AttentionKernel& attention, const Partition& partition)
+      : page_bytes(kinds.size(), 1) {
+    for (size_t rank = 0; rank < partition.ranks(); ++rank) {
+      const CacheLayout& layout = layouts.emplace_back(kinds, entries, attention, partition, rank);
+      for (size_t kind = 0; kind < kinds.size(); ++kind) {
+        page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
+      }
+    }
+    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
+    decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
+  }
+
+  /// The most that `rank` really spends of each byte of a budget.
+  [[nodiscard]] double share(size_t rank) const {
+    double most = 0;
+    for (size_t kind = 0; kind < page_bytes.size(); ++kind) {
+      most =
+          std::max(most, static_cast<double>(layouts[rank].page_bytes[kind]) / static_cast<double>(page_bytes[kind]));
+    }
+    return most;
+  }
+
+  std::vector<CacheLayout> layouts;
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/address_space.hpp ----
+// The cache reserves addresses for its whole budget, which costs nothing unless address space is limited.
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Lowers a cache's budget until the reservations of `ranks` take at most half of the address space that the weights
+/// leave. The other half is for activations, logits and the caller, which all come later.
+[[gnu::cold]] inline std::uint64_t fit_address_space(std::uint64_t budget, const CacheCosts& costs, Range ranks,
+                                                     std::uint64_t weight_bytes, size_t processes_on_host,
+                                                     const Options& options) {
+  constexpr const char* limit = "the limit on address space (ulimit -v or -d, or strict overcommit)";
+  const std::uint64_t room = system_files::address_room("", processes_on_host);
+  if (weight_bytes > room) {
+    fail<OutOfMemory>("the weights need ", weight_bytes >> 20U, " MiB, but ", limit, " leaves ", room >> 20U,
+                      " MiB: raise it, or stream them from disk under a memory budget");
+  }
+  double reserved = 0;  // For each byte of the budget.
+  for (const size_t rank : indices(ranks)) {
+    for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind)
+      reserved +=
+          static_cast<double>(costs.layouts[rank].page_bytes[kind]) / static_cast<double>(costs.page_bytes[kind]);
+  }
+  const double allowed = static_cast<double>(room - weight_bytes) / 2;
+  if (static_cast<double>(budget) * reserved <= allowed) return budget;
+  const std::uint64_t fitted =
+      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.decoder_page_bytes);
+  if (options.cache_bytes > 0 && options.on_warning)
+    options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
+  return fitted;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/checkpoint/scalar_type.hpp ----
 // The element types of stored tensors: their sizes, their names, and widening them to float32.
 
@@ -8811,7 +10341,8 @@ enum class ScalarType : std::uint8_t {
   u32,
   u16,
   u8,
-  boolean
+  boolean,
+  unreadable,  ///< Any other, such as a complex one. A tensor may have it as long as it is not read.
 };
 
 /// The upper half of a binary16.
@@ -8876,7 +10407,7 @@ struct ScalarTraits {
   std::string_view torch_storage;  ///< Empty for types younger than typed storages.
 };
 
-inline constexpr std::array<ScalarTraits, 15> scalar_types{{
+inline constexpr std::array<ScalarTraits, 16> scalar_types{{
     {ScalarType::f64, 8, widen_as<double>, "F64", "float64", "DoubleStorage"},
     {ScalarType::f32, 4, widen_as<float>, "F32", "float32", "FloatStorage"},
     {ScalarType::f16, 2, widen_float16, "F16", "float16", "HalfStorage"},
@@ -8892,6 +10423,7 @@ inline constexpr std::array<ScalarTraits, 15> scalar_types{{
     {ScalarType::u16, 2, widen_as<std::uint16_t>, "U16", "uint16", ""},
     {ScalarType::u8, 1, widen_as<std::uint8_t>, "U8", "uint8", "ByteStorage"},
     {ScalarType::boolean, 1, widen_as<std::uint8_t>, "BOOL", "bool", "BoolStorage"},
+    {ScalarType::unreadable, 1, nullptr, "", "", ""},
 }};
 
 constexpr const ScalarTraits& traits_of(ScalarType type) { return scalar_types[static_cast<size_t>(type)]; }
@@ -9227,7 +10759,7 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
 }
 
 /// At most the first `rows` rows.
-inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
+[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
   if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
   return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
 }
@@ -9306,7 +10838,7 @@ inline bool is_folder(const std::filesystem::path& path) {
 }
 
 /// The names in a folder, sorted.
-inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
@@ -9318,7 +10850,7 @@ inline std::vector<std::string> list_folder(const std::filesystem::path& folder)
 }
 
 /// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
-inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
+[[gnu::cold]] inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
   std::vector<size_t> numbers;
   for (const char expected : pattern) {
     size_t length = 1;
@@ -9342,7 +10874,7 @@ inline std::string zero_padded(size_t number, size_t width) {
 }
 
 /// The reverse of `match_numbers`, with the five digits that the names of shards have.
-inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
+[[gnu::cold]] inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
   std::string name;
   for (const size_t number : numbers) {
     const size_t mark = pattern.find('#');
@@ -9370,7 +10902,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The pieces of each tensor, in order of rank.
 using RankPieces = std::map<std::string, TensorList, std::less<>>;
 
-inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
+[[gnu::cold]] inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
   RankPieces all;
   for (const NamedTensors& rank : ranks) {
     for (const auto& [name, tensor] : rank) all[name].push_back(tensor);
@@ -9386,7 +10918,7 @@ inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
 }
 
 /// The config.json in a folder, or an empty one.
-inline Config config_if_any(const std::filesystem::path& folder) {
+[[gnu::cold]] inline Config config_if_any(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "config.json";
   return is_present(path) ? Config(path) : Config::parse("{}", path.string());
 }
@@ -9423,7 +10955,7 @@ inline Slicing split_of(std::string_view tensor_name) {
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
-inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
   const TensorInfo& first = pieces.front()->info();
   const size_t vocabulary = config.count("vocab_size");
   const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));
@@ -9431,7 +10963,7 @@ inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pi
   return first_rows(first.rows() < vocabulary ? join(name, pieces, 0) : pieces.front(), vocabulary);
 }
 
-inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
   if (pieces.size() == 1) return pieces.front();
   // These use the common names for other layouts.
   const auto family = config.get<std::string>("model_type", "");
@@ -9498,14 +11030,14 @@ inline bool lies_within(const std::filesystem::path& path, const std::filesystem
 }
 
 /// The hub's cache keeps files in "blobs", or in a folder directly below it.
-inline bool is_blob(const std::filesystem::path& file) {
+[[gnu::cold]] inline bool is_blob(const std::filesystem::path& file) {
   const std::filesystem::path folder = file.parent_path();
   return folder.filename() == "blobs" || folder.parent_path().filename() == "blobs";
 }
 
 /// The path of a file that `index` names. Links may take it out of the folder of `index` only into the hub's cache, or
 /// to where `index` itself is linked from, as in a folder of links to another model's files.
-inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
+[[gnu::cold]] inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
   require_at_most(name.size(), max_name_bytes, index, "bytes in a file's name");
   std::string_view plain = name.substr(name.starts_with("./") ? 2 : 0);
   if (plain.ends_with('/')) plain.remove_suffix(1);
@@ -10206,7 +11738,7 @@ class TorchFile {
   [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
 
   /// Nothing if the value is not a dense tensor.
-  [[nodiscard]] std::optional<TensorLayout> find_layout(PythonValue value) const {
+  [[nodiscard, gnu::cold]] std::optional<TensorLayout> find_layout(PythonValue value) const {
     if (value.calls("torch._utils._rebuild_parameter") || value.calls("torch._utils._rebuild_parameter_with_state")) {
       value = value.at(0);
     }
@@ -10270,7 +11802,7 @@ class TorchFile {
   }
 
   // A persistent id is ("storage", class, key, device, elements).
-  PythonValue load_archive() {
+  [[gnu::cold]] PythonValue load_archive() {
     const ZipDirectory archive(*file_);
     if (archive.contains("byteorder") && file_->read_text(archive.locate("byteorder").offset, 3) == "big") {
       refuse_byte_order();
@@ -10286,7 +11818,7 @@ class TorchFile {
 
   // Five pickles (a magic number, a version, facts about the machine, the object, the keys of the storages), then for
   // each key a count of elements and the elements.
-  PythonValue load_legacy() {
+  [[gnu::cold]] PythonValue load_legacy() {
     if (!file_->starts_with("\x80")) {
       fail<FileError>(path(), " (", file_->size(), " bytes) is not a PyTorch file; download or copy it again");
     }
@@ -10325,7 +11857,7 @@ class TorchFile {
 };
 
 /// A state dictionary, bare or under one of the usual keys.
-inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
+[[gnu::cold]] inline NamedTensors read_torch_weights(const std::filesystem::path& path) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   const PythonValue root = file.root();
   for (const PythonValue& dictionary : {root["state_dict"], root["model"], root["module"], root}) {
@@ -10381,7 +11913,7 @@ class GroupScaledTensor final : public ComputedTensor {
 };
 
 /// The name in BLOOM of a parameter of DeepSpeed's fused layer, or nothing if it is not one.
-inline std::optional<std::string> from_kernel_name(std::string_view name) {
+[[gnu::cold]] inline std::optional<std::string> from_kernel_name(std::string_view name) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 12> names{{
       {".norm_w", ".input_layernorm.weight"},
       {".norm_b", ".input_layernorm.bias"},
@@ -10404,7 +11936,7 @@ inline std::optional<std::string> from_kernel_name(std::string_view name) {
 
 /// A parameter of the fused layer, as [outputs, inputs]. It is stored as a tensor or as [tensor, scales]; float
 /// matrices are transposed, and their scale is an uninitialised number.
-inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
+[[gnu::cold]] inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
   TensorLayout layout = file.layout(entry.is(PythonValue::Kind::sequence) ? entry.at(0) : entry);
   if (layout.type != ScalarType::i8) {
     std::reverse(layout.shape.begin(), layout.shape.end());
@@ -10424,7 +11956,7 @@ inline TensorPointer kernel_tensor(const TorchFile& file, PythonValue entry) {
       codes, stored_tensor(TensorLayout::dense(scales.file, scales.offset, scales.type, {groups})));
 }
 
-inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
+[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   for (const auto& [name, entry] : file.root().entries()) {
     const std::optional<std::string> original = from_kernel_name(name);
@@ -10437,7 +11969,7 @@ inline void add_inference_shard(const std::filesystem::path& path, const Config&
 }
 
 /// The manifest of a tensor-parallel folder, under its present name or that of 2022. Others only list ordinary shards.
-inline std::optional<std::filesystem::path> find_inference_manifest(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::optional<std::filesystem::path> find_inference_manifest(const std::filesystem::path& folder) {
   for (const char* name : {"ds_inference_config.json", "ds-inference_config.json"}) {
     std::filesystem::path path = folder / name;
     if (is_present(path) && Config(path).get<std::string>("parallelization", "pp") == "tp") return path;
@@ -10446,7 +11978,7 @@ inline std::optional<std::filesystem::path> find_inference_manifest(const std::f
 }
 
 /// Files are looked for beside the manifest: its "base_dir" is a path on the machine that wrote it.
-inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesystem::path& manifest_path) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesystem::path& manifest_path) {
   const Config manifest(manifest_path);
   const Config model = config_if_any(manifest_path.parent_path());
   const size_t rank_count = manifest.count(manifest.first_of({"mp_size", "tp_size"}));
@@ -10477,6 +12009,54 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/checkpoint/model_path.hpp ----
+// Telling a model folder from the things that are mistaken for one.
+
+#include <filesystem>
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / "adapter_config.json"); }
+
+/// transformers applies a PEFT adapter that lies beside a model's weights.
+[[gnu::cold]] inline void warn_of_adapter(const std::filesystem::path& folder, const WarningCallback& on_warning) {
+  if (!has_adapter(folder)) return;
+  report(on_warning, concat(folder / "adapter_config.json", " describes a PEFT adapter, which is not applied: unless ",
+                            "the weights beside it already include it, use the result of PEFT's merge_and_unload()"));
+}
+
+/// For a path at which some part of a model was not found. Fails if the cause is that it is no model folder at all.
+[[gnu::cold]] inline void refuse_other_than_model(const std::filesystem::path& path) {
+  const auto refuse_gguf = [](const std::filesystem::path& file) {
+    if (file.extension() != ".gguf" || file.filename().native().starts_with('.')) return;
+    fail<Unsupported>(file, " is a GGUF file, which is not read: use the Hugging Face folder that it was made from, ",
+                      "with the dtype int8 or int4");
+  };
+  if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
+  if (!is_folder(path)) {
+    refuse_gguf(path);
+    fail<FileError>(path, " is not a folder: name the folder that holds the model's config.json and weights");
+  }
+  if (has_adapter(path)) {
+    fail<Unsupported>(path, " holds a PEFT adapter (adapter_config.json), not a whole model, and adapters are not ",
+                      "applied: use the result of PEFT's merge_and_unload()");
+  }
+  for (const std::string& name : list_folder(path)) refuse_gguf(path / name);
+}
+
+/// `path` is a model folder, or a config file itself.
+[[gnu::cold]] inline std::filesystem::path config_file_of(const std::filesystem::path& path) {
+  if (is_present(path / "config.json")) return path / "config.json";
+  const std::filesystem::path kind = path.extension();
+  const bool weights = kind == ".gguf" || kind == ".safetensors" || kind == ".bin" || kind == ".pt" || kind == ".pth";
+  if (is_file(path) && !weights) return path;
+  refuse_other_than_model(path);
+  fail<FileError>(path / "config.json", " is missing: name the folder that holds the model's config and weights");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/checkpoint/safetensors.hpp ----
 // Reading safetensors: an 8-byte length, a JSON header of that length, then the tensors' bytes.
 
@@ -10489,9 +12069,22 @@ inline std::unique_ptr<TensorTable> open_deepspeed_inference(const std::filesyst
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// One entry of a header, whose offsets count from `data_start`.
-inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
-                                       const std::string& name, const nlohmann::json& entry) {
+/// A tensor whose type is an error only if it is read.
+class UnreadableTensor final : public Tensor {
+ public:
+  UnreadableTensor(const TensorLayout& layout, std::string_view name, std::string_view type_name)
+      : Tensor({ScalarType::unreadable, {}, layout.file->path()}),
+        problem_(concat(": tensor ", name, " has the unsupported type ", type_name)) {}
+
+  void read(Block /*slice*/, Destination /*out*/) const override { fail<Unsupported>(info().file, problem_); }
+
+ private:
+  std::string problem_;
+};
+
+/// One entry of a header, whose offsets count from `data_start`. A tensor of an unknown type lies as a run of bytes.
+[[gnu::cold]] inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
+                                                     const std::string& name, const nlohmann::json& entry) {
   const auto invalid = [&](std::string_view key) {
     fail<FileError>(file->path(), ": tensor ", name, " has no valid \"", key, "\"");
   };
@@ -10512,11 +12105,12 @@ inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, 
   if (dtype == nullptr || !dtype->is_string()) invalid("dtype");
   const auto& type_name = dtype->get_ref<const std::string&>();
   const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, type_name);
-  if (traits == nullptr) fail<Unsupported>(file->path(), ": tensor ", name, " has the unsupported type ", type_name);
 
   const std::vector<size_t> offsets = sizes("data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) invalid("data_offsets");
   file->require(data_start, offsets[1]);
+  if (traits == nullptr)
+    return TensorLayout::dense(file, data_start + offsets[0], ScalarType::unreadable, {offsets[1] - offsets[0]});
   TensorLayout layout = TensorLayout::dense(file, data_start + offsets[0], traits->type, sizes("shape"));
   if (const size_t bytes = layout.checked_span(name); bytes != offsets[1] - offsets[0]) {
     fail<FileError>(file->path(), ": tensor ", name, " has ", offsets[1] - offsets[0], " bytes, but ", type_name, " ",
@@ -10530,7 +12124,7 @@ struct SafetensorsFile {
   std::map<std::string, std::string> metadata;
 };
 
-inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
+[[gnu::cold]] inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
   const std::shared_ptr<const File> file = std::make_shared<File>(path);
   const auto header_bytes = file->read_number<std::uint64_t>(0);
   if (header_bytes > max_safetensors_header) {
@@ -10551,7 +12145,10 @@ inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
       continue;
     }
     const TensorLayout layout = safetensors_layout(file, 8 + header_bytes, name, entry);
-    result.tensors[name] = stored_tensor(layout);
+    result.tensors[name] =
+        layout.type != ScalarType::unreadable
+            ? stored_tensor(layout)
+            : make_tensor<UnreadableTensor>(layout, name, find_member(entry, "dtype")->get_ref<const std::string&>());
     const std::uint64_t end = layout.offset + layout.checked_span(name);
     if (end == layout.offset) continue;
     const auto before = extents.upper_bound(end - 1);
@@ -10751,7 +12348,7 @@ struct Manifest {
 inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
 /// True even for a sharded folder that has lost its manifest, so that opening it reports the loss.
-inline bool is_sharded(const std::filesystem::path& folder) {
+[[gnu::cold]] inline bool is_sharded(const std::filesystem::path& folder) {
   if (is_present(folder / manifest_name)) return true;
   return is_folder(folder) && std::ranges::any_of(list_folder(folder), [](const std::string& name) {
            return match_numbers(rank_file_pattern, name).has_value();
@@ -10759,7 +12356,7 @@ inline bool is_sharded(const std::filesystem::path& folder) {
 }
 
 /// Refuses a manifest that is newer than this release, or that has changed since it was written.
-inline Config open_manifest(const std::filesystem::path& folder) {
+[[gnu::cold]] inline Config open_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / manifest_name;
   if (!is_present(path)) fail<FileError>(path, " is missing: copy it along with the ranks' files");
   const std::string text = read_file(path);
@@ -10775,7 +12372,7 @@ inline Config open_manifest(const std::filesystem::path& folder) {
   return json;
 }
 
-inline ShardedTensor read_sharded_tensor(const Config& entry) {
+[[gnu::cold]] inline ShardedTensor read_sharded_tensor(const Config& entry) {
   const std::optional<Encoding> encoding = Encoding::named(entry.get<std::string>("encoding"));
   if (!encoding) entry.refuse("encoding", "no such encoding is known");
   ShardedTensor tensor{entry.get<std::vector<size_t>>("shape"), *encoding, entry.get("transposed", false)};
@@ -10787,7 +12384,7 @@ inline ShardedTensor read_sharded_tensor(const Config& entry) {
 }
 
 /// Appends the slices of one tensor that `listed`, a file's entry, has.
-inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
+[[gnu::cold]] inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
                         std::vector<Slice>& slices) {
   const auto tensor = manifest.tensors.find(name);
   const auto bounds = listed.get<std::vector<size_t>>(name);
@@ -10806,7 +12403,7 @@ inline void read_slices(const Config& listed, const std::string& name, const Man
 }
 
 /// `json` is from `open_manifest`. The details stay there, under "details".
-inline Manifest read_manifest(const Config& json) {
+[[gnu::cold]] inline Manifest read_manifest(const Config& json) {
   Manifest manifest{json.get<std::string>("kind"), json.count("version"), json.get<std::string>("save_id")};
   if (manifest.kind != presharded_kind && manifest.kind != training_kind) {
     json.refuse("kind", "this release reads pre-sharded models and training checkpoints, so use a newer tensorshard");
@@ -10846,13 +12443,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// A file may be absent as long as nobody needs it, so a host may hold only the files of its own ranks.
 class ShardedCheckpoint final : public Checkpoint {
  public:
-  explicit ShardedCheckpoint(const std::filesystem::path& folder)
-      : path_(folder / manifest_name), json_(open_manifest(folder)), manifest_(read_manifest(json_)) {
-    for (const auto& [name, tensor] : manifest_.tensors) {
-      if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
-      pieces_[name];
+  /// A run may replace the folder at any time. Files stay open, so all that is read is from one save.
+  [[gnu::cold]] explicit ShardedCheckpoint(const std::filesystem::path& folder)
+      : path_(folder / manifest_name), json_(open_manifest(folder)) {
+    while (!open_save()) {
     }
-    for (const auto& [file, slices] : manifest_.files) add_file(files_.emplace_back(listed_file(path_, file)), slices);
   }
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -10958,7 +12553,35 @@ class ShardedCheckpoint final : public Checkpoint {
     TensorPointer checksums;
   };
 
-  void add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
+  /// False if another save has taken the place of the one that `json_` described.
+  [[gnu::cold]] bool open_save() {
+    manifest_ = read_manifest(json_);
+    infos_.clear();
+    pieces_.clear();
+    files_.clear();
+    for (const auto& [name, tensor] : manifest_.tensors) {
+      if (!is_companion(name)) infos_[name] = {tensor.encoding.type, tensor.shape, path_};
+      pieces_[name];
+    }
+    bool all_present = true;
+    try {
+      for (const auto& [file, slices] : manifest_.files) {
+        all_present &= add_file(files_.emplace_back(listed_file(path_, file)), slices);
+      }
+    } catch (const FileError&) {
+      if (follow_new_save()) return false;
+      throw;
+    }
+    return all_present || !follow_new_save();
+  }
+
+  [[gnu::cold]] bool follow_new_save() {
+    json_ = open_manifest(path_.parent_path());
+    return json_.get<std::string>("save_id") != manifest_.save_id;
+  }
+
+  /// Returns whether it is present.
+  [[gnu::cold]] bool add_file(const std::filesystem::path& path, const std::vector<Slice>& slices) {
     const bool present = is_present(path);
     SafetensorsFile file = present ? read_safetensors(path) : SafetensorsFile{};
     if (present && file.metadata["save_id"] != manifest_.save_id) {
@@ -10980,6 +12603,7 @@ class ShardedCheckpoint final : public Checkpoint {
                         find(slice.key(), rows, row_bytes), find(slice.checksums_key(), rows, sizeof(RowChecksum))});
       require_at_most(pieces.size(), max_slices_of_tensor, path_, "slices of one tensor");
     }
+    return present;
   }
 
   void require_form(std::string_view name, bool sound) const {
@@ -11098,7 +12722,8 @@ inline constexpr std::array weight_formats{
     safetensors_format, WeightFormat{"pytorch_model", ".bin", read_torch_weights},
     WeightFormat{"pytorch_model", ".pt", read_torch_weights}, WeightFormat{"model", ".pt", read_torch_weights}};
 
-inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index, const WeightFormat& format) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& index,
+                                                               const WeightFormat& format) {
   const Config weight_map = Config(index).child("weight_map");
   const std::vector<std::string> names = weight_map.keys();
   if (names.empty()) fail<FileError>(index, " lists no tensors under \"weight_map\"");
@@ -11126,7 +12751,8 @@ inline std::unique_ptr<TensorTable> open_indexed(const std::filesystem::path& in
 }
 
 /// Shards that have lost their index.
-inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder, const WeightFormat& format) {
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& folder,
+                                                                const WeightFormat& format) {
   std::vector<std::string> shards;
   std::set<size_t> present;  // Their numbers.
   size_t count = 0;
@@ -11158,22 +12784,39 @@ inline std::unique_ptr<TensorTable> open_numbered(const std::filesystem::path& f
   return std::make_unique<TensorTable>(std::move(tensors), shards.size());
 }
 
+/// The key by which a config may name its weights' file, or their index.
+inline constexpr std::string_view named_weights_key = "transformers_weights";
+
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_named(const std::filesystem::path& folder,
+                                                             const Config& config) {
+  const auto name = config.get<std::string>(named_weights_key);
+  const std::filesystem::path file = listed_file(folder / "config.json", name);
+  if (name.ends_with(".safetensors.index.json")) return open_indexed(file, safetensors_format);
+  if (!name.ends_with(".safetensors")) config.refuse(named_weights_key, "it must be a safetensors file or an index");
+  return std::make_unique<TensorTable>(safetensors_format.read(file), 1);
+}
+
 /// Whether `open_checkpoint` would find something to open, be it damaged.
-inline bool has_weights(const std::filesystem::path& folder) {
+[[gnu::cold]] inline bool has_weights(const std::filesystem::path& folder) {
   if (!is_folder(folder)) return false;
   const std::vector<std::string> names = list_folder(folder);
   for (const WeightFormat& format : weight_formats) {
     if (format.is_in(names)) return true;
   }
-  return is_sharded(folder) || find_inference_manifest(folder).has_value();
+  if (is_sharded(folder) || find_inference_manifest(folder)) return true;
+  const auto named = config_if_any(folder).get<std::string>(named_weights_key, "");
+  return !named.empty() && is_present(folder / named);
 }
 
 /// Checks every header against its file, and reads no weight.
-inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder,
+                                                                 const Config& config) {
+  if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
   // DeepSpeed's folder may still hold the index of the checkpoint that it was made from.
   if (const auto manifest = find_inference_manifest(folder)) return open_deepspeed_inference(*manifest);
+  if (config.has(named_weights_key)) return open_named(folder, config);
   for (const WeightFormat& format : weight_formats) {
     if (!format.is_in(names)) continue;
     // A single file comes before an index, as in transformers.
@@ -11183,536 +12826,13 @@ inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& 
     if (const auto index = folder / format.index_name(); is_present(index)) return open_indexed(index, format);
     return open_numbered(folder, format);
   }
+  refuse_other_than_model(folder);
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/machine.hpp ----
-// The cores and memory that this process may use, as Linux describes them in /proc and /sys.
-
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cstdint>
-#include <cstdio>
-#include <filesystem>
-#include <limits>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <thread>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// A physical core.
-struct Core {
-  size_t node = 0;        ///< An index into `Machine::nodes`.
-  std::vector<int> cpus;  ///< Its usable SMT siblings.
-};
-
-struct Machine {
-  static constexpr size_t unlimited = std::numeric_limits<size_t>::max();
-
-  std::string cpu_name;
-  std::vector<std::vector<int>> nodes;  ///< Usable CPUs by NUMA node; nodes with none are left out.
-  size_t usable_cores = 1;              ///< Physical cores in the affinity mask, at most `quota_cores`.
-  std::uint64_t available_memory = 0;   ///< Bytes to be had without swapping or passing a cgroup's limit.
-  std::vector<Core> cores;              ///< Those in the affinity mask, node by node.
-  size_t quota_cores = unlimited;       ///< The cgroup's quota, rounded down: a throttled thread stalls all others.
-  size_t launcher_cores = 0;            ///< Cores in the masks of this process and its parent, which may have bound it.
-  bool launched = false;                ///< Whether mpirun or srun started this process.
-
-  /// Never fails: what the files under `root` do not tell is taken to be plain, one node with no limits.
-  static Machine detect(const std::filesystem::path& root = "/");
-};
-
-namespace system_files {
-
-/// Empty if the file cannot be read.
-inline std::string read(const std::string& path) {
-  std::string text;
-  std::FILE* file = std::fopen(path.c_str(), "re");
-  if (file == nullptr) return text;
-  std::array<char, 4096> piece{};
-  while (std::feof(file) == 0 && std::ferror(file) == 0) {
-    text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file));
-  }
-  std::fclose(file);
-  return text;
+inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
+  return open_checkpoint(folder, config_if_any(folder));
 }
-
-/// Removes the text up to the next `separator` and returns it.
-inline std::string_view take(std::string_view& text, char separator) {
-  const std::string_view head = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(text.size(), head.size() + 1));
-  return head;
-}
-
-/// The value on the first line that reads "key: value" or "key value".
-inline std::string_view field(std::string_view text, std::string_view key) {
-  while (!text.empty()) {
-    const std::string_view line = take(text, '\n');
-    const size_t value = line.find_first_not_of(": \t", key.size());
-    if (line.starts_with(key) && value > key.size() && value < line.size()) return line.substr(value);
-  }
-  return {};
-}
-
-/// The number with which `text` starts. Both spellings of "no limit", "max" and "-1", give none.
-inline std::optional<std::uint64_t> number(std::string_view text) {
-  std::uint64_t value = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc{}) return std::nullopt;
-  return value;
-}
-
-/// "0-2,8" is 0, 1, 2 and 8.
-inline std::vector<int> list(std::string_view text) {
-  constexpr std::uint64_t largest = 1U << 16U;
-  std::vector<int> items;
-  while (!text.empty()) {
-    std::string_view run = take(text, ',');
-    const auto first = number(take(run, '-'));
-    if (!first) continue;
-    const std::uint64_t last = std::min(number(run).value_or(*first), largest);
-    for (std::uint64_t item = *first; item <= last; ++item) items.push_back(static_cast<int>(item));
-  }
-  return items;
-}
-
-/// The folders of this process's cgroup and its ancestors: those of version 2, and of `controller` in version 1.
-inline std::vector<std::string> cgroups(const std::string& root, std::string_view controller) {
-  std::vector<std::string> folders;
-  const std::string memberships = read(root + "/proc/self/cgroup");
-  for (std::string_view lines = memberships; !lines.empty();) {
-    std::string_view path = take(lines, '\n');  // "4:cpu,cpuacct:/a/b", or "0::/a/b" in version 2.
-    take(path, ':');
-    const std::string_view names = take(path, ':');
-    if (!names.empty() && concat(',', names, ',').find(concat(',', controller, ',')) == std::string::npos) continue;
-    for (;; path = path.substr(0, path.rfind('/'))) {
-      folders.push_back(concat(root, "/sys/fs/cgroup/", names.empty() ? names : controller, path, '/'));
-      if (!path.starts_with('/')) break;
-    }
-  }
-  return folders;
-}
-
-inline size_t quota_cores(const std::string& root) {
-  size_t cores = Machine::unlimited;
-  for (const std::string& folder : cgroups(root, "cpu")) {
-    std::string text = read(folder + "cpu.max");
-    if (text.empty()) text = read(folder + "cpu.cfs_quota_us") + ' ' + read(folder + "cpu.cfs_period_us");
-    std::string_view words = text;
-    const auto quota = number(take(words, ' '));
-    const std::uint64_t period = number(words).value_or(0);
-    if (quota && period > 0) cores = std::min(cores, std::max<size_t>(1, *quota / period));
-  }
-  return cores;
-}
-
-inline std::uint64_t available_memory(const std::string& root) {
-  const auto kibibytes = number(field(read(root + "/proc/meminfo"), "MemAvailable"));
-  std::uint64_t bytes = kibibytes ? *kibibytes * 1024 : Machine::unlimited;
-  const auto obey = [&](const std::string& folder, const char* limit_file, const char* usage_file, const char* total) {
-    const auto limit = number(read(folder + limit_file));
-    if (!limit) return;
-    // Cached files count as used, but the kernel drops them on demand.
-    const std::string statistics = read(folder + "memory.stat");
-    std::uint64_t used = number(read(folder + usage_file)).value_or(0);
-    for (const char* cache : {"active_file", "inactive_file"}) {
-      used -= std::min(used, number(field(statistics, concat(total, cache))).value_or(0));
-    }
-    bytes = std::min(bytes, *limit - std::min(*limit, used));
-  };
-  for (const std::string& folder : cgroups(root, "memory")) {
-    obey(folder, "memory.max", "memory.current", "");
-    obey(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
-  }
-  return bytes;
-}
-
-/// `cpus` grouped by physical core.
-inline std::vector<std::vector<int>> by_core(const std::string& root, const std::vector<int>& cpus) {
-  std::vector<std::vector<int>> cores;
-  std::vector<int> first_siblings;
-  for (const int cpu : cpus) {
-    const auto siblings =
-        list(read(concat(root, "/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")));
-    const int first = siblings.empty() ? cpu : siblings[0];
-    const auto core = static_cast<size_t>(std::ranges::find(first_siblings, first) - first_siblings.begin());
-    if (core == cores.size()) {
-      first_siblings.push_back(first);
-      cores.emplace_back();
-    }
-    cores[core].push_back(cpu);
-  }
-  return cores;
-}
-
-/// The online CPUs in the affinity masks of the processes whose status files are given.
-inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
-  std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
-  if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
-  const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));
-  std::vector<int> allowed = cpus;
-  std::erase_if(allowed, [&](int cpu) { return std::ranges::find(mask, cpu) == mask.end(); });
-  return allowed.empty() ? cpus : allowed;
-}
-
-inline std::vector<std::vector<int>> by_node(const std::string& root, std::vector<int> cpus) {
-  std::vector<std::vector<int>> nodes;
-  for (const int node : list(read(root + "/sys/devices/system/node/online"))) {
-    std::vector<int> members;
-    for (const int cpu : list(read(concat(root, "/sys/devices/system/node/node", node, "/cpulist")))) {
-      if (std::erase(cpus, cpu) > 0) members.push_back(cpu);
-    }
-    if (!members.empty()) nodes.push_back(std::move(members));
-  }
-  if (!cpus.empty()) nodes.push_back(std::move(cpus));
-  return nodes;
-}
-
-inline bool launched(const std::string& root) {
-  const std::string environment = '\0' + read(root + "/proc/self/environ");
-  return std::ranges::any_of(
-      std::array{"OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_STEP_ID="},
-      [&](const char* name) { return environment.find(concat('\0', name)) != std::string::npos; });
-}
-
-}  // namespace system_files
-
-inline Machine Machine::detect(const std::filesystem::path& root) {
-  namespace files = system_files;
-  const std::string& top = root.native();
-  const std::string status = files::read(top + "/proc/self/status");
-  const std::string parent_status = files::read(concat(top, "/proc/", files::field(status, "PPid"), "/status"));
-
-  Machine machine;
-  machine.cpu_name = files::field(files::read(top + "/proc/cpuinfo"), "model name");
-  if (machine.cpu_name.empty()) machine.cpu_name = "unknown";
-  machine.nodes = files::by_node(top, files::allowed_cpus(top, status));
-  for (size_t node = 0; node < machine.nodes.size(); ++node) {
-    for (auto& cpus : files::by_core(top, machine.nodes[node])) machine.cores.push_back({node, std::move(cpus)});
-  }
-  machine.launcher_cores = files::by_core(top, files::allowed_cpus(top, status, parent_status)).size();
-  machine.launched = files::launched(top);
-  machine.quota_cores = files::quota_cores(top);
-  machine.usable_cores = std::min(machine.cores.size(), machine.quota_cores);
-  machine.available_memory = files::available_memory(top);
-  return machine;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/placement.hpp ----
-// How many ranks and threads a process runs, and on which CPUs.
-
-#include <algorithm>
-#include <span>
-#include <string>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-struct PlacementRequest {
-  size_t ranks = 0;       ///< In this process; 0 for one per NUMA node.
-  size_t threads = 0;     ///< Per rank; 0 for as many as fit.
-  size_t host_rank = 0;   ///< This process's index among those of its job on this host.
-  size_t host_ranks = 1;  ///< Their number.
-};
-
-struct Placement {
-  size_t ranks = 1;
-  size_t threads = 1;
-  std::vector<std::vector<int>> cpus;  ///< For worker `rank * threads + thread`; empty for unpinned.
-  std::string warning;
-};
-
-namespace placing {
-
-using Cores = std::span<const Core>;
-
-inline Cores part_of(Cores cores, size_t parts, size_t part) {
-  const Range range = even_part(cores.size(), parts, part);
-  return cores.subspan(range.first, range.size());
-}
-
-inline std::vector<Cores> split_by_node(Cores cores) {
-  std::vector<Cores> nodes;
-  while (!cores.empty()) {
-    const auto count = static_cast<size_t>(std::ranges::count(cores, cores[0].node, &Core::node));
-    nodes.push_back(cores.first(count));
-    cores = cores.subspan(count);
-  }
-  return nodes;
-}
-
-/// A rank stays inside one node wherever the ranks divide among the nodes.
-inline Cores cores_of_rank(Cores cores, size_t ranks, size_t rank) {
-  const std::vector<Cores> nodes = split_by_node(cores);
-  if (nodes.empty() || ranks % nodes.size() != 0) return part_of(cores, ranks, rank);
-  const size_t per_node = ranks / nodes.size();
-  return part_of(nodes[rank / per_node], per_node, rank % per_node);
-}
-
-/// The CPUs of the node on which `core` lies, or none if there is no other node to stray to.
-inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
-  return machine.nodes.size() > 1 ? machine.nodes[core.node] : std::vector<int>{};
-}
-
-inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
-  const size_t bound = machine.cores.size();
-  const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
-  const bool cramped = request.threads == 0 || workers > bound;
-  if (!machine.launched || bound >= fair_share || !cramped) return {};
-  return concat("the launcher bound this process to ", bound, bound == 1 ? " core" : " cores", " where it could have ",
-                fair_share, ": pass --bind-to none to mpirun, or --cpus-per-task=", fair_share, " to srun");
-}
-
-}  // namespace placing
-
-/// Threads get a core each only when the job fills all the cores it may use, so that no choice of cores could be
-/// better. A smaller job is only kept on its nodes, and the scheduler finds it the cores that other jobs leave free.
-inline Placement place(const Machine& machine, const PlacementRequest& request) {
-  using namespace placing;
-  if (request.host_rank >= request.host_ranks) {
-    fail<InvalidArgument>("there is no process ", request.host_rank, " among ", request.host_ranks, " on this host");
-  }
-  // How many of the job's processes have this mask: all if the launcher bound none, several if it bound to sockets.
-  const size_t in_mask = machine.cores.size();
-  const size_t sharers =
-      divide_up(request.host_ranks * in_mask, std::max({machine.launcher_cores, in_mask, size_t{1}}));
-  const bool unbound = sharers == request.host_ranks;
-  const Cores cores = unbound ? part_of(machine.cores, sharers, request.host_rank) : Cores(machine.cores);
-  const size_t budget =
-      std::max<size_t>(1, std::min(in_mask / std::max<size_t>(sharers, 1), machine.quota_cores / request.host_ranks));
-
-  Placement placement;
-  placement.ranks = request.ranks > 0 ? request.ranks : std::clamp<size_t>(split_by_node(cores).size(), 1, budget);
-  std::vector<Cores> homes;
-  size_t fitting = budget / placement.ranks;
-  for (size_t rank = 0; rank < placement.ranks; ++rank) {
-    homes.push_back(cores_of_rank(cores, placement.ranks, rank));
-    fitting = std::min(fitting, homes.back().size());
-  }
-  placement.threads = request.threads > 0 ? request.threads : std::max<size_t>(fitting, 1);
-
-  const size_t workers = placement.ranks * placement.threads;
-  const bool fills = placement.threads == fitting && workers * sharers == in_mask && (unbound || sharers == 1);
-  for (const Cores home : homes) {
-    for (size_t thread = 0; thread < placement.threads; ++thread) {
-      if (home.empty() || in_mask == 1) {
-        placement.cpus.emplace_back();
-      } else {
-        const Core& core = home[thread * home.size() / placement.threads];
-        placement.cpus.push_back(fills ? core.cpus : whole_node(machine, core));
-      }
-    }
-  }
-  placement.warning = binding_warning(machine, request, workers);
-  return placement;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/barrier.hpp ----
-// A barrier for the threads of one process, which a failing thread can break.
-
-#include <atomic>
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
-class BarrierAborted : public Error {
- public:
-  using Error::Error;
-};
-
-class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines to themselves.
- public:
-  explicit Barrier(size_t parties) : parties_(parties) {}
-
-  /// Returns once all parties have called it. What they wrote before is then visible to each.
-  void wait() {
-    if (parties_ == 1) {
-      check(arrivals_.load(std::memory_order_relaxed));
-      return;
-    }
-    const std::uint64_t ticket = check(arrivals_.fetch_add(1));
-    const std::uint64_t goal = round_up(ticket + 1, parties_);
-    // Watching the counter itself saves a trip between caches, but a crowd of watchers would slow the late arrivals.
-    const bool few = parties_ <= 4;
-    if (ticket + 1 == goal) {
-      if (!few) departures_.fetch_add(parties_);
-      event_.notify_all();
-      return;
-    }
-    const auto& watched = few ? arrivals_ : departures_;
-    std::uint64_t seen = 0;
-    event_.wait([&] {
-      seen = watched.load();
-      return seen >= goal;
-    });
-    check(seen);
-  }
-
-  /// Makes present and future waits throw `BarrierAborted`.
-  void abort() noexcept {
-    arrivals_.fetch_or(aborted);
-    departures_.fetch_or(aborted);
-    event_.notify_all();
-  }
-
-  /// Undoes `abort`. No thread may be inside `wait`.
-  void reset() noexcept {
-    arrivals_ = 0;
-    departures_ = 0;
-  }
-
- private:
-  static constexpr std::uint64_t aborted = std::uint64_t{1} << 63U;  // Past every goal, so it ends every wait.
-
-  static std::uint64_t check(std::uint64_t count) {
-    if (count >= aborted) fail<BarrierAborted>("another thread failed");
-    return count;
-  }
-
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
-  EventCount event_;
-  size_t parties_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/thread_pool.hpp ----
-// Threads that run parallel regions, together with the thread that asks for one.
-
-#include <sched.h>
-
-#include <array>
-#include <atomic>
-#include <cstdint>
-#include <exception>
-#include <mutex>
-#include <thread>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
-class Affinity {
- public:
-  Affinity() = default;
-  explicit Affinity(const std::vector<int>& cpus) : empty_(cpus.empty()) {
-    for (const int cpu : cpus) CPU_SET_S(static_cast<size_t>(cpu), sizeof mask_, mask_.data());
-  }
-
-  /// Binds the calling thread, and returns the affinity that undoes it. An empty affinity does nothing.
-  Affinity bind() const noexcept {  // NOLINT(modernize-use-nodiscard): a worker never undoes it.
-    Affinity before;
-    if (empty_ || sched_getaffinity(0, sizeof mask_, before.mask_.data()) != 0) return before;
-    before.empty_ = sched_setaffinity(0, sizeof mask_, mask_.data()) != 0;
-    return before;
-  }
-
- private:
-  std::array<cpu_set_t, 4> mask_{};  // 4096 CPUs.
-  bool empty_ = true;
-};
-
-class ThreadPool {
- public:
-  /// One worker for each list of CPUs. An empty list leaves its worker unpinned.
-  explicit ThreadPool(const std::vector<std::vector<int>>& cpus_of_worker) {
-    if (cpus_of_worker.empty()) fail<InvalidArgument>("a thread pool needs at least one worker");
-    caller_affinity_ = Affinity(cpus_of_worker[0]);
-    threads_.reserve(cpus_of_worker.size() - 1);
-    try {
-      for (size_t worker = 1; worker < cpus_of_worker.size(); ++worker) {
-        threads_.emplace_back([this, worker, affinity = Affinity(cpus_of_worker[worker])] {
-          affinity.bind();
-          serve(worker);
-        });
-      }
-    } catch (const std::exception& error) {
-      stop();
-      fail<OutOfMemory>("cannot start ", cpus_of_worker.size(), " threads (", error.what(), "): ask for fewer");
-    }
-  }
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool() { stop(); }
-
-  [[nodiscard]] size_t size() const { return threads_.size() + 1; }
-
-  /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
-  /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
-  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
-  void run(FunctionRef<void(size_t worker)> work) {
-    const Affinity before = caller_affinity_.bind();
-    work_ = &work;
-    unfinished_.store(threads_.size(), std::memory_order_relaxed);
-    ++regions_;
-    start_event_.notify_all();
-    attempt(0);
-    finish_event_.wait([&] { return unfinished_.load() == 0; });
-    before.bind();
-    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
-  }
-
- private:
-  enum class Blame : std::uint8_t { barrier, other_rank, cause };
-
-  void serve(size_t worker) {
-    for (std::uint64_t served = 0;; ++served) {
-      start_event_.wait([&] { return regions_.load() != served; });
-      if (work_ == nullptr) return;
-      attempt(worker);
-      if (--unfinished_ == 0) finish_event_.notify_all();
-    }
-  }
-
-  void attempt(size_t worker) noexcept {
-    try {
-      (*work_)(worker);
-    } catch (const BarrierAborted&) {
-      keep_failure(Blame::barrier);
-    } catch (const CommunicationError&) {
-      keep_failure(Blame::other_rank);
-    } catch (...) {
-      keep_failure(Blame::cause);
-    }
-  }
-
-  void keep_failure(Blame blame) {
-    const std::lock_guard lock(failure_mutex_);
-    if (failure_ && blame <= blame_) return;
-    failure_ = std::current_exception();
-    blame_ = blame;
-  }
-
-  void stop() noexcept {
-    work_ = nullptr;
-    ++regions_;
-    start_event_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
-  }
-
-  EventCount start_event_;
-  EventCount finish_event_;
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
-  const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
-  alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};
-  std::mutex failure_mutex_;
-  std::exception_ptr failure_;
-  Blame blame_ = Blame::barrier;
-  Affinity caller_affinity_;
-  std::vector<std::thread> threads_;
-};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -11747,8 +12867,7 @@ struct Architecture : Dimensions, Topology {
 
     require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
     require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
-    require(!parallel() || (mixture.experts == 0 && encoder_layers == 0),
-            "parallel blocks can have neither experts nor an encoder");
+    require(!parallel() || encoder_layers == 0, "parallel blocks can have neither experts nor an encoder");
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
     require(logit_cap >= 0, "the logits' soft cap is negative");
 
@@ -11807,23 +12926,14 @@ struct Architecture : Dimensions, Topology {
   }
 
   [[gnu::cold]] void check(const LayerSpec& spec) {
-    require(spec.hidden == hidden, "layer ", spec.index, " has a hidden size of its own");
-    require(spec.heads > 0 && spec.kv_heads > 0 && spec.head_size > 0, "a size is zero");
-    require(spec.head_size <= max_head_size, "layer ", spec.index, " has too large a head");
-    require(spec.heads % spec.kv_heads == 0, spec.kv_heads, " key-value heads do not divide the ", spec.heads,
-            " attention heads");
-    require(2 * spec.rope.frequencies.size() <= spec.head_size, "it rotates more features than a head's ",
-            spec.head_size);
-    const Scores& own = spec.scores;
-    require(position != PositionKind::buckets || (own.buckets >= 4 && own.bucket_distance > own.buckets / 2),
-            own.buckets, " position buckets do not fit a distance of ", own.bucket_distance);
-    require(own.soft_cap >= 0, "the scores' soft cap is negative");
-    require(own.temperature == 0 || own.temperature_period > 0, "the queries' temperature has no period");
+    require(spec.hidden == hidden && spec.topology == *this, "layer ", spec.index,
+            " has a hidden size or tags of its own");
+    const std::string problem = attention_problem(spec);
+    require(problem.empty(), problem);
     const Mixture& routed = spec.mixture;
     require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
             routed.chosen, " of ", routed.experts, " experts");
-    require(qkv_layout != QkvLayout::quarters || (spec.heads % 4 == 0 && spec.kv_heads == spec.heads), "its ",
-            spec.heads, " attention heads do not fall into four sections");
+    require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
 
     const size_t length = spec.rope.base_length;
     if (!spec.rope.long_frequencies.empty()) {
@@ -11881,8 +12991,6 @@ struct Architecture : Dimensions, Topology {
 
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -11899,26 +13007,24 @@ struct MlpProjections {
                                                 const MlpNames& names, Split inner, Split outer) {
   const size_t width = inner.width;
   const bool bias = layer.biases.mlp;
-  std::vector<Module> modules;
-  if (kind == MlpKind::gated) modules.push_back(builder.module(names.gate, width, layer.hidden, bias));
-  modules.push_back(builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias));
-  GraphBuilder::Output widened{inner, {{{0, width}}}, layer.activation};
-  if (kind != MlpKind::plain) widened.parts.push_back({{width, 2 * width}});
-
-  op::Project up = builder.projection(Split::whole(layer.hidden), std::move(modules), {widened});
-  const Module down = builder.module(names.down, layer.hidden, width, bias);
-  return {std::move(up), builder.projection(inner, {down}, {{outer, {{{0, layer.hidden}}}}})};
+  if (kind == MlpKind::gated) builder.module(names.gate, width, layer.hidden, bias);
+  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias);
+  const op::Project up =
+      builder.projection(Split::whole(layer.hidden), inner, layer.activation, kind != MlpKind::plain);
+  builder.module(names.down, layer.hidden, width, bias);
+  return {up, builder.projection(inner, outer)};
 }
 
 [[gnu::cold]] inline Value mlp(GraphBuilder& builder, Value x, const LayerSpec& layer, MlpKind kind,
                                const MlpNames& names, size_t width) {
-  auto [up, down] = declare_mlp(builder, layer, kind, names, Split::features(width), Split::features(layer.hidden));
-  return builder.project(builder.project(x, std::move(up))[0], std::move(down))[0];
+  const auto [up, down] =
+      declare_mlp(builder, layer, kind, names, Split::features(width), Split::features(layer.hidden));
+  return builder.project(builder.project(x, up), down);
 }
 
 [[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
   const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
-  return builder.add(op::Score{module}, {x}, {Split::whole(count)});
+  return builder.add(op::RouterLogits{module}, {x}, Split::whole(count));
 }
 
 /// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.
@@ -11930,24 +13036,25 @@ struct MlpProjections {
   const std::string layer_prefix = builder.prefix;
 
   const Value scores = router_scores(builder, x, names.router, mixture.experts);
-  op::Experts experts{mixture.chosen, mixture.renormalize};
+  op::Experts experts{mixture.experts, mixture.chosen, mixture.renormalize};
   for (size_t index = 0; index < mixture.experts; ++index) {
     builder.prefix = layer_prefix + indexed(names.expert, index);
     builder.expert = index;
-    auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
-                                  expert_features(layer.hidden));
-    for (const MatrixId id : {up.matrices[0], down.matrices[0]}) {
+    const auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
+                                        expert_features(layer.hidden));
+    for (const MatrixId id : {up.matrices.first, down.matrices.first}) {
       MatrixSpec& matrix = builder.graph.table.matrices[id];
       matrix.use = MatrixUse::routed;
       matrix.split.experts = mixture.experts;
       matrix.split.expert = index;
     }
-    experts.up.push_back(std::move(up));
-    experts.down.push_back(std::move(down));
+    if (index > 0) continue;
+    experts.first_up = up;
+    experts.first_down = down;
   }
   builder.expert.reset();
   builder.prefix = layer_prefix;
-  const Value routed = builder.add(std::move(experts), {x, scores}, {Split::features(layer.hidden)});
+  const Value routed = builder.add(experts, {x, scores}, Split::features(layer.hidden));
   if (mixture.shared_width == 0) return routed;
 
   const Value gate = ops.sigmoid(router_scores(builder, x, names.shared_expert_gate, 1));
@@ -12015,8 +13122,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 // ---- tensorshard/layers/transformer.hpp ----
 // The whole model, from ids to logits. This is its only description: inference and training both run the graph.
 
-#include <algorithm>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -12048,14 +13156,14 @@ class Transformer {
 
   [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
     const size_t rows = model_.vocabulary, width = model_.embedding_width;
-    Module module = builder_.module(name, rows, width, false, {rows, width});
+    builder_.module(name, rows, width, false, {rows, width});
+    Module& module = table().modules.back();
     if (is_head && model_.biases.head) {
       module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
     }
-    const op::Project lookup =
-        builder_.projection(Split::whole(width), {module}, {{Split::features(rows), {{{0, rows}}}}});
+    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(rows));
     table().matrices.back().vocabulary = true;
-    return {module, lookup.matrices[0], model_.logit_cap};
+    return {module, lookup.matrices.first, model_.logit_cap};
   }
 
   /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
@@ -12064,14 +13172,14 @@ class Transformer {
     if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
     const TensorNames& names = model_.names;
     const Split hidden = Split::whole(model_.hidden);
-    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, {Split::whole(model_.embedding_width)});
+    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, Split::whole(model_.embedding_width));
     x = ops_.scale(x, model_.embedding_scale);
     if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
     if (model_.position == PositionKind::learned) {
       const size_t offset = model_.position_offset;
       const ParameterId rows =
           builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
-      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, {hidden}));
+      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, hidden));
     }
     if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
     embedding_nodes_ = {0, graph.nodes.size()};
@@ -12085,7 +13193,7 @@ class Transformer {
     for (const size_t index : indices(nodes)) {
       Node node = builder_.graph.nodes[index];
       for (Value& input : node.inputs) input.id += shift;
-      last = builder_.add(std::move(node.operation), std::move(node.inputs), {node.outputs[0].split});
+      last = builder_.add(node.operation, std::move(node.inputs), node.outputs[0].split);
     }
     return last;
   }
@@ -12114,16 +13222,15 @@ class Transformer {
     }
     const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
     table().matrices[logits.matrix].head = head;
-    builder_.add(logits, {x}, {Split::features(model_.vocabulary)});
+    builder_.add(logits, {x}, Split::features(model_.vocabulary));
   }
 
   [[gnu::cold]] void require_distinct_names() {
-    std::vector<std::string_view> names;
-    for (const Parameter& parameter : table().parameters) names.emplace_back(parameter.name);
-    std::ranges::sort(names);
-    const auto twice = std::ranges::adjacent_find(names);
-    if (twice != names.end())
-      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", *twice, " twice");
+    std::map<std::string, std::string> seen;  // A type that the readers compile anyway.
+    for (const Parameter& parameter : table().parameters) {
+      if (std::exchange(seen[parameter.name], "declared").empty()) continue;
+      fail<InvalidArgument>("the family ", model_.name, " asks for the tensor ", parameter.name, " twice");
+    }
   }
 
   const Architecture& model_;
@@ -12183,12 +13290,74 @@ inline bool has_components(std::string_view name, std::string_view words) {
   }
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.operation);
-    for (size_t index = 1; experts != nullptr && index < experts->up.size(); ++index) {
-      require_alike(first_weight(experts->up[0].matrices[0]), first_weight(experts->up[index].matrices[0]));
-      require_alike(first_weight(experts->down[0].matrices[0]), first_weight(experts->down[index].matrices[0]));
+    for (size_t index = 1; experts != nullptr && index < experts->count; ++index) {
+      require_alike(first_weight(experts->up(0).matrices.first), first_weight(experts->up(index).matrices.first));
+      require_alike(first_weight(experts->down(0).matrices.first), first_weight(experts->down(index).matrices.first));
     }
   }
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/renamed.hpp ----
+// A checkpoint under other names.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Each of its tensors is a stored one, or a part of one matrix in a stored stack of matrices. The stored checkpoint is
+/// another program's, so it has no encodings or companions.
+class RenamedCheckpoint final : public Checkpoint {
+ public:
+  struct Source {
+    std::string name;
+    std::optional<size_t> matrix{};  ///< Along the first of three axes,
+    Range rows{};                    ///< and along the second.
+  };
+  using Sources = std::map<std::string, Source, std::less<>>;
+
+  [[gnu::cold]] RenamedCheckpoint(std::unique_ptr<Checkpoint> stored, Sources sources)
+      : stored_(std::move(stored)), sources_(std::move(sources)) {
+    for (const auto& [name, source] : sources_) {
+      TensorInfo& info = infos_[name] = stored_->info(source.name);
+      if (source.matrix) info.shape = {source.rows.size(), info.shape[2]};
+    }
+  }
+
+  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
+  [[nodiscard]] size_t file_count() const override { return stored_->file_count(); }
+
+  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
+    const size_t width = info(name).columns();
+    const Source& source = sources_.find(name)->second;
+    if (!source.matrix) return stored_->read(source.name, slice, out);
+    // To the stored checkpoint, a matrix of the stack is one long row.
+    const size_t together = out.columns == width && out.stride == width ? out.rows : 1;
+    for (size_t row = 0; row < out.rows; row += together) {
+      const size_t first = (source.rows.first + slice.rows.first + row) * width + slice.columns.first;
+      const size_t count = together * out.columns;
+      stored_->read(source.name, {{*source.matrix, *source.matrix + 1}, {first, first + count}},
+                    {out.data + row * out.stride, 1, count, count});
+    }
+  }
+
+  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
+    const auto found = sources_.find(name);
+    if (found == sources_.end() || found->second.matrix) return Checkpoint::read_stored(name, rows, out);
+    stored_->read_stored(found->second.name, rows, out);
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> stored_;
+  Sources sources_;
+  Tensors infos_;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -12222,7 +13391,7 @@ struct Linear {
 
 struct RankWeights {
   std::vector<Linear> matrices;                   ///< By `MatrixId`.
-  std::vector<const float*> floats;               ///< By `ParameterId`; null but for those that stay float32.
+  std::vector<float*> floats;                     ///< By `ParameterId`; null but for those that stay float32.
   std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
 
   /// Also null for `no_parameter`.
@@ -12268,12 +13437,6 @@ struct MatrixLoad {
   [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
 };
 
-/// A parameter that stays float32.
-struct FloatLoad {
-  ParameterId parameter = no_parameter;
-  float* out = nullptr;
-};
-
 /// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
 /// slices mean anything. Matrices get no room there if they are flagged in `streamed`.
 class LoadList {
@@ -12287,12 +13450,13 @@ class LoadList {
     weights.floats.resize(parameters.size());
     for (ParameterId id = 0; id < parameters.size(); ++id) {
       if (parameters[id].role != Parameter::Role::floats) continue;
-      floats.push_back({id, take<float>(parameters[id].rows() * parameters[id].columns())});
-      weights.floats[id] = floats.back().out;
+      floats.push_back(id);
+      weights.floats[id] = take<float>(parameters[id].rows() * parameters[id].columns());
     }
-    for (const BiasSpec& bias : graph.biases) {
-      const Range heads = heads_of(bias.heads, partition, rank);
-      bias_tables_.push_back({heads, take<float>(heads.size() * bias.entries())});
+    bias_tables_.resize(graph.biases.size());
+    for (size_t index = 0; index < graph.biases.size(); ++index) {
+      const BiasSpec& bias = graph.biases[index];
+      bias_tables_[index] = take<float>(heads_of(bias.heads, partition, rank).size() * bias.entries());
     }
     for (const MatrixSpec& spec : graph.table.matrices) {
       add_matrix(spec, slice_of(spec.split, partition, rank), !streamed.empty() && streamed[matrices.size()]);
@@ -12300,10 +13464,11 @@ class LoadList {
   }
 
   /// Once the floats have been read.
-  [[gnu::cold]] void derive_biases(const Graph& graph) {
+  [[gnu::cold]] void derive_biases(const Graph& graph, const Partition& partition, size_t rank) {
     for (size_t index = 0; index < graph.biases.size(); ++index) {
       const BiasSpec& bias = graph.biases[index];
-      const auto [heads, tables] = bias_tables_[index];
+      const Range heads = heads_of(bias.heads, partition, rank);
+      float* const tables = bias_tables_[index];
       std::vector<PositionBias>& of_heads = weights.biases.emplace_back();
       for (const size_t head : indices(heads)) {
         of_heads.push_back(
@@ -12313,16 +13478,11 @@ class LoadList {
   }
 
   std::vector<MatrixLoad> matrices;  ///< By `MatrixId`.
-  std::vector<FloatLoad> floats;
+  std::vector<ParameterId> floats;   ///< Those that stay float32.
   RankWeights weights;
   size_t bytes = 0;
 
  private:
-  struct BiasTables {
-    Range heads;
-    float* by_distance;
-  };
-
   template <class T>
   T* take(size_t count) {
     const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
@@ -12381,7 +13541,7 @@ class LoadList {
   }
 
   std::byte* memory_ = nullptr;
-  std::vector<BiasTables> bias_tables_;
+  std::vector<float*> bias_tables_;  // For each bias, those of the rank's heads by distance.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -12397,12 +13557,17 @@ class LoadList {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The name under which `checkpoint` stores a tensor, or nothing. A base model is saved without the prefix, and a
-/// multimodal one puts a word of its own before the prefix or after it.
+/// What may precede a parameter's name. A base model is saved without the prefix, and a multimodal one puts a word of
+/// its own before the prefix or after it.
+[[gnu::cold]] inline std::vector<std::string> name_starts(std::string_view prefix) {
+  const std::string text_model = "language_model.", own(prefix);
+  return {own, std::string(), text_model + own, own + text_model, text_model};
+}
+
+/// The name under which `checkpoint` stores a tensor, or nothing.
 [[gnu::cold]] inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix,
                                              std::string_view name) {
-  const std::string text_model = "language_model.", own(prefix);
-  for (const std::string& start : {own, std::string(), text_model + own, own + text_model, text_model}) {
+  for (const std::string& start : name_starts(prefix)) {
     std::string spelling = concat(start, name);
     if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
   }
@@ -12411,9 +13576,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
 inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
-  if (info.shape != shape) return concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
   constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-  return std::ranges::count(readable, info.type) == 0 ? " is not float32, float16 or bfloat16" : "";
+  if (std::ranges::count(readable, info.type) == 0) return " is not float32, float16 or bfloat16";
+  return info.shape == shape ? "" : concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
 }
 
 /// The stored name of each parameter. Reports everything that is missing or misshapen at once.
@@ -12434,8 +13599,13 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
     names.push_back(std::move(name));
   }
   if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
-  if (count > 0) fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
-  return names;
+  if (count == 0) return names;
+  for (const auto& entry : checkpoint.tensors()) {
+    if (entry.first.find(".lora_") == std::string::npos) continue;
+    fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
+                      ", and adapters are not applied: save the result of PEFT's merge_and_unload()");
+  }
+  fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
 }
 
 inline Encoding encoding_of(const MatmulKernel& kernel) {
@@ -12454,6 +13624,8 @@ class TensorSource {
   /// Null if the values are random.
   [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
   [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
+  /// Of all parameters. Empty if the values are random.
+  [[nodiscard]] const std::vector<std::string>& stored_names() const { return names_; }
   /// As the checkpoint spells it.
   [[nodiscard]] const std::string& name(ParameterId tensor) const {
     return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;
@@ -12466,7 +13638,7 @@ class TensorSource {
   /// Fails unless the checkpoint has the files that `list` reads, in encodings that its kernels may start from.
   [[gnu::cold]] void require(const LoadList& list) const {
     if (checkpoint_ == nullptr) return;
-    for (const FloatLoad& load : list.floats) checkpoint_->require(name(load.parameter), whole(load.parameter));
+    for (const ParameterId id : list.floats) checkpoint_->require(name(id), whole(id));
     for (const MatrixLoad& matrix : list.matrices) {
       for (const std::vector<RowRun>& part : matrix.parts) {
         for (const RowRun& run : part) require(matrix, run);
@@ -12557,30 +13729,231 @@ class TensorSource {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/published_names.hpp ----
+// From the names in a saved state_dict() to those that a family's published checkpoints have.
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class PublishedNames {
+ public:
+  /// Learns from `stored` how the model was wrapped.
+  [[gnu::cold]] PublishedNames(const Checkpoint& stored, const Architecture& model)
+      : names_(model.names), experts_(names_.expert.substr(0, names_.expert.find('#'))) {
+    if (find_wrapper(stored, concat(names_.embedding, ".weight"), names_.prefix)) return;
+    // An encoder and its decoder each have a name of their own for the embedding that they share.
+    for (const char* name : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
+      if (model.encoder.empty() || !find_wrapper(stored, name, names_.prefix)) continue;
+      embedding_ = name;
+      return;
+    }
+    find_wrapper(stored, concat(names_.head, ".weight"), "");  // A tied pair may be stored as the head alone.
+  }
+
+  /// `stored` itself, unless it has the names of a wrapped model, or those that transformers 5 uses in memory.
+  [[nodiscard, gnu::cold]] std::unique_ptr<Checkpoint> view(std::unique_ptr<Checkpoint> stored) const {
+    if (!stored->saved_dtype().empty()) return stored;
+    RenamedCheckpoint::Sources sources;
+    for (const auto& entry : stored->tensors()) add(*stored, entry.first, sources);
+    if (sources.empty()) return stored;
+    std::set<std::string> renamed;
+    for (const auto& entry : sources) renamed.insert(entry.second.name);
+    for (const auto& entry : stored->tensors()) {
+      if (!renamed.contains(entry.first)) sources[entry.first] = {entry.first};
+    }
+    return std::make_unique<RenamedCheckpoint>(std::move(stored), std::move(sources));
+  }
+
+ private:
+  [[gnu::cold]] static void replace(std::string& name, std::string_view from, std::string_view to) {
+    if (const size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
+  }
+
+  /// PyTorch's wrappers for compiling, recomputing and sharding may enclose any module. The result starts with a dot,
+  /// so that every word follows one.
+  [[gnu::cold]] static std::string unwrapped(std::string_view stored) {
+    std::string name = concat(".", stored);
+    for (size_t before = 0; std::exchange(before, name.size()) != name.size();) {
+      for (const char* word : {"._orig_mod.", "._checkpoint_wrapped_module.", "._fsdp_wrapped_module."})
+        replace(name, word, ".");
+    }
+    return name;
+  }
+
+  /// A module that holds the whole model puts its own words, such as "module.", before every name. They are read off a
+  /// tensor that every model has. Returns whether it is stored. Of two models in one file, neither is chosen.
+  [[gnu::cold]] bool find_wrapper(const Checkpoint& stored, std::string_view anchor, std::string_view prefix) {
+    if (!stored_name(stored, prefix, anchor).empty()) return true;
+    size_t found = 0;
+    for (const auto& entry : stored.tensors()) {
+      const std::string name = unwrapped(entry.first);
+      size_t longest = 0;
+      for (const std::string& start : name_starts(prefix)) {
+        const std::string end = concat(".", start, anchor);
+        if (name.ends_with(end)) longest = std::max(longest, end.size());
+      }
+      if (longest > 0) wrapper_ = ++found == 1 ? name.substr(0, name.size() - longest + 1) : ".";
+    }
+    return found > 0;
+  }
+
+  /// Lists a stored tensor in `sources` if it has another name, or several. If that name is taken, it keeps its own,
+  /// and shows as unused.
+  [[gnu::cold]] void add(const Checkpoint& checkpoint, const std::string& stored,
+                         RenamedCheckpoint::Sources& sources) const {
+    const TensorInfo& info = checkpoint.info(stored);
+    std::string name = unwrapped(stored);
+    if (name.starts_with(wrapper_)) name.erase(0, wrapper_.size() - 1);
+    // In memory, every block of experts is "mlp", and the head is "lm_head".
+    if (names_.expert != TensorNames{}.expert) {
+      replace(name, ".mlp.gate.", concat(".", names_.router, "."));
+      replace(name, ".mlp.experts.", concat(".", experts_));
+    }
+    if (name == ".lm_head.weight" || name == ".lm_head.bias") replace(name, "lm_head", names_.head);
+    name.erase(0, 1);
+    if (name == embedding_) name = concat(names_.embedding, ".weight");
+
+    const auto claim = [&](const std::string& published, RenamedCheckpoint::Source source) {
+      if (!checkpoint.tensors().contains(published) && !sources.contains(published))
+        sources[published] = std::move(source);
+      require_at_most(sources.size(), max_tensors, info.file, "tensors");
+    };
+    // A layer's experts are stacked: [experts, gate's rows and then up's, hidden] and [experts, hidden, width].
+    const bool gate_up = name.ends_with(concat(experts_, "gate_up_proj"));
+    if (info.shape.size() != 3 || !(gate_up || name.ends_with(concat(experts_, "down_proj"))))
+      return claim(name, {stored});
+    require_at_most(info.shape[0], max_tensors, info.file, "tensors");
+    const std::string layer = name.substr(0, name.rfind(experts_));
+    const size_t rows = info.shape[1], half = rows / 2;
+    for (size_t expert = 0; expert < info.shape[0]; ++expert) {
+      const std::string own = layer + indexed(names_.expert, expert);
+      if (gate_up) claim(concat(own, names_.expert_gate, ".weight"), {stored, expert, {0, half}});
+      claim(concat(own, gate_up ? names_.expert_up : names_.expert_down, ".weight"),
+            {stored, expert, {gate_up ? half : 0, rows}});
+    }
+  }
+
+  const TensorNames& names_;
+  std::string_view experts_;    ///< What precedes an expert's number.
+  std::string wrapper_ = ".";   ///< With a dot at each end.
+  std::string_view embedding_;  ///< The name under which it is stored, if that is not its own.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/unused_tensors.hpp ----
+// Reporting the tensors that a checkpoint has and its model does not use.
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Whether two tensors of one shape have the same bits as float32. Stops at the first block that differs.
+[[gnu::cold]] inline bool same_values(const Checkpoint& checkpoint, std::string_view first, std::string_view second) {
+  constexpr size_t block_elements = size_t{1} << 16U;
+  const size_t rows = checkpoint.info(first).rows(), width = checkpoint.info(first).columns();
+  const size_t step = divide_up(block_elements, width);
+  std::vector<float> ours(step * width), theirs(step * width);
+  for (size_t row = 0; row < rows; row += step) {
+    const size_t count = std::min(step, rows - row);
+    checkpoint.read(first, {{row, row + count}, {0, width}}, {ours.data(), count, width, width});
+    checkpoint.read(second, {{row, row + count}, {0, width}}, {theirs.data(), count, width, width});
+    if (std::memcmp(ours.data(), theirs.data(), count * width * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
+/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
+[[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
+  const std::string name = concat(".", stored);
+  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
+                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
+                          ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
+    if (name.ends_with(end)) return true;
+  }
+  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
+  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
+         name.find(".multi_modal_projector.") != std::string::npos;
+}
+
+/// `used` has the stored name of each parameter of `model`, of which the first is the embedding.
+[[gnu::cold]] inline void warn_of_unused(const Checkpoint& checkpoint, const Architecture& model,
+                                         const std::vector<std::string>& used, const std::filesystem::path& folder,
+                                         const WarningCallback& on_warning) {
+  if (!on_warning || used.size() == checkpoint.tensors().size()) return;
+  std::set<std::string> known;
+  for (const std::string& name : used) known.insert(name);
+  const std::string head = stored_name(checkpoint, model.names.prefix, concat(model.names.head, ".weight"));
+  const auto copies_embedding = [&](const std::string& name, const TensorInfo& info) {
+    if (!checkpoint.saved_dtype().empty() || !misfit_of(info, checkpoint.info(used[0]).shape).empty()) return false;
+    return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
+  };
+
+  constexpr size_t most_listed = 8;
+  std::string listed;
+  size_t count = 0;
+  for (const auto& [name, info] : checkpoint.tensors()) {
+    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info)) continue;
+    if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
+  }
+  if (count > most_listed) listed += concat(", and ", count - most_listed, " more");
+  if (count == 0) return;
+  report(on_warning, concat(folder, " has tensors that this ", model.name, " does not use: ", listed,
+                            "; check that config.json describes these weights"));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/model_folder.hpp ----
 // What a model's folder says about it, short of its weights.
 
 #include <filesystem>
 #include <limits>
+#include <memory>
+#include <string>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
 [[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
-  if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
-  Config config(is_folder(path) ? path / "config.json" : path);
+  Config config(config_file_of(path));
+  std::vector<std::string> added;
   for (const auto& [key, value] : options.overrides) {
+    const auto is_in = [name = key](const Config& own) { return find_member(json_of(own), name) != nullptr; };
+    if (!is_in(config) && !(config.is_object("text_config") && is_in(config.child("text_config"))))
+      added.push_back(key);
     config = config.with(key, value);
     if (key == "text_config" || key == "model_type" || !config.is_object("text_config")) continue;
     config = with_child(config, "text_config", config.child("text_config").with(key, value));
   }
-  return config;
+  return watching(std::move(config), std::move(added));
 }
 
-/// Whether the head is tied. A checkpoint may store one that is plainly not the embedding although its config ties
-/// them, and transformers then keeps the two apart. A few rows decide, since a head that was trained on its own differs
-/// in all of them.
+/// The weights in `folder`, under the names that the model's family has for them.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_weights(const std::filesystem::path& folder, const Config& config,
+                                                              const Architecture& model,
+                                                              const WarningCallback& on_warning) {
+  std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
+  warn_of_adapter(folder, on_warning);
+  const PublishedNames names(*stored, model);
+  return names.view(std::move(stored));
+}
+
+/// Whether the head is tied. A checkpoint may store one that is not the embedding although its config ties them, and
+/// transformers then keeps the two apart. Every rank compares all of both, so all decide alike.
 [[gnu::cold]] inline bool ties_head(const Architecture& model, const Checkpoint& checkpoint) {
   const TensorNames& names = model.names;
   const std::string table = stored_name(checkpoint, names.prefix, concat(names.embedding, ".weight"));
@@ -12591,16 +13964,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   };
   if (!model.tied || !fits(table) || !fits(head)) return model.tied;
   // Our own folders store a tied pair once, and a rank may lack the rows that would be compared.
-  if (!checkpoint.saved_dtype().empty()) return false;
-  constexpr size_t samples = 8;
-  std::vector<float> ours(width), theirs(width);
-  for (size_t sample = 0; sample < samples; ++sample) {
-    const size_t row = model.vocabulary * sample / samples;
-    checkpoint.read(table, {{row, row + 1}, {0, width}}, {ours.data(), 1, width, width});
-    checkpoint.read(head, {{row, row + 1}, {0, width}}, {theirs.data(), 1, width, width});
-    if (ours != theirs) return false;
-  }
-  return true;
+  return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
@@ -12612,97 +13976,271 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return graph;
 }
 
-/// generation_config.json comes before config.json, and what neither says is as in transformers.
-[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
-                                              const Architecture& model) {
-  const std::filesystem::path own_file = folder / "generation_config.json";
-  const Config generation = is_folder(folder) && is_present(own_file) ? Config(own_file) : config;
-  const auto tokens = [&](std::string_view key) {
-    std::vector<TokenId> ids;
-    const Config& holder = generation.has(key) ? generation : config.has(key) ? config : model.config;
-    for (const std::int64_t id : holder.get<std::vector<std::int64_t>>(key, {})) {
-      if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
-    }
-    return ids;
-  };
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-  ModelInfo info{.family = std::string(model.name),
-                 .vocabulary = model.vocabulary,
-                 .context = model.positions,
-                 .position_limit = model.position_limit(),
-                 .has_encoder = model.encoder_layers > 0};
-  const std::vector<TokenId> start = tokens("decoder_start_token_id"), padding = tokens("pad_token_id");
-  info.decoder_start = !start.empty() ? start[0] : !padding.empty() ? padding[0] : 0;
-  info.sampling = {.temperature = generation.get("do_sample", false) ? generation.get("temperature", 1.0F) : 0.0F,
-                   .top_k = static_cast<size_t>(std::max<std::int64_t>(generation.get<std::int64_t>("top_k", 50), 0)),
-                   .top_p = generation.get("top_p", 1.0F),
-                   .repetition_penalty = generation.get("repetition_penalty", 1.0F),
-                   .end_tokens = tokens("eos_token_id")};
-  return info;
+// ---- tensorshard/runtime/idle_overrides.hpp ----
+// Reporting overrides of a config that change nothing, such as mistyped ones.
+
+#include <filesystem>
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
+/// and `model` was recognised from it.
+[[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
+                                                 const Architecture& model, const WarningCallback& on_warning) {
+  if (!on_warning || unread_keys(config).empty()) return;
+  describe_model(folder, config, model);  // It reads keys too.
+  for (const std::string& key : unread_keys(config)) {
+    if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
+    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
+                              config.name(), ", and this ", model.name, " does not read it"));
+  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/cache/layout.hpp ----
-// Where each cache entry lies in a rank's pages. Pure arithmetic.
+// ---- tensorshard/runtime/model_info.hpp ----
+// A model's description, with how its authors generate from it.
 
 #include <algorithm>
-#include <span>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-struct CacheLayout {
-  [[gnu::cold]] CacheLayout(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
-                            const AttentionKernel& attention, const Partition& partition, size_t rank)
-      : page_bytes(kinds.size()) {
-    std::vector<size_t> used(kinds.size());
-    for (const CacheEntry& entry : entries) {
-      const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
-      size_t bytes = entry.floats * sizeof(float);
-      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
-      bytes =
-          round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
-      offsets.push_back(entry.transient ? 0 : used[entry.kind]);
-      if (!entry.transient) used[entry.kind] += bytes;
-      page_bytes[entry.kind] = std::max(page_bytes[entry.kind], offsets.back() + bytes);
+/// As in transformers, generation_config.json replaces all that config.json says about generating.
+///
+/// A rule that cannot be followed costs only a warning, since the model has other uses than generating.
+class GenerationConfig {
+ public:
+  [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
+                                 WarningCallback warn = {})
+      : config_(config), model_(model), warn_(std::move(warn)) {
+    const std::filesystem::path file = folder / "generation_config.json";
+    if (is_folder(folder) && is_present(file)) own_.emplace(file);
+  }
+
+  [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
+    const auto top_k = holder("top_k").get<std::int64_t>("top_k", 50);
+    return {.temperature = flag("do_sample") ? holder("temperature").get("temperature", 1.0F) : 0.0F,
+            .top_k = static_cast<size_t>(std::max<std::int64_t>(top_k, 0)),
+            .top_p = std::min(number("top_p", 0, largest).value_or(1), 1.0F),
+            .repetition_penalty = holder("repetition_penalty").get("repetition_penalty", 1.0F),
+            .end_tokens = tokens(holder("eos_token_id"), "eos_token_id")};
+  }
+
+  /// Where transformers finds none and refuses to generate, it is that of training.
+  [[gnu::cold]] [[nodiscard]] TokenId decoder_start() const {
+    for (const std::string_view key : {"decoder_start_token_id", "bos_token_id"}) {
+      if (const std::vector<TokenId> ids = tokens(holder(key), key); !ids.empty()) return ids[0];
+    }
+    return training_start();
+  }
+
+  /// Training takes these two from whichever file has them.
+  [[gnu::cold]] [[nodiscard]] TokenId training_start() const {
+    const std::optional<TokenId> start = token_anywhere("decoder_start_token_id");
+    return start ? *start : token_anywhere("pad_token_id").value_or(0);
+  }
+  [[nodiscard]] std::optional<TokenId> training_end() const { return token_anywhere("eos_token_id"); }
+
+  [[gnu::cold]] [[nodiscard]] GenerationRules rules() const {
+    warn_of_unsupported();
+    GenerationRules rules;
+    rules.max_new_tokens = count("max_new_tokens");
+    rules.max_length = count("max_length");
+    const std::optional<size_t> least = count("min_new_tokens");
+    rules.min_new_tokens = least.value_or(0);
+    rules.min_length = least ? 0 : count("min_length").value_or(0);
+    rules.max_time = number("max_time", 0, largest);
+    read("stop_strings", [&](const Config& file, std::string_view key) {
+      auto stops = file.get<std::vector<std::string>>(key);
+      if (std::ranges::count(stops, "") > 0) file.refuse(key, "a stop string cannot be empty");
+      rules.stop_strings = std::move(stops);
+    });
+
+    rules.sequence_bias = sequences("sequence_bias", true);
+    rules.bad_words_ids = sequences("bad_words_ids", false);
+    rules.encoder_repetition_penalty = number("encoder_repetition_penalty", tiny, largest).value_or(1);
+    rules.no_repeat_ngram_size = count("no_repeat_ngram_size").value_or(0);
+    rules.encoder_no_repeat_ngram_size = count("encoder_no_repeat_ngram_size").value_or(0);
+    const bool forces_bos = (!own_ || flag("_from_model_config")) && flag("force_bos_token_to_be_generated");
+    rules.forced_bos_token_id = token_list(forces_bos ? "bos_token_id" : "forced_bos_token_id");
+    rules.forced_eos_token_id = token_list("forced_eos_token_id");
+    rules.suppress_tokens = token_list("suppress_tokens");
+    rules.begin_suppress_tokens = token_list("begin_suppress_tokens");
+    rules.remove_invalid_values = flag("remove_invalid_values");
+    read("exponential_decay_length_penalty", [&](const Config& file, std::string_view key) {
+      const auto pair = file.get<std::vector<double>>(key);
+      if (pair.size() != 2 || pair[1] <= 0) file.refuse(key, "it should be a start and a positive factor");
+      rules.decay_start = pair[0];
+      rules.decay_factor = pair[1];
+    });
+
+    rules.top_h = number("top_h", tiny, 1);
+    rules.min_p = number("min_p", 0, 1).value_or(0);
+    rules.typical_p = number("typical_p", tiny, largest).value_or(1);
+    rules.epsilon_cutoff = number("epsilon_cutoff", 0, largest).value_or(0);
+    rules.eta_cutoff = number("eta_cutoff", 0, largest).value_or(0);
+    return rules;
+  }
+
+ private:
+  using Json = nlohmann::json;
+  static constexpr float tiny = std::numeric_limits<float>::min(), largest = std::numeric_limits<float>::max();
+
+  [[nodiscard]] const Config& model_holder(std::string_view key) const {
+    return config_.has(key) ? config_ : model_.config;
+  }
+  [[nodiscard]] const Config& holder(std::string_view key) const { return own_ ? *own_ : model_holder(key); }
+
+  /// Calls `reader` if the key has a value.
+  [[gnu::cold, gnu::noinline]] void read(std::string_view key,
+                                         FunctionRef<void(const Config&, std::string_view key)> reader) const {
+    try {
+      if (holder(key).has(key)) reader(holder(key), key);
+    } catch (const Error& error) {
+      if (warn_) warn_(concat(error.what(), ", so generation ignores it"));
     }
   }
 
-  std::vector<size_t> page_bytes;  ///< For each kind.
-  std::vector<size_t> offsets;     ///< For each entry, within a page of its kind.
-};
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] bool flag(std::string_view key) const {
+    return holder(key).get(key, false);
+  }
 
-/// The layouts of all ranks. They take the same pages at the same time, so a page is priced at what it costs the rank
-/// for which it is largest, and one budget in those prices serves them all.
-struct CacheCosts {
-  [[gnu::cold]] CacheCosts(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
-                           const AttentionKernel& attention, const Partition& partition)
-      : page_bytes(kinds.size(), 1) {
-    for (size_t rank = 0; rank < partition.ranks(); ++rank) {
-      const CacheLayout& layout = layouts.emplace_back(kinds, entries, attention, partition, rank);
-      for (size_t kind = 0; kind < kinds.size(); ++kind) {
-        page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<size_t> count(std::string_view key) const {
+    std::optional<size_t> value;
+    read(key, [&](const Config& file, std::string_view) { value = file.get<size_t>(key); });
+    return value;
+  }
+
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<float> number(std::string_view key, float least,
+                                                                         float most) const {
+    std::optional<float> value;
+    read(key, [&](const Config& file, std::string_view) {
+      const auto stated = file.get<float>(key);
+      if (stated < least || stated > most) file.refuse(key, "that is out of range");
+      value = stated;
+    });
+    return value;
+  }
+
+  [[gnu::cold, gnu::noinline]] static std::vector<TokenId> tokens(const Config& file, std::string_view key) {
+    std::vector<TokenId> ids;
+    for (const std::int64_t id : file.get<std::vector<std::int64_t>>(key, {})) {
+      if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
+    }
+    return ids;
+  }
+
+  [[gnu::cold]] [[nodiscard]] std::optional<TokenId> token_anywhere(std::string_view key) const {
+    const std::vector<TokenId> ids = tokens(own_ && own_->has(key) ? *own_ : model_holder(key), key);
+    return ids.empty() ? std::nullopt : std::optional(ids[0]);
+  }
+
+  /// Suppressing a token that the model lacks does no harm, but forcing one would leave none to choose.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<TokenId> token_list(std::string_view key) const {
+    std::vector<TokenId> ids;
+    read(key, [&](const Config& file, std::string_view) {
+      std::vector<TokenId> stated = tokens(file, key);
+      for (const TokenId id : stated) {
+        if (static_cast<size_t>(id) >= model_.vocabulary && !key.ends_with("suppress_tokens"))
+          file.refuse(key, "that is outside the vocabulary");
       }
-    }
-    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
-    decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
+      ids = std::move(stated);
+    });
+    return ids;
   }
 
-  /// The most that `rank` really spends of each byte of a budget.
-  [[nodiscard]] double share(size_t rank) const {
-    double most = 0;
-    for (size_t kind = 0; kind < page_bytes.size(); ++kind) {
-      most =
-          std::max(most, static_cast<double>(layouts[rank].page_bytes[kind]) / static_cast<double>(page_bytes[kind]));
-    }
-    return most;
+  /// Reads [[ids, bias], ...] if `biased`, and else [ids, ...]. Of two with the same ids, the later holds.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<SequenceBias> sequences(std::string_view key,
+                                                                                 bool biased) const {
+    std::vector<SequenceBias> result;
+    read(key, [&](const Config& file, std::string_view) {
+      const auto require = [&](bool holds) {
+        if (holds) return;
+        file.refuse(key, biased ? "each item should be a list of token ids and a number"
+                                : "each item should be a list of token ids");
+      };
+      const auto items_of = [&](const Json& value) -> const Json::array_t& {
+        require(value.is_array());
+        return value.get_ref<const Json::array_t&>();
+      };
+      const Json::array_t& items = items_of(*find_member(json_of(file), key));
+      std::vector<SequenceBias> all(items.size());
+      size_t distinct = 0;
+      Json::object_t places;  // A map that is compiled already.
+      for (const Json& item : items) {
+        SequenceBias sequence{{}, -std::numeric_limits<float>::infinity()};
+        if (biased) {
+          require(items_of(item).size() == 2 && items_of(item)[1].is_number());
+          const auto bias = items_of(item)[1].get<double>();
+          if (bias >= -largest) sequence.bias = static_cast<float>(std::min<double>(bias, largest));
+        }
+        std::string spelling;
+        for (const Json& id : items_of(biased ? items_of(item)[0] : item)) {
+          require(id.is_number_unsigned() && id.get<size_t>() < model_.vocabulary);
+          sequence.ids.push_back(static_cast<TokenId>(id.get<size_t>()));
+          spelling += concat(id.get<size_t>(), ",");
+        }
+        require(!sequence.ids.empty());
+        Json& place = places[spelling];
+        if (place.is_null()) place = distinct++;
+        all[place.get<size_t>()] = std::move(sequence);
+      }
+      while (all.size() > distinct) all.pop_back();
+      result = std::move(all);
+    });
+    return result;
   }
 
-  std::vector<CacheLayout> layouts;
-  std::vector<size_t> page_bytes;  ///< For each kind.
-  size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+  [[gnu::cold]] void warn_of_unsupported() const {
+    const auto unsupported = [&](std::string_view key, std::string_view feature, bool asked_for = true) {
+      if (!asked_for) return;
+      read(key, [&](const Config& file, std::string_view) { file.refuse(key, concat(feature, " is not supported")); });
+    };
+    unsupported("num_beams", "beam search", count("num_beams") > 1U);
+    unsupported("constraints", "constrained beam search");
+    unsupported("force_words_ids", "constrained beam search");
+    unsupported("penalty_alpha", "contrastive search",
+                number("penalty_alpha", 0, largest) > 0.0F && !flag("do_sample"));
+    unsupported("dola_layers", "DoLa decoding");
+    unsupported("guidance_scale", "classifier-free guidance",
+                number("guidance_scale", -largest, largest).value_or(1) != 1);
+    unsupported("watermarking_config", "watermarking");
+    unsupported("token_healing", "token healing", flag("token_healing"));
+    unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
+    read("cache_implementation", [](const Config& file, std::string_view key) {
+      if (file.get<std::string>(key) == "quantized") file.refuse(key, "a quantised cache is not supported");
+    });
+  }
+
+  const Config& config_;
+  const Architecture& model_;
+  WarningCallback warn_;
+  std::optional<Config> own_;
 };
+
+[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
+                                              const Architecture& model, const WarningCallback& warn = {}) {
+  const GenerationConfig generation(folder, config, model, warn);
+  const bool has_encoder = model.encoder_layers > 0;
+  return {.family = std::string(model.name),
+          .vocabulary = model.vocabulary,
+          .context = model.positions,
+          .position_limit = model.position_limit(),
+          .has_encoder = has_encoder,
+          .decoder_start = has_encoder ? generation.decoder_start() : generation.training_start(),
+          .sampling = generation.sampling(),
+          .rules = generation.rules()};
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -12972,7 +14510,7 @@ class Lowering {
       step.inputs = {own(node.inputs[0])};
     } else if (is<op::Scan>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
-    } else if (is<op::Score, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
       if (is<op::Normalize>(node)) state = State::whole;
     } else if (!node.inputs.empty()) {
@@ -12987,7 +14525,7 @@ class Lowering {
   }
 
   [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
-    const MatrixId down = std::get<op::Experts>(experts.operation).down[0].matrices[0];
+    const MatrixId down = std::get<op::Experts>(experts.operation).down(0).matrices.first;
     return cuts_inputs(graph_.table.matrices[down].split, partition_);
   }
 
@@ -13022,7 +14560,7 @@ class Lowering {
 
   [[gnu::cold]] void add_projection(const Node& node, const op::Project& projection) {
     for (size_t index = 0; index < projection.matrices.size(); ++index) {
-      const MatrixId matrix = projection.matrices[index];
+      const MatrixId matrix = projection.matrices.first + index;
       const Value output = node.outputs[index];
       const bool by_input = cuts_inputs(graph_.table.matrices[matrix].split, partition_);
       const size_t input = by_input ? own(node.inputs[0]) : whole(node.inputs[0]);
@@ -13113,7 +14651,7 @@ class Lowering {
 
   static bool works_in_place(const Step& step) {
     return step.kind == Step::Kind::compute &&
-           is<op::Normalize, op::Add, op::Multiply, op::Map, op::Temperature, op::Rotate>(*step.node);
+           is<op::Normalize, op::Add, op::Multiply, op::Map, op::QueryScale, op::Rotate>(*step.node);
   }
 
   const Graph& graph_;
@@ -13211,7 +14749,7 @@ struct Workspace {
     for (const Node& node : plan.graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation)) {
         routed = std::max(routed, tokens * mixture->chosen);
-        experts = std::max(experts, mixture->up.size());
+        experts = std::max(experts, mixture->count);
       }
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
@@ -13778,12 +15316,12 @@ class ExpertStep {
         space_(worker.space),
         operation_(operation),
         rows_(rows),
-        count_(operation.up.size()),
+        count_(operation.count),
         mine_(worker.partition.experts(count_, worker.rank)) {}
 
   /// Writes the rank's columns of `out`, or its term of all of them if the down projections are cut by input.
   void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
-    const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down[0].matrices[0]].split;
+    const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down(0).matrices.first].split;
     const bool partial = cuts_inputs(rule, worker_.partition);
 
     // Every rank routes every token, with the same bits.
@@ -13821,10 +15359,10 @@ class ExpertStep {
 
  private:
   [[nodiscard]] const Linear& up(size_t expert) const {
-    return worker_.weights.matrices[operation_.up[expert].matrices[0]];
+    return worker_.weights.matrices[operation_.up(expert).matrices.first];
   }
   [[nodiscard]] const Linear& down(size_t expert) const {
-    return worker_.weights.matrices[operation_.down[expert].matrices[0]];
+    return worker_.weights.matrices[operation_.down(expert).matrices.first];
   }
 
   [[nodiscard]] std::span<op::Route> routes_of(size_t row) const {
@@ -13919,7 +15457,7 @@ inline void store_keys_and_values(Worker& worker, const op::Attend& operation, c
   }
 }
 
-/// Each position's row is cached, so a sequence can be forked or cut anywhere.
+/// The rows go through the cache, since the earlier ones may be from another pass.
 inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixView<const float> input,
                           MatrixView<float> out) {
   const CachePlace cache = worker.cache(operation.cache);
@@ -13950,6 +15488,7 @@ inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
   const size_t floats = worker.plan.graph.cache_entries[operation.cache].floats, size = step.split.head_size;
   const CachePlace cache = worker.cache(operation.cache);
   const MatrixView<float> out = worker.buffer(step.outputs[0]);
+  const Recurrence& step_once = worker.plan.graph.recurrences[operation.recurrence];
   std::array<std::span<const float>, op::Scan::max_inputs> inputs;
 
   worker.begin_shared();
@@ -13969,8 +15508,9 @@ inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
         const std::span<const float> all = worker.buffer(step.inputs[index])[row];
         inputs[index] = is_whole(split) ? all : all.subspan(head / split.group * split.head_size, split.head_size);
       }
-      operation.step(
-          {head, token.position, {inputs.data(), step.inputs.size()}, state, out[row].subspan(head * size, size)});
+      const std::span<float> output = out[row].subspan(head * size, size);
+      std::ranges::fill(output, 0.0F);
+      step_once({head, token.position, {inputs.data(), step.inputs.size()}, state, output});
     }
   }
 }
@@ -14067,7 +15607,7 @@ class Interpreter {
     update_rows(columns(), [&](size_t, Row values) { std::copy_n(vector, values.size(), values.begin()); });
   }
 
-  void compute(const op::Score& operation) {
+  void compute(const op::RouterLogits& operation) {
     const float* weights = worker_.weights.floats[operation.module.weight];
     const MatrixView<float> in = input(), out = output();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
@@ -14109,7 +15649,7 @@ class Interpreter {
     update_rows(columns(), [&](size_t, Row values) { operation.apply(rows_kernel_, values); });
   }
 
-  void compute(const op::Temperature& operation) {
+  void compute(const op::QueryScale& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
       rows_kernel_.scale(values, operation.at(worker_.pass.tokens[row].position));
     });
@@ -14259,7 +15799,7 @@ struct Chunk {
 
 struct ChunkTable {
   /// `streamed` has a flag for each matrix of the list.
-  ChunkTable(const LoadList& list, const std::vector<bool>& streamed) {
+  [[gnu::cold]] ChunkTable(const LoadList& list, const std::vector<bool>& streamed) {
     // Hot experts lie in slots of one size, which the smallest of their matrices should fill.
     size_t expert_limit = chunk_bytes;
     for (const MatrixLoad& matrix : list.matrices) {
@@ -14391,6 +15931,7 @@ class HotChunks {
 // Writing a new file durably.
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14401,9 +15942,17 @@ class HotChunks {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// Beyond the process's limit the kernel would send SIGXFSZ, which ends a program before it can tidy up.
+inline void require_allowed_size(std::string_view name, std::uint64_t bytes) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur) return;
+  fail<FileError>("cannot write ", name, ": a file may have only ", limit.rlim_cur, " bytes (ulimit -f)");
+}
+
 /// `name` stands for the file in messages.
 inline void write_at(const Descriptor& file, std::string_view name, std::uint64_t offset,
                      std::span<const std::byte> bytes) {
+  require_allowed_size(name, offset + bytes.size());
   while (!bytes.empty()) {
     const ssize_t count = pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
@@ -14447,6 +15996,11 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   file.finish();
 }
 
+/// Makes the names in a folder durable, on the systems that can.
+inline void sync_folder(const std::filesystem::path& folder) {
+  fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/offload/scratch_file.hpp ----
@@ -14475,7 +16029,8 @@ inline bool is_in_memory(const std::filesystem::path& folder) {
 }
 
 /// Bypasses the page cache where the file system allows: a cycle through more than the cache holds would only evict
-/// other programs' pages. So offsets, sizes and addresses must be multiples of a disk block.
+/// other programs' pages. That needs offsets, sizes and addresses that are multiples of a disk block. A file system
+/// that wants more, as Lustre does where pages have 64 KiB, refuses a transfer, and from then on all are buffered.
 class ScratchFile {
  public:
   ScratchFile(const std::filesystem::path& folder, std::uint64_t bytes)
@@ -14497,11 +16052,22 @@ class ScratchFile {
   }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
-    write_at(descriptor_, label_, offset, bytes);
+    const size_t done = transferred(pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    write_at(descriptor_, label_, offset + done, bytes.subspan(done));
   }
-  void read(std::uint64_t offset, std::span<std::byte> out) const { read_at(descriptor_, label_, offset, out); }
+
+  void read(std::uint64_t offset, std::span<std::byte> out) const {
+    const size_t done = transferred(pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+    read_at(descriptor_, label_, offset + done, out.subspan(done));
+  }
 
  private:
+  /// Takes the result of a first attempt. Any other error recurs in the second, which reports it.
+  [[nodiscard]] size_t transferred(ssize_t count) const {
+    if (count < 0 && errno == EINVAL) fcntl(descriptor_.get(), F_SETFL, 0);
+    return count < 0 ? 0 : static_cast<size_t>(count);
+  }
+
   std::string label_;
   Descriptor descriptor_;
 };
@@ -14641,7 +16207,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// already at the next layer.
 class DiskStream final : public WeightStream {
  public:
-  DiskStream(ChunkTable table, size_t hot_slots, const std::filesystem::path& folder, size_t threads)
+  [[gnu::cold]] DiskStream(ChunkTable table, size_t hot_slots, const std::filesystem::path& folder, size_t threads)
       : table_(std::move(table)),
         file_(folder, table_.file_bytes),
         dense_(file_, table_.chunks, table_.largest(MatrixUse::every_pass)),
@@ -14802,7 +16368,7 @@ class Loader {
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {
     for (const size_t index : indices(even_part(list.floats.size(), threads_, thread_))) {
-      source_.read_whole(list.floats[index].parameter, list.floats[index].out);
+      source_.read_whole(list.floats[index], list.weights.floats[list.floats[index]]);
     }
     for (const MatrixLoad& matrix : list.matrices) {
       const Range mine = even_part(matrix.part_panels, threads_, thread_);
@@ -14930,7 +16496,7 @@ class MemoryPlan {
     size_t widest_page = 0;
   };
 
-  static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
+  [[gnu::cold]] static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
     const Workspace untouched(plan, nullptr, options.chunk);
     Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
                 untouched.gathered_bytes};
@@ -14985,7 +16551,7 @@ class MemoryPlan {
     return static_cast<size_t>(static_cast<double>(amount) * static_cast<double>(part) / static_cast<double>(whole));
   }
 
-  void fit_budget(const Options& options, const Needs& needs) {
+  [[gnu::cold]] void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
     cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
@@ -15014,7 +16580,7 @@ class MemoryPlan {
   }
 
   /// The matrices that every pass reads come first, spread among those that stream. Hot experts get the rest.
-  static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
+  [[gnu::cold]] static void keep_bytes(const LoadList& list, size_t room, Residency& residency) {
     const size_t dense = matrix_bytes(list, MatrixUse::every_pass);
     const size_t count = list.matrices.size();
     size_t seen = 0, kept = 0;
@@ -15076,10 +16642,25 @@ class Scheduler {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        recurrent_(std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         chunk_(chunk) {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
+
+  [[nodiscard]] Room room() const {
+    const auto lock = pool_->lock();
+    return {pool_->budget(), pool_->available(), pool_->budget() / decoder_page_bytes_ * page_positions, chunk_};
+  }
+
+  [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
+    const auto lock = pool_->lock();
+    return bytes_needed(request);
+  }
+
+  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
+    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  }
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
   Sequence open(std::span<const TokenId> source) {
@@ -15088,10 +16669,11 @@ class Scheduler {
                                                         : " has no encoder to take source tokens");
     }
     check_ids(source, 0);
-    const auto kind = static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
+    const size_t kind = source_kind();
     Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
     if (source.empty()) return sequence;
-    require_room(divide_up(source.size(), page_positions) * pool_->page_bytes(kind));
+    const auto lock = pool_->lock();
+    require_room(bytes_for_source(source.size()));
 
     clear_plan();
     Pass& pass = new_pass();
@@ -15106,6 +16688,7 @@ class Scheduler {
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
+    const auto lock = pool_->lock();
     std::uint64_t bytes = 0;
     for (const Request& request : requests) bytes += bytes_needed(request);
     require_room(bytes);
@@ -15121,7 +16704,6 @@ class Scheduler {
     for (const Request& request : requests) request.sequence->truncate(request.sequence->size() - request.ids.size());
   }
 
- private:
   void check_ids(std::span<const TokenId> ids, size_t before) const {
     for (const TokenId id : ids) {
       if (id >= 0 && static_cast<size_t>(id) < model_.vocabulary) continue;
@@ -15132,6 +16714,11 @@ class Scheduler {
       fail<InvalidArgument>("a sequence of ", before + ids.size(), " tokens is longer than the model's ", limit,
                             " positions");
     }
+  }
+
+ private:
+  [[nodiscard]] size_t source_kind() const {
+    return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }
 
   void check(std::span<const Request> requests) {
@@ -15162,8 +16749,7 @@ class Scheduler {
     const size_t length = state.ids.size() + request.ids.size();
     if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
     // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const bool rewinds =
-        state.computed != state.ids.size() && std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0;
+    const bool rewinds = recurrent_ && state.computed != state.ids.size();
     const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
@@ -15171,11 +16757,17 @@ class Scheduler {
     return {start, length};
   }
 
+  /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
+  /// page of tokens never means computing the whole sequence again, even if a recurrence goes back a further page.
+  [[nodiscard]] size_t kept_positions(size_t kind) const {
+    return kinds_[kind].lookback.value_or(0) + (recurrent_ ? 2 : 1) * page_positions;
+  }
+
   static Range pages_of(Range positions) {
     return {positions.first / page_positions, divide_up(positions.last, page_positions)};
   }
 
-  /// The most that a request adds at any one time. A window's pages go round from pass to pass.
+  /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
   [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
     const Range written = pages_of(positions_of(request));
     std::uint64_t bytes = 0;
@@ -15190,9 +16782,9 @@ class Scheduler {
         return count;
       };
       size_t pages = written.size() - unshared(written);
-      if (kinds_[kind].reach && pages > 1) {
+      if (kinds_[kind].lookback && pages > 1) {
         const size_t pass = std::min(chunk_, written.size() * page_positions);
-        const size_t most = divide_up(kinds_[kind].kept_positions() + pass, page_positions) + 1;
+        const size_t most = divide_up(kept_positions(kind) + pass, page_positions) + 1;
         pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
       }
       bytes += pages * pool_->page_bytes(kind);
@@ -15216,9 +16808,9 @@ class Scheduler {
   void free_behind_windows() {
     for (SequenceState* state : in_pass_) {
       for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-        if (!kinds_[kind].reach) continue;
+        if (!kinds_[kind].lookback) continue;
         PageTable& table = state->tables[kind];
-        const size_t oldest = state->computed - std::min(state->computed, kinds_[kind].kept_positions());
+        const size_t oldest = state->computed - std::min(state->computed, kept_positions(kind));
         while (table.first < oldest / page_positions) pool_->release(kind, table.pages[table.first++]);
       }
     }
@@ -15231,7 +16823,7 @@ class Scheduler {
     append(state, request.ids);
     state.long_rope = graph_.uses_long_rope(positions.last);
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].reach) pool_->truncate(kind, state.tables[kind], 0);
+      if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
@@ -15269,7 +16861,7 @@ class Scheduler {
     }
   }
 
-  /// Grows by leaps, so that decoding seldom allocates.
+  /// Reserves far more than it needs, so that decoding seldom allocates.
   void append(SequenceState& state, std::span<const TokenId> ids) {
     if (const size_t length = state.ids.size() + ids.size(); length > state.ids.capacity()) {
       std::vector<TokenId>& outgrown = outgrown_.emplace_back();
@@ -15309,6 +16901,7 @@ class Scheduler {
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
+  bool recurrent_;
   std::shared_ptr<PagePool> pool_;
   size_t chunk_;
   StepPlan plan_;
@@ -15366,7 +16959,7 @@ class Rank {
     Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
-    list_.derive_biases(plan_.graph);
+    list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
     team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();
@@ -15544,6 +17137,22 @@ class Runtime final : public Backend {
     return results_;
   }
 
+  [[nodiscard]] Room room() const override {
+    Room room = scheduler_->room();
+    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.result_rows, budgeted_result_rows);
+    return room;
+  }
+
+  void check_prompt(std::span<const TokenId> ids) const override { scheduler_->check_ids(ids, 0); }
+
+  [[nodiscard]] std::uint64_t cache_bytes_for(const Request& request) const override {
+    return scheduler_->bytes_for(request);
+  }
+
+  [[nodiscard]] std::uint64_t cache_bytes_for_source(size_t tokens) const override {
+    return scheduler_->bytes_for_source(tokens);
+  }
+
   std::vector<float> time_communication(FunctionRef<void()> work) override {
     for (const auto& rank : ranks_) rank->communication() = {.on = true};
     work();
@@ -15570,7 +17179,7 @@ class Runtime final : public Backend {
         throw;
       }
       for (const Candidate& each : std::span(candidates.data, candidates.rows * candidates.columns)) {
-        require_finite(std::isfinite(each.score));
+        require_finite(!std::isnan(each.score));
       }
     });
     return candidates;
@@ -15589,17 +17198,20 @@ class Runtime final : public Backend {
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
-    info_ = describe_model(folder, config, *model_);
+    info_ = describe_model(folder, config, *model_, options.on_warning);
     info_.dtype = kernels_.dtype;
+    warn_of_idle_overrides(folder, config, *model_, options.on_warning);
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);
     Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
-    const std::unique_ptr<Checkpoint> checkpoint = options.random_weights ? nullptr : open_checkpoint(folder);
+    const std::unique_ptr<Checkpoint> checkpoint =
+        options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
                                         std::move(partition), kernels_);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
+    if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
@@ -15625,7 +17237,7 @@ class Runtime final : public Backend {
     }
   }
 
-  void start_threads(const Machine& machine, const Options& options) {
+  [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
     if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
     const Placement placement = place(machine, request);
@@ -15648,14 +17260,14 @@ class Runtime final : public Backend {
     }
   }
 
-  void open_streams(const Options& options) {
+  [[gnu::cold]] void open_streams(const Options& options) {
     const std::filesystem::path folder =
         options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
     bool streams = false;
     for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
     if (streams && options.on_warning && is_in_memory(folder)) {
-      options.on_warning(
-          concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
+      report(options.on_warning,
+             concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
     }
   }
 
@@ -15687,6 +17299,8 @@ class Runtime final : public Backend {
                           std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
       }
     }
+    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank), weights, exchanges_[0]->host_size(),
+                             options);
     for (const auto& rank : ranks_) most = rank->reserve_cache(most);
     return most;
   }
@@ -15698,6 +17312,7 @@ class Runtime final : public Backend {
         concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
+    setup += model_->tied ? ", tied head" : "";
     for (const size_t share : options.shares) setup += concat(", share ", share);
     for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);
@@ -15763,8 +17378,9 @@ class Runtime final : public Backend {
   }
 
   void run_plan(bool gather_logits = true) {
-    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
     in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
+    // Only now, for if the callback threw earlier, the sequences would keep pages that were never written.
+    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
   }
 
   void collect_results(std::span<const Request> requests) {
@@ -15892,76 +17508,109 @@ TENSORSHARD_ENTRY Engine start_runtime(const std::filesystem::path& folder, cons
 // Highway or xsimd.
 // Text (text/pipeline.hpp), the hub (text/hub.hpp) and MPI (comm/mpi.hpp, comm/hybrid.hpp) are included apart.
 
-// ---- tensorshard/checkpoint/output_folder.hpp ----
-// A folder that appears whole or not at all.
+// ---- tensorshard/checkpoint/work_folder.hpp ----
+// The hidden neighbour of an output, in which it is written, and whose lock keeps other jobs from it.
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
 #include <string>
 #include <system_error>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Files are written to `path()`, a hidden neighbour of the target, which `commit` then renames. Until then the target
-/// is untouched, whatever happens; the remains of a killed writer are cleared by the next.
-///
-/// A target that exists is replaced only if it is empty, or holds nothing but what an earlier `commit` listed in it.
-class OutputFolder {
- public:
-  static constexpr const char* listing_name = ".tensorshard-files";
+/// A bind mount may have its parent's device number; Linux tells of it since 5.8.
+inline bool is_mount_point(const std::filesystem::path& path) {
+  struct statx inner{};
+  struct statx outer{};
+  if (statx(AT_FDCWD, path.c_str(), 0, STATX_TYPE, &inner) != 0) return false;
+  constexpr unsigned mount_root = 0x2000;  // STATX_ATTR_MOUNT_ROOT, which older headers lack.
+  if ((inner.stx_attributes & mount_root) != 0) return true;
+  return S_ISDIR(inner.stx_mode) && statx(AT_FDCWD, path.parent_path().c_str(), 0, 0, &outer) == 0 &&
+         (inner.stx_dev_major != outer.stx_dev_major || inner.stx_dev_minor != outer.stx_dev_minor);
+}
 
-  explicit OutputFolder(const std::filesystem::path& target)
+/// It goes away with this object, unless something is left in it.
+class WorkFolder {
+ public:
+  explicit WorkFolder(const std::filesystem::path& target)
       : target_(resolve(target)),
-        work_(target_.parent_path() / concat(".", target_.filename(), ".tensorshard-partial")) {
-    require_replaceable();
-    lock_work_folder();
-    std::error_code error;
-    if (replacement_was_interrupted()) std::filesystem::rename(work_ / "old", target_, error);
-    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target_, ": ", error.message());
-    for (const char* name : {"old", "new"}) std::filesystem::remove_all(work_ / name, error);
-    if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
-    // A private folder stays private.
-    if (struct stat status{}; stat(target_.c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
+        path_(target_.parent_path() / concat(".", target_.filename(), ".tensorshard-partial")) {
+    if (is_mount_point(target_)) {
+      fail<FileError>(target_, " is a mount point, which cannot be replaced in one step: ",
+                      is_folder(target_) ? "name a folder inside it" : "mount its folder instead");
+    }
+    lock();
   }
 
-  OutputFolder(const OutputFolder&) = delete;
-  OutputFolder& operator=(const OutputFolder&) = delete;
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
 
-  ~OutputFolder() {
-    std::error_code ignored;
-    if (!replacement_was_interrupted()) std::filesystem::remove_all(work_, ignored);
+  ~WorkFolder() {
+    if (!is_locked()) return;
+    unlink((path_ / lock_name).c_str());
+    lock_ = Descriptor();  // NFS keeps a file in its folder while it is open.
+    rmdir(path_.c_str());
   }
 
   /// Absolute, and without links.
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
-  [[nodiscard]] std::filesystem::path path() const { return work_ / "new"; }
-  std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / name; }
+  std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
 
-  /// Fails now rather than after hours of writing.
-  void require_space(std::uint64_t bytes) const {
+  /// Makes the folder anew if somebody has removed it. The kernel drops the lock when its holder dies. It is on a file,
+  /// since NFS shares no lock of a folder among hosts. Where a file system has no locks, we go without.
+  void lock() {
+    if (is_locked()) return;
     std::error_code error;
-    const std::filesystem::space_info space = std::filesystem::space(work_, error);
-    if (error || space.capacity == 0 || space.available >= bytes) return;
-    fail<FileError>(target_, " needs ", bytes, " bytes, but its disk has only ", space.available, " free");
+    std::filesystem::create_directories(path_, error);
+    if (error) fail<FileError>("cannot write beside ", target_, ": ", error.message());
+    if (std::filesystem::is_symlink(path_, error)) fail<FileError>(path_, " is a link: remove it");
+    lock_ = Descriptor(::open((path_ / lock_name).c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+    if (!lock_) {
+      const std::string reason = last_system_error();
+      rmdir(path_.c_str());
+      fail<FileError>("cannot write beside ", target_, ": ", reason);
+    }
+    if ((flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) || !is_locked()) {
+      lock_ = Descriptor();
+      fail<FileError>(target_, " is being written by another job: wait for it, or choose another output");
+    }
   }
 
-  /// Every file must have been finished.
-  void commit() {
-    write_file(path() / listing_name, contents(path(), ""));
-    sync(path());
-    require_replaceable();
-    if (std::rename(path().c_str(), target_.c_str()) != 0) replace_target();
-    sync(target_.parent_path());
+  /// Whether the file that we hold is still the one that another job would find.
+  [[nodiscard]] bool is_locked() const {
+    struct stat held{};
+    struct stat named{};
+    return fstat(lock_.get(), &held) == 0 && stat((path_ / lock_name).c_str(), &named) == 0 &&
+           held.st_ino == named.st_ino;
+  }
+
+  /// Removes all but the lock. What a reader has open cannot be removed on NFS, so each name is freed by a rename.
+  void clear() const {
+    if (!is_locked()) return;
+    try {
+      for (const std::string& name : list_folder(path_)) {
+        if (name == lock_name) continue;
+        size_t number = 0;
+        while (is_present(path_ / concat("stale-", number))) ++number;
+        const std::filesystem::path stale = path_ / concat("stale-", number);
+        std::error_code error;
+        std::filesystem::rename(path_ / name, stale, error);
+        std::filesystem::remove_all(error ? path_ / name : stale, error);
+      }
+    } catch (const FileError&) {  // NOLINT(bugprone-empty-catch): the next writer tries again.
+    }
   }
 
  private:
+  static constexpr const char* lock_name = "lock";
+
   static std::filesystem::path resolve(const std::filesystem::path& target) {
-    if (target.empty()) fail<InvalidArgument>("the output folder has an empty name");
+    if (target.empty()) fail<InvalidArgument>("the output has an empty name");
     std::error_code error;
     std::filesystem::path whole = std::filesystem::absolute(target, error);
     if (!error) whole = std::filesystem::weakly_canonical(whole, error);
@@ -15969,81 +17618,145 @@ class OutputFolder {
     return whole.has_filename() ? whole : whole.parent_path();
   }
 
-  /// Everything below a folder, a path a line.
-  static std::string contents(const std::filesystem::path& folder, const std::string& prefix) {
-    std::string lines;
-    for (const std::string& name : list_folder(folder)) {
+  std::filesystem::path target_;
+  std::filesystem::path path_;
+  Descriptor lock_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/output_folder.hpp ----
+// A folder that appears whole or not at all.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What file managers and NFS leave in a folder unasked.
+inline bool is_stray_file(std::string_view name) {
+  return name == ".DS_Store" || name == "Thumbs.db" || name == "desktop.ini" || name == ".directory" ||
+         name.starts_with("._") || name.starts_with(".nfs");
+}
+
+/// Everything below a folder but stray files, a path a line.
+inline std::string folder_contents(const std::filesystem::path& folder, const std::string& prefix = "") {
+  std::string lines;
+  for (const std::string& name : list_folder(folder)) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(std::filesystem::symlink_status(folder / name, ignored))) {
+      lines += concat(prefix, name, "\n", folder_contents(folder / name, concat(prefix, name, "/")));
+    } else if (!is_stray_file(name)) {
       lines += concat(prefix, name, "\n");
-      std::error_code ignored;
-      if (std::filesystem::is_directory(std::filesystem::symlink_status(folder / name, ignored))) {
-        lines += contents(folder / name, concat(prefix, name, "/"));
-      }
     }
-    return lines;
+  }
+  return lines;
+}
+
+/// Files are written to `path()`, in a hidden neighbour of the target, which `commit` then renames. Until then the
+/// target is untouched, whatever happens; the remains of a killed writer are cleared by the next. Other jobs are kept
+/// from the target for as long as this object lives.
+///
+/// A target that exists is replaced only if it is empty, or holds nothing but what an earlier `commit` listed in it.
+class OutputFolder {
+ public:
+  static constexpr const char* listing_name = ".tensorshard-files";
+
+  explicit OutputFolder(const std::filesystem::path& target) : work_(target) {
+    require_replaceable();
+    begin();
   }
 
-  static Descriptor open_folder(const std::filesystem::path& folder) {
-    return Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+
+  ~OutputFolder() {
+    if (!moved_aside_) work_.clear();
   }
 
-  static void sync(const std::filesystem::path& folder) { fsync(open_folder(folder).get()); }  // Not all systems can.
+  /// Absolute, and without links.
+  [[nodiscard]] const std::filesystem::path& target() const { return work_.target(); }
+  [[nodiscard]] std::filesystem::path path() const { return work_ / "new"; }
+  std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / name; }
 
+  /// False if somebody has cleared the work folder away, be it another job's by now.
+  [[nodiscard]] bool is_intact() const { return work_.is_locked() && is_folder(path()); }
+
+  /// Starts with an empty `path()`. After a `commit`, this removes the folder that was replaced.
+  void begin() {
+    work_.lock();
+    restore_old();
+    work_.clear();
+    if (mkdir(path().c_str(), 0777) != 0) fail<FileError>("cannot create ", path(), ": ", last_system_error());
+    // A private folder stays private.
+    if (struct stat status{}; stat(target().c_str(), &status) == 0) chmod(path().c_str(), status.st_mode | S_IRWXU);
+  }
+
+  /// Fails now rather than after hours of writing. `purpose` follows the number of bytes in the message.
+  void require_space(std::uint64_t bytes, std::string_view purpose = "") const {
+    std::error_code error;
+    const std::filesystem::space_info space = std::filesystem::space(path(), error);
+    if (error || space.capacity == 0 || space.available >= bytes) return;
+    fail<FileError>(target(), " needs ", bytes, " bytes", purpose, ", but its disk has only ", space.available,
+                    " free");
+  }
+
+  /// Every file must have been finished.
+  void commit() {
+    write_file(path() / listing_name, folder_contents(path()));
+    sync_folder(path());
+    require_replaceable();
+    if (std::rename(path().c_str(), target().c_str()) != 0) replace_target();
+    sync_folder(target().parent_path());
+  }
+
+ private:
   void require_replaceable() const {
-    if (!is_present(target_)) return;
-    if (!is_folder(target_)) fail<FileError>(target_, " exists and is not a folder: choose another output");
-    struct stat inner{};
-    struct stat outer{};
-    if (stat(target_.c_str(), &inner) == 0 && stat(target_.parent_path().c_str(), &outer) == 0 &&
-        inner.st_dev != outer.st_dev) {
-      fail<FileError>(target_, " is a mount point, which cannot be replaced in one step: name a folder inside it");
-    }
-    const std::filesystem::path listing = target_ / listing_name;
+    if (!is_present(target())) return;
+    if (!is_folder(target())) fail<FileError>(target(), " exists and is not a folder: choose another output");
+    const std::filesystem::path listing = target() / listing_name;
     const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
-    const std::string present = contents(target_, "");
+    const std::string present = folder_contents(target());
     for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
       end = present.find('\n', start);
       const std::string name = present.substr(start, end - start);
       if (ours.find(concat("\n", name, "\n")) != std::string::npos) continue;
-      fail<FileError>(target_, " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
+      fail<FileError>(target(), " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
     }
   }
 
-  /// The kernel drops the lock when its holder dies. Where a file system has no locks, we go without.
-  void lock_work_folder() {
+  /// Undoes a `replace_target` whose writer was killed. A job's script may have made an empty target since.
+  void restore_old() {
+    if (!is_present(work_ / "old") || (is_present(target()) && !folder_contents(target()).empty())) return;
+    moved_aside_ = true;
     std::error_code error;
-    std::filesystem::create_directories(work_, error);
-    if (error) fail<FileError>("cannot write beside ", target_, ": ", error.message());
-    lock_ = open_folder(work_);
-    if (!lock_) fail<FileError>("cannot open ", work_, ": ", last_system_error());
-    struct stat status{};
-    if ((flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-        (fstat(lock_.get(), &status) == 0 && status.st_nlink == 0)) {
-      fail<FileError>(target_, " is being written by another job: wait for it, or choose another output");
-    }
+    std::filesystem::remove_all(target(), error);
+    std::filesystem::rename(work_ / "old", target(), error);
+    if (error) fail<FileError>("cannot put ", work_ / "old", " back as ", target(), ": ", error.message());
+    moved_aside_ = false;
   }
 
-  /// Whether a writer was killed within `replace_target`. A job's script may have made an empty target since.
-  [[nodiscard]] bool replacement_was_interrupted() const {
-    std::error_code ignored;
-    return is_present(work_ / "old") && (!is_present(target_) || std::filesystem::is_empty(target_, ignored));
-  }
-
-  /// Where two folders cannot be swapped (NFS), the old one is renamed first. If we are killed in between, the next
-  /// writer puts it back.
-  void replace_target() const {
+  /// Where two folders cannot be swapped (NFS), the old one is renamed first.
+  void replace_target() {
 #ifdef RENAME_EXCHANGE
-    if (renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+    if (renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target().c_str(), RENAME_EXCHANGE) == 0) return;
 #endif
     const std::filesystem::path old = work_ / "old";
-    if (std::rename(target_.c_str(), old.c_str()) == 0 && std::rename(path().c_str(), target_.c_str()) == 0) return;
+    const bool moved = std::rename(target().c_str(), old.c_str()) == 0;
+    if (moved && std::rename(path().c_str(), target().c_str()) == 0) return;
     const std::string reason = last_system_error();
-    std::rename(old.c_str(), target_.c_str());
-    fail<FileError>("cannot replace ", target_, ": ", reason);
+    moved_aside_ = moved && std::rename(old.c_str(), target().c_str()) != 0;
+    fail<FileError>("cannot replace ", target(), ": ", reason);
   }
 
-  std::filesystem::path target_;
-  std::filesystem::path work_;
-  Descriptor lock_;
+  WorkFolder work_;
+  bool moved_aside_ = false;  ///< The only copy of the earlier output is in the work folder.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -16227,6 +17940,71 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/convert/model_files.hpp ----
+// The files of a model other than its weights, which follow it into every output.
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The patterns are the shell's, in any case. None matches a hidden file.
+inline bool matches_any(const std::string& name, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(
+      patterns, [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_CASEFOLD | FNM_PERIOD) == 0; });
+}
+
+/// Files are chosen by name, since a trainer's folder also holds stale weights, adapters, state, logs and data.
+/// Code and documents count only beside a config: without one, the folder may be any.
+inline bool belongs_to_model(const std::string& name, bool beside_config) {
+  return matches_any(name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json",
+                            "*.jinja"}) ||
+         matches_any(name, {"*tokenizer*.json", "tokenizer.model.v*", "*.model", "*.tiktoken", "*.spm", "*.tokenizer",
+                            "tekken.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "dict.txt",
+                            "special_tokens_map.json", "added_tokens.json", "normalizer.json", "emoji.json",
+                            "byte_maps.json", "word_shape.json", "word_pronunciation.json"}) ||
+         (beside_config && !name.starts_with("zero_to_") &&
+          matches_any(name, {"*.py", "requirements.txt", "*.md", "readme*", "*licen[cs]e*", "notice*", "copying*",
+                             "*use_policy*", "*system_prompt.txt"}));
+}
+
+/// A run may replace the folder while it is listed, and empty the one that was opened.
+inline std::vector<std::string> settled_listing(const std::filesystem::path& folder) {
+  std::vector<std::string> names = list_folder(folder), before;
+  while (names != before) before = std::exchange(names, list_folder(folder));
+  return names;
+}
+
+/// Copies those of the model's files that `from` has and `to` still lacks.
+inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const bool has_config = is_present(from / "config.json");
+  const auto copy = [&](const std::filesystem::path& name) {
+    if (!belongs_to_model(name.filename(), has_config) || is_folder(from / name) || is_present(to / name)) return;
+    std::error_code ignored;  // Creating the file reports it.
+    std::filesystem::create_directory((to / name).parent_path(), ignored);
+    write_file(to / name, read_file(from / name));
+  };
+  for (const std::string& name : settled_listing(from)) copy(name);
+  for (const std::filesystem::path inner : {"additional_chat_templates", "custom_generate"}) {
+    if (!is_folder(from / inner)) continue;
+    for (const std::string& name : settled_listing(from / inner)) copy(inner / name);
+    sync_folder(to / inner);
+  }
+}
+
+inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
+  write_file(folder / "config.json", config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/convert/model_folder.hpp ----
 // Writing the parts of a Hugging Face folder.
 
@@ -16240,15 +18018,6 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Copies those of the config and tokenizer files that `from` has and `to` still lacks.
-inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
-                           "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt"}) {
-    if (is_present(from / name) && !is_present(to / name)) write_file(to / name, read_file(from / name));
-  }
-}
 
 /// The source may also be a folder of links into `output`. Inodes are compared, since a mount gives a folder a second
 /// path.
@@ -16552,12 +18321,14 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);
+  warn_of_idle_overrides(folder, config, model, options.on_warning);
   const Machine machine = Machine::detect();
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
-  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
+  const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
   const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
+  warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
 
   ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();
@@ -16566,9 +18337,11 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   OutputFolder staged(output);
   require_expendable(output);
   staged.require_space(progress.bytes_total);
-  if (!options.overrides.empty()) {
-    write_file(staged / "config.json", json_of(config).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  if (options.on_warning && json_of(model.config) != json_of(config)) {
+    options.on_warning(concat("only the text model is sharded: ", output,
+                              " will lack the other parts of this multimodal model, such as a vision tower"));
   }
+  if (!options.overrides.empty()) write_config(staged.path(), json_of(config));
   copy_model_files(folder, staged.path());
 
   report(options.on_progress, progress);
@@ -17072,6 +18845,8 @@ struct ZeroPartition {
   size_t stage = 0;                 ///< 0 for the bf16 optimizer, which records none.
   TensorList vectors;               ///< One for each group or, in stage 3, for each sub-group.
   std::vector<size_t> rank_counts;  ///< How many ranks share each group: fewer for experts.
+  /// With "parameter_alignment" in stages 1 and 2: the unused values after each parameter of each group.
+  std::vector<std::vector<size_t>> paddings;
   std::filesystem::path path;
 
   /// The masters, or else the `moment` of Adam that is laid out like them. There are no vectors if it was not saved.
@@ -17087,6 +18862,11 @@ struct ZeroPartition {
       rank_counts.push_back((counts.is(PythonValue::Kind::sequence) ? counts.at(vectors.size()) : counts).size());
       if (rank_counts.back() == 0) counts.expected("a count of ranks");
       vectors.push_back(file.tensor(group));
+    }
+    for (const PythonValue& group : state["param_alignment_paddings"].items()) {
+      for (const size_t padding : paddings.emplace_back(group.sizes())) {
+        if (padding >> 40U != 0) group.expected("a real padding");
+      }
     }
     const PythonValue inner = state[stage == 3 ? "optimizer_state_dict" : "base_optimizer_state"];
     for (size_t index = 0; !moment.empty() && index < vectors.size(); ++index) {
@@ -17141,9 +18921,23 @@ struct ExpertName {
   }
 };
 
-/// Stages 1 and 2 and the bf16 optimizer lay a group's parameters end to end, pad the whole to a multiple of twice the
-/// rank count, and cut that. A group of experts exists once for each expert-parallel rank, and is cut among the ranks
-/// that hold the same experts: every nth, or with `experts_adjacent` a run of them.
+/// The unused values after each parameter of a group, on which all ranks must agree.
+inline std::vector<size_t> paddings_of(const ParameterGroups& groups, size_t group,
+                                       const std::vector<ZeroPartition>& ranks) {
+  const ZeroPartition& first = ranks.front();
+  for (const ZeroPartition& rank : ranks) {
+    if (rank.paddings != first.paddings) fail<FileError>(rank.path, " and ", first.path, " are from different saves");
+  }
+  if (first.paddings.empty()) return std::vector<size_t>(groups[group].size());
+  if (first.paddings.size() == groups.size() && first.paddings[group].size() == groups[group].size()) {
+    return first.paddings[group];
+  }
+  fail<FileError>(first.path, " does not belong with the model states beside it: it aligns other parameters");
+}
+
+/// Stages 1 and 2 and the bf16 optimizer lay a group's parameters end to end, or aligned, pad the whole to a multiple
+/// of twice the rank count, and cut that. A group of experts exists once for each expert-parallel rank, and is cut
+/// among the ranks that hold the same experts: every nth, or with `experts_adjacent` a run of them.
 inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::vector<ZeroPartition>& ranks,
                                     bool experts_adjacent) {
   std::map<std::string_view, size_t> local_experts;  // In each layer.
@@ -17161,6 +18955,7 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
   NamedTensors masters;
   for (size_t group = 0; group < groups.size(); ++group) {
     const size_t sharers = ranks.front().rank_counts[group];
+    const std::vector<size_t> paddings = paddings_of(groups, group, ranks);
     const size_t expert_ranks = ranks.size() / sharers;
     for (size_t expert_rank = 0; expert_rank < expert_ranks; ++expert_rank) {
       TensorList parts;
@@ -17170,14 +18965,15 @@ inline NamedTensors grouped_masters(const ParameterGroups& groups, const std::ve
       }
       const TensorPointer flat = join("single_partition_of_fp32_groups", parts, 0);
       size_t offset = 0;
-      for (const ZeroParameter& parameter : groups[group]) {
+      for (size_t index = 0; index < paddings.size(); ++index) {
+        const ZeroParameter& parameter = groups[group][index];
         const ExpertName expert(parameter.name);
         if (expert.layer.empty() && expert_ranks > 1) {
           fail<Unsupported>(ranks.front().path, ": ", parameter.name, " is expert-parallel, but not by deepspeed.moe");
         }
         const size_t number = expert_rank * local_experts[expert.layer] + expert.number;
         masters[expert.layer.empty() ? parameter.name : concat(expert.layer, number, expert.rest)] =
-            unflatten(parameter, {flat}, std::exchange(offset, offset + parameter.elements));
+            unflatten(parameter, {flat}, std::exchange(offset, offset + parameter.elements + paddings[index]));
       }
       const size_t present = flat->info().rows();
       if (round_up(offset, 2 * sharers) != round_up(present, 2 * sharers)) fail_element_count(*flat, offset, present);
@@ -17273,9 +19069,7 @@ class DeepSpeedReader {
             state["ds_version"] ? state["ds_version"].text() : ""};
   }
 
-  void warn(const std::string& message) const {
-    if (warn_) warn_(message);
-  }
+  void warn(const std::string& message) const { report(warn_, message); }
 
   [[nodiscard]] bool has_experts() const { return static_cast<bool>(first_.root()["num_experts"]); }
 
@@ -17504,6 +19298,7 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
     return {std::move(sharded), concat("tensorshard ", manifest.kind), concat(manifest.version)};
   }
   if (!has_weights(folder)) {
+    refuse_other_than_model(folder);
     const std::string tags = list_tags(folder);
     fail<FileError>(folder, " has no weights, and no file \"latest\" that names a DeepSpeed save", tags,
                     tags.empty() ? "" : ": name one as the tag");
@@ -17512,12 +19307,107 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
     const std::optional<double> version = Config(*manifest).find<double>("version");
     return {open_checkpoint(folder), "DeepSpeed tensor-parallel inference", version ? concat(*version) : ""};
   }
-  return {open_checkpoint(folder), safetensors_format.is_in(list_folder(folder)) ? "safetensors" : "PyTorch", ""};
+  const bool safetensors =
+      safetensors_format.is_in(list_folder(folder)) || config_if_any(folder).has(named_weights_key);
+  return {open_checkpoint(folder), safetensors ? "safetensors" : "PyTorch", ""};
 }
 
 /// Trainers put the config and the tokenizer beside a save, not in it.
 inline std::filesystem::path find_model_files(const SaveFolder& save) {
   return is_present(save.path() / "config.json") ? save.path() : save.path() / "..";
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/convert/export_dtype.hpp ----
+// The dtype of an export: rounding the tensors to it, and stating it in the config.
+
+#include <cmath>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline ScalarType export_type(std::string_view dtype) {
+  if (dtype == "f32") return ScalarType::f32;
+  if (dtype == "bf16") return ScalarType::bf16;
+  if (dtype == "f16") return ScalarType::f16;
+  fail<InvalidArgument>("an export takes the dtype f32, bf16 or f16, not ", dtype);
+}
+
+/// Not the 8-bit floats, which are codes with scales.
+constexpr bool is_plain_float(ScalarType type) {
+  return type == ScalarType::f64 || type == ScalarType::f32 || type == ScalarType::f16 || type == ScalarType::bf16;
+}
+
+/// Another checkpoint with its floats in one type.
+class CastCheckpoint final : public Checkpoint {
+ public:
+  CastCheckpoint(std::unique_ptr<Checkpoint> source, ScalarType type)
+      : source_(std::move(source)), infos_(source_->tensors()) {
+    for (auto& [name, info] : infos_) {
+      if (is_plain_float(info.type)) info.type = type;
+    }
+  }
+
+  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
+  [[nodiscard]] size_t file_count() const override { return source_->file_count(); }
+
+  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
+    source_->read(name, slice, out);
+  }
+
+  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
+    const TensorInfo& tensor = info(name);
+    if (tensor.type == source_->info(name).type) return source_->read_stored(name, rows, out);
+    const size_t columns = tensor.columns();
+    std::vector<float> values(rows.size() * columns), rounded(values.size());
+    read(name, {rows, {0, columns}}, {values.data(), rows.size(), columns, columns});
+    narrow_to(tensor.type, values, out);
+    if (name.ends_with("masked_bias")) return;  // A large number that stands for minus infinity.
+    traits_of(tensor.type).widen(out, rounded.size(), rounded.data());
+    for (size_t index = 0; index < values.size(); ++index) {
+      if (!std::isinf(rounded[index]) || std::isinf(values[index])) continue;
+      fail<InvalidArgument>("tensor ", name, " holds ", values[index], ", which is too large for ",
+                            traits_of(tensor.type).torch_name, ": choose another dtype");
+    }
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> source_;
+  Tensors infos_;
+};
+
+/// The type of all the floats, or float32 if they differ, so that loading as stated rounds none of them.
+inline std::optional<ScalarType> common_float_type(const Checkpoint& checkpoint) {
+  std::optional<ScalarType> common;
+  for (const auto& [name, info] : checkpoint.tensors()) {
+    if (is_plain_float(info.type)) common = common.value_or(info.type) == info.type ? info.type : ScalarType::f32;
+  }
+  return common;
+}
+
+/// Under both of its names, and in nested configs such as "text_config".
+inline void restate_dtype(nlohmann::json& config, const std::string& dtype) {
+  for (auto& [key, value] : config.get_ref<nlohmann::json::object_t&>()) {
+    if (key == "dtype" || key == "torch_dtype") value = dtype;
+    if (key.ends_with("_config") && value.is_object()) restate_dtype(value, dtype);
+  }
+}
+
+/// transformers casts the weights to the config's dtype, and looks for them where "transformers_weights" says.
+inline nlohmann::json export_config(const Config& config, const Checkpoint& weights) {
+  nlohmann::json json = json_of(config);
+  json.erase("transformers_weights");
+  const std::optional<ScalarType> type = common_float_type(weights);
+  if (!type || config.has("quantization_config")) return json;  // There, the dtype is that of the activations.
+  if (!json.contains("torch_dtype")) json["dtype"] = nullptr;
+  restate_dtype(json, std::string(traits_of(*type).torch_name));
+  return json;
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -17535,6 +19425,7 @@ struct MergeOptions {
   std::string tag{};  ///< Which save of a training run, such as "global_step500". The default is the latest.
   ProgressCallback on_progress{};
   WarningCallback on_warning{};
+  std::string dtype{};  ///< "f32", "bf16" or "f16". By default each tensor keeps its own.
 };
 
 struct MergeReport {
@@ -17544,8 +19435,8 @@ struct MergeReport {
   std::uint64_t bytes = 0;
 };
 
-/// Writes the checkpoint's weights, at the full precision in which they are stored, to `output`, with the config and
-/// tokenizer files that lie beside it. Memory use does not grow with the size of the tensors.
+/// Writes the checkpoint's weights to `output`, with the model's other files that lie beside it. The config states the
+/// dtype that is stored. Memory use does not grow with the size of the tensors.
 ///
 /// `output` appears whole or not at all. If it exists, it must be empty or an earlier output of `shard` or `merge`.
 MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
@@ -17560,7 +19451,9 @@ MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem
 // Defines what convert/merge.hpp declares.
 
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -17573,18 +19466,33 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   }
   const std::optional<SaveFolder> save = find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
-  const DescribedCheckpoint source =
-      save ? DeepSpeedReader::open(*save, config_if_any(model_files), options.on_warning) : open_described(checkpoint);
+  const Config config = config_if_any(model_files);
+  DescribedCheckpoint source =
+      save ? DeepSpeedReader::open(*save, config, options.on_warning) : open_described(checkpoint);
+  const bool text_only = !source.weights->saved_dtype().empty() && config.is_object("text_config");
+  if (!options.dtype.empty()) {
+    if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
+    source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));
+  }
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
+  warn_of_adapter(model_files, options.on_warning);
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);
   folder.require_space(report.bytes);
-  copy_model_files(model_files, folder.path());
-  if (!is_present(folder / "config.json") && options.on_warning) {
-    options.on_warning(concat(checkpoint, " has no config.json: copy the model's into ", output, " before loading it"));
+  if (is_present(model_files / "config.json")) {
+    const nlohmann::json stated = export_config(config, *source.weights);
+    if (stated != json_of(config)) write_config(folder.path(), stated);
+  } else if (options.on_warning) {
+    options.on_warning(concat(checkpoint, " has no config.json: copy the model's into ", output,
+                              " before loading it, and see that it states the dtype of these weights"));
   }
+  if (text_only && options.on_warning) {
+    options.on_warning(concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
+                              " will lack the other parts, such as a vision tower"));
+  }
+  copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);
   folder.commit();
   return report;

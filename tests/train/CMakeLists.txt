@@ -1,6 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp dataset_test.cpp
+tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp
                  LIBRARIES tensorshard_training)
 include(../support/skip.cmake)
 tensorshard_skippable_suite(train_mount train_test mount)

@@ -2,8 +2,7 @@
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
-#include "compiled/families.hpp"
-#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/text/hub.hpp"
 
 namespace cli {
@@ -32,9 +31,7 @@ std::filesystem::path find_or_download(const ModelArguments& model, Needs needs)
                          .verify = needs.verified && job().host_rank() == 0};
   if (!model.revision.empty()) options.revision = model.revision;
   if (options.weights) {
-    options.on_config = [&](const std::filesystem::path& folder) {
-      ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
-    };
+    options.on_config = [&](const std::filesystem::path& folder) { check_model(model, folder); };
   }
   return ts::download(model.model, options);
 }
@@ -58,8 +55,7 @@ std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
   if (first_on_host) job().barrier();
   require_one_commit(model.model, folder == model.model ? "" : folder.filename().string());
   // A family that is not supported is the real cause of whatever its tokenizer would be refused for.
-  if (needs.weights && ts::detail::is_present(folder / "config.json"))
-    ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
+  if (needs.weights && ts::detail::is_present(folder / "config.json")) check_model(model, folder);
   return folder;
 }
 

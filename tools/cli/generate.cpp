@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "cli/data.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"

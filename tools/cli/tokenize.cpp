@@ -1,3 +1,4 @@
+#include "cli/data.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "tensorshard/text/tokenizer.hpp"

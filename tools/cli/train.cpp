@@ -1,38 +1,15 @@
 #include <algorithm>
 #include <exception>
 
+#include "cli/data.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
-#include "compiled/families.hpp"
 #include "compiled/training.hpp"
-#include "tensorshard/runtime/model_folder.hpp"
-#include "tensorshard/runtime/model_info.hpp"
-#include "tensorshard/text/tokenizer.hpp"
-#include "tensorshard/train/dataset.hpp"
 
 namespace cli {
 namespace {
-
-ts::detail::training::DataReader::Data read_data(const TrainArguments& arguments, const std::string& text,
-                                                 const std::filesystem::path& folder) {
-  const ts::Config config = ts::detail::read_model_config(folder, {});
-  const ts::detail::Architecture model = ts::detail::recognize(compiled::families(), config);
-  const size_t limit = model.position_limit();
-  if (limit > 0 && arguments.context > limit) {
-    throw UsageError(ts::detail::concat("--context ", arguments.context, " is more than the model's ", limit));
-  }
-  std::optional<ts::Tokenizer> tokenizer;
-  ts::detail::training::TextRules rules{
-      .encode =
-          [&](std::string_view words) { return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(words); },
-      .context = arguments.context > 0 ? arguments.context
-                                       : std::clamp<size_t>(model.positions > 0 ? model.positions : 1024, 2, 1024)};
-  const std::optional<ts::TokenId> end = ts::detail::GenerationConfig(folder, config, model).training_end();
-  if (end && static_cast<size_t>(*end) < model.vocabulary) rules.end = *end;
-  return ts::detail::training::DataReader::read(text, arguments.data, model, rules);
-}
 
 void print_step(const ts::TrainStep& step, const TrainArguments& arguments) {
   const double speed = static_cast<double>(step.tokens) / step.seconds;
@@ -75,10 +52,10 @@ void train(const ModelArguments& model, const TrainArguments& arguments) {
   } catch (const ts::InvalidArgument& error) {
     throw UsageError(error.what());
   }
-  std::string text = read_text(arguments.data);
+  DataFile data(arguments.data);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const std::filesystem::path files = compiled::model_files_of(folder);
-  const auto [sequences, sources] = read_data(arguments, std::exchange(text, {}), files);
+  const auto [sequences, sources] = data.read(model, files);
   options.sources = sources;
 
   std::exception_ptr lost_output;
