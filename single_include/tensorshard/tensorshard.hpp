@@ -4682,7 +4682,8 @@ class RopeReader {
 
 /// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
 /// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
-[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer,
+                                          double theta) {
   const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
   for (const std::string& type : by_type.keys()) {
     if (by_type.has(type) && !by_type.is_object(type))
@@ -4773,7 +4774,8 @@ struct SizeKeys {
 
 /// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
 /// family's own.
-[[gnu::cold]] inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
+[[gnu::cold]] inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {},
+                                           const SizeKeys& keys = {}) {
   const auto key = [&](std::string_view SizeKeys::* which) {
     const std::string_view own = keys.*which, common = SizeKeys{}.*which;
     return !own.empty() && config.has(common) ? common : own;
@@ -9847,7 +9849,8 @@ inline std::vector<int> list(std::string_view text) {
 }
 
 /// The online CPUs in the affinity masks of the processes whose status files are given.
-[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
+[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status,
+                                                   std::string_view other = {}) {
   std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
   if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
   const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));
@@ -9957,7 +9960,8 @@ inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
   return machine.nodes.size() > 1 ? machine.nodes[core.node] : std::vector<int>{};
 }
 
-[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
+[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request,
+                                                 size_t workers) {
   const size_t bound = machine.cores.size();
   const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
   const bool cramped = request.threads == 0 || workers > bound;
@@ -10955,7 +10959,8 @@ inline Slicing split_of(std::string_view tensor_name) {
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
-[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces,
+                                                   const Config& config) {
   const TensorInfo& first = pieces.front()->info();
   const size_t vocabulary = config.count("vocab_size");
   const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));
@@ -11956,7 +11961,8 @@ class GroupScaledTensor final : public ComputedTensor {
       codes, stored_tensor(TensorLayout::dense(scales.file, scales.offset, scales.type, {groups})));
 }
 
-[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
+[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model,
+                                              NamedTensors& tensors) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   for (const auto& [name, entry] : file.root().entries()) {
     const std::optional<std::string> original = from_kernel_name(name);
@@ -12385,7 +12391,7 @@ inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
 /// Appends the slices of one tensor that `listed`, a file's entry, has.
 [[gnu::cold]] inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
-                        std::vector<Slice>& slices) {
+                                      std::vector<Slice>& slices) {
   const auto tensor = manifest.tensors.find(name);
   const auto bounds = listed.get<std::vector<size_t>>(name);
   if (tensor == manifest.tensors.end() || bounds.size() % 4 != 0) listed.refuse(name, "these are no slices");
@@ -12982,6 +12988,272 @@ struct Architecture : Dimensions, Topology {
       config.is_object("text_config") ? config.child("text_config").get<std::string>("model_type", "") : "";
   fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
                     "\", which is not among this program's families: ", known);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/model_info.hpp ----
+// A model's description, with how its authors generate from it.
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// As in transformers, generation_config.json replaces all that config.json says about generating.
+///
+/// A rule that cannot be followed costs only a warning, since the model has other uses than generating.
+class GenerationConfig {
+ public:
+  [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
+                                 WarningCallback warn = {})
+      : config_(config), model_(model), warn_(std::move(warn)) {
+    const std::filesystem::path file = folder / "generation_config.json";
+    if (is_folder(folder) && is_present(file)) own_.emplace(file);
+  }
+
+  [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
+    const auto top_k = holder("top_k").get<std::int64_t>("top_k", 50);
+    return {.temperature = flag("do_sample") ? holder("temperature").get("temperature", 1.0F) : 0.0F,
+            .top_k = static_cast<size_t>(std::max<std::int64_t>(top_k, 0)),
+            .top_p = std::min(number("top_p", 0, largest).value_or(1), 1.0F),
+            .repetition_penalty = holder("repetition_penalty").get("repetition_penalty", 1.0F),
+            .end_tokens = tokens(holder("eos_token_id"), "eos_token_id")};
+  }
+
+  /// Where transformers finds none and refuses to generate, it is that of training.
+  [[gnu::cold]] [[nodiscard]] TokenId decoder_start() const {
+    for (const std::string_view key : {"decoder_start_token_id", "bos_token_id"}) {
+      if (const std::vector<TokenId> ids = tokens(holder(key), key); !ids.empty()) return ids[0];
+    }
+    return training_start();
+  }
+
+  /// Training takes these two from whichever file has them.
+  [[gnu::cold]] [[nodiscard]] TokenId training_start() const {
+    const std::optional<TokenId> start = token_anywhere("decoder_start_token_id");
+    return start ? *start : token_anywhere("pad_token_id").value_or(0);
+  }
+  [[nodiscard]] std::optional<TokenId> training_end() const { return token_anywhere("eos_token_id"); }
+
+  [[gnu::cold]] [[nodiscard]] GenerationRules rules() const {
+    warn_of_unsupported();
+    GenerationRules rules;
+    rules.max_new_tokens = count("max_new_tokens");
+    rules.max_length = count("max_length");
+    const std::optional<size_t> least = count("min_new_tokens");
+    rules.min_new_tokens = least.value_or(0);
+    rules.min_length = least ? 0 : count("min_length").value_or(0);
+    rules.max_time = number("max_time", 0, largest);
+    read("stop_strings", [&](const Config& file, std::string_view key) {
+      auto stops = file.get<std::vector<std::string>>(key);
+      if (std::ranges::count(stops, "") > 0) file.refuse(key, "a stop string cannot be empty");
+      rules.stop_strings = std::move(stops);
+    });
+
+    rules.sequence_bias = sequences("sequence_bias", true);
+    rules.bad_words_ids = sequences("bad_words_ids", false);
+    rules.encoder_repetition_penalty = number("encoder_repetition_penalty", tiny, largest).value_or(1);
+    rules.no_repeat_ngram_size = count("no_repeat_ngram_size").value_or(0);
+    rules.encoder_no_repeat_ngram_size = count("encoder_no_repeat_ngram_size").value_or(0);
+    const bool forces_bos = (!own_ || flag("_from_model_config")) && flag("force_bos_token_to_be_generated");
+    rules.forced_bos_token_id = token_list(forces_bos ? "bos_token_id" : "forced_bos_token_id");
+    rules.forced_eos_token_id = token_list("forced_eos_token_id");
+    rules.suppress_tokens = token_list("suppress_tokens");
+    rules.begin_suppress_tokens = token_list("begin_suppress_tokens");
+    rules.remove_invalid_values = flag("remove_invalid_values");
+    read("exponential_decay_length_penalty", [&](const Config& file, std::string_view key) {
+      const auto pair = file.get<std::vector<double>>(key);
+      if (pair.size() != 2 || pair[1] <= 0) file.refuse(key, "it should be a start and a positive factor");
+      rules.decay_start = pair[0];
+      rules.decay_factor = pair[1];
+    });
+
+    rules.top_h = number("top_h", tiny, 1);
+    rules.min_p = number("min_p", 0, 1).value_or(0);
+    rules.typical_p = number("typical_p", tiny, largest).value_or(1);
+    rules.epsilon_cutoff = number("epsilon_cutoff", 0, largest).value_or(0);
+    rules.eta_cutoff = number("eta_cutoff", 0, largest).value_or(0);
+    return rules;
+  }
+
+ private:
+  using Json = nlohmann::json;
+  static constexpr float tiny = std::numeric_limits<float>::min(), largest = std::numeric_limits<float>::max();
+
+  [[nodiscard]] const Config& model_holder(std::string_view key) const {
+    return config_.has(key) ? config_ : model_.config;
+  }
+  [[nodiscard]] const Config& holder(std::string_view key) const { return own_ ? *own_ : model_holder(key); }
+
+  /// Calls `reader` if the key has a value.
+  [[gnu::cold, gnu::noinline]] void read(std::string_view key,
+                                         FunctionRef<void(const Config&, std::string_view key)> reader) const {
+    try {
+      if (holder(key).has(key)) reader(holder(key), key);
+    } catch (const Error& error) {
+      if (warn_) warn_(concat(error.what(), ", so generation ignores it"));
+    }
+  }
+
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] bool flag(std::string_view key) const {
+    return holder(key).get(key, false);
+  }
+
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<size_t> count(std::string_view key) const {
+    std::optional<size_t> value;
+    read(key, [&](const Config& file, std::string_view) { value = file.get<size_t>(key); });
+    return value;
+  }
+
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<float> number(std::string_view key, float least,
+                                                                         float most) const {
+    std::optional<float> value;
+    read(key, [&](const Config& file, std::string_view) {
+      const auto stated = file.get<float>(key);
+      if (stated < least || stated > most) file.refuse(key, "that is out of range");
+      value = stated;
+    });
+    return value;
+  }
+
+  [[gnu::cold, gnu::noinline]] static std::vector<TokenId> tokens(const Config& file, std::string_view key) {
+    std::vector<TokenId> ids;
+    for (const std::int64_t id : file.get<std::vector<std::int64_t>>(key, {})) {
+      if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
+    }
+    return ids;
+  }
+
+  [[gnu::cold]] [[nodiscard]] std::optional<TokenId> token_anywhere(std::string_view key) const {
+    const std::vector<TokenId> ids = tokens(own_ && own_->has(key) ? *own_ : model_holder(key), key);
+    return ids.empty() ? std::nullopt : std::optional(ids[0]);
+  }
+
+  /// Suppressing a token that the model lacks does no harm, but forcing one would leave none to choose.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<TokenId> token_list(std::string_view key) const {
+    std::vector<TokenId> ids;
+    read(key, [&](const Config& file, std::string_view) {
+      std::vector<TokenId> stated = tokens(file, key);
+      for (const TokenId id : stated) {
+        if (static_cast<size_t>(id) >= model_.vocabulary && !key.ends_with("suppress_tokens"))
+          file.refuse(key, "that is outside the vocabulary");
+      }
+      ids = std::move(stated);
+    });
+    return ids;
+  }
+
+  /// Reads [[ids, bias], ...] if `biased`, and else [ids, ...]. Of two with the same ids, the later holds.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<SequenceBias> sequences(std::string_view key,
+                                                                                 bool biased) const {
+    std::vector<SequenceBias> result;
+    read(key, [&](const Config& file, std::string_view) {
+      const auto require = [&](bool holds) {
+        if (holds) return;
+        file.refuse(key, biased ? "each item should be a list of token ids and a number"
+                                : "each item should be a list of token ids");
+      };
+      const auto items_of = [&](const Json& value) -> const Json::array_t& {
+        require(value.is_array());
+        return value.get_ref<const Json::array_t&>();
+      };
+      const Json::array_t& items = items_of(*find_member(json_of(file), key));
+      std::vector<SequenceBias> all(items.size());
+      size_t distinct = 0;
+      Json::object_t places;  // A map that is compiled already.
+      for (const Json& item : items) {
+        SequenceBias sequence{{}, -std::numeric_limits<float>::infinity()};
+        if (biased) {
+          require(items_of(item).size() == 2 && items_of(item)[1].is_number());
+          const auto bias = items_of(item)[1].get<double>();
+          if (bias >= -largest) sequence.bias = static_cast<float>(std::min<double>(bias, largest));
+        }
+        std::string spelling;
+        for (const Json& id : items_of(biased ? items_of(item)[0] : item)) {
+          require(id.is_number_unsigned() && id.get<size_t>() < model_.vocabulary);
+          sequence.ids.push_back(static_cast<TokenId>(id.get<size_t>()));
+          spelling += concat(id.get<size_t>(), ",");
+        }
+        require(!sequence.ids.empty());
+        Json& place = places[spelling];
+        if (place.is_null()) place = distinct++;
+        all[place.get<size_t>()] = std::move(sequence);
+      }
+      while (all.size() > distinct) all.pop_back();
+      result = std::move(all);
+    });
+    return result;
+  }
+
+  [[gnu::cold]] void warn_of_unsupported() const {
+    const auto unsupported = [&](std::string_view key, std::string_view feature, bool asked_for = true) {
+      if (!asked_for) return;
+      read(key, [&](const Config& file, std::string_view) { file.refuse(key, concat(feature, " is not supported")); });
+    };
+    unsupported("num_beams", "beam search", count("num_beams") > 1U);
+    unsupported("constraints", "constrained beam search");
+    unsupported("force_words_ids", "constrained beam search");
+    unsupported("penalty_alpha", "contrastive search",
+                number("penalty_alpha", 0, largest) > 0.0F && !flag("do_sample"));
+    unsupported("dola_layers", "DoLa decoding");
+    unsupported("guidance_scale", "classifier-free guidance",
+                number("guidance_scale", -largest, largest).value_or(1) != 1);
+    unsupported("watermarking_config", "watermarking");
+    unsupported("token_healing", "token healing", flag("token_healing"));
+    unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
+    read("cache_implementation", [](const Config& file, std::string_view key) {
+      if (file.get<std::string>(key) == "quantized") file.refuse(key, "a quantised cache is not supported");
+    });
+  }
+
+  const Config& config_;
+  const Architecture& model_;
+  WarningCallback warn_;
+  std::optional<Config> own_;
+};
+
+[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
+                                              const Architecture& model, const WarningCallback& warn = {}) {
+  const GenerationConfig generation(folder, config, model, warn);
+  const bool has_encoder = model.encoder_layers > 0;
+  return {.family = std::string(model.name),
+          .vocabulary = model.vocabulary,
+          .context = model.positions,
+          .position_limit = model.position_limit(),
+          .has_encoder = has_encoder,
+          .decoder_start = has_encoder ? generation.decoder_start() : generation.training_start(),
+          .sampling = generation.sampling(),
+          .rules = generation.rules()};
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/idle_overrides.hpp ----
+// Reporting overrides of a config that change nothing, such as mistyped ones.
+
+#include <filesystem>
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
+/// and `model` was recognised from it.
+[[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
+                                                 const Architecture& model, const WarningCallback& on_warning) {
+  if (!on_warning || unread_keys(config).empty()) return;
+  describe_model(folder, config, model);  // It reads keys too.
+  for (const std::string& key : unread_keys(config)) {
+    if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
+    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
+                              config.name(), ", and this ", model.name, " does not read it"));
+  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -13974,272 +14246,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
   return graph;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/idle_overrides.hpp ----
-// Reporting overrides of a config that change nothing, such as mistyped ones.
-
-#include <filesystem>
-#include <string>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
-/// and `model` was recognised from it.
-[[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
-                                                 const Architecture& model, const WarningCallback& on_warning) {
-  if (!on_warning || unread_keys(config).empty()) return;
-  describe_model(folder, config, model);  // It reads keys too.
-  for (const std::string& key : unread_keys(config)) {
-    if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
-    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
-                              config.name(), ", and this ", model.name, " does not read it"));
-  }
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/model_info.hpp ----
-// A model's description, with how its authors generate from it.
-
-#include <algorithm>
-#include <cstdint>
-#include <filesystem>
-#include <limits>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// As in transformers, generation_config.json replaces all that config.json says about generating.
-///
-/// A rule that cannot be followed costs only a warning, since the model has other uses than generating.
-class GenerationConfig {
- public:
-  [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
-                                 WarningCallback warn = {})
-      : config_(config), model_(model), warn_(std::move(warn)) {
-    const std::filesystem::path file = folder / "generation_config.json";
-    if (is_folder(folder) && is_present(file)) own_.emplace(file);
-  }
-
-  [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
-    const auto top_k = holder("top_k").get<std::int64_t>("top_k", 50);
-    return {.temperature = flag("do_sample") ? holder("temperature").get("temperature", 1.0F) : 0.0F,
-            .top_k = static_cast<size_t>(std::max<std::int64_t>(top_k, 0)),
-            .top_p = std::min(number("top_p", 0, largest).value_or(1), 1.0F),
-            .repetition_penalty = holder("repetition_penalty").get("repetition_penalty", 1.0F),
-            .end_tokens = tokens(holder("eos_token_id"), "eos_token_id")};
-  }
-
-  /// Where transformers finds none and refuses to generate, it is that of training.
-  [[gnu::cold]] [[nodiscard]] TokenId decoder_start() const {
-    for (const std::string_view key : {"decoder_start_token_id", "bos_token_id"}) {
-      if (const std::vector<TokenId> ids = tokens(holder(key), key); !ids.empty()) return ids[0];
-    }
-    return training_start();
-  }
-
-  /// Training takes these two from whichever file has them.
-  [[gnu::cold]] [[nodiscard]] TokenId training_start() const {
-    const std::optional<TokenId> start = token_anywhere("decoder_start_token_id");
-    return start ? *start : token_anywhere("pad_token_id").value_or(0);
-  }
-  [[nodiscard]] std::optional<TokenId> training_end() const { return token_anywhere("eos_token_id"); }
-
-  [[gnu::cold]] [[nodiscard]] GenerationRules rules() const {
-    warn_of_unsupported();
-    GenerationRules rules;
-    rules.max_new_tokens = count("max_new_tokens");
-    rules.max_length = count("max_length");
-    const std::optional<size_t> least = count("min_new_tokens");
-    rules.min_new_tokens = least.value_or(0);
-    rules.min_length = least ? 0 : count("min_length").value_or(0);
-    rules.max_time = number("max_time", 0, largest);
-    read("stop_strings", [&](const Config& file, std::string_view key) {
-      auto stops = file.get<std::vector<std::string>>(key);
-      if (std::ranges::count(stops, "") > 0) file.refuse(key, "a stop string cannot be empty");
-      rules.stop_strings = std::move(stops);
-    });
-
-    rules.sequence_bias = sequences("sequence_bias", true);
-    rules.bad_words_ids = sequences("bad_words_ids", false);
-    rules.encoder_repetition_penalty = number("encoder_repetition_penalty", tiny, largest).value_or(1);
-    rules.no_repeat_ngram_size = count("no_repeat_ngram_size").value_or(0);
-    rules.encoder_no_repeat_ngram_size = count("encoder_no_repeat_ngram_size").value_or(0);
-    const bool forces_bos = (!own_ || flag("_from_model_config")) && flag("force_bos_token_to_be_generated");
-    rules.forced_bos_token_id = token_list(forces_bos ? "bos_token_id" : "forced_bos_token_id");
-    rules.forced_eos_token_id = token_list("forced_eos_token_id");
-    rules.suppress_tokens = token_list("suppress_tokens");
-    rules.begin_suppress_tokens = token_list("begin_suppress_tokens");
-    rules.remove_invalid_values = flag("remove_invalid_values");
-    read("exponential_decay_length_penalty", [&](const Config& file, std::string_view key) {
-      const auto pair = file.get<std::vector<double>>(key);
-      if (pair.size() != 2 || pair[1] <= 0) file.refuse(key, "it should be a start and a positive factor");
-      rules.decay_start = pair[0];
-      rules.decay_factor = pair[1];
-    });
-
-    rules.top_h = number("top_h", tiny, 1);
-    rules.min_p = number("min_p", 0, 1).value_or(0);
-    rules.typical_p = number("typical_p", tiny, largest).value_or(1);
-    rules.epsilon_cutoff = number("epsilon_cutoff", 0, largest).value_or(0);
-    rules.eta_cutoff = number("eta_cutoff", 0, largest).value_or(0);
-    return rules;
-  }
-
- private:
-  using Json = nlohmann::json;
-  static constexpr float tiny = std::numeric_limits<float>::min(), largest = std::numeric_limits<float>::max();
-
-  [[nodiscard]] const Config& model_holder(std::string_view key) const {
-    return config_.has(key) ? config_ : model_.config;
-  }
-  [[nodiscard]] const Config& holder(std::string_view key) const { return own_ ? *own_ : model_holder(key); }
-
-  /// Calls `reader` if the key has a value.
-  [[gnu::cold, gnu::noinline]] void read(std::string_view key,
-                                         FunctionRef<void(const Config&, std::string_view key)> reader) const {
-    try {
-      if (holder(key).has(key)) reader(holder(key), key);
-    } catch (const Error& error) {
-      if (warn_) warn_(concat(error.what(), ", so generation ignores it"));
-    }
-  }
-
-  [[gnu::cold, gnu::noinline]] [[nodiscard]] bool flag(std::string_view key) const {
-    return holder(key).get(key, false);
-  }
-
-  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<size_t> count(std::string_view key) const {
-    std::optional<size_t> value;
-    read(key, [&](const Config& file, std::string_view) { value = file.get<size_t>(key); });
-    return value;
-  }
-
-  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<float> number(std::string_view key, float least,
-                                                                         float most) const {
-    std::optional<float> value;
-    read(key, [&](const Config& file, std::string_view) {
-      const auto stated = file.get<float>(key);
-      if (stated < least || stated > most) file.refuse(key, "that is out of range");
-      value = stated;
-    });
-    return value;
-  }
-
-  [[gnu::cold, gnu::noinline]] static std::vector<TokenId> tokens(const Config& file, std::string_view key) {
-    std::vector<TokenId> ids;
-    for (const std::int64_t id : file.get<std::vector<std::int64_t>>(key, {})) {
-      if (id >= 0 && id <= std::numeric_limits<TokenId>::max()) ids.push_back(static_cast<TokenId>(id));
-    }
-    return ids;
-  }
-
-  [[gnu::cold]] [[nodiscard]] std::optional<TokenId> token_anywhere(std::string_view key) const {
-    const std::vector<TokenId> ids = tokens(own_ && own_->has(key) ? *own_ : model_holder(key), key);
-    return ids.empty() ? std::nullopt : std::optional(ids[0]);
-  }
-
-  /// Suppressing a token that the model lacks does no harm, but forcing one would leave none to choose.
-  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<TokenId> token_list(std::string_view key) const {
-    std::vector<TokenId> ids;
-    read(key, [&](const Config& file, std::string_view) {
-      std::vector<TokenId> stated = tokens(file, key);
-      for (const TokenId id : stated) {
-        if (static_cast<size_t>(id) >= model_.vocabulary && !key.ends_with("suppress_tokens"))
-          file.refuse(key, "that is outside the vocabulary");
-      }
-      ids = std::move(stated);
-    });
-    return ids;
-  }
-
-  /// Reads [[ids, bias], ...] if `biased`, and else [ids, ...]. Of two with the same ids, the later holds.
-  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::vector<SequenceBias> sequences(std::string_view key,
-                                                                                 bool biased) const {
-    std::vector<SequenceBias> result;
-    read(key, [&](const Config& file, std::string_view) {
-      const auto require = [&](bool holds) {
-        if (holds) return;
-        file.refuse(key, biased ? "each item should be a list of token ids and a number"
-                                : "each item should be a list of token ids");
-      };
-      const auto items_of = [&](const Json& value) -> const Json::array_t& {
-        require(value.is_array());
-        return value.get_ref<const Json::array_t&>();
-      };
-      const Json::array_t& items = items_of(*find_member(json_of(file), key));
-      std::vector<SequenceBias> all(items.size());
-      size_t distinct = 0;
-      Json::object_t places;  // A map that is compiled already.
-      for (const Json& item : items) {
-        SequenceBias sequence{{}, -std::numeric_limits<float>::infinity()};
-        if (biased) {
-          require(items_of(item).size() == 2 && items_of(item)[1].is_number());
-          const auto bias = items_of(item)[1].get<double>();
-          if (bias >= -largest) sequence.bias = static_cast<float>(std::min<double>(bias, largest));
-        }
-        std::string spelling;
-        for (const Json& id : items_of(biased ? items_of(item)[0] : item)) {
-          require(id.is_number_unsigned() && id.get<size_t>() < model_.vocabulary);
-          sequence.ids.push_back(static_cast<TokenId>(id.get<size_t>()));
-          spelling += concat(id.get<size_t>(), ",");
-        }
-        require(!sequence.ids.empty());
-        Json& place = places[spelling];
-        if (place.is_null()) place = distinct++;
-        all[place.get<size_t>()] = std::move(sequence);
-      }
-      while (all.size() > distinct) all.pop_back();
-      result = std::move(all);
-    });
-    return result;
-  }
-
-  [[gnu::cold]] void warn_of_unsupported() const {
-    const auto unsupported = [&](std::string_view key, std::string_view feature, bool asked_for = true) {
-      if (!asked_for) return;
-      read(key, [&](const Config& file, std::string_view) { file.refuse(key, concat(feature, " is not supported")); });
-    };
-    unsupported("num_beams", "beam search", count("num_beams") > 1U);
-    unsupported("constraints", "constrained beam search");
-    unsupported("force_words_ids", "constrained beam search");
-    unsupported("penalty_alpha", "contrastive search",
-                number("penalty_alpha", 0, largest) > 0.0F && !flag("do_sample"));
-    unsupported("dola_layers", "DoLa decoding");
-    unsupported("guidance_scale", "classifier-free guidance",
-                number("guidance_scale", -largest, largest).value_or(1) != 1);
-    unsupported("watermarking_config", "watermarking");
-    unsupported("token_healing", "token healing", flag("token_healing"));
-    unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
-    read("cache_implementation", [](const Config& file, std::string_view key) {
-      if (file.get<std::string>(key) == "quantized") file.refuse(key, "a quantised cache is not supported");
-    });
-  }
-
-  const Config& config_;
-  const Architecture& model_;
-  WarningCallback warn_;
-  std::optional<Config> own_;
-};
-
-[[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
-                                              const Architecture& model, const WarningCallback& warn = {}) {
-  const GenerationConfig generation(folder, config, model, warn);
-  const bool has_encoder = model.encoder_layers > 0;
-  return {.family = std::string(model.name),
-          .vocabulary = model.vocabulary,
-          .context = model.positions,
-          .position_limit = model.position_limit(),
-          .has_encoder = has_encoder,
-          .decoder_start = has_encoder ? generation.decoder_start() : generation.training_start(),
-          .sampling = generation.sampling(),
-          .rules = generation.rules()};
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -180,7 +180,8 @@ inline std::vector<int> list(std::string_view text) {
 }
 
 /// The online CPUs in the affinity masks of the processes whose status files are given.
-[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status, std::string_view other = {}) {
+[[gnu::cold]] inline std::vector<int> allowed_cpus(const std::string& root, std::string_view status,
+                                                   std::string_view other = {}) {
   std::vector<int> cpus = list(read(root + "/sys/devices/system/cpu/online"));
   if (cpus.empty()) cpus = list(concat("0-", std::max(1U, std::thread::hardware_concurrency()) - 1));
   const auto mask = list(concat(field(status, "Cpus_allowed_list"), ',', field(other, "Cpus_allowed_list")));

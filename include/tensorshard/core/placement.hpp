@@ -56,7 +56,8 @@ inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
   return machine.nodes.size() > 1 ? machine.nodes[core.node] : std::vector<int>{};
 }
 
-[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request, size_t workers) {
+[[gnu::cold]] inline std::string binding_warning(const Machine& machine, const PlacementRequest& request,
+                                                 size_t workers) {
   const size_t bound = machine.cores.size();
   const size_t fair_share = std::min(machine.launcher_cores, machine.quota_cores) / request.host_ranks;
   const bool cramped = request.threads == 0 || workers > bound;

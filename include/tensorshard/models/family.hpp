@@ -82,7 +82,8 @@ struct SizeKeys {
 
 /// The sizes, the norms' epsilon and the activation. As in transformers, the common name of a size overrules a
 /// family's own.
-[[gnu::cold]] inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {}, const SizeKeys& keys = {}) {
+[[gnu::cold]] inline Dimensions read_sizes(const Config& config, const SizeDefaults& defaults = {},
+                                           const SizeKeys& keys = {}) {
   const auto key = [&](std::string_view SizeKeys::* which) {
     const std::string_view own = keys.*which, common = SizeKeys{}.*which;
     return !own.empty() && config.has(common) ? common : own;

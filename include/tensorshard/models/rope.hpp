@@ -190,7 +190,8 @@ class RopeReader {
 
 /// For a family whose layers with a window rotate otherwise than the rest. Reads the layer's entry of
 /// "rope_parameters", or else `theta`; "rope_scaling" holds only for the layers without a window.
-[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer, double theta) {
+[[gnu::cold]] inline Rope read_layer_rope(const Config& config, const Dimensions& sizes, const LayerSpec& layer,
+                                          double theta) {
   const Config by_type = config.child("rope_parameters"), scaling = config.child("rope_scaling");
   for (const std::string& type : by_type.keys()) {
     if (by_type.has(type) && !by_type.is_object(type))

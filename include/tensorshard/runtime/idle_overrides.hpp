@@ -4,7 +4,8 @@
 #include <filesystem>
 #include <string>
 
-#include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/checkpoint/open.hpp"
+#include "tensorshard/runtime/model_info.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 

@@ -89,7 +89,8 @@ class GroupScaledTensor final : public ComputedTensor {
       codes, stored_tensor(TensorLayout::dense(scales.file, scales.offset, scales.type, {groups})));
 }
 
-[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model, NamedTensors& tensors) {
+[[gnu::cold]] inline void add_inference_shard(const std::filesystem::path& path, const Config& model,
+                                              NamedTensors& tensors) {
   const TorchFile file(path, TorchFile::Handle::keep_open);
   for (const auto& [name, entry] : file.root().entries()) {
     const std::optional<std::string> original = from_kernel_name(name);

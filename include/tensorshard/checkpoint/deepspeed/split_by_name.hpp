@@ -71,7 +71,8 @@ inline Slicing split_of(std::string_view tensor_name) {
 }
 
 /// An embedding or a head may be whole, or split either way; only the config can tell.
-[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces, const Config& config) {
+[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces,
+                                                   const Config& config) {
   const TensorInfo& first = pieces.front()->info();
   const size_t vocabulary = config.count("vocab_size");
   const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));

@@ -117,7 +117,7 @@ inline constexpr std::string_view manifest_opening = R"({"checksum":")";
 
 /// Appends the slices of one tensor that `listed`, a file's entry, has.
 [[gnu::cold]] inline void read_slices(const Config& listed, const std::string& name, const Manifest& manifest,
-                        std::vector<Slice>& slices) {
+                                      std::vector<Slice>& slices) {
   const auto tensor = manifest.tensors.find(name);
   const auto bounds = listed.get<std::vector<size_t>>(name);
   if (tensor == manifest.tensors.end() || bounds.size() % 4 != 0) listed.refuse(name, "these are no slices");
