@@ -13098,7 +13098,7 @@ class GenerationConfig {
     try {
       if (holder(key).has(key)) reader(holder(key), key);
     } catch (const Error& error) {
-      if (warn_) warn_(concat(error.what(), ", so generation ignores it"));
+      report(warn_, concat(error.what(), ", so generation ignores it"));
     }
   }
 
@@ -18343,9 +18343,9 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   OutputFolder staged(output);
   require_expendable(output);
   staged.require_space(progress.bytes_total);
-  if (options.on_warning && json_of(model.config) != json_of(config)) {
-    options.on_warning(concat("only the text model is sharded: ", output,
-                              " will lack the other parts of this multimodal model, such as a vision tower"));
+  if (json_of(model.config) != json_of(config)) {
+    report(options.on_warning, concat("only the text model is sharded: ", output,
+                                      " will lack the other parts of this multimodal model, such as a vision tower"));
   }
   if (!options.overrides.empty()) write_config(staged.path(), json_of(config));
   copy_model_files(folder, staged.path());
@@ -18486,6 +18486,7 @@ inline std::optional<SaveFolder> find_save(const std::filesystem::path& root, st
 #include <iterator>
 #include <locale>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18521,7 +18522,8 @@ class PatternMatcher {
     const size_t allowed = std::min(max_steps, steps_left_);
     Budget budget{pattern, allowed, stack_position()};
     budget.spend(std::max<size_t>(compiled.expanded_size, 32));  // Setting up a match takes about that long.
-    const bool found = std::regex_search(Cursor(name.data(), budget), Cursor(name.data() + name.size(), budget),
+    const std::span<const char> bytes(name);
+    const bool found = std::regex_search(Cursor(bytes.data(), budget), Cursor(bytes.data() + bytes.size(), budget),
                                          compiled.regex, std::regex_constants::match_continuous);
     steps_left_ -= allowed - budget.steps_left;
     return found;
@@ -19490,13 +19492,13 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   if (is_present(model_files / "config.json")) {
     const nlohmann::json stated = export_config(config, *source.weights);
     if (stated != json_of(config)) write_config(folder.path(), stated);
-  } else if (options.on_warning) {
-    options.on_warning(concat(checkpoint, " has no config.json: copy the model's into ", output,
-                              " before loading it, and see that it states the dtype of these weights"));
+  } else {
+    report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
+                                      " before loading it, and see that it states the dtype of these weights"));
   }
-  if (text_only && options.on_warning) {
-    options.on_warning(concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
-                              " will lack the other parts, such as a vision tower"));
+  if (text_only) {
+    report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
+                                      " will lack the other parts, such as a vision tower"));
   }
   copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);

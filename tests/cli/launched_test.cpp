@@ -140,10 +140,9 @@ TEST_SUITE("launched" * doctest::skip()) {
     const Json sets = json_lines({"info", "--json"})[0].at("instruction_sets");
     if (sets.size() < 2) return;
     Words launcher = on_one_host(2, "sh");
-    launcher.insert(launcher.end(), {"-c",
-                                     R"([ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] && set=$1 || set=$2; shift 2;)"
-                                     R"(TENSORSHARD_INSTRUCTION_SET=$set exec "$@")",
-                                     "sh", sets.front(), sets.back(), setting("PROGRAM")});
+    const char* const script = R"([ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] && set=$1 || set=$2; shift 2;)"
+                               R"(TENSORSHARD_INSTRUCTION_SET=$set exec "$@")";
+    launcher.insert(launcher.end(), {"-c", script, "sh", sets.front(), sets.back(), setting("PROGRAM")});
     const support::ScratchFolder folder;
     support::write_file(folder / "data.txt", "abcdeabcde");
     for (const Words& arguments : {on_reciter("generate", {"--prompt", "a"}),

@@ -65,13 +65,16 @@ TEST_CASE("integer dtypes give the logits of their dequantised weights in float3
   for (const std::string& name : by_length(families_and_wide_samples())) {
     const bool has_router = architecture_of(sample(name).config).mixture.experts > 0;
     for (const std::string dtype : {"int8", "int4"}) {
+      // pmaddubsw sums into 16 bits, so beside 8-bit weights the activations give up nearly a bit.
+      const std::string_view set = compiled::kernels(dtype).instruction_set;
+      const double coarseness = dtype == "int8" && set.find("vnni") == set.npos && !set.starts_with("neon") ? 2 : 1;
       Sample rounded = sample(name);
       rounded.logits = logits_of(support::open_dequantized(support::sample_folder(name), dtype), rounded);
       for (const Layout& layout : {Layout{2}, Layout{3, megatron}}) {
         INFO(name, " as ", dtype, " on ", layout);
         const std::vector<double> errors = errors_of(open(name, layout, dtype), rounded);
-        CHECK(errors[errors.size() * 3 / 4] < 0.05);
-        if (!has_router) CHECK(errors.back() < 0.1);
+        CHECK(errors[errors.size() * 3 / 4] < 0.05 * coarseness);
+        if (!has_router) CHECK(errors.back() < 0.1 * coarseness);
       }
     }
   }

@@ -64,7 +64,7 @@ TEST_CASE("a window's sequence that fits only as it grew is computed again in pa
   size_t tokens = 0;
   const auto completions = ts::generate(shared, prompts, sampled(400), [&](const ts::Token&) {
     // Each job has two of the six pages, and will soon need a third. At once, its tokens would take all six.
-    if (++tokens == 2 * 300) shared.forward(others.emplace_back(start(shared)), Ids(65));
+    if (++tokens == size_t{2} * 300) shared.forward(others.emplace_back(start(shared)), Ids(65));
   });
   CHECK(ids_from(completions) == ids_from(ts::generate(roomy, prompts, sampled(400))));
 }

@@ -45,7 +45,7 @@ TEST_CASE("a window of 64 over 40,000 tokens takes no more cache than over 4,000
 }
 
 TEST_CASE("beside a window, only the layers without one take more cache as a sequence grows") {
-  const Ids ids = Draws(4).ids(64 * 40, vocabulary);
+  const Ids ids = Draws(4).ids(size_t{64} * 40, vocabulary);
   CHECK(!within(kinds::two_caches, (40 + 5) * layer_page_bytes, ids, 64).empty());
   CHECK(within(kinds::two_caches, 40 * layer_page_bytes, ids, 64).empty());
 }

@@ -62,7 +62,9 @@ class RowReader {
  private:
   [[nodiscard]] bool has(std::string_view key) const {
     const Json* value = ts::detail::find_member(row_, key);
-    return value != nullptr && !value->is_null() && (key == "input_ids" || (!value->empty() && *value != ""));
+    return value != nullptr && !value->is_null() &&
+           (key == "input_ids" ||
+            !(value->is_string() ? value->get_ref<const std::string&>().empty() : value->empty()));
   }
 
   /// A table's cell holds its number or list as text.

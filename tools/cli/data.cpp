@@ -88,7 +88,7 @@ Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path&
                      .rows = {.column = arguments_.column, .embeds_token_types = embeds_token_types(config)}};
   const ts::detail::GenerationConfig generation(folder, config, architecture);
   const std::optional<ts::TokenId> end = generation.training_end();
-  if (end && static_cast<size_t>(*end) < architecture.vocabulary) rules.end = *end;
+  if (end && static_cast<size_t>(*end) < architecture.vocabulary) rules.end = end;
   if (architecture.encoder_layers > 0) rules.rows.decoder_start = generation.training_start();
 
   Dataset data = input_ ? read_dataset(*input_, std::move(rules)) : Dataset{};

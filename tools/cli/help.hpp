@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,9 @@ class HelpFormatter : public CLI::FormatterBase {
     std::erase_if(options, [&](const CLI::Option* option) {
       return option->get_group().empty() || (option == app->get_help_ptr() && commands.empty());
     });
-    std::ranges::stable_sort(options, {}, rank_of);
-    for (const CLI::Option* option : options) {
+    std::multimap<int, const CLI::Option*> ranked;  // It keeps the order within a rank.
+    for (const CLI::Option* option : options) ranked.emplace(rank_of(option), option);
+    for (const auto& [rank, option] : ranked) {
       add(sections, option->get_required() ? "Required" : option->get_group(), *option);
     }
 

@@ -23,7 +23,7 @@ void catch_interruptions() {
     struct sigaction action{};
     action.sa_handler = [](int number) { caught_signal = number; };
     // The others often come twice: from a closing terminal and its shell, or from `timeout` to a process and its group.
-    action.sa_flags = signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART;
+    action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
     sigaction(signal, &action, nullptr);
   }
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.

@@ -84,9 +84,9 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   OutputFolder staged(output);
   require_expendable(output);
   staged.require_space(progress.bytes_total);
-  if (options.on_warning && json_of(model.config) != json_of(config)) {
-    options.on_warning(concat("only the text model is sharded: ", output,
-                              " will lack the other parts of this multimodal model, such as a vision tower"));
+  if (json_of(model.config) != json_of(config)) {
+    report(options.on_warning, concat("only the text model is sharded: ", output,
+                                      " will lack the other parts of this multimodal model, such as a vision tower"));
   }
   if (!options.overrides.empty()) write_config(staged.path(), json_of(config));
   copy_model_files(folder, staged.path());

@@ -110,7 +110,7 @@ class GenerationConfig {
     try {
       if (holder(key).has(key)) reader(holder(key), key);
     } catch (const Error& error) {
-      if (warn_) warn_(concat(error.what(), ", so generation ignores it"));
+      report(warn_, concat(error.what(), ", so generation ignores it"));
     }
   }
 

@@ -4,7 +4,7 @@
 namespace release_0_1_0 {
 
 template <class... Tags>
-constexpr bool are_complete = ((sizeof(Tags) > 0) && ...);
+constexpr bool are_complete = (requires { sizeof(Tags); } && ...);
 
 static_assert(are_complete<ts::RmsNorm, ts::LayerNorm, ts::Rotary, ts::AdjacentRotary, ts::LearnedPositions<>,
                            ts::Alibi, ts::ScaledAlibi, ts::BucketedBias, ts::SeparateQkv,

@@ -10,6 +10,7 @@
 #include <iterator>
 #include <locale>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -47,7 +48,8 @@ class PatternMatcher {
     const size_t allowed = std::min(max_steps, steps_left_);
     Budget budget{pattern, allowed, stack_position()};
     budget.spend(std::max<size_t>(compiled.expanded_size, 32));  // Setting up a match takes about that long.
-    const bool found = std::regex_search(Cursor(name.data(), budget), Cursor(name.data() + name.size(), budget),
+    const std::span<const char> bytes(name);
+    const bool found = std::regex_search(Cursor(bytes.data(), budget), Cursor(bytes.data() + bytes.size(), budget),
                                          compiled.regex, std::regex_constants::match_continuous);
     steps_left_ -= allowed - budget.steps_left;
     return found;

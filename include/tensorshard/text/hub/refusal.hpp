@@ -43,7 +43,8 @@ inline std::string advice_for(const Reply& reply, bool has_token) {
   if (code == "RevisionNotFound") return "there is no such branch, tag or commit";
   if (code == "GatedRepo") return concat("the model is gated: accept its terms on its page, and give ", token);
   if (code == "EgressLimitReached") return "the account has used up its allowance for downloads";
-  if (const auto seconds = seconds_to_wait(reply); seconds > 0U) return concat("it asks to wait ", *seconds, " s");
+  if (const auto seconds = seconds_to_wait(reply).value_or(0); seconds > 0)
+    return concat("it asks to wait ", seconds, " s");
   const bool unexplained = code.empty() && (reply.status == 401 || (!reply.headers.contains("x-error-message") &&
                                                                     (reply.status == 403 || reply.status == 404)));
   return code == "RepoNotFound" || unexplained ? concat("check the spelling; a private or gated model needs ", token)
