@@ -101,10 +101,15 @@ std::string concat(const Parts&... parts) {
   return TextPart::join({TextPart(parts)...});
 }
 
+template <class Kind>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(std::initializer_list<TextPart> parts) {
+  throw Kind(printable(TextPart::join(parts)));
+}
+
 /// The parts may come from a file or a server: the message is made printable.
 template <std::derived_from<Error> Kind, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Kind(printable(TextPart::join({TextPart(parts)...})));
+  throw_joined<Kind>({TextPart(parts)...});
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
