@@ -13005,30 +13005,35 @@ struct Architecture : Dimensions, Topology {
 #include <filesystem>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// As in transformers, generation_config.json replaces all that config.json says about generating.
+using Overrides = std::span<const decltype(Options::overrides)::value_type>;
+
+/// As in transformers, generation_config.json replaces all that config.json says about generating. Overrides, which the
+/// config already has, replace both.
 ///
 /// A rule that cannot be followed costs only a warning, since the model has other uses than generating.
 class GenerationConfig {
  public:
   [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
-                                 WarningCallback warn = {})
-      : config_(config), model_(model), warn_(std::move(warn)) {
+                                 Overrides overrides = {}, WarningCallback warn = {})
+      : config_(config), model_(model), overrides_(overrides), warn_(std::move(warn)) {
     const std::filesystem::path file = folder / "generation_config.json";
     if (is_folder(folder) && is_present(file)) own_.emplace(file);
   }
 
   [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
-    const auto top_k = holder("top_k").get<std::int64_t>("top_k", 50);
-    return {.temperature = flag("do_sample") ? holder("temperature").get("temperature", 1.0F) : 0.0F,
+    std::int64_t top_k = 50;
+    read("top_k", [&](const Config& file, std::string_view key) { top_k = file.get<std::int64_t>(key); });
+    return {.temperature = flag("do_sample") ? number("temperature", 0, largest).value_or(1) : 0.0F,
             .top_k = static_cast<size_t>(std::max<std::int64_t>(top_k, 0)),
             .top_p = std::min(number("top_p", 0, largest).value_or(1), 1.0F),
-            .repetition_penalty = holder("repetition_penalty").get("repetition_penalty", 1.0F),
+            .repetition_penalty = number("repetition_penalty", tiny, largest).value_or(1),
             .end_tokens = tokens(holder("eos_token_id"), "eos_token_id")};
   }
 
@@ -13095,7 +13100,12 @@ class GenerationConfig {
   [[nodiscard]] const Config& model_holder(std::string_view key) const {
     return config_.has(key) ? config_ : model_.config;
   }
-  [[nodiscard]] const Config& holder(std::string_view key) const { return own_ ? *own_ : model_holder(key); }
+  [[nodiscard]] const Config& holder(std::string_view key) const {
+    for (const auto& override : overrides_) {
+      if (override.first == key) return config_;
+    }
+    return own_ ? *own_ : model_holder(key);
+  }
 
   /// Calls `reader` if the key has a value.
   [[gnu::cold, gnu::noinline]] void read(std::string_view key,
@@ -13220,13 +13230,15 @@ class GenerationConfig {
 
   const Config& config_;
   const Architecture& model_;
+  Overrides overrides_;
   WarningCallback warn_;
   std::optional<Config> own_;
 };
 
 [[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
-                                              const Architecture& model, const WarningCallback& warn = {}) {
-  const GenerationConfig generation(folder, config, model, warn);
+                                              const Architecture& model, Overrides overrides = {},
+                                              const WarningCallback& warn = {}) {
+  const GenerationConfig generation(folder, config, model, overrides, warn);
   const bool has_encoder = model.encoder_layers > 0;
   return {.family = std::string(model.name),
           .vocabulary = model.vocabulary,
@@ -13251,13 +13263,13 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
 /// and `model` was recognised from it.
 [[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
-                                                 const Architecture& model, const WarningCallback& on_warning) {
-  if (!on_warning || unread_keys(config).empty()) return;
-  describe_model(folder, config, model);  // It reads keys too.
+                                                 const Architecture& model, const Options& options) {
+  if (!options.on_warning || unread_keys(config).empty()) return;
+  describe_model(folder, config, model, options.overrides);  // It reads keys too.
   for (const std::string& key : unread_keys(config)) {
     if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
-    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
-                              config.name(), ", and this ", model.name, " does not read it"));
+    report(options.on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
+                                      config.name(), ", and this ", model.name, " does not read it"));
   }
 }
 
@@ -16055,6 +16067,7 @@ class ScratchFile {
       fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another scratch folder");
     };
     if (!descriptor_) refuse("create ");
+    require_allowed_size(label_, bytes);
     const std::string reserving = concat("reserve ", bytes, " bytes for ");
     if (fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP && errno != EINTR) {
       refuse(reserving);
@@ -17209,9 +17222,9 @@ class Runtime final : public Backend {
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
-    info_ = describe_model(folder, config, *model_, options.on_warning);
+    info_ = describe_model(folder, config, *model_, options.overrides, options.on_warning);
     info_.dtype = kernels_.dtype;
-    warn_of_idle_overrides(folder, config, *model_, options.on_warning);
+    warn_of_idle_overrides(folder, config, *model_, options);
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);
@@ -18332,7 +18345,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);
-  warn_of_idle_overrides(folder, config, model, options.on_warning);
+  warn_of_idle_overrides(folder, config, model, options);
   const Machine machine = Machine::detect();
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
@@ -19498,12 +19511,12 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     const nlohmann::json stated = export_config(config, *source.weights);
     if (stated != json_of(config)) write_config(folder.path(), stated);
   } else {
-    report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
-                                      " before loading it, and see that it states the dtype of these weights"));
+    detail::report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
+                                              " before loading it, and see that it states the dtype of these weights"));
   }
   if (text_only) {
-    report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
-                                      " will lack the other parts, such as a vision tower"));
+    detail::report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
+                                              " will lack the other parts, such as a vision tower"));
   }
   copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);

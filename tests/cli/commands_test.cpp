@@ -7,7 +7,9 @@ namespace cli_test {
 TEST_CASE("generate prints text, or a line of JSON for each prompt in order") {
   CHECK(output_of(on_reciter("generate", {"--prompt", "a"})) == "bcde\n");
   CHECK(output_of(on_reciter("generate", {"--prompt", "a", "--prompt", "d", "--tp", "3", "--dtype", "int4"})) ==
-        "==> prompt 1 <==\nbcde\n\n==> prompt 2 <==\ne\n");
+        "bcde\ne\n");
+  CHECK(json_lines(on_reciter("generate", {"--prompt", "a", "--set", "eos_token_id=99", "--json"}))[0].at("ids") ==
+        Json{98, 99});
   CHECK(output_of(on_reciter("generate", {"--prompt-file", "-", "--stop", "x", "--stop", "de"}), "a") == "bc\n");
   CHECK(json_lines(on_reciter("generate", {"--ids", "1,97", "--ids", "[100]", "--max-new-tokens", "3", "--json"})) ==
         R"([{"ids": [98, 99, 100], "text": "bcd", "finish_reason": "length"},

@@ -219,6 +219,8 @@ TEST_CASE("a column that would change the loss is refused by name") {
   for (const std::string columns : {R"("labels": [-100, -100, 7, 8])",
                                     R"("labels": [6, 7, 8, 9])",
                                     R"("labels": [5, 6, 7])",
+                                    R"("label_ids": [-100, -100, 7, 8])",
+                                    R"("label": [-100, -100, 7, 8])",
                                     R"("labels": [5, 6, 7, 8], "attention_mask": [1, 1, 1, 0])",
                                     R"("shift_labels": [6, 7, 8, 9])",
                                     R"("shift_labels": [-100, 7, 8, -100])",

@@ -8,13 +8,7 @@
 
 namespace cli_test {
 
-TEST_CASE("generated control characters are escaped for a terminal, and not for a pipe") {
-  support::BigramFolder model;
-  model.follow('a', '\033', 5);
-  model.follow('\033', 'c', 5);
-  const Words arguments{"generate", "--model", model.save(), "--prompt", "a", "--max-new-tokens", "2"};
-  CHECK(output_of(arguments) == "\033c\n");
-
+inline std::string shown_on_terminal(const Words& arguments) {
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
   REQUIRE((terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0));
   CHECK(run(arguments, "", ">" + shell_word(ptsname(terminal))).status == 0);
@@ -23,7 +17,21 @@ TEST_CASE("generated control characters are escaped for a terminal, and not for 
   for (ssize_t count = 0; (count = read(terminal, bytes.data(), bytes.size())) > 0;)
     shown.append(bytes.data(), static_cast<std::size_t>(count));
   close(terminal);
-  CHECK(shown == "\\u001bc\r\n");
+  return shown;
+}
+
+TEST_CASE("generated control characters are escaped for a terminal, and not for a pipe") {
+  support::BigramFolder model;
+  model.follow('a', '\033', 5);
+  model.follow('\033', 'c', 5);
+  const Words arguments{"generate", "--model", model.save(), "--prompt", "a", "--max-new-tokens", "2"};
+  CHECK(output_of(arguments) == "\033c\n");
+  CHECK(shown_on_terminal(arguments) == "\\u001bc\r\n");
+}
+
+TEST_CASE("a terminal sets the results of a batch apart") {
+  CHECK(shown_on_terminal(on_reciter("generate", {"--prompt", "a", "--prompt", "d"})) ==
+        "==> prompt 1 <==\r\nbcde\r\n\r\n==> prompt 2 <==\r\ne\r\n");
 }
 
 TEST_CASE("errors and warnings hold no control characters") {

@@ -29,11 +29,10 @@ extern ts::Tokenizer tokenizer;
 extern ts::GenerateOptions options;
 extern std::function<void(const ts::Token&)> on_token;
 
-namespace page_training {
+namespace page_optimizers {
 
-extern std::filesystem::path model;
 extern std::size_t count;
 extern double learning_rate;
 
-}  // namespace page_training
+}  // namespace page_optimizers
 }  // namespace docs

@@ -65,6 +65,7 @@ TEST_CASE("sampling defaults come from generation_config.json, and apply only wi
     return open(folder.path()).info().sampling;
   };
   CHECK(defaults(R"({"temperature": 0.5})").temperature == 0);
+  CHECK(defaults(R"({"repetition_penalty": 0})").repetition_penalty == 1);
   const auto bare = defaults(R"({"do_sample": true})");
   CHECK((bare.temperature == 1 && bare.top_k == 50 && bare.top_p == 1 && bare.repetition_penalty == 1));
   const auto own =

@@ -53,6 +53,12 @@ class RowReader {
     for (const char* key : foreign_columns) {
       if (has(key)) refuse(key, "but training only predicts tokens from tokens: remove the column");
     }
+    for (const char* key : {"label_ids", "label"}) {  // transformers' collator renames these. A lone one is a class.
+      if (has(key) && value_of(key).is_array()) refuse(key, R"(but only "labels" is read: rename the column)");
+    }
+    if (rules_.column == "input_ids" && !has("input_ids")) {
+      ts::detail::fail<ts::FileError>(place_, R"( has no "input_ids", which --column names)");
+    }
     if (has("input_ids")) return rules_.decoder_start && has("labels") ? source_and_target() : sequence();
     RowContent content{.text = text("text")};
     check_beside_text();

@@ -37,9 +37,14 @@ void show_bytes(const tensorshard::Progress& progress, double seconds) {
 
 void mute() { muted = true; }
 
+bool prints_to_terminal() {
+  static const bool terminal = isatty(STDOUT_FILENO) != 0;
+  return terminal;
+}
+
 void print(std::string_view text) {
   if (muted) return;
-  static const bool terminal = isatty(STDOUT_FILENO) != 0;
+  const bool terminal = prints_to_terminal();
   const std::string shown = terminal ? tensorshard::detail::escape_controls(text, "\t\n\r") : "";
   if (terminal) text = shown;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;

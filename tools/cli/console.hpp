@@ -16,6 +16,7 @@ void mute();
 /// Writes and flushes. Throws if the output is closed or full. On a terminal, control characters other than tabs and
 /// line ends are escaped.
 void print(std::string_view text);
+bool prints_to_terminal();
 /// One line, made printable.
 void note(std::string_view line);
 /// The library names its options in words. This adds the flag that sets each.

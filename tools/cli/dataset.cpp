@@ -32,8 +32,13 @@ std::string format_of(TextInput& input, const std::string& column) {
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return "json";
   if (extension == ".csv" || extension == ".tsv") return "csv";
   const std::string_view start = input.peek();
-  for (const char* symbols : {"{\"", "[{\"", "[\""}) {
+  for (const char* symbols : {"{\"", "[{\""}) {
     if (starts_with_symbols(start, symbols)) return "json";
+  }
+  if (starts_with_symbols(start, "[\"")) {
+    ts::detail::fail<ts::FileError>(input.name(),
+                                    " starts like a JSON array of strings, but a row should be an object ",
+                                    R"(such as {"text": "..."}. If it is plain text, give --format text)");
   }
   if (!column.empty()) return "csv";
   if (starts_with_header(start, column)) {

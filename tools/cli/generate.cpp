@@ -132,6 +132,7 @@ class Printer {
     if (!has_text_) {
       for (const ts::TokenId id : completion.ids) text += concat(text.empty() ? "" : ",", id);
     }
+    if (!prints_to_terminal()) return text + "\n";  // Scripts read a result and a line end.
     return concat(index == 0 ? "" : "\n", "==> prompt ", index + 1, " <==\n", text, "\n");
   }
 

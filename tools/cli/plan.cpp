@@ -36,7 +36,7 @@ void plan(const ModelArguments& model, bool json) {
   const ts::Options options = options_for(model, folder);
   const ts::Config config = td::read_model_config(folder, options);
   td::Architecture architecture = td::recognize(compiled::families(), config);
-  td::warn_of_idle_overrides(folder, config, architecture, options.on_warning);
+  td::warn_of_idle_overrides(folder, config, architecture, options);
   const td::Kernels& kernels = compiled::kernels(choose_dtype(model, folder));
   const td::Placement placement = td::place(
       td::Machine::detect(), launched() ? td::PlacementRequest{1, options.threads, job().host_rank(), job().host_size()}

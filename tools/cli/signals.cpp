@@ -38,11 +38,12 @@ void run_interruptibly(Command command) {
   try {
     command();
   } catch (const tensorshard::Cancelled&) {
-    hide_bar();
-    std::signal(caught_signal, SIG_DFL);
-    std::raise(caught_signal);  // So that a shell's loop ends too.
-    throw;
+    if (!interrupted()) throw;
   }
+  if (!interrupted()) return;
+  hide_bar();
+  std::signal(caught_signal, SIG_DFL);
+  std::raise(caught_signal);  // So that a shell's loop ends too.
 }
 
 tensorshard::ProgressCallback interruptible_bar() {

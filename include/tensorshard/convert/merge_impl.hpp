@@ -43,12 +43,12 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     const nlohmann::json stated = export_config(config, *source.weights);
     if (stated != json_of(config)) write_config(folder.path(), stated);
   } else {
-    report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
-                                      " before loading it, and see that it states the dtype of these weights"));
+    detail::report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
+                                              " before loading it, and see that it states the dtype of these weights"));
   }
   if (text_only) {
-    report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
-                                      " will lack the other parts, such as a vision tower"));
+    detail::report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
+                                              " will lack the other parts, such as a vision tower"));
   }
   copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);

@@ -68,7 +68,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
   Architecture model = recognize(families, config);
-  warn_of_idle_overrides(folder, config, model, options.on_warning);
+  warn_of_idle_overrides(folder, config, model, options);
   const Machine machine = Machine::detect();
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);

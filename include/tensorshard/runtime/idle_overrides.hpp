@@ -12,13 +12,13 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// Reports each override whose key neither was in the config nor has been read. `config` is from `read_model_config`,
 /// and `model` was recognised from it.
 [[gnu::cold]] inline void warn_of_idle_overrides(const std::filesystem::path& folder, const Config& config,
-                                                 const Architecture& model, const WarningCallback& on_warning) {
-  if (!on_warning || unread_keys(config).empty()) return;
-  describe_model(folder, config, model);  // It reads keys too.
+                                                 const Architecture& model, const Options& options) {
+  if (!options.on_warning || unread_keys(config).empty()) return;
+  describe_model(folder, config, model, options.overrides);  // It reads keys too.
   for (const std::string& key : unread_keys(config)) {
     if (key == "dtype" || key == "torch_dtype" || key == named_weights_key) continue;  // These are read later.
-    report(on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
-                              config.name(), ", and this ", model.name, " does not read it"));
+    report(options.on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
+                                      config.name(), ", and this ", model.name, " does not read it"));
   }
 }
 

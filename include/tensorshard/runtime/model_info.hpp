@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,27 +16,32 @@
 #include "tensorshard/core/progress.hpp"
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/runtime/engine.hpp"
+#include "tensorshard/runtime/options.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// As in transformers, generation_config.json replaces all that config.json says about generating.
+using Overrides = std::span<const decltype(Options::overrides)::value_type>;
+
+/// As in transformers, generation_config.json replaces all that config.json says about generating. Overrides, which the
+/// config already has, replace both.
 ///
 /// A rule that cannot be followed costs only a warning, since the model has other uses than generating.
 class GenerationConfig {
  public:
   [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
-                                 WarningCallback warn = {})
-      : config_(config), model_(model), warn_(std::move(warn)) {
+                                 Overrides overrides = {}, WarningCallback warn = {})
+      : config_(config), model_(model), overrides_(overrides), warn_(std::move(warn)) {
     const std::filesystem::path file = folder / "generation_config.json";
     if (is_folder(folder) && is_present(file)) own_.emplace(file);
   }
 
   [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
-    const auto top_k = holder("top_k").get<std::int64_t>("top_k", 50);
-    return {.temperature = flag("do_sample") ? holder("temperature").get("temperature", 1.0F) : 0.0F,
+    std::int64_t top_k = 50;
+    read("top_k", [&](const Config& file, std::string_view key) { top_k = file.get<std::int64_t>(key); });
+    return {.temperature = flag("do_sample") ? number("temperature", 0, largest).value_or(1) : 0.0F,
             .top_k = static_cast<size_t>(std::max<std::int64_t>(top_k, 0)),
             .top_p = std::min(number("top_p", 0, largest).value_or(1), 1.0F),
-            .repetition_penalty = holder("repetition_penalty").get("repetition_penalty", 1.0F),
+            .repetition_penalty = number("repetition_penalty", tiny, largest).value_or(1),
             .end_tokens = tokens(holder("eos_token_id"), "eos_token_id")};
   }
 
@@ -102,7 +108,12 @@ class GenerationConfig {
   [[nodiscard]] const Config& model_holder(std::string_view key) const {
     return config_.has(key) ? config_ : model_.config;
   }
-  [[nodiscard]] const Config& holder(std::string_view key) const { return own_ ? *own_ : model_holder(key); }
+  [[nodiscard]] const Config& holder(std::string_view key) const {
+    for (const auto& override : overrides_) {
+      if (override.first == key) return config_;
+    }
+    return own_ ? *own_ : model_holder(key);
+  }
 
   /// Calls `reader` if the key has a value.
   [[gnu::cold, gnu::noinline]] void read(std::string_view key,
@@ -227,13 +238,15 @@ class GenerationConfig {
 
   const Config& config_;
   const Architecture& model_;
+  Overrides overrides_;
   WarningCallback warn_;
   std::optional<Config> own_;
 };
 
 [[gnu::cold]] inline ModelInfo describe_model(const std::filesystem::path& folder, const Config& config,
-                                              const Architecture& model, const WarningCallback& warn = {}) {
-  const GenerationConfig generation(folder, config, model, warn);
+                                              const Architecture& model, Overrides overrides = {},
+                                              const WarningCallback& warn = {}) {
+  const GenerationConfig generation(folder, config, model, overrides, warn);
   const bool has_encoder = model.encoder_layers > 0;
   return {.family = std::string(model.name),
           .vocabulary = model.vocabulary,

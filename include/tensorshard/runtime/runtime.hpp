@@ -117,9 +117,9 @@ class Runtime final : public Backend {
     if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
     const Config config = read_model_config(folder, options);
     model_ = std::make_unique<Architecture>(recognize(families, config));
-    info_ = describe_model(folder, config, *model_, options.on_warning);
+    info_ = describe_model(folder, config, *model_, options.overrides, options.on_warning);
     info_.dtype = kernels_.dtype;
-    warn_of_idle_overrides(folder, config, *model_, options.on_warning);
+    warn_of_idle_overrides(folder, config, *model_, options);
 
     const Machine machine = Machine::detect();
     start_threads(machine, options);

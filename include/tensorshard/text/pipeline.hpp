@@ -16,7 +16,7 @@ template <class Family, class Dtype, class Simd = simd::Default>
 class Pipeline {
  public:
   explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})
-      : engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)), tokenizer_(folder) {}
+      : tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
 
   Completion generate(std::string_view prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) {
@@ -33,8 +33,8 @@ class Pipeline {
   [[nodiscard]] Engine& engine() { return engine_; }
 
  private:
-  Engine engine_;  // First: if the folder is no model, the tokenizer's error would hide that.
-  Tokenizer tokenizer_;
+  Tokenizer tokenizer_;  // First, so that its errors do not wait for the weights.
+  Engine engine_;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

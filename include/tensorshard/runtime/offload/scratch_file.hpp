@@ -41,6 +41,7 @@ class ScratchFile {
       fail<FileError>("cannot ", action, label_, ": ", last_system_error(), "; choose another scratch folder");
     };
     if (!descriptor_) refuse("create ");
+    require_allowed_size(label_, bytes);
     const std::string reserving = concat("reserve ", bytes, " bytes for ");
     if (fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP && errno != EINTR) {
       refuse(reserving);

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/checkpoint/output_file.hpp"
 #include "tensorshard/text/hub/cache.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
@@ -82,6 +83,7 @@ class PartialBlob {
   }
 
   void append(std::string_view bytes) {
+    require_allowed_size(path_.native(), size_ + bytes.size());
     append_to(file_, path_, bytes);
     size_ += bytes.size();
   }
