@@ -39,6 +39,7 @@ class Tokenizer {
 
  private:
   friend class TextStream;
+  friend const detail::text::Codec& codec_of(const Tokenizer& tokenizer) { return *tokenizer.codec_; }
 
   std::shared_ptr<const detail::text::Codec> codec_;
 };

@@ -67,6 +67,8 @@ class AddedTokens {
     return found == tokens_.end() ? nullptr : &found->second;
   }
 
+  [[nodiscard]] TokenId id_limit() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
+
   /// Appends the ids of the leftmost longest matches, and hands over the text between them, all in order.
   void split(std::string_view text, bool normalized, bool match_special, std::vector<TokenId>& ids,
              Allowance& allowance, FunctionRef<void(Range)> encode_between) const {

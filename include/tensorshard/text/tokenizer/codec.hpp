@@ -74,12 +74,28 @@ class Codec {
 
   /// An id without a piece gives nothing: many models have more rows than their tokenizer has tokens.
   std::string decode(TokenId id, bool skip_special_tokens, Decoding& decoding) const {
-    const AddedToken* added = added_.with_id(id);
-    const std::string_view piece = added != nullptr ? std::string_view(added->content) : vocabulary_.piece(id);
-    return piece.empty() || (skip_special_tokens && added != nullptr && added->special) ? "" : decoding.push(piece);
+    const std::string_view piece = piece_of(id);
+    return piece.empty() || (skip_special_tokens && is_special(id)) ? "" : decoding.push(piece);
   }
 
+  [[nodiscard]] std::string bytes(TokenId id) const {
+    const std::string_view piece = piece_of(id);
+    return piece.empty() || is_special(id) ? std::string(piece) : rules_.inner_bytes(piece);
+  }
+
+  [[nodiscard]] bool is_special(TokenId id) const {
+    const AddedToken* added = added_.with_id(id);
+    return added != nullptr && added->special;
+  }
+
+  [[nodiscard]] TokenId id_limit() const { return std::max(vocabulary_.id_limit(), added_.id_limit()); }
+
  private:
+  [[nodiscard]] std::string_view piece_of(TokenId id) const {
+    const AddedToken* added = added_.with_id(id);
+    return added != nullptr ? std::string_view(added->content) : vocabulary_.piece(id);
+  }
+
   /// The oldest files, GPT-2's and T5's among them, do not state it.
   static std::string type_of(const Json& model) {
     return string_or(model, "type",

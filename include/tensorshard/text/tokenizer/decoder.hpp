@@ -52,6 +52,18 @@ struct DecodingRules {
     });
   }
 
+  /// What a piece adds to a text when it is neither the first nor the last.
+  [[nodiscard]] std::string inner_bytes(std::string_view piece) const {
+    std::string text(piece);
+    for (const auto& [from, to] : replacements) text = replace_all(text, from, to);
+    return separator + bytes_spelled_by(word_end.empty() ? text : replace_all(text, word_end, " "));
+  }
+
+  [[nodiscard]] std::string bytes_spelled_by(const std::string& text) const {
+    if (const auto byte = byte_fallback ? byte_of_piece(text) : std::nullopt) return {*byte};
+    return byte_level ? from_byte_alphabet(text) : text;
+  }
+
  private:
   void add_replacement(const std::string& from, const std::string& to) {
     if (from.empty()) refuse_step("decoder", "Replace with anything but a string");
@@ -79,11 +91,7 @@ class Decoding {
       ending_.assign(text, end);
       text.resize(end);
     }
-    if (const auto byte = rules_->byte_fallback ? byte_of_piece(text) : std::nullopt) {
-      bytes_ += *byte;
-    } else {
-      bytes_ += rules_->byte_level ? from_byte_alphabet(text) : text;
-    }
+    bytes_ += rules_->bytes_spelled_by(text);
     return release(false);
   }
 

@@ -39,6 +39,7 @@ class Vocabulary {
   Vocabulary& operator=(const Vocabulary&) = delete;
 
   [[nodiscard]] TokenId size() const { return static_cast<TokenId>(storage_.size()); }
+  [[nodiscard]] TokenId id_limit() const { return static_cast<TokenId>(pieces_.size()); }
 
   [[nodiscard]] TokenId find(std::string_view piece) const {
     const auto found = ids_.find(piece);
