@@ -32,7 +32,7 @@ void read_logit_bias(const Fields& fields, const ts::ModelInfo& model, ts::Gener
       fields.refuse("logit_bias", concat("has the key \"", key, "\", which is no token id below ", model.vocabulary));
     if (!bias.is_number() || std::abs(bias.get<double>()) > 100)
       fields.refuse("logit_bias", "must have numbers from -100 to 100");
-    options.logit_bias.insert(options.logit_bias.end(), {static_cast<ts::TokenId>(id), bias.get<float>()});
+    options.logit_bias.push_back({static_cast<ts::TokenId>(id), bias.get<float>()});
   }
 }
 

@@ -4,15 +4,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tensorshard/generate/constraint.hpp"
 #include "tensorshard/text/chat_messages.hpp"
 #include "tensorshard/text/chat_template.hpp"
+#include "tensorshard/text/generate_text.hpp"
+#include "tensorshard/text/grammar/expression.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::reply {
@@ -36,11 +38,19 @@ struct ChatOptions {
   bool special_tokens_in_messages = false;  ///< Otherwise text that spells a special token stays text.
 };
 
+namespace detail {
+/// What `schema`, `json` or `choices` allow, if one is given.
+std::optional<grammar::Expression> content_grammar(const ChatOptions& options);
+}  // namespace detail
+
 using ReplyCallback = std::function<void(const ReplyDelta&)>;
 
 /// Sorts the text of one completion into reasoning, content and tool calls. Where it is cut makes no difference.
 class ReplyParser {
  public:
+  ReplyParser(ReplyParser&&) = default;
+  ReplyParser& operator=(ReplyParser&&) = default;
+
   /// The pieces that are now certain. None is empty.
   std::vector<ReplyDelta> push(std::string_view text);
   /// What was held back. Call it once, after the last text.
@@ -50,6 +60,7 @@ class ReplyParser {
   [[nodiscard]] const Reply& reply() const { return reply_; }
 
  private:
+  friend class Chat;
   friend class Turn;
 
   ReplyParser(std::shared_ptr<detail::reply::Parser> parser, std::uint64_t key)
@@ -61,14 +72,19 @@ class ReplyParser {
   Reply reply_;
 };
 
-/// All that is needed to generate the assistant's next message, with `generate` or a `Scheduler`.
+/// All that is needed to generate the assistant's next message.
 class Turn {
  public:
   [[nodiscard]] const std::vector<TokenId>& prompt() const { return prompt_; }
 
-  /// The sampling options with the turn's length, constraint, end tokens and markers.
+  /// The sampling options with the turn's length, constraint and end tokens.
   /// Throws `ChatError` if the prompt fills the model's context.
   [[nodiscard]] GenerateOptions options(const ModelInfo& model) const;
+
+  /// Queues the prompt. The text of its tokens shows the special tokens that a parser needs, which `markers` spell.
+  std::future<std::vector<Completion>> submit(Scheduler& scheduler, GenerateOptions options,
+                                              TokenCallback on_token = {}) const;
+  [[nodiscard]] std::vector<std::string> markers() const;
 
   /// One for each of the `n` choices.
   [[nodiscard]] ReplyParser parser(size_t choice = 0) const;
@@ -76,6 +92,9 @@ class Turn {
  private:
   friend class Chat;
 
+  explicit Turn(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+
+  Tokenizer tokenizer_;
   std::vector<TokenId> prompt_;
   GenerateOptions options_;
   std::optional<size_t> max_new_tokens_;
@@ -105,3 +124,7 @@ class Chat {
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED_TEXT
+#include "tensorshard/text/chat_impl.hpp"
+#endif

@@ -1,13 +1,13 @@
 // What is said in a chat, whole and in pieces.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "tensorshard/generate/generate.hpp"
+#include "tensorshard/core/error.hpp"
+#include "tensorshard/generate/options.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
