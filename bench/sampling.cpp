@@ -10,10 +10,11 @@ void sampling(benchmark::State& state, const ts::SamplingDefaults& settings) {
   for (float& logit : logits) logit = -2 * std::log(std::abs(logit));  // A few likely tokens and a long tail.
   const std::vector<ts::TokenId> history(draws);
   const td::GenerationRules rules;
-  td::Sampler sampler(settings, rules);
+  td::Sampler sampler(rules);
+  const td::Sampling how{settings};
   measure(state, {.bytes = draws * vocabulary * sizeof(float), .one_core = true}, [&] {
     for (size_t draw = 0; draw < draws; ++draw)
-      benchmark::DoNotOptimize(sampler.pick(logits, {std::span(history).first(draw)}, 1));
+      benchmark::DoNotOptimize(sampler.pick(how, logits, {std::span(history).first(draw)}, 1));
   });
 }
 

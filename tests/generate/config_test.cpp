@@ -55,9 +55,10 @@ TEST_CASE("each filter of generation_config.json leaves the probabilities of tra
     const auto prompt = reference.at("prompt").get<Ids>();
     ts::Sequence sequence = engine.new_sequence();
     const std::span<const float> logits = engine.forward(sequence, prompt)[0];
-    ts::detail::Sampler sampler(engine.info().sampling, engine.info().rules);
+    ts::detail::Sampler sampler(engine.info().rules);
     std::map<ts::TokenId, int> counts;
-    for (int seed = 0; seed < trials; ++seed) ++counts[sampler.pick(logits, {prompt, prompt}, seed)];
+    for (int seed = 0; seed < trials; ++seed)
+      ++counts[sampler.pick({engine.info().sampling}, logits, {prompt, prompt}, seed)];
 
     CHECK(counts.size() == reference.at("probabilities").size());
     for (const Json& pair : reference.at("probabilities")) {

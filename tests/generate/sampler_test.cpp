@@ -4,6 +4,7 @@
 
 namespace generate_test {
 
+using ts::detail::check_options;
 using ts::detail::Sampler;
 const ts::detail::GenerationRules no_rules;
 constexpr double removed = -std::numeric_limits<double>::infinity();
@@ -54,8 +55,8 @@ TEST_CASE("tokens are drawn with the probabilities that transformers gives them"
       const Ids history = draws.ids(vocabulary, vocabulary);
 
       std::vector<int> counts(vocabulary);
-      Sampler sampler(how, no_rules);
-      for (int seed = 0; seed < trials; ++seed) ++counts.at(sampler.pick(logits, {history}, seed));
+      Sampler sampler(no_rules);
+      for (int seed = 0; seed < trials; ++seed) ++counts.at(sampler.pick({how}, logits, {history}, seed));
       const std::vector<double> probabilities = plain_probabilities(logits, history, how);
       for (size_t id = 0; id < vocabulary; ++id) {
         const double mean = trials * probabilities[id];
@@ -70,16 +71,16 @@ TEST_CASE("greedy sampling takes the first of the best, wherever it lies") {
     for (size_t best = 0; best < vocabulary; ++best) {
       std::vector<float> logits(vocabulary, -9);
       logits[best] = logits.back() = -8;
-      CHECK(Sampler({}, no_rules).pick(logits, {}, 0) == static_cast<ts::TokenId>(best));
+      CHECK(Sampler(no_rules).pick({}, logits, {}, 0) == static_cast<ts::TokenId>(best));
     }
   }
 }
 
 TEST_CASE("one seed draws afresh at each position") {
-  Sampler sampler({.temperature = 1}, no_rules);
+  Sampler sampler(no_rules);
   const std::vector<float> coin{0, 0};
   Ids history;
-  while (history.size() < 1000) history.push_back(sampler.pick(coin, {history}, 5));
+  while (history.size() < 1000) history.push_back(sampler.pick({{.temperature = 1}}, coin, {history}, 5));
   CHECK(std::abs(std::ranges::count(history, 1) - 500) < 70);
 }
 
@@ -87,19 +88,26 @@ TEST_CASE("extreme settings still pick the best token") {
   const std::vector<float> logits{1, 20, -3, 19};
   for (const ts::SamplingDefaults& how :
        {ts::SamplingDefaults{1e-44F, 0, 0.5F, 1}, {1, 0, 0.5F, 1e-44F}, {1, 0, 1e-44F, 1}, {1, 0, 0, 1}}) {
-    CHECK(Sampler(how, no_rules).pick(logits, {Ids{1}}, 0) == 1);
+    CHECK(Sampler(no_rules).pick({how}, logits, {Ids{1}}, 0) == 1);
   }
 }
 
 TEST_CASE("settings out of range are refused") {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN(), infinity = std::numeric_limits<float>::infinity();
   for (const float bad : {-1.0F, nan, infinity}) {
-    check_fails<ts::InvalidArgument>([&] { Sampler({.temperature = bad}, no_rules); }, {"temperature"});
-    check_fails<ts::InvalidArgument>([&] { Sampler({.top_p = bad}, no_rules); }, {"top-p"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.temperature = bad}); }, {"temperature"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.top_p = bad}); }, {"top-p"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.min_p = bad}); }, {"min-p"});
   }
   for (const float bad : {0.0F, -1.0F, nan, infinity}) {
-    check_fails<ts::InvalidArgument>([&] { Sampler({.repetition_penalty = bad}, no_rules); }, {"penalty"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.repetition_penalty = bad}); }, {"penalty"});
   }
+  for (const float bad : {nan, infinity}) {
+    check_fails<ts::InvalidArgument>([&] { check_options({.presence_penalty = bad}); }, {"presence"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.frequency_penalty = bad}); }, {"frequency"});
+    check_fails<ts::InvalidArgument>([&] { check_options({.logit_bias = {{1, bad}}}); }, {"bias"});
+  }
+  check_fails<ts::InvalidArgument>([&] { check_options({.n = 0}); }, {"n must"});
 }
 
 }  // namespace generate_test

@@ -8,16 +8,6 @@ namespace runtime_test {
 
 using Prompts = std::vector<Ids>;
 
-/// Options with a cache that holds `positions` of a model without an encoder.
-ts::Options with_cache_for(const Kind& kind, size_t positions) {
-  ts::Engine engine = open(kind);
-  const ts::detail::Room room = backend_of(engine).room();
-  const auto bytes = static_cast<double>(room.cache_bytes) / static_cast<double>(room.cache_positions);
-  return {.ranks = 1,
-          .threads = 1,
-          .cache_bytes = static_cast<std::uint64_t>(bytes * 1.01 * static_cast<double>(positions))};
-}
-
 Prompts ids_from(const std::vector<ts::Completion>& completions) {
   Prompts ids;
   ids.reserve(completions.size());

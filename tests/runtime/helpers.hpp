@@ -71,6 +71,16 @@ inline ts::Engine open(const Kind& kind, ts::Options options = {.ranks = 1, .thr
   return compiled::open_engine(folder.path(), kind.dtype, options);
 }
 
+/// Options with a cache that holds `positions` of a model without an encoder.
+inline ts::Options with_cache_for(const Kind& kind, size_t positions) {
+  ts::Engine engine = open(kind);
+  const ts::detail::Room room = backend_of(engine).room();
+  const auto bytes = static_cast<double>(room.cache_bytes) / static_cast<double>(room.cache_positions);
+  return {.ranks = 1,
+          .threads = 1,
+          .cache_bytes = static_cast<std::uint64_t>(bytes * 1.01 * static_cast<double>(positions))};
+}
+
 /// A model with an encoder gets the source that `seed` stands for.
 inline ts::Sequence start(ts::Engine& engine, size_t seed = 0) {
   return engine.new_sequence(engine.info().has_encoder ? Draws(seed).ids(5 + 32 * seed, vocabulary) : Ids());

@@ -28,9 +28,7 @@ std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder,
 /// Refuses bad sampling options before the model is loaded, which may take minutes.
 void check_sampling(const ts::GenerateOptions& options) {
   try {
-    ts::detail::check_sampling({.temperature = options.temperature.value_or(0),
-                                .top_p = options.top_p.value_or(1),
-                                .repetition_penalty = options.repetition_penalty.value_or(1)});
+    ts::detail::check_options(options);
   } catch (const ts::InvalidArgument& error) {
     throw UsageError(error.what());
   }
@@ -77,9 +75,9 @@ class Printer {
  public:
   Printer(const GenerateArguments& arguments, const ts::ModelInfo& info, bool has_text)
       : json_(arguments.json), has_text_(has_text), prompts_(arguments.ids.size()) {
-    const ts::detail::LengthLimit limit(info, arguments.options);
     for (size_t index = 0; index < prompts_.size(); ++index) {
-      prompts_[index].most_tokens = limit.after(info.has_encoder ? 1 : arguments.ids[index].size());
+      prompts_[index].most_tokens =
+          ts::detail::most_new_tokens(info, arguments.options, info.has_encoder ? 1 : arguments.ids[index].size());
       most_tokens_ += static_cast<double>(prompts_[index].most_tokens);
     }
   }
@@ -171,8 +169,8 @@ void generate(const ModelArguments& model, GenerateArguments arguments) {
   const auto on_token = [&](const ts::Token& token) { printer.add(token); };
   printer.show_progress();
   const std::vector<ts::Completion> completions =
-      tokenizer ? ts::detail::generate_text(engine, *tokenizer, arguments.ids, errors, options, on_token)
-                : ts::generate(engine, arguments.ids, options, on_token);
+      ts::detail::Generation(engine, options, on_token, tokenizer ? ts::detail::detokenizers(*tokenizer) : nullptr)
+          .run(arguments.ids, errors);
   if (job().rank() != 0) return;
 
   for (size_t index = 0; tokenizer && index < texts.size(); ++index) {

@@ -52,6 +52,12 @@ class CommunicationError : public Error {
   using Error::Error;
 };
 
+/// A scheduler's queue is full. The same request may succeed later.
+class Overloaded : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A progress callback asked to stop.
 class Cancelled : public Error {
  public:

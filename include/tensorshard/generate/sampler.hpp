@@ -12,46 +12,32 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-inline void check_sampling(const SamplingDefaults& settings) {
-  if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
-    fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
-  if (std::isnan(settings.top_p) || settings.top_p < 0 || settings.top_p > 1)
-    fail<InvalidArgument>("top-p must be from 0 to 1, not ", settings.top_p);
-  if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
-    fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
-}
+inline constexpr TokenId no_choice = -1;
 
 /// Applies the logits processors, the temperature, top-h, top-k, top-p, min-p, typical-p and the epsilon and eta
-/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary.
+/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary, so all jobs share one.
 class Sampler {
  public:
   /// `rules` must outlive the sampler.
-  Sampler(const SamplingDefaults& settings, const GenerationRules& rules)
-      : temperature_(settings.temperature),
-        top_k_(settings.top_k),
-        top_p_(settings.top_p),
-        rules_(rules),
-        process_(settings, rules) {
-    check_sampling(settings);
-  }
+  explicit Sampler(const GenerationRules& rules) : rules_(rules), process_(rules) {}
 
-  [[nodiscard]] bool is_end(TokenId id) const { return process_.is_end(id); }
-
-  /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, const History& history, std::uint64_t seed) {
-    keep_best(process_(logits, 0, history), candidates(logits.size()));
-    return draw(random_fraction(seed, history.ids.size()));
+  /// The draw depends only on the seed and the length of `history`, so a batch changes nothing. It is `no_choice` if a
+  /// constraint allows no token.
+  TokenId pick(const Sampling& how, std::span<const float> logits, const History& history, std::uint64_t seed) {
+    keep_best(process_(how, logits, 0, history), candidates(how, logits.size()));
+    return kept_.empty() ? no_choice : draw(how, random_fraction(seed, history.ids.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
-  [[nodiscard]] size_t list_width(size_t vocabulary, size_t ranks) const {
-    const size_t width = candidates(vocabulary);
+  [[nodiscard]] size_t list_width(const Sampling& how, size_t vocabulary, size_t ranks) const {
+    const size_t width = candidates(how, vocabulary);
     return width * ranks * sizeof(Candidate) < vocabulary * sizeof(float) ? width : 0;
   }
 
   /// Lists the best of a slice of the logits.
-  void nominate(std::span<const float> slice, size_t first_id, const History& history, std::span<Candidate> list) {
-    keep_best(process_(slice, first_id, history), list.size());
+  void nominate(const Sampling& how, std::span<const float> slice, size_t first_id, const History& history,
+                std::span<Candidate> list) {
+    keep_best(process_(how, slice, first_id, history), list.size());
     std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
       list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
@@ -59,14 +45,22 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
+  TokenId elect(const Sampling& how, std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
     kept_.clear();
     for (const Candidate& candidate : lists) {
       if (candidate.id >= 0) kept_.push_back(candidate);
     }
     sort();
-    kept_.resize(candidates(kept_.size()));
-    return draw(random_fraction(seed, history.ids.size()));
+    kept_.resize(candidates(how, kept_.size()));
+    return draw(how, random_fraction(seed, history.ids.size()));
+  }
+
+  /// The largest logits in order. They last until the next call.
+  std::span<const Candidate> largest(std::span<const float> logits, size_t count) {
+    if (count == 0) return {};
+    keep_best(logits, count);
+    sort();
+    return kept_;
   }
 
  private:
@@ -77,8 +71,9 @@ class Sampler {
 
   static constexpr size_t top_h_candidates = 100;  // As in transformers.
 
-  [[nodiscard]] size_t candidates(size_t tokens) const {
-    return temperature_ == 0 ? 1 : std::min(tokens, rules_.top_h ? top_h_candidates : top_k_ == 0 ? tokens : top_k_);
+  [[nodiscard]] size_t candidates(const Sampling& how, size_t tokens) const {
+    if (how.temperature == 0) return 1;
+    return std::min(tokens, rules_.top_h ? top_h_candidates : how.top_k == 0 ? tokens : how.top_k);
   }
 
   [[gnu::noinline]] void sort() { std::ranges::sort(kept_, better); }
@@ -86,15 +81,15 @@ class Sampler {
   [[gnu::noinline]] [[nodiscard]] const Candidate& best() const { return *std::ranges::min_element(kept_, better); }
 
   /// The candidate that lies at `fraction` of the total weight. From here on, scores are weights of at most 1.
-  TokenId draw(double fraction) {
+  TokenId draw(const Sampling& how, double fraction) {
     const Candidate first = best();
     if (kept_.size() == 1 || first.score == LogitsProcessor::banned) return first.id;
 
     total_ = 0;
-    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / temperature_);
-    if (rules_.top_h) keep_top_h(*rules_.top_h);
-    if (top_p_ < 1) keep_nucleus();
-    if (rules_.min_p > 0) drop_below(rules_.min_p);
+    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / how.temperature);
+    if (rules_.top_h) keep_top_h(*rules_.top_h, how.top_k);
+    if (how.top_p < 1) keep_nucleus(how.top_p);
+    if (const float min_p = how.min_p.value_or(rules_.min_p); min_p > 0) drop_below(min_p);
     if (rules_.typical_p < 1) keep_typical();
     if (const double epsilon = rules_.epsilon_cutoff; epsilon > 0 && epsilon < 1) drop_below(epsilon * total_);
     if (const double eta = rules_.eta_cutoff; eta > 0 && eta < 1)
@@ -150,10 +145,10 @@ class Sampler {
   }
 
   /// Keeps the fewest best candidates that have `top_p` of the weight.
-  void keep_nucleus() {
-    const double wanted = top_p_ * total_;
+  void keep_nucleus(float top_p) {
+    const double wanted = top_p * total_;
     // Those below this cannot make up the remaining weight even all together, so they need no sorting.
-    drop_below((1 - top_p_) * total_ / static_cast<double>(kept_.size()));
+    drop_below((1 - top_p) * total_ / static_cast<double>(kept_.size()));
     sort();
     size_t count = 1;
     for (double weight = kept_[0].score; count < kept_.size() && weight < wanted;) weight += kept_[count++].score;
@@ -173,11 +168,11 @@ class Sampler {
   }
 
   /// Keeps the most best candidates that have at most `share` of the entropy, and then applies top-k.
-  [[gnu::cold]] void keep_top_h(double share) {
+  [[gnu::cold]] void keep_top_h(double share, size_t top_k) {
     sort();
     const double most = share * entropy();
     size_t count = 1;
-    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k_; ++count) {
+    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k; ++count) {
       sum += entropy_of(kept_[count]);
       if (sum > most) break;
     }
@@ -204,9 +199,6 @@ class Sampler {
     keep_first(last - first);
   }
 
-  float temperature_;
-  size_t top_k_;
-  float top_p_;
   const GenerationRules& rules_;
   LogitsProcessor process_;
   double total_ = 0;  // Of the weights in `kept_`.

@@ -1,263 +1,142 @@
-// Continuous batching: jobs take turns within the cache and the rows of a step.
+// Generation for many threads at once: they submit prompts, and one thread runs the engine.
 #pragma once
 
-#include <algorithm>
-#include <chrono>
-#include <cstdint>
-#include <iterator>
-#include <list>
+#include <condition_variable>
+#include <future>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "tensorshard/core/function_ref.hpp"
-#include "tensorshard/generate/sampler.hpp"
+#include "tensorshard/generate/batcher.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
-enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled, error };
-
-namespace detail {
-
-/// A prompt to continue. What it points to must last until it has finished.
-struct Job {
-  size_t tag = 0;  ///< The caller's name for it.
-  std::span<const TokenId> prompt{};
-  Sampler* sampler = nullptr;  ///< Jobs with the same settings may share one.
-  size_t max_new_tokens = 0;
-  std::optional<float> max_seconds{};  ///< From its first turn.
-  std::uint64_t seed = 0;
-};
-
-/// A job, and how far it has come.
-struct JobState : Job {
-  std::vector<TokenId> ids{};  ///< The decoder's: the prompt or the start token, and then the new ones.
-  size_t new_tokens = 0;
-  FinishReason finish_reason = FinishReason::length;
-  std::string error{};
-  Sequence sequence{};  ///< Has pages only while the job is running.
-  std::chrono::steady_clock::time_point first_turn{};
-
-  [[nodiscard]] History history() const { return {ids, prompt, new_tokens, new_tokens + 1 == max_new_tokens}; }
-  /// The tokens that the sequence lacks.
-  [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
-};
-
-/// What becomes of a job in a step. One that gets no token must finish.
-struct Decision {
-  std::optional<TokenId> id{};
-  std::optional<FinishReason> finish{};
-};
-
-/// Sees what is proposed for the job with a tag, and returns what holds.
-using Judge = FunctionRef<Decision(size_t tag, Decision proposed)>;
-
-/// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
-/// it, the youngest give up their pages, and compute them again in their next turn. That changes no bit.
+/// A completion has the same ids and logprobs whatever else runs, whatever is cached, and if it is preempted.
 ///
-/// With several engines, each has a scheduler and makes the same calls. Their caches are alike, so all admit and
-/// preempt alike. Rank 0 alone samples and judges. Where few tokens can be drawn, each rank sends it only its best.
-class BatchScheduler {
+/// Every rank constructs one and calls `run`. The options of rank 0 hold, and it alone takes requests.
+class Scheduler {
  public:
-  /// No other thread can use the engine while this lasts.
-  explicit BatchScheduler(Engine& engine) : engine_(engine), backend_(backend_of(engine)), claim_(backend_.claim()) {}
-
-  /// Throws `InvalidArgument` if the model cannot take the prompt.
-  [[gnu::cold]] void submit(const Job& job) {
-    if (job.prompt.empty()) fail<InvalidArgument>("there are no tokens to continue");
-    if (job.max_new_tokens > 0) backend_.check_prompt(job.prompt);
-    static_cast<Job&>((job.max_new_tokens > 0 ? waiting_ : finished_).emplace_back()) = job;
+  /// The engine must outlive the scheduler.
+  explicit Scheduler(Engine& engine, const SchedulerOptions& options = {}) : engine_(engine), options_(options) {
+    statistics_.cache_positions = backend_of(engine).room().cache_positions;
   }
 
-  [[nodiscard]] bool idle() const { return running_.empty() && waiting_.empty(); }
-
-  /// Gives each running job a token. `judge` may use the engine.
-  void step(Judge judge) {
-    admit(preempt());
-    if (running_.empty()) return;
-    list_rows();
-    run_and_decide(judge);
-    backend_.broadcast(std::span(decisions_));
-
-    auto next = running_.begin();
-    for (const auto& [id, reason] : decisions_) {
-      const auto job = next++;
-      if (id) {
-        job->ids.push_back(*id);
-        ++job->new_tokens;
-      }
-      if (reason) finish(running_, job, *reason);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  /// `run` must have returned, if it was called. What was never run ends as cancelled.
+  ~Scheduler() {
+    for (detail::Job& job : inbox_) {
+      job.finish_reason = FinishReason::cancelled;
+      job.deliver();
     }
   }
 
-  void cancel_all() {
-    for (Jobs* jobs : {&running_, &waiting_}) {
-      while (!jobs->empty()) finish(*jobs, jobs->begin(), FinishReason::cancelled);
-    }
-  }
-
-  /// Those that have ended since the last call. One that the cache cannot hold even alone has an error.
-  std::list<JobState> take_finished() { return std::exchange(finished_, {}); }
-
- private:
-  using Jobs = std::list<JobState>;
-
-  [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
-
-  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(JobState& job, size_t tokens = ~size_t{0}) const {
-    return backend_.cache_bytes_for({&job.sequence, job.pending().first(std::min(tokens, job.pending().size()))});
-  }
-
-  [[gnu::cold, gnu::noinline]] static void release(JobState& job) { job.sequence = {}; }
-
-  [[gnu::noinline]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
-    job->finish_reason = reason;
-    release(*job);
-    finished_.splice(finished_.end(), from, job);
-  }
-
-  [[gnu::cold]] void give_up(Jobs& from) {
-    JobState& job = from.front();
-    job.error = concat(job.prompt.size() + job.new_tokens, " tokens do not fit in the cache, which has ",
-                       backend_.room().cache_positions, " positions in all: use fewer tokens, or a larger cache");
-    finish(from, from.begin(), FinishReason::error);
-  }
-
-  /// Makes room for the running jobs' next tokens, and returns the bytes that these will take.
-  std::uint64_t preempt() {
-    std::uint64_t reserved = 0;
-    for (JobState& job : running_) reserved += bytes_for(job);
-    while (reserved > free_bytes()) {
-      reserved -= bytes_for(running_.back());
-      if (running_.size() == 1) {
-        give_up(running_);
-      } else {
-        too_little_ = 0;
-        release(running_.back());
-        waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
-      }
-    }
-    return reserved;
-  }
-
-  void admit(std::uint64_t reserved) {
-    const Room room = backend_.room();
-    while (!waiting_.empty() && running_.size() < room.result_rows) {
-      if (!running_.empty() && free_bytes() - reserved <= too_little_) return;
-      JobState& job = waiting_.front();
-      const std::uint64_t needed = open(job, reserved);
-      too_little_ = 0;
-      if (reserved + needed <= free_bytes()) {
-        reserved += needed;
-        running_.splice(running_.end(), waiting_, waiting_.begin());
-      } else if (running_.empty() || (job.new_tokens == 0 && needed > room.cache_bytes)) {
-        give_up(waiting_);
-      } else {
-        release(job);
-        too_little_ = free_bytes() - reserved;
-        return;
-      }
-    }
-  }
-
-  /// Starts the job's sequence if there is room for its source, and returns the bytes that it still needs.
-  [[gnu::cold]] std::uint64_t open(JobState& job, std::uint64_t reserved) {
+  /// Queues `options.n` completions of a prompt. Any thread may call this, a callback too. Callbacks run on the thread
+  /// of `run`, and hold up all requests while they do; if one throws, its own completions end with that error.
+  /// `options.on_completion` is called once for each, however it ends.
+  ///
+  /// Throws `InvalidArgument` for a prompt or an option that cannot be used, `OutOfMemory` for a prompt that is longer
+  /// than the whole cache, `Overloaded` if the queue is full, and `Cancelled` after `stop`.
+  std::future<std::vector<Completion>> submit(std::span<const TokenId> prompt, GenerateOptions options = {},
+                                              TokenCallback on_token = {}, detail::Detokenizers detokenizers = {}) {
     const ModelInfo& info = engine_.info();
-    const std::span<const TokenId> source = info.has_encoder ? job.prompt : std::span<const TokenId>();
-    if (const std::uint64_t bytes = backend_.cache_bytes_for_source(source.size()); reserved + bytes > free_bytes())
-      return bytes;
-    if (job.new_tokens == 0) {
-      const std::span<const TokenId> given = info.has_encoder ? std::span(&info.decoder_start, 1) : job.prompt;
-      job.ids.reserve(given.size() + std::min<size_t>(job.max_new_tokens, 4096));
-      job.ids.assign(given.begin(), given.end());
-      job.first_turn = std::chrono::steady_clock::now();
-    }
-    job.sequence = engine_.new_sequence(source);
-    if (running_.empty()) recompute_in_parts(job);
-    return bytes_for(job);
+    if (info.rank != 0) detail::fail<InvalidArgument>("only rank 0 takes requests, and this is rank ", info.rank);
+    if (options.n > options_.max_waiting)
+      detail::fail<InvalidArgument>("n is ", options.n, ", but the queue holds only ", options_.max_waiting);
+    const auto request = std::make_shared<Submission>(std::move(options), std::move(on_token), std::move(detokenizers));
+    request->client.start(info, 1);
+    detail::Jobs jobs = make_jobs(backend_of(engine_), {request, &request->client}, 0, prompt, info.has_encoder);
+    auto result = request->result.get_future();
+
+    const std::lock_guard lock(mutex_);
+    if (stopped_) detail::fail<Cancelled>("the scheduler has stopped");
+    if (const size_t waiting = statistics_.waiting + inbox_.size(); waiting + jobs.size() > options_.max_waiting)
+      detail::fail<Overloaded>("the queue is full, with ", waiting, " of ", options_.max_waiting, " places taken");
+    inbox_.splice(inbox_.end(), jobs);
+    wake_.notify_one();
+    return result;
   }
 
-  /// A sliding window takes more pages for many tokens at once than it did for one at a time. So a job that was
-  /// preempted may fit again only in parts, at worst in those of its first run.
-  [[gnu::cold]] void recompute_in_parts(JobState& job) {
-    while (bytes_for(job) > free_bytes()) {
-      const size_t all = job.pending().size(), least = all > job.new_tokens ? all - job.new_tokens : 1;
-      size_t part = all;
-      while (part > least && bytes_for(job, part) > free_bytes()) part = std::max(part / 2, least);
-      if (bytes_for(job, part) > free_bytes()) return;
-      engine_.forward(job.sequence, job.pending().first(part), Rows::none);
-    }
-  }
-
-  void list_rows() {
-    rows_.clear();
-    requests_.clear();
-    for (JobState& job : running_) {
-      rows_.push_back(&job);
-      requests_.push_back({&job.sequence, job.pending()});
-    }
-    decisions_.resize(rows_.size());
-  }
-
-  /// How many candidates each rank sends for a row, or 0 for all its logits.
-  [[nodiscard]] size_t list_width() const {
-    if (!backend_.has_peers()) return 0;
-    size_t widest = 0;
-    for (const JobState* job : rows_) {
-      const size_t width = job->sampler->list_width(engine_.info().vocabulary, engine_.info().ranks);
-      if (width == 0) return 0;
-      widest = std::max(widest, width);
-    }
-    return widest;
-  }
-
-  void run_and_decide(Judge judge) {
-    std::span<const Result> results;
-    MatrixView<const Candidate> lists;
-    const size_t width = list_width();
-    if (width == 0) {
-      results = engine_.step(requests_);
-    } else {
-      lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-        rows_[row]->sampler->nominate(slice, first_id, rows_[row]->history(), list);
-      });
-    }
-    if (engine_.info().rank != 0) return;
+  /// Serves until rank 0 is stopped. No other thread can use the engine meanwhile. If the engine fails, all requests
+  /// end with its error, which is then thrown.
+  void run() {
+    SchedulerOptions options = options_;
+    backend_of(engine_).broadcast(std::span(&options, 1));
+    detail::Batcher batcher(engine_, options);
     try {
-      for (size_t row = 0; row < rows_.size(); ++row) {
-        const JobState& job = *rows_[row];
-        const TokenId id = width == 0 ? job.sampler->pick(results[row].logits[0], job.history(), job.seed)
-                                      : job.sampler->elect(lists[row], job.history(), job.seed);
-        decisions_[row] = {id, ending(job, id)};
+      for (bool open = true; open; batcher.deliver()) {
+        if (engine_.info().rank == 0) take_inbox(batcher);
+        open = batcher.plan();
+        publish(batcher);
+        if (open) batcher.run();
+        publish(batcher);
       }
-      // Only now, since a step of the judge's own would overwrite the logits.
-      for (size_t row = 0; row < rows_.size(); ++row) decisions_[row] = judge(rows_[row]->tag, decisions_[row]);
     } catch (...) {
-      backend_.abandon(current_cause());
+      backend_of(engine_).abandon(detail::current_cause());
+      stop();
+      take_inbox(batcher);
+      batcher.fail_all();
+      publish(batcher);
+      batcher.deliver();
       throw;
     }
   }
 
-  [[nodiscard]] std::optional<FinishReason> ending(const JobState& job, TokenId id) const {
-    if (job.sampler->is_end(id)) return FinishReason::end_token;
-    const bool late = job.max_seconds && std::chrono::steady_clock::now() - job.first_turn >
-                                             std::chrono::duration<float>(*job.max_seconds);
-    if (late || job.history().last || job.ids.size() == engine_.info().position_limit) return FinishReason::length;
-    return std::nullopt;
+  /// Cancels all requests, refuses new ones, and lets `run` return after its step. Any thread may call this.
+  void stop() {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    wake_.notify_one();
+  }
+
+  /// As of the latest step. Any thread may call this.
+  [[nodiscard]] SchedulerStatistics statistics() const {
+    const std::lock_guard lock(mutex_);
+    SchedulerStatistics now = statistics_;
+    now.waiting += inbox_.size();
+    return now;
+  }
+
+ private:
+  /// Its jobs own it, so the result is ready when the last of them is dropped.
+  struct Submission {
+    Submission(GenerateOptions own_options, TokenCallback callback, detail::Detokenizers text)
+        : options(std::move(own_options)), on_token(std::move(callback)), detokenizers(std::move(text)) {}
+    Submission(const Submission&) = delete;
+    Submission& operator=(const Submission&) = delete;
+    ~Submission() { result.set_value(std::move(client.completions)); }
+
+    GenerateOptions options;
+    TokenCallback on_token;
+    detail::Detokenizers detokenizers;
+    detail::Client client{options, on_token, detokenizers};
+    std::promise<std::vector<Completion>> result;
+  };
+
+  /// Sleeps until there is work.
+  void take_inbox(detail::Batcher& batcher) {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [&] { return stopped_ || !inbox_.empty() || !batcher.idle(); });
+    statistics_.waiting += inbox_.size();
+    batcher.add(std::exchange(inbox_, {}));
+    if (stopped_) batcher.close();
+  }
+
+  void publish(const detail::Batcher& batcher) {
+    const SchedulerStatistics now = batcher.statistics();
+    const std::lock_guard lock(mutex_);
+    statistics_ = now;
   }
 
   Engine& engine_;
-  Backend& backend_;
-  std::unique_lock<std::recursive_mutex> claim_;
-  Jobs waiting_, running_, finished_;
-  std::uint64_t too_little_ = 0;  // Free bytes that the first waiting job is known not to fit in.
-  std::vector<JobState*> rows_;   // These three are for one step.
-  std::vector<Request> requests_;
-  std::vector<Decision> decisions_;
+  SchedulerOptions options_;
+  mutable std::mutex mutex_;  // For the rest.
+  std::condition_variable wake_;
+  detail::Jobs inbox_;
+  SchedulerStatistics statistics_;
+  bool stopped_ = false;
 };
 
-}  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -39,13 +39,15 @@ struct Graph {
   [[nodiscard]] size_t value_count() const { return values.size(); }
   [[nodiscard]] bool encodes(const Node& node) const { return on_source[node.outputs[0].id]; }
 
-  /// Whether a sequence of this length rotates with `Rope::long_frequencies`.
-  [[nodiscard]] bool uses_long_rope(size_t length) const {
+  /// The longest sequence that does not rotate with `Rope::long_frequencies`.
+  [[nodiscard]] size_t short_rope_length() const {
     for (const Rope& rope : ropes) {
-      if (!rope.long_frequencies.empty()) return length > rope.base_length;
+      if (!rope.long_frequencies.empty()) return rope.base_length;
     }
-    return false;
+    return ~size_t{0};
   }
+
+  [[nodiscard]] bool uses_long_rope(size_t length) const { return length > short_rope_length(); }
 };
 
 }  // namespace detail

@@ -38,7 +38,7 @@ concept HasTopology = requires {
 };
 
 template <class M>
-concept MixerPolicy = std::convertible_to<decltype(&M::mix), Family::Mix>;
+concept MixerPolicy = requires(Family::Mix mix) { mix = &M::mix; };
 
 /// A `Qkv` tag may bring a mixer of its own.
 template <class F>

@@ -7,7 +7,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Yuan : DecoderDefaults {
   static constexpr std::string_view name = "Yuan 2.0";
-  using Mixer = FilteredAttention;
+  using Qkv = FilteredQk;
   using Head = TiedHead;
   static constexpr TensorNames names{.filter_first = "self_attn.lf_gate.conv1",
                                      .filter_second = "self_attn.lf_gate.conv2",

@@ -70,6 +70,12 @@ inline const char* current_cause() noexcept {
   }
 }
 
+/// The step that threw this changed no sequence, and threw it on all ranks.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A token that may be drawn. A place in a list that has none has a negative id.
 struct Candidate {
   float score = 0;
@@ -86,6 +92,8 @@ struct Room {
   std::uint64_t free_cache_bytes = 0;
   size_t cache_positions = 0;  ///< What `cache_bytes` hold.
   size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
+  size_t chunk = 0;
+  size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
 };
 
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
@@ -110,9 +118,15 @@ class Backend {
   [[nodiscard]] virtual Room room() const = 0;
   /// Throws `InvalidArgument` unless a sequence or a source can be `ids`.
   virtual void check_prompt(std::span<const TokenId> ids) const = 0;
-  /// What a request adds to the cache at most, and what the encoder's input does.
+  /// Throws `InvalidArgument` unless this engine made the sequence.
+  virtual void check_sequence(const Sequence* sequence) const = 0;
+  /// What a request adds to the cache at most, and what a new sequence with so many tokens does.
   [[nodiscard]] virtual std::uint64_t cache_bytes_for(const Request& request) const = 0;
-  [[nodiscard]] virtual std::uint64_t cache_bytes_for_source(size_t tokens) const = 0;
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const = 0;
+  /// How many tokens need not be computed again if a sequence is cut to `kept` and then grows to `length`.
+  [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
+
+  [[nodiscard]] virtual float log_sum_exp(std::span<const float> logits) const = 0;
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
@@ -127,6 +141,14 @@ class Backend {
   template <class T>
   void broadcast(std::span<T> values) {
     if (has_peers()) exchange().broadcast(values);
+  }
+  /// The same for a vector or a string, whose size the others need not know.
+  template <class Values>
+  void broadcast_whole(Values& values) {
+    size_t size = values.size();
+    broadcast(std::span(&size, 1));
+    if (size != values.size()) values = Values(size, typename Values::value_type{});
+    if (size > 0) broadcast(std::span(values));
   }
   /// Tells those engines that this one will not make its next call.
   virtual void abandon(std::string_view cause) noexcept = 0;

@@ -8,7 +8,7 @@
 #include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
-#include "tensorshard/runtime/scheduler.hpp"
+#include "tensorshard/runtime/step_planner.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 

@@ -42,7 +42,7 @@ class Runtime final : public Backend {
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
   Sequence new_sequence(std::span<const TokenId> source) override {
-    Sequence sequence = scheduler_->open(source);
+    Sequence sequence = planner_->open(source);
     if (!source.empty()) run_plan();
     return sequence;
   }
@@ -57,19 +57,29 @@ class Runtime final : public Backend {
   }
 
   [[nodiscard]] Room room() const override {
-    Room room = scheduler_->room();
-    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.result_rows, budgeted_result_rows);
+    Room room = planner_->room();
+    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.chunk, budgeted_result_rows);
     return room;
   }
 
-  void check_prompt(std::span<const TokenId> ids) const override { scheduler_->check_ids(ids, 0); }
+  void check_prompt(std::span<const TokenId> ids) const override { planner_->check_ids(ids, 0); }
+  void check_sequence(const Sequence* sequence) const override { planner_->check_sequence(sequence); }
 
   [[nodiscard]] std::uint64_t cache_bytes_for(const Request& request) const override {
-    return scheduler_->bytes_for(request);
+    return planner_->bytes_for(request);
   }
 
-  [[nodiscard]] std::uint64_t cache_bytes_for_source(size_t tokens) const override {
-    return scheduler_->bytes_for_source(tokens);
+  [[nodiscard]] std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const override {
+    return planner_->bytes_for_new(source_tokens, tokens);
+  }
+
+  [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const override {
+    return planner_->reusable_tokens(sequence, kept, length);
+  }
+
+  [[nodiscard]] float log_sum_exp(std::span<const float> logits) const override {
+    const FlushDenormals mode;
+    return kernels_.rows.log_sum_exp(logits);
   }
 
   std::vector<float> time_communication(FunctionRef<void()> work) override {
@@ -92,7 +102,7 @@ class Runtime final : public Backend {
     with_admitted(requests, [&] {
       run_plan(/*gather_logits=*/false);
       try {
-        candidates = ranks_[0]->gather_candidates(scheduler_->plan().logit_rows, count, nominate);
+        candidates = ranks_[0]->gather_candidates(planner_->plan().logit_rows, count, nominate);
       } catch (...) {
         abandon(current_cause());
         throw;
@@ -143,7 +153,7 @@ class Runtime final : public Backend {
     open_streams(options);
     const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    scheduler_ = std::make_unique<Scheduler>(*model_, *plan_, cache, options.chunk);
+    planner_ = std::make_unique<StepPlanner>(*model_, *plan_, cache, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   }
 
@@ -278,11 +288,11 @@ class Runtime final : public Backend {
   }
 
   void with_admitted(std::span<const Request> requests, FunctionRef<void()> work) {
-    scheduler_->admit(requests);
+    planner_->admit(requests);
     try {
       work();
     } catch (...) {
-      Scheduler::withdraw(requests);
+      StepPlanner::withdraw(requests);
       throw;
     }
   }
@@ -297,9 +307,9 @@ class Runtime final : public Backend {
   }
 
   void run_plan(bool gather_logits = true) {
-    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
+    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, planner_->plan(), gather_logits); });
     // Only now, for if the callback threw earlier, the sequences would keep pages that were never written.
-    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
+    if (budget_.warn) warn_beyond_budget(planner_->plan());
   }
 
   void collect_results(std::span<const Request> requests) {
@@ -318,7 +328,8 @@ class Runtime final : public Backend {
   }
 
   void require_finite(bool finite) const {
-    if (!finite) fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
+    if (!finite)
+      fail<NotFinite>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
   }
 
   const Kernels& kernels_;
@@ -329,7 +340,7 @@ class Runtime final : public Backend {
   std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
   std::vector<std::unique_ptr<Rank>> ranks_;
   std::unique_ptr<ThreadPool> pool_;
-  std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
   struct {
     size_t tokens = 0;

@@ -11,7 +11,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-class Scheduler;
+class StepPlanner;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
@@ -68,7 +68,7 @@ class Sequence {
   }
 
  private:
-  friend class detail::Scheduler;
+  friend class detail::StepPlanner;
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
 

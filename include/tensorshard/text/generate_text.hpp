@@ -7,48 +7,60 @@
 #include <vector>
 
 #include "tensorshard/generate/generate.hpp"
+#include "tensorshard/generate/scheduler.hpp"
 #include "tensorshard/text/stop_strings.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-/// The text of one completion.
-class CompletionText {
+class CompletionText final : public Detokenizer {
  public:
-  CompletionText(const Tokenizer& tokenizer, std::span<const TokenId> context, std::span<const std::string> stops)
-      : tokenizer_(&tokenizer), stream_(tokenizer, context), filter_(stops) {}
+  /// `markers` must outlive this.
+  CompletionText(const Tokenizer& tokenizer, std::span<const TokenId> context, std::span<const std::string> stops,
+                 std::span<const std::string> markers)
+      : tokenizer_(tokenizer), stream_(tokenizer, context), filter_(stops), stops_(stops), markers_(markers) {}
 
-  /// Returns the text that is newly certain.
-  std::string_view push(TokenId id, bool last) {
-    ++tokens_;
+  std::string_view push(TokenId id, bool last) override {
     std::string text = stream_.push(id);
-    const std::string special = text.empty() ? special_in_stop(id) : "";
-    if (last || !special.empty()) text += stream_.finish();
-    return filter_.push(text, last, special);
+    const std::string special = text.empty() ? special_spelling(id) : "";
+    const bool shown = any_has(markers_, special), matched = shown || any_has(stops_, special);
+    if (last || matched) text += stream_.finish();
+    return shown ? filter_.push(text + special, last) : filter_.push(text, last, matched ? special : "");
   }
 
-  [[nodiscard]] bool stopped() const { return filter_.stopped(); }
+  [[nodiscard]] bool stopped() const override { return filter_.stopped(); }
 
-  /// Ranks that only followed have seen none of `ids` yet.
-  const std::string& finish(std::span<const TokenId> ids) {
-    while (tokens_ < ids.size()) push(ids[tokens_], false);
+  const std::string& finish() override {
     filter_.push(stream_.finish(), true);
     return filter_.text();
   }
 
  private:
-  /// The spelling of a special token that a stop string has in it; for any other token, nothing.
-  [[nodiscard]] std::string special_in_stop(TokenId id) const {
-    std::string spelling = tokenizer_->decode({&id, 1}, false);
-    return filter_.mentions(spelling) && tokenizer_->decode({&id, 1}, true).empty() ? spelling : "";
+  /// Empty for a token that is not special.
+  [[nodiscard]] std::string special_spelling(TokenId id) const {
+    return tokenizer_.decode({&id, 1}, true).empty() ? tokenizer_.decode({&id, 1}, false) : "";
   }
 
-  const Tokenizer* tokenizer_;
+  static bool any_has(std::span<const std::string> texts, std::string_view part) {
+    return !part.empty() &&
+           std::ranges::any_of(texts, [&](const std::string& text) { return text.find(part) != std::string::npos; });
+  }
+
+  Tokenizer tokenizer_;
   TextStream stream_;
   StopFilter filter_;
-  size_t tokens_ = 0;
+  std::span<const std::string> stops_, markers_;
 };
+
+/// For `Scheduler::submit`, `Generation` and `continue_sequence`. Special tokens give no text, but for those whose
+/// spelling is in one of `markers`.
+inline Detokenizers detokenizers(const Tokenizer& tokenizer, std::vector<std::string> markers = {}) {
+  return
+      [tokenizer, markers = std::move(markers)](std::span<const TokenId> context, std::span<const std::string> stops) {
+        return std::make_unique<CompletionText>(tokenizer, context, stops, markers);
+      };
+}
 
 /// In a batch, a text that cannot be encoded fails alone.
 struct EncodedPrompts {
@@ -68,34 +80,25 @@ struct EncodedPrompts {
   std::vector<std::string> errors;
 };
 
-/// `errors` is as for `Generation::run`.
-inline std::vector<Completion> generate_text(Engine& engine, const Tokenizer& tokenizer,
-                                             std::span<const std::vector<TokenId>> prompts,
-                                             std::span<const std::string> errors, const GenerateOptions& options,
-                                             const TokenCallback& on_token) {
-  Generation generation(engine, options);
-  std::vector<CompletionText> texts;
-  texts.reserve(prompts.size());
-  for (const std::vector<TokenId>& prompt : prompts) {
-    texts.emplace_back(tokenizer, engine.info().has_encoder ? std::span<const TokenId>() : prompt, generation.stops());
-  }
-  return generation.run(
-      prompts, errors,
-      [&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
-        const std::string_view text = texts[prompt].push(id, finish.has_value());
-        if (texts[prompt].stopped()) finish = FinishReason::stop_string;
-        return on_token({prompt, id, text}) ? finish : FinishReason::cancelled;
-      },
-      [&](size_t prompt, Completion& completion) { completion.text = texts[prompt].finish(completion.ids); });
-}
-
 }  // namespace detail
 
 /// As `generate` on ids, but tokens and completions have their text, and stop strings apply.
 inline std::vector<Completion> generate(Engine& engine, const Tokenizer& tokenizer,
                                         std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  return detail::generate_text(engine, tokenizer, prompts, {}, options, on_token);
+  return detail::Generation(engine, options, on_token, detail::detokenizers(tokenizer)).run(prompts);
+}
+
+inline Completion generate(Engine& engine, const Tokenizer& tokenizer, Sequence& sequence, std::span<const TokenId> ids,
+                           const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
+  return detail::continue_sequence(engine, sequence, ids, options, on_token, detail::detokenizers(tokenizer));
+}
+
+/// The same for `Scheduler::submit`.
+inline std::future<std::vector<Completion>> submit(Scheduler& scheduler, const Tokenizer& tokenizer,
+                                                   std::span<const TokenId> prompt, GenerateOptions options = {},
+                                                   TokenCallback on_token = {}) {
+  return scheduler.submit(prompt, std::move(options), std::move(on_token), detail::detokenizers(tokenizer));
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -26,7 +26,8 @@ class Pipeline {
   std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) {
     const detail::EncodedPrompts encoded(prompts, [&](std::string_view text) { return tokenizer_.encode(text); });
-    return detail::generate_text(engine_, tokenizer_, encoded.ids, encoded.errors, options, on_token);
+    return detail::Generation(engine_, options, on_token, detail::detokenizers(tokenizer_))
+        .run(encoded.ids, encoded.errors);
   }
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -14,9 +13,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// Holds back text that may be the start of a stop string, so that no part of one is ever shown.
 class StopFilter {
  public:
-  explicit StopFilter(std::span<const std::string> stops) : stops_(stops) {
-    if (std::ranges::count(stops, "") > 0) fail<InvalidArgument>("a stop string cannot be empty");
-  }
+  /// No stop string may be empty.
+  explicit StopFilter(std::span<const std::string> stops) : stops_(stops) {}
 
   /// Returns the text that is newly certain. `last` says that no more will come. `special` follows `more`: it is the
   /// spelling of a special token, which can be part of a match but is never shown.
@@ -36,11 +34,6 @@ class StopFilter {
     held_.erase(0, settled);
     visible_.erase(0, settled);
     return std::string_view(text_).substr(first);
-  }
-
-  /// Whether a stop string has `part` in it.
-  [[nodiscard]] bool mentions(std::string_view part) const {
-    return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.find(part) != std::string::npos; });
   }
 
   [[nodiscard]] bool stopped() const { return stopped_; }

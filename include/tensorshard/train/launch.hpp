@@ -27,7 +27,7 @@ inline void failing_together(Exchange* peers, FunctionRef<void()> work) {
 }
 
 /// With a `world`, this process is one of its ranks. Without one, it runs them all. Returns the steps done in total.
-inline size_t launch(const Job& job, Exchange* world) {
+inline size_t launch(const TrainingJob& job, Exchange* world) {
   const TrainOptions& options = job.options;
   size_t steps = 0;
   failing_together(world, [&] {

@@ -21,7 +21,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// What all ranks are given.
-struct Job {
+struct TrainingJob {
   const std::vector<Family>& families;
   const Kernels& kernels;
   size_t weight_bytes;
@@ -34,7 +34,7 @@ struct Job {
 class Run {
  public:
   /// `reports` says whether this rank is the first of its process.
-  Run(const Job& job, ThreadTeam& team, Exchange& peers, bool reports)
+  Run(const TrainingJob& job, ThreadTeam& team, Exchange& peers, bool reports)
       : job_(job),
         options_(job.options),
         team_(team),
@@ -273,7 +273,7 @@ class Run {
     if (!last) destination_->prepare_next();
   }
 
-  const Job& job_;
+  const TrainingJob& job_;
   const TrainOptions& options_;
   ThreadTeam& team_;
   Exchange& peers_;

@@ -28,10 +28,10 @@ constexpr size_t result_rows(Rows rows, size_t tokens) {
   return rows == Rows::all ? tokens : rows == Rows::last ? 1 : 0;
 }
 
-class Scheduler {
+class StepPlanner {
  public:
   /// `budget` is in the prices of `model_plan.cache`.
-  Scheduler(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
+  StepPlanner(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
       : model_(model),
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
@@ -44,16 +44,24 @@ class Scheduler {
 
   [[nodiscard]] Room room() const {
     const auto lock = pool_->lock();
-    return {pool_->budget(), pool_->available(), pool_->budget() / decoder_page_bytes_ * page_positions, chunk_};
+    return {.cache_bytes = pool_->budget(),
+            .free_cache_bytes = pool_->available(),
+            .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
+            .chunk = chunk_,
+            .short_rope_length = graph_.short_rope_length()};
   }
 
   [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
     const auto lock = pool_->lock();
-    return bytes_needed(request);
+    return bytes_needed(request.sequence->state_, request.ids.size());
   }
 
-  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
-    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  [[nodiscard]] std::uint64_t bytes_for_new(size_t source_tokens, size_t tokens) const {
+    return bytes_for_source(source_tokens) + bytes_needed({{}, std::vector<PageTable>(kinds_.size())}, tokens);
+  }
+
+  [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const {
+    return first_computed(sequence.state_, kept, length);
   }
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
@@ -84,7 +92,7 @@ class Scheduler {
     check(requests);
     const auto lock = pool_->lock();
     std::uint64_t bytes = 0;
-    for (const Request& request : requests) bytes += bytes_needed(request);
+    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
     require_room(bytes);
 
     clear_plan();
@@ -96,6 +104,11 @@ class Scheduler {
   /// Takes back an admitted step whose results are of no use.
   static void withdraw(std::span<const Request> requests) {
     for (const Request& request : requests) request.sequence->truncate(request.sequence->size() - request.ids.size());
+  }
+
+  void check_sequence(const Sequence* sequence) const {
+    if (sequence == nullptr || sequence->state_.pool != pool_)
+      fail<InvalidArgument>("a request needs a sequence from this engine's new_sequence()");
   }
 
   void check_ids(std::span<const TokenId> ids, size_t before) const {
@@ -115,12 +128,14 @@ class Scheduler {
     return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }
 
+  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
+    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  }
+
   void check(std::span<const Request> requests) {
     seen_.clear();
     for (const Request& request : requests) {
-      if (request.sequence == nullptr || request.sequence->state_.pool != pool_) {
-        fail<InvalidArgument>("a request needs a sequence from this engine's new_sequence()");
-      }
+      check_sequence(request.sequence);
       if (request.ids.empty()) fail<InvalidArgument>("a request needs at least one token");
       check_ids(request.ids, request.sequence->size());
       seen_.push_back(request.sequence);
@@ -137,18 +152,21 @@ class Scheduler {
                       " are needed: use fewer or shorter sequences, or a larger cache");
   }
 
-  /// The positions to compute: the new ones, and before them any whose cache is of no use.
-  [[nodiscard]] Range positions_of(const Request& request) const {
-    const SequenceState& state = request.sequence->state_;
-    const size_t length = state.ids.size() + request.ids.size();
-    if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
+  /// The first position whose cache is of no use, if the sequence is cut to `kept` tokens and grows to `length`.
+  [[nodiscard]] size_t first_computed(const SequenceState& state, size_t kept, size_t length) const {
+    if (graph_.uses_long_rope(length) != state.long_rope) return 0;
     // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const bool rewinds = recurrent_ && state.computed != state.ids.size();
-    const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
+    const size_t start = recurrent_ && state.computed != kept ? round_down(kept, page_positions) : kept;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
+      if (kinds_[kind].first_read(start) < state.tables[kind].first) return 0;
     }
-    return {start, length};
+    return start;
+  }
+
+  /// The positions to compute for `added` more tokens.
+  [[nodiscard]] Range positions_of(const SequenceState& state, size_t added) const {
+    const size_t length = state.ids.size() + added;
+    return {first_computed(state, state.ids.size(), length), length};
   }
 
   /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
@@ -162,12 +180,12 @@ class Scheduler {
   }
 
   /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
-  [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
-    const Range written = pages_of(positions_of(request));
+  [[nodiscard]] std::uint64_t bytes_needed(const SequenceState& state, size_t added) const {
+    const Range written = pages_of(positions_of(state, added));
     std::uint64_t bytes = 0;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].source) continue;
-      const PageTable& table = request.sequence->state_.tables[kind];
+      const PageTable& table = state.tables[kind];
       const auto unshared = [&](Range pages) {
         size_t count = 0;
         for (const size_t index : indices(intersect(pages, {table.first, table.pages.size()}))) {
@@ -213,7 +231,7 @@ class Scheduler {
 
   void add(const Request& request) {
     SequenceState& state = request.sequence->state_;
-    const Range positions = positions_of(request);
+    const Range positions = positions_of(state, request.ids.size());
     append(state, request.ids);
     state.long_rope = graph_.uses_long_rope(positions.last);
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {

@@ -1,0 +1,257 @@
+// Which jobs run, and how many tokens of each go into a step. It is the same on all ranks, since their caches are.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+
+#include "tensorshard/generate/job.hpp"
+#include "tensorshard/generate/prefix_cache.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct SchedulerOptions {
+  size_t max_waiting = 1024;  ///< Completions that may wait for their turn. More are refused.
+  size_t max_running = 0;     ///< Completions in one step; 0 for as many as gain from it.
+  size_t step_tokens = 256;   ///< Prompts are cut so that a step has about this many tokens; 0 for the engine's chunk.
+  size_t prefix_tokens = 32768;  ///< Positions of cache kept for later prompts; the latest sequence stays unless 0.
+};
+
+struct SchedulerStatistics {
+  size_t running = 0, waiting = 0;
+  size_t cache_positions = 0;       ///< In all,
+  size_t used_positions = 0;        ///< and in use, for kept prefixes too.
+  std::uint64_t prompt_tokens = 0;  ///< This and the rest count from the start.
+  std::uint64_t cached_tokens = 0;  ///< The prompts' tokens that were not computed.
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t preemptions = 0;
+};
+
+namespace detail {
+
+/// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
+/// it, kept prefixes go first. Then the youngest jobs give up their pages, and compute them again in their next turn.
+class Admission {
+ public:
+  /// With `continued`, there is one job, which starts from that sequence.
+  Admission(Engine& engine, const SchedulerOptions& options, const Sequence* continued)
+      : engine_(engine), backend_(backend_of(engine)), options_(options), continued_(continued) {
+    const Room room = backend_.room();
+    if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
+    if (options_.step_tokens == 0) options_.step_tokens = room.chunk;
+    if (engine.info().has_encoder || continued != nullptr) options_.prefix_tokens = 0;
+  }
+
+  Jobs waiting, running, finished;
+  SchedulerStatistics totals;
+
+  [[nodiscard]] size_t max_running() const { return options_.max_running; }
+
+  [[nodiscard]] size_t used_positions() const {
+    const Room room = backend_.room();
+    const double used = static_cast<double>(room.cache_bytes - room.free_cache_bytes);
+    return static_cast<size_t>(
+        std::ceil(used / static_cast<double>(room.cache_bytes) * static_cast<double>(room.cache_positions)));
+  }
+
+  /// Sets the `part` of every running job.
+  void plan() {
+    while (!make_room() && running.size() > 1) {
+      put_back(waiting.begin());
+      ++totals.preemptions;
+    }
+    admit();
+    share_out_tokens();
+    if (running.size() == 1) shrink_to_fit();
+  }
+
+  /// Keeps the sequence of a job that has just run its prompt: a window will have left it behind when the job ends.
+  [[gnu::cold]] void keep_prompt(const Job& job) {
+    if (worth_keeping(job.sequence)) keep(job.sequence.fork());
+  }
+
+  [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
+    job->finish_reason = reason;
+    finished.splice(finished.end(), from, job);
+    if (continued_ != nullptr) return;
+    Sequence sequence = std::move(job->sequence);
+    if (reason != FinishReason::error && worth_keeping(sequence)) keep(std::move(sequence));
+  }
+
+ private:
+  /// So many prompts may run at once even if the first fills the steps, so that a short one can pass a long one.
+  static constexpr size_t parallel_prompts = 4;
+
+  struct Load {
+    size_t decoding = 0, prefilling = 0, prefill_tokens = 0;
+  };
+
+  [[gnu::noinline]] [[nodiscard]] Load load() const {
+    Load load;
+    for (const Job& job : running) {
+      const size_t tokens = job.pending().size();
+      ++(tokens == 1 ? load.decoding : load.prefilling);
+      if (tokens > 1) load.prefill_tokens += tokens;
+    }
+    return load;
+  }
+
+  /// What fills the step, but at least a quarter of one.
+  [[nodiscard]] size_t prefill_budget(const Load& load) const {
+    return round_up(load.decoding + divide_up(options_.step_tokens, 4), options_.step_tokens) - load.decoding;
+  }
+
+  [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
+
+  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(Job& job, size_t tokens) const {
+    return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+  }
+
+  /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does.
+  [[gnu::noinline]] bool make_room(std::uint64_t more = 0) {
+    for (;;) {
+      std::uint64_t needed = more;
+      for (Job& job : running) needed += bytes_for(job, job.pending().size());
+      if (needed <= free_bytes()) return true;
+      if (!prefixes_.evict()) return false;
+    }
+  }
+
+  /// The youngest running job waits again, in front of `place`.
+  [[gnu::cold]] void put_back(Jobs::iterator place) {
+    running.back().sequence = {};
+    waiting.splice(place, running, std::prev(running.end()));
+  }
+
+  [[gnu::cold]] void give_up(Jobs& from, Jobs::iterator job) {
+    job->error = cache_too_small((job->source.empty() ? job->prompt_tokens() : job->source.size()) + job->new_tokens,
+                                 backend_.room());
+    finish(from, job, FinishReason::error);
+  }
+
+  void admit() {
+    for (auto next = waiting.begin(); next != waiting.end() && running.size() < options_.max_running;) {
+      const Load now = load();
+      if (now.prefilling >= parallel_prompts && now.prefill_tokens >= prefill_budget(now)) return;
+      const auto job = next++;
+      if (!try_to_start(job, next)) return;
+    }
+  }
+
+  /// Returns whether the jobs behind it may be tried.
+  [[gnu::cold]] bool try_to_start(Jobs::iterator job, Jobs::iterator next) {
+    if (job->source.empty()) {
+      if (!open_from_prefix(*job)) return true;
+    } else if (make_room(backend_.cache_bytes_for_new(job->source.size(), job->ids.size()))) {
+      job->sequence = engine_.new_sequence(job->source);
+    } else {
+      if (!running.empty()) return false;
+      give_up(waiting, job);
+      return true;
+    }
+    running.splice(running.end(), waiting, job);
+    if (!make_room() && running.size() > 1) {
+      put_back(next);
+      return false;
+    }
+    if (std::exchange(job->started, true)) return true;
+    job->ids.reserve(job->ids.size() + std::min<size_t>(job->max_new_tokens, 4096));
+    job->first_turn = std::chrono::steady_clock::now();
+    if (job->client) job->completion().cached_tokens = job->sequence.size();
+    totals.prompt_tokens += job->source.empty() ? job->ids.size() : job->source.size();
+    totals.cached_tokens += job->sequence.size();
+    return true;
+  }
+
+  /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
+  /// one: then it had better wait.
+  [[gnu::cold]] bool open_from_prefix(Job& job) {
+    PrefixMatch match{backend_, job.ids, job.first_wanted()};
+    if (continued_ != nullptr) {
+      match.consider(*continued_);
+      match.best = continued_;
+    } else {
+      prefixes_.search(match);
+      size_t coming = 0;
+      for (const Job& other : running) {
+        match.consider(other.sequence);
+        const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
+        if (common > other.sequence.size()) coming = std::max(coming, common);
+      }
+      if (coming >= match.tokens + PrefixCache::shortest) return false;
+      if (match.tokens < least_shared) match.best = nullptr;
+    }
+    job.sequence = match.best != nullptr ? match.best->fork() : engine_.new_sequence();
+    if (match.best != nullptr) job.sequence.truncate(match.tokens);
+    return true;
+  }
+
+  /// Decoding jobs get their token. Half of the rest goes to the shortest prompt, and what remains by age.
+  void share_out_tokens() {
+    size_t left = prefill_budget(load());
+    Job* shortest = nullptr;
+    for (Job& job : running) {
+      const size_t tokens = job.pending().size();
+      job.part = tokens == 1 ? 1 : 0;
+      if (tokens > 1 && (shortest == nullptr || tokens < shortest->pending().size())) shortest = &job;
+    }
+    if (shortest == nullptr) return;
+
+    const Room room = backend_.room();
+    size_t spare_rows = room.result_rows - running.size();
+    const auto give = [&](Job& job, size_t tokens) {
+      tokens = std::min(tokens, job.pending().size() - job.part);
+      if (job.unscored > 0) {
+        const size_t own_row = job.part == 0 && tokens > 0 ? 1 : 0;
+        tokens = std::min(tokens, spare_rows + own_row);
+        spare_rows -= tokens - own_row;
+      }
+      job.part += tokens;
+      left -= tokens;
+    };
+    give(*shortest, left / 2);
+    for (Job& job : running) give(job, left);
+    for (Job& job : running) align_with_rope(job, room.short_rope_length);
+  }
+
+  /// A part that ends before the long frequencies start would only be computed again. But a token is scored as it would
+  /// have been generated, so its frequencies must not depend on where its part ends.
+  static void align_with_rope(Job& job, size_t short_length) {
+    const size_t done = job.sequence.size();
+    if (job.part == 0 || job.ids.size() <= short_length || done >= short_length) return;
+    job.part = job.unscored > 0 ? std::min(job.part, short_length - done) : std::max(job.part, short_length + 1 - done);
+  }
+
+  /// A window takes more pages for many tokens at once than for few. So a job that is alone may fit in smaller parts.
+  void shrink_to_fit() {
+    Job& job = running.front();
+    for (; bytes_for(job, job.part) > free_bytes(); job.part /= 2) {
+      if (job.part == 1) return give_up(running, running.begin());
+    }
+  }
+
+  [[nodiscard]] bool worth_keeping(const Sequence& sequence) const {
+    return options_.prefix_tokens > 0 && sequence.size() >= PrefixCache::shortest;
+  }
+
+  [[gnu::cold]] void keep(Sequence sequence) {
+    prefixes_.keep(backend_, std::move(sequence));
+    size_t in_jobs = 0;
+    for (const Job& job : running) in_jobs += round_up(job.sequence.size(), page_positions);
+    while (prefixes_.size() > 1 && used_positions() - std::min(used_positions(), in_jobs) > options_.prefix_tokens)
+      prefixes_.evict();
+  }
+
+  static constexpr size_t least_shared = 8;  // Fewer tokens are not worth the copying of a page.
+
+  Engine& engine_;
+  Backend& backend_;
+  SchedulerOptions options_;
+  const Sequence* continued_;
+  PrefixCache prefixes_;
+};
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET

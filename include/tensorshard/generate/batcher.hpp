@@ -1,0 +1,254 @@
+// The one loop of generation, with continuous batching.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/generate/admission.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// With several engines, each has a batcher and makes the same calls. Rank 0 alone gets the jobs, samples and calls
+/// back; it tells the others what has arrived, what is cancelled and which tokens it chose. Where few tokens can be
+/// drawn, each rank sends it only its best.
+class Batcher {
+ public:
+  /// No other thread can use the engine while this lasts. With `continued`, the only job starts from that sequence.
+  [[gnu::cold]] Batcher(Engine& engine, const SchedulerOptions& options, const Sequence* continued = nullptr)
+      : engine_(engine),
+        backend_(backend_of(engine)),
+        claim_(backend_.claim()),
+        jobs_(engine, options, continued),
+        sampler_(engine.info().rules) {}
+
+  [[nodiscard]] bool idle() const { return arrivals_.empty() && jobs_.running.empty() && jobs_.waiting.empty(); }
+  /// Whether enough jobs wait to fill the next step.
+  [[nodiscard]] bool supplied() const { return arrivals_.size() + jobs_.waiting.size() >= jobs_.max_running(); }
+
+  /// These two are for rank 0. Closing cancels all jobs.
+  void add(Jobs jobs) { arrivals_.splice(arrivals_.end(), jobs); }
+  void close() { closed_ = true; }
+
+  /// Chooses what the next step runs. Returns false once the batcher is closed.
+  bool plan() {
+    share_news();
+    if (!closed_) jobs_.plan();
+    return !closed_;
+  }
+
+  /// Runs the step, and the callbacks of its tokens. These may use the engine.
+  void run() {
+    rows_.clear();
+    for (auto job = jobs_.running.begin(); job != jobs_.running.end(); ++job) {
+      if (job->part > 0) rows_.push_back(job);
+    }
+    if (!rows_.empty()) run(rows_);
+  }
+
+  /// Calls back for the jobs that have ended, and drops them. Returns the sequence of a job that continued one.
+  [[gnu::noinline]] Sequence deliver() {
+    Sequence sequence;
+    for (; !jobs_.finished.empty(); jobs_.finished.pop_front()) {
+      Job& job = jobs_.finished.front();
+      sequence = std::move(job.sequence);
+      if (job.client) job.deliver();
+    }
+    return sequence;
+  }
+
+  /// For a handler: ends all jobs with its exception.
+  [[gnu::cold]] void fail_all() {
+    for (Jobs* jobs : {&arrivals_, &jobs_.waiting, &jobs_.running}) {
+      while (!jobs->empty()) fail_with_current(*jobs, jobs->begin());
+    }
+  }
+
+  [[nodiscard]] SchedulerStatistics statistics() const {
+    SchedulerStatistics now = jobs_.totals;
+    now.running = jobs_.running.size();
+    now.waiting = jobs_.waiting.size() + arrivals_.size();
+    now.cache_positions = backend_.room().cache_positions;
+    now.used_positions = jobs_.used_positions();
+    return now;
+  }
+
+ private:
+  using Row = Jobs::iterator;
+
+  void share_news() {
+    struct {
+      size_t arrivals;
+      bool cancellations, closed;
+    } news{arrivals_.size(), closed_, closed_};
+    for (const Jobs* jobs : {&arrivals_, &jobs_.waiting, &jobs_.running}) {
+      for (const Job& job : *jobs) news.cancellations = news.cancellations || (job.client && job.client->cancelled());
+    }
+    backend_.broadcast(std::span(&news, 1));
+    closed_ = news.closed;
+    if (news.arrivals > 0) welcome(news.arrivals);
+    if (news.cancellations) cancel();
+  }
+
+  [[gnu::cold]] void welcome(size_t count) {
+    while (arrivals_.size() < count) arrivals_.emplace_back();
+    while (!arrivals_.empty()) {
+      const auto job = arrivals_.begin();
+      if (backend_.has_peers()) job->share(backend_);
+      jobs_.waiting.splice(jobs_.waiting.end(), arrivals_, job);
+      if (job->max_new_tokens == 0 && job->unscored == 0) jobs_.finish(jobs_.waiting, job, FinishReason::length);
+    }
+  }
+
+  [[gnu::cold]] void cancel() {
+    for (Jobs* jobs : {&jobs_.running, &jobs_.waiting}) {
+      std::vector<std::uint8_t> flags(jobs->size());
+      size_t index = 0;
+      for (const Job& job : *jobs) flags[index++] = closed_ || (job.client && job.client->cancelled()) ? 1 : 0;
+      backend_.broadcast_whole(flags);
+      auto next = jobs->begin();
+      for (const std::uint8_t cancelled : flags) {
+        const auto job = next++;
+        if (cancelled != 0) jobs_.finish(*jobs, job, FinishReason::cancelled);
+      }
+    }
+  }
+
+  [[gnu::cold]] void fail_with_current(Jobs& from, Row job) {
+    if (job->client) job->client->fail_with_current();
+    jobs_.finish(from, job, FinishReason::error);
+  }
+
+  void run(std::span<const Row> rows) {
+    try {
+      decide(rows);
+    } catch (const NotFinite&) {
+      if (rows.size() == 1) return fail_with_current(jobs_.running, rows[0]);
+      for (const Row& row : rows) run({&row, 1});  // To find the jobs that are at fault.
+      return;
+    }
+    // Only now, since a step of a callback's own would overwrite the logits.
+    for (size_t row = 0; row < rows.size() && rows[row]->client; ++row)
+      rows[row]->client->guard([&] { rows[row]->announce(decisions_[row]); });
+    backend_.broadcast(std::span(decisions_));
+
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Job& job = *rows[row];
+      const auto& [id, reason] = decisions_[row];
+      job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
+      if (id != no_choice) {
+        job.ids.push_back(id);
+        ++jobs_.totals.generated_tokens;
+        if (++job.new_tokens == 1 && !reason) jobs_.keep_prompt(job);
+      }
+      if (reason) jobs_.finish(jobs_.running, rows[row], *reason);
+    }
+  }
+
+  /// How many candidates each rank sends for a row, or 0 for all its logits.
+  [[nodiscard]] size_t list_width(std::span<const Row> rows) const {
+    if (!backend_.has_peers()) return 0;
+    size_t widest = 0;
+    for (const Row& job : rows) {
+      const size_t width = sampler_.list_width(job->sampling, engine_.info().vocabulary, engine_.info().ranks);
+      if (width == 0 || job->reads_all_logits) return 0;
+      widest = std::max(widest, width);
+    }
+    return widest;
+  }
+
+  /// Runs the model, and on rank 0 fills `decisions_`.
+  void decide(std::span<const Row> rows) {
+    requests_.clear();
+    choosers_.clear();
+    for (const Row& job : rows) {
+      const bool chooses = job->part == job->pending().size();
+      const Rows wanted = job->unscored > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
+      requests_.push_back({&job->sequence, job->pending().first(job->part), wanted});
+      if (chooses) choosers_.push_back(job);
+    }
+    decisions_.assign(rows.size(), {});
+
+    std::span<const Result> results;
+    MatrixView<const Candidate> lists;
+    const size_t width = choosers_.empty() ? 0 : list_width(rows);
+    if (width == 0) {
+      results = engine_.step(requests_);
+    } else {
+      lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
+        sampler_.nominate(choosers_[row]->sampling, slice, first_id, choosers_[row]->history(), list);
+      });
+    }
+    for (size_t row = 0, list = 0; row < rows.size() && rows[row]->client; ++row) {
+      Job& job = *rows[row];
+      job.client->guard([&] {
+        if (job.unscored > 0) score_prompt(job, results[row].logits);
+        if (!job.pending().empty()) return;
+        if (job.max_new_tokens == 0) {
+          decisions_[row].finish = FinishReason::length;
+        } else if (width == 0) {
+          decisions_[row] = choose(job, results[row].logits[results[row].logits.rows - 1]);
+        } else {
+          decisions_[row] = ending(job, sampler_.elect(job.sampling, lists[list++], job.history(), job.seed));
+        }
+      });
+    }
+  }
+
+  Decision choose(Job& job, std::span<const float> logits) {
+    const TokenId id = sampler_.pick(job.sampling, logits, job.history(), job.seed);
+    if (id == no_choice) {
+      if (!job.matcher->may_end()) fail<Error>("no token of the vocabulary continues the constraint");
+      return {id, FinishReason::end_token};
+    }
+    if (job.client->options.logprobs)
+      job.completion().logprobs.push_back(score(logits, id, *job.client->options.logprobs));
+    if (job.matcher && !job.sampling.is_end(id)) job.matcher->accept(id);
+    return ending(job, id);
+  }
+
+  [[nodiscard]] Decision ending(const Job& job, TokenId id) const {
+    if (job.sampling.is_end(id)) return {id, FinishReason::end_token};
+    const std::optional<float> seconds = engine_.info().rules.max_time;
+    const bool late =
+        seconds && std::chrono::steady_clock::now() - job.first_turn > std::chrono::duration<float>(*seconds);
+    const bool last = late || job.history().last || job.ids.size() == engine_.info().position_limit;
+    return {id, last ? std::optional(FinishReason::length) : std::nullopt};
+  }
+
+  /// `logits` are those of the part that has just run. After a preemption, some were scored before.
+  [[gnu::cold]] void score_prompt(const Job& job, MatrixView<const float> logits) {
+    const size_t end = job.sequence.size(), first = end - logits.rows;
+    for (size_t at = std::max(first, job.first_wanted()); at < std::min(end, job.ids.size() - 1); ++at) {
+      job.completion().prompt_logprobs.push_back(
+          score(logits[at - first], job.ids[at + 1], *job.client->options.prompt_logprobs));
+    }
+  }
+
+  [[gnu::cold]] TokenLogprobs score(std::span<const float> logits, TokenId id, size_t top) {
+    const float total = backend_.log_sum_exp(logits);
+    const std::span<const Candidate> largest = sampler_.largest(logits, top);
+    TokenLogprobs scores{id, logits[static_cast<size_t>(id)] - total, std::vector<Logprob>(largest.size())};
+    for (size_t place = 0; place < largest.size(); ++place)
+      scores.top[place] = {largest[place].id, largest[place].score - total};
+    return scores;
+  }
+
+  Engine& engine_;
+  Backend& backend_;
+  std::unique_lock<std::recursive_mutex> claim_;
+  Admission jobs_;
+  Jobs arrivals_;  // The other ranks have not heard of these.
+  bool closed_ = false;
+  Sampler sampler_;
+  std::vector<Row> rows_, choosers_;  // These are for one step.
+  std::vector<Request> requests_;
+  std::vector<Decision> decisions_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
