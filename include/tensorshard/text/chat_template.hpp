@@ -48,3 +48,7 @@ class ChatTemplate {
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED_TEXT
+#include "tensorshard/text/chat_template_impl.hpp"
+#endif

@@ -38,8 +38,12 @@ class Tokenizer {
   [[nodiscard]] std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = true) const;
 
  private:
+  friend class ChatTemplate;
   friend class TextStream;
   friend const detail::text::Codec& codec_of(const Tokenizer& tokenizer) { return *tokenizer.codec_; }
+
+  /// Adds no special tokens, and recognises none that touches a `quoted` range. Those are in order.
+  [[nodiscard]] std::vector<TokenId> encode_prompt(std::string_view text, std::span<const Range> quoted) const;
 
   std::shared_ptr<const detail::text::Codec> codec_;
 };

@@ -25,7 +25,13 @@ TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, 
 }
 
 TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
-  return codec_->encode(text, options.add_special_tokens, options.split_special_tokens);
+  const Range quoted{0, options.split_special_tokens ? text.size() : 0};
+  return codec_->encode(text, options.add_special_tokens, {&quoted, 1});
+}
+
+TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode_prompt(std::string_view text,
+                                                                std::span<const Range> quoted) const {
+  return codec_->encode(text, false, quoted);
 }
 
 TENSORSHARD_ENTRY std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

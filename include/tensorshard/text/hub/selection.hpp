@@ -25,8 +25,9 @@ inline FileNames present_among(FileNames names, HasFile has) {
 inline FileNames config_files(HasFile has) { return present_among({"generation_config.json", "config.json"}, has); }
 
 inline FileNames tokenizer_files(HasFile has) {
-  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                     "chat_template.jinja",   "chat_template.json",      "tokenizer.json"};
+  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"};
+  names.insert(names.end(), {"chat_template.jinja", "chat_template.json", "additional_chat_templates/default.jinja",
+                             "additional_chat_templates/tool_use.jinja", "tokenizer.json"});
   if (!has("tokenizer.json"))
     names.insert(names.end(), {"tokenizer.model", "spiece.model", "merges.txt", "vocab.json"});
   return present_among(names, has);

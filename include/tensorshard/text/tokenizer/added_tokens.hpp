@@ -54,6 +54,7 @@ class AddedTokens {
     for (auto& [id, token] : tokens_) {
       if (token.normalized) token.content = normalizer(token.content, allowance);
       (token.normalized ? normalized_ : raw_).assign(token.content, id);
+      has_normalized_special_ = has_normalized_special_ || (token.normalized && token.special);
     }
   }
 
@@ -69,8 +70,18 @@ class AddedTokens {
 
   [[nodiscard]] TokenId id_limit() const { return tokens_.empty() ? 0 : tokens_.rbegin()->first + 1; }
 
+  [[nodiscard]] bool has_normalized_special() const { return has_normalized_special_; }
+
+  /// Whether a special token is anywhere in the normalised text.
+  [[nodiscard]] bool spells_special(std::string_view normal) const {
+    bool found = false;
+    for (; !normal.empty() && !found; normal.remove_prefix(1))
+      normalized_.for_each_prefix(normal, [&](size_t, TokenId id) { found = found || with_id(id)->special; });
+    return found;
+  }
+
   /// Appends the ids of the leftmost longest matches, and hands over the text between them, all in order.
-  void split(std::string_view text, bool normalized, bool match_special, std::vector<TokenId>& ids,
+  void split(std::string_view text, bool normalized, FunctionRef<bool(Range)> may_be_special, std::vector<TokenId>& ids,
              Allowance& allowance, FunctionRef<void(Range)> encode_between) const {
     size_t done = 0;
     for (size_t at = 0; at < text.size();) {
@@ -83,7 +94,8 @@ class AddedTokens {
       at = match.last;
       if (id == no_token) continue;
       const AddedToken& token = *with_id(id);
-      if ((token.special && !match_special) || (token.single_word && touches_word(text, match, allowance))) continue;
+      if ((token.special && !may_be_special(match)) || (token.single_word && touches_word(text, match, allowance)))
+        continue;
       if (token.lstrip) match.first = done + trim_right(slice(text, {done, match.first})).size();
       if (token.rstrip) at = text.size() - trim_left(text.substr(at)).size();
       if (done < match.first) encode_between({done, match.first});
@@ -104,6 +116,7 @@ class AddedTokens {
   std::map<TokenId, AddedToken> tokens_;
   PrefixTree raw_;
   PrefixTree normalized_;
+  bool has_normalized_special_ = false;
   Pattern word_character_ = Pattern::regex(R"([\w\x{200C}\x{200D}])");
 };
 

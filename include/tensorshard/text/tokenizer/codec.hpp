@@ -1,6 +1,7 @@
 // The stages of a tokenizer, put together.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -47,7 +48,9 @@ class Codec {
     }
   }
 
-  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, bool split_special) const {
+  /// What spells a special token stays text if it touches a `quoted` range. Those are in order.
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                                            std::span<const Range> quoted) const {
     if (text.size() > max_text_bytes) {
       fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ",
                             max_text_bytes);
@@ -56,15 +59,22 @@ class Codec {
     std::vector<TokenId> ids;
     if (add_special_tokens) ids = before_;
     Allowance allowance(text.size());
-    const bool match_special = match_special_ && !split_special;
-    added_.split(text, false, match_special, ids, allowance, [&](Range raw) {
-      const std::string normal = normalizer_(slice(text, raw), allowance);
-      added_.split(normal, true, match_special, ids, allowance, [&](Range part) {
-        const size_t first = ids.size();
-        const Words words = pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance);
-        model_->encode(words, ids);
-        if (split_special) spell_out_special(words.text, first, ids);
-      });
+    const auto may_be_special = [&](Range match) { return match_special_ && touching(quoted, match).empty(); };
+    added_.split(text, false, may_be_special, ids, allowance, [&](Range raw) {
+      const std::span<const Range> inside = touching(quoted, raw);
+      const auto encode_part = [&](Range part, bool match_special) {
+        if (!part.empty()) encode_between(text, part, match_special, !inside.empty(), ids, allowance);
+      };
+      // Normalising loses the offsets, so a quotation that would spell a special token then is encoded by itself.
+      for (const Range quotation : added_.has_normalized_special() ? inside : std::span<const Range>()) {
+        const Range part = intersect(quotation, raw);
+        Allowance trial(part.size());
+        if (!added_.spells_special(normalizer_(slice(text, part), trial))) continue;
+        encode_part({raw.first, part.first}, match_special_);
+        encode_part(part, false);
+        raw.first = part.last;
+      }
+      encode_part(raw, match_special_);
     });
     if (add_special_tokens) ids.insert(ids.end(), after_.begin(), after_.end());
     return ids;
@@ -91,6 +101,24 @@ class Codec {
   [[nodiscard]] TokenId id_limit() const { return std::max(vocabulary_.id_limit(), added_.id_limit()); }
 
  private:
+  static std::span<const Range> touching(std::span<const Range> ranges, Range part) {
+    return {std::ranges::upper_bound(ranges, part.first, {}, &Range::last),
+            std::ranges::lower_bound(ranges, part.last, {}, &Range::first)};
+  }
+
+  /// For text between the added tokens that are matched before normalising.
+  void encode_between(std::string_view text, Range raw, bool match_special, bool has_quotation,
+                      std::vector<TokenId>& ids, Allowance& allowance) const {
+    const std::string normal = normalizer_(slice(text, raw), allowance);
+    const auto may_be_special = [&](Range /*match*/) { return match_special; };
+    added_.split(normal, true, may_be_special, ids, allowance, [&](Range part) {
+      const size_t first = ids.size();
+      const Words words = pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance);
+      model_->encode(words, ids);
+      if (has_quotation) spell_out_special(words.text, first, ids);
+    });
+  }
+
   [[nodiscard]] std::string_view piece_of(TokenId id) const {
     const AddedToken* added = added_.with_id(id);
     return added != nullptr ? std::string_view(added->content) : vocabulary_.piece(id);

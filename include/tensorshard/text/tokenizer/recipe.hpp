@@ -15,6 +15,7 @@
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
+#include "tensorshard/text/tokenizer/settings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
@@ -46,7 +47,7 @@ class Recipe {
                       " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
                       "merges.txt; or pass token ids instead of text");
     }
-    if (source.filename() == "tokenizer.json") document = read_object("tokenizer.json");
+    if (source.filename() == "tokenizer.json") document = read_object(folder_ / "tokenizer.json");
     read_settings();
     if (source.extension() == ".model") read_sentencepiece();
     if (source.filename() == "vocab.json") read_vocabulary_and_merges();
@@ -60,24 +61,11 @@ class Recipe {
  private:
   using enum TokenizerClass;
 
-  /// Empty if there is no such file.
-  [[nodiscard, gnu::cold]] Json read_object(const char* name) const {
-    if (!is_file(folder_ / name)) return Json::object();
-    Json object = read_json(folder_ / name);
-    if (!object.is_object()) fail<FileError>(folder_ / name, " is malformed: it is not a JSON object");
-    return object;
-  }
-
   [[gnu::cold]] void read_settings() {
-    const Json config = read_object("config.json");
-    Json stated = read_object("tokenizer_config.json");
+    const Json config = read_object(folder_ / "config.json");
+    Json stated = stated_settings(folder_);
     if (source.filename() == "tokenizer.json") {
       for (const char* overruled : {"add_bos_token", "add_eos_token"}) stated.erase(overruled);
-    }
-    if (!stated.contains("added_tokens_decoder")) {
-      Json older = read_object("special_tokens_map.json");
-      if (stated.contains("additional_special_tokens")) older.erase("additional_special_tokens");
-      stated.update(older);
     }
     bool byte_level = false;
     bool tekken = false;
@@ -111,7 +99,7 @@ class Recipe {
   }
 
   [[gnu::cold]] void read_vocabulary_and_merges() {
-    document["model"]["vocab"] = read_object("vocab.json");
+    document["model"]["vocab"] = read_object(folder_ / "vocab.json");
     Json& merges = document["model"]["merges"] = Json::array();
     const std::string lines = replace_all(read_file(folder_ / "merges.txt"), "\r\n", "\n");
     if (lines.empty()) fail<FileError>(folder_ / "merges.txt", " is empty; download or copy it again");
@@ -209,7 +197,7 @@ class Recipe {
   [[gnu::cold]] void read_added_tokens() {
     std::map<TokenId, AddedToken> listed;
     const Json& decoder = member(settings_, "added_tokens_decoder");
-    const Json older = decoder.is_null() ? read_object("added_tokens.json") : Json::object();
+    const Json older = decoder.is_null() ? read_object(folder_ / "added_tokens.json") : Json::object();
     interpreting(folder_ / "added_tokens.json", [&] {
       for (auto entry = older.begin(); entry != older.end(); ++entry) {
         listed[token_id_of(*entry)] = {.content = entry.key(), .special = false, .normalized = true};

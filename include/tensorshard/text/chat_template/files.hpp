@@ -1,0 +1,74 @@
+// Where a model's folder keeps its chat templates, and the special tokens that they name.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "tensorshard/text/jinja/budget.hpp"
+#include "tensorshard/text/tokenizer/conventions.hpp"
+#include "tensorshard/text/tokenizer/settings.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
+
+struct TemplateSource {
+  std::filesystem::path file;
+  std::string source;
+};
+
+/// By name: "default", and "tool_use" for conversations with tools. transformers picks no other by itself.
+using TemplateSources = std::map<std::string, TemplateSource>;
+
+/// The key `chat_template` holds one template, or a list of named ones.
+[[gnu::cold]] inline TemplateSources templates_in_json(const std::filesystem::path& file) {
+  const Json document = read_object(file);
+  const Json& stated = member(document, "chat_template");
+  TemplateSources found;
+  interpreting(file, [&] {
+    if (stated.is_string()) {
+      found["default"] = {file, string_of(stated)};
+    } else if (stated.is_object()) {
+      for (auto entry = stated.begin(); entry != stated.end(); ++entry) found[entry.key()] = {file, string_of(*entry)};
+    } else {
+      for (const Json& entry : stated) found[string_of(entry.at("name"))] = {file, string_of(entry.at("template"))};
+    }
+  });
+  return found;
+}
+
+/// Files of their own come first. chat_template.json is a processor's, so it counts only if the tokenizer has none.
+[[gnu::cold]] inline TemplateSources find_templates(const std::filesystem::path& folder) {
+  TemplateSources found;
+  const auto read = [&](const char* name, const std::filesystem::path& file) {
+    if (!is_present(file)) return;
+    const std::string source = read_file(file, jinja::max_source_bytes);
+    constexpr std::string_view mark = "\uFEFF";
+    found[name] = {file, source.substr(source.starts_with(mark) ? mark.size() : 0)};
+  };
+  read("default", folder / "chat_template.jinja");
+  read("default", folder / "additional_chat_templates/default.jinja");
+  read("tool_use", folder / "additional_chat_templates/tool_use.jinja");
+  if (found.empty()) found = templates_in_json(folder / "tokenizer_config.json");
+  return found.empty() ? templates_in_json(folder / "chat_template.json") : found;
+}
+
+/// `bos_token` and the like.
+[[gnu::cold]] inline std::map<std::string, std::string> named_special_tokens(const std::filesystem::path& folder) {
+  const Json config = read_object(folder / "config.json");
+  const Json stated = stated_settings(folder);
+  std::map<std::string, std::string> tokens;
+  interpreting(folder / "tokenizer_config.json", [&] {
+    const std::string declared = string_or(stated, "tokenizer_class", string_or(config, "tokenizer_class").c_str());
+    Json settings = json_of(choose_class(declared, string_or(config, "model_type"), false).settings);
+    settings.update(stated);
+    if (const Json& more = member(stated, "extra_special_tokens"); more.is_object()) settings.update(more);
+    for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
+      const Json& token = entry->is_object() ? member(*entry, "content") : *entry;
+      if (entry.key().ends_with("_token") && token.is_string()) tokens[entry.key()] = string_of(token);
+    }
+  });
+  return tokens;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -1,0 +1,109 @@
+// Defines what text/chat_template.hpp declares.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorshard/checkpoint/model_path.hpp"
+#include "tensorshard/text/chat_template.hpp"
+#include "tensorshard/text/chat_template/context.hpp"
+#include "tensorshard/text/chat_template/files.hpp"
+#include "tensorshard/text/jinja/interpreter.hpp"
+#include "tensorshard/text/jinja/parser.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail::text {
+
+/// Immutable once built.
+class ModelTemplates {
+ public:
+  struct Parsed {
+    std::string source;
+    jinja::Program program;
+  };
+
+  struct Prompt {
+    std::string text;
+    std::vector<Range> quoted;  ///< What came from the conversation.
+  };
+
+  ModelTemplates(const std::filesystem::path& folder, const TemplateSources& sources)
+      : special_tokens_(named_special_tokens(folder)) {
+    if (sources.empty() || !is_folder(folder)) {
+      if (!is_present(folder / "config.json")) refuse_other_than_model(folder);
+      fail<FileError>(folder,
+                      " has no chat template, so it is probably a base model: use its instruct version, or give a ",
+                      "template of your own");
+    }
+    for (const auto& [name, found] : sources) {
+      if (name != "default" && name != "tool_use") continue;
+      Parsed& parsed = templates_[name];
+      parsed.source = found.source;
+      try {
+        jinja::Parser::parse(parsed.source, parsed.program);
+      } catch (const jinja::Fault& fault) {
+        if (found.file.empty()) fail<InvalidArgument>("the chat template cannot be read, at ", fault.what());
+        fail<FileError>("the chat template in ", found.file, " cannot be read, at ", fault.what());
+      }
+    }
+  }
+
+  [[nodiscard]] const Parsed& choose(bool with_tools) const {
+    const auto found = templates_.find(with_tools && templates_.contains("tool_use") ? "tool_use" : "default");
+    if (found == templates_.end())
+      fail<Unsupported>("none of the model's chat templates is named \"default\": give a template of your own");
+    return found->second;
+  }
+
+  [[nodiscard]] Prompt render(const nlohmann::ordered_json& messages, const TemplateOptions& options) const {
+    const jinja::Program& program = choose(!options.tools.is_null()).program;
+    const jinja::Budget budget(jinja::checked_bytes(messages, options), messages.size());
+    try {
+      const jinja::Collection context = jinja::context_of(messages, options, special_tokens_);
+      const jinja::Text prompt = jinja::Interpreter(program, context, budget).run();
+      return {std::string(prompt.view()), {prompt.quoted().begin(), prompt.quoted().end()}};
+    } catch (const jinja::Fault& fault) {
+      fail<InvalidArgument>("the chat template fails on this conversation: ", fault.what());
+    }
+  }
+
+ private:
+  std::map<std::string, std::string> special_tokens_;
+  std::map<std::string, Parsed> templates_;
+};
+
+}  // namespace detail::text
+
+TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder)
+    : templates_(std::make_shared<detail::text::ModelTemplates>(folder, detail::text::find_templates(folder))) {}
+
+TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder, std::string_view source)
+    : templates_(std::make_shared<detail::text::ModelTemplates>(
+          folder, detail::text::TemplateSources{{"default", {{}, std::string(source)}}})) {}
+
+TENSORSHARD_ENTRY bool ChatTemplate::exists_in(const std::filesystem::path& folder) {
+  return !detail::text::find_templates(folder).empty();
+}
+
+TENSORSHARD_ENTRY const std::string& ChatTemplate::source(bool with_tools) const {
+  return templates_->choose(with_tools).source;
+}
+
+TENSORSHARD_ENTRY std::string ChatTemplate::render(const nlohmann::ordered_json& messages,
+                                                   const TemplateOptions& options) const {
+  return templates_->render(messages, options).text;
+}
+
+TENSORSHARD_ENTRY std::vector<TokenId> ChatTemplate::encode(const Tokenizer& tokenizer,
+                                                            const nlohmann::ordered_json& messages,
+                                                            const TemplateOptions& options) const {
+  auto [text, quoted] = templates_->render(messages, options);
+  if (options.special_tokens_in_messages) quoted.clear();
+  return tokenizer.encode_prompt(text, quoted);
+}
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET

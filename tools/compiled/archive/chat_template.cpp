@@ -1,0 +1,1 @@
+#include "tensorshard/text/chat_template_impl.hpp"
