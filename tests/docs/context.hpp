@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <iostream>
+#include <thread>
 #include <vector>
 
 #include "tensorshard/comm/hybrid.hpp"
