@@ -23,7 +23,7 @@ target_link_libraries(tensorshard_readers INTERFACE PkgConfig::TENSORSHARD_CLI_U
 add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp download.cpp generate.cpp info.cpp job.cpp launcher.cpp
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp signals.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
-target_sources(tensorshard_commands PRIVATE data.cpp)
+target_sources(tensorshard_commands PRIVATE conversation.cpp data.cpp)
 target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

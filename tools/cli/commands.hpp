@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/conversation.hpp"
 #include "tensorshard/generate/generate.hpp"
 #include "tensorshard/runtime/options.hpp"
 #include "tensorshard/train/options.hpp"
@@ -42,6 +43,12 @@ struct LogitsArguments {
   Ids ids;
   Ids decoder_ids;
   std::string output;
+};
+
+struct TokenizeArguments {
+  PromptArguments prompts;
+  ConversationArguments conversation;
+  bool render = false;
 };
 
 struct DataArguments {
@@ -81,7 +88,7 @@ struct TrainArguments {
 
 void generate(const ModelArguments& model, GenerateArguments arguments);
 void logits(const ModelArguments& model, const LogitsArguments& arguments);
-void tokenize(const ModelArguments& model, const PromptArguments& prompts);
+void tokenize(const ModelArguments& model, const TokenizeArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
 void plan(const ModelArguments& model, bool json);

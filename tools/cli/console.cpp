@@ -55,7 +55,7 @@ void print(std::string_view text) {
 void note(std::string_view line) { write_error(tensorshard::detail::printable(line) + "\n"); }
 
 std::string with_flags(std::string_view message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> flags{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 11> flags{
       {{"memory budget", "--max-memory"},
        {"scratch folder", "--scratch"},
        {"larger cache", "--cache"},
@@ -65,6 +65,7 @@ std::string with_flags(std::string_view message) {
        {"ignores the seed", "--seed"},
        {"give a temperature", "--temperature"},
        {"number of new tokens", "--max-new-tokens"},
+       {"a template of your own", "--chat-template FILE"},
        {"pass its folder instead", "--model FOLDER"}}};
   std::string text(message);
   for (const auto& [words, flag] : flags) {

@@ -7,6 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/conversation_grammar.hpp"
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
 #include "cli/train_grammar.hpp"
@@ -180,9 +181,14 @@ class Program {
   }
 
   void add_tokenize() {
-    CLI::App& app = command("tokenize", "Print the token ids of text", [&] { tokenize(model_, generate_.prompts); });
+    CLI::App& app =
+        command("tokenize", "Print the token ids of text or of a conversation", [&] { tokenize(model_, tokenize_); });
     model_name(app);
-    with_prompts(app, generate_.prompts);
+    add_conversation_options(app, with_prompts(app, tokenize_.prompts), tokenize_.conversation);
+    app.add_flag("--render", tokenize_.render, "Print the conversation's prompt as text, not as ids");
+    CLI::Option* messages = app.get_option("--messages")->excludes(app.get_option("--split-special-tokens"));
+    for (const char* name : {"--tools", "--chat-template", "--special-tokens-in-messages", "--render"})
+      app.get_option(name)->needs(messages);
   }
 
   void add_perplexity() {
@@ -251,6 +257,7 @@ class Program {
   ModelArguments model_;
   GenerateArguments generate_;
   LogitsArguments logits_;
+  TokenizeArguments tokenize_;
   PerplexityArguments perplexity_;
   BenchArguments bench_;
   std::string shard_output_;
