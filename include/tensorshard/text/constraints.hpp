@@ -43,3 +43,7 @@ class Constraints {
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED_TEXT
+#include "tensorshard/text/constraints_impl.hpp"
+#endif

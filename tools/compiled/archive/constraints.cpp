@@ -1,0 +1,1 @@
+#include "tensorshard/text/constraints_impl.hpp"
