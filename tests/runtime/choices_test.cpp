@@ -195,10 +195,16 @@ TEST_CASE("all ranks get the logprobs, and the refusals, of rank 0") {
   const ts::GenerateOptions options{.max_new_tokens = 4, .frequency_penalty = 1, .logprobs = 2, .prompt_logprobs = 1};
   const ts::Completion expected = complete(alone, {4, 5, 6}, options);
   const auto errors = support::on_shm_ranks(2, [&](ts::comm::Shm& end) {
-    ts::Engine engine = compiled::open_engine(folder.path(), "f32", {.threads = 1}, ts::detail::erase(end));
+    ts::Engine engine = compiled::open_engine(
+        folder.path(), "f32", {.threads = 1, .max_memory = end.rank() * (1U << 30U)}, ts::detail::erase(end));
     check_fails<ts::InvalidArgument>([&] { complete(engine, {1}, {.top_p = end.rank() == 0 ? 2 : 1}); }, {"top-p"});
     const ts::Completion completion = complete(engine, {4, 5, 6}, end.rank() == 0 ? options : ts::GenerateOptions());
     CHECK((completion.logprobs == expected.logprobs && completion.prompt_logprobs == expected.prompt_logprobs));
+
+    ts::Sequence sequence = engine.new_sequence();
+    ts::generate(engine, sequence, end.rank() == 0 ? Ids{4, 5, 6} : Ids(), options);
+    CHECK(std::ranges::equal(sequence.ids().subspan(3), expected.ids));
+    CHECK(backend_of(engine).room().result_rows == 64);
   });
   CHECK(errors == std::vector<std::string>(2));
 }

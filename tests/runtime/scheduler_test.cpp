@@ -16,12 +16,9 @@ using Answer = std::future<std::vector<ts::Completion>>;
 class Service : public ts::Scheduler {
  public:
   using Scheduler::Scheduler;
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
-  ~Service() { stop(); }
 
   void start() {
-    thread_ = std::jthread([this] { run(); });
+    thread_ = std::jthread([this](const std::stop_token& token) { run(token); });
   }
 
  private:
@@ -141,6 +138,23 @@ TEST_CASE("a prompt waits for a prefix that another is computing, and kept prefi
     CHECK(service.statistics().used_positions <= 700);
   }
   CHECK(cached(1) == 0);
+}
+
+TEST_CASE("a prompt that must wait for room leaves the kept prefixes alone") {
+  ts::Engine engine = open(kinds::llama, with_cache_for(kinds::llama, 512));
+  Service service(engine, {.step_tokens = ~size_t{0}});
+  service.start();
+  service.submit(Ids(128, 1), scored(1)).wait();
+  Ids later(128, 1);
+  later.resize(320, 2);
+  Answer warm;
+  service
+      .submit(Ids(200, 3), scored(20),
+              [&](const ts::Token&) {
+                if (!warm.valid()) warm = service.submit(later, scored(1));
+              })
+      .wait();
+  CHECK(warm.get()[0].cached_tokens == 128);
 }
 
 TEST_CASE("the queue is bounded, and what cannot run is refused at once") {

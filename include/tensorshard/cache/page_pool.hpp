@@ -76,6 +76,15 @@ class PagePool {
     in_use_ -= own.page_bytes;
   }
 
+  /// The bytes that releasing some pages would free. `for_each` names each to its argument, once for each hold on it.
+  template <class ForEach>
+  std::uint64_t freed_by(const ForEach& for_each) {
+    std::uint64_t bytes = 0;
+    for_each([&](size_t kind, PageId page) { bytes += --kinds_[kind][page].holders == 0 ? page_bytes(kind) : 0; });
+    for_each([&](size_t kind, PageId page) { retain(kind, page); });
+    return bytes;
+  }
+
   /// Leaves the first `count` places of a table.
   void truncate(size_t kind, PageTable& table, size_t count) noexcept {
     for (; table.pages.size() > count; table.pages.pop_back()) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <iterator>
 #include <utility>
@@ -35,12 +36,12 @@ namespace detail {
 /// it, kept prefixes go first. Then the youngest jobs give up their pages, and compute them again in their next turn.
 class Admission {
  public:
-  /// With `continued`, there is one job, which starts from that sequence.
-  Admission(Engine& engine, const SchedulerOptions& options, const Sequence* continued)
+  /// With `continued`, there is one job, which borrows that sequence until it ends.
+  Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
       : engine_(engine), backend_(backend_of(engine)), options_(options), continued_(continued) {
     const Room room = backend_.room();
     if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
-    if (options_.step_tokens == 0) options_.step_tokens = room.chunk;
+    options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
     if (engine.info().has_encoder || continued != nullptr) options_.prefix_tokens = 0;
   }
 
@@ -51,21 +52,24 @@ class Admission {
 
   [[nodiscard]] size_t used_positions() const {
     const Room room = backend_.room();
-    const double used = static_cast<double>(room.cache_bytes - room.free_cache_bytes);
-    return static_cast<size_t>(
-        std::ceil(used / static_cast<double>(room.cache_bytes) * static_cast<double>(room.cache_positions)));
+    return positions_in(room.cache_bytes - room.free_cache_bytes);
   }
 
   /// Sets the `part` of every running job.
   void plan() {
-    while (!make_room() && running.size() > 1) {
-      put_back(waiting.begin());
-      ++totals.preemptions;
-    }
+    while (!make_room() && running.size() > 1) preempt(std::prev(running.end()));
     admit();
     share_out_tokens();
     if (running.size() == 1) shrink_to_fit();
   }
+
+  [[gnu::cold]] void preempt(Jobs::iterator job) {
+    put_back(job, waiting.begin());
+    ++totals.preemptions;
+  }
+
+  /// Whether the cache has room for the job's part as things are.
+  [[nodiscard]] bool part_fits(Job& job) const { return bytes_for(job, job.part) <= free_bytes(); }
 
   /// Keeps the sequence of a job that has just run its prompt: a window will have left it behind when the job ends.
   [[gnu::cold]] void keep_prompt(const Job& job) {
@@ -75,14 +79,19 @@ class Admission {
   [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
     job->finish_reason = reason;
     finished.splice(finished.end(), from, job);
-    if (continued_ != nullptr) return;
-    Sequence sequence = std::move(job->sequence);
-    if (reason != FinishReason::error && worth_keeping(sequence)) keep(std::move(sequence));
+    if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
+    release(*job, &from == &running);
   }
 
  private:
   /// So many prompts may run at once even if the first fills the steps, so that a short one can pass a long one.
   static constexpr size_t parallel_prompts = 4;
+  /// So many jobs that wait for a prefix may be passed in a step. Each costs a search.
+  static constexpr size_t most_passed = 16;
+  static constexpr size_t least_shared = 8;  // Fewer tokens are not worth the copying of a page.
+  static constexpr size_t most_step_tokens = size_t{1} << 30U;
+
+  enum class Start : std::uint8_t { done, awaits_prefix, awaits_room };
 
   struct Load {
     size_t decoding = 0, prefilling = 0, prefill_tokens = 0;
@@ -109,20 +118,33 @@ class Admission {
     return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
   }
 
-  /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does.
-  [[gnu::noinline]] bool make_room(std::uint64_t more = 0) {
-    for (;;) {
+  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const {
+    const Room room = backend_.room();
+    const double share = static_cast<double>(bytes) / static_cast<double>(room.cache_bytes);
+    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
+  }
+
+  /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does. For an `optional` job, it
+  /// evicts nothing in vain.
+  [[gnu::noinline]] bool make_room(std::uint64_t more = 0, bool optional = false) {
+    for (;; optional = false) {
       std::uint64_t needed = more;
       for (Job& job : running) needed += bytes_for(job, job.pending().size());
       if (needed <= free_bytes()) return true;
+      if (optional && needed > free_bytes() + prefixes_.bytes(backend_)) return false;
       if (!prefixes_.evict()) return false;
     }
   }
 
-  /// The youngest running job waits again, in front of `place`.
-  [[gnu::cold]] void put_back(Jobs::iterator place) {
-    running.back().sequence = {};
-    waiting.splice(place, running, std::prev(running.end()));
+  [[gnu::cold]] void release(Job& job, bool was_running) {
+    Sequence sequence = std::move(job.sequence);
+    if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
+  }
+
+  /// A running job waits again, in front of `place`.
+  [[gnu::cold]] void put_back(Jobs::iterator job, Jobs::iterator place) {
+    release(*job, true);
+    waiting.splice(place, running, job);
   }
 
   [[gnu::cold]] void give_up(Jobs& from, Jobs::iterator job) {
@@ -132,37 +154,41 @@ class Admission {
   }
 
   void admit() {
+    size_t passed = 0, encoded = 0;
     for (auto next = waiting.begin(); next != waiting.end() && running.size() < options_.max_running;) {
       const Load now = load();
       if (now.prefilling >= parallel_prompts && now.prefill_tokens >= prefill_budget(now)) return;
       const auto job = next++;
-      if (!try_to_start(job, next)) return;
+      const Start start = try_to_start(job, next);
+      if (start == Start::awaits_room || (start == Start::awaits_prefix && ++passed == most_passed)) return;
+      encoded += job->source.size();
+      if (encoded >= options_.step_tokens) return;
     }
   }
 
-  /// Returns whether the jobs behind it may be tried.
-  [[gnu::cold]] bool try_to_start(Jobs::iterator job, Jobs::iterator next) {
+  [[gnu::cold]] Start try_to_start(Jobs::iterator job, Jobs::iterator next) {
+    const bool alone = running.empty();
     if (job->source.empty()) {
-      if (!open_from_prefix(*job)) return true;
+      if (!open_from_prefix(*job)) return Start::awaits_prefix;
     } else if (make_room(backend_.cache_bytes_for_new(job->source.size(), job->ids.size()))) {
       job->sequence = engine_.new_sequence(job->source);
     } else {
-      if (!running.empty()) return false;
+      if (!alone) return Start::awaits_room;
       give_up(waiting, job);
-      return true;
+      return Start::done;
     }
     running.splice(running.end(), waiting, job);
-    if (!make_room() && running.size() > 1) {
-      put_back(next);
-      return false;
+    if (!make_room(0, !alone) && !alone) {
+      put_back(job, next);
+      return Start::awaits_room;
     }
-    if (std::exchange(job->started, true)) return true;
+    if (std::exchange(job->started, true)) return Start::done;
     job->ids.reserve(job->ids.size() + std::min<size_t>(job->max_new_tokens, 4096));
     job->first_turn = std::chrono::steady_clock::now();
     if (job->client) job->completion().cached_tokens = job->sequence.size();
     totals.prompt_tokens += job->source.empty() ? job->ids.size() : job->source.size();
     totals.cached_tokens += job->sequence.size();
-    return true;
+    return Start::done;
   }
 
   /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
@@ -171,7 +197,7 @@ class Admission {
     PrefixMatch match{backend_, job.ids, job.first_wanted()};
     if (continued_ != nullptr) {
       match.consider(*continued_);
-      match.best = continued_;
+      job.sequence = std::move(*continued_);
     } else {
       prefixes_.search(match);
       size_t coming = 0;
@@ -181,10 +207,10 @@ class Admission {
         if (common > other.sequence.size()) coming = std::max(coming, common);
       }
       if (coming >= match.tokens + PrefixCache::shortest) return false;
-      if (match.tokens < least_shared) match.best = nullptr;
+      if (match.tokens < least_shared) match.tokens = 0;
+      job.sequence = match.tokens > 0 ? match.best->fork() : engine_.new_sequence();
     }
-    job.sequence = match.best != nullptr ? match.best->fork() : engine_.new_sequence();
-    if (match.best != nullptr) job.sequence.truncate(match.tokens);
+    job.sequence.truncate(match.tokens);
     return true;
   }
 
@@ -227,7 +253,7 @@ class Admission {
   /// A window takes more pages for many tokens at once than for few. So a job that is alone may fit in smaller parts.
   void shrink_to_fit() {
     Job& job = running.front();
-    for (; bytes_for(job, job.part) > free_bytes(); job.part /= 2) {
+    for (; !part_fits(job); job.part /= 2) {
       if (job.part == 1) return give_up(running, running.begin());
     }
   }
@@ -238,18 +264,13 @@ class Admission {
 
   [[gnu::cold]] void keep(Sequence sequence) {
     prefixes_.keep(backend_, std::move(sequence));
-    size_t in_jobs = 0;
-    for (const Job& job : running) in_jobs += round_up(job.sequence.size(), page_positions);
-    while (prefixes_.size() > 1 && used_positions() - std::min(used_positions(), in_jobs) > options_.prefix_tokens)
-      prefixes_.evict();
+    while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
   }
-
-  static constexpr size_t least_shared = 8;  // Fewer tokens are not worth the copying of a page.
 
   Engine& engine_;
   Backend& backend_;
   SchedulerOptions options_;
-  const Sequence* continued_;
+  Sequence* continued_;
   PrefixCache prefixes_;
 };
 

@@ -19,17 +19,20 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// drawn, each rank sends it only its best.
 class Batcher {
  public:
-  /// No other thread can use the engine while this lasts. With `continued`, the only job starts from that sequence.
-  [[gnu::cold]] Batcher(Engine& engine, const SchedulerOptions& options, const Sequence* continued = nullptr)
+  /// No other thread can use the engine while this lasts. With `continued`, the only job borrows that sequence.
+  [[gnu::cold]] Batcher(Engine& engine, const SchedulerOptions& options, Sequence* continued = nullptr)
       : engine_(engine),
         backend_(backend_of(engine)),
         claim_(backend_.claim()),
-        jobs_(engine, options, continued),
+        admission_(engine, options, continued),
         sampler_(engine.info().rules) {}
 
-  [[nodiscard]] bool idle() const { return arrivals_.empty() && jobs_.running.empty() && jobs_.waiting.empty(); }
-  /// Whether enough jobs wait to fill the next step.
-  [[nodiscard]] bool supplied() const { return arrivals_.size() + jobs_.waiting.size() >= jobs_.max_running(); }
+  [[nodiscard]] bool idle() const {
+    return arrivals_.empty() && admission_.running.empty() && admission_.waiting.empty();
+  }
+  [[nodiscard]] bool has_enough_waiting() const {
+    return arrivals_.size() + admission_.waiting.size() >= admission_.max_running();
+  }
 
   /// These two are for rank 0. Closing cancels all jobs.
   void add(Jobs jobs) { arrivals_.splice(arrivals_.end(), jobs); }
@@ -38,43 +41,39 @@ class Batcher {
   /// Chooses what the next step runs. Returns false once the batcher is closed.
   bool plan() {
     share_news();
-    if (!closed_) jobs_.plan();
+    if (!closed_) admission_.plan();
     return !closed_;
   }
 
   /// Runs the step, and the callbacks of its tokens. These may use the engine.
   void run() {
     rows_.clear();
-    for (auto job = jobs_.running.begin(); job != jobs_.running.end(); ++job) {
+    for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
       if (job->part > 0) rows_.push_back(job);
     }
     if (!rows_.empty()) run(rows_);
   }
 
-  /// Calls back for the jobs that have ended, and drops them. Returns the sequence of a job that continued one.
-  [[gnu::noinline]] Sequence deliver() {
-    Sequence sequence;
-    for (; !jobs_.finished.empty(); jobs_.finished.pop_front()) {
-      Job& job = jobs_.finished.front();
-      sequence = std::move(job.sequence);
-      if (job.client) job.deliver();
+  /// Calls back for the jobs that have ended, and drops them.
+  [[gnu::noinline]] void deliver() {
+    for (Jobs& finished = admission_.finished; !finished.empty(); finished.pop_front()) {
+      if (finished.front().client) finished.front().deliver();
     }
-    return sequence;
   }
 
   /// For a handler: ends all jobs with its exception.
   [[gnu::cold]] void fail_all() {
-    for (Jobs* jobs : {&arrivals_, &jobs_.waiting, &jobs_.running}) {
+    for (Jobs* jobs : {&arrivals_, &admission_.waiting, &admission_.running}) {
       while (!jobs->empty()) fail_with_current(*jobs, jobs->begin());
     }
   }
 
   [[nodiscard]] SchedulerStatistics statistics() const {
-    SchedulerStatistics now = jobs_.totals;
-    now.running = jobs_.running.size();
-    now.waiting = jobs_.waiting.size() + arrivals_.size();
+    SchedulerStatistics now = admission_.totals;
+    now.running = admission_.running.size();
+    now.waiting = admission_.waiting.size() + arrivals_.size();
     now.cache_positions = backend_.room().cache_positions;
-    now.used_positions = jobs_.used_positions();
+    now.used_positions = admission_.used_positions();
     return now;
   }
 
@@ -86,27 +85,28 @@ class Batcher {
       size_t arrivals;
       bool cancellations, closed;
     } news{arrivals_.size(), closed_, closed_};
-    for (const Jobs* jobs : {&arrivals_, &jobs_.waiting, &jobs_.running}) {
+    for (const Jobs* jobs : {&arrivals_, &admission_.waiting, &admission_.running}) {
       for (const Job& job : *jobs) news.cancellations = news.cancellations || (job.client && job.client->cancelled());
     }
     backend_.broadcast(std::span(&news, 1));
     closed_ = news.closed;
-    if (news.arrivals > 0) welcome(news.arrivals);
+    if (news.arrivals > 0) enqueue(news.arrivals);
     if (news.cancellations) cancel();
   }
 
-  [[gnu::cold]] void welcome(size_t count) {
+  [[gnu::cold]] void enqueue(size_t count) {
     while (arrivals_.size() < count) arrivals_.emplace_back();
     while (!arrivals_.empty()) {
       const auto job = arrivals_.begin();
       if (backend_.has_peers()) job->share(backend_);
-      jobs_.waiting.splice(jobs_.waiting.end(), arrivals_, job);
-      if (job->max_new_tokens == 0 && job->unscored == 0) jobs_.finish(jobs_.waiting, job, FinishReason::length);
+      admission_.waiting.splice(admission_.waiting.end(), arrivals_, job);
+      if (job->max_new_tokens == 0 && job->unscored == 0)
+        admission_.finish(admission_.waiting, job, FinishReason::length);
     }
   }
 
   [[gnu::cold]] void cancel() {
-    for (Jobs* jobs : {&jobs_.running, &jobs_.waiting}) {
+    for (Jobs* jobs : {&admission_.running, &admission_.waiting}) {
       std::vector<std::uint8_t> flags(jobs->size());
       size_t index = 0;
       for (const Job& job : *jobs) flags[index++] = closed_ || (job.client && job.client->cancelled()) ? 1 : 0;
@@ -114,22 +114,23 @@ class Batcher {
       auto next = jobs->begin();
       for (const std::uint8_t cancelled : flags) {
         const auto job = next++;
-        if (cancelled != 0) jobs_.finish(*jobs, job, FinishReason::cancelled);
+        if (cancelled != 0) admission_.finish(*jobs, job, FinishReason::cancelled);
       }
     }
   }
 
   [[gnu::cold]] void fail_with_current(Jobs& from, Row job) {
     if (job->client) job->client->fail_with_current();
-    jobs_.finish(from, job, FinishReason::error);
+    admission_.finish(from, job, FinishReason::error);
   }
 
   void run(std::span<const Row> rows) {
     try {
       decide(rows);
     } catch (const NotFinite&) {
-      if (rows.size() == 1) return fail_with_current(jobs_.running, rows[0]);
-      for (const Row& row : rows) run({&row, 1});  // To find the jobs that are at fault.
+      if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
+      // Each runs alone, to find those at fault. A window that was taken back may now need more pages.
+      for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
       return;
     }
     // Only now, since a step of a callback's own would overwrite the logits.
@@ -143,10 +144,10 @@ class Batcher {
       job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
       if (id != no_choice) {
         job.ids.push_back(id);
-        ++jobs_.totals.generated_tokens;
-        if (++job.new_tokens == 1 && !reason) jobs_.keep_prompt(job);
+        ++admission_.totals.generated_tokens;
+        if (++job.new_tokens == 1 && !reason) admission_.keep_prompt(job);
       }
-      if (reason) jobs_.finish(jobs_.running, rows[row], *reason);
+      if (reason) admission_.finish(admission_.running, rows[row], *reason);
     }
   }
 
@@ -242,7 +243,7 @@ class Batcher {
   Engine& engine_;
   Backend& backend_;
   std::unique_lock<std::recursive_mutex> claim_;
-  Admission jobs_;
+  Admission admission_;
   Jobs arrivals_;  // The other ranks have not heard of these.
   bool closed_ = false;
   Sampler sampler_;

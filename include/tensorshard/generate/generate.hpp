@@ -18,7 +18,7 @@ namespace detail {
 class Generation {
  public:
   [[gnu::cold]] Generation(Engine& engine, const GenerateOptions& options, const TokenCallback& on_token,
-                           const Detokenizers& detokenizers, const Sequence* continued = nullptr)
+                           const Detokenizers& detokenizers, Sequence* continued = nullptr)
       : backend_(backend_of(engine)),
         batcher_(engine, {.step_tokens = 0, .prefix_tokens = 1}, continued),
         client_{options, on_token, detokenizers, true},
@@ -30,20 +30,18 @@ class Generation {
     const bool leads = backend_.info().rank == 0;
     if (leads) client_.guard([&] { start(prompts.size()); });
     for (size_t next = 0;;) {
-      for (; leads && !client_.failure && next < prompts.size() && !batcher_.supplied(); ++next)
+      for (; leads && !client_.failure && next < prompts.size() && !batcher_.has_enough_waiting(); ++next)
         client_.guard([&] { add(next, prompts[next], errors.empty() ? "" : errors[next]); });
       if (leads && batcher_.idle()) batcher_.close();
       if (!batcher_.plan()) break;
       batcher_.run();
-      if (Sequence sequence = batcher_.deliver(); sequence.size() > 0) last_sequence = std::move(sequence);
+      batcher_.deliver();
     }
     if (leads && !client_.failure && !client_.is_batch()) client_.guard([&] { require_success(); });
     if (backend_.has_peers()) share_results();
     if (client_.failure) std::rethrow_exception(client_.failure);
     return std::move(client_.completions);
   }
-
-  Sequence last_sequence;  ///< If one was continued.
 
  private:
   enum class Outcome : std::uint8_t { success, invalid_argument, out_of_memory, not_finite };
@@ -136,19 +134,20 @@ class Generation {
 inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::span<const TokenId> ids,
                                     const GenerateOptions& options, const TokenCallback& on_token,
                                     const Detokenizers& detokenizers) {
-  backend_of(engine).check_sequence(&sequence);
+  Backend& backend = backend_of(engine);
+  const auto claim = backend.claim();
+  backend.check_sequence(&sequence);
   std::vector<TokenId> all(sequence.ids().begin(), sequence.ids().end());
   all.insert(all.end(), ids.begin(), ids.end());
-  Generation generation(engine, options, on_token, detokenizers, &sequence);
-  Completion completion = std::move(generation.run({&all, 1})[0]);
+  backend.broadcast_whole(all);
+  backend.check_prompt(all);
+  Sequence grown = sequence.fork();
+  Completion completion = std::move(Generation(engine, options, on_token, detokenizers, &grown).run({&all, 1})[0]);
+  if (completion.finish_reason == FinishReason::cancelled && completion.ids.empty()) return completion;
 
-  // No step has run the last token, nor any of a prompt that was cancelled while it waited.
-  Sequence grown = generation.last_sequence.size() > 0 ? std::move(generation.last_sequence) : sequence.fork();
+  // No step has run the last token. The one that follows the model's last position never can.
   all.insert(all.end(), completion.ids.begin(), completion.ids.end());
-  const size_t limit = engine.info().position_limit;
-  if (limit > 0 && all.size() > limit) all.resize(limit);
-  const bool unstarted = completion.finish_reason == FinishReason::cancelled && completion.ids.empty();
-  if (unstarted) return completion;
+  if (const size_t limit = engine.info().position_limit; limit > 0 && all.size() > limit) all.resize(limit);
   if (grown.size() < all.size()) engine.forward(grown, std::span(all).subspan(grown.size()), Rows::none);
   sequence = std::move(grown);
   return completion;

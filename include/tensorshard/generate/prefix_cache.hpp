@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <list>
 #include <span>
 #include <utility>
@@ -42,6 +43,9 @@ class PrefixCache {
   static constexpr size_t shortest = page_positions;
 
   [[nodiscard]] size_t size() const { return sequences_.size(); }
+
+  /// What evicting all would free.
+  [[nodiscard]] std::uint64_t bytes(const Backend& backend) const { return backend.cache_bytes_freed_by(sequences_); }
 
   /// The best match counts as used.
   [[gnu::cold]] void search(PrefixMatch& match) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <stop_token>
 #include <utility>
 #include <vector>
 
@@ -33,9 +34,9 @@ class Scheduler {
     }
   }
 
-  /// Queues `options.n` completions of a prompt. Any thread may call this, a callback too. Callbacks run on the thread
-  /// of `run`, and hold up all requests while they do; if one throws, its own completions end with that error.
-  /// `options.on_completion` is called once for each, however it ends.
+  /// Queues `options.n` completions of a prompt. Any thread may call this, a callback too. Callbacks but `on_warning`
+  /// run on the thread of `run`, and hold up all requests while they do; if one throws, the request's unfinished
+  /// completions end with that error. `options.on_completion` is called once for each, however it ends.
   ///
   /// Throws `InvalidArgument` for a prompt or an option that cannot be used, `OutOfMemory` for a prompt that is longer
   /// than the whole cache, `Overloaded` if the queue is full, and `Cancelled` after `stop`.
@@ -59,9 +60,11 @@ class Scheduler {
     return result;
   }
 
-  /// Serves until rank 0 is stopped. No other thread can use the engine meanwhile. If the engine fails, all requests
-  /// end with its error, which is then thrown.
-  void run() {
+  /// Serves until rank 0 is stopped, by `stop` or by its `token`. No other thread can use the engine meanwhile. If the
+  /// engine fails, all requests end with its error, which is then thrown.
+  void run(const std::stop_token& token = {}) {
+    const auto claim = backend_of(engine_).claim();
+    const std::stop_callback on_stop(token, [this] { stop(); });
     SchedulerOptions options = options_;
     backend_of(engine_).broadcast(std::span(&options, 1));
     detail::Batcher batcher(engine_, options);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -123,6 +124,8 @@ class Backend {
   /// What a request adds to the cache at most, and what a new sequence with so many tokens does.
   [[nodiscard]] virtual std::uint64_t cache_bytes_for(const Request& request) const = 0;
   [[nodiscard]] virtual std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const = 0;
+  /// What these sequences hold, and no others do.
+  [[nodiscard]] virtual std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const = 0;
   /// How many tokens need not be computed again if a sequence is cut to `kept` and then grows to `length`.
   [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
 

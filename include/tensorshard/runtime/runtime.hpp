@@ -58,7 +58,7 @@ class Runtime final : public Backend {
 
   [[nodiscard]] Room room() const override {
     Room room = planner_->room();
-    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.chunk, budgeted_result_rows);
+    room.result_rows = result_rows_;
     return room;
   }
 
@@ -71,6 +71,10 @@ class Runtime final : public Backend {
 
   [[nodiscard]] std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const override {
     return planner_->bytes_for_new(source_tokens, tokens);
+  }
+
+  [[nodiscard]] std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const override {
+    return planner_->bytes_freed_by(sequences);
   }
 
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const override {
@@ -151,6 +155,7 @@ class Runtime final : public Backend {
     introduce_ranks();
     const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
+    result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
     const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
     planner_ = std::make_unique<StepPlanner>(*model_, *plan_, cache, options.chunk);
@@ -234,7 +239,7 @@ class Runtime final : public Backend {
     return most;
   }
 
-  /// Checks that all ranks will compute alike, and returns the smallest budget that any has for its cache.
+  /// Checks that all ranks will compute alike, and settles on the least room that any has. Returns that of the cache.
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
     if (!has_peers()) return cache;
     std::string setup =
@@ -251,6 +256,7 @@ class Runtime final : public Backend {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
                             "): ", same_setup_remedy);
     }
+    result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
     return std::ranges::min(exchange().all_values(cache));
   }
 
@@ -342,6 +348,7 @@ class Runtime final : public Backend {
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
+  size_t result_rows_ = 0;
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.

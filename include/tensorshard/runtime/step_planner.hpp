@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -58,6 +59,17 @@ class StepPlanner {
 
   [[nodiscard]] std::uint64_t bytes_for_new(size_t source_tokens, size_t tokens) const {
     return bytes_for_source(source_tokens) + bytes_needed({{}, std::vector<PageTable>(kinds_.size())}, tokens);
+  }
+
+  [[nodiscard]] std::uint64_t bytes_freed_by(const std::list<Sequence>& sequences) const {
+    const auto lock = pool_->lock();
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
+        }
+      }
+    });
   }
 
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const {
