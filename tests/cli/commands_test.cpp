@@ -44,7 +44,7 @@ TEST_CASE("generate takes the model's length unless it is given one, and hints a
   CHECK(output_of({"generate", "--model", folder.path(), "--prompt", "a", "--max-new-tokens", "3"}) == "bcd\n");
 
   const auto hints = [&](const std::string& prompt) {
-    return contains(run({"generate", "--model", folder.path(), "--prompt", prompt}).err, "chat template");
+    return contains(run({"generate", "--model", folder.path(), "--prompt", prompt}).err, "add --chat");
   };
   CHECK(!hints("why?"));
   support::write_file(folder / "chat_template.jinja", "{{ messages }}");

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "support/llama_folder.hpp"
+#include "support/chat_folder.hpp"
 
 namespace cli_test {
 
@@ -49,15 +49,18 @@ inline std::string output_of(const Words& arguments, std::string_view input = ""
   return outcome.out;
 }
 
-/// An array of the values that the program prints, one to a line.
-inline Json json_lines(const Words& arguments, std::string_view input = "") {
-  const std::string out = output_of(arguments, input);
+/// An array of the values in `out`, one to a line.
+inline Json parse_lines(const std::string& out) {
   REQUIRE(out.ends_with('\n'));
   Json lines = Json::array();
   for (std::size_t start = 0; start < out.size(); start = out.find('\n', start) + 1) {
     lines.push_back(Json::parse(out.substr(start, out.find('\n', start) - start)));
   }
   return lines;
+}
+
+inline Json json_lines(const Words& arguments, std::string_view input = "") {
+  return parse_lines(output_of(arguments, input));
 }
 
 /// The program must print nothing but one line of error, which has `mention`.
@@ -85,6 +88,12 @@ inline std::string reciter() {
 
 inline Words on_reciter(const std::string& command, Words arguments) {
   arguments.insert(arguments.begin(), {command, "--model", reciter()});
+  return arguments;
+}
+
+inline Words on_talker(const std::string& command, Words arguments) {
+  static const support::ChatFolder folder;
+  arguments.insert(arguments.begin(), {command, "--model", folder.path()});
   return arguments;
 }
 

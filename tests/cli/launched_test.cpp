@@ -80,6 +80,13 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(launched_output(on_one_host(2), score, rows) == output_of(score, rows));
   }
 
+  TEST_CASE("one rank reads a conversation, or rows to continue") {
+    CHECK(launched_output(on_one_host(2), on_talker("chat", {}), "?\n?\n/clear\nr") == "X\nZ\nA\n");
+    const Words generate = on_talker("generate", {"--input", "-", "--chat"});
+    const std::string rows = "{\"prompt\": \"r\"}\n{\"prompt\": \"?\", \"schema\": {\"const\": 1}}\n";
+    CHECK(launched_output(on_one_host(2), generate, rows) == output_of(generate, rows));
+  }
+
   TEST_CASE("plan and bench take the processes for the ranks") {
     CHECK(Json::parse(launched_output(on_one_host(3), on_reciter("plan", {"--json"}))).at("ranks").size() == 3);
     const Json report = Json::parse(launched_output(

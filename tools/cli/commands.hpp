@@ -31,11 +31,21 @@ struct PromptArguments {
   bool split_special_tokens = false;
 };
 
+/// What `generate` and `chat` both take.
+struct AnswerArguments {
+  std::optional<size_t> max_new_tokens;
+  ts::GenerateOptions sampling;
+  std::string schema;  ///< A file.
+  std::optional<std::string> system;
+  ConversationArguments conversation;
+};
+
 struct GenerateArguments {
   PromptArguments prompts;
   std::vector<Ids> ids;
-  std::optional<size_t> max_new_tokens;
-  ts::GenerateOptions options;
+  std::string input;  ///< A file of rows.
+  AnswerArguments answer;
+  bool chat = false;
   bool json = false;
 };
 
@@ -86,7 +96,10 @@ struct TrainArguments {
   bool json = false;
 };
 
-void generate(const ModelArguments& model, GenerateArguments arguments);
+void generate(const ModelArguments& model, const GenerateArguments& arguments);
+/// `generate` with --input.
+void generate_rows(const ModelArguments& model, const GenerateArguments& arguments);
+void chat(const ModelArguments& model, const AnswerArguments& arguments);
 void logits(const ModelArguments& model, const LogitsArguments& arguments);
 void tokenize(const ModelArguments& model, const TokenizeArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);

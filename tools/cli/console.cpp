@@ -52,16 +52,23 @@ void print(std::string_view text) {
                                                     std::generic_category().message(errno));
 }
 
+void print_aside(std::string_view text) {
+  if (muted) return;
+  const std::string shown = tensorshard::detail::escape_controls(text, "\t\n");
+  write_error(isatty(STDERR_FILENO) != 0 ? concat("\033[2m", shown, "\033[0m") : shown);
+}
+
 void note(std::string_view line) { write_error(tensorshard::detail::printable(line) + "\n"); }
 
 std::string with_flags(std::string_view message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 11> flags{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> flags{
       {{"memory budget", "--max-memory"},
        {"scratch folder", "--scratch"},
        {"larger cache", "--cache"},
        {"use comm::Mpi", "--comm mpi"},
        {"ignores top-k", "--top-k"},
        {"ignores top-p", "--top-p"},
+       {"ignores min-p", "--min-p"},
        {"ignores the seed", "--seed"},
        {"give a temperature", "--temperature"},
        {"number of new tokens", "--max-new-tokens"},

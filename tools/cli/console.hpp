@@ -17,6 +17,8 @@ void mute();
 /// line ends are escaped.
 void print(std::string_view text);
 bool prints_to_terminal();
+/// To standard error, and faint on a terminal. For a model's reasoning.
+void print_aside(std::string_view text);
 /// One line, made printable.
 void note(std::string_view line);
 /// The library names its options in words. This adds the flag that sets each.

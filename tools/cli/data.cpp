@@ -13,15 +13,6 @@
 namespace cli {
 namespace {
 
-/// Gives every rank the string or vector of rank 0.
-template <class Values>
-void share(Values& values) {
-  std::array size{values.size()};
-  job().broadcast(size, 0);
-  values.resize(size[0]);
-  job().broadcast(values, 0);
-}
-
 /// Many sequences travel in one message, but never all: that would be a second copy.
 void share_sequences(std::vector<Ids>& sequences) {
   if (job().size() == 1) return;
@@ -50,6 +41,12 @@ bool embeds_token_types(const ts::Config& config) {
 }
 
 }  // namespace
+
+nlohmann::ordered_json read_once(ts::detail::FunctionRef<nlohmann::ordered_json()> read) {
+  std::string text = job().rank() == 0 ? read().dump() : "";
+  share(text);
+  return nlohmann::ordered_json::parse(text);
+}
 
 std::vector<std::string> read_prompts(const PromptArguments& prompts) {
   if (std::ranges::count(prompts.files, "-") > 1) throw UsageError("--prompt-file: standard input is only one prompt");

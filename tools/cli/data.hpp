@@ -1,6 +1,7 @@
 // The prompts and the data of a command. Rank 0 reads them for all ranks.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,8 +9,21 @@
 
 #include "cli/commands.hpp"
 #include "cli/dataset.hpp"
+#include "cli/job.hpp"
 
 namespace cli {
+
+/// Gives every rank the string or vector of rank 0.
+template <class Values>
+void share(Values& values) {
+  std::array size{values.size()};
+  job().broadcast(size, 0);
+  values.resize(size[0]);
+  job().broadcast(values, 0);
+}
+
+/// Gives every rank the JSON that `read` gives on rank 0.
+nlohmann::ordered_json read_once(ts::detail::FunctionRef<nlohmann::ordered_json()> read);
 
 std::vector<std::string> read_prompts(const PromptArguments& prompts);
 

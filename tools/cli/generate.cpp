@@ -1,62 +1,49 @@
 #include <algorithm>
 #include <optional>
 
+#include "cli/batch_printer.hpp"
 #include "cli/data.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
-#include "cli/report.hpp"
-#include "tensorshard/checkpoint/config.hpp"
-#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/text/generate_text.hpp"
 
 namespace cli {
 namespace {
 
-using ts::detail::concat;
+using Texts = std::vector<std::string>;
 
-/// Token ids need no tokenizer, so for them one that is missing or unusable only costs the text.
-std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder, bool required) {
-  if (required) return ts::Tokenizer(folder);
-  try {
-    if (ts::Tokenizer::exists_in(folder)) return ts::Tokenizer(folder);
-  } catch (const ts::Error& error) {
-    warn(error.what());
-  }
-  return std::nullopt;
+bool is_chat(const GenerateArguments& arguments) {
+  return arguments.chat || !arguments.answer.conversation.messages.empty();
 }
 
-/// Refuses bad sampling options before the model is loaded, which may take minutes.
-void check_sampling(const ts::GenerateOptions& options) {
-  try {
-    ts::detail::check_options(options);
-  } catch (const ts::InvalidArgument& error) {
-    throw UsageError(error.what());
+void check_usage(const GenerateArguments& arguments) {
+  const ConversationArguments& conversation = arguments.answer.conversation;
+  if (is_chat(arguments) && arguments.prompts.split_special_tokens)
+    throw UsageError("--split-special-tokens is not for a chat, whose messages stay text by default");
+  if (is_chat(arguments) || !arguments.input.empty()) return;
+  for (const auto& [flag, given] : {std::pair{"--system", arguments.answer.system.has_value()},
+                                    {"--tools", !conversation.tools.empty()},
+                                    {"--chat-template", !conversation.chat_template.empty()},
+                                    {"--special-tokens-in-messages", conversation.special_tokens_in_messages}}) {
+    if (given) throw UsageError(ts::detail::concat(flag, " needs --chat or --messages"));
   }
 }
 
-const char* finish_name(ts::FinishReason reason) {
-  switch (reason) {
-    case ts::FinishReason::length:
-      return "length";
-    case ts::FinishReason::end_token:
-      return "end_token";
-    case ts::FinishReason::stop_string:
-      return "stop_string";
-    case ts::FinishReason::error:
-      return "error";
-    case ts::FinishReason::cancelled:
-      break;
+/// The messages of each prompt, if this is a chat.
+std::vector<OrderedJson> conversations_of(const GenerateArguments& arguments, const Texts& texts) {
+  std::vector<OrderedJson> conversations;
+  if (const std::string& file = arguments.answer.conversation.messages; !file.empty()) {
+    conversations.push_back(read_once([&] { return read_objects(file, "messages"); }));
+  } else if (arguments.chat) {
+    for (const std::string& text : texts) conversations.emplace_back(std::vector<ts::Message>{{"user", text}});
   }
-  return "cancelled";
+  for (OrderedJson& messages : conversations) messages = with_opening(arguments.answer, std::move(messages));
+  return conversations;
 }
 
-/// The file that has the model's chat template; empty if there is none.
-std::filesystem::path chat_template_file(const std::filesystem::path& folder) {
-  for (const char* name : {"chat_template.jinja", "chat_template.json"}) {
-    if (ts::detail::is_present(folder / name)) return folder / name;
-  }
-  const std::filesystem::path settings = folder / "tokenizer_config.json";
-  return ts::detail::is_present(settings) && ts::Config(settings).has("chat_template") ? settings : "";
+/// The turns of a batch differ only in the room that their prompts leave.
+ts::GenerateOptions options_of(const std::vector<ts::Turn>& turns, const ts::ModelInfo& info) {
+  return std::ranges::max(turns, {}, [](const ts::Turn& turn) { return turn.prompt().size(); }).options(info);
 }
 
 /// A prompt that spells a special token is taken to follow the template already.
@@ -70,119 +57,56 @@ bool ended_at_once_on_plain_text(const ts::Tokenizer& tokenizer, const std::stri
   return tokenizer.decode(ids, true) == tokenizer.decode(ids, false);
 }
 
-/// A lone prompt streams. Those of a batch are printed in order, each as soon as those before it are.
-class Printer {
- public:
-  Printer(const GenerateArguments& arguments, const ts::ModelInfo& info, bool has_text)
-      : json_(arguments.json), has_text_(has_text), prompts_(arguments.ids.size()) {
-    for (size_t index = 0; index < prompts_.size(); ++index) {
-      prompts_[index].most_tokens =
-          ts::detail::most_new_tokens(info, arguments.options, info.has_encoder ? 1 : arguments.ids[index].size());
-      most_tokens_ += static_cast<double>(prompts_[index].most_tokens);
-    }
-  }
-
-  void add(const ts::Token& token) {
-    const bool first = prompts_[token.prompt].tokens++ == 0;
-    if (streams()) print(has_text_ ? std::string(token.text) : concat(first ? "" : ",", token.id));
-    ++settled_tokens_;
-    if (clock_.seconds() > drawn_ + 0.1) show_progress();
-  }
-
-  void finish(size_t index, const ts::Completion& completion) {
-    Prompt& prompt = prompts_[index];
-    prompt.output = output_of(index, completion);
-    settled_tokens_ += static_cast<double>(prompt.most_tokens - prompt.tokens);
-    ++finished_;
-    hide_bar();
-    if (completion.finish_reason == ts::FinishReason::error) note("error: " + with_flags(completion.error));
-    for (; printed_ < prompts_.size() && !prompts_[printed_].output.empty(); ++printed_) {
-      print(std::exchange(prompts_[printed_].output, {}));
-    }
-    show_progress();
-  }
-
-  void show_progress() {
-    if (prompts_.size() == 1 || finished_ == prompts_.size()) return;
-    drawn_ = clock_.seconds();
-    show_bar("generating", std::min(settled_tokens_ / std::max(most_tokens_, 1.0), 1.0),
-             concat(finished_, " of ", prompts_.size(), " prompts"));
-  }
-
- private:
-  struct Prompt {
-    size_t tokens = 0;
-    size_t most_tokens = 0;
-    std::string output;  // From its end until it is printed.
-  };
-
-  [[nodiscard]] bool streams() const { return !json_ && prompts_.size() == 1; }
-
-  [[nodiscard]] std::string output_of(size_t index, const ts::Completion& completion) const {
-    if (streams()) return "\n";
-    if (json_) {
-      Json line{
-          {"ids", completion.ids}, {"text", completion.text}, {"finish_reason", finish_name(completion.finish_reason)}};
-      if (!completion.error.empty()) line["error"] = completion.error;
-      return json_line(line);
-    }
-    std::string text = completion.text;
-    if (!has_text_) {
-      for (const ts::TokenId id : completion.ids) text += concat(text.empty() ? "" : ",", id);
-    }
-    if (!prints_to_terminal()) return text + "\n";  // Scripts read a result and a line end.
-    return concat(index == 0 ? "" : "\n", "==> prompt ", index + 1, " <==\n", text, "\n");
-  }
-
-  bool json_;
-  bool has_text_;
-  std::vector<Prompt> prompts_;
-  size_t finished_ = 0, printed_ = 0;
-  double settled_tokens_ = 0, most_tokens_ = 0;  // A prompt that has ended counts with all that it might have had.
-  Stopwatch clock_;
-  double drawn_ = 0;
-};
-
 }  // namespace
 
-void generate(const ModelArguments& model, GenerateArguments arguments) {
-  ts::GenerateOptions& options = arguments.options;
-  check_sampling(options);
-  const std::vector<std::string> texts = read_prompts(arguments.prompts);
+void generate(const ModelArguments& model, const GenerateArguments& arguments) {
+  check_usage(arguments);
+  if (!arguments.input.empty()) return generate_rows(model, arguments);
+  const ts::ChatOptions given = read_options(arguments.answer);
+  const Texts texts = read_prompts(arguments.prompts);
+  const std::vector<OrderedJson> conversations = conversations_of(arguments, texts);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
-  const auto tokenizer = open_tokenizer(folder, !texts.empty() || !options.stop.empty());
-  std::vector<std::string> errors;
-  if (tokenizer && !texts.empty()) {
-    ts::detail::EncodedPrompts encoded(texts, [&](std::string_view text) {
-      return tokenizer->encode(text, {.split_special_tokens = arguments.prompts.split_special_tokens});
-    });
-    arguments.ids = std::move(encoded.ids);
-    errors = std::move(encoded.errors);
+  const auto tokenizer =
+      open_tokenizer(folder, arguments.ids.empty() || !given.sampling.stop.empty() || !given.schema.is_null());
+
+  Batch batch{.prompts = arguments.ids};
+  ts::GenerateOptions options;
+  if (tokenizer && is_chat(arguments)) {
+    const ts::Chat chat(*tokenizer, open_template(arguments.answer.conversation, folder));
+    for (const OrderedJson& messages : conversations)
+      batch.prompts.push_back(batch.turns.emplace_back(chat.prepare(messages, given)).prompt());
+  } else {
+    options = plain_options(given, tokenizer ? std::optional<ts::Constraints>(*tokenizer) : std::nullopt);
+    if (tokenizer && !texts.empty()) {
+      ts::detail::EncodedPrompts encoded(texts, [&](std::string_view text) {
+        return tokenizer->encode(text, {.split_special_tokens = arguments.prompts.split_special_tokens});
+      });
+      batch = {.prompts = std::move(encoded.ids), .errors = std::move(encoded.errors)};
+    }
   }
   ts::Engine engine = open_model(model, folder);
+  if (is_chat(arguments)) options = options_of(batch.turns, engine.info());
 
-  options.max_new_tokens = arguments.max_new_tokens.value_or(options.max_new_tokens);
-  options.length_from_model = !arguments.max_new_tokens;
-  Printer printer(arguments, engine.info(), tokenizer.has_value());
+  BatchPrinter printer(batch, options, engine.info(), tokenizer ? &*tokenizer : nullptr,
+                       arguments.json || options.logprobs);
   options.on_completion = [&](size_t prompt, const ts::Completion& completion) { printer.finish(prompt, completion); };
-  options.on_warning = warn;
-  const auto on_token = [&](const ts::Token& token) { printer.add(token); };
+  const ts::TokenCallback on_token = [&](const ts::Token& token) { printer.add(token); };
   printer.show_progress();
+  ts::detail::Detokenizers text;
+  if (tokenizer) text = ts::detail::detokenizers(*tokenizer, is_chat(arguments) ? batch.turns[0].markers() : Texts());
   const std::vector<ts::Completion> completions =
-      ts::detail::Generation(engine, options, on_token, tokenizer ? ts::detail::detokenizers(*tokenizer) : nullptr)
-          .run(arguments.ids, errors);
+      ts::detail::Generation(engine, options, on_token, text).run(batch.prompts, batch.errors);
   if (job().rank() != 0) return;
 
-  for (size_t index = 0; tokenizer && index < texts.size(); ++index) {
-    if (!ended_at_once_on_plain_text(*tokenizer, texts[index], completions[index])) continue;
-    if (const std::filesystem::path file = chat_template_file(folder); !file.empty()) {
-      warn(concat("the model ended at once. It is tuned for chat, and a prompt is used as it is: write yours in the ",
-                  "form of the chat template in ", file));
-    }
+  for (size_t index = 0; tokenizer && !is_chat(arguments) && index < texts.size(); ++index) {
+    if (!ended_at_once_on_plain_text(*tokenizer, texts[index], completions[index * options.n])) continue;
+    if (ts::ChatTemplate::exists_in(folder))
+      warn("the model ended at once. It is tuned for chat: add --chat, which puts the prompt in its chat template");
     break;
   }
   if (const auto failed = std::ranges::count(completions, ts::FinishReason::error, &ts::Completion::finish_reason))
-    ts::detail::fail<ts::Error>(failed, " of ", completions.size(), " prompts failed");
+    ts::detail::fail<ts::Error>(failed, " of ", completions.size(), options.n > 1 ? " completions" : " prompts",
+                                " failed");
 }
 
 }  // namespace cli

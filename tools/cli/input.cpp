@@ -11,10 +11,11 @@ namespace cli {
 
 namespace ts = tensorshard;
 
-TextInput::TextInput(const std::string& path)
+TextInput::TextInput(const std::string& path, bool keeps_bad_bytes)
     : name_(path == "-" ? "standard input" : path),
       file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
-            [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }) {
+            [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
+      keeps_bad_bytes_(keeps_bad_bytes) {
   if (!file_) ts::detail::fail<ts::FileError>("cannot open ", name_, ": ", ts::detail::last_system_error());
   if (peek().starts_with(ts::detail::lfs_pointer_start)) ts::detail::refuse_lfs_pointer(name_);
 }
@@ -67,8 +68,9 @@ void TextInput::read_piece() {
   std::size_t at = 0;
   while (at < end) {
     utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&bytes_[at]),
-                                                     static_cast<utf8proc_ssize_t>(bytes_.size() - at), &character);
+    utf8proc_ssize_t length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&bytes_[at]),
+                                               static_cast<utf8proc_ssize_t>(bytes_.size() - at), &character);
+    if (length < 0 && keeps_bad_bytes_) length = 1, character = -1;
     if (length < 0 || character == 0) {
       skip(piece_.size());
       ts::detail::fail<ts::FileError>(place(), length < 0 ? " has bytes that are not UTF-8" : " has a NUL byte",

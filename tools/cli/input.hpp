@@ -13,8 +13,8 @@ class TextInput {
  public:
   static constexpr std::size_t piece_bytes = std::size_t{1} << 20U;
 
-  /// "-" is standard input.
-  explicit TextInput(const std::string& path);
+  /// "-" is standard input. With `keeps_bad_bytes`, it is left to the caller to refuse what is not UTF-8.
+  explicit TextInput(const std::string& path, bool keeps_bad_bytes = false);
 
   /// The file, for messages.
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -39,6 +39,7 @@ class TextInput {
   std::string piece_;
   std::size_t offset_ = 0;  ///< In the piece.
   std::size_t line_ = 1;
+  bool keeps_bad_bytes_;
   bool at_start_ = true;
   bool after_return_ = false;
 };

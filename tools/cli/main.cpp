@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/conversation_grammar.hpp"
+#include "cli/generate_grammar.hpp"
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
 #include "cli/train_grammar.hpp"
@@ -22,6 +23,7 @@ class Program {
     app_.set_help_flag("-h,--help", "Print this help");
     app_.require_subcommand(1);
     app_.set_version_flag("--version", TENSORSHARD_VERSION, "Print the version");
+    add_chat();
     add_generate();
     add_logits();
     add_tokenize();
@@ -152,19 +154,13 @@ class Program {
 
   void add_generate() {
     CLI::App& app = with_model(command("generate", "Continue prompts", [&] { generate(model_, generate_); }));
-    repeated(ids(with_prompts(app, generate_.prompts), "--ids", "A prompt as token ids",
-                 [&](Ids list) { generate_.ids.push_back(std::move(list)); }));
-    ts::GenerateOptions& options = generate_.options;
-    number(app, "--max-new-tokens", "The most tokens to add [from generation_config.json, or 128]",
-           generate_.max_new_tokens);
-    number(app, "--temperature", "0 is greedy [this and the next three: from generation_config.json]",
-           options.temperature);
-    number(app, "--top-k", "Sample among this many tokens; 0 for all", options.top_k);
-    number(app, "--top-p", "Sample among the fewest tokens that have this probability", options.top_p);
-    number(app, "--repetition-penalty", "Above 1, discourages tokens that have appeared", options.repetition_penalty);
-    number(app, "--seed", "For repeatable sampling [random]", options.seed);
-    texts(app, "--stop", "TEXT", "End at this text, and leave it out; may be repeated", options.stop);
+    add_generate_options(app, with_prompts(app, generate_.prompts), generate_);
     json_flag(app, generate_.json);
+  }
+
+  void add_chat() {
+    add_chat_options(with_model(command("chat", "Talk with a model in the terminal", [&] { chat(model_, chat_); })),
+                     chat_);
   }
 
   void add_logits() {
@@ -255,6 +251,7 @@ class Program {
   std::function<void()> action_;
   Comm comm_ = Comm::hybrid;
   ModelArguments model_;
+  AnswerArguments chat_;
   GenerateArguments generate_;
   LogitsArguments logits_;
   TokenizeArguments tokenize_;

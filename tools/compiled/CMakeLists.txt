@@ -53,7 +53,7 @@ foreach(component IN ITEMS text hub)
   endif()
 endforeach()
 if(TARGET tensorshard::text)
-  target_sources(tensorshard_archive PRIVATE archive/chat_template.cpp archive/constraints.cpp)
+  target_sources(tensorshard_archive PRIVATE archive/chat.cpp archive/chat_template.cpp archive/constraints.cpp)
 endif()
 target_link_libraries(tensorshard_archive PRIVATE tensorshard::tensorshard ${own_flags})
 target_include_directories(tensorshard_archive PRIVATE ${PROJECT_SOURCE_DIR}/tools)
@@ -65,7 +65,7 @@ if(NOT install_compiled)
   set_target_properties(tensorshard_archive PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 # Only training's kernels gain from more, and the rest compiles in much less time.
-set_source_files_properties(archive/train.cpp archive/chat_template.cpp PROPERTIES
+set_source_files_properties(archive/train.cpp archive/chat.cpp archive/chat_template.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
 list(TRANSFORM sets PREPEND tensorshard_kernels_ OUTPUT_VARIABLE symbols)
 list(JOIN symbols "," symbols)

@@ -70,6 +70,30 @@ inline Constraint constrain(const Constraints& constraints, const Expectation& e
       "tools", [&] { return compile(grammar::one_of({as_content(expected, *content), calls_grammar(expected, "")})); });
 }
 
+/// The special token with which the template ends the assistant's message, usually the tokenizer's eos_token, and those
+/// that end a call. Many configs list only the end token of the base model.
+inline std::vector<TokenId> end_tokens_of(const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
+  std::vector<TokenId> tokens;
+  const auto add_first = [&](std::string_view text) {
+    const std::vector<TokenId> ids = tokenizer.encode(text, false);
+    if (ids.empty() || !tokenizer.decode({ids.data(), 1}, true).empty()) return;
+    const std::string spelling = tokenizer.decode({ids.data(), 1}, false);
+    if (!spelling.empty() && text.starts_with(spelling)) tokens.push_back(ids[0]);
+  };
+  if (const CallForm* form = call_form_of(chat_template.source(true)))
+    std::ranges::for_each(form->end_tokens, add_first);
+  const std::string last_words = "Quite so";
+  try {
+    const std::string text = chat_template.render(std::vector<Message>{{"user", "Well?"}, {"assistant", last_words}},
+                                                  {.add_generation_prompt = false});
+    if (const size_t at = text.rfind(last_words); at != std::string::npos)
+      add_first(trimmed(std::string_view(text).substr(at + last_words.size())));
+  } catch (const Error&) {
+    return tokens;  // The template needs more than this conversation has, such as tools.
+  }
+  return tokens;
+}
+
 }  // namespace detail::reply
 
 TENSORSHARD_ENTRY std::optional<detail::grammar::Expression> detail::content_grammar(const ChatOptions& options) {
@@ -140,18 +164,7 @@ struct Chat::Parts {
   Tokenizer tokenizer;
   ChatTemplate chat_template;
   Constraints constraints{tokenizer};
-
-  /// The tokenizer's own end token, and those of the form of calls: configs often lack them.
-  [[nodiscard]] std::vector<TokenId> end_tokens(std::string_view source) const {
-    std::vector<TokenId> tokens;
-    const auto add = [&](std::string_view spelling) {
-      if (const std::vector<TokenId> ids = tokenizer.encode(spelling, false); ids.size() == 1) tokens.push_back(ids[0]);
-    };
-    add(chat_template.special_token("eos_token"));
-    if (const detail::reply::CallForm* form = detail::reply::call_form_of(source))
-      std::ranges::for_each(form->end_tokens, add);
-    return tokens;
-  }
+  std::vector<TokenId> end_tokens = detail::reply::end_tokens_of(tokenizer, chat_template);
 };
 
 TENSORSHARD_ENTRY Chat::Chat(const std::filesystem::path& folder) : Chat(Tokenizer(folder), ChatTemplate(folder)) {}
@@ -161,7 +174,7 @@ TENSORSHARD_ENTRY Chat::Chat(Tokenizer tokenizer, ChatTemplate chat_template)
 
 TENSORSHARD_ENTRY Turn Chat::prepare(const nlohmann::ordered_json& messages, const ChatOptions& options) const {
   using namespace detail::reply;
-  const auto& [tokenizer, chat_template, constraints] = *parts_;
+  const auto& [tokenizer, chat_template, constraints, end_tokens] = *parts_;
   Tools tools(options.tools);
   check_chat_options(options, tools);
   const auto content = blaming("response_format", [&] { return detail::content_grammar(options); });
@@ -187,7 +200,7 @@ TENSORSHARD_ENTRY Turn Chat::prepare(const nlohmann::ordered_json& messages, con
   turn.options_ = options.sampling;
   turn.options_.constraint = constrain(constraints, expected, options, content);
   turn.max_new_tokens_ = options.max_new_tokens;
-  turn.end_tokens_ = parts_->end_tokens(source);
+  turn.end_tokens_ = end_tokens;
   turn.expectation_ = std::make_shared<const Expectation>(std::move(expected));
   return turn;
 }

@@ -1,12 +1,15 @@
 // Text in, text out.
 #pragma once
 
+#include <concepts>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tensorshard/runtime/model.hpp"
+#include "tensorshard/text/chat.hpp"
 #include "tensorshard/text/generate_text.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -16,7 +19,7 @@ template <class Family, class Dtype, class Simd = simd::Default>
 class Pipeline {
  public:
   explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})
-      : tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
+      : folder_(folder), tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
 
   Completion generate(std::string_view prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) {
@@ -30,12 +33,29 @@ class Pipeline {
         .run(encoded.ids, encoded.errors);
   }
 
+  /// The assistant's next message. The last conversation stays in the cache, so a turn computes only what is new.
+  Reply chat(const std::vector<Message>& messages, const ChatOptions& options = {},
+             const ReplyCallback& on_delta = {}) {
+    return chat(nlohmann::ordered_json(messages), options, on_delta);
+  }
+
+  /// The same for messages in OpenAI's shape. As a template, it leaves braces to the other.
+  Reply chat(const std::same_as<nlohmann::ordered_json> auto& messages, const ChatOptions& options = {},
+             const ReplyCallback& on_delta = {}) {
+    const auto claim = backend_of(engine_).claim();
+    if (!chat_) chat_.emplace(tokenizer_, ChatTemplate(folder_));
+    return chat_->reply(engine_, conversation_, messages, options, on_delta);
+  }
+
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] Engine& engine() { return engine_; }
 
  private:
-  Tokenizer tokenizer_;  // First, so that its errors do not wait for the weights.
+  std::filesystem::path folder_;
+  Tokenizer tokenizer_;  // Before the engine, so that its errors do not wait for the weights.
   Engine engine_;
+  std::optional<Chat> chat_;  // Opened by its first use: many models have no template.
+  Sequence conversation_;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

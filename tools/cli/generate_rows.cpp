@@ -1,0 +1,170 @@
+// `generate --input`: one thread reads rows and submits them, while the main thread runs the scheduler and prints.
+#include <future>
+
+#include "cli/input.hpp"
+#include "cli/job.hpp"
+#include "cli/models.hpp"
+#include "cli/row_printer.hpp"
+#include "tensorshard/checkpoint/json.hpp"
+
+namespace cli {
+namespace {
+
+using ts::detail::concat;
+
+OrderedJson parse_row(const std::string& line) {
+  try {
+    return OrderedJson::parse(ts::detail::standard_json(line.substr(0, line.find('\n')), "the row"));
+  } catch (const OrderedJson::exception& error) {
+    const std::string_view reason = error.what();  // "[json.exception...] parse error at line 1, column 9: ..."
+    const size_t column = reason.find("column");
+    ts::detail::fail<ts::FileError>("the row is not valid JSON: ",
+                                    reason.substr(column != std::string::npos ? column : reason.find(' ') + 1, 300));
+  }
+}
+
+/// Turns lines into requests.
+class RowFeeder {
+ public:
+  RowFeeder(const GenerateArguments& arguments, ts::ChatOptions defaults, std::filesystem::path folder,
+            const std::optional<ts::Tokenizer>& tokenizer, const ts::ModelInfo& model, ts::Scheduler& scheduler,
+            RowPrinter& printer)
+      : arguments_(arguments),
+        defaults_(std::move(defaults)),
+        folder_(std::move(folder)),
+        tokenizer_(tokenizer),
+        model_(model),
+        scheduler_(scheduler),
+        printer_(printer) {
+    defaults_.sampling.on_warning = [&printer](std::string_view message) { printer.warn_once(message); };
+    if (tokenizer) constraints_.emplace(*tokenizer);
+  }
+
+  void feed(TextInput& input) {
+    std::uint64_t bytes = 0;
+    bool first = true;
+    for (size_t number = 1; !input.peek().empty(); ++number) {
+      const std::string line = input.read_line();
+      bytes += line.size();
+      const size_t start = line.find_first_not_of(" \t\n");
+      if (start == std::string::npos) continue;
+      if (std::exchange(first, false) && (line[start] == '[' || line.substr(start) == "{\n"))
+        ts::detail::fail<ts::FileError>(input.name(), " is not JSON Lines, which has one whole object on each line");
+      submit(line, {.line = number, .bytes_read = bytes});
+    }
+  }
+
+ private:
+  void submit(const std::string& line, OpenRow row) {
+    Ids prompt;
+    ts::GenerateOptions options;
+    try {
+      const OrderedJson object = parse_row(line);
+      const Fields fields(object);
+      if (const OrderedJson* id = fields.find("id")) row.id = *id;
+      options = read_row(fields, row.turn, prompt);
+      for (const std::string& name : fields.unread())
+        printer_.warn_once(concat("the column \"", name, "\" is ignored"));
+    } catch (const ts::Error& error) {
+      return printer_.refuse(printer_.open(std::move(row)), error.what());
+    }
+    row.completions.resize(row.weight = row.unfinished = options.n);
+    const auto markers = row.turn ? row.turn->markers() : std::vector<std::string>();
+    OpenRow& open = printer_.open(std::move(row));
+    options.on_completion = [&printer = printer_, &open](size_t, const ts::Completion& completion) {
+      printer.complete(open, completion);
+    };
+    try {
+      scheduler_.submit(prompt, std::move(options), {},
+                        tokenizer_ ? ts::detail::detokenizers(*tokenizer_, markers) : nullptr);
+    } catch (const ts::Cancelled&) {
+      throw;
+    } catch (const ts::Error& error) {
+      printer_.refuse(open, error.what());
+    }
+  }
+
+  ts::GenerateOptions read_row(const Fields& fields, std::optional<ts::Turn>& turn, Ids& prompt) {
+    const OrderedJson *given = fields.find("prompt"), *messages = fields.find("messages");
+    if (given == nullptr && messages == nullptr) fields.refuse("prompt", "or messages is required");
+    if (given != nullptr && messages != nullptr) fields.refuse("prompt", "and messages exclude each other");
+
+    ts::ChatOptions options = defaults_;
+    read_chat_options(fields, model_, options);
+    if (const OrderedJson* schema = fields.find("schema")) options.schema = *schema;
+    if (const OrderedJson* logprobs = fields.find("logprobs"); logprobs != nullptr && logprobs->is_boolean()) {
+      options.sampling.logprobs =
+          *logprobs == true ? std::optional(fields.count("top_logprobs").value_or(0)) : std::nullopt;
+    } else if (logprobs != nullptr) {
+      options.sampling.logprobs = fields.count("logprobs");
+    }
+
+    if (messages != nullptr || (arguments_.chat && given->is_string())) {
+      if (!chat_) chat_.emplace(tokenizer(), open_template(arguments_.answer.conversation, folder_));
+      const OrderedJson all =
+          messages != nullptr ? *messages : OrderedJson(std::vector<ts::Message>{{"user", given->get<std::string>()}});
+      prompt = turn.emplace(chat_->prepare(with_opening(arguments_.answer, all), options)).prompt();
+      return turn->options(model_);
+    }
+    if (!options.tools.empty() || arguments_.answer.system)
+      printer_.warn_once("a row with a prompt has no tools and no system message, unless --chat is given");
+    if (given->is_string()) {
+      prompt = tokenizer().encode(given->get_ref<const std::string&>(),
+                                  {.split_special_tokens = arguments_.prompts.split_special_tokens});
+    } else if (auto ids = as_ids(*given)) {
+      prompt = std::move(*ids);
+    } else {
+      fields.refuse("prompt", "must be a string, or an array of token ids");
+    }
+    return plain_options(options, constraints_);
+  }
+
+  [[nodiscard]] const ts::Tokenizer& tokenizer() const {
+    if (!tokenizer_) ts::detail::fail<ts::InvalidArgument>("the model has no tokenizer, so a prompt must be token ids");
+    return *tokenizer_;
+  }
+
+  const GenerateArguments& arguments_;
+  ts::ChatOptions defaults_;
+  std::filesystem::path folder_;
+  const std::optional<ts::Tokenizer>& tokenizer_;
+  const ts::ModelInfo& model_;
+  ts::Scheduler& scheduler_;
+  RowPrinter& printer_;
+  std::optional<ts::Constraints> constraints_;
+  std::optional<ts::Chat> chat_;  // Opened by the first row that needs it.
+};
+
+std::uint64_t size_of_file(const std::string& path) {
+  std::error_code error;
+  const std::uint64_t bytes = std::filesystem::file_size(path == "-" ? "/dev/stdin" : path, error);
+  return error ? 0 : bytes;
+}
+
+}  // namespace
+
+void generate_rows(const ModelArguments& model, const GenerateArguments& arguments) {
+  ts::ChatOptions defaults = read_options(arguments.answer);
+  std::optional<TextInput> input;
+  if (job().rank() == 0) input.emplace(arguments.input, true);
+  const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  const auto tokenizer = open_tokenizer(folder, arguments.chat);
+  if (arguments.chat) open_template(arguments.answer.conversation, folder);  // So that it fails once, and at once.
+  ts::Engine engine = open_model(model, folder);
+
+  RowPrinter printer(tokenizer ? &*tokenizer : nullptr, size_of_file(arguments.input));
+  // Its count of those waiting is a step old.
+  ts::Scheduler scheduler(engine, {.max_waiting = 2 * most_open_completions, .step_tokens = 0});
+  if (!input) return scheduler.run();
+
+  RowFeeder feeder(arguments, std::move(defaults), folder, tokenizer, engine.info(), scheduler, printer);
+  std::future<void> feeding = std::async(std::launch::async, [&] {
+    const std::unique_ptr<ts::Scheduler, void (*)(ts::Scheduler*)> stop(&scheduler, [](auto* it) { it->stop(); });
+    feeder.feed(*input);
+    printer.close();
+  });
+  scheduler.run();
+  feeding.get();
+}
+
+}  // namespace cli
