@@ -102,6 +102,10 @@ TEST_CASE_FIXTURE(MockHub, "only the files that are needed come") {
     CHECK(files_in(download()) == Names{"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
                                         "model.safetensors", "adapter_config.json", "adapter_model.safetensors"});
   }
+  SUBCASE("the chat template for tools") {
+    files["additional_chat_templates/tool_use.jinja"] = "tools";
+    CHECK(support::read_file(download({.weights = false}) / "additional_chat_templates/tool_use.jinja") == "tools");
+  }
   SUBCASE("the weights that the config names") {
     files["config.json"] = R"({"transformers_weights": "own.safetensors"})";
     files["own.safetensors"] = "own";

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "tensorshard/text/jinja/budget.hpp"
-#include "tensorshard/text/tokenizer/conventions.hpp"
+#include "tensorshard/text/tokenizer/recipe.hpp"
 #include "tensorshard/text/tokenizer/settings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
@@ -55,14 +55,13 @@ using TemplateSources = std::map<std::string, TemplateSource>;
 
 /// `bos_token` and the like.
 [[gnu::cold]] inline std::map<std::string, std::string> named_special_tokens(const std::filesystem::path& folder) {
-  const Json config = read_object(folder / "config.json");
-  const Json stated = stated_settings(folder);
+  Json settings = stated_settings(folder);
+  // The defaults depend on the vocabulary's file, which is slow to read.
+  if (!(settings.contains("bos_token") && settings.contains("eos_token")) && !vocabulary_file(folder).empty())
+    settings = Recipe(folder).settings();
   std::map<std::string, std::string> tokens;
   interpreting(folder / "tokenizer_config.json", [&] {
-    const std::string declared = string_or(stated, "tokenizer_class", string_or(config, "tokenizer_class").c_str());
-    Json settings = json_of(choose_class(declared, string_or(config, "model_type"), false).settings);
-    settings.update(stated);
-    if (const Json& more = member(stated, "extra_special_tokens"); more.is_object()) settings.update(more);
+    if (const Json more = member(settings, "extra_special_tokens"); more.is_object()) settings.update(more);
     for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
       const Json& token = entry->is_object() ? member(*entry, "content") : *entry;
       if (entry.key().ends_with("_token") && token.is_string()) tokens[entry.key()] = string_of(token);

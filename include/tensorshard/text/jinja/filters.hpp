@@ -145,6 +145,7 @@ inline constexpr Builtin filters[] = {
     {"first", "", end_filter<0>},
     {"float", "default", float_filter},
     {"format", "*", format_filter},
+    {"groupby", "attribute default case_sensitive", groupby_filter},
     {"indent", "width first blank", indent_filter},
     {"int", "default base", int_filter},
     {"items", "",

@@ -90,7 +90,7 @@ class Interpreter {
         budget_.check_output(out.append(str(evaluate(node[0], scope)).text()).view().size());
         break;
       case Syntax::assign:
-        assign(node[0], evaluate(node[1], scope), scope);
+        assign(node[0], assigned_value(node, scope), scope);
         break;
       case Syntax::scope:
         return execute(node[0], open_scope(scope), out);
@@ -100,6 +100,21 @@ class Interpreter {
         return node.kind == Syntax::break_loop ? Flow::leave_loop : Flow::next_turn;
     }
     return Flow::onward;
+  }
+
+  /// `ns.text = ns.text + a + b` lets go of the old text before it adds, so that a prompt grows in place.
+  Value assigned_value(const Node& node, const ScopePointer& scope) {
+    if (node[0].kind != Syntax::attribute) return evaluate(node[1], scope);
+    Vector<const Node*> operations;
+    const Node* first = &node[1];
+    for (; first->kind == Syntax::binary; first = first->children[0]) operations.push_back(first);
+    std::ranges::reverse(operations);
+    Value value = evaluate(*first, scope);
+    List operands;
+    for (const Node* operation : operations) operands.push_back(evaluate((*operation)[1], scope));
+    assign(node[0], {}, scope);
+    for (size_t i = 0; i < operands.size(); ++i) value = operations[i]->operation(std::move(value), operands[i]);
+    return value;
   }
 
   void assign(const Node& target, Value value, const ScopePointer& scope) {

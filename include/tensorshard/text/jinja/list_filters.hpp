@@ -23,8 +23,11 @@ inline Value follow(Value value, const Value& path) {
   return value;
 }
 
-inline List follow_each(List items, const Value& path) {
-  for (Value& each : items) each = follow(each, path);
+inline List follow_each(List items, const Value& path, const Value& fallback = {}) {
+  for (Value& each : items) {
+    each = follow(each, path);
+    if (each.is(Type::undefined) && !fallback.is_absent()) each = fallback;
+  }
   return items;
 }
 
@@ -61,6 +64,20 @@ inline Value dictsort_filter(Self self, Args args) {
   return sorted_by(pairs, keys_of(pairs, args[0], equal(args[1], Text("value")) ? 1 : 0), args[2]);
 }
 
+inline Value groupby_filter(Self self, Args args) {
+  const List items = elements(self);
+  const List groupers = follow_each(items, args[0], args[1]);
+  const List keys = keys_of(groupers, args[2], {});
+  const Vector<size_t> order = sorted_order(keys, false);
+  List groups;
+  for (size_t first = 0, end = 0; first < order.size(); first = end) {
+    List members{items[order[end++]]};
+    while (end < order.size() && equal(keys[order[end]], keys[order[first]])) members.push_back(items[order[end++]]);
+    groups.push_back(tuple_of(groupers[order[first]], std::move(members)).as(Type::tuple, group_mark));
+  }
+  return groups;
+}
+
 inline Value unique_filter(Self self, Args args) {
   const List items = elements(self);
   const List keys = keys_of(items, args[0], args[1]);
@@ -89,14 +106,13 @@ inline Value sum_filter(Self self, Args args) {
 }
 
 inline Value map_filter(Self self, Args args) {
+  static thread_local size_t depth = 0;  // It can apply itself, without the interpreter in between.
+  const Level level(depth, max_value_depth);
   List items = self ? elements(self) : List();
   const Value path = args.keyword("attribute");
-  const Value fallback = args.keyword("default");
-  for (Value& each : items) {
-    const bool filters = !args.positional.empty() || path.is_absent();
-    each = filters ? filter_named(args[0].view())(each, args.from(1)) : follow(each, path);
-    if (!filters && each.is(Type::undefined) && !fallback.is_absent()) each = fallback;
-  }
+  if (args.positional.empty() && !path.is_absent())
+    return {follow_each(std::move(items), path, args.keyword("default")), Type::generator};
+  for (Value& each : items) each = filter_named(args[0].view())(each, args.from(1));
   return {std::move(items), Type::generator};
 }
 

@@ -194,6 +194,9 @@ inline Value method(const Value& object, const Value& name) {
   return Value(List{object}).as(Type::function, static_cast<size_t>(found - methods.data()));
 }
 
+/// The index of a tuple from the filter `groupby`, whose two items also have names.
+inline constexpr size_t group_mark = 1;
+
 /// `object[key]`, which falls back on a method.
 inline Value item(const Value& object, const Value& key) {
   if (object.is(Type::undefined)) object.refuse_as("something to look into");
@@ -201,6 +204,8 @@ inline Value item(const Value& object, const Value& key) {
     if (const Value* found = find_key(object.object<Collection>(), key)) return *found;
   } else if (object.is(Type::loop) && key.is(Type::string)) {
     if (Value found = loop_attribute(object, key); !found.is(Type::undefined)) return found;
+  } else if (object.is(Type::tuple) && object.index() == group_mark && key.is(Type::string)) {
+    if (const size_t at = word_index("grouper list", key.view()); at < 2) return object.items()[at];
   } else if (key.is_whole() && (object.is_sequence() || object.is(Type::string))) {
     const auto size = static_cast<Integer>(length(object));
     const Integer at = key.integer() < 0 ? key.integer() + size : key.integer();

@@ -58,6 +58,8 @@ class Recipe {
     if (class_ == llama && source.extension() == ".model") document["model"]["type"] = "SentencePiece";
   }
 
+  [[nodiscard]] const Json& settings() const { return settings_; }
+
  private:
   using enum TokenizerClass;
 
@@ -144,6 +146,7 @@ class Recipe {
     for (const auto& piece : sentencepiece.pieces) {
       if (piece.text == "<s>") settings_.emplace("bos_token", piece.text);
       if (piece.text == "</s>") settings_.emplace("eos_token", piece.text);
+      if (piece.text == "<unk>") settings_.emplace("unk_token", piece.text);
     }
   }
 
