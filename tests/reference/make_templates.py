@@ -14,7 +14,8 @@ from template_cases import MESSAGES, MISTAKES, TOOLS, VARIABLES, sources
 from tokenizer_vocabularies import DATA, dump
 
 # Words and spaces cross the seams between the template and the messages, so encoding them apart gives other ids.
-PROMPT = "{{ bos_token }}{% for m in messages %}th{{ m.content }} {{ eos_token }}{{ m.role }}{% endfor %}{{ unk_token }}"
+PROMPT = "{{ bos_token }}{% for m in messages %}th{{ m.content }} {{ eos_token }}{{ m.role }}{% endfor %}"
+PROMPT += "{{ unk_token }}"
 TURNS = [{"role": "user", "content": "e rank is "}, {"role": "assistant", "content": "at é\n"}]
 
 
@@ -45,7 +46,8 @@ def main():
             texts = [[source, rendered(tokenizer, source)] for source in sources()]
     inputs = {"messages": MESSAGES, "tools": TOOLS, "variables": VARIABLES, "prompt": PROMPT, "turns": TURNS}
     head = dump(inputs | {"ids": ids}).rstrip().removesuffix("}")
-    (DATA / "templates.json").write_text(head + ',"texts":[\n' + ",\n".join(dump(row).rstrip() for row in texts) + "\n]}\n")
+    rows = ",\n".join(dump(row).rstrip() for row in texts)
+    (DATA / "templates.json").write_text(head + ',"texts":[\n' + rows + "\n]}\n")
 
 
 if __name__ == "__main__":

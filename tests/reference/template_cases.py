@@ -48,7 +48,8 @@ rows[0].items() | list, rows[0].copy(), dict(a=1), dict([('a', 1)], b=2), dict(r
 '%s-%s' % ('a', [1]), '%d%%' % 2.9, '%5s|%-5s|%.2s' % ('é', 'é', 'éabc'), '%05d %+d %x %X %o' % (-42, 1, 255, 255, 8)
 '%.2f %8.3f %e %g' % (1.005, 2, 12345.678, 0.00001), '%(k)s %(n)03d' % rows[0], '%r' % 'a', '%s' % rows[0]
 '{} {}'.format(1, 'é'), '{1}{0}{1}'.format('a', 'b'), '{x!r} {{}}'.format(x='a'), '{}{}'.format(*[none, 1.0])
-'{:>4}|{:*<4}|{:^5}|{:4}|{:4}'.format('é', 'b', 'ab', 1, 'c'), '{:06.2f} {:,} {:+d} {:.0%}'.format(-2.5, 1234567, 3, 0.5)
+'{:>4}|{:*<4}|{:^5}|{:4}|{:4}'.format('é', 'b', 'ab', 1, 'c')
+'{:06.2f} {:,} {:+d} {:.0%}'.format(-2.5, 1234567, 3, 0.5)
 '%s=%s' | format('a', 1), '%(a)s' | format(a=2), range(3) | list, range(5, 0, -2) | list, range(2, 2) | list
 nothing | default('x'), none | default('x'), '' | d('x', true), nothing | default, 0 | default(1, boolean=true)
 s | length, rows | count, rows[0] | length, nothing | length, s | first, s | last, [] | first, rows[0] | last
@@ -86,7 +87,8 @@ STATEMENTS = [
     "loop.length, loop.previtem, loop.nextitem, loop.cycle('x', 'y'), loop.depth }}{% endfor %}",
     "{% for r in rows if r.n == 2 %}{{ loop.index }}/{{ loop.length }}{{ r.k }}{% else %}none{% endfor %}",
     "{% for r in rows if r.n == 9 %}{{ r }}{% else %}none{% endfor %}{% for r in nothing %}x{% endfor %}",
-    "{% for k, v in rows[0].items() %}{{ k }}={{ v }};{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
+    "{% for k, v in rows[0].items() %}{{ k }}={{ v }};{% endfor %}"
+    "{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
     "{% for a in 1, 2 %}{% for b in range(9) %}{% if b == 1 %}{% continue %}{% elif b > a + 1 %}{% break %}{% endif %}"
     "{{ b }}{% endfor %}{{ loop.index }};{% endfor %}",
     "{% set x = 1 %}{% for n in [1, 2] %}{{ x }}{% set x = x + 5 %}{{ x }}{% endfor %}{{ x }}{{ n }}",
@@ -95,6 +97,8 @@ STATEMENTS = [
     "{% set ns.me = ns %}{{ ns.me.me.n }}{{ ns.o.x }}{{ ns.absent }}",
     "{% set a = 'x' * 20 %}{% set b = a + 'y' %}{% set c = a ~ 'z' %}{{ a, b, c }}",
     "{% set ns = namespace(s='a' * 20) %}{% set old = ns.s %}{% set ns.s = ns.s + 'b' + ns.s ~ 1 %}{{ old, ns.s }}",
+    "{% for n in [0, 1] %}{% for m in [0, 1] %}{% if m == n %}{% break %}{% endif %}{% else %}{{ n }}{% endfor %}"
+    "{% endfor %}",
     "{% set t %} a{{ 1 }} {% endset %}{% set u | trim | upper %} b {% endset %}{{ t, u }}",
     "{% filter upper | replace('A', '-') %}a{% set x = 1 %}b{% endfilter %}{{ x }}",
     "{% set a = 1 %}{% with a = 2, b = a %}{{ a }}{{ b }}{% endwith %}{{ a }}{{ b }}",
@@ -118,7 +122,8 @@ MISTAKES = [
     *("{{ " + each + " }}" for each in (
         "nothing.x", "nothing[0]", "nothing + 1", "'a' + nothing", "'a' + 1", "[1] + (2,)", "1 < 'a'", "none < 1",
         "1 / 0", "1 // 0", "1 % 0", "-'a'", "1 in 'a'", "1 in 2", "none | length", "nothing | tojson", "nothing | int",
-        "nothing()", "s()", "s.split('')", "s.index('x')", "s[::0]", "documents[1:]", "rows.append(1)", "rows[0].pop('k')",
+        "nothing()", "s()", "s.split('')", "s.index('x')", "s[::0]", "documents[1:]", "rows.append(1)",
+        "rows[0].pop('k')",
         "'%s %s' % 1", "'%s' % (1, 2)", "'%d' % 'a'", "'{} {}'.format(1)", "'{'.format(1)", "s | trim(x=1)",
         "s | upper(1)", "[1, 'a'] | sort", "range(100001)", "range(1, 2, 0)", "1 +", "(1", "[1 2]", "'a", "a b", "",
     )),

@@ -141,13 +141,16 @@ class Interpreter {
       }
       list = std::move(kept);
     }
+    bool completed_turn = false;  // Jinja runs `else` unless some turn reaches the end of the block.
     for (size_t i = 0; i < list.items().size(); ++i) {
       scope->variables.clear();
       scope->set(loop_symbol, list.as(Type::loop, i));
       assign(node[0], list.items()[i], scope);
-      if (execute(node[3], scope, out) == Flow::leave_loop) break;
+      const Flow flow = execute(node[3], scope, out);
+      if (flow == Flow::leave_loop) break;
+      completed_turn = completed_turn || flow == Flow::onward;
     }
-    return list || node.children[4] == nullptr ? Flow::onward : execute(node[4], open_scope(outer), out);
+    return completed_turn || node.children[4] == nullptr ? Flow::onward : execute(node[4], open_scope(outer), out);
   }
 
   Value evaluate_optional(const Node* node, const ScopePointer& scope) {

@@ -38,15 +38,15 @@ enum class Type : unsigned char {
 class Value;
 using List = Vector<Value>;
 
-/// A dict's items are its keys, in the order of their insertion.
-struct Collection {
-  List items{};
-  List values{};
-  size_t depth = 0;
-};
-
 class Value {
  public:
+  /// A dict's items are its keys, in the order of their insertion.
+  struct Collection {
+    List items{};
+    List values{};
+    size_t depth = 0;
+  };
+
   Value() = default;
   template <std::integral Number>
   Value(Number number)
@@ -154,6 +154,8 @@ class Value {
   std::shared_ptr<void> object_;
 };
 
+using Collection = Value::Collection;
+
 inline Value tuple_of(Value first, Value second) { return {List{std::move(first), std::move(second)}, Type::tuple}; }
 
 inline bool equal(const Value& a, const Value& b);
@@ -217,9 +219,13 @@ inline std::partial_ordering compare(const Value& a, const Value& b) {
 inline Vector<size_t> sorted_order(const List& keys, bool reverse) {
   Vector<size_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return std::is_lt(compare(keys[reverse ? b : a], keys[reverse ? a : b]));
-  });
+  const auto precedes = [&](size_t a, size_t b) {
+    const std::partial_ordering ordering = reverse ? compare(keys[b], keys[a]) : compare(keys[a], keys[b]);
+    return std::is_eq(ordering) ? a < b : std::is_lt(ordering);
+  };
+  // Unlike std::sort, a heap stays in bounds when NaN spoils the order.
+  std::ranges::make_heap(order, precedes);
+  std::ranges::sort_heap(order, precedes);
   return order;
 }
 
