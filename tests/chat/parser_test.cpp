@@ -11,11 +11,11 @@ namespace reply = tensorshard::detail::reply;
 using Json = nlohmann::ordered_json;
 
 // What stands for the source of each form's template.
-constexpr std::string_view hermes = "<tool_call> <think>", qwen_xml = "<tool_call> <function= <think>",
-                           glm = "<tool_call> <arg_key> <think>", llama = "<|start_header_id|> ipython",
-                           mistral_list = "[TOOL_CALLS]", mistral = "[TOOL_CALLS] [ARGS] [THINK]",
-                           deepseek_r1 = "<｜tool▁sep｜> ```json </think>", deepseek = "<｜tool▁sep｜> </think>",
-                           harmony = "<|channel|> <|call|>";
+constexpr std::string_view hermes = "<tool_call> </think>", qwen_xml = "<tool_call> <function= </think>",
+                           glm = "<tool_call> <arg_key> </think>",
+                           llama = "<|start_header_id|> \"parameters\": ", mistral_list = "[TOOL_CALLS]",
+                           mistral = "[TOOL_CALLS] [ARGS] [THINK]", deepseek_r1 = "<｜tool▁sep｜> ```json </think>",
+                           deepseek = "<｜tool▁sep｜> </think>", harmony = "<|channel|> <|call|>";
 
 struct Setting {
   std::string_view source;

@@ -27,7 +27,8 @@ struct Fixture {
     return Json::parse(llm.tokenizer().decode(turn.prompt()))[0];
   }
 
-  ts::Reply reply(const ts::Chat& chat, const ts::ChatOptions& options) {
+  ts::Reply reply(const ts::Chat& chat, ts::ChatOptions options) {
+    options.sampling.end_tokens = {support::ChatFolder::end_of_text};
     ts::Sequence sequence;
     return chat.reply(llm.engine(), sequence, Messages{{"user", "r"}}, options);
   }
@@ -153,7 +154,7 @@ TEST_CASE_FIXTURE(Fixture, "a required call is written in the model's own form w
       {"tools [TOOL_CALLS] [ARGS]", "[TOOL_CALLS]"},
       {"tools <｜tool▁sep｜>", "<｜tool▁calls▁begin｜>"},
       {"tools <｜tool▁sep｜> ```json", "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function"},
-      {"tools <|start_header_id|> ipython", "{\"name\": \""},
+      {"tools <|start_header_id|> \"parameters\": ", "{\"name\": \""},
       {"tools <|channel|> <|call|>", "<|channel|>commentary to=functions."},
       {"tools <tool_call> <arg_key>", "{\"name\": \""},
       {"<tool_call>", "{\"name\": \""},
@@ -161,14 +162,12 @@ TEST_CASE_FIXTURE(Fixture, "a required call is written in the model's own form w
   for (const auto& [form, start] : forms) {
     const ts::Chat chat = chat_with(form);
     for (std::uint64_t seed = 0; seed < 4; ++seed) {
-      // The bias keeps Harmony from its analysis, which this model would never end.
-      const ts::Reply said = reply(chat, {.sampling = {.temperature = 20,
-                                                       .seed = seed,
-                                                       .end_tokens = std::vector<ts::TokenId>{folder.end_of_text},
-                                                       .logit_bias = {{'a', -500}}},
-                                          .tools = tools,
-                                          .tool_choice = ts::ToolChoice::required,
-                                          .required_tool = seed == 0 ? "roll" : ""});
+      // The bias keeps Harmony from its analysis, which this model would never end, and the calls few.
+      const ts::Reply said = reply(
+          chat, {.sampling = {.temperature = 20, .seed = seed, .logit_bias = {{'a', -500}, {'\n', -500}, {256, 10}}},
+                 .tools = tools,
+                 .tool_choice = ts::ToolChoice::required,
+                 .required_tool = seed == 0 ? "roll" : ""});
       INFO(said.completion.text);
       CHECK(said.completion.text.starts_with(start));
       CHECK(said.content.empty());
@@ -185,11 +184,11 @@ TEST_CASE_FIXTURE(Fixture, "a required call is written in the model's own form w
 
 TEST_CASE_FIXTURE(Fixture, "reasoning stays free, and only what follows it is constrained") {
   for (const std::string opening : {"r", "<think>"}) {
-    const ts::Reply said = reply(chat_with("<think>", opening), {.choices = {"no"}});
+    const ts::Reply said = reply(chat_with("</think>", opening), {.choices = {"no"}});
     CHECK(said.reasoning == "h");
     CHECK(said.content == "no");
   }
-  CHECK(reply(chat_with("<think>", "</think>"), {.schema = {{"const", 7}}}).content == "7");
+  CHECK(reply(chat_with("</think>", "</think>"), {.schema = {{"const", 7}}}).content == "7");
   const ts::Reply call = llm.chat({{"user", "r"}}, {.tools = tools, .required_tool = "now"});
   CHECK(call.reasoning == "h");
   CHECK(call.tool_calls.at(0).name == "now");

@@ -23,7 +23,7 @@ class ChatFolder : public BigramFolder {
     write_file(*this / "tokenizer.json", tokenizer);
     write_file(
         *this / "chat_template.jinja",
-        "{# It writes <think> and <tool_call>. #}{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
+        "{# It writes </think> and <tool_call>. #}{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
         "{% for message in messages %}{{ message.role }}:{{ message.content }}"
         "{% for call in message.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}"
         "<|endoftext|>{% endfor %}{% if add_generation_prompt %}assistant:"

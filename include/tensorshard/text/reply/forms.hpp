@@ -141,7 +141,7 @@ inline constexpr CallForm call_forms[] = {
      {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>",
       "<｜tool▁calls▁end｜>"}},
     // Its templates refuse a message with two calls.
-    {{"<|start_header_id|>", "ipython"},
+    {{"<|start_header_id|>", R"("parameters": )"},
      rules::llama,
      {"", R"({"name": ")", R"(", "parameters": )", "}", "", "", false},
      {"<|eom_id|>", "<|eot_id|>"}}};
@@ -151,7 +151,7 @@ inline constexpr ReasoningForm no_reasoning{};
 inline constexpr ReasoningForm reasoning_forms[] = {
     {"<|channel|>", rules::channels, Part::header, "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant",
      "<|channel|>final<|message|>", "<|channel|><|constrain|>"},
-    {"think>", rules::think, Part::start, "<think>", "</think>"},
+    {"</think>", rules::think, Part::start, "<think>", "</think>"},
     {"[THINK]", rules::mistral_think, Part::start, "[THINK]", "[/THINK]"}};
 
 constexpr bool mentions(std::string_view source, std::string_view text) {

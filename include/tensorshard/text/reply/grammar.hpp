@@ -38,11 +38,12 @@ inline grammar::Expression as_content(const Expectation& expected, grammar::Expr
 inline grammar::Expression after_reasoning(const Expectation& expected, grammar::Expression answer) {
   const ReasoningForm& form = *expected.reasoning;
   if (form.open.empty()) return answer;
-  if (expected.first == Part::answer) return grammar::sequence({grammar::whitespace(), std::move(answer)});
-  grammar::Expression reasoning = grammar::sequence(
-      {grammar::text_until(std::string(form.close)), spelled(form.after_close), grammar::whitespace()});
+  const grammar::Expression gap = form.first == Part::header ? spelled("") : grammar::whitespace();
+  if (expected.first == Part::answer) return grammar::sequence({gap, std::move(answer)});
+  grammar::Expression reasoning =
+      grammar::sequence({grammar::text_until(std::string(form.close)), spelled(form.after_close), gap});
   if (expected.first != Part::reasoning)
-    reasoning = grammar::optional(grammar::sequence({grammar::whitespace(), spelled(form.open), std::move(reasoning)}));
+    reasoning = grammar::optional(grammar::sequence({gap, spelled(form.open), std::move(reasoning)}));
   return grammar::sequence({std::move(reasoning), std::move(answer)});
 }
 
