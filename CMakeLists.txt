@@ -19,6 +19,7 @@ if(TENSORSHARD_INSTALL)
 endif()
 
 if(TENSORSHARD_BUILD_TOOLS)
+  add_subdirectory(tools/server)
   add_subdirectory(tools/cli)
 endif()
 if(TENSORSHARD_BUILD_TESTS)

@@ -37,7 +37,7 @@ set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON CO
 # tensorshard_command_line(TARGET [MPI_LIBRARY]): the program, at the cost of one small file and a link.
 function(tensorshard_command_line target)
   add_executable(${target} ${PROJECT_SOURCE_DIR}/tools/cli/mpi.cpp)
-  target_link_libraries(${target} PRIVATE tensorshard_commands ${ARGN})
+  target_link_libraries(${target} PRIVATE tensorshard_commands tensorshard_server ${ARGN})
   if(ARGN)
     target_compile_definitions(${target} PRIVATE TENSORSHARD_WITH_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   endif()

@@ -12,6 +12,7 @@
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
 #include "cli/train_grammar.hpp"
+#include "server/grammar.hpp"
 #include "tensorshard/core/require_cpu.hpp"
 
 namespace cli { namespace {
@@ -25,6 +26,7 @@ class Program {
     app_.set_version_flag("--version", TENSORSHARD_VERSION, "Print the version");
     add_chat();
     add_generate();
+    add_serve();
     add_logits();
     add_tokenize();
     add_perplexity();
@@ -163,6 +165,12 @@ class Program {
                      chat_);
   }
 
+  void add_serve() {
+    add_serve_options(with_model(command("serve", "Answer OpenAI's and Anthropic's clients over HTTP",
+                                         [&] { serve(model_, serve_); })),
+                      serve_);
+  }
+
   void add_logits() {
     CLI::App& app =
         with_model(command("logits", "Write the logits of every position", [&] { logits(model_, logits_); }));
@@ -253,6 +261,7 @@ class Program {
   ModelArguments model_;
   AnswerArguments chat_;
   GenerateArguments generate_;
+  ServeArguments serve_;
   LogitsArguments logits_;
   TokenizeArguments tokenize_;
   PerplexityArguments perplexity_;

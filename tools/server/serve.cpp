@@ -1,0 +1,77 @@
+#include <cstdlib>
+#include <thread>
+
+#include "cli/console.hpp"
+#include "cli/job.hpp"
+#include "cli/models.hpp"
+#include "cli/signals.hpp"
+#include "server/arguments.hpp"
+#include "server/router.hpp"
+
+namespace server { namespace {
+
+std::string choose_key(const cli::ServeArguments& arguments) {
+  const char* inherited = std::getenv("TENSORSHARD_API_KEY");
+  if (!arguments.api_key && inherited == nullptr) return "";
+  std::string key = arguments.api_key ? *arguments.api_key : inherited;
+  // An empty one is more often a script's unset variable than a wish for an open server.
+  if (key.empty() || !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+    throw cli::UsageError(concat(arguments.api_key ? "--api-key" : "TENSORSHARD_API_KEY",
+                                 " must be one or more ASCII characters, without spaces"));
+  }
+  return key;
+}
+
+/// Listens from its construction on, so that a port that is taken shows before the model loads.
+class Front {
+ public:
+  Front(const cli::ServeArguments& arguments, const std::string& key)
+      : listener_(arguments.host, static_cast<std::uint16_t>(arguments.port),
+                  {arguments.body_bytes, arguments.connections, std::chrono::seconds(arguments.idle_seconds)}),
+        router_({key, listener_.on_loopback()}, arguments.connections) {
+    if (key.empty() && !listener_.on_loopback())
+      cli::warn(concat("anyone who can reach ", listener_.url(), " can use the model: give --api-key"));
+    listener_.start(router_);
+  }
+
+  ~Front() { listener_.stop(); }
+
+  /// Until a signal comes, or the engine fails.
+  void run(Service& service) {
+    cli::catch_interruptions();
+    router_.open(service);
+    // However the scheduler ends, this closes the router before the service goes.
+    const std::jthread watcher([&](const std::stop_token& ended) {
+      while (!ended.stop_requested() && !cli::interrupted())
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      service.scheduler.stop();
+      router_.close();
+    });
+    cli::print(concat("Serving ", service.name, " at ", listener_.url(), "\n"));
+    service.scheduler.run();
+  }
+
+ private:
+  http::Listener listener_;
+  Router router_;
+};
+
+}}  // namespace server
+
+void cli::serve(const ModelArguments& model, ServeArguments arguments) {
+  if (arguments.name.empty()) arguments.name = model.model;
+  std::optional<server::Front> front;
+  if (job().rank() == 0) front.emplace(arguments, server::choose_key(arguments));
+  job().barrier();
+  const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  if (!front) {
+    ts::Engine engine = open_model(model, folder);
+    catch_interruptions();  // A launcher signals every rank, and it is for the first to end the others.
+    return ts::Scheduler(engine, arguments.scheduler).run();
+  }
+  check_model(model, folder);
+  server::TextParts text(folder, arguments.conversation);
+  ts::Engine engine = open_model(model, folder);
+  server::Service service(engine, std::move(text), arguments);
+  front->run(service);
+}

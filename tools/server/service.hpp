@@ -1,0 +1,62 @@
+// The model that is served, as the routes see it.
+#pragma once
+
+#include <ctime>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "server/arguments.hpp"
+#include "server/json.hpp"
+#include "server/metrics.hpp"
+#include "tensorshard/text/constraints.hpp"
+
+namespace server {
+
+/// A model may lack any of these, and is then served as far as it can be.
+struct TextParts {
+  /// Warns of what is missing or unusable, but throws if that is a template which the arguments name.
+  TextParts(const std::filesystem::path& folder, const cli::ConversationArguments& arguments);
+
+  std::optional<ts::Tokenizer> tokenizer;
+  std::optional<ts::Constraints> constraints;
+  std::optional<ts::Chat> chat;
+  std::string why_no_chat;
+};
+
+/// Any thread may use it. What it refuses, it blames on the request's `field`.
+class Service {
+  TextParts text_;
+
+ public:
+  Service(ts::Engine& engine, TextParts text, const cli::ServeArguments& arguments);
+
+  [[nodiscard]] const ts::Tokenizer& tokenizer(const char* field) const;
+  [[nodiscard]] const ts::Chat& chat() const;
+  /// What the request's response_format asks for.
+  [[nodiscard]] ts::Constraint constraint(const Fields& request) const;
+
+  /// These two are empty without a tokenizer.
+  [[nodiscard]] ts::detail::Detokenizers detokenizers(std::vector<std::string> markers) const;
+  [[nodiscard]] std::string text_of(const Ids& ids) const;
+  /// As "token_id:7" without a tokenizer.
+  [[nodiscard]] std::string bytes_of(ts::TokenId id) const;
+
+  [[nodiscard]] size_t room_after(const Ids& prompt) const;
+  void check_ids(const Ids& ids, const char* field) const;
+  void check_prompt(const Ids& prompt, bool continued, const char* field) const;
+
+  const std::string name;
+  const ts::ModelInfo model;
+  const std::time_t started = std::time(nullptr);
+  const size_t context;       ///< The most tokens of a prompt and its completion together.
+  const size_t most_choices;  ///< Of one request.
+  const bool special_tokens_in_messages;
+  Metrics metrics;
+  ts::Scheduler scheduler;  // The last, as the jobs that it holds use the others.
+};
+
+/// A token that is not whole characters is spelled as "bytes:\xe4\xbd", so that no two look alike.
+std::string token_name(const std::string& bytes);
+
+}  // namespace server
