@@ -191,6 +191,7 @@ TEST_CASE("rows come out in order, and a bad one costs the others nothing") {
   const Outcome array = run(on_talker("generate", {"--input", "-"}), "[\n{\"prompt\": \"a\"}\n]");
   CHECK(array.status == 1);
   CHECK(contains(array.err, "is not JSON Lines"));
+  check_error(1, on_talker("generate", {"--input", "-"}), "has no rows");
 }
 
 TEST_CASE("there may be more rows than are held at once") {

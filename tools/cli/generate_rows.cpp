@@ -52,6 +52,7 @@ class RowFeeder {
         ts::detail::fail<ts::FileError>(input.name(), " is not JSON Lines, which has one whole object on each line");
       submit(line, {.line = number, .bytes_read = bytes});
     }
+    if (first) ts::detail::fail<ts::FileError>(input.name(), " has no rows");
   }
 
  private:
@@ -160,8 +161,13 @@ void generate_rows(const ModelArguments& model, const GenerateArguments& argumen
   RowFeeder feeder(arguments, std::move(defaults), folder, tokenizer, engine.info(), scheduler, printer);
   std::future<void> feeding = std::async(std::launch::async, [&] {
     const std::unique_ptr<ts::Scheduler, void (*)(ts::Scheduler*)> stop(&scheduler, [](auto* it) { it->stop(); });
-    feeder.feed(*input);
-    printer.close();
+    std::exception_ptr unreadable;
+    try {
+      feeder.feed(*input);
+    } catch (const ts::FileError&) {
+      unreadable = std::current_exception();  // The rows before the damage still get their results.
+    }
+    printer.close(unreadable);
   });
   scheduler.run();
   feeding.get();

@@ -66,12 +66,13 @@ class RowPrinter {
     if (warnings_.size() < most_warnings && warnings_.emplace(message).second) warn(message);
   }
 
-  /// Waits until all is printed, and throws if a row failed.
-  void close() {
+  /// Waits until all is printed. Throws `unreadable`, if reading ended with that, or else if a row failed.
+  void close(const std::exception_ptr& unreadable) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return failure_ || rows_.empty(); });
     hide_bar();
     if (failure_) std::rethrow_exception(failure_);
+    if (unreadable) std::rethrow_exception(unreadable);
     if (failed_ > 0) ts::detail::fail<ts::Error>(failed_, " of ", printed_, " rows failed; first, ", first_error_);
   }
 
