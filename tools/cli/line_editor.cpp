@@ -66,6 +66,7 @@ std::optional<std::string> LineEditor::read() {
     std::fputs("\n", stderr);
     return pressed ? std::optional<std::string>("") : std::nullopt;
   }
+  pressed = false;
   std::string line = typed;
   if (line.ends_with('\n')) line.pop_back();
   HistEvent event{};
