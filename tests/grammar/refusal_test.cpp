@@ -74,6 +74,7 @@ TEST_CASE("a schema past a limit is refused") {
   for (int factor = 0; factor < 40; ++factor) product["allOf"].push_back(Json::parse(R"({"anyOf": [{}, {}]})"));
   check_refused(product, {"too complex"});
   check_part_refused(R"({"pattern": "a.{40}$"})", "too complex", "steps");
+  check_refused({{"allOf", std::vector<Json>(3000, {{"pattern", "a"}})}}, {"2048 items"});
   check_refused({{"pattern", std::string(4097, 'a')}}, {"4096 bytes"});
   check_refused({{"pattern", std::string(65, '(')}}, {"64 groups"});
 }

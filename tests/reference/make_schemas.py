@@ -129,6 +129,7 @@ CASES = {
     "classes": matching(r'^[^\sa-c][\w-]\.[\x41\u00e9"\\]$', "d-.A", 'é_."', "😀1.\\", "a1.A", " 1.A", "d1xA", "d1.é"),
     "groups": matching(r"^(?:ab|c){2,3}?(d?){2}e{2,}$", "abcee", "cccddeee", "cee", "ccccee", "ccdddee", "cce"),
     "pattern and length": matching("^(abc)*$", "", "abc", "abcabc", "abc" * 3, "abc" * 4, minLength=4, maxLength=11),
+    "counted": matching("^[^b]{2,1000000}$", "a", "aé", "aba", "a" * 5, "a" * 6, maxLength=5),
     "lookahead": matching(r"^(?=.*\d)(?!.*\.\.)(?!\.)[a-z\d.]{3,5}$", "a.1", "abc", "a..1", ".a1", "1a", "abcd1"),
     "date": formatted("date", "2024-02-29 2023-02-29 1900-02-29 2000-02-29 2023-04-31 2023-12-31 2023-13-01 23-01-01"),
     "time": formatted("time", "23:59:59Z 24:00:00Z 01:02:03.456+05:30 01:02:03 01:60:00Z"),

@@ -35,7 +35,7 @@ inline std::optional<std::string> pattern_of_format(std::string_view format) {
                     ipv4 = concat(octet, R"((\.)", octet, "){3}");
   if (format == "hostname" || format == "idn-hostname") return concat(domain, "|", label);
   if (format == "email" || format == "idn-email") return concat(R"([\w+-]+(\.[\w+-]+)*@)", domain);
-  if (format == "ipv4") return ipv4;
+  if (format == "ipv4" || format == "ipvanyaddress") return ipv4;
   if (format == "ipv6") {
     const std::string group = concat(hex, "{1,4}");
     const auto groups = [&](int least, int most) {

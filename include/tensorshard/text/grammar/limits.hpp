@@ -12,11 +12,12 @@ inline constexpr size_t max_schema_members = 4096;  ///< Of one object: an order
 inline constexpr size_t max_combinator_depth = 64;  ///< `$ref`, `allOf`, `anyOf` and `oneOf` on one value.
 inline constexpr size_t max_pattern_bytes = 4096;
 inline constexpr size_t max_pattern_depth = 64;
+inline constexpr size_t max_term_height = 2048;  ///< Derivatives recurse this deep.
 inline constexpr size_t max_compile_steps = 1 << 23;
 
 inline constexpr size_t max_stack_depth = 1024;
 inline constexpr size_t max_stacks = 1 << 14;  ///< Readings of the same text.
-inline constexpr size_t max_match_steps = 1 << 25;
+inline constexpr size_t max_match_steps = 1 << 24;
 
 inline constexpr size_t remembered_languages = 16;
 inline constexpr size_t remembered_mask_bytes = 8 << 20;  ///< For each language.

@@ -30,7 +30,8 @@ struct NumberRange {
 class NumberReader {
  public:
   static Automaton automaton(NumberRange range, bool integers, Budget& budget) {
-    if (range.low > range.high) return Automaton(1);
+    constexpr Real largest = std::numeric_limits<double>::max();
+    if (std::max(range.low, -largest) > std::min(range.high, largest)) return Automaton(1);
     const NumberReader reader(range, integers);
     return explore(
         State(), Alphabet(singletons(U"0123456789+-.eE"), budget), budget,
@@ -39,7 +40,7 @@ class NumberReader {
   }
 
  private:
-  /// As many as any 64-bit integer type can hold.
+  /// Any integer of this many digits fits 64 bits.
   static constexpr size_t usual_digits = 18;
 
   /// A bound. It is absent if `whole` is empty.

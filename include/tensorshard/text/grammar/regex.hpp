@@ -72,6 +72,17 @@ class Regexes {
     return then(anchored ? empty : anything, then(term, anything));
   }
 
+  /// Takes the count out of a term like ^[a-z]{1,500}$, for a counter to keep, since it would need a state for each.
+  std::pair<Term, Bounds> without_count(Term term) {
+    const Node& whole = *nodes_[term];
+    if (whole.kind != Kind::then || whole.parts[0] != text_start) return {term, {}};
+    const Node& rest = *nodes_[whole.parts[1]];
+    if (rest.kind != Kind::then || rest.parts[1] != ahead(empty)) return {term, {}};
+    const Node& counted = *nodes_[rest.parts[0]];
+    if (counted.kind != Kind::repeat || nodes_[counted.parts[0]]->kind != Kind::set) return {term, {}};
+    return {then(text_start, then(repeat(counted.parts[0], {}), ahead(empty))), counted.times};
+  }
+
   Term both(Term first, Term second) { return second == anything ? first : then(ahead(first), second); }
 
   bool matches(Term term, const Word& symbols) {
@@ -98,6 +109,7 @@ class Regexes {
     std::vector<Term> parts{};
     Bounds times{};
     SymbolSet set{};
+    size_t height = 0;
 
     friend auto operator<=>(const Node&, const Node&) = default;
   };
@@ -110,6 +122,10 @@ class Regexes {
 
   Term intern(Node node) {
     budget_.spend(2 * Budget::allocation + node.parts.size());
+    for (const Term part : node.parts) node.height = std::max(node.height, nodes_[part]->height + 1);
+    if (node.height > max_term_height)
+      fail<TooComplex>("the constraint is too complex: its patterns have more than ", max_term_height,
+                       " items in a row");
     const auto [entry, is_new] = terms_.try_emplace(std::move(node), static_cast<Term>(nodes_.size()));
     if (is_new) nodes_.push_back(&entry->first);
     return entry->second;

@@ -35,6 +35,8 @@ inline Types type_of(const Json& value) {
   return value.is_string() ? strings : value.is_boolean() ? booleans : nulls;
 }
 
+inline Bounds both(Bounds a, Bounds b) { return {std::max(a.least, b.least), std::min(a.most, b.most)}; }
+
 struct Schema;
 using Schemas = std::vector<const Schema*>;
 
@@ -199,7 +201,8 @@ class SchemaReader {
     const Real count = real_of(keyword.number());
     if (count < 0 || count != std::floor(count)) keyword.refuse("must be an integer that is not negative");
     if (keyword.is(least) && count >= unbounded) keyword.refuse("must be less than ", unbounded);
-    (keyword.is(least) ? bounds.least : bounds.most) = static_cast<Count>(std::min<Real>(count, unbounded));
+    const auto bound = static_cast<Count>(std::min<Real>(count, unbounded));
+    bounds = both(bounds, keyword.is(least) ? Bounds{bound, unbounded} : Bounds{0, bound});
     return true;
   }
 
@@ -207,7 +210,9 @@ class SchemaReader {
     if (keyword.is("pattern")) {
       const std::string& pattern = keyword.text();
       try {
-        schema.pattern = regexes_.search(PatternParser::parse(pattern, regexes_, budget_));
+        const auto [term, length] = regexes_.without_count(PatternParser::parse(pattern, regexes_, budget_));
+        schema.pattern = regexes_.search(term);
+        schema.length = both(schema.length, length);
       } catch (const InvalidArgument& reason) {
         keyword.refuse("cannot be used: ", reason.what());
       }

@@ -13,8 +13,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::grammar {
 
-inline Bounds both(Bounds a, Bounds b) { return {std::max(a.least, b.least), std::min(a.most, b.most)}; }
-
 /// The conjunction of some schemas and all that they refer to. Their alternatives are left to the user to choose among.
 class Shape {
  public:
@@ -79,7 +77,7 @@ class Shape {
     }
     const auto lacks_it = [&](const std::vector<const Json*>& list) {
       if (&list == known_list) return false;
-      budget_->spend(list.size() * (1 + value.size()));
+      budget_->spend(list.size() * (value.is_structured() ? value.dump().size() : 1));
       return std::none_of(list.begin(), list.end(), [&](const Json* each) { return *each == value; });
     };
     return !any_part(
@@ -121,7 +119,7 @@ class Shape {
   [[nodiscard]] std::set<std::string_view> required() const {
     std::set<std::string_view> keys;
     for (const Schema* part : parts) {
-      budget_->spend(Budget::allocation * part->required.size());
+      for (const std::string_view key : part->required) budget_->spend(Budget::allocation + key.size() / 8);
       keys.insert(part->required.begin(), part->required.end());
     }
     return keys;
