@@ -20,3 +20,6 @@ add_executable(scaling_inputs EXCLUDE_FROM_ALL scaling_inputs.cpp)
 target_link_libraries(scaling_inputs PRIVATE tensorshard_program tensorshard::text)
 target_include_directories(scaling_inputs PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(scaling_inputs PRIVATE TENSORSHARD_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+
+add_executable(bench_constraints EXCLUDE_FROM_ALL constraints.cpp)
+target_link_libraries(bench_constraints PRIVATE tensorshard_program tensorshard::compiled tensorshard::text)

@@ -13,10 +13,11 @@ declare -A headers=(
   [configs]="models layers/architecture.hpp runtime/model_folder.hpp runtime/model_info.hpp"
   [tokenizers]="text/tokenizer"
   [templates]="text/jinja text/chat_template"
+  [schemas]="text/grammar"
 )
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(safetensors torch manifests configs tokenizers templates)
+((${#targets[@]} > 0)) || targets=(safetensors torch manifests configs tokenizers templates schemas)
 for target in "${targets[@]}"; do
   if [[ ! $seconds =~ ^[1-9][0-9]*$ || ! -v headers[$target] ]]; then
     echo "error: usage: tests/fuzz/run.sh [SECONDS [TARGET...]], where the targets are: ${!headers[*]}" >&2

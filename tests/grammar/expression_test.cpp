@@ -27,7 +27,7 @@ TEST_CASE("a choice gives exactly one of its strings, with a prompt before it or
     const ts::Constraint constraint = sample->constraints.choice(strings);
     std::set<std::string> seen;
     for (int walk = 0; walk < 200; ++walk) {
-      const Ids ids = sample->walk(constraint, draws).value();
+      const Ids ids = sample->walk(constraint, draws);
       ts::TextStream stream(sample->tokenizer, sample->encode("Say"));
       std::string text;
       for (const ts::TokenId id : ids) text += stream.push(id);

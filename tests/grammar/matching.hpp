@@ -6,8 +6,8 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,10 +71,10 @@ struct Sample {
     return text;
   }
 
-  /// Allowed tokens at random, until the text is whole. Empty-handed at a dead end, or past `most` tokens.
-  std::optional<Ids> walk(const ts::Constraint& constraint, support::Draws& draws, size_t most = 5000) const {
+  /// Allowed tokens at random, until the text is whole.
+  Ids walk(const ts::Constraint& constraint, support::Draws& draws) const {
     const std::unique_ptr<Matcher> matcher = language_of(constraint).start();
-    for (Ids ids; ids.size() <= most; matcher->accept(ids.back())) {
+    for (Ids ids; ids.size() < 5000; matcher->accept(ids.back())) {
       const std::span<const std::uint64_t> mask = matcher->allowed();
       if (matcher->may_end() && draws.coin()) return ids;
       // Left to chance alone, strings would seldom end, and seldom have an escape.
@@ -84,10 +84,11 @@ struct Sample {
       for (size_t word = 0, hurried = options.size(); hurried == 0 && word < mask.size(); ++word)
         for (std::uint64_t bits = mask[word]; bits != 0; bits &= bits - 1)
           options.push_back(static_cast<ts::TokenId>(64 * word) + std::countr_zero(bits));
-      if (options.empty()) return matcher->may_end() ? std::optional(ids) : std::nullopt;
+      if (options.empty() && matcher->may_end()) return ids;
+      if (options.empty()) throw std::runtime_error("a dead end after " + text_of(ids));
       ids.push_back(options[draws.count(0, options.size() - 1)]);
     }
-    return std::nullopt;
+    throw std::runtime_error("the walk does not end");
   }
 };
 

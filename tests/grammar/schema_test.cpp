@@ -36,7 +36,7 @@ TEST_CASE("random walks meet no dead end, and write JSON") {
       INFO(each["name"].dump());
       const ts::Constraint constraint = sample->constraints.schema(each["schema"]);
       for (int walk = 0; walk < 8; ++walk) {
-        const Ids ids = sample->walk(constraint, draws).value();
+        const Ids ids = sample->walk(constraint, draws);
         const std::string text = sample->tokenizer.decode(ids);
         INFO(text);
         CHECK(text == sample->text_of(ids));
@@ -56,7 +56,7 @@ TEST_CASE("every mask is what trying each token gives") {
         R"({"properties": {"a": {"type": "null"}}, "additionalProperties": {"type": "integer", "maximum": 9}})"}) {
     const ts::Constraint constraint = schema_of(schema);
     for (int walk = 0; walk < 6; ++walk) {
-      Ids ids = sample.walk(constraint, draws).value();
+      Ids ids = sample.walk(constraint, draws);
       ids.resize(draws.count(0, std::min<size_t>(ids.size(), 8)));
       INFO(std::string(schema), " after ", sample.text_of(ids));
       const std::unique_ptr<Matcher> masked = matcher_after(constraint, ids);
@@ -151,12 +151,12 @@ TEST_CASE("threads share a constraint") {
     return byte_level().walk(constraints.schema({{"minItems", 20}}), draws);
   };
   const ts::Constraints shared(byte_level().tokenizer);
-  std::vector<std::optional<Ids>> results(4);
+  std::vector<Ids> results(4);
   std::vector<std::thread> threads;
   threads.reserve(results.size());
   for (auto& result : results) threads.emplace_back([&] { result = write(shared); });
   for (std::thread& thread : threads) thread.join();
-  for (const auto& result : results) CHECK(result == write(byte_level().constraints).value());
+  for (const auto& result : results) CHECK(result == write(byte_level().constraints));
 }
 
 }}  // namespace grammar_test

@@ -81,6 +81,7 @@ CASES = {
     "negative": (of("integer", minimum=-250.5, maximum=-7.5), "-251 -250 -100 -8 -7 0 8".split()),
     "64 bits": (of("integer", minimum=-(2**63), maximum=-(2**63) + 2), [str(n - 2**63) for n in range(-1, 4)]),
     "multiples": (of("integer", multipleOf=7, minimum=1, maximum=100), "0 7 8 49 98 99 105".split()),
+    "large multiples": (of("integer", multipleOf=2**21, minimum=-5, maximum=100), "0 -5 100 2097152".split()),
     "fractions": (of("number", exclusiveMinimum=0, exclusiveMaximum=1),
                   "0 0.0 0.001 0.5 0.999999 0.99999999999999999 1 1.0 -0.5".split()),
     "decimals": (of("number", minimum=-1.25, maximum=10.05),

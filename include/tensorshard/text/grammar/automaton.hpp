@@ -42,6 +42,7 @@ Automaton explore(const State& start, const Alphabet& alphabet, Budget& budget, 
     for (size_t group = 0; group < targets.size(); ++group) {
       const std::optional<State> next = step(state, alphabet.examples[group]);
       if (!next) continue;
+      budget.spend(Budget::allocation);
       const auto [entry, is_new] = indices.try_emplace(*next, static_cast<Index>(states.size()));
       if (is_new) states.push_back(*next);
       targets[group] = entry->second;

@@ -12,8 +12,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 /// For the whole string. Empty for a format that restricts no string, and absent for an unknown one.
 inline std::optional<std::string> pattern_of_format(std::string_view format) {
   constexpr std::string_view fourth = "(0[48]|[2468][048]|[13579][26])", hex = "[0-9a-fA-F]";
-  const std::string date = concat(R"(((?!0000)\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))",
-                                  R"(|(0[13578]|1[02])-31)|(\d\d)", fourth, "|", fourth, "00)-02-29)");
+  std::string date = concat(R"(((?!0000)\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))",
+                            R"(|(0[13578]|1[02])-31)|(\d\d)", fourth, "|", fourth, "00)-02-29)");
   constexpr std::string_view time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   if (format == "date") return date;
   if (format == "time") return std::string(time);
@@ -31,8 +31,7 @@ inline std::optional<std::string> pattern_of_format(std::string_view format) {
   }
 
   constexpr std::string_view label = "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,19}", octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-  const std::string domain = concat("(", label, R"(\.){1,4}[a-zA-Z]{2,12})"),
-                    ipv4 = concat(octet, R"((\.)", octet, "){3}");
+  std::string domain = concat("(", label, R"(\.){1,4}[a-zA-Z]{2,12})"), ipv4 = concat(octet, R"((\.)", octet, "){3}");
   if (format == "hostname" || format == "idn-hostname") return concat(domain, "|", label);
   if (format == "email" || format == "idn-email") return concat(R"([\w+-]+(\.[\w+-]+)*@)", domain);
   if (format == "ipv4" || format == "ipvanyaddress") return ipv4;

@@ -36,7 +36,8 @@ class Budget {
   explicit Budget(size_t steps) : steps_(steps) {}
 
   void spend(size_t steps) {
-    if ((spent_ += steps) > steps_) fail<TooComplex>("the constraint is too complex: it needs over ", steps_, " steps");
+    spent_ += steps;
+    if (spent_ > steps_) fail<TooComplex>("the constraint is too complex: it needs over ", steps_, " steps");
   }
 
  private:

@@ -112,6 +112,8 @@ class NumberReader {
       return state.digits < 2 ? std::optional(State{Part::exponent, state.digits + 1}) : std::nullopt;
     const bool whole = state.part == Part::whole;
     if (state.digits == (!whole ? fraction_digits_ : state.zero ? 1 : whole_digits_)) return std::nullopt;
+    const std::string& farthest = bounds_[state.negative ? 0 : 1].whole;
+    if (whole && !farthest.empty() && state.digits == farthest.size()) return std::nullopt;
     for (size_t side = 0; side < 2; ++side) {
       if (bounds_[side].whole.empty()) continue;
       const std::string& digits = whole ? bounds_[side].whole : bounds_[side].fraction;

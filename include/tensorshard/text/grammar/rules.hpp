@@ -85,8 +85,10 @@ class RuleBuilder {
     std::vector<bool> productive(rules_.size());
     for (size_t next = 0; next < found.size(); ++next) {
       productive[found[next]] = true;
-      for (const RuleId user : users[found[next]])
-        if (missing[user] > 0 && --missing[user] == 0) found.push_back(user);
+      for (const RuleId user : users[found[next]]) {
+        if (missing[user] == 1) found.push_back(user);
+        if (missing[user] > 0) --missing[user];
+      }
     }
     return productive;
   }

@@ -28,7 +28,7 @@ class Spelling {
       return at != std::string_view::npos && finish(U"\"\\/\b\f\n\r\t"[at]);
     }
     if (stage_ == backslash || stage_ == second_backslash || stage_ == second_backslash + 1)
-      return byte == (stage_++ == second_backslash ? '\\' : 'u');
+      return static_cast<char>(byte) == (stage_++ == second_backslash ? '\\' : 'u');
     return add_digit(byte);
   }
 
