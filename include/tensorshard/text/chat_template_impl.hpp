@@ -61,9 +61,10 @@ class ModelTemplates {
 
   [[nodiscard]] Prompt render(const nlohmann::ordered_json& messages, const TemplateOptions& options) const {
     const jinja::Program& program = choose(!options.tools.is_null()).program;
-    const jinja::Budget budget(jinja::checked_bytes(messages, options), messages.size());
+    const jinja::Budget budget(jinja::input_bytes(messages, options.tools, options.variables), messages.size());
     try {
-      const jinja::Collection context = jinja::context_of(messages, options, special_tokens_);
+      const jinja::Collection context =
+          jinja::context_of(messages, options.tools, options.variables, options.add_generation_prompt, special_tokens_);
       const jinja::Text prompt = jinja::Interpreter(program, context, budget).run();
       return {std::string(prompt.view()), {prompt.quoted().begin(), prompt.quoted().end()}};
     } catch (const jinja::Fault& fault) {

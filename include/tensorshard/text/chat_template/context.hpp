@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "tensorshard/checkpoint/limits.hpp"
-#include "tensorshard/text/chat_template.hpp"
 #include "tensorshard/text/jinja/strings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::jinja {
@@ -30,21 +30,21 @@ inline size_t checked_bytes(const nlohmann::ordered_json& json, std::string_view
 }
 
 /// Checks the whole input, and gives its size.
-inline size_t checked_bytes(const nlohmann::ordered_json& messages, const TemplateOptions& options) {
+inline size_t input_bytes(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
+                          const nlohmann::ordered_json& variables) {
   const auto lists_objects = [](const nlohmann::ordered_json& json) {
     return json.is_array() && std::all_of(json.begin(), json.end(), [](const auto& each) { return each.is_object(); });
   };
   if (!lists_objects(messages)) fail<InvalidArgument>("the messages must be an array of objects");
   if (messages.empty()) fail<InvalidArgument>("the messages are empty: a conversation needs at least one");
-  if (!options.tools.is_null() && !lists_objects(options.tools))
-    fail<InvalidArgument>("the tools must be an array of objects");
-  if (!options.variables.is_null() && !options.variables.is_object())
+  if (!tools.is_null() && !lists_objects(tools)) fail<InvalidArgument>("the tools must be an array of objects");
+  if (!variables.is_null() && !variables.is_object())
     fail<InvalidArgument>("the template's variables must be an object");
   for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
-    if (options.variables.contains(name)) fail<InvalidArgument>("the template's variables may not replace ", name);
+    if (variables.contains(name)) fail<InvalidArgument>("the template's variables may not replace ", name);
   }
-  const size_t bytes = checked_bytes(messages, "messages") + checked_bytes(options.tools, "tools") +
-                       checked_bytes(options.variables, "template's variables");
+  const size_t bytes = checked_bytes(messages, "messages") + checked_bytes(tools, "tools") +
+                       checked_bytes(variables, "template's variables");
   if (bytes > max_input_bytes)
     fail<InvalidArgument>("the conversation passes the limit of ", max_input_bytes, " bytes");
   return bytes;
@@ -87,18 +87,19 @@ inline Value message_value(const nlohmann::ordered_json& json) {
   return {Type::dict, std::move(message)};
 }
 
-inline Collection context_of(const nlohmann::ordered_json& messages, const TemplateOptions& options,
+inline Collection context_of(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& tools,
+                             const nlohmann::ordered_json& variables, bool add_generation_prompt,
                              const std::map<std::string, std::string>& special_tokens) {
-  Collection context = options.variables.is_null() ? Collection() : quoted_value(options.variables).dict();
+  Collection context = variables.is_null() ? Collection() : quoted_value(variables).dict();
   const auto provide = [&](std::string_view name, Value value) {
     if (find_key(context, Text(name)) == nullptr) set_key(context, Text(name), std::move(value));
   };
   List conversation;
   for (const nlohmann::ordered_json& message : messages) conversation.push_back(message_value(message));
   provide("messages", std::move(conversation));
-  provide("tools", quoted_value(options.tools));
+  provide("tools", quoted_value(tools));
   provide("documents", Value::none());
-  provide("add_generation_prompt", options.add_generation_prompt);
+  provide("add_generation_prompt", add_generation_prompt);
   for (const auto& [name, token] : special_tokens) provide(name, Text(token));
   return context;
 }

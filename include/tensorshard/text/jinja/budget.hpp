@@ -35,7 +35,7 @@ class Budget {
  public:
   /// Published templates search all messages for each message.
   Budget(size_t input_bytes, size_t messages)
-      : steps_(std::min((size_t{1} << 22U) + 16 * input_bytes + 32 * messages * messages, size_t{1} << 28U)),
+      : steps_(std::min((size_t{1} << 22U) + 16 * input_bytes + 64 * messages * messages, size_t{1} << 28U)),
         memory_(std::min((size_t{32} << 20U) + 32 * input_bytes, size_t{1} << 30U)),
         output_((size_t{4} << 20U) + 8 * input_bytes),
         outer_(std::exchange(current, this)) {}
@@ -86,16 +86,20 @@ struct Metered {
   Metered(const Metered<Other>& /*other*/) {}
 
   Item* allocate(size_t count) {
-    Budget::allocate(count * sizeof(Item));
+    Budget::allocate(bytes_of(count));
     return std::allocator<Item>().allocate(count);
   }
 
   void deallocate(Item* items, size_t count) noexcept {
-    Budget::release(count * sizeof(Item));
+    Budget::release(bytes_of(count));
     std::allocator<Item>().deallocate(items, count);
   }
 
   friend bool operator==(Metered, Metered) { return true; }
+
+ private:
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): an item may be a pointer.
+  static size_t bytes_of(size_t count) { return count * sizeof(Item); }
 };
 
 template <class Item>

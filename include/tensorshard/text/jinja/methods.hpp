@@ -62,7 +62,7 @@ Value split_at(Self self, Args args) {
   return split(self.text(), args[0], args.integer_or(1, -1), from);
 }
 
-template <bool (*test)(std::string_view)>
+template <const auto& test>
 Value all_characters(Self self, Args /*args*/) {
   return consists_of(self.view(), test);
 }
@@ -90,9 +90,9 @@ inline constexpr Builtin string_methods[] = {
     {"isalpha", "", all_characters<is_letter>},
     {"isdecimal", "", all_characters<is_digit>},
     {"isdigit", "", all_characters<is_digit>},
-    {"islower", "", [](Self self, Args) -> Value { return has_only_case(self.view(), &is_lower); }},
+    {"islower", "", [](Self self, Args) -> Value { return has_only_case(self.view(), is_lower); }},
     {"isspace", "", all_characters<is_space>},
-    {"isupper", "", [](Self self, Args) -> Value { return has_only_case(self.view(), &is_upper); }},
+    {"isupper", "", [](Self self, Args) -> Value { return has_only_case(self.view(), is_upper); }},
     {"join", "iterable", [](Self self, Args args) -> Value { return joined(elements(args[0]), self.text()); }},
     {"ljust", "width fillchar", justify<Side::left>},
     {"lower", "", [](Self self, Args) -> Value { return lower(self.text()); }},

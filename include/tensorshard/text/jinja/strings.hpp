@@ -115,14 +115,22 @@ inline utf8proc_category_t category_of(std::string_view character) {
   return utf8proc_category(text::code_point(character));
 }
 
-inline bool is_upper(std::string_view character) { return category_of(character) == UTF8PROC_CATEGORY_LU; }
-inline bool is_lower(std::string_view character) { return category_of(character) == UTF8PROC_CATEGORY_LL; }
-inline bool is_digit(std::string_view character) { return category_of(character) == UTF8PROC_CATEGORY_ND; }
-inline bool is_letter(std::string_view character) {
+inline constexpr auto is_upper = [](std::string_view character) {
+  return category_of(character) == UTF8PROC_CATEGORY_LU;
+};
+inline constexpr auto is_lower = [](std::string_view character) {
+  return category_of(character) == UTF8PROC_CATEGORY_LL;
+};
+inline constexpr auto is_digit = [](std::string_view character) {
+  return category_of(character) == UTF8PROC_CATEGORY_ND;
+};
+inline constexpr auto is_letter = [](std::string_view character) {
   return category_of(character) >= UTF8PROC_CATEGORY_LU && category_of(character) <= UTF8PROC_CATEGORY_LO;
-}
-inline bool is_alphanumeric(std::string_view character) { return is_letter(character) || is_digit(character); }
-inline bool is_cased(std::string_view character) { return is_upper(character) || is_lower(character); }
+};
+inline constexpr auto is_alphanumeric = [](std::string_view character) {
+  return is_letter(character) || is_digit(character);
+};
+inline constexpr auto is_cased = [](std::string_view character) { return is_upper(character) || is_lower(character); };
 
 inline bool consists_of(std::string_view bytes, CharacterTest test) {
   return !bytes.empty() && strip_left(bytes, test).empty();
@@ -146,7 +154,9 @@ inline Text upper(const Text& text) {
   return text.map([](std::string_view character) { return capital(character, false); });
 }
 
-inline Text lower(const Text& text) { return text.map(&text::lowercase); }
+inline Text lower(const Text& text) {
+  return text.map([](std::string_view character) { return text::lowercase(character); });
+}
 
 /// Small letters, but for the first and those after a character that `ends_word`.
 inline Text titled(const Text& text, CharacterTest ends_word) {

@@ -104,18 +104,18 @@ inline std::string_view characters_at(std::string_view bytes, size_t first, size
 }
 
 /// Python adds the four separators to Unicode's white space.
-inline bool is_space(std::string_view character) {
+inline constexpr auto is_space = [](std::string_view character) {
   return (character[0] >= '\x1C' && character[0] <= '\x1F') || text::is_space(character);
-}
+};
 
 using CharacterTest = FunctionRef<bool(std::string_view character)>;
 
-inline std::string_view strip_left(std::string_view bytes, CharacterTest drops = &is_space) {
+inline std::string_view strip_left(std::string_view bytes, CharacterTest drops = is_space) {
   for (; !bytes.empty() && drops(text::first_character(bytes)); Budget::spend(1)) text::take_character(bytes);
   return bytes;
 }
 
-inline std::string_view strip_right(std::string_view bytes, CharacterTest drops = &is_space) {
+inline std::string_view strip_right(std::string_view bytes, CharacterTest drops = is_space) {
   for (; !bytes.empty() && drops(text::last_character(bytes)); Budget::spend(1))
     bytes.remove_suffix(text::last_character(bytes).size());
   return bytes;
