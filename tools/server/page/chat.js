@@ -37,18 +37,16 @@ async function answer(question) {
   const reasoning = add(details, "div", {className: "reasoning", dir: "auto"});
   const content = add(article, "div", {className: "content", dir: "auto"});
   const history = [...messages, {role: "user", content: question}];
-  log.scrollTop = log.scrollHeight;
+  log.parentElement.scrollTop = 0;
   try {
     const body = JSON.stringify({messages: history, stream: true});
     for await (const chunk of chunks(await call("v1/chat/completions", {method: "POST", body, signal: answering.signal}))) {
       if (chunk.error) throw new Error(chunk.error.message);
       const [{delta, finish_reason}] = chunk.choices;
-      const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
       if (delta.reasoning_content) reasoning.append(delta.reasoning_content);
       if (delta.content) content.append(delta.content);
       details.hidden = !reasoning.hasChildNodes();
       if (finish_reason === "length") add(article, "small", {textContent: "The context is full."});
-      if (following) log.scrollTop = log.scrollHeight;
     }
   } catch (error) {
     if (error.name !== "AbortError") problem.textContent = error.message;
