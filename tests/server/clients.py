@@ -30,7 +30,7 @@ class Place(pydantic.BaseModel):
     """Where something is."""
 
     city: Literal["Paris", "Rome"]
-    days: int = pydantic.Field(ge=1, le=7)
+    sunny: bool
 
 
 class Clients(unittest.TestCase):

@@ -95,6 +95,7 @@ ts::Turn prepare_turn(const Call& call, Aliases aliases) try {
   }
   ts::ChatOptions options{.special_tokens_in_messages = call.service.special_tokens_in_messages};
   cli::read_chat_options(request, call.service.model, options);
+  options.sampling.on_warning = std::bind_front(&Service::warn_once, &call.service);
   const std::optional<size_t> top = request.count("top_logprobs", 0, cli::most_logprobs);
   if (request.flag("logprobs").value_or(false)) {
     options.sampling.logprobs = top.value_or(0);

@@ -1,5 +1,6 @@
 #include "server/failure.hpp"
 
+#include "cli/console.hpp"
 #include "tensorshard/generate/scheduler.hpp"
 
 namespace server {
@@ -54,11 +55,16 @@ Failure current_failure() {
   } catch (const std::bad_alloc&) {
     return {503, "the server is out of memory"};
   } catch (const std::exception& error) {
-    return {500, error.what()};
+    return own_fault(error.what());
   }
 }
 
 Failure shutting_down() { return {503, "the server is shutting down", "", "shutting_down"}; }
+
+Failure own_fault(const std::string& message) {
+  cli::note("error: a request failed: " + message);
+  return {500, message};
+}
 
 Json openai_error(const Failure& failure) {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };

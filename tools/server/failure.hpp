@@ -23,6 +23,8 @@ struct Failure : std::exception {
 /// For the exception that is being handled. Whatever the library refuses is the request's fault.
 Failure current_failure();
 Failure shutting_down();
+/// Also tells whoever runs the server.
+Failure own_fault(const std::string& message);
 
 Json openai_error(const Failure& failure);
 Json anthropic_error(const Failure& failure);

@@ -88,7 +88,7 @@ class Job {
     const std::scoped_lock lock(mutex_);
     if (ended_) return;
     if (completion.finish_reason == ts::FinishReason::cancelled) return give_up(shutting_down());  // Or nobody listens.
-    if (completion.finish_reason == ts::FinishReason::error) return give_up({500, completion.error});
+    if (completion.finish_reason == ts::FinishReason::error) return give_up(own_fault(completion.error));
     const size_t index = prompt * work.options.n + completion.choice;
     if (!progress_[index].begun) echo(index, completion.prompt_logprobs);
     if (completion.choice == 0) answer_.usage.cached += completion.cached_tokens;
@@ -228,6 +228,7 @@ void start_job(const Call& call, Work work, std::unique_ptr<Writer> writer) {
       const Ids& ids = job->work.prompts[prompt];
       ts::GenerateOptions options = job->work.options;
       options.max_new_tokens = std::min(options.max_new_tokens, service.room_after(ids));
+      options.on_warning = nullptr;  // Clients send top_p and seeds whether they sample or not.
       options.cancel = call.responder->cancel.get_token();
       options.on_completion = [job, prompt](size_t /*prompt*/, const ts::Completion& completion) {
         try {

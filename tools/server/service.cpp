@@ -38,13 +38,13 @@ TextParts::TextParts(const std::filesystem::path& folder, const cli::Conversatio
 }
 
 Service::Service(ts::Engine& engine, TextParts text, const cli::ServeArguments& arguments)
-    : text_(std::move(text)),
-      name(arguments.name),
+    : name(arguments.name),
       model(engine.info()),
       context(context_of(engine)),
       most_choices(arguments.scheduler.max_waiting),
       special_tokens_in_messages(arguments.conversation.special_tokens_in_messages),
-      scheduler(engine, arguments.scheduler) {}
+      scheduler(engine, arguments.scheduler),
+      text_(std::move(text)) {}
 
 const ts::Tokenizer& Service::tokenizer(const char* field) const {
   if (!text_.tokenizer) throw FieldError(field, concat(field, " needs a tokenizer, which the model lacks"));
@@ -101,6 +101,11 @@ void Service::check_prompt(const Ids& prompt, bool continued, const char* field)
         field, "context_length_exceeded");
   }
   check_ids(prompt, field);
+}
+
+void Service::warn_once(std::string_view message) {
+  const std::scoped_lock lock(mutex_);
+  if (warnings_.emplace(message).second) cli::warn(message);
 }
 
 std::string token_name(const std::string& bytes) {

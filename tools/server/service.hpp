@@ -3,7 +3,9 @@
 
 #include <ctime>
 #include <filesystem>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "server/arguments.hpp"
@@ -26,8 +28,6 @@ struct TextParts {
 
 /// Any thread may use it. What it refuses, it blames on the request's `field`.
 class Service {
-  TextParts text_;
-
  public:
   Service(ts::Engine& engine, TextParts text, const cli::ServeArguments& arguments);
 
@@ -46,6 +46,9 @@ class Service {
   void check_ids(const Ids& ids, const char* field) const;
   void check_prompt(const Ids& prompt, bool continued, const char* field) const;
 
+  /// For whoever runs the server, of what every request of a kind would bring up again.
+  void warn_once(std::string_view message);
+
   const std::string name;
   const ts::ModelInfo model;
   const std::time_t started = std::time(nullptr);
@@ -53,7 +56,12 @@ class Service {
   const size_t most_choices;  ///< Of one request.
   const bool special_tokens_in_messages;
   Metrics metrics;
-  ts::Scheduler scheduler;  // The last, as the jobs that it holds use the others.
+  ts::Scheduler scheduler;
+
+ private:
+  TextParts text_;
+  std::mutex mutex_;
+  std::set<std::string, std::less<>> warnings_;
 };
 
 /// A token that is not whole characters is spelled as "bytes:\xe4\xbd", so that no two look alike.
