@@ -99,18 +99,16 @@ TEST_CASE("each form gives its reasoning, content and calls, wherever the text i
         "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>find<｜tool▁sep｜>" + found +
             "<｜tool▁call▁end｜><｜tool▁call▁begin｜>now<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
         calls);
-  for (const std::string tag : {"", "<|python_tag|>"}) {
-    check({llama}, tag + R"({"type": "function", "name": "find", "parameters": )" + found + R"(}; {"name": "now"})",
-          calls);
-  }
-  for (const std::string header :
-       {"<|channel|>commentary to=functions.find <|constrain|>json", " to=functions.find<|channel|>commentary json"}) {
-    check({harmony},
-          "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Wait.<|end|>"
-          "<|start|>assistant" +
-              header + "<|message|>" + found,
-          {"Hm.", "Wait.", "find", found});
-  }
+  const std::string objects =
+      R"({"type": "function", "name": "find", "parameters": )" + found + R"(}; {"name": "now"})";
+  check({llama}, objects, calls);
+  check({llama}, "<|python_tag|>" + objects, calls);
+  const std::string preamble =
+      "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Wait.<|end|>"
+      "<|start|>assistant";
+  const Parts one{"Hm.", "Wait.", "find", found};
+  check({harmony}, preamble + "<|channel|>commentary to=functions.find <|constrain|>json<|message|>" + found, one);
+  check({harmony}, preamble + " to=functions.find<|channel|>commentary json<|message|>" + found, one);
   check({harmony}, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.",
         {"Hm.", "Yes."});
 }

@@ -107,6 +107,10 @@ TEST_CASE_FIXTURE(Fixture, "messages reach the template in the shape that it exp
       "tool_calls": [{"id": "call_1", "function": {"name": "roll", "arguments": "{\"sides\": 6}"}}]})";
   CHECK(seen(calling)["content"] == "");
   CHECK(seen(calling)["tool_calls"][0]["function"]["arguments"] == Json{{"sides", 6}});
+  const Json for_harmony = seen(R"({"role": "assistant", "content": "b", "reasoning": "a",
+      "tool_calls": [{"function": {"name": "now", "arguments": ""}}]})",
+                                "<|call|>");
+  CHECK((for_harmony["reasoning_content"] == "a\n\nb" && for_harmony["content"].get<std::string>().empty()));
   const std::string id = seen(calling, "[TOOL_CALLS]")["tool_calls"][0]["id"];
   CHECK(id.size() == 9);
   CHECK(seen(R"({"role": "tool", "content": "4", "tool_call_id": "call_1"})", "[TOOL_CALLS]")["tool_call_id"] == id);

@@ -79,7 +79,7 @@ void read_tool_choice(const Fields& fields, ts::ChatOptions& options) {
     options.tool_choice = ts::ToolChoice::required;
   } else {
     const OrderedJson& named = choice->contains("function") ? choice->at("function") : *choice;
-    if (!named.contains("name") || !named.at("name").is_string() || named.at("name") == "")
+    if (!named.contains("name") || !named.at("name").is_string() || named.at("name").get<std::string>().empty())
       fields.refuse("tool_choice", R"(must be "auto", "none" or "required", or name a function)");
     options.required_tool = named.at("name").get<std::string>();
   }
@@ -196,17 +196,17 @@ std::optional<std::size_t> read_max_tokens(const Fields& fields) {
 
 void read_sampling(const Fields& fields, const ts::ModelInfo& model, ts::GenerateOptions& options) {
   using Limits = std::numeric_limits<std::int64_t>;
-  const auto set = [](auto& option, const auto& given) {
-    if (given) option = *given;
+  const auto set = [](std::optional<float>& option, std::optional<float> given) {
+    if (given) option = given;
   };
   set(options.temperature, fields.number("temperature", 0, 100));
   set(options.top_p, fields.number("top_p", 0, 1));
   set(options.min_p, fields.number("min_p", 0, 1));
   set(options.repetition_penalty, fields.number("repetition_penalty", 0, 100));
   if (options.repetition_penalty == 0.0F) fields.refuse("repetition_penalty", "must be above 0");
-  set(options.presence_penalty, fields.number("presence_penalty", -2, 2));
-  set(options.frequency_penalty, fields.number("frequency_penalty", -2, 2));
-  set(options.n, fields.count("n", 1, most_choices));
+  options.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(options.presence_penalty);
+  options.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(options.frequency_penalty);
+  options.n = fields.count("n", 1, most_choices).value_or(options.n);
   // In vLLM, -1 keeps all.
   if (const auto top_k = fields.integer("top_k", -1, Limits::max())) options.top_k = std::max<std::int64_t>(*top_k, 0);
   if (const auto seed = fields.integer("seed", Limits::min(), Limits::max())) options.seed = *seed;

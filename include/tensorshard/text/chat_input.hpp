@@ -109,16 +109,16 @@ class MessageReader {
       read_arguments(call["function"]["arguments"], path + ".function.arguments");
     }
     // Harmony has one place for the words before a call, and its template refuses to choose.
+    auto& content = message["content"].get_ref<std::string&>();
     if (const OrderedJson& reasoning = member(message, "reasoning_content");
-        mentions(source_, "<|call|>") && reasoning.is_string() && message["content"] != "") {
-      message["reasoning_content"] =
-          concat(reasoning.get<std::string>(), "\n\n", message["content"].get<std::string>());
-      message["content"] = "";
+        mentions(source_, "<|call|>") && reasoning.is_string() && !content.empty()) {
+      message["reasoning_content"] = concat(reasoning.get<std::string>(), "\n\n", std::exchange(content, {}));
     }
   }
 
   void read_arguments(OrderedJson& arguments, const std::string& path) const {
-    if (arguments.is_null() || arguments == "") arguments = OrderedJson::object();
+    if (arguments.is_null() || (arguments.is_string() && arguments.get<std::string>().empty()))
+      arguments = OrderedJson::object();
     if (arguments.is_string()) {
       const auto shallow = [&](int depth, OrderedJson::parse_event_t, const OrderedJson&) {
         if (std::cmp_greater(depth, max_json_depth)) fault(path, " is nested more than ", max_json_depth, " deep");

@@ -45,6 +45,7 @@ struct Expectation {
   /// The special tokens that these spell must reach the parser as text.
   [[nodiscard]] std::vector<std::string> markers() const {
     std::vector<std::string> texts;
+    texts.reserve(rules.size() + 1);
     for (const Rule& rule : rules) texts.emplace_back(rule.marker);
     if (!reasoning->other_markers.empty()) texts.emplace_back(reasoning->other_markers);
     return texts;

@@ -35,7 +35,7 @@ enum class Part : std::uint8_t {
 constexpr bool is_gap(Part part) { return part >= Part::start; }
 
 /// Of several markers that match at one place, the longest counts.
-struct Rule {
+struct Rule {  // NOLINT(clang-analyzer-optin.performance.Padding): the tables read best in this order.
   Part from;
   std::string_view marker;
   Part to;

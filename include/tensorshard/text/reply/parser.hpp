@@ -121,7 +121,7 @@ class Parser {
       case Part::name:
       case Part::key:
       case Part::id:
-        if (word_.size() > max_name_bytes || !(fits_name(byte) || is_space(byte))) return give_up();
+        if (word_.size() > max_name_bytes || (!fits_name(byte) && !is_space(byte))) return give_up();
         word_ += byte;
         break;
       case Part::header:
@@ -154,7 +154,7 @@ class Parser {
         give_up();
         return true;
       }
-      if (!name || !(object_.has_arguments() || step == Step::last)) return true;
+      if (!name || (!object_.has_arguments() && step != Step::last)) return true;
       begin_call(*name);
     }
     if (const std::string arguments = object_.take_arguments(); !arguments.empty()) {
