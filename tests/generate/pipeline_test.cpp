@@ -54,6 +54,7 @@ TEST_CASE("a stop string may span tokens, and no part of it is shown") {
   CHECK(stopped.chunks == Strings{"b", "", "", "cd", "", ""});
   CHECK(stopped.completion.text == "bcd");
   CHECK(stopped.completion.ids.size() == 6);
+  CHECK(stopped.completion.stop_string == "efg");
   CHECK(stopped.completion.finish_reason == FinishReason::stop_string);
   CHECK(pipeline.generate("e", {.stop = {"😀"}}).text == "fg");
 
@@ -61,6 +62,7 @@ TEST_CASE("a stop string may span tokens, and no part of it is shown") {
   CHECK(short_of_it.chunks == Strings{"b", "", "cd"});
   CHECK(short_of_it.completion.finish_reason == FinishReason::length);
   check_fails<ts::InvalidArgument>([&] { pipeline.generate("a", {.stop = {""}}); }, {"empty"});
+  check_fails<ts::InvalidArgument>([&] { pipeline.generate("a", {.n = 2}); }, {"generate_batch"});
 }
 
 TEST_CASE("a stop string may be a special token, or have one in it") {

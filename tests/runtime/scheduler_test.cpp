@@ -204,7 +204,9 @@ TEST_CASE("a request that fails disturbs no other") {
   Answer throwing = service.submit(prompt, options, [](const ts::Token&) { throw std::logic_error("mine"); });
   Answer overflowing = service.submit(Ids{9}, options), sound = service.submit(prompt, options);
   service.start();
-  CHECK(throwing.get()[0].error == "mine");
+  const ts::Completion thrown = throwing.get()[0];
+  CHECK(thrown.error == "mine");
+  CHECK_THROWS_AS(std::rethrow_exception(thrown.exception), std::logic_error);
   CHECK(overflowing.get()[0].error.starts_with("the logits are not finite"));
   check_same(sound.get()[0], alone);
 }

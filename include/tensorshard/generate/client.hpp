@@ -62,8 +62,8 @@ class Detokenizer {
 
   /// Returns the text that is newly certain.
   virtual std::string_view push(TokenId id, bool last) = 0;
-  /// Whether a stop string has appeared.
-  [[nodiscard]] virtual bool stopped() const = 0;
+  /// The stop string that has appeared; empty until one has.
+  [[nodiscard]] virtual std::string_view stop_string() const = 0;
   /// All of the text.
   virtual const std::string& finish() = 0;
 };
@@ -113,6 +113,7 @@ struct Client {
   [[gnu::cold]] void deliver(size_t prompt, size_t choice, FinishReason reason, std::string_view error = {}) {
     Completion& completion = completions[prompt * options.n + choice];
     if (failure) error = cause;
+    completion.exception = failure;
     completion.choice = choice;
     completion.finish_reason = error.empty() ? reason : FinishReason::error;
     completion.error = error.empty() || !is_batch() ? concat(error) : concat("prompt ", prompt + 1, ": ", error);

@@ -100,7 +100,8 @@ class Generation {
       share(completion.choice);
       share(completion.cached_tokens);
       backend_.broadcast_whole(completion.ids);
-      for (std::string* text : {&completion.text, &completion.error}) backend_.broadcast_whole(*text);
+      for (std::string* text : {&completion.text, &completion.error, &completion.stop_string})
+        backend_.broadcast_whole(*text);
       for (std::vector<TokenLogprobs>* list : {&completion.logprobs, &completion.prompt_logprobs}) {
         share_size(*list);
         for (TokenLogprobs& token : *list) {

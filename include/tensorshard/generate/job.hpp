@@ -89,7 +89,7 @@ struct Job {
                         choice,
                         so_far.logprobs.empty() ? nullptr : &so_far.logprobs.back(),
                         so_far.prompt_logprobs};
-      if (text && text->stopped()) decision.finish = FinishReason::stop_string;
+      if (text && !text->stop_string().empty()) decision.finish = FinishReason::stop_string;
       if (client->on_token(token)) return;
       client->withdrawn = true;
       decision.finish = FinishReason::cancelled;
@@ -101,6 +101,7 @@ struct Job {
     result.ids.assign(ids.end() - static_cast<std::ptrdiff_t>(new_tokens), ids.end());
     if (result.logprobs.size() > new_tokens) result.logprobs.pop_back();  // That of a token that was cancelled.
     if (text) client->guard([&] { result.text = text->finish(); });
+    if (finish_reason == FinishReason::stop_string) result.stop_string = text->stop_string();
     client->deliver(prompt, choice, finish_reason, error);
   }
 };

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -46,6 +47,8 @@ struct Completion {
   size_t cached_tokens = 0;  ///< How many tokens of the prompt did not have to be computed.
   std::vector<TokenLogprobs> logprobs{};         ///< If asked for: one for each of `ids`,
   std::vector<TokenLogprobs> prompt_logprobs{};  ///< and one for each token of the prompt but the first.
+  std::string stop_string{};                     ///< The one that ended it.
+  std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
 };
 
 struct LogitBias {

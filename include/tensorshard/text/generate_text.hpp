@@ -29,7 +29,7 @@ class CompletionText final : public Detokenizer {
     return shown ? filter_.push(text + special, last) : filter_.push(text, last, matched ? special : "");
   }
 
-  [[nodiscard]] bool stopped() const override { return filter_.stopped(); }
+  [[nodiscard]] std::string_view stop_string() const override { return filter_.match(); }
 
   const std::string& finish() override {
     filter_.push(stream_.finish(), true);

@@ -23,6 +23,7 @@ class Pipeline {
 
   Completion generate(std::string_view prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) {
+    if (options.n > 1) detail::fail<InvalidArgument>("generate gives one completion: for more, use generate_batch");
     return std::move(generate_batch({std::string(prompt)}, options, on_token)[0]);
   }
 

@@ -19,16 +19,17 @@ class StopFilter {
   /// Returns the text that is newly certain. `last` says that no more will come. `special` follows `more`: it is the
   /// spelling of a special token, which can be part of a match but is never shown.
   std::string_view push(std::string_view more, bool last, std::string_view special = {}) {
-    if (stopped_) return {};
+    if (stopped()) return {};
     held_.append(more).append(special);
     visible_.append(more.size(), 1).append(special.size(), 0);
     size_t match = std::string::npos;
-    for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
-    stopped_ = match != std::string::npos;
+    for (const std::string& stop : stops_) {
+      if (const size_t at = held_.find(stop); at < match) match = at, match_ = stop;
+    }
 
     const size_t first = text_.size();
     size_t settled = 0;
-    for (; settled < std::min(match, held_.size()) && (stopped_ || last || !may_start_stop(settled)); ++settled) {
+    for (; settled < std::min(match, held_.size()) && (stopped() || last || !may_start_stop(settled)); ++settled) {
       if (visible_[settled] != 0) text_ += held_[settled];
     }
     held_.erase(0, settled);
@@ -36,7 +37,8 @@ class StopFilter {
     return std::string_view(text_).substr(first);
   }
 
-  [[nodiscard]] bool stopped() const { return stopped_; }
+  [[nodiscard]] bool stopped() const { return !match_.empty(); }
+  [[nodiscard]] std::string_view match() const { return match_; }
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:
@@ -49,7 +51,7 @@ class StopFilter {
   std::string text_;
   std::string held_;
   std::string visible_;  // A flag for each byte of `held_`.
-  bool stopped_ = false;
+  std::string_view match_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
