@@ -207,8 +207,7 @@ class Batcher {
       if (!job.matcher->may_end()) fail<Error>("no token of the vocabulary continues the constraint");
       return {id, FinishReason::end_token};
     }
-    if (job.client->options.logprobs)
-      job.completion().logprobs.push_back(score(logits, id, *job.client->options.logprobs));
+    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(logits, id, *top));
     if (job.matcher && !job.sampling.is_end(id)) job.matcher->accept(id);
     return ending(job, id);
   }
@@ -227,7 +226,7 @@ class Batcher {
     const size_t end = job.sequence.size(), first = end - logits.rows;
     for (size_t at = std::max(first, job.first_wanted()); at < std::min(end, job.ids.size() - 1); ++at) {
       job.completion().prompt_logprobs.push_back(
-          score(logits[at - first], job.ids[at + 1], *job.client->options.prompt_logprobs));
+          score(logits[at - first], job.ids[at + 1], job.client->options.prompt_logprobs.value_or(0)));
     }
   }
 

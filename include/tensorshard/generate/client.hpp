@@ -25,7 +25,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 [[gnu::cold]] inline void check_options(const GenerateOptions& options) {
   constexpr float largest = std::numeric_limits<float>::max();
   const auto require = [](float value, float least, float most, std::string_view name, std::string_view range) {
-    if (!(value >= least && value <= most)) fail<InvalidArgument>(name, " must be ", range, ", not ", value);
+    if (std::isnan(value) || value < least || value > most)
+      fail<InvalidArgument>(name, " must be ", range, ", not ", value);
   };
   require(options.temperature.value_or(0), 0, largest, "the temperature", "0 or more");
   require(options.top_p.value_or(1), 0, 1, "top-p", "from 0 to 1");
