@@ -14,10 +14,8 @@ bool is_key(std::string_view guess, std::string_view key) {
 }
 
 std::string_view bearer_token(std::string_view authorization) {
-  constexpr std::string_view scheme = "Bearer ";
-  const bool bearer =
-      authorization.size() > scheme.size() && strncasecmp(authorization.data(), scheme.data(), scheme.size()) == 0;
-  return bearer ? authorization.substr(scheme.size()) : "";
+  const std::string scheme(authorization.substr(0, std::string_view("Bearer ").size()));
+  return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? authorization.substr(scheme.size()) : "";
 }
 
 std::string_view without_port(std::string_view host) {

@@ -2,6 +2,7 @@
 
 #include <utility>  // Boost 1.74 uses it without including it.
 
+#define BOOST_ASIO_NO_DEPRECATED
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -23,6 +24,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using namespace std::chrono_literals;
 using tensorshard::detail::concat;
+using Parser = wire::request_parser<wire::string_body>;
 
 constexpr std::uint32_t most_head_bytes = 32 << 10;
 constexpr std::size_t most_unsent_bytes = 64 << 20;  // Of a stream whose reader lags.
@@ -67,9 +69,9 @@ struct Site {
   [[nodiscard]] bool is_over_limit() const { return connections.size() > limits.connections; }
 
   asio::io_context events{1};
-  Limits limits{};
-  Handler* handler = nullptr;
-  std::set<std::shared_ptr<Connection>> connections;
+  Limits limits;
+  Handler& handler;
+  std::set<std::shared_ptr<Connection>> connections{};
 };
 
 /// Reads a request, waits for its answer and writes that, in turns.
@@ -148,7 +150,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     phase_ = Phase::reading;
     request_ = {};
     streaming_ = false;
-    parser_.emplace();
+    parser_ = std::make_unique<Parser>();
     parser_->header_limit(most_head_bytes);
     parser_->body_limit(site_.limits.body_bytes);
     after(site_.limits.patience, &Connection::close);
@@ -160,7 +162,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) return on_bad_request(error);
     chunked_ = parser_->get().version() >= 11;
     keep_alive_ = parser_->keep_alive();
-    if (const std::optional<Response> refusal = site_.handler->screen(request_)) {
+    if (const std::optional<Response> refusal = site_.handler.screen(request_)) {
       keep_alive_ = keep_alive_ && parser_->is_done();
       return respond(*refusal);
     }
@@ -180,7 +182,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     watch();
     Request request = request_;
     request.body = std::move(parser_->get().body());
-    site_.handler->handle(std::move(request), responder_);
+    site_.handler.handle(std::move(request), responder_);
   }
 
   void on_bad_request(error_code error) {
@@ -195,7 +197,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse(unsigned status, const std::string& message) {
     keep_alive_ = false;
-    respond(site_.handler->refuse(request_, status, message));
+    respond(site_.handler.refuse(request_, status, message));
   }
 
   /// Sees a client leave while nothing is written to it. What it sends meanwhile is its next request.
@@ -286,7 +288,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer timer_;
   Phase phase_ = Phase::reading;
   boost::beast::flat_buffer input_{2 * read_bytes};
-  std::optional<wire::request_parser<wire::string_body>> parser_;
+  std::unique_ptr<Parser> parser_;
   Request request_;                    // Without its body.
   std::shared_ptr<Remote> responder_;  // While answering.
   bool keep_alive_ = false, chunked_ = true, streaming_ = false;
@@ -303,12 +305,29 @@ bool is_loopback(std::string_view host) {
 
 class Listener::State {
  public:
+  State(const tcp::endpoint& wanted, const Limits& limits, Handler& handler)
+      : site_{.limits = limits, .handler = handler},
+        acceptor_(site_.events, wanted),
+        endpoint_(acceptor_.local_endpoint()),
+        thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+  [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void run(const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [this] { asio::dispatch(site_.events, [this] { wind_down(); }); });
+    accept();
+    site_.events.run();
+  }
+
   void accept() {
-    acceptor.async_accept([this](error_code error, tcp::socket socket) {
-      if (!acceptor.is_open()) return;
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      if (!acceptor_.is_open()) return;
       if (error) return after(100ms, &State::accept);  // Out of descriptors, until some connection ends.
-      const auto connection = std::make_shared<Connection>(site, std::move(socket));
-      site.connections.insert(connection);
+      const auto connection = std::make_shared<Connection>(site_, std::move(socket));
+      site_.connections.insert(connection);
       connection->start();
       accept();
     });
@@ -316,65 +335,46 @@ class Listener::State {
 
   void wind_down() {
     error_code ignored;
-    acceptor.close(ignored);
-    deadline = std::min(deadline, Clock::now() + time_to_leave);
-    for (const auto& connection : std::set(site.connections))
-      Clock::now() < deadline ? connection->close_when_answered() : connection->close();
-    if (!site.connections.empty()) after(10ms, &State::wind_down);
+    acceptor_.close(ignored);
+    deadline_ = std::min(deadline_, Clock::now() + time_to_leave);
+    for (const auto& connection : std::set(site_.connections))
+      Clock::now() < deadline_ ? connection->close_when_answered() : connection->close();
+    if (!site_.connections.empty()) after(10ms, &State::wind_down);
   }
 
   void after(std::chrono::milliseconds delay, void (State::*step)()) {
-    timer.expires_after(delay);
-    timer.async_wait([this, step](error_code error) {
+    timer_.expires_after(delay);
+    timer_.async_wait([this, step](error_code error) {
       if (!error) (this->*step)();
     });
   }
 
-  using Clock = std::chrono::steady_clock;
-
-  Site site;
-  tcp::acceptor acceptor{site.events};
-  tcp::endpoint endpoint;
-  asio::steady_timer timer{site.events};
-  Clock::time_point deadline = Clock::time_point::max();
-  std::thread thread;
+  Site site_;
+  tcp::acceptor acceptor_;
+  tcp::endpoint endpoint_;
+  asio::steady_timer timer_{site_.events};
+  Clock::time_point deadline_ = Clock::time_point::max();
+  std::jthread thread_;
 };
 
-Listener::Listener(const std::string& host, std::uint16_t port, const Limits& limits)
-    : state_(std::make_unique<State>()) {
-  state_->site.limits = limits;
+Listener::Listener(const std::string& host, std::uint16_t port, const Limits& limits, Handler& handler) {
+  using tensorshard::detail::fail;
   error_code error;
   const asio::ip::address address = asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host, error);
-  if (error) tensorshard::detail::fail<tensorshard::InvalidArgument>("the host \"", host, "\" is not an IP address");
+  if (error) fail<tensorshard::InvalidArgument>("the host \"", host, "\" is not an IP address");
   try {
-    state_->acceptor = tcp::acceptor(state_->site.events, {address, port});
+    state_ = std::make_unique<State>(tcp::endpoint(address, port), limits, handler);
   } catch (const boost::system::system_error& failure) {
-    tensorshard::detail::fail<tensorshard::Error>("cannot listen on port ", port, " of ", host, ": ",
-                                                  failure.code().message());
+    fail<tensorshard::Error>("cannot listen on port ", port, " of ", host, ": ", failure.code().message());
   }
-  state_->endpoint = state_->acceptor.local_endpoint();
 }
 
-Listener::~Listener() { stop(); }
+Listener::~Listener() = default;
 
 std::string Listener::url() const {
-  const asio::ip::address address = state_->endpoint.address();
+  const asio::ip::address address = state_->endpoint().address();
   return concat("http://", address.is_v6() ? "[" + address.to_string() + "]" : address.to_string(), ":",
-                state_->endpoint.port());
-}
-
-bool Listener::on_loopback() const { return state_->endpoint.address().is_loopback(); }
-
-void Listener::start(Handler& handler) {
-  state_->site.handler = &handler;
-  state_->accept();
-  state_->thread = std::thread([this] { state_->site.events.run(); });
-}
-
-void Listener::stop() {
-  if (!state_->thread.joinable()) return;
-  asio::dispatch(state_->site.events, [this] { state_->wind_down(); });
-  state_->thread.join();
+                state_->endpoint().port());
 }
 
 }  // namespace server::http

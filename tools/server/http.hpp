@@ -71,20 +71,16 @@ struct Limits {
 /// Whether `host` is "localhost" or spells a loopback address. Nothing is looked up.
 bool is_loopback(std::string_view host);
 
+/// Serves on a thread of its own. It must outlive every `Responder`.
 class Listener {
  public:
   /// Throws if the port cannot be had. Port 0 takes any that is free.
-  Listener(const std::string& host, std::uint16_t port, const Limits& limits);
+  Listener(const std::string& host, std::uint16_t port, const Limits& limits, Handler& handler);
+  /// Takes no more requests, and gives the answers under way a few seconds to leave.
   ~Listener();
 
   /// As "http://127.0.0.1:8000".
   [[nodiscard]] std::string url() const;
-  [[nodiscard]] bool on_loopback() const;
-
-  /// Serves on a thread of its own until `stop`.
-  void start(Handler& handler);
-  /// Takes no more requests, and gives the answers under way a few seconds to leave.
-  void stop();
 
  private:
   class State;

@@ -220,9 +220,8 @@ class Job {
 
 void start_job(const Call& call, Work work, std::unique_ptr<Writer> writer) {
   Service& service = call.service;
+  const auto detokenizers = service.detokenizers(work.turn ? work.turn->markers() : std::vector<std::string>());
   const auto job = std::make_shared<Job>(call, std::move(work), std::move(writer));
-  const auto detokenizers =
-      service.detokenizers(job->work.turn ? job->work.turn->markers() : std::vector<std::string>());
   try {
     for (size_t prompt = 0; prompt < job->work.prompts.size(); ++prompt) {
       const Ids& ids = job->work.prompts[prompt];

@@ -26,15 +26,13 @@ std::string choose_key(const cli::ServeArguments& arguments) {
 class Front {
  public:
   Front(const cli::ServeArguments& arguments, const std::string& key)
-      : listener_(arguments.host, static_cast<std::uint16_t>(arguments.port),
-                  {arguments.body_bytes, arguments.connections, std::chrono::seconds(arguments.idle_seconds)}),
-        router_({key, listener_.on_loopback()}, arguments.connections) {
-    if (key.empty() && !listener_.on_loopback())
+      : router_({key, http::is_loopback(arguments.host)}, arguments.connections),
+        listener_(arguments.host, static_cast<std::uint16_t>(arguments.port),
+                  {arguments.body_bytes, arguments.connections, std::chrono::seconds(arguments.idle_seconds)},
+                  router_) {
+    if (key.empty() && !http::is_loopback(arguments.host))
       cli::warn(concat("anyone who can reach ", listener_.url(), " can use the model: give --api-key"));
-    listener_.start(router_);
   }
-
-  ~Front() { listener_.stop(); }
 
   /// Until a signal comes, or the engine fails.
   void run(Service& service) {
@@ -52,8 +50,8 @@ class Front {
   }
 
  private:
-  http::Listener listener_;
   Router router_;
+  http::Listener listener_;
 };
 
 }}  // namespace server
