@@ -107,6 +107,11 @@ TEST_CASE_FIXTURE(Fixture, "messages reach the template in the shape that it exp
       "tool_calls": [{"id": "call_1", "function": {"name": "roll", "arguments": "{\"sides\": 6}"}}]})";
   CHECK(seen(calling)["content"] == "");
   CHECK(seen(calling)["tool_calls"][0]["function"]["arguments"] == Json{{"sides", 6}});
+  for (const std::string& broken : {std::string("{"), std::string("[]"), std::string(100'000, '[')}) {
+    const Json call{{"function", {{"name", "roll"}, {"arguments", broken}}}};
+    const Json message{{"role", "assistant"}, {"tool_calls", {call}}};
+    CHECK(seen(message.dump())["tool_calls"][0]["function"]["arguments"] == Json{{"INVALID_JSON", broken}});
+  }
   const Json for_harmony = seen(R"({"role": "assistant", "content": "b", "reasoning": "a",
       "tool_calls": [{"function": {"name": "now", "arguments": ""}}]})",
                                 "<|call|>");
@@ -130,17 +135,14 @@ TEST_CASE_FIXTURE(Fixture, "a refusal names its field") {
     };
     support::check_fails<ts::ChatError>(prepare, {mention});
   };
-  const auto calling = [](const std::string& arguments) {
-    return R"({"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": ")" + arguments + "\"}}]}";
-  };
   const std::string plain = R"({"role": "user", "content": "a"})";
   check("", {}, "messages", "at least one");
   check(plain + R"(, {"content": "a"})", {}, "messages", "messages[1].role");
   check(R"({"role": "usr", "content": "a"})", {}, "messages", "\"usr\"");
   check(R"({"role": "user"})", {}, "messages", "content");
   check(R"({"role": "user", "content": [{"type": "image_url"}]})", {}, "messages", "no images");
-  check(calling("{"), {}, "messages", "tool_calls[0].function.arguments");
-  check(calling(std::string(100'000, '[')), {}, "messages", "nested");
+  check(R"({"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": 1}}]})", {}, "messages",
+        "tool_calls[0].function.arguments");
   check(plain, {.tools = Json::array({tools[0], tools[0]})}, "tools", "second tool");
   check(plain, {.tools = Json::parse(R"([{"function": {"name": "a b"}}])")}, "tools", "tools[0]");
   check(plain, {.tool_choice = ts::ToolChoice::required}, "tool_choice", "no tools");

@@ -157,12 +157,15 @@ class Completions(ServerCase):
                              ("max_tokens", -2), ("temperature", "hot"), ("stream", 1), ("stream_options", []),
                              ("top_logprobs", 2), ("tool_choice", "required"), ("tools", [1]), ("functions", []),
                              ("response_format", dangling), ("logit_bias", {str(VOCABULARY): 1}),
-                             ("continue_final_message", True)]:
+                             ("continue_final_message", True), ("structured_outputs", {"regex": "a"}), ("grammar", "a"),
+                             ("guided_json", json.dumps(dict.fromkeys(range(1100))))]:
             self.refused(self.server.raw(CHAT, ask("hi") | {field: value}), 400, field)
         for field, value in [("prompt", None), ("prompt", ""), ("prompt", [VOCABULARY]), ("prompt", ["a", {}]),
                              ("prompt", ["a"] * 2000), ("logprobs", 21), ("suffix", "x"), ("best_of", 2),
                              ("response_format", dangling)]:
             self.refused(self.server.raw(TEXT, {"prompt": "a"} | {field: value}), 400, field)
+        huge = {"prompt": ["a"] * 8, "n": 128, "logprobs": 20, "max_tokens": CONTEXT}
+        self.refused(self.server.raw(TEXT, huge), 400, "logprobs")
         self.refused(self.server.raw("/detokenize", {"tokens": [VOCABULARY]}), 400, "tokens")
         error = self.refused(self.server.raw(TEXT, {"prompt": "a" * (CONTEXT + 5), "stream": True}), 400, "prompt")
         self.assertEqual(error["code"], "context_length_exceeded")

@@ -28,7 +28,7 @@ class BatchPrinter {
       : batch_(&batch), tokenizer_(tokenizer), json_(json), choices_(options.n), prompts_(batch.prompts.size()) {
     for (size_t index = 0; index < prompts_.size(); ++index) {
       prompts_[index].most_tokens =
-          choices_ * ts::detail::most_new_tokens(info, options, info.has_encoder ? 1 : batch.prompts[index].size());
+          choices_ * ts::detail::LengthLimit(info, options).after(info.has_encoder ? 1 : batch.prompts[index].size());
       prompts_[index].completions.resize(choices_);
       most_tokens_ += static_cast<double>(prompts_[index].most_tokens);
     }

@@ -4,6 +4,7 @@
 
 #include "cli/input.hpp"
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/text/ordered_json.hpp"
 
 namespace cli {
 
@@ -11,13 +12,7 @@ namespace ts = tensorshard;
 
 nlohmann::ordered_json read_ordered_json(const std::string& path) {
   TextInput input(path);
-  const std::string text = ts::detail::standard_json(input.read_all(), input.name());
-  try {
-    return nlohmann::ordered_json::parse(text);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view reason = error.what();
-    ts::detail::fail<ts::FileError>(input.name(), " is not valid JSON: ", reason.substr(reason.find(' ') + 1, 300));
-  }
+  return ts::detail::parse_ordered_json(ts::detail::standard_json(input.read_all(), input.name()), input.name());
 }
 
 nlohmann::ordered_json read_objects(const std::string& path, std::string_view what) {

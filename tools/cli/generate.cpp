@@ -41,9 +41,9 @@ std::vector<OrderedJson> conversations_of(const GenerateArguments& arguments, co
   return conversations;
 }
 
-/// The turns of a batch differ only in the room that their prompts leave.
+/// The turns of a batch have the same options, but one that is too long would refuse to give them.
 ts::GenerateOptions options_of(const std::vector<ts::Turn>& turns, const ts::ModelInfo& info) {
-  return std::ranges::max(turns, {}, [](const ts::Turn& turn) { return turn.prompt().size(); }).options(info);
+  return std::ranges::min(turns, {}, [](const ts::Turn& turn) { return turn.prompt().size(); }).options(info);
 }
 
 /// A prompt that spells a special token is taken to follow the template already.

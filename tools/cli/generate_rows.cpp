@@ -6,6 +6,7 @@
 #include "cli/models.hpp"
 #include "cli/row_printer.hpp"
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/text/ordered_json.hpp"
 
 namespace cli {
 namespace {
@@ -13,14 +14,8 @@ namespace {
 using ts::detail::concat;
 
 OrderedJson parse_row(const std::string& line) {
-  try {
-    return OrderedJson::parse(ts::detail::standard_json(line.substr(0, line.find('\n')), "the row"));
-  } catch (const OrderedJson::exception& error) {
-    const std::string_view reason = error.what();  // "[json.exception...] parse error at line 1, column 9: ..."
-    const size_t column = reason.find("column");
-    ts::detail::fail<ts::FileError>("the row is not valid JSON: ",
-                                    reason.substr(column != std::string::npos ? column : reason.find(' ') + 1, 300));
-  }
+  const std::string text = ts::detail::standard_json(line.substr(0, line.find('\n')), "the row");
+  return ts::detail::parse_ordered_json(text, "the row");
 }
 
 /// Turns lines into requests.

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "tensorshard/text/ordered_json.hpp"
+
 namespace cli {
 namespace {
 
@@ -59,13 +61,11 @@ void read_ends(const Fields& fields, const ts::ModelInfo& model, ts::GenerateOpt
 OrderedJson read_schema(const Fields& fields, std::string_view name) {
   const OrderedJson& schema = fields.require(name);
   if (!schema.is_string()) return schema;
-  const auto shallow = [&](int depth, OrderedJson::parse_event_t, const OrderedJson&) {
-    if (depth > 64) fields.refuse(name, "is nested too deeply");
-    return true;
-  };
-  OrderedJson parsed = OrderedJson::parse(schema.get_ref<const std::string&>(), shallow, false);
-  if (!parsed.is_object()) fields.refuse(name, "must be a JSON Schema");
-  return parsed;
+  try {
+    return ts::detail::parse_ordered_json(schema.get_ref<const std::string&>(), "it", ts::detail::max_quoted_members);
+  } catch (const ts::InvalidArgument& error) {
+    fields.refuse(name, concat("must be a JSON Schema, but ", error.what()));
+  }
 }
 
 void read_tool_choice(const Fields& fields, ts::ChatOptions& options) {
@@ -189,7 +189,8 @@ std::optional<std::vector<ts::TokenId>> as_ids(const OrderedJson& value) {
 std::optional<std::size_t> read_max_tokens(const Fields& fields) {
   std::optional<std::size_t> most;
   for (const char* name : {"max_new_tokens", "max_tokens", "max_completion_tokens"}) {
-    if (const auto given = fields.count(name)) most = given;
+    const OrderedJson* given = fields.find(name);
+    if (given != nullptr && *given != -1) most = fields.count(name);  // In llama.cpp, -1 sets no limit.
   }
   return most;
 }
@@ -224,8 +225,19 @@ void read_response_format(const Fields& fields, ts::ChatOptions& options) {
       given.choices = std::move(*choices), any = true;
     }
   };
+  const auto refuse_unsupported = [](const Fields& holder, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (const OrderedJson* value = holder.find(name); value != nullptr && *value != "")
+        holder.refuse(name, "is not supported: give a JSON Schema or choices");
+    }
+  };
   read_guides(fields, "guided_json", "guided_choice");
-  if (const auto outputs = fields.object("structured_outputs")) read_guides(*outputs, "json", "choice");
+  if (fields.find("json_schema") != nullptr) given.schema = read_schema(fields, "json_schema"), any = true;
+  if (const auto outputs = fields.object("structured_outputs")) {
+    read_guides(*outputs, "json", "choice");
+    if (outputs->flag("json_object").value_or(false)) given.json = any = true;
+    refuse_unsupported(*outputs, {"regex", "grammar", "structural_tag"});
+  }
   if (const auto format = fields.object("response_format")) {
     const std::string type = format->text("type").value_or("");
     if (type == "json_schema") {
@@ -233,15 +245,14 @@ void read_response_format(const Fields& fields, ts::ChatOptions& options) {
       given.json = described.find("schema") == nullptr;
       if (!given.json) given.schema = read_schema(described, "schema");
     } else if (type == "json_object") {
-      given.json = true;
+      given.json = format->find("schema") == nullptr;  // llama.cpp's clients put one here.
+      if (!given.json) given.schema = read_schema(*format, "schema");
     } else if (type != "text") {
       format->refuse("type", R"(must be "text", "json_object" or "json_schema")");
     }
     any = true;
   }
-  for (const char* name : {"guided_regex", "guided_grammar"}) {
-    if (fields.find(name) != nullptr) fields.refuse(name, "is not supported: give a JSON Schema or choices");
-  }
+  refuse_unsupported(fields, {"guided_regex", "guided_grammar", "grammar"});
   if (!any) return;
   options.schema = std::move(given.schema);
   options.json = given.json;

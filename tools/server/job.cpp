@@ -42,6 +42,33 @@ Step::Growth add_delta(std::vector<Block>& blocks, const ts::ReplyDelta& delta) 
   return {blocks.size() - 1, opens, text};
 }
 
+/// Once a request runs, only its constraint can still turn out to be at fault.
+Failure failure_of(const ts::Completion& completion) {
+  try {
+    if (completion.exception) std::rethrow_exception(completion.exception);
+    return own_fault(completion.error);
+  } catch (const ts::InvalidArgument& error) {
+    return {400, error.what(), "response_format"};
+  } catch (const std::exception&) {
+    return current_failure();
+  }
+}
+
+/// They are all in memory at once, as JSON too.
+void check_logprobs(const Service& service, const Work& work) {
+  constexpr size_t most = size_t{1} << 22U;
+  const ts::GenerateOptions& options = work.options;
+  if (!options.logprobs) return;
+  size_t tokens = 0;
+  for (const Ids& prompt : work.prompts)
+    tokens +=
+        std::min(options.max_new_tokens, service.room_after(prompt)) + (options.prompt_logprobs ? prompt.size() : 0);
+  if (const size_t count = tokens * options.n * (*options.logprobs + 1); count > most) {
+    throw FieldError("logprobs", concat("the answer could have ", count, " logprobs, and the limit is ", most,
+                                        ": ask for fewer tokens, choices or alternatives"));
+  }
+}
+
 /// The scheduler's callbacks keep it alive.
 class Job {
  public:
@@ -88,7 +115,7 @@ class Job {
     const std::scoped_lock lock(mutex_);
     if (ended_) return;
     if (completion.finish_reason == ts::FinishReason::cancelled) return give_up(shutting_down());  // Or nobody listens.
-    if (completion.finish_reason == ts::FinishReason::error) return give_up(own_fault(completion.error));
+    if (completion.finish_reason == ts::FinishReason::error) return give_up(failure_of(completion));
     const size_t index = prompt * work.options.n + completion.choice;
     if (!progress_[index].begun) echo(index, completion.prompt_logprobs);
     if (completion.choice == 0) answer_.usage.cached += completion.cached_tokens;
@@ -160,19 +187,13 @@ class Job {
       choice.ending = Ending::length;
     } else if (completion.finish_reason == ts::FinishReason::stop_string) {
       choice.ending = Ending::stop_string;
-      choice.stop_string = first_stop_in(service_.text_of(completion.ids));
+      choice.stop_string = completion.stop_string;
     } else {
       const bool calls = std::ranges::count(choice.blocks, Block::Kind::call, &Block::kind) > 0;
       choice.ending = calls ? Ending::tool_calls : Ending::end_token;
     }
     step.ending = choice.ending;
     publish(std::move(step));
-  }
-
-  [[nodiscard]] std::string first_stop_in(const std::string& text) const {
-    const std::vector<std::string>& stops =
-        work.options.stop.empty() ? service_.model.rules.stop_strings : work.options.stop;
-    return stops.empty() ? "" : std::ranges::min(stops, {}, [&](const std::string& stop) { return text.find(stop); });
   }
 
   void grow(Step& step, const std::vector<ts::ReplyDelta>& deltas) {
@@ -221,12 +242,13 @@ class Job {
 void start_job(const Call& call, Work work, std::unique_ptr<Writer> writer) {
   Service& service = call.service;
   const auto detokenizers = service.detokenizers(work.turn ? work.turn->markers() : std::vector<std::string>());
+  check_logprobs(service, work);
   const auto job = std::make_shared<Job>(call, std::move(work), std::move(writer));
   try {
     for (size_t prompt = 0; prompt < job->work.prompts.size(); ++prompt) {
       const Ids& ids = job->work.prompts[prompt];
       ts::GenerateOptions options = job->work.options;
-      options.max_new_tokens = std::min(options.max_new_tokens, service.room_after(ids));
+      options.max_length = service.context;
       options.on_warning = nullptr;  // Clients send top_p and seeds whether they sample or not.
       options.cancel = call.responder->cancel.get_token();
       options.on_completion = [job, prompt](size_t /*prompt*/, const ts::Completion& completion) {

@@ -1,47 +1,13 @@
 #include "server/json.hpp"
 
+#include "tensorshard/text/ordered_json.hpp"
+
 namespace server {
-namespace {
-
-/// Copying and printing JSON recurse, and an object that keeps its order compares each new key with all before it.
-void check_shape(std::string_view text) {
-  constexpr size_t most_levels = 64, most_values = size_t{1} << 21U, most_members = 10'000;
-  std::vector<size_t> members;  // Of each level that is open.
-  size_t values = 0, comparisons = 0;
-  bool quoted = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (quoted || letter == '"') {
-      if (letter == '\\') ++at;
-      quoted = quoted != (letter == '"');
-      continue;
-    }
-    if (letter == '[' || letter == '{') members.push_back(0);
-    if ((letter == ']' || letter == '}') && !members.empty()) members.pop_back();
-    if (letter == ':' && !members.empty()) comparisons += members.back()++;
-    if (letter == ',' || letter == '[' || letter == '{') ++values;
-
-    if (letter == '\0') throw FieldError("", "the body is not valid JSON: it has a NUL byte");
-    if (members.size() > most_levels) throw FieldError("", concat("the body has more than ", most_levels, " levels"));
-    if (values > most_values) throw FieldError("", concat("the body has more than ", most_values, " values"));
-    if (comparisons > most_members * most_members / 2)
-      throw FieldError("", concat("the body's objects are too large: one alone may have ", most_members, " members"));
-  }
-}
-
-}  // namespace
 
 Json parse_object(std::string_view text) {
-  check_shape(text);
-  try {
-    Json value = Json::parse(text);
-    if (!value.is_object()) throw FieldError("", "the body must be a JSON object");
-    return value;
-  } catch (const Json::exception& error) {
-    const std::string_view reason = error.what();  // "[json.exception.parse_error.101] parse error at line 1, ..."
-    throw FieldError("",
-                     "the body is not valid JSON: " + ts::detail::printable(reason.substr(reason.find(' ') + 1, 300)));
-  }
+  Json value = ts::detail::parse_ordered_json(text, "the body");
+  if (!value.is_object()) throw FieldError("", "the body must be a JSON object");
+  return value;
 }
 
 std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

@@ -1,5 +1,6 @@
 // Anthropic's API: POST /v1/messages and /v1/messages/count_tokens.
 #include "server/routes.hpp"
+#include "tensorshard/text/ordered_json.hpp"
 
 namespace server {
 namespace {
@@ -51,16 +52,7 @@ class MessageWriter final : public BlockWriter {
   static Json content(const Block& block, const std::string& text) {
     if (block.kind == Block::Kind::content) return {{"type", "text"}, {"text", text}};
     if (block.kind == Block::Kind::reasoning) return {{"type", "thinking"}, {"thinking", text}, {"signature", ""}};
-    return {{"type", "tool_use"}, {"id", block.id}, {"name", block.name}, {"input", input(text)}};
-  }
-
-  /// It must be an object, even if the model wrote none or was cut short.
-  static Json input(const std::string& arguments) {
-    try {
-      return arguments.empty() ? Json::object() : parse_object(arguments);
-    } catch (const FieldError&) {
-      return {{"INVALID_JSON", arguments}};
-    }
+    return {{"type", "tool_use"}, {"id", block.id}, {"name", block.name}, {"input", ts::detail::parse_arguments(text)}};
   }
 
   static Json stop(const Choice& choice) {
@@ -136,7 +128,7 @@ const Aliases message_aliases{{"stop_token_ids", "stop_token_ids"},
                               {"response_format.json_schema", "output_config.format"},
                               {"response_format", "output_config.format"}};
 
-void rewrite_messages_request(Json& body) {
+void rewrite_messages_request(Service& service, Json& body) {
   const Fields request(body);
   std::vector<ts::Message> messages;
   if (std::string system = text_of_blocks(request, "system"); !system.empty()) messages.push_back({"system", system});
@@ -149,7 +141,10 @@ void rewrite_messages_request(Json& body) {
   Json chat{{"messages", messages}, {"n", 1}, {"logprobs", nullptr}, {"tools", nullptr}};
   if (const Json* stops = request.find("stop_sequences")) chat["stop"] = *stops;
   for (const Fields& tool : objects_in(request, "tools")) {
-    if (tool.text("type").value_or("custom") != "custom") continue;  // One that Anthropic's own servers run.
+    if (tool.text("type").value_or("custom") != "custom") {
+      service.warn_once("tools that only Anthropic defines are ignored");
+      continue;
+    }
     chat["tools"].push_back(function_tool(tool, tool.require("input_schema")));
   }
   if (const auto choice = request.object("tool_choice")) {
@@ -169,12 +164,12 @@ void rewrite_messages_request(Json& body) {
 }  // namespace
 
 void messages(Call& call) {
-  rewrite_messages_request(call.body);
+  rewrite_messages_request(call.service, call.body);
   answer_turn(call, std::make_unique<MessageWriter>(), message_aliases);
 }
 
 void count_message_tokens(Call& call) {
-  rewrite_messages_request(call.body);
+  rewrite_messages_request(call.service, call.body);
   call.responder->respond({.body = dump({{"input_tokens", prepare_turn(call, message_aliases).prompt().size()}})});
 }
 

@@ -182,7 +182,7 @@ std::vector<ts::Message> read_input(const Fields& request) {
   return messages;
 }
 
-void rewrite_responses_request(Json& body) {
+void rewrite_responses_request(Service& service, Json& body) {
   const Fields request(body);
   for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
     if (request.find(name) != nullptr)
@@ -194,7 +194,10 @@ void rewrite_responses_request(Json& body) {
   Json chat{{"messages", read_input(request)}, {"n", 1}, {"logprobs", nullptr}, {"tools", nullptr}};
   if (const auto most = request.count("max_output_tokens")) chat["max_completion_tokens"] = *most;
   for (const Fields& tool : objects_in(request, "tools")) {
-    if (required_text(tool, "type") != "function") continue;  // One that OpenAI's own servers run.
+    if (required_text(tool, "type") != "function") {
+      service.warn_once("tools other than functions are ignored");
+      continue;
+    }
     const Json* parameters = tool.find("parameters");
     chat["tools"].push_back(function_tool(tool, parameters != nullptr ? *parameters : Json{{"type", "object"}}));
   }
@@ -212,7 +215,7 @@ void rewrite_responses_request(Json& body) {
 
 void responses(Call& call) {
   auto writer = std::make_unique<ResponseWriter>(Fields(call.body));
-  rewrite_responses_request(call.body);
+  rewrite_responses_request(call.service, call.body);
   answer_turn(
       call, std::move(writer),
       {{"messages", "input"}, {"response_format.json_schema", "text.format"}, {"response_format", "text.format"}});

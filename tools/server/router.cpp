@@ -80,7 +80,8 @@ void run_post(const Route& route, const http::Request& request, Call call) {
   try {
     if (call.responder->cancel.stop_requested()) return;
     call.body = parse_object(request.body);
-    if (const auto name = Fields(call.body).text("model")) check_model_name(call.service, *name);
+    if (const auto name = Fields(call.body).text("model"); name && !name->empty())
+      check_model_name(call.service, *name);
     route.post(call);
   } catch (const std::exception&) {
     call.responder->respond(refusal(request.path, current_failure()));

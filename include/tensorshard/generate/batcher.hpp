@@ -204,7 +204,7 @@ class Batcher {
   Decision choose(Job& job, std::span<const float> logits) {
     const TokenId id = sampler_.pick(job.sampling, logits, job.history(), job.seed);
     if (id == no_choice) {
-      if (!job.matcher->may_end()) fail<Error>("no token of the vocabulary continues the constraint");
+      if (!job.matcher->may_end()) fail<InvalidArgument>("no token of the vocabulary continues the constraint");
       return {id, FinishReason::end_token};
     }
     if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(logits, id, *top));

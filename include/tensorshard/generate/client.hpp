@@ -45,13 +45,24 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   }
 }
 
-/// How many tokens may follow the `given` ones that the decoder starts with.
-inline size_t most_new_tokens(const ModelInfo& info, const GenerateOptions& options, size_t given) {
-  const GenerationRules& rules = info.rules;
-  if (!options.length_from_model) return options.max_new_tokens;
-  if (rules.max_new_tokens) return *rules.max_new_tokens;
-  return rules.max_length ? *rules.max_length - std::min(*rules.max_length, given) : options.max_new_tokens;
-}
+/// How long a completion may be.
+struct LengthLimit {
+  LengthLimit(const ModelInfo& info, const GenerateOptions& options)
+      : max_new_tokens(options.max_new_tokens), max_length(options.max_length.value_or(unlimited)) {
+    const GenerationRules& rules = info.rules;
+    if (!options.length_from_model) return;
+    max_new_tokens = rules.max_new_tokens.value_or(rules.max_length ? unlimited : max_new_tokens);
+    if (!rules.max_new_tokens) max_length = std::min(max_length, rules.max_length.value_or(unlimited));
+  }
+
+  /// `given` is how many tokens the decoder starts with.
+  [[nodiscard]] size_t after(size_t given) const {
+    return std::min(max_new_tokens, max_length - std::min(max_length, given));
+  }
+
+  static constexpr size_t unlimited = ~size_t{0};
+  size_t max_new_tokens, max_length;
+};
 
 /// Turns the tokens of one completion into text.
 class Detokenizer {

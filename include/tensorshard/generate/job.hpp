@@ -121,10 +121,13 @@ using Jobs = std::list<Job>;
   const GenerateOptions& options = client->options;
   const std::span<const TokenId> source = encoded ? ids : std::span<const TokenId>();
   const std::span<const TokenId> given = encoded ? std::span(&info.decoder_start, 1) : ids;
-  const size_t most = most_new_tokens(info, options, given.size());
-  if (most == 0 && options.length_from_model && !info.rules.max_new_tokens && info.rules.max_length) {
-    fail<InvalidArgument>("the model's max_length of ", *info.rules.max_length, " leaves no room after ", given.size(),
-                          " tokens: give a number of new tokens");
+  const LengthLimit limit(info, options);
+  const size_t most = limit.after(given.size());
+  if (most == 0 && limit.max_new_tokens > 0) {
+    const bool own = limit.max_length == options.max_length;
+    fail<InvalidArgument>(own ? "the greatest length of " : "the model's max_length of ", limit.max_length,
+                          " leaves no room after ", given.size(),
+                          own ? " tokens" : " tokens: give a number of new tokens");
   }
   if (ids.empty()) fail<InvalidArgument>("there are no tokens to continue");
   if (most > 0 || options.prompt_logprobs) {

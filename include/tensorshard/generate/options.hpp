@@ -82,6 +82,7 @@ struct GenerateOptions {
   std::optional<size_t> prompt_logprobs{};  ///< The same for the prompt.
   Constraint constraint{};
   LogitsHook on_logits{};
+  std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
 };
 
 struct Token {

@@ -131,8 +131,8 @@ TENSORSHARD_ENTRY GenerateOptions Turn::options(const ModelInfo& model) const {
     detail::reply::refuse("messages", "the messages have ", prompt_.size(),
                           " tokens, which leaves no room in the model's context of ", context);
   }
-  const size_t room = context > 0 ? context - prompt_.size() : size_t{std::numeric_limits<std::int32_t>::max()};
-  options.max_new_tokens = std::min(max_new_tokens_.value_or(room), room);
+  options.max_new_tokens = max_new_tokens_.value_or(std::numeric_limits<std::int32_t>::max());
+  if (context > 0) options.max_length = std::min(context, options.max_length.value_or(context));
 
   // A list that leaves out the model's own end tokens is meant to run past them.
   std::vector<TokenId>& ends =

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
-#include "tensorshard/checkpoint/limits.hpp"
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/text/chat_messages.hpp"
+#include "tensorshard/text/ordered_json.hpp"
 #include "tensorshard/text/reply/expectation.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::reply {
@@ -117,15 +117,8 @@ class MessageReader {
   }
 
   void read_arguments(OrderedJson& arguments, const std::string& path) const {
-    if (arguments.is_null() || (arguments.is_string() && arguments.get<std::string>().empty()))
-      arguments = OrderedJson::object();
-    if (arguments.is_string()) {
-      const auto shallow = [&](int depth, OrderedJson::parse_event_t, const OrderedJson&) {
-        if (std::cmp_greater(depth, max_json_depth)) fault(path, " is nested more than ", max_json_depth, " deep");
-        return true;
-      };
-      arguments = OrderedJson::parse(arguments.get<std::string>(), shallow, false);
-    }
+    if (arguments.is_null()) arguments = OrderedJson::object();
+    if (arguments.is_string()) arguments = parse_arguments(arguments.get_ref<const std::string&>());
     if (!arguments.is_object()) fault(path, " must be a JSON object, or the text of one");
   }
 
