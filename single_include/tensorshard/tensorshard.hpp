@@ -250,6 +250,12 @@ class CommunicationError : public Error {
   using Error::Error;
 };
 
+/// A scheduler's queue is full. The same request may succeed later.
+class Overloaded : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A progress callback asked to stop.
 class Cancelled : public Error {
  public:
@@ -402,30 +408,212 @@ inline void report(const ProgressCallback& callback, const Progress& progress) {
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
-// ---- tensorshard/core/random.hpp ----
-// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
+// ---- tensorshard/generate/constraint.hpp ----
+// A limit on which tokens may come next. text/constraints.hpp makes those for JSON and for choices.
 
 #include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
 
-/// The output function of SplitMix64.
-constexpr std::uint64_t scramble(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
-  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
-  return bits ^ (bits >> 31U);
+/// How far one completion has come in its language. It knows nothing of end tokens.
+class Matcher {
+ public:
+  Matcher() = default;
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+  virtual ~Matcher() = default;
+
+  /// Bit `id % 64` of word `id / 64` is set if that token may come next. It lasts until the next call.
+  virtual std::span<const std::uint64_t> allowed() = 0;
+  /// Whether the text so far is whole.
+  [[nodiscard]] virtual bool may_end() const = 0;
+  /// `id` must be allowed.
+  virtual void accept(TokenId id) = 0;
+};
+
+/// A set of token sequences. Many threads may match against it at once.
+class Language {
+ public:
+  Language() = default;
+  Language(const Language&) = delete;
+  Language& operator=(const Language&) = delete;
+  virtual ~Language() = default;
+
+  /// The language must outlive the matcher.
+  [[nodiscard]] virtual std::unique_ptr<Matcher> start() const = 0;
+};
+
+}  // namespace detail
+
+/// What a completion must look like. It is cheap to copy, and an empty one allows everything.
+class Constraint {
+ public:
+  Constraint() = default;
+  explicit Constraint(std::shared_ptr<const detail::Language> language) : language_(std::move(language)) {}
+
+  explicit operator bool() const { return language_ != nullptr; }
+
+ private:
+  friend const detail::Language& language_of(const Constraint& constraint) { return *constraint.language_; }
+
+  std::shared_ptr<const detail::Language> language_;
+};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/generate/options.hpp ----
+// What generation takes, and what it gives.
+
+#include <concepts>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled, error };
+
+struct Logprob {
+  TokenId id = 0;
+  float logprob = 0;
+
+  friend bool operator==(const Logprob&, const Logprob&) = default;
+};
+
+/// The model's own log-probabilities at one position, before any penalty, temperature or constraint.
+struct TokenLogprobs {
+  TokenId id = 0;
+  float logprob = 0;
+  std::vector<Logprob> top{};  ///< The likeliest tokens, in order.
+
+  friend bool operator==(const TokenLogprobs&, const TokenLogprobs&) = default;
+};
+
+struct Completion {
+  std::vector<TokenId> ids;  ///< The new ones, with the end token if it was reached.
+  std::string text;          ///< With a tokenizer.
+  FinishReason finish_reason = FinishReason::length;
+  std::string error{};       ///< With `FinishReason::error`: the cause, and in a batch which prompt failed.
+  size_t choice = 0;         ///< Which of its prompt's `n` completions this is.
+  size_t cached_tokens = 0;  ///< How many tokens of the prompt did not have to be computed.
+  std::vector<TokenLogprobs> logprobs{};         ///< If asked for: one for each of `ids`,
+  std::vector<TokenLogprobs> prompt_logprobs{};  ///< and one for each token of the prompt but the first.
+  std::string stop_string{};                     ///< The one that ended it.
+  std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
+};
+
+struct LogitBias {
+  TokenId id = 0;
+  float bias = 0;
+};
+
+/// May change the logits that follow `ids`, which are the prompt and the new tokens. It must not use the engine.
+using LogitsHook = std::function<void(std::span<const TokenId> ids, std::span<float> logits)>;
+
+/// What is left unset comes from the model's generation_config.json.
+struct GenerateOptions {
+  size_t max_new_tokens = 128;
+  std::optional<float> temperature{};  ///< 0 is greedy.
+  std::optional<size_t> top_k{};       ///< 0 keeps all.
+  std::optional<float> top_p{};
+  std::optional<float> repetition_penalty{};
+  std::optional<std::uint64_t> seed{};  ///< A new one for each prompt and call, if unset.
+  std::optional<std::vector<TokenId>> end_tokens{};
+  std::vector<std::string> stop{};  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
+  std::stop_token cancel{};         ///< Looked at after every step.
+  bool length_from_model = false;   ///< The model's max_new_tokens or max_length, if it has one, replaces the above.
+  std::function<void(size_t prompt, const Completion&)> on_completion{};  ///< Called as soon as a prompt has ended.
+  WarningCallback on_warning{};                                           ///< Hears of settings that have no effect.
+  size_t n = 1;                                                           ///< Completions for each prompt.
+  std::optional<float> min_p{};
+  float presence_penalty = 0;   ///< Taken from the logit of a token that has been generated: once,
+  float frequency_penalty = 0;  ///< and for each time.
+  std::vector<LogitBias> logit_bias{};
+  std::optional<size_t> logprobs{};         ///< Asks for those of the new tokens, each with so many of the likeliest.
+  std::optional<size_t> prompt_logprobs{};  ///< The same for the prompt.
+  Constraint constraint{};
+  LogitsHook on_logits{};
+  std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
+};
+
+struct Token {
+  size_t prompt = 0;  ///< Its index in the batch.
+  TokenId id = 0;
+  std::string_view text{};  ///< With a tokenizer: the whole characters that are now certain, which may be none.
+  size_t choice = 0;
+  const TokenLogprobs* logprobs = nullptr;  ///< If asked for. These two last until the callback returns.
+  std::span<const TokenLogprobs> prompt_logprobs{};
+};
+
+/// A structured binding of a `Completion` or a `Token` has three names, whatever members they gain.
+template <size_t Index, class Whole>
+  requires std::same_as<std::remove_cvref_t<Whole>, Completion> || std::same_as<std::remove_cvref_t<Whole>, Token>
+constexpr auto&& get(Whole&& whole) {
+  constexpr auto member = [] {
+    if constexpr (std::same_as<std::remove_cvref_t<Whole>, Completion>) {
+      return std::get<Index>(std::tuple(&Completion::ids, &Completion::text, &Completion::finish_reason));
+    } else {
+      return std::get<Index>(std::tuple(&Token::prompt, &Token::id, &Token::text));
+    }
+  }();
+  return std::forward<Whole>(whole).*member;
 }
 
-constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
-  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
-}
+/// Takes any callable on a `Token`. One that returns bool cancels the batch by returning false. An empty one
+/// is never called.
+class TokenCallback {
+ public:
+  TokenCallback() = default;
 
-/// Uniform in [0, 1).
-constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
-  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
-}
+  template <std::invocable<const Token&> Callable>
+    requires(!std::same_as<Callable, TokenCallback>)
+  TokenCallback(Callable callable) {
+    if constexpr (std::same_as<std::invoke_result_t<Callable&, const Token&>, bool>) {
+      call_ = std::move(callable);
+    } else if (std::function<void(const Token&)> listener = std::move(callable)) {
+      call_ = [listener = std::move(listener)](const Token& token) {
+        listener(token);
+        return true;
+      };
+    }
+  }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+  bool operator()(const Token& token) const { return !call_ || call_(token); }
+
+ private:
+  std::function<bool(const Token&)> call_;
+};
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+template <>
+struct std::tuple_size<tensorshard::Completion> : std::integral_constant<std::size_t, 3> {};
+
+template <std::size_t Index>
+struct std::tuple_element<Index, tensorshard::Completion> {
+  using type = std::remove_reference_t<decltype(tensorshard::get<Index>(std::declval<tensorshard::Completion>()))>;
+};
+
+template <>
+struct std::tuple_size<tensorshard::Token> : std::integral_constant<std::size_t, 3> {};
+
+template <std::size_t Index>
+struct std::tuple_element<Index, tensorshard::Token> {
+  using type = std::remove_reference_t<decltype(tensorshard::get<Index>(std::declval<tensorshard::Token>()))>;
+};
 
 // ---- tensorshard/core/matrix_view.hpp ----
 // A view of a row-major matrix that someone else owns.
@@ -1188,6 +1376,15 @@ class PagePool {
     in_use_ -= own.page_bytes;
   }
 
+  /// The bytes that releasing some pages would free. `for_each` names each to its argument, once for each hold on it.
+  template <class ForEach>
+  std::uint64_t freed_by(const ForEach& for_each) {
+    std::uint64_t bytes = 0;
+    for_each([&](size_t kind, PageId page) { bytes += --kinds_[kind][page].holders == 0 ? page_bytes(kind) : 0; });
+    for_each([&](size_t kind, PageId page) { retain(kind, page); });
+    return bytes;
+  }
+
   /// Leaves the first `count` places of a table.
   void truncate(size_t kind, PageTable& table, size_t count) noexcept {
     for (; table.pages.size() > count; table.pages.pop_back()) {
@@ -1243,7 +1440,7 @@ class PagePool {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-class Scheduler;
+class StepPlanner;
 
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
@@ -1300,7 +1497,7 @@ class Sequence {
   }
 
  private:
-  friend class detail::Scheduler;
+  friend class detail::StepPlanner;
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
 
@@ -1314,6 +1511,7 @@ class Sequence {
 
 #include <cstdint>
 #include <exception>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -1375,6 +1573,12 @@ inline const char* current_cause() noexcept {
   }
 }
 
+/// The step that threw this changed no sequence, and threw it on all ranks.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A token that may be drawn. A place in a list that has none has a negative id.
 struct Candidate {
   float score = 0;
@@ -1391,6 +1595,8 @@ struct Room {
   std::uint64_t free_cache_bytes = 0;
   size_t cache_positions = 0;  ///< What `cache_bytes` hold.
   size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
+  size_t chunk = 0;
+  size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
 };
 
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
@@ -1415,9 +1621,17 @@ class Backend {
   [[nodiscard]] virtual Room room() const = 0;
   /// Throws `InvalidArgument` unless a sequence or a source can be `ids`.
   virtual void check_prompt(std::span<const TokenId> ids) const = 0;
-  /// What a request adds to the cache at most, and what the encoder's input does.
+  /// Throws `InvalidArgument` unless this engine made the sequence.
+  virtual void check_sequence(const Sequence* sequence) const = 0;
+  /// What a request adds to the cache at most, and what a new sequence with so many tokens does.
   [[nodiscard]] virtual std::uint64_t cache_bytes_for(const Request& request) const = 0;
-  [[nodiscard]] virtual std::uint64_t cache_bytes_for_source(size_t tokens) const = 0;
+  [[nodiscard]] virtual std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const = 0;
+  /// What these sequences hold, and no others do.
+  [[nodiscard]] virtual std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const = 0;
+  /// How many tokens need not be computed again if a sequence is cut to `kept` and then grows to `length`.
+  [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
+
+  [[nodiscard]] virtual float log_sum_exp(std::span<const float> logits) const = 0;
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
@@ -1432,6 +1646,14 @@ class Backend {
   template <class T>
   void broadcast(std::span<T> values) {
     if (has_peers()) exchange().broadcast(values);
+  }
+  /// The same for a vector or a string, whose size the others need not know.
+  template <class Values>
+  void broadcast_whole(Values& values) {
+    size_t size = values.size();
+    broadcast(std::span(&size, 1));
+    if (size != values.size()) values = Values(size, typename Values::value_type{});
+    if (size > 0) broadcast(std::span(values));
   }
   /// Tells those engines that this one will not make its next call.
   virtual void abandon(std::string_view cause) noexcept = 0;
@@ -1479,10 +1701,195 @@ class Engine {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/generate/client.hpp ----
+// What rank 0 alone knows of a request: its options, its callbacks, and the completions so far.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Refuses what is wrong for any model.
+[[gnu::cold]] inline void check_options(const GenerateOptions& options) {
+  constexpr float largest = std::numeric_limits<float>::max();
+  const auto require = [](float value, float least, float most, std::string_view name, std::string_view range) {
+    if (std::isnan(value) || value < least || value > most)
+      fail<InvalidArgument>(name, " must be ", range, ", not ", value);
+  };
+  require(options.temperature.value_or(0), 0, largest, "the temperature", "0 or more");
+  require(options.top_p.value_or(1), 0, 1, "top-p", "from 0 to 1");
+  require(options.min_p.value_or(0), 0, 1, "min-p", "from 0 to 1");
+  require(options.repetition_penalty.value_or(1), std::numeric_limits<float>::denorm_min(), largest,
+          "the repetition penalty", "positive");
+  require(options.presence_penalty, -largest / 2, largest / 2, "the presence penalty", "finite");
+  require(options.frequency_penalty, -largest / 2, largest / 2, "the frequency penalty", "finite");
+  for (const auto& [id, bias] : options.logit_bias)
+    require(bias, -std::numeric_limits<float>::infinity(), largest, "a logit bias", "finite or minus infinity");
+  constexpr size_t most_choices = 1 << 16;
+  if (options.n == 0 || options.n > most_choices)
+    fail<InvalidArgument>("n must be from 1 to ", most_choices, ", not ", options.n);
+  for (const std::string& stop : options.stop) {
+    if (stop.empty()) fail<InvalidArgument>("a stop string cannot be empty");
+  }
+}
+
+/// How long a completion may be.
+struct LengthLimit {
+  LengthLimit(const ModelInfo& info, const GenerateOptions& options)
+      : max_new_tokens(options.max_new_tokens), max_length(options.max_length.value_or(unlimited)) {
+    const GenerationRules& rules = info.rules;
+    if (!options.length_from_model) return;
+    max_new_tokens = rules.max_new_tokens.value_or(rules.max_length ? unlimited : max_new_tokens);
+    if (!rules.max_new_tokens) max_length = std::min(max_length, rules.max_length.value_or(unlimited));
+  }
+
+  /// `given` is how many tokens the decoder starts with.
+  [[nodiscard]] size_t after(size_t given) const {
+    return std::min(max_new_tokens, max_length - std::min(max_length, given));
+  }
+
+  static constexpr size_t unlimited = ~size_t{0};
+  size_t max_new_tokens, max_length;
+};
+
+/// Turns the tokens of one completion into text.
+class Detokenizer {
+ public:
+  Detokenizer() = default;
+  Detokenizer(const Detokenizer&) = delete;
+  Detokenizer& operator=(const Detokenizer&) = delete;
+  virtual ~Detokenizer() = default;
+
+  /// Returns the text that is newly certain.
+  virtual std::string_view push(TokenId id, bool last) = 0;
+  /// The stop string that has appeared; empty until one has.
+  [[nodiscard]] virtual std::string_view stop_string() const = 0;
+  /// All of the text.
+  virtual const std::string& finish() = 0;
+};
+
+/// Makes one that continues the text of `context`. It is empty where there is no tokenizer.
+using Detokenizers =
+    std::function<std::unique_ptr<Detokenizer>(std::span<const TokenId> context, std::span<const std::string> stops)>;
+
+/// One call of `generate` or `submit`. What it refers to must outlive it.
+struct Client {
+  /// Throws `InvalidArgument` if the options do not suit the model.
+  [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
+    check_options(options);
+    for (const auto& [id, bias] : options.logit_bias) {
+      if (static_cast<size_t>(id) < info.vocabulary) continue;
+      fail<InvalidArgument>("the logit bias has token id ", id, ", outside the model's vocabulary of ",
+                            info.vocabulary);
+    }
+    if (options.prompt_logprobs && info.has_encoder)
+      fail<InvalidArgument>("a prompt has no logprobs in ", info.family, ", whose encoder reads it");
+    stops = options.stop.empty() ? info.rules.stop_strings : options.stop;
+    if (!detokenizers && !options.stop.empty())
+      fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
+    if (options.on_warning) warn_of_idle_options(info);
+    completions = std::vector<Completion>(prompts * options.n);
+  }
+
+  [[nodiscard]] bool cancelled() const { return withdrawn || options.cancel.stop_requested(); }
+
+  /// Runs code of the user's. If it throws, this call ends, and no other.
+  [[gnu::noinline]] void guard(FunctionRef<void()> work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      fail_with_current();
+    }
+  }
+
+  [[gnu::cold]] void fail_with_current() noexcept {
+    withdrawn = true;
+    if (failure) return;
+    failure = std::current_exception();
+    cause = current_cause();
+  }
+
+  /// Ends a completion that has all its other members. With an `error`, it has failed.
+  [[gnu::cold]] void deliver(size_t prompt, size_t choice, FinishReason reason, std::string_view error = {}) {
+    Completion& completion = completions[prompt * options.n + choice];
+    if (failure) error = cause;
+    completion.exception = failure;
+    completion.choice = choice;
+    completion.finish_reason = error.empty() ? reason : FinishReason::error;
+    completion.error = error.empty() || !is_batch() ? concat(error) : concat("prompt ", prompt + 1, ": ", error);
+    if (options.on_completion && !(failure && throws)) guard([&] { options.on_completion(prompt, completion); });
+  }
+
+  [[nodiscard]] bool is_batch() const { return completions.size() > options.n; }
+
+  const GenerateOptions& options;
+  const TokenCallback& on_token;
+  const Detokenizers& detokenizers;
+  bool throws = false;  ///< Whether the caller will get `failure`, and so needs no callback after it.
+  std::span<const std::string> stops{};
+  std::vector<Completion> completions{};  ///< [prompts, n]
+  bool withdrawn = false;
+  std::exception_ptr failure{};
+  std::string cause{};
+
+ private:
+  [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {
+    const auto ignored = [&](bool given, std::string_view name) {
+      if (given && options.temperature.value_or(info.sampling.temperature) == 0)
+        options.on_warning(concat("greedy decoding ignores ", name, ": to sample, give a temperature above 0"));
+    };
+    ignored(options.top_k.has_value(), "top-k");
+    ignored(options.top_p.has_value(), "top-p");
+    ignored(options.min_p.has_value(), "min-p");
+    ignored(options.seed.has_value(), "the seed");
+    if (!detokenizers && !stops.empty())
+      options.on_warning("the model's stop_strings are ignored, since they need a tokenizer");
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/random.hpp ----
+// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The output function of SplitMix64.
+constexpr std::uint64_t scramble(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
+  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
+  return bits ^ (bits >> 31U);
+}
+
+constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
+}
+
+/// Uniform in [0, 1).
+constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
+  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/generate/logits_processor.hpp ----
 // Biases, penalties and bans on a row of logits.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -1500,46 +1907,64 @@ struct History {
   bool last = false;                  ///< This token is the last that may be generated.
 };
 
-/// transformers' logits processors, in its order. What each does to a token depends on no other token's logit, so a
-/// rank can process its own slice of the vocabulary.
+/// How one completion's tokens are chosen.
+struct Sampling : SamplingDefaults {
+  std::optional<float> min_p{};  ///< Else that of the rules.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::span<const LogitBias> logit_bias{};
+  const LogitsHook* hook = nullptr;
+  Matcher* matcher = nullptr;
+
+  [[nodiscard]] bool is_end(TokenId id) const { return std::ranges::count(end_tokens, id) > 0; }
+};
+
+/// transformers' logits processors, in its order, and then the hook and the constraint. What the former do to a token
+/// depends on no other token's logit, so a rank can process its own slice of the vocabulary.
 class LogitsProcessor {
  public:
   static constexpr float banned = -std::numeric_limits<float>::infinity();
 
   /// `rules` must outlive the processor.
-  LogitsProcessor(const SamplingDefaults& settings, const GenerationRules& rules)
-      : penalty_(settings.repetition_penalty), end_tokens_(settings.end_tokens), rules_(rules) {}
+  explicit LogitsProcessor(const GenerationRules& rules) : rules_(rules) {}
 
-  /// The scores of the tokens from `first_id` on, which last until the next call. They are finite or `banned`.
-  std::span<const float> operator()(std::span<const float> logits, size_t first_id, const History& history) {
+  /// The scores of the tokens from `first_id` on, which last until the next call. They are finite or `banned`. There
+  /// are none if a constraint allows no token.
+  std::span<const float> operator()(const Sampling& how, std::span<const float> logits, size_t first_id,
+                                    const History& history) {
     logits_ = logits;
     first_id_ = first_id;
     scores_.clear();
     scores_.reserve(logits.size());
     const std::span<const TokenId> ids = history.ids;
 
+    for (const auto& [id, bias] : how.logit_bias) add(id, bias);
     for (const SequenceBias& sequence : rules_.sequence_bias) add_bias(sequence, ids);
     penalize(history.prompt, 1 / rules_.encoder_repetition_penalty);
-    penalize(ids, penalty_);
+    penalize(ids, how.repetition_penalty);
+    discourage(ids.last(history.new_tokens), how.presence_penalty, how.frequency_penalty);
     ban_ngrams(ids, rules_.no_repeat_ngram_size, ids);
     ban_ngrams(history.prompt, rules_.encoder_no_repeat_ngram_size, ids);
     for (const SequenceBias& word : rules_.bad_words_ids) {
-      if (word.ids.size() > 1 || !is_end(word.ids[0])) add_bias(word, ids);
+      if (word.ids.size() > 1 || !how.is_end(word.ids[0])) add_bias(word, ids);
     }
-    if (ids.size() < rules_.min_length || history.new_tokens < rules_.min_new_tokens) set(end_tokens_, banned);
+    if (ids.size() < rules_.min_length || history.new_tokens < rules_.min_new_tokens) set(how.end_tokens, banned);
     if (ids.size() == 1) force(rules_.forced_bos_token_id);
     if (history.last) force(rules_.forced_eos_token_id);
     if (rules_.remove_invalid_values) {
       for (float& value : scores_) value = std::max(value, -largest);
     }
-    favour_end(static_cast<double>(history.new_tokens) - rules_.decay_start);
+    favour_end(how.end_tokens, static_cast<double>(history.new_tokens) - rules_.decay_start);
     set(rules_.suppress_tokens, banned);
     const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
     if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
+    if (how.hook != nullptr) call_hook(*how.hook, ids);
+    if (how.matcher != nullptr && !constrain(how)) {
+      scores_.clear();  // The rules have banned all that the constraint allows, and it prevails.
+      if (!constrain(how)) return {};
+    }
     return scores_.empty() ? logits : std::span<const float>(scores_);
   }
-
-  [[nodiscard]] bool is_end(TokenId id) const { return std::ranges::count(end_tokens_, id) > 0; }
 
  private:
   static constexpr float largest = std::numeric_limits<float>::max();  // More would make the weights NaN.
@@ -1547,11 +1972,17 @@ class LogitsProcessor {
   /// Wraps round for the ids before the slice.
   [[nodiscard]] size_t place_of(TokenId id) const { return static_cast<size_t>(id) - first_id_; }
 
-  /// Null outside the slice. The logits are copied only once a score is to change.
-  [[gnu::noinline]] float* score_of(TokenId id) {
-    if (place_of(id) >= logits_.size()) return nullptr;
+  /// The logits are copied only once a score is to change.
+  [[gnu::noinline]] std::span<float> scores() {
     if (scores_.empty()) scores_.assign(logits_.begin(), logits_.end());
-    return &scores_[place_of(id)];
+    return scores_;
+  }
+
+  /// Null outside the slice.
+  float* score_of(TokenId id) { return place_of(id) < logits_.size() ? &scores()[place_of(id)] : nullptr; }
+
+  [[gnu::noinline]] void add(TokenId id, float bias) {
+    if (float* score = score_of(id)) *score = std::min(*score + bias, largest);
   }
 
   [[gnu::noinline]] void set(std::span<const TokenId> ids, float value) {
@@ -1572,9 +2003,8 @@ class LogitsProcessor {
     return length <= ids.size() && std::ranges::equal(ids.last(length), sequence.first(length));
   }
 
-  [[gnu::noinline]] void add_bias(const SequenceBias& sequence, std::span<const TokenId> ids) {
-    if (!leads_to(ids, sequence.ids)) return;
-    if (float* score = score_of(sequence.ids.back())) *score = std::min(*score + sequence.bias, largest);
+  void add_bias(const SequenceBias& sequence, std::span<const TokenId> ids) {
+    if (leads_to(ids, sequence.ids)) add(sequence.ids.back(), sequence.bias);
   }
 
   /// Once for each token, however often it appears.
@@ -1588,6 +2018,16 @@ class LogitsProcessor {
     }
   }
 
+  /// Takes `frequency` from a token for each time that it appears, and `presence` once.
+  [[gnu::noinline]] void discourage(std::span<const TokenId> ids, float presence, float frequency) {
+    if (presence == 0 && frequency == 0) return;
+    penalized_.assign(logits_.size(), 0);
+    for (const TokenId id : ids) {
+      if (place_of(id) >= logits_.size()) continue;
+      add(id, std::exchange(penalized_[place_of(id)], 1) == 0 ? -frequency - presence : -frequency);
+    }
+  }
+
   /// Bans the tokens that would repeat an n-gram of `text`.
   [[gnu::noinline]] void ban_ngrams(std::span<const TokenId> text, size_t size, std::span<const TokenId> ids) {
     for (size_t first = 0; size > 0 && first + size <= text.size(); ++first) {
@@ -1596,22 +2036,47 @@ class LogitsProcessor {
     }
   }
 
-  void favour_end(double tokens_past_start) {
+  void favour_end(std::span<const TokenId> end_tokens, double tokens_past_start) {
     if (rules_.decay_factor == 1 || tokens_past_start <= 0) return;
     const double growth = std::min<double>(std::pow(rules_.decay_factor, tokens_past_start) - 1, largest);
-    for (auto id = end_tokens_.begin(); id != end_tokens_.end(); ++id) {
+    for (auto id = end_tokens.begin(); id != end_tokens.end(); ++id) {
       float* score = score_of(*id);
-      if (score == nullptr || *score == banned || std::find(end_tokens_.begin(), id, *id) != id) continue;
+      if (score == nullptr || *score == banned || std::find(end_tokens.begin(), id, *id) != id) continue;
       *score = std::min(*score + std::abs(*score) * static_cast<float>(growth), largest);
     }
   }
 
-  float penalty_;
-  std::vector<TokenId> end_tokens_;
+  [[gnu::cold]] void call_hook(const LogitsHook& hook, std::span<const TokenId> ids) {
+    hook(ids, scores());
+    for (float& score : scores_) {
+      if (std::isnan(score)) fail<InvalidArgument>("the hook on the logits left one that is not a number");
+      score = std::min(score, largest);
+    }
+  }
+
+  /// Bans what the constraint does not allow, and returns whether any token is left. It needs all the logits.
+  [[gnu::noinline]] bool constrain(const Sampling& how) {
+    const std::span<const std::uint64_t> allowed = how.matcher->allowed();
+    const std::span<const float> before = scores_.empty() ? logits_ : scores_;
+    masked_.assign(before.size(), banned);
+    bool any = false;
+    const auto keep = [&](size_t id) {
+      if (id < before.size()) any = (masked_[id] = before[id]) != banned || any;
+    };
+    for (size_t word = 0; word < allowed.size(); ++word) {
+      for (std::uint64_t bits = allowed[word]; bits != 0; bits &= bits - 1) keep(word * 64 + std::countr_zero(bits));
+    }
+    if (how.matcher->may_end()) {
+      for (const TokenId id : how.end_tokens) keep(place_of(id));
+    }
+    scores_.swap(masked_);
+    return any;
+  }
+
   const GenerationRules& rules_;
   std::span<const float> logits_;
   size_t first_id_ = 0;
-  std::vector<float> scores_;
+  std::vector<float> scores_, masked_;
   std::vector<std::uint8_t> penalized_;
 };
 
@@ -1628,46 +2093,32 @@ class LogitsProcessor {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-inline void check_sampling(const SamplingDefaults& settings) {
-  if (!(settings.temperature >= 0) || std::isinf(settings.temperature))
-    fail<InvalidArgument>("the temperature must be 0 or more, not ", settings.temperature);
-  if (std::isnan(settings.top_p) || settings.top_p < 0 || settings.top_p > 1)
-    fail<InvalidArgument>("top-p must be from 0 to 1, not ", settings.top_p);
-  if (!(settings.repetition_penalty > 0) || std::isinf(settings.repetition_penalty))
-    fail<InvalidArgument>("the repetition penalty must be positive, not ", settings.repetition_penalty);
-}
+inline constexpr TokenId no_choice = -1;
 
 /// Applies the logits processors, the temperature, top-h, top-k, top-p, min-p, typical-p and the epsilon and eta
-/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary.
+/// cutoffs in that order, as transformers does. Its buffers are as long as the vocabulary, so all jobs share one.
 class Sampler {
  public:
   /// `rules` must outlive the sampler.
-  Sampler(const SamplingDefaults& settings, const GenerationRules& rules)
-      : temperature_(settings.temperature),
-        top_k_(settings.top_k),
-        top_p_(settings.top_p),
-        rules_(rules),
-        process_(settings, rules) {
-    check_sampling(settings);
-  }
+  explicit Sampler(const GenerationRules& rules) : rules_(rules), process_(rules) {}
 
-  [[nodiscard]] bool is_end(TokenId id) const { return process_.is_end(id); }
-
-  /// The draw depends only on the seed and the length of `history`, so a batch changes nothing.
-  TokenId pick(std::span<const float> logits, const History& history, std::uint64_t seed) {
-    keep_best(process_(logits, 0, history), candidates(logits.size()));
-    return draw(random_fraction(seed, history.ids.size()));
+  /// The draw depends only on the seed and the length of `history`, so a batch changes nothing. It is `no_choice` if a
+  /// constraint allows no token.
+  TokenId pick(const Sampling& how, std::span<const float> logits, const History& history, std::uint64_t seed) {
+    keep_best(process_(how, logits, 0, history), candidates(how, logits.size()));
+    return kept_.empty() ? no_choice : draw(how, random_fraction(seed, history.ids.size()));
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
-  [[nodiscard]] size_t list_width(size_t vocabulary, size_t ranks) const {
-    const size_t width = candidates(vocabulary);
+  [[nodiscard]] size_t list_width(const Sampling& how, size_t vocabulary, size_t ranks) const {
+    const size_t width = candidates(how, vocabulary);
     return width * ranks * sizeof(Candidate) < vocabulary * sizeof(float) ? width : 0;
   }
 
   /// Lists the best of a slice of the logits.
-  void nominate(std::span<const float> slice, size_t first_id, const History& history, std::span<Candidate> list) {
-    keep_best(process_(slice, first_id, history), list.size());
+  void nominate(const Sampling& how, std::span<const float> slice, size_t first_id, const History& history,
+                std::span<Candidate> list) {
+    keep_best(process_(how, slice, first_id, history), list.size());
     std::ranges::fill(list, Candidate{});
     for (size_t index = 0; index < kept_.size(); ++index) {
       list[index] = {kept_[index].score, static_cast<TokenId>(first_id) + kept_[index].id};
@@ -1675,14 +2126,22 @@ class Sampler {
   }
 
   /// The token that `pick` would give, from the lists of all slices: the best overall are among the best of each.
-  TokenId elect(std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
+  TokenId elect(const Sampling& how, std::span<const Candidate> lists, const History& history, std::uint64_t seed) {
     kept_.clear();
     for (const Candidate& candidate : lists) {
       if (candidate.id >= 0) kept_.push_back(candidate);
     }
     sort();
-    kept_.resize(candidates(kept_.size()));
-    return draw(random_fraction(seed, history.ids.size()));
+    kept_.resize(candidates(how, kept_.size()));
+    return draw(how, random_fraction(seed, history.ids.size()));
+  }
+
+  /// The largest logits in order. They last until the next call.
+  std::span<const Candidate> largest(std::span<const float> logits, size_t count) {
+    if (count == 0) return {};
+    keep_best(logits, count);
+    sort();
+    return kept_;
   }
 
  private:
@@ -1693,8 +2152,9 @@ class Sampler {
 
   static constexpr size_t top_h_candidates = 100;  // As in transformers.
 
-  [[nodiscard]] size_t candidates(size_t tokens) const {
-    return temperature_ == 0 ? 1 : std::min(tokens, rules_.top_h ? top_h_candidates : top_k_ == 0 ? tokens : top_k_);
+  [[nodiscard]] size_t candidates(const Sampling& how, size_t tokens) const {
+    if (how.temperature == 0) return 1;
+    return std::min(tokens, rules_.top_h ? top_h_candidates : how.top_k == 0 ? tokens : how.top_k);
   }
 
   [[gnu::noinline]] void sort() { std::ranges::sort(kept_, better); }
@@ -1702,15 +2162,15 @@ class Sampler {
   [[gnu::noinline]] [[nodiscard]] const Candidate& best() const { return *std::ranges::min_element(kept_, better); }
 
   /// The candidate that lies at `fraction` of the total weight. From here on, scores are weights of at most 1.
-  TokenId draw(double fraction) {
+  TokenId draw(const Sampling& how, double fraction) {
     const Candidate first = best();
     if (kept_.size() == 1 || first.score == LogitsProcessor::banned) return first.id;
 
     total_ = 0;
-    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / temperature_);
-    if (rules_.top_h) keep_top_h(*rules_.top_h);
-    if (top_p_ < 1) keep_nucleus();
-    if (rules_.min_p > 0) drop_below(rules_.min_p);
+    for (Candidate& each : kept_) total_ += each.score = std::exp((each.score - first.score) / how.temperature);
+    if (rules_.top_h) keep_top_h(*rules_.top_h, how.top_k);
+    if (how.top_p < 1) keep_nucleus(how.top_p);
+    if (const float min_p = how.min_p.value_or(rules_.min_p); min_p > 0) drop_below(min_p);
     if (rules_.typical_p < 1) keep_typical();
     if (const double epsilon = rules_.epsilon_cutoff; epsilon > 0 && epsilon < 1) drop_below(epsilon * total_);
     if (const double eta = rules_.eta_cutoff; eta > 0 && eta < 1)
@@ -1766,10 +2226,10 @@ class Sampler {
   }
 
   /// Keeps the fewest best candidates that have `top_p` of the weight.
-  void keep_nucleus() {
-    const double wanted = top_p_ * total_;
+  void keep_nucleus(float top_p) {
+    const double wanted = top_p * total_;
     // Those below this cannot make up the remaining weight even all together, so they need no sorting.
-    drop_below((1 - top_p_) * total_ / static_cast<double>(kept_.size()));
+    drop_below((1 - top_p) * total_ / static_cast<double>(kept_.size()));
     sort();
     size_t count = 1;
     for (double weight = kept_[0].score; count < kept_.size() && weight < wanted;) weight += kept_[count++].score;
@@ -1789,11 +2249,11 @@ class Sampler {
   }
 
   /// Keeps the most best candidates that have at most `share` of the entropy, and then applies top-k.
-  [[gnu::cold]] void keep_top_h(double share) {
+  [[gnu::cold]] void keep_top_h(double share, size_t top_k) {
     sort();
     const double most = share * entropy();
     size_t count = 1;
-    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k_; ++count) {
+    for (double sum = entropy_of(kept_[0]); count < kept_.size() && count != top_k; ++count) {
       sum += entropy_of(kept_[count]);
       if (sum > most) break;
     }
@@ -1820,9 +2280,6 @@ class Sampler {
     keep_first(last - first);
   }
 
-  float temperature_;
-  size_t top_k_;
-  float top_p_;
   const GenerationRules& rules_;
   LogitsProcessor process_;
   double total_ = 0;  // Of the weights in `kept_`.
@@ -1831,553 +2288,958 @@ class Sampler {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/generate/scheduler.hpp ----
-// Continuous batching: jobs take turns within the cache and the rows of a step.
+// ---- tensorshard/generate/job.hpp ----
+// One completion under way.
 
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <iterator>
 #include <list>
-#include <mutex>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-enum class FinishReason : std::uint8_t { length, end_token, stop_string, cancelled, error };
-
-namespace detail {
-
-/// A prompt to continue. What it points to must last until it has finished.
-struct Job {
-  size_t tag = 0;  ///< The caller's name for it.
-  std::span<const TokenId> prompt{};
-  Sampler* sampler = nullptr;  ///< Jobs with the same settings may share one.
-  size_t max_new_tokens = 0;
-  std::optional<float> max_seconds{};  ///< From its first turn.
-  std::uint64_t seed = 0;
-};
-
-/// A job, and how far it has come.
-struct JobState : Job {
-  std::vector<TokenId> ids{};  ///< The decoder's: the prompt or the start token, and then the new ones.
-  size_t new_tokens = 0;
-  FinishReason finish_reason = FinishReason::length;
-  std::string error{};
-  Sequence sequence{};  ///< Has pages only while the job is running.
-  std::chrono::steady_clock::time_point first_turn{};
-
-  [[nodiscard]] History history() const { return {ids, prompt, new_tokens, new_tokens + 1 == max_new_tokens}; }
-  /// The tokens that the sequence lacks.
-  [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
-};
-
-/// What becomes of a job in a step. One that gets no token must finish.
+/// What becomes of a job in a step.
 struct Decision {
-  std::optional<TokenId> id{};
+  TokenId id = no_choice;
   std::optional<FinishReason> finish{};
 };
 
-/// Sees what is proposed for the job with a tag, and returns what holds.
-using Judge = FunctionRef<Decision(size_t tag, Decision proposed)>;
+struct Job {
+  // Every rank has these.
+  std::vector<TokenId> source;  ///< For an encoder.
+  std::vector<TokenId> ids;     ///< The decoder's: the prompt or the start token, and then the new ones.
+  Sampling sampling;
+  size_t max_new_tokens = 0;
+  size_t new_tokens = 0;
+  size_t unscored = 0;            ///< The prompt's last so many tokens still lack their logprobs.
+  bool reads_all_logits = false;  ///< Else each rank's best few will do.
+  bool started = false;
+  size_t part = 0;    ///< How many tokens it runs in this step.
+  Sequence sequence;  ///< Has pages only while the job is running.
+  FinishReason finish_reason = FinishReason::length;
+  std::string error;
 
-/// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
-/// it, the youngest give up their pages, and compute them again in their next turn. That changes no bit.
-///
-/// With several engines, each has a scheduler and makes the same calls. Their caches are alike, so all admit and
-/// preempt alike. Rank 0 alone samples and judges. Where few tokens can be drawn, each rank sends it only its best.
-class BatchScheduler {
+  // Rank 0 alone has these.
+  std::shared_ptr<Client> client;
+  size_t prompt = 0, choice = 0;
+  std::uint64_t seed = 0;
+  std::unique_ptr<Matcher> matcher;
+  std::unique_ptr<Detokenizer> text;
+  std::chrono::steady_clock::time_point first_turn;
+
+  [[nodiscard]] size_t prompt_tokens() const { return ids.size() - new_tokens; }
+
+  [[nodiscard]] History history() const {
+    return {ids, source.empty() ? std::span(ids).first(prompt_tokens()) : source, new_tokens,
+            new_tokens + 1 == max_new_tokens};
+  }
+
+  /// The tokens that the sequence lacks.
+  [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
+  /// The first position whose logits are wanted.
+  [[nodiscard]] size_t first_wanted() const { return ids.size() - 1 - unscored; }
+  [[nodiscard]] Completion& completion() const { return client->completions[prompt * client->options.n + choice]; }
+
+  /// Gives the other ranks what they need of a new job.
+  [[gnu::cold]] void share(Backend& backend) {
+    struct {
+      size_t max_new_tokens, unscored, top_k;
+      float temperature, repetition_penalty;
+      bool reads_all_logits;
+    } terms{max_new_tokens,  unscored, sampling.top_k, sampling.temperature, sampling.repetition_penalty,
+            reads_all_logits};
+    backend.broadcast(std::span(&terms, 1));
+    max_new_tokens = terms.max_new_tokens;
+    unscored = terms.unscored;
+    sampling.top_k = terms.top_k;
+    sampling.temperature = terms.temperature;
+    sampling.repetition_penalty = terms.repetition_penalty;
+    reads_all_logits = terms.reads_all_logits;
+    for (std::vector<TokenId>* list : {&source, &ids, &sampling.end_tokens}) backend.broadcast_whole(*list);
+  }
+
+  /// Shows a token that is about to be added to the user, who may end the job with it, or before it.
+  [[gnu::noinline]] void announce(Decision& decision) const {
+    if (client->cancelled()) {
+      decision = {no_choice, FinishReason::cancelled};
+    } else if (decision.id != no_choice) {
+      const Completion& so_far = completion();
+      const Token token{prompt,
+                        decision.id,
+                        text ? text->push(decision.id, decision.finish.has_value()) : std::string_view(),
+                        choice,
+                        so_far.logprobs.empty() ? nullptr : &so_far.logprobs.back(),
+                        so_far.prompt_logprobs};
+      if (text && !text->stop_string().empty()) decision.finish = FinishReason::stop_string;
+      if (client->on_token(token)) return;
+      client->withdrawn = true;
+      decision.finish = FinishReason::cancelled;
+    }
+  }
+
+  [[gnu::cold]] void deliver() const {
+    Completion& result = completion();
+    result.ids.assign(ids.end() - static_cast<std::ptrdiff_t>(new_tokens), ids.end());
+    if (result.logprobs.size() > new_tokens) result.logprobs.pop_back();  // That of a token that was cancelled.
+    if (text) client->guard([&] { result.text = text->finish(); });
+    if (finish_reason == FinishReason::stop_string) result.stop_string = text->stop_string();
+    client->deliver(prompt, choice, finish_reason, error);
+  }
+};
+
+using Jobs = std::list<Job>;
+
+[[gnu::cold]] inline std::string cache_too_small(size_t tokens, const Room& room) {
+  return concat(tokens, " tokens do not fit in the cache, which has ", room.cache_positions,
+                " positions in all: use fewer tokens, or a larger cache");
+}
+
+/// The `n` jobs of one prompt, which an encoder reads if `encoded`. Any thread may call this. It throws
+/// `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
+[[gnu::cold]] inline Jobs make_jobs(const Backend& backend, const std::shared_ptr<Client>& client, size_t prompt,
+                                    std::span<const TokenId> ids, bool encoded) {
+  const ModelInfo& info = backend.info();
+  const GenerateOptions& options = client->options;
+  const std::span<const TokenId> source = encoded ? ids : std::span<const TokenId>();
+  const std::span<const TokenId> given = encoded ? std::span(&info.decoder_start, 1) : ids;
+  const LengthLimit limit(info, options);
+  const size_t most = limit.after(given.size());
+  if (most == 0 && limit.max_new_tokens > 0) {
+    const bool own = limit.max_length == options.max_length;
+    fail<InvalidArgument>(own ? "the greatest length of " : "the model's max_length of ", limit.max_length,
+                          " leaves no room after ", given.size(),
+                          own ? " tokens" : " tokens: give a number of new tokens");
+  }
+  if (ids.empty()) fail<InvalidArgument>("there are no tokens to continue");
+  if (most > 0 || options.prompt_logprobs) {
+    backend.check_prompt(ids);
+    if (const Room room = backend.room(); backend.cache_bytes_for_new(source.size(), given.size()) > room.cache_bytes)
+      fail<OutOfMemory>(cache_too_small(ids.size(), room));
+  }
+
+  const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
+  const std::uint64_t seed = options.seed.value_or(random_bits(now, prompt));
+  Jobs jobs;
+  for (size_t choice = 0; choice < options.n; ++choice) {
+    Job& job = jobs.emplace_back();
+    job.source.assign(source.begin(), source.end());
+    job.ids.assign(given.begin(), given.end());
+    job.max_new_tokens = most;
+    job.unscored = options.prompt_logprobs ? given.size() - 1 : 0;
+    job.client = client;
+    job.prompt = prompt;
+    job.choice = choice;
+    job.seed = choice == 0 ? seed : random_bits(~seed, choice);
+    if (options.constraint) job.matcher = language_of(options.constraint).start();
+    if (client->detokenizers)
+      job.text = client->detokenizers(encoded ? std::span<const TokenId>() : ids, client->stops);
+
+    const SamplingDefaults& defaults = info.sampling;
+    job.sampling = {
+        {options.temperature.value_or(defaults.temperature), options.top_k.value_or(defaults.top_k),
+         options.top_p.value_or(defaults.top_p), options.repetition_penalty.value_or(defaults.repetition_penalty),
+         options.end_tokens ? *options.end_tokens : defaults.end_tokens},
+        options.min_p,
+        options.presence_penalty,
+        options.frequency_penalty,
+        options.logit_bias,
+        options.on_logits ? &options.on_logits : nullptr,
+        job.matcher.get()};
+    job.reads_all_logits = options.presence_penalty != 0 || options.frequency_penalty != 0 ||
+                           !options.logit_bias.empty() || options.on_logits || options.constraint || options.logprobs ||
+                           options.prompt_logprobs;
+  }
+  return jobs;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/prefix_cache.hpp ----
+// Sequences that no job uses any more, kept for later prompts that start alike.
+
+#include <algorithm>
+#include <cstdint>
+#include <list>
+#include <span>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+[[gnu::noinline]] inline size_t common_prefix(std::span<const TokenId> a, std::span<const TokenId> b) {
+  return static_cast<size_t>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+}
+
+/// The sequence that saves a prompt the most work, of those that it has been shown.
+struct PrefixMatch {
+  const Backend& backend;
+  std::span<const TokenId> ids;
+  size_t most;  ///< The tokens from here on must run, for their logits.
+  const Sequence* best = nullptr;
+  size_t tokens = 0;
+
+  /// How many of the prompt's tokens `sequence` saves.
+  [[gnu::noinline]] size_t consider(const Sequence& sequence) {
+    const size_t common = common_prefix(ids.first(most), sequence.ids());
+    const size_t saved = common == 0 ? 0 : backend.reusable_tokens(sequence, common, ids.size());
+    if (saved > tokens) {
+      best = &sequence;
+      tokens = saved;
+    }
+    return saved;
+  }
+};
+
+/// Sequences share the pages of the prefix that they were forked from, so a list of them takes no more cache than a
+/// radix tree would. The bits of a position do not depend on the step that computed it, so reuse changes none.
+class PrefixCache {
  public:
-  /// No other thread can use the engine while this lasts.
-  explicit BatchScheduler(Engine& engine) : engine_(engine), backend_(backend_of(engine)), claim_(backend_.claim()) {}
+  /// Less than a page is quick to compute again, and would hold a whole one.
+  static constexpr size_t shortest = page_positions;
 
-  /// Throws `InvalidArgument` if the model cannot take the prompt.
-  [[gnu::cold]] void submit(const Job& job) {
-    if (job.prompt.empty()) fail<InvalidArgument>("there are no tokens to continue");
-    if (job.max_new_tokens > 0) backend_.check_prompt(job.prompt);
-    static_cast<Job&>((job.max_new_tokens > 0 ? waiting_ : finished_).emplace_back()) = job;
-  }
+  [[nodiscard]] size_t size() const { return sequences_.size(); }
 
-  [[nodiscard]] bool idle() const { return running_.empty() && waiting_.empty(); }
+  /// What evicting all would free.
+  [[nodiscard]] std::uint64_t bytes(const Backend& backend) const { return backend.cache_bytes_freed_by(sequences_); }
 
-  /// Gives each running job a token. `judge` may use the engine.
-  void step(Judge judge) {
-    admit(preempt());
-    if (running_.empty()) return;
-    list_rows();
-    run_and_decide(judge);
-    backend_.broadcast(std::span(decisions_));
-
-    auto next = running_.begin();
-    for (const auto& [id, reason] : decisions_) {
-      const auto job = next++;
-      if (id) {
-        job->ids.push_back(*id);
-        ++job->new_tokens;
-      }
-      if (reason) finish(running_, job, *reason);
+  /// The best match counts as used.
+  [[gnu::cold]] void search(PrefixMatch& match) {
+    auto best = sequences_.end();
+    for (auto each = sequences_.begin(); each != sequences_.end(); ++each) {
+      match.consider(*each);
+      if (match.best == &*each) best = each;
     }
+    if (match.tokens >= shortest && best != sequences_.end()) sequences_.splice(sequences_.begin(), sequences_, best);
   }
 
-  void cancel_all() {
-    for (Jobs* jobs : {&running_, &waiting_}) {
-      while (!jobs->empty()) finish(*jobs, jobs->begin(), FinishReason::cancelled);
+  /// Drops those that the new one makes needless.
+  [[gnu::cold]] void keep(const Backend& backend, Sequence sequence) {
+    for (auto each = sequences_.begin(); each != sequences_.end();) {
+      PrefixMatch match{backend, each->ids(), each->size()};
+      each = match.consider(sequence) == each->size() ? sequences_.erase(each) : std::next(each);
     }
+    sequences_.push_front(std::move(sequence));
   }
 
-  /// Those that have ended since the last call. One that the cache cannot hold even alone has an error.
-  std::list<JobState> take_finished() { return std::exchange(finished_, {}); }
+  /// Drops the least recently used, if there is any.
+  [[gnu::cold]] bool evict() {
+    if (sequences_.empty()) return false;
+    sequences_.pop_back();
+    return true;
+  }
 
  private:
-  using Jobs = std::list<JobState>;
+  std::list<Sequence> sequences_;  // The most recently used first.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/admission.hpp ----
+// Which jobs run, and how many tokens of each go into a step. It is the same on all ranks, since their caches are.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+struct SchedulerOptions {
+  size_t max_waiting = 1024;  ///< Completions that may wait for their turn. More are refused.
+  size_t max_running = 0;     ///< Completions in one step; 0 for as many as gain from it.
+  size_t step_tokens = 256;   ///< Prompts are cut so that a step has about this many tokens; 0 for the engine's chunk.
+  size_t prefix_tokens = 32768;  ///< Positions of cache kept for later prompts; the latest sequence stays unless 0.
+};
+
+struct SchedulerStatistics {
+  size_t running = 0, waiting = 0;
+  size_t cache_positions = 0;       ///< In all,
+  size_t used_positions = 0;        ///< and in use, for kept prefixes too.
+  std::uint64_t prompt_tokens = 0;  ///< This and the rest count from the start.
+  std::uint64_t cached_tokens = 0;  ///< The prompts' tokens that were not computed.
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t preemptions = 0;
+};
+
+namespace detail {
+
+/// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
+/// it, kept prefixes go first. Then the youngest jobs give up their pages, and compute them again in their next turn.
+class Admission {
+ public:
+  /// With `continued`, there is one job, which borrows that sequence until it ends.
+  Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
+      : engine_(engine), backend_(backend_of(engine)), options_(options), continued_(continued) {
+    const Room room = backend_.room();
+    if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
+    options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
+    if (engine.info().has_encoder || continued != nullptr) options_.prefix_tokens = 0;
+  }
+
+  Jobs waiting, running, finished;
+  SchedulerStatistics totals;
+
+  [[nodiscard]] size_t max_running() const { return options_.max_running; }
+
+  [[nodiscard]] size_t used_positions() const {
+    const Room room = backend_.room();
+    return positions_in(room.cache_bytes - room.free_cache_bytes);
+  }
+
+  /// Sets the `part` of every running job.
+  void plan() {
+    while (!make_room() && running.size() > 1) preempt(std::prev(running.end()));
+    admit();
+    share_out_tokens();
+    if (running.size() == 1) shrink_to_fit();
+  }
+
+  [[gnu::cold]] void preempt(Jobs::iterator job) {
+    put_back(job, waiting.begin());
+    ++totals.preemptions;
+  }
+
+  /// Whether the cache has room for the job's part as things are.
+  [[nodiscard]] bool part_fits(Job& job) const { return bytes_for(job, job.part) <= free_bytes(); }
+
+  /// Keeps the sequence of a job that has just run its prompt: a window will have left it behind when the job ends.
+  [[gnu::cold]] void keep_prompt(const Job& job) {
+    if (worth_keeping(job.sequence)) keep(job.sequence.fork());
+  }
+
+  [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
+    job->finish_reason = reason;
+    finished.splice(finished.end(), from, job);
+    if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
+    release(*job, &from == &running);
+  }
+
+ private:
+  /// So many prompts may run at once even if the first fills the steps, so that a short one can pass a long one.
+  static constexpr size_t parallel_prompts = 4;
+  /// So many jobs that wait for a prefix may be passed in a step. Each costs a search.
+  static constexpr size_t most_passed = 16;
+  static constexpr size_t least_shared = 8;  // Fewer tokens are not worth the copying of a page.
+  static constexpr size_t most_step_tokens = size_t{1} << 30U;
+
+  enum class Start : std::uint8_t { done, awaits_prefix, awaits_room };
+
+  struct Load {
+    size_t decoding = 0, prefilling = 0, prefill_tokens = 0;
+  };
+
+  [[gnu::noinline]] [[nodiscard]] Load load() const {
+    Load load;
+    for (const Job& job : running) {
+      const size_t tokens = job.pending().size();
+      ++(tokens == 1 ? load.decoding : load.prefilling);
+      if (tokens > 1) load.prefill_tokens += tokens;
+    }
+    return load;
+  }
+
+  /// What fills the step, but at least a quarter of one.
+  [[nodiscard]] size_t prefill_budget(const Load& load) const {
+    return round_up(load.decoding + divide_up(options_.step_tokens, 4), options_.step_tokens) - load.decoding;
+  }
 
   [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
 
-  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(JobState& job, size_t tokens = ~size_t{0}) const {
-    return backend_.cache_bytes_for({&job.sequence, job.pending().first(std::min(tokens, job.pending().size()))});
+  [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(Job& job, size_t tokens) const {
+    return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
   }
 
-  [[gnu::cold, gnu::noinline]] static void release(JobState& job) { job.sequence = {}; }
-
-  [[gnu::noinline]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
-    job->finish_reason = reason;
-    release(*job);
-    finished_.splice(finished_.end(), from, job);
-  }
-
-  [[gnu::cold]] void give_up(Jobs& from) {
-    JobState& job = from.front();
-    job.error = concat(job.prompt.size() + job.new_tokens, " tokens do not fit in the cache, which has ",
-                       backend_.room().cache_positions, " positions in all: use fewer tokens, or a larger cache");
-    finish(from, from.begin(), FinishReason::error);
-  }
-
-  /// Makes room for the running jobs' next tokens, and returns the bytes that these will take.
-  std::uint64_t preempt() {
-    std::uint64_t reserved = 0;
-    for (JobState& job : running_) reserved += bytes_for(job);
-    while (reserved > free_bytes()) {
-      reserved -= bytes_for(running_.back());
-      if (running_.size() == 1) {
-        give_up(running_);
-      } else {
-        too_little_ = 0;
-        release(running_.back());
-        waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
-      }
-    }
-    return reserved;
-  }
-
-  void admit(std::uint64_t reserved) {
+  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const {
     const Room room = backend_.room();
-    while (!waiting_.empty() && running_.size() < room.result_rows) {
-      if (!running_.empty() && free_bytes() - reserved <= too_little_) return;
-      JobState& job = waiting_.front();
-      const std::uint64_t needed = open(job, reserved);
-      too_little_ = 0;
-      if (reserved + needed <= free_bytes()) {
-        reserved += needed;
-        running_.splice(running_.end(), waiting_, waiting_.begin());
-      } else if (running_.empty() || (job.new_tokens == 0 && needed > room.cache_bytes)) {
-        give_up(waiting_);
-      } else {
-        release(job);
-        too_little_ = free_bytes() - reserved;
-        return;
+    const double share = static_cast<double>(bytes) / static_cast<double>(room.cache_bytes);
+    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
+  }
+
+  /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does. For an `optional` job, it
+  /// evicts nothing in vain.
+  [[gnu::noinline]] bool make_room(std::uint64_t more = 0, bool optional = false) {
+    for (;; optional = false) {
+      std::uint64_t needed = more;
+      for (Job& job : running) needed += bytes_for(job, job.pending().size());
+      if (needed <= free_bytes()) return true;
+      if (optional && needed > free_bytes() + prefixes_.bytes(backend_)) return false;
+      if (!prefixes_.evict()) return false;
+    }
+  }
+
+  [[gnu::cold]] void release(Job& job, bool was_running) {
+    Sequence sequence = std::move(job.sequence);
+    if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
+  }
+
+  /// A running job waits again, in front of `place`.
+  [[gnu::cold]] void put_back(Jobs::iterator job, Jobs::iterator place) {
+    release(*job, true);
+    waiting.splice(place, running, job);
+  }
+
+  [[gnu::cold]] void give_up(Jobs& from, Jobs::iterator job) {
+    job->error = cache_too_small((job->source.empty() ? job->prompt_tokens() : job->source.size()) + job->new_tokens,
+                                 backend_.room());
+    finish(from, job, FinishReason::error);
+  }
+
+  void admit() {
+    size_t passed = 0, encoded = 0;
+    for (auto next = waiting.begin(); next != waiting.end() && running.size() < options_.max_running;) {
+      const Load now = load();
+      if (now.prefilling >= parallel_prompts && now.prefill_tokens >= prefill_budget(now)) return;
+      const auto job = next++;
+      const Start start = try_to_start(job, next);
+      if (start == Start::awaits_room || (start == Start::awaits_prefix && ++passed == most_passed)) return;
+      encoded += job->source.size();
+      if (encoded >= options_.step_tokens) return;
+    }
+  }
+
+  [[gnu::cold]] Start try_to_start(Jobs::iterator job, Jobs::iterator next) {
+    const bool alone = running.empty();
+    if (job->source.empty()) {
+      if (!open_from_prefix(*job)) return Start::awaits_prefix;
+    } else if (make_room(backend_.cache_bytes_for_new(job->source.size(), job->ids.size()))) {
+      job->sequence = engine_.new_sequence(job->source);
+    } else {
+      if (!alone) return Start::awaits_room;
+      give_up(waiting, job);
+      return Start::done;
+    }
+    running.splice(running.end(), waiting, job);
+    if (!make_room(0, !alone) && !alone) {
+      put_back(job, next);
+      return Start::awaits_room;
+    }
+    if (std::exchange(job->started, true)) return Start::done;
+    job->ids.reserve(job->ids.size() + std::min<size_t>(job->max_new_tokens, 4096));
+    job->first_turn = std::chrono::steady_clock::now();
+    if (job->client) job->completion().cached_tokens = job->sequence.size();
+    totals.prompt_tokens += job->source.empty() ? job->ids.size() : job->source.size();
+    totals.cached_tokens += job->sequence.size();
+    return Start::done;
+  }
+
+  /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
+  /// one: then it had better wait.
+  [[gnu::cold]] bool open_from_prefix(Job& job) {
+    PrefixMatch match{backend_, job.ids, job.first_wanted()};
+    if (continued_ != nullptr) {
+      match.consider(*continued_);
+      job.sequence = std::move(*continued_);
+    } else {
+      prefixes_.search(match);
+      size_t coming = 0;
+      for (const Job& other : running) {
+        match.consider(other.sequence);
+        const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
+        if (common > other.sequence.size()) coming = std::max(coming, common);
+      }
+      if (coming >= match.tokens + PrefixCache::shortest) return false;
+      if (match.tokens < least_shared) match.tokens = 0;
+      job.sequence = match.tokens > 0 ? match.best->fork() : engine_.new_sequence();
+    }
+    job.sequence.truncate(match.tokens);
+    return true;
+  }
+
+  /// Decoding jobs get their token. Half of the rest goes to the shortest prompt, and what remains by age.
+  void share_out_tokens() {
+    size_t left = prefill_budget(load());
+    Job* shortest = nullptr;
+    for (Job& job : running) {
+      const size_t tokens = job.pending().size();
+      job.part = tokens == 1 ? 1 : 0;
+      if (tokens > 1 && (shortest == nullptr || tokens < shortest->pending().size())) shortest = &job;
+    }
+    if (shortest == nullptr) return;
+
+    const Room room = backend_.room();
+    size_t spare_rows = room.result_rows - running.size();
+    const auto give = [&](Job& job, size_t tokens) {
+      tokens = std::min(tokens, job.pending().size() - job.part);
+      if (job.unscored > 0) {
+        const size_t own_row = job.part == 0 && tokens > 0 ? 1 : 0;
+        tokens = std::min(tokens, spare_rows + own_row);
+        spare_rows -= tokens - own_row;
+      }
+      job.part += tokens;
+      left -= tokens;
+    };
+    give(*shortest, left / 2);
+    for (Job& job : running) give(job, left);
+    for (Job& job : running) align_with_rope(job, room.short_rope_length);
+  }
+
+  /// A part that ends before the long frequencies start would only be computed again. But a token is scored as it would
+  /// have been generated, so its frequencies must not depend on where its part ends.
+  static void align_with_rope(Job& job, size_t short_length) {
+    const size_t done = job.sequence.size();
+    if (job.part == 0 || job.ids.size() <= short_length || done >= short_length) return;
+    job.part = job.unscored > 0 ? std::min(job.part, short_length - done) : std::max(job.part, short_length + 1 - done);
+  }
+
+  /// A window takes more pages for many tokens at once than for few. So a job that is alone may fit in smaller parts.
+  void shrink_to_fit() {
+    Job& job = running.front();
+    for (; !part_fits(job); job.part /= 2) {
+      if (job.part == 1) return give_up(running, running.begin());
+    }
+  }
+
+  [[nodiscard]] bool worth_keeping(const Sequence& sequence) const {
+    return options_.prefix_tokens > 0 && sequence.size() >= PrefixCache::shortest;
+  }
+
+  [[gnu::cold]] void keep(Sequence sequence) {
+    prefixes_.keep(backend_, std::move(sequence));
+    while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
+  }
+
+  Engine& engine_;
+  Backend& backend_;
+  SchedulerOptions options_;
+  Sequence* continued_;
+  PrefixCache prefixes_;
+};
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/generate/batcher.hpp ----
+// The one loop of generation, with continuous batching.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// With several engines, each has a batcher and makes the same calls. Rank 0 alone gets the jobs, samples and calls
+/// back; it tells the others what has arrived, what is cancelled and which tokens it chose. Where few tokens can be
+/// drawn, each rank sends it only its best.
+class Batcher {
+ public:
+  /// No other thread can use the engine while this lasts. With `continued`, the only job borrows that sequence.
+  [[gnu::cold]] Batcher(Engine& engine, const SchedulerOptions& options, Sequence* continued = nullptr)
+      : engine_(engine),
+        backend_(backend_of(engine)),
+        claim_(backend_.claim()),
+        admission_(engine, options, continued),
+        sampler_(engine.info().rules) {}
+
+  [[nodiscard]] bool idle() const {
+    return arrivals_.empty() && admission_.running.empty() && admission_.waiting.empty();
+  }
+  [[nodiscard]] bool has_enough_waiting() const {
+    return arrivals_.size() + admission_.waiting.size() >= admission_.max_running();
+  }
+
+  /// These two are for rank 0. Closing cancels all jobs.
+  void add(Jobs jobs) { arrivals_.splice(arrivals_.end(), jobs); }
+  void close() { closed_ = true; }
+
+  /// Chooses what the next step runs. Returns false once the batcher is closed.
+  bool plan() {
+    share_news();
+    if (!closed_) admission_.plan();
+    return !closed_;
+  }
+
+  /// Runs the step, and the callbacks of its tokens. These may use the engine.
+  void run() {
+    rows_.clear();
+    for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
+      if (job->part > 0) rows_.push_back(job);
+    }
+    if (!rows_.empty()) run(rows_);
+  }
+
+  /// Calls back for the jobs that have ended, and drops them.
+  [[gnu::noinline]] void deliver() {
+    for (Jobs& finished = admission_.finished; !finished.empty(); finished.pop_front()) {
+      if (finished.front().client) finished.front().deliver();
+    }
+  }
+
+  /// For a handler: ends all jobs with its exception.
+  [[gnu::cold]] void fail_all() {
+    for (Jobs* jobs : {&arrivals_, &admission_.waiting, &admission_.running}) {
+      while (!jobs->empty()) fail_with_current(*jobs, jobs->begin());
+    }
+  }
+
+  [[nodiscard]] SchedulerStatistics statistics() const {
+    SchedulerStatistics now = admission_.totals;
+    now.running = admission_.running.size();
+    now.waiting = admission_.waiting.size() + arrivals_.size();
+    now.cache_positions = backend_.room().cache_positions;
+    now.used_positions = admission_.used_positions();
+    return now;
+  }
+
+ private:
+  using Row = Jobs::iterator;
+
+  void share_news() {
+    struct {
+      size_t arrivals;
+      bool cancellations, closed;
+    } news{arrivals_.size(), closed_, closed_};
+    for (const Jobs* jobs : {&arrivals_, &admission_.waiting, &admission_.running}) {
+      for (const Job& job : *jobs) news.cancellations = news.cancellations || (job.client && job.client->cancelled());
+    }
+    backend_.broadcast(std::span(&news, 1));
+    closed_ = news.closed;
+    if (news.arrivals > 0) enqueue(news.arrivals);
+    if (news.cancellations) cancel();
+  }
+
+  [[gnu::cold]] void enqueue(size_t count) {
+    while (arrivals_.size() < count) arrivals_.emplace_back();
+    while (!arrivals_.empty()) {
+      const auto job = arrivals_.begin();
+      if (backend_.has_peers()) job->share(backend_);
+      admission_.waiting.splice(admission_.waiting.end(), arrivals_, job);
+      if (job->max_new_tokens == 0 && job->unscored == 0)
+        admission_.finish(admission_.waiting, job, FinishReason::length);
+    }
+  }
+
+  [[gnu::cold]] void cancel() {
+    for (Jobs* jobs : {&admission_.running, &admission_.waiting}) {
+      std::vector<std::uint8_t> flags(jobs->size());
+      size_t index = 0;
+      for (const Job& job : *jobs) flags[index++] = closed_ || (job.client && job.client->cancelled()) ? 1 : 0;
+      backend_.broadcast_whole(flags);
+      auto next = jobs->begin();
+      for (const std::uint8_t cancelled : flags) {
+        const auto job = next++;
+        if (cancelled != 0) admission_.finish(*jobs, job, FinishReason::cancelled);
       }
     }
   }
 
-  /// Starts the job's sequence if there is room for its source, and returns the bytes that it still needs.
-  [[gnu::cold]] std::uint64_t open(JobState& job, std::uint64_t reserved) {
-    const ModelInfo& info = engine_.info();
-    const std::span<const TokenId> source = info.has_encoder ? job.prompt : std::span<const TokenId>();
-    if (const std::uint64_t bytes = backend_.cache_bytes_for_source(source.size()); reserved + bytes > free_bytes())
-      return bytes;
-    if (job.new_tokens == 0) {
-      const std::span<const TokenId> given = info.has_encoder ? std::span(&info.decoder_start, 1) : job.prompt;
-      job.ids.reserve(given.size() + std::min<size_t>(job.max_new_tokens, 4096));
-      job.ids.assign(given.begin(), given.end());
-      job.first_turn = std::chrono::steady_clock::now();
-    }
-    job.sequence = engine_.new_sequence(source);
-    if (running_.empty()) recompute_in_parts(job);
-    return bytes_for(job);
+  [[gnu::cold]] void fail_with_current(Jobs& from, Row job) {
+    if (job->client) job->client->fail_with_current();
+    admission_.finish(from, job, FinishReason::error);
   }
 
-  /// A sliding window takes more pages for many tokens at once than it did for one at a time. So a job that was
-  /// preempted may fit again only in parts, at worst in those of its first run.
-  [[gnu::cold]] void recompute_in_parts(JobState& job) {
-    while (bytes_for(job) > free_bytes()) {
-      const size_t all = job.pending().size(), least = all > job.new_tokens ? all - job.new_tokens : 1;
-      size_t part = all;
-      while (part > least && bytes_for(job, part) > free_bytes()) part = std::max(part / 2, least);
-      if (bytes_for(job, part) > free_bytes()) return;
-      engine_.forward(job.sequence, job.pending().first(part), Rows::none);
+  void run(std::span<const Row> rows) {
+    try {
+      decide(rows);
+    } catch (const NotFinite&) {
+      if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
+      // Each runs alone, to find those at fault. A window that was taken back may now need more pages.
+      for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
+      return;
     }
-  }
+    // Only now, since a step of a callback's own would overwrite the logits.
+    for (size_t row = 0; row < rows.size() && rows[row]->client; ++row)
+      rows[row]->client->guard([&] { rows[row]->announce(decisions_[row]); });
+    backend_.broadcast(std::span(decisions_));
 
-  void list_rows() {
-    rows_.clear();
-    requests_.clear();
-    for (JobState& job : running_) {
-      rows_.push_back(&job);
-      requests_.push_back({&job.sequence, job.pending()});
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Job& job = *rows[row];
+      const auto& [id, reason] = decisions_[row];
+      job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
+      if (id != no_choice) {
+        job.ids.push_back(id);
+        ++admission_.totals.generated_tokens;
+        if (++job.new_tokens == 1 && !reason) admission_.keep_prompt(job);
+      }
+      if (reason) admission_.finish(admission_.running, rows[row], *reason);
     }
-    decisions_.resize(rows_.size());
   }
 
   /// How many candidates each rank sends for a row, or 0 for all its logits.
-  [[nodiscard]] size_t list_width() const {
+  [[nodiscard]] size_t list_width(std::span<const Row> rows) const {
     if (!backend_.has_peers()) return 0;
     size_t widest = 0;
-    for (const JobState* job : rows_) {
-      const size_t width = job->sampler->list_width(engine_.info().vocabulary, engine_.info().ranks);
-      if (width == 0) return 0;
+    for (const Row& job : rows) {
+      const size_t width = sampler_.list_width(job->sampling, engine_.info().vocabulary, engine_.info().ranks);
+      if (width == 0 || job->reads_all_logits) return 0;
       widest = std::max(widest, width);
     }
     return widest;
   }
 
-  void run_and_decide(Judge judge) {
+  /// Runs the model, and on rank 0 fills `decisions_`.
+  void decide(std::span<const Row> rows) {
+    requests_.clear();
+    choosers_.clear();
+    for (const Row& job : rows) {
+      const bool chooses = job->part == job->pending().size();
+      const Rows wanted = job->unscored > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
+      requests_.push_back({&job->sequence, job->pending().first(job->part), wanted});
+      if (chooses) choosers_.push_back(job);
+    }
+    decisions_.assign(rows.size(), {});
+
     std::span<const Result> results;
     MatrixView<const Candidate> lists;
-    const size_t width = list_width();
+    const size_t width = choosers_.empty() ? 0 : list_width(rows);
     if (width == 0) {
       results = engine_.step(requests_);
     } else {
       lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-        rows_[row]->sampler->nominate(slice, first_id, rows_[row]->history(), list);
+        sampler_.nominate(choosers_[row]->sampling, slice, first_id, choosers_[row]->history(), list);
       });
     }
-    if (engine_.info().rank != 0) return;
-    try {
-      for (size_t row = 0; row < rows_.size(); ++row) {
-        const JobState& job = *rows_[row];
-        const TokenId id = width == 0 ? job.sampler->pick(results[row].logits[0], job.history(), job.seed)
-                                      : job.sampler->elect(lists[row], job.history(), job.seed);
-        decisions_[row] = {id, ending(job, id)};
-      }
-      // Only now, since a step of the judge's own would overwrite the logits.
-      for (size_t row = 0; row < rows_.size(); ++row) decisions_[row] = judge(rows_[row]->tag, decisions_[row]);
-    } catch (...) {
-      backend_.abandon(current_cause());
-      throw;
+    for (size_t row = 0, list = 0; row < rows.size() && rows[row]->client; ++row) {
+      Job& job = *rows[row];
+      job.client->guard([&] {
+        if (job.unscored > 0) score_prompt(job, results[row].logits);
+        if (!job.pending().empty()) return;
+        if (job.max_new_tokens == 0) {
+          decisions_[row].finish = FinishReason::length;
+        } else if (width == 0) {
+          decisions_[row] = choose(job, results[row].logits[results[row].logits.rows - 1]);
+        } else {
+          decisions_[row] = ending(job, sampler_.elect(job.sampling, lists[list++], job.history(), job.seed));
+        }
+      });
     }
   }
 
-  [[nodiscard]] std::optional<FinishReason> ending(const JobState& job, TokenId id) const {
-    if (job.sampler->is_end(id)) return FinishReason::end_token;
-    const bool late = job.max_seconds && std::chrono::steady_clock::now() - job.first_turn >
-                                             std::chrono::duration<float>(*job.max_seconds);
-    if (late || job.history().last || job.ids.size() == engine_.info().position_limit) return FinishReason::length;
-    return std::nullopt;
+  Decision choose(Job& job, std::span<const float> logits) {
+    const TokenId id = sampler_.pick(job.sampling, logits, job.history(), job.seed);
+    if (id == no_choice) {
+      if (!job.matcher->may_end()) fail<InvalidArgument>("no token of the vocabulary continues the constraint");
+      return {id, FinishReason::end_token};
+    }
+    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(logits, id, *top));
+    if (job.matcher && !job.sampling.is_end(id)) job.matcher->accept(id);
+    return ending(job, id);
+  }
+
+  [[nodiscard]] Decision ending(const Job& job, TokenId id) const {
+    if (job.sampling.is_end(id)) return {id, FinishReason::end_token};
+    const std::optional<float> seconds = engine_.info().rules.max_time;
+    const bool late =
+        seconds && std::chrono::steady_clock::now() - job.first_turn > std::chrono::duration<float>(*seconds);
+    const bool last = late || job.history().last || job.ids.size() == engine_.info().position_limit;
+    return {id, last ? std::optional(FinishReason::length) : std::nullopt};
+  }
+
+  /// `logits` are those of the part that has just run. After a preemption, some were scored before.
+  [[gnu::cold]] void score_prompt(const Job& job, MatrixView<const float> logits) {
+    const size_t end = job.sequence.size(), first = end - logits.rows;
+    for (size_t at = std::max(first, job.first_wanted()); at < std::min(end, job.ids.size() - 1); ++at) {
+      job.completion().prompt_logprobs.push_back(
+          score(logits[at - first], job.ids[at + 1], job.client->options.prompt_logprobs.value_or(0)));
+    }
+  }
+
+  [[gnu::cold]] TokenLogprobs score(std::span<const float> logits, TokenId id, size_t top) {
+    const float total = backend_.log_sum_exp(logits);
+    const std::span<const Candidate> largest = sampler_.largest(logits, top);
+    TokenLogprobs scores{id, logits[static_cast<size_t>(id)] - total, std::vector<Logprob>(largest.size())};
+    for (size_t place = 0; place < largest.size(); ++place)
+      scores.top[place] = {largest[place].id, largest[place].score - total};
+    return scores;
   }
 
   Engine& engine_;
   Backend& backend_;
   std::unique_lock<std::recursive_mutex> claim_;
-  Jobs waiting_, running_, finished_;
-  std::uint64_t too_little_ = 0;  // Free bytes that the first waiting job is known not to fit in.
-  std::vector<JobState*> rows_;   // These three are for one step.
+  Admission admission_;
+  Jobs arrivals_;  // The other ranks have not heard of these.
+  bool closed_ = false;
+  Sampler sampler_;
+  std::vector<Row> rows_, choosers_;  // These are for one step.
   std::vector<Request> requests_;
   std::vector<Decision> decisions_;
 };
 
-}  // namespace detail
-}}  // namespace tensorshard::TENSORSHARD_TARGET
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/generate/generate.hpp ----
-// Continuing a ragged batch of prompts, on token ids.
+// Continuing a ragged batch of prompts, or a sequence, on token ids.
 
-#include <algorithm>
-#include <chrono>
 #include <cstdint>
-#include <functional>
-#include <optional>
+#include <exception>
+#include <memory>
 #include <span>
-#include <stop_token>
 #include <string>
-#include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-struct Completion {
-  std::vector<TokenId> ids;  ///< The new ones, with the end token if it was reached.
-  std::string text;          ///< With a tokenizer.
-  FinishReason finish_reason = FinishReason::length;
-  std::string error{};  ///< With `FinishReason::error`: which prompt of the batch failed, and why.
-};
-
-/// What is left unset comes from the model's generation_config.json.
-struct GenerateOptions {
-  size_t max_new_tokens = 128;
-  std::optional<float> temperature{};  ///< 0 is greedy.
-  std::optional<size_t> top_k{};       ///< 0 keeps all.
-  std::optional<float> top_p{};
-  std::optional<float> repetition_penalty{};
-  std::optional<std::uint64_t> seed{};  ///< A new one for each prompt and call, if unset.
-  std::optional<std::vector<TokenId>> end_tokens{};
-  std::vector<std::string> stop{};  ///< Text that ends a completion, and is left out of it. It needs a tokenizer.
-  std::stop_token cancel{};         ///< Looked at after every step.
-  bool length_from_model = false;   ///< The model's max_new_tokens or max_length, if it has one, replaces the above.
-  std::function<void(size_t prompt, const Completion&)> on_completion{};  ///< Called as soon as a prompt has ended.
-  WarningCallback on_warning{};                                           ///< Hears of settings that have no effect.
-};
-
-struct Token {
-  size_t prompt = 0;  ///< Its index in the batch.
-  TokenId id = 0;
-  std::string_view text{};  ///< With a tokenizer: the whole characters that are now certain, which may be none.
-};
-
-/// A structured binding of a `Completion` has three names, whatever members it gains.
-template <size_t Index, class Whole>
-  requires std::same_as<std::remove_cvref_t<Whole>, Completion>
-constexpr auto&& get(Whole&& completion) {
-  if constexpr (Index == 0) {
-    return std::forward<Whole>(completion).ids;
-  } else if constexpr (Index == 1) {
-    return std::forward<Whole>(completion).text;
-  } else {
-    return std::forward<Whole>(completion).finish_reason;
-  }
-}
-
-/// Takes any callable on a `Token`. One that returns bool cancels the batch by returning false. An empty one
-/// is never called.
-class TokenCallback {
- public:
-  TokenCallback() = default;
-
-  template <std::invocable<const Token&> Callable>
-    requires(!std::same_as<Callable, TokenCallback>)
-  TokenCallback(Callable callable) {
-    if constexpr (std::same_as<std::invoke_result_t<Callable&, const Token&>, bool>) {
-      call_ = std::move(callable);
-    } else if (std::function<void(const Token&)> listener = std::move(callable)) {
-      call_ = [listener = std::move(listener)](const Token& token) {
-        listener(token);
-        return true;
-      };
-    }
-  }
-
-  bool operator()(const Token& token) const { return !call_ || call_(token); }
-
- private:
-  std::function<bool(const Token&)> call_;
-};
-
 namespace detail {
 
-/// Sees each token, and why its completion would end with it if it would. Returns why it does end, if it does.
-using TokenJudge = FunctionRef<std::optional<FinishReason>(size_t prompt, TokenId, std::optional<FinishReason>)>;
-
-/// How many tokens may follow a prompt.
-struct LengthLimit {
-  LengthLimit(const ModelInfo& info, const GenerateOptions& options) : max_new_tokens(options.max_new_tokens) {
-    if (!options.length_from_model) return;
-    max_new_tokens = info.rules.max_new_tokens.value_or(max_new_tokens);
-    if (!info.rules.max_new_tokens) max_length = info.rules.max_length;
-  }
-
-  /// `given` is how many tokens the decoder starts with.
-  [[nodiscard]] size_t after(size_t given) const {
-    return max_length ? *max_length - std::min(*max_length, given) : max_new_tokens;
-  }
-
-  size_t max_new_tokens;
-  std::optional<size_t> max_length;
-};
-
-/// One call of `generate`, in which the options of rank 0 hold for all.
+/// One call of `generate`. The prompts and options of rank 0 hold for all, and all get its results.
 class Generation {
  public:
-  [[gnu::cold]] Generation(Engine& engine, const GenerateOptions& options)
-      : scheduler_(engine),
-        info_(engine.info()),
-        backend_(backend_of(engine)),
-        options_(options),
-        length_(info_, options),
-        sampler_(agree(), info_.rules) {}
+  [[gnu::cold]] Generation(Engine& engine, const GenerateOptions& options, const TokenCallback& on_token,
+                           const Detokenizers& detokenizers, Sequence* continued = nullptr)
+      : backend_(backend_of(engine)),
+        batcher_(engine, {.step_tokens = 0, .prefix_tokens = 1}, continued),
+        client_{options, on_token, detokenizers, true},
+        continues_(continued != nullptr) {}
 
-  [[nodiscard]] std::span<const std::string> stops() const { return stops_; }
-
-  [[gnu::cold]] void do_without_tokenizer() {
-    if (own_stops_) fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
-    if (!stops_.empty()) warn("the model's stop_strings are ignored, since they need a tokenizer");
-  }
-
-  /// `errors` is empty, or has for each prompt the reason why it has no ids, if there is one. `complete` sees each
-  /// completion first, on every rank.
-  std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts, std::span<const std::string> errors,
-                              TokenJudge judge, FunctionRef<void(size_t prompt, Completion&)> complete) {
-    completions_ = std::vector<Completion>(prompts.size());
-    submit(prompts, errors);
-    bool cancelled = false;
-    while (!scheduler_.idle()) {
-      scheduler_.step([&](size_t prompt, Decision proposed) -> Decision {
-        if (cancelled || options_.cancel.stop_requested()) return {std::nullopt, FinishReason::cancelled};
-        std::optional<FinishReason> finish = judge(prompt, proposed.id.value_or(0), proposed.finish);
-        if (!finish && options_.cancel.stop_requested()) finish = FinishReason::cancelled;
-        cancelled = finish == FinishReason::cancelled;
-        return {proposed.id, finish};
-      });
-      if (collect(complete)) scheduler_.cancel_all();
+  /// `errors` is empty, or has for each prompt the reason why it has no ids, if there is one.
+  [[gnu::cold]] std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts,
+                                            std::span<const std::string> errors = {}) {
+    const bool leads = backend_.info().rank == 0;
+    if (leads) client_.guard([&] { start(prompts.size()); });
+    for (size_t next = 0;;) {
+      for (; leads && !client_.failure && next < prompts.size() && !batcher_.has_enough_waiting(); ++next)
+        client_.guard([&] { add(next, prompts[next], errors.empty() ? "" : errors[next]); });
+      if (leads && batcher_.idle()) batcher_.close();
+      if (!batcher_.plan()) break;
+      batcher_.run();
+      batcher_.deliver();
     }
-    collect(complete);
-    return std::move(completions_);
+    if (leads && !client_.failure && !client_.is_batch()) client_.guard([&] { require_success(); });
+    if (backend_.has_peers()) share_results();
+    if (client_.failure) std::rethrow_exception(client_.failure);
+    return std::move(client_.completions);
   }
 
  private:
-  [[gnu::cold]] SamplingDefaults agree() {
-    const SamplingDefaults& defaults = info_.sampling;
-    std::vector<TokenId> end_tokens = options_.end_tokens ? *options_.end_tokens : defaults.end_tokens;
-    const std::vector<std::string>& stops = options_.stop.empty() ? info_.rules.stop_strings : options_.stop;
-    struct {
-      LengthLimit length;
-      size_t top_k, end_tokens, stops;
-      float temperature, top_p, repetition_penalty;
-      bool own_stops;
-    } agreed{length_,
-             options_.top_k.value_or(defaults.top_k),
-             end_tokens.size(),
-             stops.size(),
-             options_.temperature.value_or(defaults.temperature),
-             options_.top_p.value_or(defaults.top_p),
-             options_.repetition_penalty.value_or(defaults.repetition_penalty),
-             !options_.stop.empty()};
-    backend_.broadcast(std::span(&agreed, 1));
-    end_tokens.resize(agreed.end_tokens);
-    if (!end_tokens.empty()) backend_.broadcast(std::span(end_tokens));
-    stops_ = std::vector<std::string>(agreed.stops);
-    for (size_t index = 0; index < stops_.size(); ++index) {
-      std::string& stop = stops_[index];
-      if (info_.rank == 0) stop = stops[index];
-      size_t size = stop.size();
-      backend_.broadcast(std::span(&size, 1));
-      stop.resize(size);
-      if (size > 0) backend_.broadcast(std::span(stop));
-    }
-    length_ = agreed.length;
-    own_stops_ = agreed.own_stops;
+  enum class Outcome : std::uint8_t { success, invalid_argument, out_of_memory, not_finite };
 
-    const auto ignored = [&](bool given, std::string_view name) {
-      if (given && agreed.temperature == 0)
-        warn(concat("greedy decoding ignores ", name, ": to sample, give a temperature above 0"));
-    };
-    ignored(options_.top_k.has_value(), "top-k");
-    ignored(options_.top_p.has_value(), "top-p");
-    ignored(options_.seed.has_value(), "the seed");
-    return {agreed.temperature, agreed.top_k, agreed.top_p, agreed.repetition_penalty, std::move(end_tokens)};
+  void start(size_t prompts) {
+    if (continues_ && client_.options.n != 1) fail<InvalidArgument>("a sequence continues in one way: fork it instead");
+    client_.start(backend_.info(), prompts);
   }
 
-  /// Runs the user's code on rank 0. If that throws, the other ranks must not wait.
-  [[gnu::noinline]] void tell_user(FunctionRef<void()> callback) {
+  void add(size_t prompt, std::span<const TokenId> ids, std::string_view unreadable) {
+    const std::shared_ptr<Client> client(std::shared_ptr<Client>(), &client_);
     try {
-      if (info_.rank == 0) callback();
+      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && !continues_));
+    } catch (const Error& error) {
+      if (!client_.is_batch()) throw;
+      for (size_t choice = 0; choice < client_.options.n; ++choice)
+        client_.deliver(prompt, choice, FinishReason::error, unreadable.empty() ? error.what() : unreadable);
+    }
+  }
+
+  void require_success() const {
+    for (const Completion& completion : client_.completions) {
+      if (!completion.error.empty()) fail<OutOfMemory>(completion.error);
+    }
+  }
+
+  /// The library's own refusals leave the engines usable. After any other failure, the other ranks must not wait.
+  [[nodiscard]] Outcome outcome() const {
+    try {
+      if (client_.failure) std::rethrow_exception(client_.failure);
+      return Outcome::success;
+    } catch (const InvalidArgument&) {
+      return Outcome::invalid_argument;
+    } catch (const OutOfMemory&) {
+      return Outcome::out_of_memory;
+    } catch (const NotFinite&) {
+      return Outcome::not_finite;
     } catch (...) {
-      backend_.abandon(current_cause());
+      backend_.abandon(client_.cause);
       throw;
     }
   }
 
-  [[gnu::cold]] void warn(std::string_view message) {
-    if (options_.on_warning) tell_user([&] { options_.on_warning(message); });
-  }
+  [[gnu::cold]] void share_results() {
+    Outcome own = outcome();
+    backend_.broadcast(std::span(&own, 1));
+    backend_.broadcast_whole(client_.cause);
+    if (client_.failure) return;
+    if (own == Outcome::invalid_argument) fail<InvalidArgument>(client_.cause);
+    if (own == Outcome::out_of_memory) fail<OutOfMemory>(client_.cause);
+    if (own == Outcome::not_finite) fail<NotFinite>(client_.cause);
 
-  [[gnu::noinline]] void report(size_t prompt) {
-    if (options_.on_completion) tell_user([&] { options_.on_completion(prompt, completions_[prompt]); });
-  }
-
-  [[gnu::cold]] void name_failure(size_t prompt, std::string_view cause) {
-    completions_[prompt].finish_reason = FinishReason::error;
-    completions_[prompt].error = concat("prompt ", prompt + 1, ": ", cause);
-  }
-
-  [[gnu::cold]] void submit(std::span<const std::vector<TokenId>> prompts, std::span<const std::string> errors) {
-    const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
-    for (size_t index = 0; index < prompts.size(); ++index) {
-      try {
-        const size_t given = info_.has_encoder ? 1 : prompts[index].size(), most = length_.after(given);
-        if (most == 0 && length_.max_length) {
-          fail<InvalidArgument>("the model's max_length of ", *length_.max_length, " leaves no room after ", given,
-                                " tokens: give a number of new tokens");
+    share_size(client_.completions);
+    for (Completion& completion : client_.completions) {
+      share(completion.finish_reason);
+      share(completion.choice);
+      share(completion.cached_tokens);
+      backend_.broadcast_whole(completion.ids);
+      for (std::string* text : {&completion.text, &completion.error, &completion.stop_string})
+        backend_.broadcast_whole(*text);
+      for (std::vector<TokenLogprobs>* list : {&completion.logprobs, &completion.prompt_logprobs}) {
+        share_size(*list);
+        for (TokenLogprobs& token : *list) {
+          share(token.id);
+          share(token.logprob);
+          backend_.broadcast_whole(token.top);
         }
-        scheduler_.submit({index, prompts[index], &sampler_, most, info_.rules.max_time,
-                           options_.seed.value_or(random_bits(now, index))});
-      } catch (const InvalidArgument& error) {
-        if (prompts.size() == 1) throw;
-        name_failure(index, errors.empty() || errors[index].empty() ? error.what() : errors[index].c_str());
-        report(index);
       }
     }
   }
 
-  /// Returns whether one of the jobs that have finished was cancelled.
-  [[gnu::cold]] bool collect(FunctionRef<void(size_t prompt, Completion&)> complete) {
-    bool cancelled = false;
-    for (const JobState& job : scheduler_.take_finished()) {
-      Completion& completion = completions_[job.tag];
-      const std::span<const TokenId> ids = std::span(job.ids).last(job.new_tokens);
-      completion.ids = std::vector(ids.begin(), ids.end());
-      completion.finish_reason = job.finish_reason;
-      if (job.finish_reason == FinishReason::error) {
-        if (completions_.size() == 1) fail<OutOfMemory>(job.error);
-        name_failure(job.tag, job.error);
-      }
-      complete(job.tag, completion);
-      report(job.tag);
-      cancelled = cancelled || job.finish_reason == FinishReason::cancelled;
-    }
-    return cancelled;
+  template <class T>
+  void share(T& value) {
+    backend_.broadcast(std::span(&value, 1));
   }
 
-  BatchScheduler scheduler_;
-  const ModelInfo& info_;
+  template <class T>
+  void share_size(std::vector<T>& list) {
+    size_t size = list.size();
+    share(size);
+    if (size != list.size()) list = std::vector<T>(size);
+  }
+
   Backend& backend_;
-  const GenerateOptions& options_;
-  LengthLimit length_;  // These three are what `agree` leaves.
-  std::vector<std::string> stops_;
-  bool own_stops_ = false;
-  Sampler sampler_;
-  std::vector<Completion> completions_;
+  Batcher batcher_;
+  Client client_;
+  bool continues_;
 };
+
+/// If it throws, `sequence` has not changed.
+inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::span<const TokenId> ids,
+                                    const GenerateOptions& options, const TokenCallback& on_token,
+                                    const Detokenizers& detokenizers) {
+  Backend& backend = backend_of(engine);
+  const auto claim = backend.claim();
+  backend.check_sequence(&sequence);
+  std::vector<TokenId> all(sequence.ids().begin(), sequence.ids().end());
+  all.insert(all.end(), ids.begin(), ids.end());
+  backend.broadcast_whole(all);
+  backend.check_prompt(all);
+  Sequence grown = sequence.fork();
+  Completion completion = std::move(Generation(engine, options, on_token, detokenizers, &grown).run({&all, 1})[0]);
+  if (completion.finish_reason == FinishReason::cancelled && completion.ids.empty()) return completion;
+
+  // No step has run the last token. The one that follows the model's last position never can.
+  all.insert(all.end(), completion.ids.begin(), completion.ids.end());
+  if (const size_t limit = engine.info().position_limit; limit > 0 && all.size() > limit) all.resize(limit);
+  if (grown.size() < all.size()) engine.forward(grown, std::span(all).subspan(grown.size()), Rows::none);
+  sequence = std::move(grown);
+  return completion;
+}
 
 }  // namespace detail
 
-/// A prompt continues in the same way alone and in any batch. One that cannot run throws if it is alone, and in a
-/// batch ends with `FinishReason::error`. The callbacks are called on rank 0 only.
+/// Returns `options.n` completions for each prompt. A prompt continues in the same way alone and in any batch. One that
+/// cannot run throws if it is alone, and in a batch ends with `FinishReason::error`. The callbacks are called on rank 0
+/// only.
 inline std::vector<Completion> generate(Engine& engine, std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  detail::Generation generation(engine, options);
-  generation.do_without_tokenizer();
-  return generation.run(
-      prompts, {},
-      [&](size_t prompt, TokenId id, std::optional<FinishReason> finish) {
-        return on_token({prompt, id}) ? finish : FinishReason::cancelled;
-      },
-      [](size_t, Completion&) {});
+  return detail::Generation(engine, options, on_token, {}).run(prompts);
+}
+
+/// Appends `ids` to the sequence, and then the completion's. If it throws, or is cancelled before its first token, the
+/// sequence has not changed.
+inline Completion generate(Engine& engine, Sequence& sequence, std::span<const TokenId> ids,
+                           const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
+  return detail::continue_sequence(engine, sequence, ids, options, on_token, {});
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
-
-template <>
-struct std::tuple_size<tensorshard::Completion> : std::integral_constant<std::size_t, 3> {};
-
-template <std::size_t Index>
-struct std::tuple_element<Index, tensorshard::Completion> {
-  using type = std::remove_reference_t<decltype(tensorshard::get<Index>(std::declval<tensorshard::Completion>()))>;
-};
 
 // ---- tensorshard/checkpoint/limits.hpp ----
 // How large and how deep the files of a checkpoint may be. docs/limits.md states these to users.
@@ -3656,13 +4518,15 @@ struct Graph {
   [[nodiscard]] size_t value_count() const { return values.size(); }
   [[nodiscard]] bool encodes(const Node& node) const { return on_source[node.outputs[0].id]; }
 
-  /// Whether a sequence of this length rotates with `Rope::long_frequencies`.
-  [[nodiscard]] bool uses_long_rope(size_t length) const {
+  /// The longest sequence that does not rotate with `Rope::long_frequencies`.
+  [[nodiscard]] size_t short_rope_length() const {
     for (const Rope& rope : ropes) {
-      if (!rope.long_frequencies.empty()) return length > rope.base_length;
+      if (!rope.long_frequencies.empty()) return rope.base_length;
     }
-    return false;
+    return ~size_t{0};
   }
+
+  [[nodiscard]] bool uses_long_rope(size_t length) const { return length > short_rope_length(); }
 };
 
 }  // namespace detail
@@ -6057,7 +6921,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 struct Yuan : DecoderDefaults {
   static constexpr std::string_view name = "Yuan 2.0";
-  using Mixer = FilteredAttention;
+  using Qkv = FilteredQk;
   using Head = TiedHead;
   static constexpr TensorNames names{.filter_first = "self_attn.lf_gate.conv1",
                                      .filter_second = "self_attn.lf_gate.conv2",
@@ -9103,7 +9967,7 @@ concept HasTopology = requires {
 };
 
 template <class M>
-concept MixerPolicy = std::convertible_to<decltype(&M::mix), Family::Mix>;
+concept MixerPolicy = requires(Family::Mix mix) { mix = &M::mix; };
 
 /// A `Qkv` tag may bring a mixer of its own.
 template <class F>
@@ -16633,10 +17497,11 @@ class MemoryPlan {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/scheduler.hpp ----
+// ---- tensorshard/runtime/step_planner.hpp ----
 // From requests to passes: checks them, reserves their cache, and cuts them into chunks. It does no arithmetic.
 
 #include <algorithm>
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -16658,10 +17523,10 @@ constexpr size_t result_rows(Rows rows, size_t tokens) {
   return rows == Rows::all ? tokens : rows == Rows::last ? 1 : 0;
 }
 
-class Scheduler {
+class StepPlanner {
  public:
   /// `budget` is in the prices of `model_plan.cache`.
-  Scheduler(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
+  StepPlanner(const Architecture& model, const ModelPlan& model_plan, std::uint64_t budget, size_t chunk)
       : model_(model),
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
@@ -16674,16 +17539,35 @@ class Scheduler {
 
   [[nodiscard]] Room room() const {
     const auto lock = pool_->lock();
-    return {pool_->budget(), pool_->available(), pool_->budget() / decoder_page_bytes_ * page_positions, chunk_};
+    return {.cache_bytes = pool_->budget(),
+            .free_cache_bytes = pool_->available(),
+            .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
+            .chunk = chunk_,
+            .short_rope_length = graph_.short_rope_length()};
   }
 
   [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
     const auto lock = pool_->lock();
-    return bytes_needed(request);
+    return bytes_needed(request.sequence->state_, request.ids.size());
   }
 
-  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
-    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  [[nodiscard]] std::uint64_t bytes_for_new(size_t source_tokens, size_t tokens) const {
+    return bytes_for_source(source_tokens) + bytes_needed({{}, std::vector<PageTable>(kinds_.size())}, tokens);
+  }
+
+  [[nodiscard]] std::uint64_t bytes_freed_by(const std::list<Sequence>& sequences) const {
+    const auto lock = pool_->lock();
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
+        }
+      }
+    });
+  }
+
+  [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const {
+    return first_computed(sequence.state_, kept, length);
   }
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
@@ -16714,7 +17598,7 @@ class Scheduler {
     check(requests);
     const auto lock = pool_->lock();
     std::uint64_t bytes = 0;
-    for (const Request& request : requests) bytes += bytes_needed(request);
+    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
     require_room(bytes);
 
     clear_plan();
@@ -16726,6 +17610,11 @@ class Scheduler {
   /// Takes back an admitted step whose results are of no use.
   static void withdraw(std::span<const Request> requests) {
     for (const Request& request : requests) request.sequence->truncate(request.sequence->size() - request.ids.size());
+  }
+
+  void check_sequence(const Sequence* sequence) const {
+    if (sequence == nullptr || sequence->state_.pool != pool_)
+      fail<InvalidArgument>("a request needs a sequence from this engine's new_sequence()");
   }
 
   void check_ids(std::span<const TokenId> ids, size_t before) const {
@@ -16745,12 +17634,14 @@ class Scheduler {
     return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }
 
+  [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
+    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  }
+
   void check(std::span<const Request> requests) {
     seen_.clear();
     for (const Request& request : requests) {
-      if (request.sequence == nullptr || request.sequence->state_.pool != pool_) {
-        fail<InvalidArgument>("a request needs a sequence from this engine's new_sequence()");
-      }
+      check_sequence(request.sequence);
       if (request.ids.empty()) fail<InvalidArgument>("a request needs at least one token");
       check_ids(request.ids, request.sequence->size());
       seen_.push_back(request.sequence);
@@ -16767,18 +17658,21 @@ class Scheduler {
                       " are needed: use fewer or shorter sequences, or a larger cache");
   }
 
-  /// The positions to compute: the new ones, and before them any whose cache is of no use.
-  [[nodiscard]] Range positions_of(const Request& request) const {
-    const SequenceState& state = request.sequence->state_;
-    const size_t length = state.ids.size() + request.ids.size();
-    if (graph_.uses_long_rope(length) != state.long_rope) return {0, length};
+  /// The first position whose cache is of no use, if the sequence is cut to `kept` tokens and grows to `length`.
+  [[nodiscard]] size_t first_computed(const SequenceState& state, size_t kept, size_t length) const {
+    if (graph_.uses_long_rope(length) != state.long_rope) return 0;
     // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const bool rewinds = recurrent_ && state.computed != state.ids.size();
-    const size_t start = rewinds ? round_down(state.ids.size(), page_positions) : state.ids.size();
+    const size_t start = recurrent_ && state.computed != kept ? round_down(kept, page_positions) : kept;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].first_read(start) < state.tables[kind].first) return {0, length};
+      if (kinds_[kind].first_read(start) < state.tables[kind].first) return 0;
     }
-    return {start, length};
+    return start;
+  }
+
+  /// The positions to compute for `added` more tokens.
+  [[nodiscard]] Range positions_of(const SequenceState& state, size_t added) const {
+    const size_t length = state.ids.size() + added;
+    return {first_computed(state, state.ids.size(), length), length};
   }
 
   /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
@@ -16792,12 +17686,12 @@ class Scheduler {
   }
 
   /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
-  [[nodiscard]] std::uint64_t bytes_needed(const Request& request) const {
-    const Range written = pages_of(positions_of(request));
+  [[nodiscard]] std::uint64_t bytes_needed(const SequenceState& state, size_t added) const {
+    const Range written = pages_of(positions_of(state, added));
     std::uint64_t bytes = 0;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].source) continue;
-      const PageTable& table = request.sequence->state_.tables[kind];
+      const PageTable& table = state.tables[kind];
       const auto unshared = [&](Range pages) {
         size_t count = 0;
         for (const size_t index : indices(intersect(pages, {table.first, table.pages.size()}))) {
@@ -16843,7 +17737,7 @@ class Scheduler {
 
   void add(const Request& request) {
     SequenceState& state = request.sequence->state_;
-    const Range positions = positions_of(request);
+    const Range positions = positions_of(state, request.ids.size());
     append(state, request.ids);
     state.long_rope = graph_.uses_long_rope(positions.last);
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
@@ -17147,7 +18041,7 @@ class Runtime final : public Backend {
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
   Sequence new_sequence(std::span<const TokenId> source) override {
-    Sequence sequence = scheduler_->open(source);
+    Sequence sequence = planner_->open(source);
     if (!source.empty()) run_plan();
     return sequence;
   }
@@ -17162,19 +18056,33 @@ class Runtime final : public Backend {
   }
 
   [[nodiscard]] Room room() const override {
-    Room room = scheduler_->room();
-    room.result_rows = budget_.tokens > 0 ? budgeted_result_rows : std::max(room.result_rows, budgeted_result_rows);
+    Room room = planner_->room();
+    room.result_rows = result_rows_;
     return room;
   }
 
-  void check_prompt(std::span<const TokenId> ids) const override { scheduler_->check_ids(ids, 0); }
+  void check_prompt(std::span<const TokenId> ids) const override { planner_->check_ids(ids, 0); }
+  void check_sequence(const Sequence* sequence) const override { planner_->check_sequence(sequence); }
 
   [[nodiscard]] std::uint64_t cache_bytes_for(const Request& request) const override {
-    return scheduler_->bytes_for(request);
+    return planner_->bytes_for(request);
   }
 
-  [[nodiscard]] std::uint64_t cache_bytes_for_source(size_t tokens) const override {
-    return scheduler_->bytes_for_source(tokens);
+  [[nodiscard]] std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const override {
+    return planner_->bytes_for_new(source_tokens, tokens);
+  }
+
+  [[nodiscard]] std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const override {
+    return planner_->bytes_freed_by(sequences);
+  }
+
+  [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const override {
+    return planner_->reusable_tokens(sequence, kept, length);
+  }
+
+  [[nodiscard]] float log_sum_exp(std::span<const float> logits) const override {
+    const FlushDenormals mode;
+    return kernels_.rows.log_sum_exp(logits);
   }
 
   std::vector<float> time_communication(FunctionRef<void()> work) override {
@@ -17197,7 +18105,7 @@ class Runtime final : public Backend {
     with_admitted(requests, [&] {
       run_plan(/*gather_logits=*/false);
       try {
-        candidates = ranks_[0]->gather_candidates(scheduler_->plan().logit_rows, count, nominate);
+        candidates = ranks_[0]->gather_candidates(planner_->plan().logit_rows, count, nominate);
       } catch (...) {
         abandon(current_cause());
         throw;
@@ -17246,9 +18154,10 @@ class Runtime final : public Backend {
     introduce_ranks();
     const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
+    result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
     const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    scheduler_ = std::make_unique<Scheduler>(*model_, *plan_, cache, options.chunk);
+    planner_ = std::make_unique<StepPlanner>(*model_, *plan_, cache, options.chunk);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   }
 
@@ -17329,7 +18238,7 @@ class Runtime final : public Backend {
     return most;
   }
 
-  /// Checks that all ranks will compute alike, and returns the smallest budget that any has for its cache.
+  /// Checks that all ranks will compute alike, and settles on the least room that any has. Returns that of the cache.
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
     if (!has_peers()) return cache;
     std::string setup =
@@ -17346,6 +18255,7 @@ class Runtime final : public Backend {
       fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
                             "): ", same_setup_remedy);
     }
+    result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
     return std::ranges::min(exchange().all_values(cache));
   }
 
@@ -17383,11 +18293,11 @@ class Runtime final : public Backend {
   }
 
   void with_admitted(std::span<const Request> requests, FunctionRef<void()> work) {
-    scheduler_->admit(requests);
+    planner_->admit(requests);
     try {
       work();
     } catch (...) {
-      Scheduler::withdraw(requests);
+      StepPlanner::withdraw(requests);
       throw;
     }
   }
@@ -17402,9 +18312,9 @@ class Runtime final : public Backend {
   }
 
   void run_plan(bool gather_logits = true) {
-    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, scheduler_->plan(), gather_logits); });
+    in_parallel([&](Rank& rank, size_t thread) { rank.run(thread, planner_->plan(), gather_logits); });
     // Only now, for if the callback threw earlier, the sequences would keep pages that were never written.
-    if (budget_.warn) warn_beyond_budget(scheduler_->plan());
+    if (budget_.warn) warn_beyond_budget(planner_->plan());
   }
 
   void collect_results(std::span<const Request> requests) {
@@ -17423,7 +18333,8 @@ class Runtime final : public Backend {
   }
 
   void require_finite(bool finite) const {
-    if (!finite) fail<Error>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
+    if (!finite)
+      fail<NotFinite>("the logits are not finite: the weights are damaged, or too large for ", kernels_.dtype);
   }
 
   const Kernels& kernels_;
@@ -17434,8 +18345,9 @@ class Runtime final : public Backend {
   std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
   std::vector<std::unique_ptr<Rank>> ranks_;
   std::unique_ptr<ThreadPool> pool_;
-  std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
+  size_t result_rows_ = 0;
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.
