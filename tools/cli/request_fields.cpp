@@ -227,7 +227,7 @@ void read_response_format(const Fields& fields, ts::ChatOptions& options) {
   };
   const auto refuse_unsupported = [](const Fields& holder, std::initializer_list<const char*> names) {
     for (const char* name : names) {
-      if (const OrderedJson* value = holder.find(name); value != nullptr && *value != "")
+      if (const OrderedJson* value = holder.find(name); value != nullptr && *value != OrderedJson(""))
         holder.refuse(name, "is not supported: give a JSON Schema or choices");
     }
   };
