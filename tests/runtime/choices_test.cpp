@@ -22,7 +22,7 @@ void check_logprobs(const ts::TokenLogprobs& token, const std::vector<double>& l
   CHECK(std::abs(token.logprob - (logits[token.id] - std::log(total))) < 1e-5);
   Ids order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](ts::TokenId id) { return logits[id]; });
+  std::ranges::sort(order, {}, [&](ts::TokenId id) { return std::pair(-logits[id], id); });
   REQUIRE(token.top.size() == top);
   for (size_t place = 0; place < top; ++place) {
     CHECK(token.top[place].id == order[place]);

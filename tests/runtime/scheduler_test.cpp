@@ -97,8 +97,8 @@ TEST_CASE("seeded requests from several threads, with shared prefixes and cancel
         CHECK(dropped.get()[0].finish_reason == ts::FinishReason::cancelled);
       }
     };
-    std::vector<std::jthread> clients;
-    for (size_t first = 0; first < 6; ++first) clients.emplace_back(client, first);
+    std::vector<std::jthread> clients(6);
+    for (size_t first = 0; first < 6; ++first) clients[first] = std::jthread(client, first);
     clients.clear();
     const ts::SchedulerStatistics totals = service.statistics();
     CHECK((totals.running == 0 && totals.waiting == 0 && totals.cached_tokens > 0));
@@ -215,7 +215,10 @@ TEST_CASE("other ranks follow a scheduler through arrivals, prefixes, preemption
   const support::LlamaFolder folder;
   ts::Engine alone = compiled::open_engine(folder.save(), "f32", {.ranks = 1, .threads = 1});
   std::vector<Ids> prompts(6, Draws(1).ids(70, vocabulary));
-  for (size_t index = 0; index < 6; ++index) prompts[index].resize(64 + index, 1), prompts[index][0] = index % 3;
+  for (ts::TokenId index = 0; index < 6; ++index) {
+    prompts[index].resize(64 + index);
+    prompts[index][0] = index % 3;
+  }
   ts::GenerateOptions options{.max_new_tokens = 80, .temperature = 1, .top_k = 4, .seed = 1, .end_tokens = Ids()};
   const auto expected = ts::generate(alone, prompts, options);
   const auto errors = support::on_shm_ranks(2, [&](ts::comm::Shm& end) {
