@@ -3,12 +3,14 @@
 
 #include "ceilings.hpp"
 #include "compiled/catalog.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 
 namespace bench { namespace {
 
 void attention(benchmark::State& state, std::string_view dtype) {
   constexpr size_t head_size = 64, positions = 4096, heads = 256;
-  const td::AttentionKernel& kernel = compiled::kernels(dtype).attention;
+  const td::AttentionKernel& kernel =
+      dtype == "int8" ? *tensorshard::cache_dtype<tensorshard::int8>().kernel : compiled::kernels(dtype).attention;
   const auto query_count = static_cast<size_t>(state.range(0));
 
   std::vector<td::PageId> pages(positions / td::page_positions);
@@ -51,5 +53,6 @@ void attention_shapes(benchmark::internal::Benchmark* benchmark) {
 
 BENCHMARK_CAPTURE(attention, bf16, "bf16")->Apply(attention_shapes);
 BENCHMARK_CAPTURE(attention, f16, "f16")->Apply(attention_shapes);
+BENCHMARK_CAPTURE(attention, int8, "int8")->Apply(attention_shapes);
 
 }}  // namespace bench

@@ -155,6 +155,17 @@ TEST_CASE("plan, and bench with random weights, need only a config") {
       "tokens/s"));
 }
 
+TEST_CASE("--cache-dtype int8 shrinks the cache") {
+  const support::ScratchFolder folder;
+  support::write_file(folder / "config.json", R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 192,
+      "intermediate_size": 64, "num_hidden_layers": 5, "num_attention_heads": 3})");
+  const Json plan = json_lines({"plan", "--model", folder.path(), "--tp", "1", "--cache-dtype", "int8", "--json"})[0];
+  CHECK(plan["ranks"][0]["cache_bytes_per_token"] == 5 * 3 * 2 * (64 + 4));  // A float32 scale for each 64 bytes.
+  CHECK(output_of(on_reciter("generate", {"--prompt", "a", "--cache-dtype", "int8"})) == "bcde\n");
+  check_error(2, on_reciter("plan", {"--cache-dtype", "int4"}), "int8");
+  check_error(2, on_reciter("shard", {"--cache-dtype", "int8", "--output", "saved"}), "when you load it");
+}
+
 TEST_CASE("info describes the machine and the build") {
   const Json report = json_lines({"info", "--json"})[0];
   CHECK(report.at("usable_cores").get<int>() >= 1);

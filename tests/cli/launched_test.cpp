@@ -103,6 +103,14 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(Json::parse(launched_output(on_one_host(2), {"info", "--comm", "mpi", "--json"})).at("processes") == 2);
   }
 
+  TEST_CASE("ranks must agree on the cache's dtype") {
+    Words both = on_reciter("generate", {"--ids", "1"});
+    both.insert(both.end(), {":", "-n", "1", setting("PROGRAM")});
+    for (const std::string& word : on_reciter("generate", {"--ids", "1", "--cache-dtype", "int8"}))
+      both.push_back(word);
+    check_launched_error(1, on_one_host(1), both, "rank 1 failed: rank 1 runs (");
+  }
+
   TEST_CASE("a failure ends the job with one line, which names the rank") {
     check_launched_error(2, on_one_host(2), on_reciter("plan", {"--tp", "3"}), "--tp 3 disagrees");
     Words both = on_reciter("generate", {"--ids", "1"});

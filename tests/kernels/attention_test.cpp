@@ -1,25 +1,52 @@
 #include <numeric>
 
 #include "kernels/helpers.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 
 namespace kernels_test {
 
 using BiasKind = td::PositionBias::Kind;
 
+struct Cache {
+  const td::AttentionKernel& kernel;
+  double tolerance;
+  bool int8 = false;
+};
+
+/// Queries and the softmax's weights are rounded to 14 bits.
+void for_int8_caches(td::FunctionRef<void(const Cache&)> test) {
+  std::vector<CacheBuild> builds = plain_int8_caches();
+  builds.push_back({"this CPU", *ts::cache_dtype<ts::int8>().kernel});
+  for (const CacheBuild& build : builds) {
+    INFO(td::concat("the int8 cache on ", build.cpu));
+    const td::FlushDenormals mode;
+    test({build.kernel, 1e-3, true});
+  }
+}
+
+/// Where the CPU multiplies bfloat16, the softmax's weights are rounded to it.
+void for_caches(td::FunctionRef<void(const Cache&)> test) {
+  for_builds([&](const Build& build) {
+    const bool narrow = build.bf16_products && build.kernels.dtype != "f32" && build.kernels.dtype != "f16";
+    test({build.kernels.attention, narrow ? 8e-3 : 2e-5});
+  });
+  for_int8_caches(test);
+}
+
 /// One head of one sequence, in scattered pages of a pool that is otherwise NaN. Keys, values and scaled queries have
-/// so few digits that no cache type rounds them.
+/// so few digits that the cache does not round them.
 class Head {
  public:
   static constexpr float scale = 0.1875F;
 
-  Head(const td::AttentionKernel& kernel, size_t size, size_t length, Draws& draws)
-      : keys(coarse(draws, length, size)),
-        values(coarse(draws, length, size)),
-        kernel_(kernel),
+  Head(const Cache& format, size_t size, size_t length, Draws& draws)
+      : keys(format.int8 ? unrotated(bytes(draws, length, size)) : coarse(draws, length, size)),
+        values(format.int8 ? bytes(draws, length, size) : coarse(draws, length, size)),
+        kernel_(format.kernel),
         size_(size),
         queries_(coarse(draws, td::task_queries, size)),
         pages_(td::divide_up(length, td::page_positions) + 2),
-        pool_(pages_.size() * 2 * kernel.head_bytes(size)) {
+        pool_(pages_.size() * 2 * kernel_.head_bytes(size)) {
     std::iota(pages_.begin(), pages_.end(), 0);
     for (size_t i = 1; i < pages_.size(); ++i) std::swap(pages_[i], pages_[draws.count(0, i)]);
   }
@@ -76,6 +103,24 @@ class Head {
     return tabulate(rows, columns, [&](size_t, size_t) { return static_cast<double>(draws.count(0, 32)) / 8 - 2; });
   }
 
+  /// Each row is a scale of its own times codes, of which one is the largest.
+  static Matrix bytes(Draws& draws, size_t rows, size_t columns) {
+    Matrix out =
+        tabulate(rows, columns, [&](size_t, size_t) { return static_cast<double>(draws.count(0, 254)) - 127; });
+    for (size_t row = 0; row < rows; ++row) {
+      out(at(row), at(draws.count(0, columns - 1))) = row % 2 == 0 ? 127 : -127;
+      out.row(at(row)) *= draws.uniform(0.1F, 2) / 127;
+    }
+    return out;
+  }
+
+  /// The keys that the int8 cache rotates into `rows`.
+  static Matrix unrotated(Matrix rows) {
+    const Eigen::Index whole = at(td::round_down(columns_of(rows), group));
+    rows.leftCols(whole) = rotate_back(rows.leftCols(whole));
+    return rows;
+  }
+
   static double bias_of(const td::Query& query, size_t key) {
     if (query.bias == nullptr) return 0;
     const td::PositionBias& bias = *query.bias;
@@ -97,11 +142,6 @@ class Head {
   Fenced pool_;
 };
 
-/// Where the CPU multiplies bfloat16, the softmax's weights are rounded to it.
-double attention_tolerance(const Build& build) {
-  return build.bf16_products && build.kernels.dtype != "f32" && build.kernels.dtype != "f16" ? 8e-3 : 2e-5;
-}
-
 TEST_CASE("attention matches its twin, with the same bits however queries are grouped and spans are split") {
   struct Case {
     size_t head_size, length, queries, window;
@@ -114,12 +154,13 @@ TEST_CASE("attention matches its twin, with the same bits however queries are gr
       Case{80, 131, 7, 0, BiasKind::table},       Case{33, 263, 19, 70, BiasKind::linear_bf16},
       Case{10, 523, 24, 5, BiasKind::linear},     Case{128, 77, 6, 0, BiasKind::none},
       Case{18, 801, 3, 0, BiasKind::linear_bf16}, Case{24, 301, 11, 0, BiasKind::table, false},
+      Case{197, 70, 8, 0, BiasKind::none},
   };
-  for_builds([&](const Build& build) {
+  for_caches([&](const Cache& cache) {
     Draws draws(1);
     for (const Case& shape : cases) {
       INFO("head size ", shape.head_size, ", length ", shape.length);
-      const Head head(build.kernels.attention, shape.head_size, shape.length, draws);
+      const Head head(cache, shape.head_size, shape.length, draws);
       const size_t cut = draws.count(0, shape.length - 1);
       head.store({0, cut});
       head.store({cut, shape.length});
@@ -136,7 +177,7 @@ TEST_CASE("attention matches its twin, with the same bits however queries are gr
       }
 
       const Matrix together = head.attend(queries);
-      CHECK(excess(together, head.twin(queries), attention_tolerance(build)) <= 1);
+      CHECK(excess(together, head.twin(queries), cache.tolerance) <= 1);
       CHECK(same_bits(head.attend(queries, true), together));
       for (size_t first = 0, count = 1; first + count <= queries.size(); first += count++) {
         CHECK(same_bits(head.attend(std::span(queries).subspan(first, count)),
@@ -147,9 +188,9 @@ TEST_CASE("attention matches its twin, with the same bits however queries are gr
 }
 
 TEST_CASE("what a longer sequence left in the cache reaches no sum") {
-  for_builds([](const Build& build) {
+  for_caches([](const Cache& cache) {
     Draws draws(2);
-    Head head(build.kernels.attention, 20, 70, draws);
+    Head head(cache, 20, 70, draws);
     const Matrix keys = head.keys, values = head.values;
     head.keys = head.values = Matrix::Constant(70, 20, not_a_number);
     head.store({0, 70});
@@ -158,20 +199,52 @@ TEST_CASE("what a longer sequence left in the cache reaches no sum") {
     for (size_t position = 0; position < 70; ++position) {
       head.store({position, position + 1});
       const std::array<td::Query, 1> query{{{head.query_vector(0), position, {0, position + 1}}}};
-      CHECK(excess(head.attend(query), head.twin(query), attention_tolerance(build)) <= 1);
+      CHECK(excess(head.attend(query), head.twin(query), cache.tolerance) <= 1);
     }
   });
 }
 
 TEST_CASE("keys and values beyond the range of float16 give finite outputs") {
-  for_builds([](const Build& build) {
+  for_caches([](const Cache& cache) {
     Draws draws(3);
-    Head head(build.kernels.attention, 8, 5, draws);
+    Head head(cache, 8, 5, draws);
     head.keys *= 1e5;
     head.values *= 1e5;
     head.store({0, 5});
     const std::array<td::Query, 1> query{{{head.query_vector(0), 4, {0, 5}}}};
     CHECK(head.attend(query).isFinite().all());
+  });
+}
+
+TEST_CASE("in the int8 cache, a large channel of the keys does not drown the others") {
+  for_int8_caches([](const Cache& cache) {
+    Draws draws(4);
+    Head head(cache, 128, 40, draws);
+    head.keys = random_matrix(draws, 40, 128);
+    head.keys.col(70) = 300;  // Unrotated, every other channel would round to zero.
+    head.store({0, 40});
+    const std::array<td::Query, 1> query{{{head.query_vector(0), 39, {0, 40}}}};
+    const Matrix actual = head.attend(query), expected = head.twin(query);
+    head.keys.setZero();
+    CHECK((actual - expected).square().sum() < (head.twin(query) - expected).square().sum() / 10);
+  });
+}
+
+TEST_CASE("the int8 cache takes zeros, and passes on what is not finite to the queries that see it") {
+  for_int8_caches([](const Cache& cache) {
+    for (const auto member : {&Head::keys, &Head::values}) {
+      for (const double bad : {double{not_a_number}, std::numeric_limits<double>::infinity()}) {
+        Draws draws(5);
+        Head head(cache, 70, 3, draws);
+        (head.*member).row(0).setZero();
+        (head.*member)(2, 5) = bad;
+        head.store({0, 3});
+        const std::array<td::Query, 2> queries{{{head.query_vector(0), 1, {0, 2}}, {head.query_vector(1), 2, {0, 3}}}};
+        const Matrix out = head.attend(queries);
+        CHECK(excess(out.row(0), head.twin(std::span(queries).first(1)), cache.tolerance) <= 1);
+        CHECK(out.row(1).isNaN().all());
+      }
+    }
   });
 }
 

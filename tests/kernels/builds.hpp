@@ -16,4 +16,12 @@ struct Build {
 /// Those that differ between AVX-512 CPUs, and on Arm, on the plain adapter.
 std::vector<Build> plain_builds();
 
+struct CacheBuild {
+  const char* cpu;
+  const tensorshard::detail::AttentionKernel& kernel;
+};
+
+/// The int8 cache on the plain adapter, for each way of multiplying bytes.
+std::vector<CacheBuild> plain_int8_caches();
+
 }  // namespace kernels_test

@@ -1,6 +1,7 @@
 #include "kernels/builds.hpp"
 #include "kernels/plain_vectors.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 
 namespace kernels_test {
 namespace {
@@ -35,6 +36,14 @@ std::vector<Build> plain_builds() {
           {"plain Sapphire Rapids", kernels_of<ts::bf16, SapphireRapids>(), true},
           {"plain Sapphire Rapids", kernels_of<SmallTiles<ts::int8>, SapphireRapids>(), true},
           {"plain Sapphire Rapids", kernels_of<SmallTiles<ts::int4>, SapphireRapids>(), true}};
+}
+
+std::vector<CacheBuild> plain_int8_caches() {
+  using enum ts::detail::ByteProducts;
+  return {{"plain Arm", *ts::cache_dtype<ts::int8, PlainSimd<signed_quads, false>>().kernel},
+          {"plain Skylake", *ts::cache_dtype<ts::int8, PlainSimd<pairs, false>>().kernel},
+          {"plain Sapphire Rapids", *ts::cache_dtype<ts::int8, PlainSimd<quads, true>>().kernel},
+          {"a CPU without byte products", *ts::cache_dtype<ts::int8, PlainSimd<emulated, false>>().kernel}};
 }
 
 }  // namespace kernels_test

@@ -1,6 +1,7 @@
-// Matrices of one model in different dtypes.
+// Matrices of one model, and its cache, in different dtypes.
 #include "compiled/catalog.hpp"
 #include "models/helpers.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 
 namespace models_test {
 namespace {
@@ -36,6 +37,22 @@ TEST_CASE("mixed dtypes give the same bits on any ranks") {
     const std::vector<float> alone = logits({});
     CHECK(alone != logits_of(open(name, {}, "int4"), sample(name)));
     CHECK(alone == logits({3, exact, 5, 2}));
+  }
+}
+
+TEST_CASE("an int8 cache stays near the reference in every family, with the same bits on 1 to 3 ranks") {
+  for (const std::string& name : one_of_each_family()) {
+    CAPTURE(name);
+    const auto engine = [&](const Layout& layout) {
+      ts::Options options = layout.options();
+      options.cache_dtype = ts::cache_dtype<ts::int8>();
+      return compiled::open_engine(support::sample_folder(name), "f32", options);
+    };
+    const double error = errors_of(engine({}), sample(name)).back();
+    CHECK((error > f32_error && error < 0.06));
+    const std::vector<float> alone = logits_of(engine({}), sample(name));
+    CHECK(alone == logits_of(engine({2, exact, 1}), sample(name)));
+    CHECK(alone == logits_of(engine({3, exact, 5, 2}), sample(name)));
   }
 }
 

@@ -25,6 +25,8 @@ void misuse(Nothing& world) {
   ts::load<ts::f32>("");
   // error: the dtype must be tensorshard::f32, bf16, f16, int8 or int4
   ts::load<Llama, Llama>("");
+  // error: the cache's dtype must be tensorshard::int8
+  ts::cache_dtype<ts::int4>();
   // error: a collective needs rank(), size(), all_reduce(span<float>)
   const ts::Model<Llama, ts::f32, Nothing> wrong_collective{"", world};
   // error: the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd

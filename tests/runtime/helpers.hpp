@@ -11,6 +11,7 @@
 #include "support/errors.hpp"
 #include "support/llama_folder.hpp"
 #include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 
 namespace runtime_test {
 
@@ -32,6 +33,7 @@ struct Kind {
   const char* name;
   const char* dtype;
   const char* settings;
+  bool int8_cache = false;
 };
 
 namespace kinds {
@@ -42,6 +44,8 @@ inline constexpr Kind long_rope{"llama", "f32", R"("rope_scaling": {"type": "lon
     "long_factor": [2, 3, 4, 5], "original_max_position_embeddings": 80})"};
 inline constexpr Kind window{"mistral", "int8", R"("num_key_value_heads": 3, "sliding_window": 20)"};
 inline constexpr Kind two_caches{"gemma2", "bf16", R"("num_key_value_heads": 2, "head_dim": 8, "sliding_window": 20)"};
+inline constexpr Kind int8_cache{"gemma2", "f32", R"("num_key_value_heads": 2, "head_dim": 70, "sliding_window": 20)",
+                                 true};
 inline constexpr Kind experts{"mixtral", "int4", R"("num_key_value_heads": 3, "num_local_experts": 5)"};
 inline constexpr Kind learned_positions{"gpt2", "f32",
                                         R"("n_embd": 48, "n_layer": 2, "n_head": 6, "n_positions": 300)"};
@@ -54,7 +58,8 @@ inline constexpr Kind encoder{"t5", "bf16",
 
 inline void for_kinds(ts::detail::FunctionRef<void(const Kind&)> test) {
   using namespace kinds;
-  for (const Kind& kind : {llama, long_rope, window, two_caches, experts, learned_positions, filter, encoder}) {
+  for (const Kind& kind :
+       {llama, long_rope, window, two_caches, int8_cache, experts, learned_positions, filter, encoder}) {
     INFO(concat(kind.name, " as ", kind.dtype));
     test(kind);
   }
@@ -68,6 +73,7 @@ inline ts::Engine open(const Kind& kind, ts::Options options = {.ranks = 1, .thr
                                   "num_attention_heads": 6, )",
                              kind.settings, "}"));
   options.random_weights = true;
+  if (kind.int8_cache) options.cache_dtype = ts::cache_dtype<ts::int8>();
   return compiled::open_engine(folder.path(), kind.dtype, options);
 }
 

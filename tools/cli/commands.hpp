@@ -23,6 +23,7 @@ struct ModelArguments {
   std::vector<std::string> matrix_dtypes;  ///< Each is NAMES=DTYPE.
   ts::Options options;
   std::string revision;  ///< On the hub; empty for the main branch.
+  bool int8_cache = false;
 };
 
 struct PromptArguments {

@@ -128,6 +128,9 @@ class Program {
     count(command, "--chunk", "Tokens in one pass of a prefill", options.chunk, 1);
     option(command, "--cache", "SIZE", "Key-value cache for each rank, such as 2G [the free memory]",
            [&](const std::string& text) { options.cache_bytes = parse_size("--cache", text); });
+    option(command, "--cache-dtype", "", "Keys and values in about half the memory [16 bits, or 32 for f32]",
+           [&](const std::string&) { model_.int8_cache = true; })
+        ->check(CLI::IsMember({"int8"}));
     CLI::Option* budget =
         option(command, "--max-memory", "SIZE", "Memory for each process, such as 16G; other weights stream from disk",
                [&](const std::string& text) { options.max_memory = parse_size("--max-memory", text); });

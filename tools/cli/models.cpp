@@ -12,6 +12,7 @@
 #include "compiled/families.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 
 namespace cli {
@@ -52,6 +53,7 @@ ts::Options options_for(const ModelArguments& model, const std::filesystem::path
   exceptions.insert(exceptions.end(), model.matrix_dtypes.begin(), model.matrix_dtypes.end());
   ts::Options options = model.options;
   options.on_warning = warn;
+  if (model.int8_cache) options.cache_dtype = ts::cache_dtype<ts::int8>();
   for (const std::string& text : exceptions) {
     const size_t equals = text.rfind('=');
     if (equals == std::string::npos) throw UsageError("--dtype-for: \"" + text + "\" is not NAME=DTYPE");

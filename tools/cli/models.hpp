@@ -22,7 +22,8 @@ std::filesystem::path find_model(const ModelArguments& model, Needs needs);
 /// --dtype, or else the type that holds most of the stored weights, or else what the config says.
 std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder);
 
-/// The options with those of --dtype-for. A pre-sharded folder that is loaded in its own dtype brings its own first.
+/// The options with --cache-dtype and --dtype-for. A pre-sharded folder that is loaded in its own dtype brings its own
+/// first.
 ts::Options options_for(const ModelArguments& model, const std::filesystem::path& folder);
 
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder);

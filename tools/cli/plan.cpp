@@ -43,7 +43,8 @@ void plan(const ModelArguments& model, bool json) {
                                         : td::PlacementRequest{options.ranks, options.threads});
   const size_t ranks = launched() ? job().size() : placement.ranks;
   const td::ModelPlan plan(td::graph_for_inference(architecture, nullptr, kernels, options),
-                           {ranks, options.sharding, options.expert_groups, options.shares}, kernels);
+                           {ranks, options.sharding, options.expert_groups, options.shares}, kernels,
+                           options.cache_dtype);
   const td::Partition& partition = plan.partition;
   std::vector<td::Residency> residencies;
   td::for_steps({0, ranks}, placement.ranks, [&](ts::Range of_process) {
@@ -53,7 +54,7 @@ void plan(const ModelArguments& model, bool json) {
 
   Json report{{"family", architecture.name}, {"dtype", kernels.dtype}, {"ranks", Json::array()}};
   std::string text =
-      td::concat(architecture.name, " as ", kernels.dtype, "\n",
+      td::concat(architecture.name, " as ", kernels.dtype, model.int8_cache ? ", with an int8 cache\n" : "\n",
                  table_row({"rank", "heads", "kv heads", "experts", "weights", "resident", "cache/token"}));
   for (size_t rank = 0; rank < ranks; ++rank) {
     const ts::Range heads = partition.heads(architecture.heads, rank);

@@ -13,6 +13,7 @@ void shard(const ModelArguments& model, const std::string& output) {
   if (model.options.max_memory > 0 || model.options.resident_layers) {
     throw UsageError("shard holds only a few rows at a time: give --max-memory or --resident when you load the folder");
   }
+  if (model.int8_cache) throw UsageError("a folder holds no cache: give --cache-dtype when you load it");
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   if (job().rank() != 0) return;
   ts::Options options = options_for(model, folder);

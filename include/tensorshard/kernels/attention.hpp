@@ -9,52 +9,41 @@
 #include <limits>
 
 #include "tensorshard/kernels/activation.hpp"
-#include "tensorshard/kernels/float_format.hpp"
 #include "tensorshard/kernels/rows.hpp"
+#include "tensorshard/kernels/tile.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-template <class S, class Element>
+/// `Cache` is `FloatCache` or `Int8Cache`. It has the `Format` of the panels, the offset `values_at` of the values in a
+/// page, `store` and `prepare_query`. One that is `quantized` also applies its scales to the scores and the weights.
+template <class S, class Cache>
 class Attention final : public AttentionKernel {
  public:
   [[nodiscard]] size_t head_bytes(size_t head_size) const override {
-    return key_bytes(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
+    return Cache::values_at(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + 2 * softmax_state_floats(head_size)) * sizeof(float);
+    return task_queries * (score_stride + operand_stride(head_size) + softmax_state_floats(head_size)) * sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
              bool newest) const override {
-    const size_t slot = position % page_positions;
-    std::byte* page = cache.page_of(position);
-    auto* keys = reinterpret_cast<Element*>(page + slot / panel_rows * Format::panel_bytes(key.size()));
-    auto* values = reinterpret_cast<Element*>(page + key_bytes(key.size()));
-    for (size_t first = 0; first < key.size(); first += panel_rows, values += page_positions * panel_rows) {
-      const auto key_part = narrow_part(key, first), value_part = narrow_part(value, first);
-      const size_t key_count = std::min(panel_rows, round_up(key.size(), Format::step_columns) - first);
-      for (size_t i = 0; i < key_count; ++i) keys[Format::index(slot % panel_rows, first + i)] = key_part[i];
-      for (size_t i = 0; i < panel_rows; ++i) {
-        values[Format::index(i, slot)] = value_part[i];
-        // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
-        if (Format::step_columns == 2 && newest && slot % 2 == 0) values[Format::index(i, slot + 1)] = Element{};
-      }
-    }
+    Cache::store(cache.page_of(position), position % page_positions, key, value, newest);
   }
 
   void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
     const size_t stride = softmax_state_floats(task.head_size);
-    auto* scores = reinterpret_cast<float*>(scratch);        // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;  // [queries, stride]
-    float* span_states = operands + task_queries * stride;   // [queries, stride]
+    auto* scores = reinterpret_cast<float*>(scratch);                               // [queries, score_stride]
+    float* operands = scores + task_queries * score_stride;                         // [queries, operand_stride]
+    float* span_states = operands + task_queries * operand_stride(task.head_size);  // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
       const Query& query = task.queries[row];
       all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
-      auto* operand = reinterpret_cast<std::byte*>(operands + row * stride);
-      Format::prepare({query.vector, task.head_size}, {0, task.head_size}, operand, task.scale);
+      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head_size));
+      Cache::prepare_query({query.vector, task.head_size}, task.scale, operand);
       std::fill_n(states + row * stride, stride, 0.0F);
     }
 
@@ -95,26 +84,20 @@ class Attention final : public AttentionKernel {
   }
 
  private:
-  using Format = FloatFormat<S, Element>;
+  using Format = typename Cache::Format;
   using Floats = typename S::Floats;
   static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
   static constexpr size_t score_stride = span_positions + panel_rows;
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
   static constexpr float masked = -std::numeric_limits<float>::infinity();
 
-  static size_t key_bytes(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
-
-  /// Up to 16 features from `first` on, padded with zeros. Float16 saturates instead of overflowing.
-  static std::array<Element, panel_rows> narrow_part(std::span<const float> vector, size_t first) {
-    std::array<float, panel_rows> wide{};
-    for_vectors<S>(std::min(panel_rows, vector.size() - first), [&](auto at) {
-      const Floats x = at.load(vector.data() + first);
-      at.store(wide.data(), std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
-    });
-    std::array<Element, panel_rows> narrow;
-    Format::narrow(wide, narrow.data());
-    return narrow;
+  /// The floats from one query's operand to the next.
+  static size_t operand_stride(size_t head_size) {
+    return round_up(Format::operand_bytes(head_size), cache_line_bytes) / sizeof(float) + panel_rows;
   }
+
+  /// How many of `count` positions are multiplied, the rest by zero. A quantised cache takes whole pages.
+  static size_t multiplied(size_t count) { return Cache::quantized ? round_up(count, page_positions) : count; }
 
   /// Runs `tile`, as set up for the first query, for all queries.
   static void for_queries(const AttentionTask& task, Tile tile, const std::byte* inputs, size_t input_stride,
@@ -135,13 +118,14 @@ class Attention final : public AttentionKernel {
   static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
       const std::byte* page = task.cache.page_of(first);
+      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head_size);
       const Tile tile{.weights = page,
                       .panel_bytes = Format::panel_bytes(task.head_size),
                       .depth = task.head_size,
                       .out = scores + (first - keys.first),
                       .out_stride = score_stride,
-                      .ahead = page + key_bytes(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), softmax_state_floats(task.head_size),
+                      .ahead = page + Cache::values_at(task.head_size)};
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head_size),
                   divide_up(std::min(page_positions, keys.last - first), panel_rows));
     }
   }
@@ -149,9 +133,9 @@ class Attention final : public AttentionKernel {
   /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
   static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
-      const Tile tile{.weights = task.cache.page_of(first) + key_bytes(task.head_size),
+      const Tile tile{.weights = task.cache.page_of(first) + Cache::values_at(task.head_size),
                       .panel_bytes = value_panel_bytes,
-                      .depth = std::min(page_positions, keys.last - first),
+                      .depth = multiplied(std::min(page_positions, keys.last - first)),
                       .out = out,
                       .out_stride = softmax_state_floats(task.head_size),
                       .resume = first > keys.first,
@@ -163,12 +147,17 @@ class Attention final : public AttentionKernel {
 
   /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
   static void weigh(const AttentionTask& task, const Query& query, Range keys, float* scores, float* state) {
-    const size_t count = round_up(keys.size(), panel_rows);
+    const size_t count = round_up(multiplied(keys.size()), panel_rows);
     const Range seen = intersect(query.keys, keys);
     unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
     if (seen.empty()) {
       std::fill_n(scores, count, 0.0F);
       return;
+    }
+    if constexpr (Cache::quantized) {
+      for (size_t key = 0; key < count; key += page_positions) {
+        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head_size, scores + key);
+      }
     }
     for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
       S::store(scores + key, soft_cap<S>(S::load(scores + key), task.soft_cap));
@@ -186,11 +175,22 @@ class Attention final : public AttentionKernel {
     for (const Floats other : peaks) peaks[0] = S::max(peaks[0], other);
     const float highest = S::maximum(peaks[0]);
 
+    auto* operand = reinterpret_cast<std::byte*>(scores);
     Floats sum = S::set(0.0F);
     for (size_t key = 0; key < count; key += S::lanes) {
       const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
       sum = S::add(sum, weights);
-      Format::store_operand(WholeVector<S>{key}, reinterpret_cast<std::byte*>(scores), weights);
+      if constexpr (Cache::quantized) {
+        S::store(scores + key, weights);
+      } else {
+        Format::store_operand(WholeVector<S>{key}, operand, weights);
+      }
+    }
+    if constexpr (Cache::quantized) {
+      for (size_t key = 0; key < count; key += page_positions) {
+        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head_size, scores + key,
+                               operand + Format::operand_bytes(key));
+      }
     }
     state[peak] = highest;
     state[total] = S::sum(sum);

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "tensorshard/kernels/attention.hpp"
+#include "tensorshard/kernels/float_cache.hpp"
 #include "tensorshard/kernels/float_format.hpp"
 #include "tensorshard/kernels/integer_format.hpp"
 #include "tensorshard/kernels/matmul.hpp"
@@ -23,7 +24,7 @@ struct FloatDtype : DtypeBase {
   template <class S>
   using Vocabulary = Weights<S>;
   template <class S>
-  using Cache = Element;
+  using Cache = FloatCache<S, Element>;
 };
 
 template <unsigned Bits, unsigned VocabularyBits>
@@ -34,7 +35,7 @@ struct IntegerDtype : DtypeBase {
   using Vocabulary = IntegerFormat<S, VocabularyBits>;
   /// Float16 is the more precise, and as fast unless the CPU multiplies bfloat16.
   template <class S>
-  using Cache = std::conditional_t<S::bf16_products, BFloat16, Float16>;
+  using Cache = FloatCache<S, std::conditional_t<S::bf16_products, BFloat16, Float16>>;
 };
 
 }  // namespace detail

@@ -9,6 +9,7 @@
 #include "tensorshard/comm/single.hpp"
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/layers/family.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/matrix_dtype.hpp"
 #include "tensorshard/simd/default.hpp"

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 struct MatrixDtype {
   std::string names;
   const detail::Kernels* kernels = nullptr;
+};
+
+/// Made by `cache_dtype`. The default stands for the cache that goes with the model's dtype.
+struct CacheDtype {
+  std::string_view name{};
+  const detail::AttentionKernel* kernel = nullptr;
 };
 
 struct Options {
@@ -35,6 +42,7 @@ struct Options {
   std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
+  CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -142,7 +142,7 @@ class Runtime final : public Backend {
     const std::unique_ptr<Checkpoint> checkpoint =
         options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                        std::move(partition), kernels_);
+                                        std::move(partition), kernels_, options.cache_dtype);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
@@ -247,6 +247,7 @@ class Runtime final : public Backend {
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
     setup += model_->tied ? ", tied head" : "";
+    if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
     for (const size_t share : options.shares) setup += concat(", share ", share);
     for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);

@@ -6,6 +6,7 @@
 
 #include "compiled/archive/instruction_set.hpp"
 #include "tensorshard/core/error.hpp"
+#include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -63,6 +64,8 @@ const Kernels& dispatched_kernels(std::string_view dtype) {
   }
   fail<InvalidArgument>("there is no dtype \"", dtype, "\": use f32, bf16, f16, int8 or int4");
 }
+
+const AttentionKernel& dispatched_int8_attention() { return *chosen_instruction_set().int8_attention; }
 
 const training::Kernels& training::dispatched_kernels() { return *chosen_instruction_set().training; }
 

@@ -19,7 +19,7 @@ class AttentionSchedule {
  public:
   AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
       : worker_(worker),
-        kernel_(worker.kernels.attention),
+        kernel_(worker.plan.attention),
         job_(job),
         rows_(rows),
         head_size_(job.kv_split.head_size),
@@ -28,7 +28,7 @@ class AttentionSchedule {
         scratch_(worker.team.attention_scratch.data()) {}
 
   static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
-    const AttentionKernel& kernel = plan.kernels.attention;
+    const AttentionKernel& kernel = plan.attention;
     size_t head_size = 0;
     for (const CacheEntry& entry : plan.graph.cache_entries) {
       if (entry.contents == CacheEntry::Contents::keys_and_values)

@@ -8,18 +8,21 @@
 
 #include "tensorshard/cache/layout.hpp"
 #include "tensorshard/runtime/execute/program.hpp"
+#include "tensorshard/runtime/options.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct ModelPlan {
   /// Every matrix of `model_graph` has its format.
-  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels)
+  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels,
+                          const CacheDtype& cache_dtype = {})
       : graph(std::move(model_graph)),
         partition(std::move(ranks)),
         kernels(dtype_kernels),
+        attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
         encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
-        cache(graph.cache_kinds, graph.cache_entries, kernels.attention, partition) {}
+        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {}
   ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
   ModelPlan& operator=(const ModelPlan&) = delete;
 
@@ -30,6 +33,7 @@ struct ModelPlan {
   Graph graph;
   Partition partition;
   const Kernels& kernels;
+  const AttentionKernel& attention;  ///< That of the cache's dtype.
   Program encoder;
   Program decoder;
   CacheCosts cache;

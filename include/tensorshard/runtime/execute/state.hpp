@@ -14,14 +14,13 @@ inline void store_keys_and_values(Worker& worker, const op::Attend& operation, c
   const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
   const CachePlace cache = worker.cache(operation.cache);
   const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const size_t size = step.split.head_size, head_bytes = worker.kernels.attention.head_bytes(size);
+  const size_t size = step.split.head_size, head_bytes = worker.plan.attention.head_bytes(size);
   for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
     const PassToken& token = tokens[row];
     const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
     for (const size_t head : indices(heads)) {
-      worker.kernels.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
-                                     keys[row].subspan(head * size, size), values[row].subspan(head * size, size),
-                                     newest);
+      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                  keys[row].subspan(head * size, size), values[row].subspan(head * size, size), newest);
     }
   }
 }
