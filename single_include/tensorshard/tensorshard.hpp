@@ -8254,6 +8254,129 @@ template <class S, class Floats = typename S::Floats>
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/rows.hpp ----
+// Norms, rotary embedding and the other operations on single rows.
+
+#include <cmath>
+#include <limits>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `scores` are those of the query at `position` for `keys`.
+template <class S>
+void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
+  using Floats = typename S::Floats;
+  if (bias.kind == PositionBias::Kind::table) {
+    for (const size_t key : indices(keys)) *scores++ += bias.table[bias.entry(key, position)];
+    return;
+  }
+  for_vectors<S>(keys.size(), [&](auto at) {
+    const size_t key = keys.first + at.first;
+    if (bias.kind == PositionBias::Kind::linear) {
+      const Floats distances =
+          S::add(S::iota(), S::set(static_cast<float>(static_cast<std::ptrdiff_t>(key - position))));
+      at.store(scores, S::fma(distances, S::set(bias.slope), at.load(scores)));
+    } else {
+      const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
+      const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
+      at.store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), at.load(scores)));
+    }
+  });
+}
+
+template <class S>
+class RowOperations final : public RowKernel {
+ public:
+  void normalize(std::span<const float> row, const NormWeights& norm, float* out) const override {
+    const auto count = static_cast<float>(row.size());
+    Floats total = S::set(0.0F);
+    if (norm.centred) for_vectors<S>(row.size(), [&](auto at) { total = S::add(total, at.load(row.data())); });
+    const float mean = S::sum(total) / count;
+
+    Floats squares = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = S::sub(at.load(row.data(), mean), S::set(mean));
+      squares = S::fma(x, x, squares);
+    });
+    const Floats factor = S::set(1.0F / std::sqrt(S::sum(squares) / count + norm.epsilon));
+
+    for_vectors<S>(row.size(), [&, gain = norm.gain, bias = norm.bias](auto at) {
+      Floats x = S::mul(S::sub(at.load(row.data()), S::set(mean)), factor);
+      if (gain != nullptr) x = S::mul(x, at.load(gain));
+      at.store(out, bias != nullptr ? S::add(x, at.load(bias)) : x);
+    });
+  }
+
+  void add(std::span<float> row, const float* addend, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) {
+      at.store(row.data(), S::fma(at.load(addend), S::set(factor), at.load(row.data())));
+    });
+  }
+
+  void scale(std::span<float> row, float factor) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), S::set(factor))); });
+  }
+
+  void multiply(std::span<float> row, const float* factors) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), at.load(factors))); });
+  }
+
+  void activate(std::span<float> row, Activation activation) const override {
+    for_vectors<S>(row.size(),
+                   [&](auto at) { at.store(row.data(), detail::activate<S>(activation, at.load(row.data()))); });
+  }
+
+  void soft_cap(std::span<float> row, float cap) const override {
+    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), detail::soft_cap<S>(at.load(row.data()), cap)); });
+  }
+
+  [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
+    Floats total = S::set(0.0F);
+    for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
+    return S::sum(total);
+  }
+
+  void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
+    float* upper = head + cosines.size();
+    for_vectors<S>(cosines.size(), [&](auto at) {
+      const Floats x = at.load(head), y = at.load(upper), cosine = at.load(cosines.data()), sine = at.load(sines);
+      at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
+      at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
+    });
+  }
+
+  void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
+                         float* scores) const override {
+    detail::add_position_bias<S>(bias, position, scale, keys, scores);
+  }
+
+  [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {
+    constexpr float lowest = std::numeric_limits<float>::lowest();
+    Floats peaks = S::set(lowest), total = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(row.data(), lowest)); });
+    const float peak = S::maximum(peaks);
+    for_vectors<S>(row.size(),
+                   [&](auto at) { total = S::add(total, exp<S>(S::sub(at.load(row.data(), lowest), S::set(peak)))); });
+    return peak + std::log(S::sum(total));
+  }
+
+  [[nodiscard]] bool all_finite(std::span<const float> row) const override {
+    // x - x is zero unless x is infinite or NaN.
+    auto seen = S::set_int(0);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = at.load(row.data());
+      seen = S::bit_or(seen, S::bits(S::sub(x, x)));
+    });
+    return S::sum(S::from_bits(seen)) == 0.0F;
+  }
+
+ private:
+  using Floats = typename S::Floats;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/simd/dot_products.hpp ----
 // The dot-product instructions, which neither Highway 1.0 nor xsimd emits, on the compiler's own vector types.
 
@@ -8511,6 +8634,203 @@ void for_token_tiles(size_t count, const Body& body) {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/attention.hpp ----
+// Flash-style attention over the paged cache.
+//
+// Keys and values are stored as weight panels, so scores and outputs both come from the matmul's register tiles. In a
+// page, a head has page_positions / 16 panels of keys (a key per row), then panels of values (a feature per row).
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `Cache` is `FloatCache` or `Int8Cache`. It has the `Format` of the panels, the offset `values_at` of the values in a
+/// page, `store` and `prepare_query`. One that is `quantized` also applies its scales to the scores and the weights.
+template <class S, class Cache>
+class Attention final : public AttentionKernel {
+ public:
+  [[nodiscard]] size_t head_bytes(size_t head_size) const override {
+    return Cache::values_at(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
+  }
+
+  [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
+    return task_queries * (score_stride + operand_stride(head_size) + softmax_state_floats(head_size)) * sizeof(float);
+  }
+
+  void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
+             bool newest) const override {
+    Cache::store(cache.page_of(position), position % page_positions, key, value, newest);
+  }
+
+  void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
+    const size_t stride = softmax_state_floats(task.head_size);
+    auto* scores = reinterpret_cast<float*>(scratch);                               // [queries, score_stride]
+    float* operands = scores + task_queries * score_stride;                         // [queries, operand_stride]
+    float* span_states = operands + task_queries * operand_stride(task.head_size);  // [queries, stride]
+
+    Range all_keys = task.queries[0].keys;
+    for (size_t row = 0; row < task.queries.size(); ++row) {
+      const Query& query = task.queries[row];
+      all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
+      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head_size));
+      Cache::prepare_query({query.vector, task.head_size}, task.scale, operand);
+      std::fill_n(states + row * stride, stride, 0.0F);
+    }
+
+    for (const size_t span : indices(spans)) {
+      Range keys = intersect(all_keys, scaled({span, span + 1}, span_positions));
+      if (keys.empty()) continue;
+      keys.first = round_down(keys.first, page_positions);
+      score(task, keys, operands, scores);
+      for (size_t row = 0; row < task.queries.size(); ++row) {
+        weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
+      }
+      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
+      for (size_t row = 0; row < task.queries.size(); ++row) {
+        merge(states + row * stride, span_states + row * stride, task.head_size);
+      }
+    }
+  }
+
+  void merge(float* state, const float* later, size_t head_size) const override {
+    if (later[total] == 0) return;
+    if (state[total] == 0) {
+      std::copy_n(later, softmax_state_floats(head_size), state);
+      return;
+    }
+    const float both = std::max(state[peak], later[peak]);
+    const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
+    // This also merges the totals, which lie in the first vector.
+    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
+      S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
+    }
+    state[peak] = both;
+  }
+
+  void finish(const float* state, std::span<float> out) const override {
+    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
+    for_vectors<S>(out.size(),
+                   [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
+  }
+
+ private:
+  using Format = typename Cache::Format;
+  using Floats = typename S::Floats;
+  static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
+  static constexpr size_t score_stride = span_positions + panel_rows;
+  static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
+  static constexpr float masked = -std::numeric_limits<float>::infinity();
+
+  /// The floats from one query's operand to the next.
+  static size_t operand_stride(size_t head_size) {
+    return round_up(Format::operand_bytes(head_size), cache_line_bytes) / sizeof(float) + panel_rows;
+  }
+
+  /// How many of `count` positions are multiplied, the rest by zero. A quantised cache takes whole pages.
+  static size_t multiplied(size_t count) { return Cache::quantized ? round_up(count, page_positions) : count; }
+
+  /// Runs `tile`, as set up for the first query, for all queries.
+  static void for_queries(const AttentionTask& task, Tile tile, const std::byte* inputs, size_t input_stride,
+                          size_t panels) {
+    const std::byte* weights = tile.weights;
+    float* out = tile.out;
+    tile.ahead_step = cache_line_bytes / divide_up(task.queries.size(), Format::tile_tokens);
+    for_token_tiles<Format>(task.queries.size(), [&](Range rows) {
+      for (const size_t row : indices(rows))
+        tile.inputs[row - rows.first] = inputs + row * input_stride * sizeof(float);
+      tile.weights = weights;
+      tile.out = out + rows.first * tile.out_stride;
+      TileRow<Format>::run(tile, rows.size(), panels);
+    });
+  }
+
+  /// scores[query][key - keys.first], in whole panels. Meanwhile the same page's values are prefetched.
+  static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
+    for (size_t first = keys.first; first < keys.last; first += page_positions) {
+      const std::byte* page = task.cache.page_of(first);
+      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head_size);
+      const Tile tile{.weights = page,
+                      .panel_bytes = Format::panel_bytes(task.head_size),
+                      .depth = task.head_size,
+                      .out = scores + (first - keys.first),
+                      .out_stride = score_stride,
+                      .ahead = page + Cache::values_at(task.head_size)};
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head_size),
+                  divide_up(std::min(page_positions, keys.last - first), panel_rows));
+    }
+  }
+
+  /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
+  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
+    for (size_t first = keys.first; first < keys.last; first += page_positions) {
+      const Tile tile{.weights = task.cache.page_of(first) + Cache::values_at(task.head_size),
+                      .panel_bytes = value_panel_bytes,
+                      .depth = multiplied(std::min(page_positions, keys.last - first)),
+                      .out = out,
+                      .out_stride = softmax_state_floats(task.head_size),
+                      .resume = first > keys.first,
+                      .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
+      const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
+      for_queries(task, tile, inputs, score_stride, divide_up(task.head_size, panel_rows));
+    }
+  }
+
+  /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
+  static void weigh(const AttentionTask& task, const Query& query, Range keys, float* scores, float* state) {
+    const size_t count = round_up(multiplied(keys.size()), panel_rows);
+    const Range seen = intersect(query.keys, keys);
+    unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
+    if (seen.empty()) {
+      std::fill_n(scores, count, 0.0F);
+      return;
+    }
+    if constexpr (Cache::quantized) {
+      for (size_t key = 0; key < count; key += page_positions) {
+        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head_size, scores + key);
+      }
+    }
+    for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
+      S::store(scores + key, soft_cap<S>(S::load(scores + key), task.soft_cap));
+    }
+    if (query.bias != nullptr)
+      add_position_bias<S>(*query.bias, query.position, task.scale, {keys.first, keys.first + count}, scores);
+    std::fill(scores, scores + (seen.first - keys.first), masked);
+    std::fill(scores + (seen.last - keys.first), scores + count, masked);
+
+    std::array<Floats, panel_rows / S::lanes> peaks;
+    peaks.fill(S::set(masked));
+    for (size_t key = 0; key < count; key += panel_rows) {
+      unroll<peaks.size()>([&](auto i) { peaks[i] = S::max(peaks[i], S::load(scores + key + i * S::lanes)); });
+    }
+    for (const Floats other : peaks) peaks[0] = S::max(peaks[0], other);
+    const float highest = S::maximum(peaks[0]);
+
+    auto* operand = reinterpret_cast<std::byte*>(scores);
+    Floats sum = S::set(0.0F);
+    for (size_t key = 0; key < count; key += S::lanes) {
+      const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
+      sum = S::add(sum, weights);
+      if constexpr (Cache::quantized) {
+        S::store(scores + key, weights);
+      } else {
+        Format::store_operand(WholeVector<S>{key}, operand, weights);
+      }
+    }
+    if constexpr (Cache::quantized) {
+      for (size_t key = 0; key < count; key += page_positions) {
+        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head_size, scores + key,
+                               operand + Format::operand_bytes(key));
+      }
+    }
+    state[peak] = highest;
+    state[total] = S::sum(sum);
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/float_format.hpp ----
 // Panels of float32, float16 or bfloat16, and their register tile. Weights and the key-value cache both use them.
 
@@ -8708,158 +9028,28 @@ class FloatFormat {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/kernels/rows.hpp ----
-// Norms, rotary embedding and the other operations on single rows.
+// ---- tensorshard/kernels/float_cache.hpp ----
+// Keys and values as float32, float16 or bfloat16. kernels/attention.hpp says what a cache format offers.
 
-#include <cmath>
-#include <limits>
+#include <algorithm>
+#include <array>
+#include <concepts>
 #include <span>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// `scores` are those of the query at `position` for `keys`.
-template <class S>
-void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys, float* scores) {
-  using Floats = typename S::Floats;
-  if (bias.kind == PositionBias::Kind::table) {
-    for (const size_t key : indices(keys)) *scores++ += bias.table[bias.entry(key, position)];
-    return;
-  }
-  for_vectors<S>(keys.size(), [&](auto at) {
-    const size_t key = keys.first + at.first;
-    if (bias.kind == PositionBias::Kind::linear) {
-      const Floats distances =
-          S::add(S::iota(), S::set(static_cast<float>(static_cast<std::ptrdiff_t>(key - position))));
-      at.store(scores, S::fma(distances, S::set(bias.slope), at.load(scores)));
-    } else {
-      const auto rounded = [](Floats x) { return S::from_bits(S::template shift_left<16>(bf16_bits<S>(x))); };
-      const Floats positions = rounded(S::add(S::iota(), S::set(static_cast<float>(key))));
-      at.store(scores, S::fma(rounded(S::mul(positions, S::set(bias.slope))), S::set(scale), at.load(scores)));
-    }
-  });
-}
-
-template <class S>
-class RowOperations final : public RowKernel {
- public:
-  void normalize(std::span<const float> row, const NormWeights& norm, float* out) const override {
-    const auto count = static_cast<float>(row.size());
-    Floats total = S::set(0.0F);
-    if (norm.centred) for_vectors<S>(row.size(), [&](auto at) { total = S::add(total, at.load(row.data())); });
-    const float mean = S::sum(total) / count;
-
-    Floats squares = S::set(0.0F);
-    for_vectors<S>(row.size(), [&](auto at) {
-      const Floats x = S::sub(at.load(row.data(), mean), S::set(mean));
-      squares = S::fma(x, x, squares);
-    });
-    const Floats factor = S::set(1.0F / std::sqrt(S::sum(squares) / count + norm.epsilon));
-
-    for_vectors<S>(row.size(), [&, gain = norm.gain, bias = norm.bias](auto at) {
-      Floats x = S::mul(S::sub(at.load(row.data()), S::set(mean)), factor);
-      if (gain != nullptr) x = S::mul(x, at.load(gain));
-      at.store(out, bias != nullptr ? S::add(x, at.load(bias)) : x);
-    });
-  }
-
-  void add(std::span<float> row, const float* addend, float factor) const override {
-    for_vectors<S>(row.size(), [&](auto at) {
-      at.store(row.data(), S::fma(at.load(addend), S::set(factor), at.load(row.data())));
-    });
-  }
-
-  void scale(std::span<float> row, float factor) const override {
-    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), S::set(factor))); });
-  }
-
-  void multiply(std::span<float> row, const float* factors) const override {
-    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), S::mul(at.load(row.data()), at.load(factors))); });
-  }
-
-  void activate(std::span<float> row, Activation activation) const override {
-    for_vectors<S>(row.size(),
-                   [&](auto at) { at.store(row.data(), detail::activate<S>(activation, at.load(row.data()))); });
-  }
-
-  void soft_cap(std::span<float> row, float cap) const override {
-    for_vectors<S>(row.size(), [&](auto at) { at.store(row.data(), detail::soft_cap<S>(at.load(row.data()), cap)); });
-  }
-
-  [[nodiscard]] float dot(std::span<const float> a, const float* b) const override {
-    Floats total = S::set(0.0F);
-    for_vectors<S>(a.size(), [&](auto at) { total = S::fma(at.load(a.data()), at.load(b), total); });
-    return S::sum(total);
-  }
-
-  void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
-    float* upper = head + cosines.size();
-    for_vectors<S>(cosines.size(), [&](auto at) {
-      const Floats x = at.load(head), y = at.load(upper), cosine = at.load(cosines.data()), sine = at.load(sines);
-      at.store(head, S::sub(S::mul(x, cosine), S::mul(y, sine)));
-      at.store(upper, S::add(S::mul(y, cosine), S::mul(x, sine)));
-    });
-  }
-
-  void add_position_bias(const PositionBias& bias, size_t position, float scale, Range keys,
-                         float* scores) const override {
-    detail::add_position_bias<S>(bias, position, scale, keys, scores);
-  }
-
-  [[nodiscard]] float log_sum_exp(std::span<const float> row) const override {
-    constexpr float lowest = std::numeric_limits<float>::lowest();
-    Floats peaks = S::set(lowest), total = S::set(0.0F);
-    for_vectors<S>(row.size(), [&](auto at) { peaks = S::max(peaks, at.load(row.data(), lowest)); });
-    const float peak = S::maximum(peaks);
-    for_vectors<S>(row.size(),
-                   [&](auto at) { total = S::add(total, exp<S>(S::sub(at.load(row.data(), lowest), S::set(peak)))); });
-    return peak + std::log(S::sum(total));
-  }
-
-  [[nodiscard]] bool all_finite(std::span<const float> row) const override {
-    // x - x is zero unless x is infinite or NaN.
-    auto seen = S::set_int(0);
-    for_vectors<S>(row.size(), [&](auto at) {
-      const Floats x = at.load(row.data());
-      seen = S::bit_or(seen, S::bits(S::sub(x, x)));
-    });
-    return S::sum(S::from_bits(seen)) == 0.0F;
-  }
-
- private:
-  using Floats = typename S::Floats;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/kernels/attention.hpp ----
-// Flash-style attention over the paged cache.
-//
-// Keys and values are stored as weight panels, so scores and outputs both come from the matmul's register tiles. In a
-// page, a head has page_positions / 16 panels of keys (a key per row), then panels of values (a feature per row).
-
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
 template <class S, class Element>
-class Attention final : public AttentionKernel {
+class FloatCache {
  public:
-  [[nodiscard]] size_t head_bytes(size_t head_size) const override {
-    return key_bytes(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
-  }
+  using Format = FloatFormat<S, Element>;
+  static constexpr bool quantized = false;
 
-  [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + 2 * softmax_state_floats(head_size)) * sizeof(float);
-  }
+  static size_t values_at(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
 
-  void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
-             bool newest) const override {
-    const size_t slot = position % page_positions;
-    std::byte* page = cache.page_of(position);
+  static void store(std::byte* page, size_t slot, std::span<const float> key, std::span<const float> value,
+                    bool newest) {
     auto* keys = reinterpret_cast<Element*>(page + slot / panel_rows * Format::panel_bytes(key.size()));
-    auto* values = reinterpret_cast<Element*>(page + key_bytes(key.size()));
+    auto* values = reinterpret_cast<Element*>(page + values_at(key.size()));
     for (size_t first = 0; first < key.size(); first += panel_rows, values += page_positions * panel_rows) {
       const auto key_part = narrow_part(key, first), value_part = narrow_part(value, first);
       const size_t key_count = std::min(panel_rows, round_up(key.size(), Format::step_columns) - first);
@@ -8872,157 +9062,21 @@ class Attention final : public AttentionKernel {
     }
   }
 
-  void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
-    const size_t stride = softmax_state_floats(task.head_size);
-    auto* scores = reinterpret_cast<float*>(scratch);        // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;  // [queries, stride]
-    float* span_states = operands + task_queries * stride;   // [queries, stride]
-
-    Range all_keys = task.queries[0].keys;
-    for (size_t row = 0; row < task.queries.size(); ++row) {
-      const Query& query = task.queries[row];
-      all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
-      auto* operand = reinterpret_cast<std::byte*>(operands + row * stride);
-      Format::prepare({query.vector, task.head_size}, {0, task.head_size}, operand, task.scale);
-      std::fill_n(states + row * stride, stride, 0.0F);
-    }
-
-    for (const size_t span : indices(spans)) {
-      Range keys = intersect(all_keys, scaled({span, span + 1}, span_positions));
-      if (keys.empty()) continue;
-      keys.first = round_down(keys.first, page_positions);
-      score(task, keys, operands, scores);
-      for (size_t row = 0; row < task.queries.size(); ++row) {
-        weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
-      }
-      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
-      for (size_t row = 0; row < task.queries.size(); ++row) {
-        merge(states + row * stride, span_states + row * stride, task.head_size);
-      }
-    }
-  }
-
-  void merge(float* state, const float* later, size_t head_size) const override {
-    if (later[total] == 0) return;
-    if (state[total] == 0) {
-      std::copy_n(later, softmax_state_floats(head_size), state);
-      return;
-    }
-    const float both = std::max(state[peak], later[peak]);
-    const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
-    // This also merges the totals, which lie in the first vector.
-    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
-      S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
-    }
-    state[peak] = both;
-  }
-
-  void finish(const float* state, std::span<float> out) const override {
-    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
-    for_vectors<S>(out.size(),
-                   [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
+  static void prepare_query(std::span<const float> query, float scale, std::byte* operand) {
+    Format::prepare(query, {0, query.size()}, operand, scale);
   }
 
  private:
-  using Format = FloatFormat<S, Element>;
-  using Floats = typename S::Floats;
-  static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
-  static constexpr size_t score_stride = span_positions + panel_rows;
-  static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
-  static constexpr float masked = -std::numeric_limits<float>::infinity();
-
-  static size_t key_bytes(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
-
   /// Up to 16 features from `first` on, padded with zeros. Float16 saturates instead of overflowing.
   static std::array<Element, panel_rows> narrow_part(std::span<const float> vector, size_t first) {
     std::array<float, panel_rows> wide{};
     for_vectors<S>(std::min(panel_rows, vector.size() - first), [&](auto at) {
-      const Floats x = at.load(vector.data() + first);
+      const typename S::Floats x = at.load(vector.data() + first);
       at.store(wide.data(), std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
     });
     std::array<Element, panel_rows> narrow;
     Format::narrow(wide, narrow.data());
     return narrow;
-  }
-
-  /// Runs `tile`, as set up for the first query, for all queries.
-  static void for_queries(const AttentionTask& task, Tile tile, const std::byte* inputs, size_t input_stride,
-                          size_t panels) {
-    const std::byte* weights = tile.weights;
-    float* out = tile.out;
-    tile.ahead_step = cache_line_bytes / divide_up(task.queries.size(), Format::tile_tokens);
-    for_token_tiles<Format>(task.queries.size(), [&](Range rows) {
-      for (const size_t row : indices(rows))
-        tile.inputs[row - rows.first] = inputs + row * input_stride * sizeof(float);
-      tile.weights = weights;
-      tile.out = out + rows.first * tile.out_stride;
-      TileRow<Format>::run(tile, rows.size(), panels);
-    });
-  }
-
-  /// scores[query][key - keys.first], in whole panels. Meanwhile the same page's values are prefetched.
-  static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
-    for (size_t first = keys.first; first < keys.last; first += page_positions) {
-      const std::byte* page = task.cache.page_of(first);
-      const Tile tile{.weights = page,
-                      .panel_bytes = Format::panel_bytes(task.head_size),
-                      .depth = task.head_size,
-                      .out = scores + (first - keys.first),
-                      .out_stride = score_stride,
-                      .ahead = page + key_bytes(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), softmax_state_floats(task.head_size),
-                  divide_up(std::min(page_positions, keys.last - first), panel_rows));
-    }
-  }
-
-  /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
-  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
-    for (size_t first = keys.first; first < keys.last; first += page_positions) {
-      const Tile tile{.weights = task.cache.page_of(first) + key_bytes(task.head_size),
-                      .panel_bytes = value_panel_bytes,
-                      .depth = std::min(page_positions, keys.last - first),
-                      .out = out,
-                      .out_stride = softmax_state_floats(task.head_size),
-                      .resume = first > keys.first,
-                      .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
-      const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
-      for_queries(task, tile, inputs, score_stride, divide_up(task.head_size, panel_rows));
-    }
-  }
-
-  /// Turns one query's scores into an operand of unnormalised weights, exactly zero for the keys that it cannot see.
-  static void weigh(const AttentionTask& task, const Query& query, Range keys, float* scores, float* state) {
-    const size_t count = round_up(keys.size(), panel_rows);
-    const Range seen = intersect(query.keys, keys);
-    unroll<softmax_state_values / S::lanes>([&](auto i) { S::store(state + i * S::lanes, S::set(0.0F)); });
-    if (seen.empty()) {
-      std::fill_n(scores, count, 0.0F);
-      return;
-    }
-    for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
-      S::store(scores + key, soft_cap<S>(S::load(scores + key), task.soft_cap));
-    }
-    if (query.bias != nullptr)
-      add_position_bias<S>(*query.bias, query.position, task.scale, {keys.first, keys.first + count}, scores);
-    std::fill(scores, scores + (seen.first - keys.first), masked);
-    std::fill(scores + (seen.last - keys.first), scores + count, masked);
-
-    std::array<Floats, panel_rows / S::lanes> peaks;
-    peaks.fill(S::set(masked));
-    for (size_t key = 0; key < count; key += panel_rows) {
-      unroll<peaks.size()>([&](auto i) { peaks[i] = S::max(peaks[i], S::load(scores + key + i * S::lanes)); });
-    }
-    for (const Floats other : peaks) peaks[0] = S::max(peaks[0], other);
-    const float highest = S::maximum(peaks[0]);
-
-    Floats sum = S::set(0.0F);
-    for (size_t key = 0; key < count; key += S::lanes) {
-      const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
-      sum = S::add(sum, weights);
-      Format::store_operand(WholeVector<S>{key}, reinterpret_cast<std::byte*>(scores), weights);
-    }
-    state[peak] = highest;
-    state[total] = S::sum(sum);
   }
 };
 
@@ -9851,7 +9905,7 @@ struct FloatDtype : DtypeBase {
   template <class S>
   using Vocabulary = Weights<S>;
   template <class S>
-  using Cache = Element;
+  using Cache = FloatCache<S, Element>;
 };
 
 template <unsigned Bits, unsigned VocabularyBits>
@@ -9862,7 +9916,7 @@ struct IntegerDtype : DtypeBase {
   using Vocabulary = IntegerFormat<S, VocabularyBits>;
   /// Float16 is the more precise, and as fast unless the CPU multiplies bfloat16.
   template <class S>
-  using Cache = std::conditional_t<S::bf16_products, BFloat16, Float16>;
+  using Cache = FloatCache<S, std::conditional_t<S::bf16_products, BFloat16, Float16>>;
 };
 
 }  // namespace detail
@@ -10011,6 +10065,301 @@ std::vector<Family> families_of() {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/byte_format.hpp ----
+// Panels of bare byte codes, and their register tile, for the int8 key-value cache.
+//
+// Operands have 14 bits, as two signed digits in base 128. One byte would round all the small weights of a peaked
+// softmax to zero, and digits of at most 64 cannot saturate pmaddubsw. So every instruction set sums the same integers.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A panel is [steps][panel_rows] words of four codes. Columns come in groups of 64, of which the last may be short. In
+/// a group of n steps, byte b of step s is column s + n b, so packing needs no shuffle.
+template <class S>
+class ByteFormat {
+  using Floats = typename S::Floats;
+  using Ints = typename S::Ints;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+  static constexpr size_t digits = 2;
+
+ public:
+  static constexpr size_t group_columns = 64;
+  static constexpr size_t group_steps = group_columns / 4;
+  /// What is added to a stored code. Only Arm multiplies signed bytes by signed bytes.
+  static constexpr int code_offset = S::byte_products == ByteProducts::signed_quads ? 0 : 128;
+
+  /// A group's numbers, with that of step s and byte b at s + 16 b.
+  using Group = std::array<float, group_columns>;
+
+  // Each digit takes the registers of a token.
+  static constexpr TileShapes digit_shapes = tile_sizes<S>.int8;
+  static constexpr size_t tile_tokens = std::max<size_t>(digit_shapes.most_tokens() / digits, 1);
+  static constexpr size_t tile_panels(size_t tokens) {
+    return digit_shapes.panels(std::min(digits * tokens, digit_shapes.most_tokens()));
+  }
+
+  static constexpr size_t panel_bytes(size_t depth) { return round_up(depth, 4) * panel_rows; }
+  static constexpr size_t operand_bytes(size_t depth) { return divide_up(depth, group_columns) * sizeof(OperandGroup); }
+
+  /// Where the code of `Group`'s number `place` lies, from the start of its group in a panel.
+  static constexpr size_t index(size_t row, size_t place) {
+    return (place % group_steps * panel_rows + row) * 4 + place / group_steps;
+  }
+
+  /// The group that starts at `columns`, with zeros after them.
+  static Group spread(std::span<const float> columns) {
+    Group group{};
+    const size_t steps = divide_up(std::min(columns.size(), group_columns), 4);
+    for (size_t byte = 0; byte < 4 && byte * steps < columns.size(); ++byte) {
+      std::copy_n(&columns[byte * steps], std::min(steps, columns.size() - byte * steps), &group[byte * group_steps]);
+    }
+    return group;
+  }
+
+  /// Makes one group of an operand, which stands for `factor * group`. It is NaN if a number is not finite.
+  static void prepare_group(const Group& group, float factor, std::byte* operand) {
+    Floats peak = S::set(0.0F);
+    unroll<group_columns / S::lanes>([&](auto i) { peak = S::max(peak, S::abs(S::load(&group[i * S::lanes]))); });
+    const float step = S::maximum(peak) * (1.0F / (64 * 128));
+    const Floats inverse = S::set(step > 0 ? 1 / step : 0.0F), shifter = S::set(integer_shifter);
+
+    OperandGroup out;
+    Floats total = S::set(0.0F);
+    for (size_t first = 0; first < group_steps; first += S::lanes) {
+      std::array<Ints, digits> words{S::set_int(0), S::set_int(0)};
+      unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+        const Floats low = S::fma(S::load(&group[first + byte * group_steps]), inverse, shifter);
+        const Floats whole = S::sub(low, shifter), high = S::fma(whole, S::set(1.0F / 128), shifter);
+        const std::array shifted{high, S::fma(S::sub(high, shifter), S::set(-128.0F), low)};
+        total = S::add(total, whole);
+        unroll<digits>([&](auto digit) TENSORSHARD_INLINE {
+          const Ints code = S::bit_and(S::bits(shifted[digit]), S::set_int(0xFF));
+          words[digit] = S::bit_or(words[digit], S::template shift_left<8 * byte>(code));
+        });
+      });
+      unroll<digits>([&](auto digit) TENSORSHARD_INLINE { S::store(&out.words[digit][first], words[digit]); });
+    }
+    const float sum = S::sum(total);
+    out.scale = std::isnan(sum) ? sum : step * factor;
+    out.correction = std::isnan(sum) ? 0 : -code_offset * static_cast<std::int32_t>(sum);
+    std::memcpy(operand, &out, sizeof(out));
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& shared) {
+    constexpr size_t vectors = Panels * panel_vectors;
+    const Tile tile = shared;  // Stores to `out` cannot alias a copy.
+    const auto out = [&](size_t i) TENSORSHARD_INLINE {
+      return tile.out + i / vectors * tile.out_stride + i % vectors * S::lanes;
+    };
+    if (!tile.resume) unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(out(i), S::set(0.0F)); });
+
+    const std::byte* weights = tile.weights;
+    const std::byte* ahead = tile.ahead;
+    for (size_t group = 0; group * group_columns < tile.depth; ++group) {
+      const auto input = [&](size_t token) TENSORSHARD_INLINE -> const OperandGroup& {
+        return reinterpret_cast<const OperandGroup*>(tile.inputs[token])[group];
+      };
+      std::array<std::array<Ints, vectors>, Tokens * digits> sums;
+      unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+        sums[i / vectors * digits][i % vectors] = S::set_int(0);
+        sums[i / vectors * digits + 1][i % vectors] = S::set_int(input(i / vectors).correction);
+      });
+
+      const size_t steps = divide_up(std::min(group_columns, tile.depth - group * group_columns), 4);
+      size_t step = 0;
+      do {
+        prefetch_lines(ahead, Panels);
+        const auto bytes = [&](size_t row)
+                               TENSORSHARD_INLINE { return S::set_int(input(row / digits).words[row % digits][step]); };
+        const auto codes = [&](size_t vector) TENSORSHARD_INLINE {
+          const auto* line = reinterpret_cast<const std::int32_t*>(weights + vector / panel_vectors * tile.panel_bytes);
+          return S::pinned(S::load(line + vector % panel_vectors * S::lanes));
+        };
+        outer_product(sums, bytes, codes, [](Ints& sum, Ints a, Ints b) TENSORSHARD_INLINE { add_quads(sum, a, b); });
+        weights += cache_line_bytes;
+        ahead += Panels * tile.ahead_step;
+      } while (++step < steps);
+
+      // Unless the sums are pinned, g++ keeps two copies of each through the loop, and spills them.
+      unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+        constexpr size_t token = i / vectors, vector = i % vectors;
+        const Ints high = S::template shift_left<7>(S::pinned(sums[token * digits][vector]));
+        const Floats sum = S::convert(S::add(high, S::pinned(sums[token * digits + 1][vector])));
+        S::store(out(i), S::fma(sum, S::set(input(token).scale), S::load(out(i))));
+      });
+    }
+    return ahead;
+  }
+
+ private:
+  struct OperandGroup {
+    std::array<std::array<std::int32_t, group_steps>, digits> words;  ///< The high digits, then the low ones.
+    float scale;
+    std::int32_t correction;  ///< Cancels `code_offset`.
+  };
+
+  [[gnu::always_inline]] static void add_quads(Ints& sum, Ints codes, Ints bytes) {
+    if constexpr (adds_quads(S::byte_products)) {
+      sum = S::add_byte_quads(sum, codes, bytes);
+    } else if constexpr (S::byte_products == ByteProducts::pairs) {
+      sum = S::add(sum, S::sum_word_pairs(S::multiply_byte_pairs(codes, bytes)));
+    } else {
+      unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+        const auto field = [](Ints word) {
+          return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
+        };
+        const Ints digit = S::add(S::bit_xor(field(bytes), S::set_int(128)), S::set_int(-128));
+        sum = S::add(sum, S::mul(field(codes), digit));
+      });
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/int8_cache.hpp ----
+// Keys and values as bytes, with a scale for each key and each value, so that no position depends on another.
+// kernels/attention.hpp says what a cache format offers.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Between its keys and its values, a page has the float32 scales of the keys, and then those of the values.
+///
+/// Keys have channels that dwarf the others, so each whole group of 64 features is rotated first, in queries too.
+template <class S>
+class Int8Cache {
+ public:
+  using Format = ByteFormat<S>;
+  static constexpr bool quantized = true;
+
+  static size_t values_at(size_t head_size) { return scales_at(head_size) + scale_bytes; }
+
+  static void store(std::byte* page, size_t slot, std::span<const float> key, std::span<const float> value,
+                    bool /*newest*/) {
+    const size_t size = key.size();
+    auto* scales = reinterpret_cast<float*>(page + scales_at(size));
+    std::byte* keys = page + slot / panel_rows * Format::panel_bytes(size);
+    scales[slot] = quantize(
+        size, [&](size_t first) { return rotated(key, first); },
+        [&](size_t first, const Codes& codes) {
+          const size_t steps = divide_up(std::min(group_columns, size - first), 4);
+          std::byte* group = keys + Format::panel_bytes(first);
+          for (size_t step = 0; step < steps; ++step) {
+            unroll<4>([&](auto byte) {
+              const size_t place = step + byte * Format::group_steps;
+              group[Format::index(slot % panel_rows, place)] = static_cast<std::byte>(codes[place]);
+            });
+          }
+        });
+
+    std::byte* values = page + values_at(size);
+    scales[page_positions + slot] = quantize(
+        size, [&](size_t first) { return padded(value, first); },
+        [&](size_t first, const Codes& codes) {
+          for (size_t i = 0; i < group_columns && first + i < size; i += panel_rows) {
+            std::byte* panel = values + (first + i) / panel_rows * Format::panel_bytes(page_positions);
+            unroll<panel_rows>(
+                [&](auto row) { panel[Format::index(row, slot)] = static_cast<std::byte>(codes[i + row]); });
+          }
+        });
+  }
+
+  static void prepare_query(std::span<const float> query, float scale, std::byte* operand) {
+    for (size_t first = 0; first < query.size(); first += group_columns) {
+      Format::prepare_group(rotated(query, first), scale, operand + Format::operand_bytes(first));
+    }
+  }
+
+  static void prefetch_scales(const std::byte* page, size_t head_size) {
+    prefetch_lines(page + scales_at(head_size), scale_bytes / cache_line_bytes);
+  }
+
+  /// Turns a query's products with a page's key codes into scores. Those of stale keys may become anything.
+  static void scale_scores(const std::byte* page, size_t head_size, float* scores) {
+    const auto* scales = reinterpret_cast<const float*>(page + scales_at(head_size));
+    unroll<page_positions / S::lanes>([&](auto i) {
+      S::store(scores + i * S::lanes, S::mul(S::load(scores + i * S::lanes), S::load(scales + i * S::lanes)));
+    });
+  }
+
+  /// Makes the operand for a page's value codes, which may overwrite `weights`. A weight of zero hides a stale scale.
+  static void prepare_weights(const std::byte* page, size_t head_size, const float* weights, std::byte* operand) {
+    const float* scales = reinterpret_cast<const float*>(page + scales_at(head_size)) + page_positions;
+    const Floats zero = S::set(0.0F);
+    Group group;
+    unroll<page_positions / S::lanes>([&](auto i) {
+      const Floats weight = S::load(weights + i * S::lanes);
+      S::store(&group[i * S::lanes], S::if_less(zero, weight, S::mul(weight, S::load(scales + i * S::lanes)), zero));
+    });
+    Format::prepare_group(group, 1, operand);
+  }
+
+ private:
+  using Floats = typename S::Floats;
+  using Group = typename Format::Group;
+  static constexpr size_t group_columns = Format::group_columns;
+  using Codes = std::array<std::int32_t, group_columns>;  ///< In the low bytes.
+  static constexpr size_t scale_bytes = 2 * page_positions * sizeof(float);
+  static_assert(group_columns == page_positions && group_columns == quantized_group);
+
+  static size_t scales_at(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
+
+  static Group rotated(std::span<const float> vector, size_t first) {
+    if (vector.size() - first < group_columns) return Format::spread(vector.subspan(first));
+    Group group;
+    GroupRotation<S>::apply(&vector[first], group.data());
+    return group;
+  }
+
+  static Group padded(std::span<const float> vector, size_t first) {
+    Group group{};
+    std::copy_n(&vector[first], std::min(group_columns, vector.size() - first), group.begin());
+    return group;
+  }
+
+  /// Calls `put(first, codes)` for each `group_at(first)` of a vector. Returns the scale: NaN, unless all are finite.
+  template <class GroupAt, class Put>
+  static float quantize(size_t size, const GroupAt& group_at, const Put& put) {
+    const Floats zero = S::set(0.0F);
+    Floats peak = zero, poison = zero;
+    for (size_t first = 0; first < size; first += group_columns) {
+      const Group group = group_at(first);
+      for (size_t i = 0; i < group_columns; i += S::lanes) {
+        peak = S::max(peak, S::abs(S::load(&group[i])));
+        poison = S::fma(S::load(&group[i]), zero, poison);
+      }
+    }
+    const float scale = S::maximum(peak) / 127 + S::sum(poison);
+    const Floats inverse = S::set(scale > 0 ? 1 / scale : 0.0F);
+    for (size_t first = 0; first < size; first += group_columns) {
+      const Group group = group_at(first);
+      Codes codes;
+      for (size_t i = 0; i < group_columns; i += S::lanes) {
+        S::store(&codes[i],
+                 S::bits(S::fma(S::load(&group[i]), inverse, S::set(integer_shifter + Format::code_offset))));
+      }
+      put(first, codes);
+    }
+    return scale;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/options.hpp ----
 // How a model is loaded and run.
 
@@ -10018,6 +10367,7 @@ std::vector<Family> families_of() {
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -10027,6 +10377,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 struct MatrixDtype {
   std::string names;
   const detail::Kernels* kernels = nullptr;
+};
+
+/// Made by `cache_dtype`. The default stands for the cache that goes with the model's dtype.
+struct CacheDtype {
+  std::string_view name{};
+  const detail::AttentionKernel* kernel = nullptr;
 };
 
 struct Options {
@@ -10045,6 +10401,7 @@ struct Options {
   std::optional<size_t> resident_layers{};  ///< Instead of a budget: all other layers stream from disk.
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
+  CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -10522,6 +10879,33 @@ using Default = detail::SimdLibrary;
 #endif
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::simd
+
+// ---- tensorshard/runtime/cache_dtype.hpp ----
+// Giving the key-value cache another dtype than the model's. Only a program that asks for one compiles its kernel.
+
+#include <concepts>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+/// That of the instruction set that `tensorshard::compiled` has chosen.
+const AttentionKernel& dispatched_int8_attention();
+
+}  // namespace detail
+
+/// For `Options::cache_dtype`.
+template <class Dtype, class Simd = simd::Default>
+CacheDtype cache_dtype() {
+  static_assert(std::same_as<Dtype, int8>, "the cache's dtype must be tensorshard::int8, or else left to the model's");
+  if constexpr (std::same_as<Simd, detail::Dispatched>) {
+    return {int8::name, &detail::dispatched_int8_attention()};
+  } else {
+    using S = typename Simd::Vectors;
+    return {int8::name, &detail::kernel_instance<detail::Attention<S, detail::Int8Cache<S>>>};
+  }
+}
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/runtime/matrix_dtype.hpp ----
 // Giving some matrices another dtype than the rest of the model.
@@ -15563,13 +15947,15 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct ModelPlan {
   /// Every matrix of `model_graph` has its format.
-  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels)
+  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels,
+                          const CacheDtype& cache_dtype = {})
       : graph(std::move(model_graph)),
         partition(std::move(ranks)),
         kernels(dtype_kernels),
+        attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
         encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
-        cache(graph.cache_kinds, graph.cache_entries, kernels.attention, partition) {}
+        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {}
   ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
   ModelPlan& operator=(const ModelPlan&) = delete;
 
@@ -15580,6 +15966,7 @@ struct ModelPlan {
   Graph graph;
   Partition partition;
   const Kernels& kernels;
+  const AttentionKernel& attention;  ///< That of the cache's dtype.
   Program encoder;
   Program decoder;
   CacheCosts cache;
@@ -15843,7 +16230,7 @@ class AttentionSchedule {
  public:
   AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
       : worker_(worker),
-        kernel_(worker.kernels.attention),
+        kernel_(worker.plan.attention),
         job_(job),
         rows_(rows),
         head_size_(job.kv_split.head_size),
@@ -15852,7 +16239,7 @@ class AttentionSchedule {
         scratch_(worker.team.attention_scratch.data()) {}
 
   static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
-    const AttentionKernel& kernel = plan.kernels.attention;
+    const AttentionKernel& kernel = plan.attention;
     size_t head_size = 0;
     for (const CacheEntry& entry : plan.graph.cache_entries) {
       if (entry.contents == CacheEntry::Contents::keys_and_values)
@@ -16332,14 +16719,13 @@ inline void store_keys_and_values(Worker& worker, const op::Attend& operation, c
   const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
   const CachePlace cache = worker.cache(operation.cache);
   const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const size_t size = step.split.head_size, head_bytes = worker.kernels.attention.head_bytes(size);
+  const size_t size = step.split.head_size, head_bytes = worker.plan.attention.head_bytes(size);
   for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
     const PassToken& token = tokens[row];
     const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
     for (const size_t head : indices(heads)) {
-      worker.kernels.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
-                                     keys[row].subspan(head * size, size), values[row].subspan(head * size, size),
-                                     newest);
+      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                  keys[row].subspan(head * size, size), values[row].subspan(head * size, size), newest);
     }
   }
 }
@@ -18141,7 +18527,7 @@ class Runtime final : public Backend {
     const std::unique_ptr<Checkpoint> checkpoint =
         options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                        std::move(partition), kernels_);
+                                        std::move(partition), kernels_, options.cache_dtype);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
@@ -18246,6 +18632,7 @@ class Runtime final : public Backend {
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
     setup += model_->tied ? ", tied head" : "";
+    if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
     for (const size_t share : options.shares) setup += concat(", share ", share);
     for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
     setup.resize(1024);
