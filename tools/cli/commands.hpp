@@ -22,7 +22,8 @@ struct ModelArguments {
   std::string dtype;                       ///< Empty for as stored.
   std::vector<std::string> matrix_dtypes;  ///< Each is NAMES=DTYPE.
   ts::Options options;
-  std::string revision;  ///< On the hub; empty for the main branch.
+  std::string revision;          ///< On the hub; empty for the main branch.
+  std::string draft = "lookup";  ///< Or none, a dtype, or a model.
   bool int8_cache = false;
 };
 

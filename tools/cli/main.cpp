@@ -147,6 +147,19 @@ class Program {
     return command;
   }
 
+  /// For the commands that generate.
+  CLI::App& with_drafts(CLI::App& command) {
+    const Heading heading(with_model(command), "Model");
+    option(command, "--draft", "none|lookup|int4|MODEL",
+           "What guesses tokens ahead, which changes only the speed: the text so far, also a copy in that dtype, or "
+           "also a smaller model [lookup]",
+           [&](const std::string& text) {
+             if (text.empty()) throw CLI::ValidationError("--draft", "the name is empty");
+             model_.draft = text;
+           });
+    return command;
+  }
+
   /// Exactly one way of giving prompts.
   static CLI::App& with_prompts(CLI::App& command, PromptArguments& prompts) {
     CLI::App& group = *command.add_option_group("Prompts", "One of these, repeated for a batch")->require_option(1);
@@ -158,19 +171,19 @@ class Program {
   }
 
   void add_generate() {
-    CLI::App& app = with_model(command("generate", "Continue prompts", [&] { generate(model_, generate_); }));
+    CLI::App& app = with_drafts(command("generate", "Continue prompts", [&] { generate(model_, generate_); }));
     add_generate_options(app, with_prompts(app, generate_.prompts), generate_);
     json_flag(app, generate_.json);
   }
 
   void add_chat() {
-    add_chat_options(with_model(command("chat", "Talk with a model in the terminal", [&] { chat(model_, chat_); })),
+    add_chat_options(with_drafts(command("chat", "Talk with a model in the terminal", [&] { chat(model_, chat_); })),
                      chat_);
   }
 
   void add_serve() {
-    add_serve_options(with_model(command("serve", "Answer OpenAI's and Anthropic's clients over HTTP",
-                                         [&] { serve(model_, serve_); })),
+    add_serve_options(with_drafts(command("serve", "Answer OpenAI's and Anthropic's clients over HTTP",
+                                          [&] { serve(model_, serve_); })),
                       serve_);
   }
 

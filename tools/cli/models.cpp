@@ -14,8 +14,25 @@
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
+#include "tensorshard/text/draft_tokenizer.hpp"
 
 namespace cli {
+namespace {
+
+ts::Draft choose_draft(const ModelArguments& model, const std::filesystem::path& folder) {
+  if (model.draft == "none" || model.draft == "lookup") return {.lookup = model.draft == "lookup"};
+  for (const ts::detail::Kernels* kernels : compiled::all_kernels()) {
+    if (kernels->dtype == model.draft) return {.kernels = kernels};
+  }
+  ModelArguments smaller;
+  smaller.model = model.draft;
+  const std::filesystem::path found = find_model(smaller, {.tokenizer = true});
+  if (ts::Tokenizer::exists_in(folder)) ts::detail::check_draft_tokenizer(ts::Tokenizer(folder), found);
+  if (!ts::detail::is_sharded(found)) smaller.dtype = model.dtype;
+  return {.kernels = &compiled::kernels(choose_dtype(smaller, found)), .folder = found};
+}
+
+}  // namespace
 
 std::string choose_dtype(const ModelArguments& model, const std::filesystem::path& folder) {
   if (!model.dtype.empty()) return model.dtype;
@@ -65,6 +82,7 @@ ts::Options options_for(const ModelArguments& model, const std::filesystem::path
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder) {
   ts::Options options = options_for(model, folder);
   options.on_progress = progress_bar();
+  options.draft = choose_draft(model, folder);
   return compiled::open_engine(folder, choose_dtype(model, folder), options,
                                launched() ? ts::detail::erase(job()) : nullptr);
 }

@@ -51,6 +51,8 @@ std::string Metrics::text(const tensorshard::SchedulerStatistics& statistics) co
   add("prompt_tokens_cached_total", statistics.cached_tokens, "Those of them that were found in the cache.");
   add("generation_tokens_total", statistics.generated_tokens, "Tokens that were generated.");
   add("num_preemptions_total", statistics.preemptions, "Times that a completion gave up its cache to another.");
+  add("spec_decode_num_draft_tokens_total", statistics.drafted_tokens, "Guesses that steps have verified.");
+  add("spec_decode_num_accepted_tokens_total", statistics.accepted_tokens, "Those of them that were right.");
   return text + first_token.text("time_to_first_token_seconds", "From a request's arrival to a choice's first token.") +
          between_tokens.text("inter_token_latency_seconds", "From one token of a choice to the next.") +
          whole_request.text("e2e_request_latency_seconds", "From a request's arrival to the end of its answer.");

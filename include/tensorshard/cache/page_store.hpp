@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -27,17 +28,19 @@ struct CachePlace {
 };
 
 /// Reserves addresses for as many pages of each kind as the budget could pay for. Memory is taken as they are written.
+/// A copy refers to the same memory.
 class PageStore {
  public:
   PageStore() = default;
   PageStore(const CacheCosts& costs, size_t rank, std::uint64_t budget) : layout_(&costs.layouts[rank]) {
     for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind) {
-      memory_.emplace_back(budget / costs.page_bytes[kind] * layout_->page_bytes[kind], /*sparse=*/true);
+      const size_t bytes = budget / costs.page_bytes[kind] * layout_->page_bytes[kind];
+      memory_.push_back(std::make_shared<Buffer>(bytes, /*sparse=*/true));
     }
   }
 
   [[nodiscard]] CachePlace place(CacheId entry, size_t kind) const {
-    return {memory_[kind].data() + layout_->offsets[entry], layout_->page_bytes[kind], kind};
+    return {memory_[kind]->data() + layout_->offsets[entry], layout_->page_bytes[kind], kind};
   }
 
   /// Each thread has the same bytes of every page, so the moves keep their order without a barrier.
@@ -45,7 +48,7 @@ class PageStore {
     for (const auto [kind, from, to] : moves) {
       const size_t page_bytes = layout_->page_bytes[kind];
       const Range mine = even_part(page_bytes, threads, thread);
-      std::byte* const pages = memory_[kind].data();
+      std::byte* const pages = memory_[kind]->data();
       if (to == no_page) {
         discard(pages, shifted(mine, from * page_bytes));
       } else {
@@ -62,7 +65,7 @@ class PageStore {
   }
 
   const CacheLayout* layout_ = nullptr;
-  std::vector<Buffer> memory_;  // For each kind.
+  std::vector<std::shared_ptr<Buffer>> memory_;  // For each kind.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -28,6 +28,8 @@ struct SchedulerStatistics {
   std::uint64_t cached_tokens = 0;  ///< The prompts' tokens that were not computed.
   std::uint64_t generated_tokens = 0;
   std::uint64_t preemptions = 0;
+  std::uint64_t drafted_tokens = 0;   ///< Guesses that were verified,
+  std::uint64_t accepted_tokens = 0;  ///< and those of them that were right.
 };
 
 namespace detail {
@@ -77,6 +79,7 @@ class Admission {
   }
 
   [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
+    job->keep_guesses(0);
     job->finish_reason = reason;
     finished.splice(finished.end(), from, job);
     if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
@@ -138,6 +141,7 @@ class Admission {
 
   [[gnu::cold]] void release(Job& job, bool was_running) {
     Sequence sequence = std::move(job.sequence);
+    job.draft_sequence = {};
     if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
   }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tensorshard/generate/admission.hpp"
+#include "tensorshard/generate/drafter.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -25,7 +26,8 @@ class Batcher {
         backend_(backend_of(engine)),
         claim_(backend_.claim()),
         admission_(engine, options, continued),
-        sampler_(engine.info().rules) {}
+        sampler_(engine.info().rules),
+        drafter_(backend_, sampler_) {}
 
   [[nodiscard]] bool idle() const {
     return arrivals_.empty() && admission_.running.empty() && admission_.waiting.empty();
@@ -51,7 +53,7 @@ class Batcher {
     for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
       if (job->part > 0) rows_.push_back(job);
     }
-    if (!rows_.empty()) run(rows_);
+    if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
   }
 
   /// Calls back for the jobs that have ended, and drops them.
@@ -79,6 +81,11 @@ class Batcher {
 
  private:
   using Row = Jobs::iterator;
+
+  /// Where a token may be chosen: after so many of the guesses of a row's job.
+  struct Place {
+    size_t row = 0, depth = 0;
+  };
 
   void share_news() {
     struct {
@@ -124,31 +131,47 @@ class Batcher {
     admission_.finish(from, job, FinishReason::error);
   }
 
-  void run(std::span<const Row> rows) {
+  void run(std::span<const Row> rows, bool timed = false) {
     try {
-      decide(rows);
+      compute(rows, timed);
     } catch (const NotFinite&) {
-      if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
-      // Each runs alone, to find those at fault. A window that was taken back may now need more pages.
-      for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
-      return;
+      return find_fault(rows);
     }
-    // Only now, since a step of a callback's own would overwrite the logits.
-    for (size_t row = 0; row < rows.size() && rows[row]->client; ++row)
-      rows[row]->client->guard([&] { rows[row]->announce(decisions_[row]); });
+    decisions_.assign(rows.size(), {});
+    if (rows[0]->client) decide(rows);
     backend_.broadcast(std::span(decisions_));
+    for (size_t row = 0; row < rows.size(); ++row) apply(rows[row], decisions_[row]);
+  }
 
-    for (size_t row = 0; row < rows.size(); ++row) {
-      Job& job = *rows[row];
-      const auto& [id, reason] = decisions_[row];
-      job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
-      if (id != no_choice) {
-        job.ids.push_back(id);
-        ++admission_.totals.generated_tokens;
-        if (++job.new_tokens == 1 && !reason) admission_.keep_prompt(job);
-      }
-      if (reason) admission_.finish(admission_.running, rows[row], *reason);
+  /// Runs the rows again without their guesses, and then each alone.
+  [[gnu::cold]] void find_fault(std::span<const Row> rows) {
+    bool guessed = false;
+    for (const Row& job : rows) {
+      guessed = guessed || job->guesses > 0;
+      job->part -= job->guesses;
+      job->keep_guesses(0);
     }
+    if (guessed) return run(rows);
+    if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
+    // A window that was taken back may now need more pages.
+    for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
+  }
+
+  void apply(Row row, const Decision& decision) {
+    Job& job = *row;
+    const size_t accepted = decision.drafted - decision.wrong_guesses;
+    job.confirm_guesses(job.guesses - decision.wrong_guesses);  // Rank 0 has done so already.
+    job.keep_guesses(0);
+    admission_.totals.drafted_tokens += decision.drafted;
+    admission_.totals.accepted_tokens += accepted;
+    admission_.totals.generated_tokens += accepted;
+    job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
+    if (decision.id != no_choice) {
+      job.ids.push_back(decision.id);
+      ++admission_.totals.generated_tokens;
+      if (++job.new_tokens == 1 && !decision.finish) admission_.keep_prompt(job);
+    }
+    if (decision.finish) admission_.finish(admission_.running, row, *decision.finish);
   }
 
   /// How many candidates each rank sends for a row, or 0 for all its logits.
@@ -163,62 +186,95 @@ class Batcher {
     return widest;
   }
 
-  /// Runs the model, and on rank 0 fills `decisions_`.
-  void decide(std::span<const Row> rows) {
+  /// Runs the model. Afterwards there are `results_`, or else `lists_`.
+  void compute(std::span<const Row> rows, bool timed) {
+    const auto start = std::chrono::steady_clock::now();
     requests_.clear();
-    choosers_.clear();
-    for (const Row& job : rows) {
-      const bool chooses = job->part == job->pending().size();
-      const Rows wanted = job->unscored > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
-      requests_.push_back({&job->sequence, job->pending().first(job->part), wanted});
-      if (chooses) choosers_.push_back(job);
-    }
-    decisions_.assign(rows.size(), {});
-
-    std::span<const Result> results;
-    MatrixView<const Candidate> lists;
-    const size_t width = choosers_.empty() ? 0 : list_width(rows);
-    if (width == 0) {
-      results = engine_.step(requests_);
-    } else {
-      lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-        sampler_.nominate(choosers_[row]->sampling, slice, first_id, choosers_[row]->history(), list);
-      });
-    }
-    for (size_t row = 0, list = 0; row < rows.size() && rows[row]->client; ++row) {
+    places_.clear();
+    places_.reserve(rows.size() * (1 + most_guesses));
+    for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
-      job.client->guard([&] {
-        if (job.unscored > 0) score_prompt(job, results[row].logits);
-        if (!job.pending().empty()) return;
-        if (job.max_new_tokens == 0) {
-          decisions_[row].finish = FinishReason::length;
-        } else if (width == 0) {
-          decisions_[row] = choose(job, results[row].logits[results[row].logits.rows - 1]);
-        } else {
-          decisions_[row] = ending(job, sampler_.elect(job.sampling, lists[list++], job.history(), job.seed));
-        }
+      const bool chooses = job.part == job.pending().size();
+      const Rows wanted = job.unscored > 0 || job.guesses > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
+      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted});
+      for (size_t depth = 0; chooses && depth <= job.guesses; ++depth) places_.push_back({row, depth});
+    }
+    results_ = {};
+    if (const size_t width = places_.empty() ? 0 : list_width(rows); width == 0) {
+      results_ = engine_.step(requests_);
+    } else {
+      lists_ = backend_.step_and_nominate(requests_, width, [&](size_t place, auto slice, size_t first_id, auto list) {
+        const Job& job = *rows[places_[place].row];
+        sampler_.nominate(job.sampling, slice, first_id, job.history(places_[place].depth), list);
       });
+    }
+    if (timed) drafter_.record_step(rows.size(), places_.size(), seconds_since(start));
+  }
+
+  /// On rank 0: chooses and announces a token for each job, and again for those that had guessed it. Each round is what
+  /// a step without guesses would do, so hooks, constraints and callbacks see the same.
+  void decide(std::span<const Row> rows) {
+    const size_t step = backend_.steps_begun();
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Job& job = *rows[row];
+      decisions_[row].drafted = decisions_[row].wrong_guesses = job.guesses;
+      job.completion().drafted_tokens += job.guesses;
+      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, results_[row].logits); });
+    }
+    open_.clear();
+    for (size_t place = 0; place < places_.size(); ++place) {
+      if (places_[place].depth == 0) open_.push_back(place);
+    }
+    while (!open_.empty()) {
+      for (const size_t place : open_) {
+        Job& job = *rows[places_[place].row];
+        job.client->guard([&] { choose(job, place, decisions_[places_[place].row]); });
+      }
+      // Only now, since a step of a callback's own overwrites the logits. The guesses are then lost.
+      for (const size_t place : open_) {
+        const Job& job = *rows[places_[place].row];
+        job.client->guard([&] { job.announce(decisions_[places_[place].row]); });
+      }
+      if (backend_.steps_begun() != step) return;
+      size_t kept = 0;
+      for (const size_t place : open_) {
+        if (rows[places_[place].row]->accept(decisions_[places_[place].row])) open_[kept++] = place + 1;
+      }
+      open_.resize(kept);
     }
   }
 
-  Decision choose(Job& job, std::span<const float> logits) {
-    const TokenId id = sampler_.pick(job.sampling, logits, job.history(), job.seed);
+  void choose(Job& job, size_t place, Decision& decision) {
+    if (job.max_new_tokens == 0) {
+      decision.finish = FinishReason::length;
+      return;
+    }
+    const TokenId id = results_.empty() ? sampler_.elect(job.sampling, lists_[place], job.history(), job.seed)
+                                        : pick(job, results_[places_[place].row].logits);
+    if (id != no_choice) drafter_.record_token(job, id);
+    decision.id = id;
+    decision.finish = ending(job, id);
+  }
+
+  /// The last of `logits` follow the job's last guess. The result is `no_choice` if its constraint ends here.
+  TokenId pick(Job& job, MatrixView<const float> logits) {
+    const std::span<const float> row = logits[logits.rows - 1 - job.guesses];
+    const TokenId id = sampler_.pick(job.sampling, row, job.history(), job.seed);
     if (id == no_choice) {
       if (!job.matcher->may_end()) fail<InvalidArgument>("no token of the vocabulary continues the constraint");
-      return {id, FinishReason::end_token};
+      return id;
     }
-    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(logits, id, *top));
+    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(row, id, *top));
     if (job.matcher && !job.sampling.is_end(id)) job.matcher->accept(id);
-    return ending(job, id);
+    return id;
   }
 
-  [[nodiscard]] Decision ending(const Job& job, TokenId id) const {
-    if (job.sampling.is_end(id)) return {id, FinishReason::end_token};
+  [[nodiscard]] std::optional<FinishReason> ending(const Job& job, TokenId id) const {
+    if (id == no_choice || job.sampling.is_end(id)) return FinishReason::end_token;
     const std::optional<float> seconds = engine_.info().rules.max_time;
-    const bool late =
-        seconds && std::chrono::steady_clock::now() - job.first_turn > std::chrono::duration<float>(*seconds);
-    const bool last = late || job.history().last || job.ids.size() == engine_.info().position_limit;
-    return {id, last ? std::optional(FinishReason::length) : std::nullopt};
+    const bool late = seconds && seconds_since(job.first_turn) > *seconds;
+    const bool last = late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
+    return last ? std::optional(FinishReason::length) : std::nullopt;
   }
 
   /// `logits` are those of the part that has just run. After a preemption, some were scored before.
@@ -246,8 +302,13 @@ class Batcher {
   Jobs arrivals_;  // The other ranks have not heard of these.
   bool closed_ = false;
   Sampler sampler_;
-  std::vector<Row> rows_, choosers_;  // These are for one step.
+  Drafter drafter_;
+  std::vector<Row> rows_;  // These are for one step.
   std::vector<Request> requests_;
+  std::vector<Place> places_;
+  std::vector<size_t> open_;  // The places of this round.
+  std::span<const Result> results_;
+  MatrixView<const Candidate> lists_;  // For each place.
   std::vector<Decision> decisions_;
 };
 

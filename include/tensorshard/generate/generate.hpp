@@ -98,7 +98,8 @@ class Generation {
     for (Completion& completion : client_.completions) {
       share(completion.finish_reason);
       share(completion.choice);
-      share(completion.cached_tokens);
+      for (size_t* count : {&completion.cached_tokens, &completion.drafted_tokens, &completion.accepted_tokens})
+        share(*count);
       backend_.broadcast_whole(completion.ids);
       for (std::string* text : {&completion.text, &completion.error, &completion.stop_string})
         backend_.broadcast_whole(*text);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <list>
@@ -12,29 +13,38 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/generate/acceptance.hpp"
 #include "tensorshard/generate/client.hpp"
 #include "tensorshard/generate/sampler.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// What becomes of a job in a step.
+/// What becomes of a job in a step: it keeps some of its guesses, and then gains one more token.
 struct Decision {
   TokenId id = no_choice;
   std::optional<FinishReason> finish{};
+  size_t drafted = 0, wrong_guesses = 0;
+};
+
+struct Guess {
+  double survival = 0;  ///< The chance that it and the earlier ones are all right.
+  Grade grade;
 };
 
 struct Job {
   // Every rank has these.
   std::vector<TokenId> source;  ///< For an encoder.
-  std::vector<TokenId> ids;     ///< The decoder's: the prompt or the start token, and then the new ones.
+  std::vector<TokenId> ids;  ///< The decoder's: the prompt or the start token, then the new ones, and last the guesses.
   Sampling sampling;
   size_t max_new_tokens = 0;
   size_t new_tokens = 0;
+  size_t guesses = 0;             ///< Not yet verified. There are none between steps.
   size_t unscored = 0;            ///< The prompt's last so many tokens still lack their logprobs.
   bool reads_all_logits = false;  ///< Else each rank's best few will do.
   bool started = false;
-  size_t part = 0;    ///< How many tokens it runs in this step.
-  Sequence sequence;  ///< Has pages only while the job is running.
+  size_t part = 0;          ///< How many tokens it runs in this step.
+  Sequence sequence;        ///< Has pages only while the job is running.
+  Sequence draft_sequence;  ///< In the cache of a draft model that has its own. It may lag.
   FinishReason finish_reason = FinishReason::length;
   std::string error;
 
@@ -45,12 +55,34 @@ struct Job {
   std::unique_ptr<Matcher> matcher;
   std::unique_ptr<Detokenizer> text;
   std::chrono::steady_clock::time_point first_turn;
+  Acceptance acceptance{128};
+  std::array<Guess, most_guesses> draft;  ///< Of this step,
+  size_t guess_limit = 0;                 ///< which has room for so many.
 
-  [[nodiscard]] size_t prompt_tokens() const { return ids.size() - new_tokens; }
+  [[nodiscard]] std::span<const TokenId> confirmed() const { return std::span(ids).first(ids.size() - guesses); }
+  [[nodiscard]] size_t prompt_tokens() const { return ids.size() - guesses - new_tokens; }
 
-  [[nodiscard]] History history() const {
-    return {ids, source.empty() ? std::span(ids).first(prompt_tokens()) : source, new_tokens,
-            new_tokens + 1 == max_new_tokens};
+  /// As it would be if the next `assumed` guesses were right.
+  [[nodiscard]] History history(size_t assumed = 0) const {
+    return {std::span(ids).first(ids.size() - guesses + assumed),
+            source.empty() ? std::span(ids).first(prompt_tokens()) : source, new_tokens + assumed,
+            new_tokens + assumed + 1 == max_new_tokens};
+  }
+
+  [[nodiscard]] TokenId next_guess() const { return ids[ids.size() - guesses]; }
+
+  void confirm_guesses(size_t count) {
+    guesses -= count;
+    new_tokens += count;
+  }
+
+  /// Takes back all guesses but the first `count`, from the caches too.
+  [[gnu::noinline]] void keep_guesses(size_t count) {
+    ids.resize(ids.size() - guesses + count);
+    guesses = count;
+    for (Sequence* cached : {&sequence, &draft_sequence}) {
+      if (cached->size() > ids.size()) cached->truncate(ids.size());
+    }
   }
 
   /// The tokens that the sequence lacks.
@@ -80,7 +112,8 @@ struct Job {
   /// Shows a token that is about to be added to the user, who may end the job with it, or before it.
   [[gnu::noinline]] void announce(Decision& decision) const {
     if (client->cancelled()) {
-      decision = {no_choice, FinishReason::cancelled};
+      decision.id = no_choice;
+      decision.finish = FinishReason::cancelled;
     } else if (decision.id != no_choice) {
       const Completion& so_far = completion();
       const Token token{prompt,
@@ -94,6 +127,16 @@ struct Job {
       client->withdrawn = true;
       decision.finish = FinishReason::cancelled;
     }
+  }
+
+  /// If the token that was announced is the next guess, and the job goes on, makes way for another decision.
+  bool accept(Decision& decision) {
+    if (guesses == 0 || decision.id != next_guess() || decision.finish || client->cancelled()) return false;
+    confirm_guesses(1);
+    decision.id = no_choice;
+    decision.wrong_guesses = guesses;
+    ++completion().accepted_tokens;
+    return true;
   }
 
   [[gnu::cold]] void deliver() const {

@@ -48,6 +48,18 @@ class LogitsProcessor {
   /// are none if a constraint allows no token.
   std::span<const float> operator()(const Sampling& how, std::span<const float> logits, size_t first_id,
                                     const History& history) {
+    apply_rules(how, logits, first_id, history);
+    if (how.hook != nullptr) call_hook(*how.hook, history.ids);
+    if (how.matcher != nullptr && !constrain(how)) {
+      scores_.clear();  // The rules have banned all that the constraint allows, and it prevails.
+      if (!constrain(how)) return {};
+    }
+    return scores_.empty() ? logits : std::span<const float>(scores_);
+  }
+
+  /// The same without the hook and the constraint, which must see only tokens that are certain.
+  std::span<const float> apply_rules(const Sampling& how, std::span<const float> logits, size_t first_id,
+                                     const History& history) {
     logits_ = logits;
     first_id_ = first_id;
     scores_.clear();
@@ -74,11 +86,6 @@ class LogitsProcessor {
     set(rules_.suppress_tokens, banned);
     const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
     if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
-    if (how.hook != nullptr) call_hook(*how.hook, ids);
-    if (how.matcher != nullptr && !constrain(how)) {
-      scores_.clear();  // The rules have banned all that the constraint allows, and it prevails.
-      if (!constrain(how)) return {};
-    }
     return scores_.empty() ? logits : std::span<const float>(scores_);
   }
 

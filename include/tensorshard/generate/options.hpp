@@ -49,6 +49,8 @@ struct Completion {
   std::vector<TokenLogprobs> prompt_logprobs{};  ///< and one for each token of the prompt but the first.
   std::string stop_string{};                     ///< The one that ended it.
   std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
+  size_t drafted_tokens = 0;                     ///< Guesses that were verified. They depend on timing,
+  size_t accepted_tokens = 0;                    ///< as do those of them that were right.
 };
 
 struct LogitBias {

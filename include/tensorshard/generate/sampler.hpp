@@ -28,6 +28,18 @@ class Sampler {
     return kept_.empty() ? no_choice : draw(how, random_fraction(seed, history.ids.size()));
   }
 
+  /// What `pick` would give for a draft model's logits, with the same random number, so that the two agree as often as
+  /// they can. Its score is a confidence from 0 to 1: its probability, which for greedy decoding is among the best two.
+  Candidate guess(const Sampling& how, std::span<const float> logits, const History& history, std::uint64_t seed) {
+    const bool greedy = candidates(how, logits.size()) == 1;
+    keep_best(process_.apply_rules(how, logits, 0, history), greedy ? 2 : candidates(how, logits.size()));
+    const Candidate first = best();
+    if (first.score == LogitsProcessor::banned) return {0, first.id};
+    if (greedy) return {1 / (1 + std::exp(-std::abs(kept_.front().score - kept_.back().score))), first.id};
+    const TokenId id = draw(how, random_fraction(seed, history.ids.size()));
+    return {static_cast<float>(std::ranges::find(kept_, id, &Candidate::id)->score / total_), id};
+  }
+
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
   [[nodiscard]] size_t list_width(const Sampling& how, size_t vocabulary, size_t ranks) const {
     const size_t width = candidates(how, vocabulary);

@@ -97,6 +97,20 @@ struct Room {
   size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
 };
 
+/// The most guesses for one sequence in one step. A window can take them back without computing anything again.
+inline constexpr size_t most_guesses = 31;
+
+class Backend;
+class DraftPolicy;
+
+/// What may guess tokens for an engine. It is the same on all ranks, but for `weight_share`.
+struct DraftSources {
+  bool lookup = false;
+  Backend* model = nullptr;   ///< It runs on the engine's threads and ranks.
+  bool shares_cache = false;  ///< It is a copy in another dtype, which continues the engine's own sequences.
+  double weight_share = 0;    ///< Its bytes over the engine's.
+};
+
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
  public:
@@ -130,6 +144,11 @@ class Backend {
   [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
 
   [[nodiscard]] virtual float log_sum_exp(std::span<const float> logits) const = 0;
+  /// Rises whenever the results of a step cease to be valid.
+  [[nodiscard]] virtual size_t steps_begun() const = 0;
+
+  [[nodiscard]] virtual DraftSources draft_sources() const = 0;
+  std::shared_ptr<DraftPolicy> draft_policy;  ///< What generation has measured. It makes this when it first runs.
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;

@@ -10,6 +10,7 @@
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/layers/family.hpp"
 #include "tensorshard/runtime/cache_dtype.hpp"
+#include "tensorshard/runtime/draft_model.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/matrix_dtype.hpp"
 #include "tensorshard/simd/default.hpp"

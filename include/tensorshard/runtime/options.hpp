@@ -26,6 +26,13 @@ struct CacheDtype {
   const detail::AttentionKernel* kernel = nullptr;
 };
 
+/// Where generation gets its guesses of the next tokens. They change the speed, and never the result.
+struct Draft {
+  bool lookup = true;                        ///< From what followed the same tokens in the prompt or the output.
+  const detail::Kernels* kernels = nullptr;  ///< `draft_model` sets these two.
+  std::filesystem::path folder{};
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -43,6 +50,7 @@ struct Options {
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
+  Draft draft{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -68,6 +68,9 @@ class Rank {
     }
   }
 
+  /// Instead of reserving a cache. The other rank's must have the same layout.
+  void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
+
   void run(size_t thread, const StepPlan& step, bool gather_logits) {
     if (thread == 0) make_room(step);
     for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
@@ -86,6 +89,7 @@ class Rank {
   MatrixView<const Candidate> gather_candidates(size_t rows, size_t count, Nominate nominate) {
     const size_t ranks = exchange().size(), rank = exchange().rank();
     const auto of_rank = [&](size_t peer) { return scaled({peer, peer + 1}, rows * count); };
+    candidates_.reserve(2 * ranks * std::max(rows, 1 + most_guesses) * count);
     candidates_.resize(2 * ranks * rows * count);
     const std::span by_rank = std::span(candidates_).first(ranks * rows * count);
     const MatrixView<Candidate> by_row{by_rank.data() + by_rank.size(), rows, ranks * count, ranks * count};
@@ -119,9 +123,9 @@ class Rank {
     const size_t tokens = step.longest_pass();
     if (tokens > team_.space.tokens) {
       team_.space = {};
-      team_.space = {plan_, &team_.exchange, tokens};
+      team_.space = {plan_, &team_.exchange, step.room_for(tokens)};
     }
-    if (step.logit_rows > logits_.rows) logits_ = {step.logit_rows, plan_.vocabulary(), &team_.exchange};
+    if (step.logit_rows > logits_.rows) logits_ = {step.room_for(step.logit_rows), plan_.vocabulary(), &team_.exchange};
     if (step.hidden_rows > hidden_.rows) hidden_ = {step.hidden_rows, plan_.hidden_width()};
   }
 

@@ -15,6 +15,7 @@
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/runtime/address_space.hpp"
+#include "tensorshard/runtime/draft_setup.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/model_info.hpp"
@@ -39,6 +40,17 @@ class Runtime final : public Backend {
     }
   }
 
+  /// The draft model of `main`, on its threads and ranks. `folder` is that of `main`.
+  Runtime(const Runtime& main, const std::filesystem::path& folder, const std::vector<Family>& families,
+          const Options& options)
+      : kernels_(*options.draft.kernels),
+        exchanges_(main.exchanges_),
+        pool_(main.pool_),
+        main_(&main),
+        is_copy_(options.draft.folder.empty()) {
+    start(is_copy_ ? folder : options.draft.folder, families, draft_model_options(options, main.kernels_.dtype));
+  }
+
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
   Sequence new_sequence(std::span<const TokenId> source) override {
@@ -48,8 +60,8 @@ class Runtime final : public Backend {
   }
 
   std::span<const Result> step(std::span<const Request> requests) override {
-    results_.resize(requests.size());
     with_admitted(requests, [&] {
+      results_.resize(requests.size());
       run_plan();
       collect_results(requests);
     });
@@ -84,6 +96,14 @@ class Runtime final : public Backend {
   [[nodiscard]] float log_sum_exp(std::span<const float> logits) const override {
     const FlushDenormals mode;
     return kernels_.rows.log_sum_exp(logits);
+  }
+
+  [[nodiscard]] size_t steps_begun() const override { return steps_begun_; }
+
+  [[nodiscard]] DraftSources draft_sources() const override {
+    if (!draft_) return {looks_up_};
+    return {looks_up_, draft_.get(), draft_->is_copy_,
+            static_cast<double>(draft_->weight_bytes_) / static_cast<double>(std::max<size_t>(weight_bytes_, 1))};
   }
 
   std::vector<float> time_communication(FunctionRef<void()> work) override {
@@ -136,13 +156,13 @@ class Runtime final : public Backend {
     warn_of_idle_overrides(folder, config, *model_, options);
 
     const Machine machine = Machine::detect();
-    start_threads(machine, options);
+    main_ != nullptr ? join(*main_) : start_threads(machine, options);
     Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint =
         options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
     plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                        std::move(partition), kernels_, options.cache_dtype);
+                                        std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
@@ -153,13 +173,41 @@ class Runtime final : public Backend {
       source.require(ranks_.back()->list());
     }
     introduce_ranks();
+    for (const Residency& rank : memory.ranks) weight_bytes_ += rank.resident_bytes;
+    start_drafts(folder, families, options);
     const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
     result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
     const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    planner_ = std::make_unique<StepPlanner>(*model_, *plan_, cache, options.chunk);
+    if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
+    if (draft_ && draft_->is_copy_) lend_cache(*draft_);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  }
+
+  [[gnu::cold]] void start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
+                                  const Options& options) {
+    const bool recurrent = plan_->graph.is_recurrent();
+    const bool wants_model = options.draft.kernels != nullptr;
+    if (!wants_model && !options.draft.folder.empty())
+      fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
+    if (recurrent && (wants_model || main_ != nullptr))
+      fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
+    looks_up_ = options.draft.lookup && !recurrent;
+    if (wants_model) draft_ = std::make_unique<Runtime>(*this, folder, families, options);
+  }
+
+  [[gnu::cold]] void join(const Runtime& main) {
+    check_draft_model(info_, main.info_);
+    info_.ranks = main.info_.ranks;
+    info_.rank = main.info_.rank;
+    info_.threads = main.info_.threads;
+  }
+
+  /// A copy reads the keys and values that this model wrote, so it needs no prefill, and guesses better.
+  [[gnu::cold]] void lend_cache(Runtime& copy) const {
+    copy.planner_ = planner_;
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) copy.ranks_[rank]->share_cache(*ranks_[rank]);
   }
 
   void warn_if_slow(const WarningCallback& warn) const {
@@ -180,7 +228,7 @@ class Runtime final : public Backend {
       own_group_ = comm::Shm::create(placement.ranks);
       for (comm::Shm& end : own_group_) exchanges_.push_back(erase(end));
     }
-    pool_ = std::make_unique<ThreadPool>(placement.cpus);
+    pool_ = std::make_shared<ThreadPool>(placement.cpus);
     info_.ranks = exchanges_[0]->size();
     info_.rank = exchanges_[0]->rank();
     info_.threads = placement.threads;
@@ -207,8 +255,8 @@ class Runtime final : public Backend {
 
   /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
-    std::uint64_t weights = 0;
-    for (const Residency& rank : memory.ranks) weights += rank.resident_bytes;
+    const Runtime* partner = main_ != nullptr ? main_ : draft_.get();
+    const std::uint64_t weights = weight_bytes_ + (partner != nullptr ? partner->weight_bytes_ : 0);
     // The other processes of this host are about to load as much, unless the shares differ.
     const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
     if (weights * processes > machine.available_memory) {
@@ -217,10 +265,15 @@ class Runtime final : public Backend {
                         options.max_memory > 0 ? "a lower " : "a ",
                         "memory budget, or use a smaller dtype or more hosts");
     }
-    const std::uint64_t budget = options.cache_bytes > 0
-                                     ? options.cache_bytes
-                                     : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
+    if (is_copy_) return 0;
+    std::uint64_t budget = options.cache_bytes > 0
+                               ? options.cache_bytes
+                               : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
     const CacheCosts& costs = plan_->cache;
+    if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
+      budget =
+          budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
+    }
     std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
     if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
     for (const auto& rank : ranks_) {
@@ -246,6 +299,7 @@ class Runtime final : public Backend {
         concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
+    setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
     setup += model_->tied ? ", tied head" : "";
     if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
     for (const size_t share : options.shares) setup += concat(", share ", share);
@@ -296,6 +350,7 @@ class Runtime final : public Backend {
 
   void with_admitted(std::span<const Request> requests, FunctionRef<void()> work) {
     planner_->admit(requests);
+    ++steps_begun_;
     try {
       work();
     } catch (...) {
@@ -344,16 +399,20 @@ class Runtime final : public Backend {
   std::unique_ptr<ModelPlan> plan_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
-  std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
+  std::vector<std::shared_ptr<Exchange>> exchanges_;  // One for each rank here.
   std::vector<std::unique_ptr<Rank>> ranks_;
-  std::unique_ptr<ThreadPool> pool_;
-  std::unique_ptr<StepPlanner> planner_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::shared_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
-  size_t result_rows_ = 0;
+  size_t result_rows_ = 0, steps_begun_ = 0, weight_bytes_ = 0;
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.
   } budget_;
+  bool looks_up_ = false;
+  std::unique_ptr<Runtime> draft_;
+  const Runtime* main_ = nullptr;  // Set if this is a draft model,
+  bool is_copy_ = false;           // which may be the main one in another dtype.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -16,10 +16,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// All that a step needs the ranks to do. Its vectors keep their room from step to step.
 struct StepPlan {
-  std::vector<Pass> passes;  ///< The first `pass_count` of them.
+  std::vector<Pass> passes{};  ///< The first `pass_count` of them.
   size_t pass_count = 0;
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
+  size_t chunk = 0;
+
+  /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
+  [[nodiscard]] size_t room_for(size_t rows) const {
+    return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
+  }
 
   /// In tokens. Every pass but the last is full.
   [[nodiscard]] size_t longest_pass() const { return pass_count == 0 ? 0 : passes[0].tokens.size(); }
@@ -37,9 +43,9 @@ class StepPlanner {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
-        recurrent_(std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0),
+        recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
-        chunk_(chunk) {}
+        plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
 
@@ -48,7 +54,7 @@ class StepPlanner {
     return {.cache_bytes = pool_->budget(),
             .free_cache_bytes = pool_->available(),
             .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
-            .chunk = chunk_,
+            .chunk = plan_.chunk,
             .short_rope_length = graph_.short_rope_length()};
   }
 
@@ -207,7 +213,7 @@ class StepPlanner {
       };
       size_t pages = written.size() - unshared(written);
       if (kinds_[kind].lookback && pages > 1) {
-        const size_t pass = std::min(chunk_, written.size() * page_positions);
+        const size_t pass = std::min(plan_.chunk, written.size() * page_positions);
         const size_t most = divide_up(kept_positions(kind) + pass, page_positions) + 1;
         pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
       }
@@ -250,7 +256,7 @@ class StepPlanner {
       if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
     for (state.computed = positions.first; state.computed < positions.last;) {
-      const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
+      const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
       if (full) free_behind_windows();
       add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
@@ -261,7 +267,7 @@ class StepPlanner {
     SequenceState& state = request.sequence->state_;
     const size_t length = state.ids.size();
     const Range positions =
-        shifted({0, std::min(length - state.computed, chunk_ - pass.tokens.size())}, state.computed);
+        shifted({0, std::min(length - state.computed, plan_.chunk - pass.tokens.size())}, state.computed);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
     }
@@ -316,6 +322,8 @@ class StepPlanner {
     pass.runs.clear();
     pass.logits.rows.clear();
     pass.hidden.rows.clear();
+    pass.tokens.reserve(plan_.room_for(1));
+    pass.logits.rows.reserve(plan_.room_for(1));
     pass.logits.first_result = plan_.logit_rows;
     pass.hidden.first_result = plan_.hidden_rows;
     return pass;
@@ -327,7 +335,6 @@ class StepPlanner {
   size_t decoder_page_bytes_;
   bool recurrent_;
   std::shared_ptr<PagePool> pool_;
-  size_t chunk_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.

@@ -10,6 +10,7 @@
 
 #include "tensorshard/runtime/model.hpp"
 #include "tensorshard/text/chat.hpp"
+#include "tensorshard/text/draft_tokenizer.hpp"
 #include "tensorshard/text/generate_text.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -19,7 +20,7 @@ template <class Family, class Dtype, class Simd = simd::Default>
 class Pipeline {
  public:
   explicit Pipeline(const std::filesystem::path& folder, const Options& options = {})
-      : folder_(folder), tokenizer_(folder), engine_(detail::start_engine<Family, Dtype, Simd>(folder, options)) {}
+      : folder_(folder), tokenizer_(folder), engine_(start(options)) {}
 
   Completion generate(std::string_view prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) {
@@ -52,6 +53,11 @@ class Pipeline {
   [[nodiscard]] Engine& engine() { return engine_; }
 
  private:
+  [[nodiscard]] Engine start(const Options& options) const {
+    detail::check_draft_tokenizer(tokenizer_, options.draft.folder);
+    return detail::start_engine<Family, Dtype, Simd>(folder_, options);
+  }
+
   std::filesystem::path folder_;
   Tokenizer tokenizer_;  // Before the engine, so that its errors do not wait for the weights.
   Engine engine_;

@@ -1,0 +1,47 @@
+// How a draft model is loaded, and which models can be one.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "tensorshard/runtime/engine.hpp"
+#include "tensorshard/runtime/options.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
+[[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
+  const Draft draft = std::exchange(options.draft, {.lookup = false});
+  if (options.max_memory > 0) {
+    fail<InvalidArgument>("a memory budget does not cover a draft model: give a number of resident layers instead, ",
+                          "or draft by lookup");
+  }
+  options.resident_layers.reset();
+  options.matrix_dtypes.clear();
+  if (draft.folder.empty()) {
+    if (draft.kernels->dtype == dtype)
+      fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
+    options.on_warning = {};  // They would all come twice.
+    return options;
+  }
+  options.overrides.clear();
+  options.expert_groups = 1;
+  if (options.on_warning) {
+    options.on_warning = [warn = options.on_warning](std::string_view text) {
+      warn(concat("in the draft model, ", text));
+    };
+  }
+  return options;
+}
+
+[[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
+  if (draft.vocabulary != main.vocabulary) {
+    fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
+                          main.vocabulary, ": choose one with the same tokenizer and vocabulary");
+  }
+  if (draft.has_encoder != main.has_encoder) {
+    fail<InvalidArgument>(draft.family, " cannot draft for ", main.family, ", since only one of them has an encoder");
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
