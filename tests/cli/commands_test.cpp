@@ -18,6 +18,32 @@ TEST_CASE("generate prints text, or a line of JSON for each prompt in order") {
         R"([{"ids": [98, 99], "text": "b", "finish_reason": "stop_string"}])"_json);
 }
 
+TEST_CASE("--draft changes no result, with stop strings and schemas too, and names what cannot draft") {
+  support::BigramFolder looping, stranger;
+  looping.recite("abcdea");
+  looping.save();
+  const std::string rows = R"({"prompt": "abcdeabcdea", "max_tokens": 40, "stop": "deab", "logprobs": 1}
+{"prompt": "\"abcdeabcdea", "max_tokens": 40, "schema": {"type": "string", "pattern": "^(abcde){3}abd(eabcd){2}$"}}
+{"prompt": "abcdeabcdea", "max_tokens": 40, "temperature": 4, "seed": 1, "n": 2, "frequency_penalty": 1}
+)";
+  const auto results = [&](const std::string& draft, const std::string& ranks) {
+    return json_lines({"generate", "--model", looping.path(), "--input", "-", "--draft", draft, "--tp", ranks}, rows);
+  };
+  const Json expected = results("none", "1");
+  CHECK(expected[0].at("text") == "bc");
+  CHECK(results("lookup", "3") == expected);
+  CHECK(results("int4", "2") == expected);
+  CHECK(results(reciter(), "1") == expected);
+
+  std::string tokenizer = support::read_file(stranger.save() / "tokenizer.json");
+  std::swap(tokenizer[tokenizer.find(R"(": 97)") + 4], tokenizer[tokenizer.find(R"(": 98)") + 4]);
+  support::write_file(stranger / "tokenizer.json", tokenizer);
+  check_error(1, on_reciter("generate", {"--prompt", "a", "--draft", stranger.path()}), "token 97 differs");
+  check_error(1, on_reciter("generate", {"--prompt", "a", "--draft", "f32"}), "f32 already");
+  check_error(2, on_reciter("generate", {"--prompt", "a", "--draft", "int5"}), "--draft: \"int5\" is not");
+  check_error(2, on_reciter("bench", {"--draft", "int4"}), "--draft");
+}
+
 TEST_CASE("generate names a prompt that cannot run, and finishes the others") {
   const Outcome outcome = run(on_reciter("generate", {"--ids", "100", "--ids", "260", "--ids", "101", "--json"}));
   CHECK(outcome.status == 1);

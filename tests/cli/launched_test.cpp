@@ -66,6 +66,16 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(launched_output(on_one_host(3), sample, "a") == output_of(sample, "a"));
   }
 
+  TEST_CASE("processes that draft give the tokens of one rank that does not") {
+    const auto dots = [](const std::string& draft) {
+      return on_talker("generate", {"--prompt", "~........", "--prompt", "~...", "--temperature", "4", "--top-k", "9",
+                                    "--seed", "1", "--max-new-tokens", "200", "--json", "--draft", draft});
+    };
+    const std::string expected = output_of(dots("none"));
+    CHECK(launched_output(on_one_host(2), dots("lookup")) == expected);
+    CHECK(launched_output(on_one_host(3), dots("int4")) == expected);
+  }
+
   TEST_CASE("a prompt that cannot run costs the others nothing") {
     const Words batch = on_reciter("generate", {"--ids", "97", "--ids", "260", "--ids", "99", "--json"});
     const Outcome outcome = run(batch, "", "", on_one_host(2));

@@ -7,6 +7,7 @@
 #include "support/errors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/convert/shard.hpp"
+#include "tensorshard/generate/generate.hpp"
 #include "tensorshard/runtime/model.hpp"
 #include "tensorshard/train/train.hpp"
 
@@ -94,6 +95,24 @@ TEST_CASE("a state survives forks, and cuts by a token, by a page and by many") 
       CHECK(support::bits_of(results[index].logits) ==
             support::bits_of(twin.forward(fresh, requests[index].sequence->ids())));
     }
+  }
+}
+
+TEST_CASE("a mixer is drafted for unless it has a scan, whose state cannot take a guess back") {
+  for (const bool scans : {false, true}) {
+    const ScratchFolder folder;
+    busy_model({.scans = scans}).write(folder.path());
+    const auto complete = [&](const ts::Draft& draft) {
+      ts::Engine engine = ts::load<ts::f32, Busy>(folder.path(), {.ranks = 2, .threads = 1, .draft = draft});
+      const std::vector<Ids> prompts{Ids(60, 3)};
+      return ts::generate(engine, prompts, {.max_new_tokens = 20, .logit_bias = {{3, 100}}, .logprobs = 1})[0];
+    };
+    const ts::Completion drafted = complete({});
+    CHECK(drafted.logprobs == complete({.lookup = false}).logprobs);
+    CHECK((drafted.accepted_tokens > 0) == !scans);
+    if (!scans) continue;
+    support::check_fails<ts::Unsupported>([&] { complete(ts::draft_model<ts::f32>(folder.path())); },
+                                          {"recurrent state"});
   }
 }
 

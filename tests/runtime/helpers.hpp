@@ -65,16 +65,21 @@ inline void for_kinds(ts::detail::FunctionRef<void(const Kind&)> test) {
   }
 }
 
-inline ts::Engine open(const Kind& kind, ts::Options options = {.ranks = 1, .threads = 1}) {
-  const support::ScratchFolder folder;
+inline void write_config(const support::ScratchFolder& folder, const Kind& kind) {
   support::write_file(folder / "config.json",
                       concat(R"({"model_type": ")", kind.name, R"(", "vocab_size": )", vocabulary,
                              R"(, "hidden_size": 48, "intermediate_size": 100, "num_hidden_layers": 2,
                                   "num_attention_heads": 6, )",
                              kind.settings, "}"));
+}
+
+inline ts::Engine open(const Kind& kind, ts::Options options = {.ranks = 1, .threads = 1},
+                       std::unique_ptr<ts::detail::Exchange> world = nullptr) {
+  const support::ScratchFolder folder;
+  write_config(folder, kind);
   options.random_weights = true;
   if (kind.int8_cache) options.cache_dtype = ts::cache_dtype<ts::int8>();
-  return compiled::open_engine(folder.path(), kind.dtype, options);
+  return compiled::open_engine(folder.path(), kind.dtype, options, std::move(world));
 }
 
 /// Options with a cache that holds `positions` of a model without an encoder.

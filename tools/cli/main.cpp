@@ -151,12 +151,9 @@ class Program {
   CLI::App& with_drafts(CLI::App& command) {
     const Heading heading(with_model(command), "Model");
     option(command, "--draft", "none|lookup|int4|MODEL",
-           "What guesses tokens ahead, which changes only the speed: the text so far, also a copy in that dtype, or "
-           "also a smaller model [lookup]",
-           [&](const std::string& text) {
-             if (text.empty()) throw CLI::ValidationError("--draft", "the name is empty");
-             model_.draft = text;
-           });
+           "What guesses tokens ahead, which changes only the speed: nothing, the text so far, or besides that a copy "
+           "in a smaller dtype or a smaller model [lookup]",
+           [&](const std::string& text) { model_.draft = text; });
     return command;
   }
 

@@ -24,6 +24,10 @@ ts::Draft choose_draft(const ModelArguments& model, const std::filesystem::path&
   for (const ts::detail::Kernels* kernels : compiled::all_kernels()) {
     if (kernels->dtype == model.draft) return {.kernels = kernels};
   }
+  if (model.draft.find('/') == std::string::npos && !ts::detail::is_present(model.draft)) {
+    throw UsageError("--draft: \"" + model.draft +
+                     "\" is not none, lookup, a dtype, a folder, or OWNER/NAME on the hub");
+  }
   ModelArguments smaller;
   smaller.model = model.draft;
   const std::filesystem::path found = find_model(smaller, {.tokenizer = true});

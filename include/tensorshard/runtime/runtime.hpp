@@ -103,7 +103,7 @@ class Runtime final : public Backend {
   [[nodiscard]] DraftSources draft_sources() const override {
     if (!draft_) return {looks_up_};
     return {looks_up_, draft_.get(), draft_->is_copy_,
-            static_cast<double>(draft_->weight_bytes_) / static_cast<double>(std::max<size_t>(weight_bytes_, 1))};
+            static_cast<double>(draft_->matrix_bytes_) / static_cast<double>(std::max<size_t>(matrix_bytes_, 1))};
   }
 
   std::vector<float> time_communication(FunctionRef<void()> work) override {
@@ -171,9 +171,10 @@ class Runtime final : public Backend {
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
       source.require(ranks_.back()->list());
+      for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
     }
     introduce_ranks();
-    for (const Residency& rank : memory.ranks) weight_bytes_ += rank.resident_bytes;
+    for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
     start_drafts(folder, families, options);
     const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
@@ -194,7 +195,10 @@ class Runtime final : public Backend {
     if (recurrent && (wants_model || main_ != nullptr))
       fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
     looks_up_ = options.draft.lookup && !recurrent;
-    if (wants_model) draft_ = std::make_unique<Runtime>(*this, folder, families, options);
+    if (!wants_model) return;
+    draft_ = std::make_unique<Runtime>(*this, folder, families, options);
+    if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
+      options.on_warning("the draft model is no smaller than the model, so it is unlikely to help");
   }
 
   [[gnu::cold]] void join(const Runtime& main) {
@@ -256,7 +260,7 @@ class Runtime final : public Backend {
   /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
     const Runtime* partner = main_ != nullptr ? main_ : draft_.get();
-    const std::uint64_t weights = weight_bytes_ + (partner != nullptr ? partner->weight_bytes_ : 0);
+    const std::uint64_t weights = resident_bytes_ + (partner != nullptr ? partner->resident_bytes_ : 0);
     // The other processes of this host are about to load as much, unless the shares differ.
     const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
     if (weights * processes > machine.available_memory) {
@@ -316,10 +320,8 @@ class Runtime final : public Backend {
   }
 
   void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
-    Progress progress{.task = "loading", .files = files};
-    for (const auto& rank : ranks_) {
-      for (const MatrixLoad& matrix : rank->list().matrices) progress.bytes_total += matrix.bytes();
-    }
+    Progress progress{.task = main_ != nullptr ? "loading the draft model" : "loading", .files = files};
+    progress.bytes_total = matrix_bytes_;
     report(on_progress, progress);
     std::mutex mutex;
     bool stopped = false;
@@ -404,7 +406,8 @@ class Runtime final : public Backend {
   std::shared_ptr<ThreadPool> pool_;
   std::shared_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
-  size_t result_rows_ = 0, steps_begun_ = 0, weight_bytes_ = 0;
+  size_t result_rows_ = 0, steps_begun_ = 0;
+  size_t matrix_bytes_ = 0, resident_bytes_ = 0;  // Of the ranks here. The first counts those on disk too.
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.
