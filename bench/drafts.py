@@ -29,9 +29,10 @@ def misspell(text: str) -> str:
 def read_prompts() -> dict[str, list[str]]:
     texts = json.loads(Path(__file__).with_name("drafts.json").read_text())
     passages = texts["passages"]
+    misspelt = map(misspell, passages[::2])
     return {
         "editing": [f"```python\n{code}\n```\n\n{change} Give the whole new code." for change, code in texts["edits"]]
-        + [f"Correct the spelling of this text, and change nothing else:\n\n{misspell(text)}" for text in passages[::2]],
+        + [f"Correct the spelling of this text, and change nothing else:\n\n{text}" for text in misspelt],
         "quoting": [f"{text}\n\nQuote the text above word for word." for text in passages],
         "open-ended": texts["questions"],
     }
