@@ -1,20 +1,16 @@
-"""Tabulate what drafts gain over `--draft none`, in bf16, and check that they change no id.
+"""Tabulate the speed of decoding with drafts over that with `--draft none`, and check that no token or logprob changes.
 
-Usage: drafts.py CLI [--model NAME] [--batches 1,4,20] [--drafts lookup,int4] [--kinds editing,quoting,open-ended]
-
-Each setting is a process of its own that waits for rows, so they take turns batch by batch.
+Each setting has a server of its own on loopback, and they take turns batch by batch.
 """
 
 import argparse
+import http.client
 import json
 import subprocess
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
-
-Row = dict[str, Any]
 
 
 def misspell(text: str) -> str:
@@ -38,80 +34,76 @@ def read_prompts() -> dict[str, list[str]]:
     }
 
 
-@dataclass
-class Totals:
-    tokens: int = 0  # All but each answer's first, which the prompt's step gives.
-    decode_seconds: float = 0
-    prefill_seconds: float = 0
+class Server:
+    def __init__(self, stack: ExitStack, command: list[str]) -> None:
+        process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        stack.callback(process.terminate)
+        assert process.stdout
+        if not (ready := process.stdout.readline()):
+            raise SystemExit(f"error: {' '.join(command)} did not start")
+        self.port = int(ready.rpartition(":")[2])
 
+    def post(self, path: str, body: dict[str, Any]) -> Any:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)) as connection:
+            connection.request("POST", path, json.dumps(body))
+            reply = json.load(connection.getresponse())
+        if "error" in reply:
+            raise SystemExit(f"error: {reply['error']}")
+        return reply
 
-class Generator:
-    def __init__(self, stack: ExitStack, arguments: argparse.Namespace, draft: str) -> None:
-        command = [arguments.cli, "generate", "--model", arguments.model, "--dtype", "bf16", "--tp", arguments.tp,
-                   "--draft", draft, "--chat", "--input", "-"]
-        self.process = stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
-        self.run([{"prompt": "Hello"}], 1)  # Waits until it has loaded.
-
-    def run(self, rows: list[Row], tokens: int) -> tuple[list[list[int]], float]:
-        assert self.process.stdin and self.process.stdout
+    def complete(self, request: dict[str, Any], tokens: int) -> tuple[list[Any], float]:
+        """Each answer's tokens and their logprobs, and the seconds that all took."""
         start = time.perf_counter()
-        self.process.stdin.write("".join(json.dumps(row | {"max_tokens": tokens}) + "\n" for row in rows))
-        self.process.stdin.flush()
-        return [json.loads(self.process.stdout.readline())["ids"] for _ in rows], time.perf_counter() - start
-
-    def measure(self, rows: list[Row], tokens: int, totals: Totals) -> list[list[int]]:
-        """The first run fills the prefix cache, and the second shows how long the third takes to its first token."""
-        prefill, restart = (self.run(rows, 1)[1] for _ in range(2))
-        answers, seconds = self.run(rows, tokens)
-        totals.tokens += sum(len(ids) - 1 for ids in answers)
-        totals.decode_seconds += seconds - restart
-        totals.prefill_seconds += prefill
-        return answers
+        reply = self.post("/v1/completions", request | {"max_tokens": tokens, "logprobs": 0})
+        return [choice["logprobs"] for choice in reply["choices"]], time.perf_counter() - start
 
 
-def compare(generators: dict[str, Generator], rows: list[Row], batch: int, tokens: int) -> list[str]:
-    """The cells of one line of the table."""
-    totals = {draft: Totals() for draft in generators}
-    order = list(generators)
-    for first in range(0, len(rows), batch):
-        part = rows[first:first + batch]
-        answers = {draft: generators[draft].measure(part, tokens, totals[draft]) for draft in order}
-        for draft, ids in answers.items():
-            if ids != answers["none"]:
-                raise SystemExit(f"error: --draft {draft} changed the ids of a prompt among {part}")
+def compare(servers: dict[str, Server], requests: list[dict[str, Any]], tokens: int) -> list[str]:
+    """The cells of a line of the table. What a request for one token takes is not decoding, and is subtracted."""
+    seconds, decoded, order = dict.fromkeys(servers, 0.0), 0, list(servers)
+    for request in requests:
+        answers = {}
+        for draft in order:
+            _, until_first = servers[draft].complete(request, 1)
+            answers[draft], whole = servers[draft].complete(request, tokens)
+            seconds[draft] += whole - until_first
+        for draft in order:
+            if answers[draft] != answers["none"]:
+                raise SystemExit(f"error: --draft {draft} changed the answer to {request}")
+        decoded += sum(len(answer["tokens"]) - 1 for answer in answers["none"])
         order.reverse()
-    plain = totals.pop("none")
-    prefill = plain.prefill_seconds
-    return [f"{plain.tokens / plain.decode_seconds:.0f}"] + [
-        f"{plain.decode_seconds / each.decode_seconds:.2f} "
-        f"({(prefill + plain.decode_seconds) / (each.prefill_seconds + each.decode_seconds):.2f})"
-        for each in totals.values()]
+    plain = seconds.pop("none")
+    return [f"{decoded / plain:.0f}", *(f"{plain / each:.2f}" for each in seconds.values())]
 
 
 def main() -> None:
-    prompts = read_prompts()
+    texts = read_prompts()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cli")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--batches", default="1,4,20")
     parser.add_argument("--drafts", default="lookup,int4")
-    parser.add_argument("--kinds", default=",".join(prompts))
-    parser.add_argument("--tokens", type=int, default=96)
+    parser.add_argument("--kinds", default=",".join(texts))
+    parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--temperature", type=float, default=0)
-    parser.add_argument("--tp", default="2")
+    parser.add_argument("--flags", default="--dtype bf16 --tp 2", help="for all the servers")
     arguments = parser.parse_args()
     drafts = arguments.drafts.split(",")
-    sampling = {"temperature": arguments.temperature} | ({"seed": 1} if arguments.temperature > 0 else {})
+    sampling = {"temperature": arguments.temperature, "seed": 1}
+    command = [arguments.cli, "serve", "--model", arguments.model, "--port", "0", *arguments.flags.split()]
 
-    print("| Prompts | Batch | `none`, tokens/s |", " | ".join(f"`{draft}`" for draft in drafts), "|")
-    print("|" + "---|" * (len(drafts) + 3))
-    for batch in map(int, arguments.batches.split(",")):
-        with ExitStack() as stack:
-            generators = {draft: Generator(stack, arguments, draft) for draft in ["none", *drafts]}
-            for kind in arguments.kinds.split(","):
-                cells = compare(generators, [{"prompt": text} | sampling for text in prompts[kind]], batch,
-                                arguments.tokens)
+    with ExitStack() as stack:
+        servers = {draft: Server(stack, [*command, "--draft", draft]) for draft in ["none", *drafts]}
+        print("| Prompts | Batch | `none`, tokens/s |", " | ".join(f"`{draft}`" for draft in drafts), "|")
+        print("|" + "---|" * (len(drafts) + 3))
+        for kind in arguments.kinds.split(","):
+            prompts = [servers["none"].post("/tokenize", {"messages": [{"role": "user", "content": text}]})["tokens"]
+                       for text in texts[kind]]
+            for server in servers.values():
+                server.complete({"prompt": prompts}, 1)  # Fills the prefix cache.
+            for batch in map(int, arguments.batches.split(",")):
+                requests = [sampling | {"prompt": prompts[at:at + batch]} for at in range(0, len(prompts), batch)]
+                cells = compare(servers, requests, arguments.tokens)
                 print(f"| {kind.capitalize()} | {batch} |", " | ".join(cells), "|", flush=True)
 
 

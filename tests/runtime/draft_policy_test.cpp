@@ -61,13 +61,13 @@ TEST_CASE("on a noisy machine whose speed drifts, the policy comes close to the 
         DraftPolicy policy;
         Draws draws(1);
         double made = 0, spent = 0, drift = 1;
-        for (size_t step = 0; step < 400; ++step) {
+        for (size_t step = 0; step < 600; ++step) {
           const auto there = std::span(offers).first(step % 4 == 0 ? 0 : offers.size());  // Lookup may find nothing.
-          const size_t taken = policy.worthwhile({batch, tokens[0]}, there);
+          const size_t taken = policy.settle({batch, tokens[0]}, there);
           drift *= std::exp(0.02 * draws.normal());
           const double noise = draws.count(0, 30) == 0 ? 5 : std::exp(0.05 * draws.normal());
           policy.record_step(batch, batch + taken, cost(batch + taken) * drift * noise);
-          if (there.empty()) continue;
+          if (there.empty() || step < 100) continue;  // It has so long to learn.
           made += tokens[taken];
           spent += cost(batch + taken);
         }

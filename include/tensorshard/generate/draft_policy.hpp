@@ -5,7 +5,9 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <span>
+#include <utility>
 
 #include "tensorshard/generate/acceptance.hpp"
 
@@ -20,9 +22,7 @@ class StepCosts {
 
   /// The default lies between Zen 3's and Zen 5's, in bf16.
   explicit StepCosts(const Exponents& prior = {0.08, 0.15, 0.25, 0.55, 0.75, 0.85, 0.9, 0.9, 0.9})
-      : prior_(prior), exponents_(prior) {
-    variances_.fill(prior_variance);
-  }
+      : prior_(prior), exponents_(prior) {}
 
   [[nodiscard]] double operator()(size_t rows) const {
     const double place = std::log2(static_cast<double>(rows));
@@ -43,18 +43,20 @@ class StepCosts {
 
     const double from = std::log2(static_cast<double>(before.rows)), to = std::log2(static_cast<double>(rows));
     const double expected = (*this)(rows) / (*this)(before.rows);
-    const double error = std::clamp(std::log2(seconds / before.seconds / expected), -largest_error, largest_error);
-    Exponents weights{};
-    double spread = noise_variance;
+    Exponents weights{}, pulls{};
+    for (size_t octave = 0; octave < octaves; ++octave) weights[octave] = covered(to, octave) - covered(from, octave);
+    for (size_t octave = 0; octave < octaves; ++octave) pulls[octave] = dot(covariances_[octave], weights);
+    const double variance = noise_variance + dot(pulls, weights);
+    const double largest = 2 * std::sqrt(variance);  // More is likelier an interruption than a cost.
+    const double error = std::clamp(std::log2(seconds / before.seconds / expected), -largest, largest);
     for (size_t octave = 0; octave < octaves; ++octave) {
-      weights[octave] = covered(to, octave) - covered(from, octave);
-      spread += weights[octave] * weights[octave] * variances_[octave];
-    }
-    for (size_t octave = 0; octave < octaves; ++octave) {
-      double &exponent = exponents_[octave], &variance = variances_[octave];
-      const double gain = variance * weights[octave] / spread;
+      const double gain = pulls[octave] / variance;
+      double& exponent = exponents_[octave];
       exponent = std::clamp(std::lerp(exponent + gain * error, prior_[octave], forgetting), 0.0, 1.0);
-      variance = std::lerp(variance * (1 - gain * weights[octave]), prior_variance, 2 * forgetting);
+      for (size_t other = 0; other < octaves; ++other) {
+        double& covariance = covariances_[octave][other];
+        covariance = std::lerp(covariance - gain * pulls[other], prior_covariances[octave][other], 2 * forgetting);
+      }
     }
   }
 
@@ -62,8 +64,24 @@ class StepCosts {
   static constexpr double forgetting = 1.0 / 512;
 
  private:
-  // In binary logarithms. A larger error is more likely an interruption than a cost.
-  static constexpr double prior_variance = 0.04, noise_variance = 0.02, largest_error = 0.5;
+  using Covariances = std::array<Exponents, octaves>;
+
+  static constexpr double noise_variance = 0.02;  // Of the binary logarithm of a ratio of two steps.
+
+  /// A machine that differs from the prior in one octave mostly does so in the next too.
+  static constexpr Covariances prior_covariances = [] {
+    Covariances all{};
+    for (size_t octave = 0; octave < octaves; ++octave) {
+      double covariance = 0.1;
+      for (size_t other = octave; other < octaves; ++other, covariance *= 0.7)
+        all[octave][other] = all[other][octave] = covariance;
+    }
+    return all;
+  }();
+
+  static double dot(const Exponents& a, const Exponents& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  }
 
   /// How much of an octave lies below `place`.
   static double covered(double place, size_t octave) {
@@ -75,7 +93,8 @@ class StepCosts {
     double seconds = 0;
   };
 
-  Exponents prior_, exponents_, variances_{};
+  Exponents prior_, exponents_;
+  Covariances covariances_ = prior_covariances;
   Step latest_;
 };
 
@@ -122,6 +141,20 @@ class DraftPolicy {
     return count;
   }
 
+  /// The same for the guesses that a step does verify. Steps of one size say nothing about the cost of a further row,
+  /// so after a run of them it tries a third fewer rows or a third more, in turn.
+  size_t settle(const Outlook& step, std::span<const Offer> offers) {
+    constexpr size_t longest_run = 8;
+    const size_t count = worthwhile(step, offers), rows = step.rows + count;
+    if (count == 0 || fixed_) return count;
+    run_ = std::exchange(usual_rows_, rows) == rows ? run_ + 1 : 0;
+    if (run_ < longest_run) return count;
+    run_ = 0;
+    tries_more_ = !tries_more_;
+    const size_t change = divide_up(rows, 3);
+    return tries_more_ ? std::min(count + change, offers.size()) : count - std::min(count, change);
+  }
+
   /// For a step in which all `sequences` decode.
   void record_step(size_t sequences, size_t rows, double seconds) {
     if (fixed_) return;
@@ -144,6 +177,8 @@ class DraftPolicy {
   std::array<double, StepCosts::octaves> shares_{};  // The draft model's cost over the main model's, by rows.
   double prior_share_;
   bool fixed_;
+  size_t usual_rows_ = 0, run_ = 0;
+  bool tries_more_ = true;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

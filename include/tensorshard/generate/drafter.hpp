@@ -158,12 +158,11 @@ class Drafter {
     }
   }
 
-  /// The best of `offers_` that pay, and that fit in the step.
-  std::span<const Offer> choose(const Outlook& step) {
+  /// As many of `offers_` as fit in the step, the best first.
+  std::span<const Offer> best_offers(const Outlook& step) {
     std::ranges::sort(offers_, std::ranges::greater(), &Offer::tokens);
     const size_t room = rows_.size() + spare_rows_ - std::min(step.rows, rows_.size() + spare_rows_);
-    const std::span<const Offer> fitting = std::span(offers_).first(std::min(offers_.size(), room));
-    return fitting.first(policy_.worthwhile(step, fitting));
+    return std::span(offers_).first(std::min(offers_.size(), room));
   }
 
   /// Marks the jobs for which the draft model is to make one more guess. Returns whether there are any.
@@ -191,7 +190,8 @@ class Drafter {
 
     bool any = false;
     std::uint64_t free = sources_.model->room().free_cache_bytes;
-    for (const Offer& offer : choose(step)) {
+    const std::span<const Offer> offers = best_offers(step);
+    for (const Offer& offer : offers.first(policy_.worthwhile(step, offers))) {
       const std::uint64_t bytes = draft_cache_bytes(*rows_[offer.job]);
       if (bytes > free) continue;
       free -= bytes;
@@ -215,8 +215,9 @@ class Drafter {
       for (size_t guess = 0; guess < job.guesses; ++guess) offers_.push_back({job.draft[guess].survival, row});
       messages_[row] = {};
     }
-    for (const Offer& offer : choose({rows_.size(), static_cast<double>(rows_.size()), spent_}))
-      ++messages_[offer.job].guesses;
+    const Outlook step{rows_.size(), static_cast<double>(rows_.size()), spent_};
+    const std::span<const Offer> offers = best_offers(step);
+    for (const Offer& offer : offers.first(policy_.settle(step, offers))) ++messages_[offer.job].guesses;
     for (size_t row = 0; row < rows_.size(); ++row) rows_[row]->keep_guesses(messages_[row].guesses);
   }
 

@@ -161,8 +161,9 @@ class Runtime final : public Backend {
 
     const std::unique_ptr<Checkpoint> checkpoint =
         options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
-    plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                        std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
+    plan_ =
+        std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
+                                    std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
