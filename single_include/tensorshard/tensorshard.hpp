@@ -99,6 +99,139 @@ struct Dispatched {};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/core/range.hpp ----
+// Half-open ranges of indices, and dealing them out.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <ranges>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+using std::size_t;
+using TokenId = std::int32_t;
+
+/// The indices [first, last). Any range may be empty.
+struct Range {
+  size_t first = 0;
+  size_t last = 0;
+
+  [[nodiscard]] constexpr size_t size() const { return last - first; }
+  [[nodiscard]] constexpr bool empty() const { return first == last; }
+  [[nodiscard]] constexpr bool contains(size_t index) const { return first <= index && index < last; }
+  friend constexpr bool operator==(Range, Range) = default;
+};
+
+namespace detail {
+
+constexpr size_t divide_up(size_t value, size_t step) { return (value + step - 1) / step; }
+constexpr size_t round_up(size_t value, size_t step) { return divide_up(value, step) * step; }
+constexpr size_t round_down(size_t value, size_t step) { return value / step * step; }
+
+constexpr auto indices(Range range) { return std::views::iota(range.first, range.last); }
+constexpr Range scaled(Range range, size_t factor) { return {range.first * factor, range.last * factor}; }
+constexpr Range shifted(Range range, size_t offset) { return {range.first + offset, range.last + offset}; }
+
+constexpr Range intersect(Range a, Range b) {
+  const size_t first = std::max(a.first, b.first);
+  return {first, std::max(first, std::min(a.last, b.last))};
+}
+
+/// Calls `body` with consecutive parts of `range`, all but the last of `step` indices.
+template <class Body>
+void for_steps(Range range, size_t step, const Body& body) {
+  for (size_t first = range.first; first < range.last; first += step)
+    body(Range{first, std::min(first + step, range.last)});
+}
+
+/// Part `part` of `count` items cut into `parts` runs. The first `count % parts` runs are one item longer.
+constexpr Range even_part(size_t count, size_t parts, size_t part) {
+  const auto start = [&](size_t index) { return index * (count / parts) + std::min(index, count % parts); };
+  return {start(part), start(part + 1)};
+}
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/generate/acceptance.hpp ----
+// How often guesses turn out right, by the evidence that they had.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Guesses of one grade are taken to be right equally often.
+class Grade {
+ public:
+  static constexpr size_t count = 17;
+
+  /// That of any guess of the draft model, before it is made.
+  Grade() = default;
+  /// A guess from a precedent of `length` tokens.
+  static Grade of_lookup(size_t length) { return Grade(first_of_lookup + reached(lengths, length)); }
+  /// A guess of the draft model, whose `confidence` is from 0 to 1.
+  static Grade of_model(float confidence) { return Grade(first_of_model + reached(confidences, confidence)); }
+
+  [[nodiscard]] size_t index() const { return index_; }
+  [[nodiscard]] bool is_lookup() const { return index_ >= first_of_lookup; }
+  /// The chance until something is measured.
+  [[nodiscard]] float prior() const { return priors[index_]; }
+
+ private:
+  static constexpr size_t first_of_model = 1, first_of_lookup = 9;
+  static constexpr std::array<float, 7> confidences{0.1F, 0.3F, 0.55F, 0.62F, 0.7F, 0.8F, 0.92F};
+  static constexpr std::array<size_t, 7> lengths{2, 3, 4, 5, 7, 12, 24};
+  static constexpr std::array<float, count> priors{0.8F,                                                   //
+                                                   0.3F, 0.45F, 0.5F,  0.6F,  0.7F,  0.8F,  0.92F, 0.98F,  //
+                                                   0.2F, 0.4F,  0.55F, 0.65F, 0.75F, 0.85F, 0.92F, 0.96F};
+
+  explicit Grade(size_t index) : index_(static_cast<std::uint8_t>(index)) {}
+
+  template <class T>
+  static size_t reached(const std::array<T, 7>& bounds, T value) {
+    return static_cast<size_t>(std::ranges::upper_bound(bounds, value) - bounds.begin());
+  }
+
+  std::uint8_t index_ = 0;
+};
+
+/// Counts that fade, so that they follow a change of text, and so that a kind of guess that was given up gets another
+/// try.
+class Acceptance {
+ public:
+  /// A count fades to a third in so many tokens.
+  explicit Acceptance(float memory) : kept_(1 - 1 / memory) {}
+
+  /// `prior` weighs as much as a few guesses.
+  [[nodiscard]] float chance(Grade grade, float prior) const {
+    constexpr float weight = 6;
+    return (right_[grade.index()] + weight * prior) / (made_[grade.index()] + weight);
+  }
+
+  void record(Grade grade, bool right) {
+    made_[grade.index()] += 1;
+    right_[grade.index()] += right ? 1 : 0;
+  }
+
+  /// Once for each token.
+  void fade() {
+    for (size_t grade = 0; grade < Grade::count; ++grade) {
+      constexpr float negligible = 1e-6F;  // Denormals are slow.
+      made_[grade] = made_[grade] < negligible ? 0 : made_[grade] * kept_;
+      right_[grade] = right_[grade] < negligible ? 0 : right_[grade] * kept_;
+    }
+  }
+
+ private:
+  float kept_;
+  std::array<float, Grade::count> made_{}, right_{};
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/core/function_ref.hpp ----
 // A reference to a callable. Unlike std::function it never allocates.
 
@@ -318,61 +451,6 @@ template <std::derived_from<Error> Kind, class... Parts>
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/range.hpp ----
-// Half-open ranges of indices, and dealing them out.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <ranges>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-using std::size_t;
-using TokenId = std::int32_t;
-
-/// The indices [first, last). Any range may be empty.
-struct Range {
-  size_t first = 0;
-  size_t last = 0;
-
-  [[nodiscard]] constexpr size_t size() const { return last - first; }
-  [[nodiscard]] constexpr bool empty() const { return first == last; }
-  [[nodiscard]] constexpr bool contains(size_t index) const { return first <= index && index < last; }
-  friend constexpr bool operator==(Range, Range) = default;
-};
-
-namespace detail {
-
-constexpr size_t divide_up(size_t value, size_t step) { return (value + step - 1) / step; }
-constexpr size_t round_up(size_t value, size_t step) { return divide_up(value, step) * step; }
-constexpr size_t round_down(size_t value, size_t step) { return value / step * step; }
-
-constexpr auto indices(Range range) { return std::views::iota(range.first, range.last); }
-constexpr Range scaled(Range range, size_t factor) { return {range.first * factor, range.last * factor}; }
-constexpr Range shifted(Range range, size_t offset) { return {range.first + offset, range.last + offset}; }
-
-constexpr Range intersect(Range a, Range b) {
-  const size_t first = std::max(a.first, b.first);
-  return {first, std::max(first, std::min(a.last, b.last))};
-}
-
-/// Calls `body` with consecutive parts of `range`, all but the last of `step` indices.
-template <class Body>
-void for_steps(Range range, size_t step, const Body& body) {
-  for (size_t first = range.first; first < range.last; first += step)
-    body(Range{first, std::min(first + step, range.last)});
-}
-
-/// Part `part` of `count` items cut into `parts` runs. The first `count % parts` runs are one item longer.
-constexpr Range even_part(size_t count, size_t parts, size_t part) {
-  const auto start = [&](size_t index) { return index * (count / parts) + std::min(index, count % parts); };
-  return {start(part), start(part + 1)};
-}
-
-}  // namespace detail
-}}  // namespace tensorshard::TENSORSHARD_TARGET
-
 // ---- tensorshard/core/progress.hpp ----
 // How the library reports to its caller. It never prints.
 
@@ -513,6 +591,8 @@ struct Completion {
   std::vector<TokenLogprobs> prompt_logprobs{};  ///< and one for each token of the prompt but the first.
   std::string stop_string{};                     ///< The one that ended it.
   std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
+  size_t drafted_tokens = 0;                     ///< Guesses that were verified. They depend on timing,
+  size_t accepted_tokens = 0;                    ///< as do those of them that were right.
 };
 
 struct LogitBias {
@@ -1599,6 +1679,20 @@ struct Room {
   size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
 };
 
+/// The most guesses for one sequence in one step. A window can take them back without computing anything again.
+inline constexpr size_t most_guesses = 31;
+
+class Backend;
+class DraftPolicy;
+
+/// What may guess tokens for an engine. It is the same on all ranks, but for `weight_share`.
+struct DraftSources {
+  bool lookup = false;
+  Backend* model = nullptr;   ///< It runs on the engine's threads and ranks.
+  bool shares_cache = false;  ///< It is a copy in another dtype, which continues the engine's own sequences.
+  double weight_share = 0;    ///< Its bytes over the engine's.
+};
+
 /// Behind a virtual call, so that only the source file that loads a model compiles the layers.
 class Backend {
  public:
@@ -1632,6 +1726,11 @@ class Backend {
   [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
 
   [[nodiscard]] virtual float log_sum_exp(std::span<const float> logits) const = 0;
+  /// Rises whenever the results of a step cease to be valid.
+  [[nodiscard]] virtual size_t steps_begun() const = 0;
+
+  [[nodiscard]] virtual DraftSources draft_sources() const = 0;
+  std::shared_ptr<DraftPolicy> draft_policy;  ///< What generation has measured. It makes this when it first runs.
 
   /// Runs `work`, and returns the seconds that each rank's layers spent in collectives, waiting included.
   virtual std::vector<float> time_communication(FunctionRef<void()> work) = 0;
@@ -1932,6 +2031,18 @@ class LogitsProcessor {
   /// are none if a constraint allows no token.
   std::span<const float> operator()(const Sampling& how, std::span<const float> logits, size_t first_id,
                                     const History& history) {
+    apply_rules(how, logits, first_id, history);
+    if (how.hook != nullptr) call_hook(*how.hook, history.ids);
+    if (how.matcher != nullptr && !constrain(how)) {
+      scores_.clear();  // The rules have banned all that the constraint allows, and it prevails.
+      if (!constrain(how)) return {};
+    }
+    return scores_.empty() ? logits : std::span<const float>(scores_);
+  }
+
+  /// The same without the hook and the constraint, which must see only tokens that are certain.
+  std::span<const float> apply_rules(const Sampling& how, std::span<const float> logits, size_t first_id,
+                                     const History& history) {
     logits_ = logits;
     first_id_ = first_id;
     scores_.clear();
@@ -1958,11 +2069,6 @@ class LogitsProcessor {
     set(rules_.suppress_tokens, banned);
     const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
     if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
-    if (how.hook != nullptr) call_hook(*how.hook, ids);
-    if (how.matcher != nullptr && !constrain(how)) {
-      scores_.clear();  // The rules have banned all that the constraint allows, and it prevails.
-      if (!constrain(how)) return {};
-    }
     return scores_.empty() ? logits : std::span<const float>(scores_);
   }
 
@@ -2107,6 +2213,18 @@ class Sampler {
   TokenId pick(const Sampling& how, std::span<const float> logits, const History& history, std::uint64_t seed) {
     keep_best(process_(how, logits, 0, history), candidates(how, logits.size()));
     return kept_.empty() ? no_choice : draw(how, random_fraction(seed, history.ids.size()));
+  }
+
+  /// What `pick` would give for a draft model's logits, with the same random number, so that the two agree as often as
+  /// they can. Its score is a confidence from 0 to 1: its probability, which for greedy decoding is among the best two.
+  Candidate guess(const Sampling& how, std::span<const float> logits, const History& history, std::uint64_t seed) {
+    const bool greedy = candidates(how, logits.size()) == 1;
+    keep_best(process_.apply_rules(how, logits, 0, history), greedy ? 2 : candidates(how, logits.size()));
+    const Candidate first = best();
+    if (first.score == LogitsProcessor::banned) return {0, first.id};
+    if (greedy) return {1 / (1 + std::exp(-std::abs(kept_.front().score - kept_.back().score))), first.id};
+    const TokenId id = draw(how, random_fraction(seed, history.ids.size()));
+    return {static_cast<float>(std::ranges::find(kept_, id, &Candidate::id)->score / total_), id};
   }
 
   /// The length of a list from `nominate`, or 0 where the lists of all ranks would be no shorter than the logits.
@@ -2292,6 +2410,7 @@ class Sampler {
 // One completion under way.
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <list>
@@ -2304,24 +2423,32 @@ class Sampler {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// What becomes of a job in a step.
+/// What becomes of a job in a step: it keeps some of its guesses, and then gains one more token.
 struct Decision {
   TokenId id = no_choice;
   std::optional<FinishReason> finish{};
+  size_t drafted = 0, wrong_guesses = 0;
+};
+
+struct Guess {
+  double survival = 0;  ///< The chance that it and the earlier ones are all right.
+  Grade grade;
 };
 
 struct Job {
   // Every rank has these.
   std::vector<TokenId> source;  ///< For an encoder.
-  std::vector<TokenId> ids;     ///< The decoder's: the prompt or the start token, and then the new ones.
+  std::vector<TokenId> ids;  ///< The decoder's: the prompt or the start token, then the new ones, and last the guesses.
   Sampling sampling;
   size_t max_new_tokens = 0;
   size_t new_tokens = 0;
+  size_t guesses = 0;             ///< Not yet verified. There are none between steps.
   size_t unscored = 0;            ///< The prompt's last so many tokens still lack their logprobs.
   bool reads_all_logits = false;  ///< Else each rank's best few will do.
   bool started = false;
-  size_t part = 0;    ///< How many tokens it runs in this step.
-  Sequence sequence;  ///< Has pages only while the job is running.
+  size_t part = 0;          ///< How many tokens it runs in this step.
+  Sequence sequence;        ///< Has pages only while the job is running.
+  Sequence draft_sequence;  ///< In the cache of a draft model that has its own. It may lag.
   FinishReason finish_reason = FinishReason::length;
   std::string error;
 
@@ -2332,12 +2459,34 @@ struct Job {
   std::unique_ptr<Matcher> matcher;
   std::unique_ptr<Detokenizer> text;
   std::chrono::steady_clock::time_point first_turn;
+  Acceptance acceptance{128};
+  std::array<Guess, most_guesses> draft;  ///< Of this step,
+  size_t guess_limit = 0;                 ///< which has room for so many.
 
-  [[nodiscard]] size_t prompt_tokens() const { return ids.size() - new_tokens; }
+  [[nodiscard]] std::span<const TokenId> confirmed() const { return std::span(ids).first(ids.size() - guesses); }
+  [[nodiscard]] size_t prompt_tokens() const { return ids.size() - guesses - new_tokens; }
 
-  [[nodiscard]] History history() const {
-    return {ids, source.empty() ? std::span(ids).first(prompt_tokens()) : source, new_tokens,
-            new_tokens + 1 == max_new_tokens};
+  /// As it would be if the next `assumed` guesses were right.
+  [[nodiscard]] History history(size_t assumed = 0) const {
+    return {std::span(ids).first(ids.size() - guesses + assumed),
+            source.empty() ? std::span(ids).first(prompt_tokens()) : source, new_tokens + assumed,
+            new_tokens + assumed + 1 == max_new_tokens};
+  }
+
+  [[nodiscard]] TokenId next_guess() const { return ids[ids.size() - guesses]; }
+
+  void confirm_guesses(size_t count) {
+    guesses -= count;
+    new_tokens += count;
+  }
+
+  /// Takes back all guesses but the first `count`, from the caches too.
+  [[gnu::noinline]] void keep_guesses(size_t count) {
+    ids.resize(ids.size() - guesses + count);
+    guesses = count;
+    for (Sequence* cached : {&sequence, &draft_sequence}) {
+      if (cached->size() > ids.size()) cached->truncate(ids.size());
+    }
   }
 
   /// The tokens that the sequence lacks.
@@ -2367,7 +2516,8 @@ struct Job {
   /// Shows a token that is about to be added to the user, who may end the job with it, or before it.
   [[gnu::noinline]] void announce(Decision& decision) const {
     if (client->cancelled()) {
-      decision = {no_choice, FinishReason::cancelled};
+      decision.id = no_choice;
+      decision.finish = FinishReason::cancelled;
     } else if (decision.id != no_choice) {
       const Completion& so_far = completion();
       const Token token{prompt,
@@ -2381,6 +2531,16 @@ struct Job {
       client->withdrawn = true;
       decision.finish = FinishReason::cancelled;
     }
+  }
+
+  /// If the token that was announced is the next guess, and the job goes on, makes way for another decision.
+  bool accept(Decision& decision) {
+    if (guesses == 0 || decision.id != next_guess() || decision.finish || client->cancelled()) return false;
+    confirm_guesses(1);
+    decision.id = no_choice;
+    decision.wrong_guesses = guesses;
+    ++completion().accepted_tokens;
+    return true;
   }
 
   [[gnu::cold]] void deliver() const {
@@ -2566,6 +2726,8 @@ struct SchedulerStatistics {
   std::uint64_t cached_tokens = 0;  ///< The prompts' tokens that were not computed.
   std::uint64_t generated_tokens = 0;
   std::uint64_t preemptions = 0;
+  std::uint64_t drafted_tokens = 0;   ///< Guesses that were verified,
+  std::uint64_t accepted_tokens = 0;  ///< and those of them that were right.
 };
 
 namespace detail {
@@ -2615,6 +2777,7 @@ class Admission {
   }
 
   [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
+    job->keep_guesses(0);
     job->finish_reason = reason;
     finished.splice(finished.end(), from, job);
     if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
@@ -2676,6 +2839,7 @@ class Admission {
 
   [[gnu::cold]] void release(Job& job, bool was_running) {
     Sequence sequence = std::move(job.sequence);
+    job.draft_sequence = {};
     if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
   }
 
@@ -2815,6 +2979,506 @@ class Admission {
 }  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/generate/draft_policy.hpp ----
+// How much guessing pays, from what steps were measured to cost. It reads no clock, and knows no engine.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The cost of a decode step by its rows, relative to a step of one. Within each octave of rows it is a power of them:
+/// the exponent is 0 while the step waits for memory, and 1 once it fills the cores.
+class StepCosts {
+ public:
+  static constexpr size_t octaves = 9;
+  using Exponents = std::array<double, octaves>;
+
+  /// The default lies between Zen 3's and Zen 5's, in bf16.
+  explicit StepCosts(const Exponents& prior = {0.08, 0.15, 0.25, 0.55, 0.75, 0.85, 0.9, 0.9, 0.9})
+      : prior_(prior), exponents_(prior) {}
+
+  [[nodiscard]] double operator()(size_t rows) const {
+    const double place = std::log2(static_cast<double>(rows));
+    double sum = std::max(place - octaves, 0.0);
+    for (size_t octave = 0; octave < octaves; ++octave) sum += exponents_[octave] * covered(place, octave);
+    return std::exp2(sum);
+  }
+
+  /// What a cost of 1 took in the latest step; 0 before the first.
+  [[nodiscard]] double unit_seconds() const { return latest_.seconds / (*this)(latest_.rows); }
+
+  /// A machine's speed drifts and contexts grow, so a step is compared only with the one before. Their ratio corrects
+  /// the exponents between them, as in a Kalman filter. Those that no step tests slowly return to the prior.
+  void record(size_t sequences, size_t rows, double seconds) {
+    const Step before = latest_;
+    latest_ = {sequences, rows, seconds};
+    if (before.sequences != sequences || before.seconds <= 0 || seconds <= 0) return;
+
+    const double from = std::log2(static_cast<double>(before.rows)), to = std::log2(static_cast<double>(rows));
+    const double expected = (*this)(rows) / (*this)(before.rows);
+    Exponents weights{}, pulls{};
+    for (size_t octave = 0; octave < octaves; ++octave) weights[octave] = covered(to, octave) - covered(from, octave);
+    for (size_t octave = 0; octave < octaves; ++octave) pulls[octave] = dot(covariances_[octave], weights);
+    const double variance = noise_variance + dot(pulls, weights);
+    const double largest = 2 * std::sqrt(variance);  // More is likelier an interruption than a cost.
+    const double error = std::clamp(std::log2(seconds / before.seconds / expected), -largest, largest);
+    for (size_t octave = 0; octave < octaves; ++octave) {
+      const double gain = pulls[octave] / variance;
+      double& exponent = exponents_[octave];
+      exponent = std::clamp(std::lerp(exponent + gain * error, prior_[octave], forgetting), 0.0, 1.0);
+      for (size_t other = 0; other < octaves; ++other) {
+        double& covariance = covariances_[octave][other];
+        covariance = std::lerp(covariance - gain * pulls[other], prior_covariances[octave][other], 2 * forgetting);
+      }
+    }
+  }
+
+  /// For each step: the share of what was learned that is given up.
+  static constexpr double forgetting = 1.0 / 512;
+
+ private:
+  using Covariances = std::array<Exponents, octaves>;
+
+  static constexpr double noise_variance = 0.02;  // Of the binary logarithm of a ratio of two steps.
+
+  /// A machine that differs from the prior in one octave mostly does so in the next too.
+  static constexpr Covariances prior_covariances = [] {
+    Covariances all{};
+    for (size_t octave = 0; octave < octaves; ++octave) {
+      double covariance = 0.1;
+      for (size_t other = octave; other < octaves; ++other, covariance *= 0.7)
+        all[octave][other] = all[other][octave] = covariance;
+    }
+    return all;
+  }();
+
+  static double dot(const Exponents& a, const Exponents& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  }
+
+  /// How much of an octave lies below `place`.
+  static double covered(double place, size_t octave) {
+    return std::clamp(place - static_cast<double>(octave), 0.0, 1.0);
+  }
+
+  struct Step {
+    size_t sequences = 0, rows = 1;
+    double seconds = 0;
+  };
+
+  Exponents prior_, exponents_;
+  Covariances covariances_ = prior_covariances;
+  Step latest_;
+};
+
+/// A guess that a step could verify, at the price of one more row.
+struct Offer {
+  double tokens = 0;      ///< What it adds on average: the chance that it and its job's earlier guesses are all right.
+  size_t job = 0;         ///< Only for the caller.
+  size_t draft_rows = 0;  ///< What the draft model must run to make it, if it is not made yet.
+};
+
+/// A step as far as it is settled.
+struct Outlook {
+  size_t rows = 0;
+  double tokens = 0;  ///< On average.
+  double spent = 0;   ///< On the draft model, in the units of `StepCosts`.
+};
+
+/// An engine keeps one, so that each call of `generate` starts from what the earlier ones have measured.
+class DraftPolicy {
+ public:
+  /// `draft_share` is the first estimate of a draft model's step over the main model's. Tests make up `fixed` costs.
+  explicit DraftPolicy(double draft_share = 1, const StepCosts& costs = StepCosts(), bool fixed = false)
+      : costs_(costs), prior_share_(draft_share), fixed_(fixed) {
+    shares_.fill(draft_share);
+  }
+
+  Acceptance acceptance{1024};  ///< Of all jobs.
+
+  [[nodiscard]] double step_cost(size_t rows) const { return costs_(rows); }
+  [[nodiscard]] double draft_cost(size_t rows) const { return rows == 0 ? 0 : shares_[octave_of(rows)] * costs_(rows); }
+
+  /// The first so many `offers`, which are the best, give the most tokens for the cost.
+  [[nodiscard]] size_t worthwhile(const Outlook& step, std::span<const Offer> offers) const {
+    double tokens = step.tokens, best = least_gain * tokens / (step.spent + costs_(step.rows));
+    size_t count = 0, draft_rows = 0;
+    for (size_t taken = 1; taken <= offers.size(); ++taken) {
+      tokens += offers[taken - 1].tokens;
+      draft_rows += offers[taken - 1].draft_rows;
+      const double rate = tokens / (step.spent + draft_cost(draft_rows) + costs_(step.rows + taken));
+      if (rate <= best) continue;
+      best = rate;
+      count = taken;
+    }
+    return count;
+  }
+
+  /// The same for the guesses that a step does verify. Steps of one size say nothing about the cost of a further row,
+  /// so after a run of them it tries a third fewer rows or a third more, in turn.
+  size_t settle(const Outlook& step, std::span<const Offer> offers) {
+    constexpr size_t longest_run = 8;
+    const size_t count = worthwhile(step, offers), rows = step.rows + count;
+    if (count == 0 || fixed_) return count;
+    run_ = std::exchange(usual_rows_, rows) == rows ? run_ + 1 : 0;
+    if (run_ < longest_run) return count;
+    run_ = 0;
+    tries_more_ = !tries_more_;
+    const size_t change = divide_up(rows, 3);
+    return tries_more_ ? std::min(count + change, offers.size()) : count - std::min(count, change);
+  }
+
+  /// For a step in which all `sequences` decode.
+  void record_step(size_t sequences, size_t rows, double seconds) {
+    if (fixed_) return;
+    costs_.record(sequences, rows, seconds);
+    for (double& share : shares_) share = std::lerp(share, prior_share_, StepCosts::forgetting);
+  }
+
+  void record_draft(size_t rows, double seconds) {
+    if (fixed_ || costs_.unit_seconds() <= 0) return;
+    const double surprise = seconds / (costs_.unit_seconds() * draft_cost(rows));
+    shares_[octave_of(rows)] *= std::pow(std::clamp(surprise, 0.5, 2.0), 0.125);
+  }
+
+ private:
+  static constexpr double least_gain = 1.02;  // Less is within the error of the estimates.
+
+  static size_t octave_of(size_t rows) { return std::min<size_t>(std::bit_width(rows), StepCosts::octaves) - 1; }
+
+  StepCosts costs_;
+  std::array<double, StepCosts::octaves> shares_{};  // The draft model's cost over the main model's, by rows.
+  double prior_share_;
+  bool fixed_;
+  size_t usual_rows_ = 0, run_ = 0;
+  bool tries_more_ = true;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/lookup.hpp ----
+// Guessing the next token from what followed the same tokens before.
+
+#include <algorithm>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What followed an earlier place, and how many tokens before it are those that `ids` end with; 0 if there is none.
+struct Precedent {
+  TokenId next = 0;
+  size_t length = 0;
+};
+
+/// The longest precedent in `ids` or in an encoder's `source`, and the latest among equals. It needs no index, since a
+/// scan costs far less than attention over the same tokens.
+[[gnu::noinline]] inline Precedent look_up(std::span<const TokenId> ids, std::span<const TokenId> source = {}) {
+  constexpr size_t longest = 64;
+  Precedent best;
+  for (const std::span<const TokenId> text : {ids, source}) {
+    for (size_t next = text.size(); next-- > best.length + 1 && best.length < longest;) {
+      if (text[next - 1] != ids.back()) continue;
+      const size_t most = std::min({next, ids.size(), longest});
+      size_t length = 1;
+      while (length < most && text[next - 1 - length] == ids[ids.size() - 1 - length]) ++length;
+      if (length > best.length) best = {text[next], length};
+    }
+  }
+  return best;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/drafter.hpp ----
+// Guesses the next tokens of decoding jobs, so that one step can verify several.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// Every rank has one and makes the same calls, but rank 0 decides everything. A guess comes from lookup where that is
+/// likely enough, and else from the draft model for as long as its steps pay. Guesses take only cache that is free.
+class Drafter {
+ public:
+  [[gnu::cold]] Drafter(Backend& backend, Sampler& sampler)
+      : backend_(backend), sources_(backend.draft_sources()), sampler_(sampler), policy_(policy_of(backend)) {}
+
+  /// Appends guesses to the jobs of a step, and to their parts. Returns false if the step is not one for guessing.
+  bool draft(std::span<const Jobs::iterator> rows) {
+    const Room room = backend_.room();
+    const size_t most_rows = std::min(room.chunk, room.result_rows);
+    if (!sources_.lookup && sources_.model == nullptr) return false;
+    if (rows.size() >= most_rows || !std::ranges::all_of(rows, [&](auto job) { return decodes(*job); })) return false;
+
+    rows_ = rows;
+    spare_rows_ = most_rows - rows.size();
+    spent_ = 0;
+    messages_.assign(rows.size(), {});
+    offers_.reserve(rows.size() * most_guesses);
+    if (leads()) set_limits(room);
+    for (bool runs_model = true; runs_model;) {
+      if (leads() && !plan_model_step()) settle();
+      runs_model = share();
+      if (runs_model) run_model();
+    }
+    for (const auto& job : rows) {
+      if (sources_.shares_cache) job->sequence.truncate(job->confirmed().size() - 1);  // The step overwrites the rest.
+      job->part += job->guesses;
+    }
+    return true;
+  }
+
+  /// For a step that `draft` has prepared.
+  void record_step(size_t sequences, size_t rows, double seconds) { policy_.record_step(sequences, rows, seconds); }
+
+  /// On rank 0: `id` is about to follow the job's confirmed tokens. Lookup is judged whether or not it was used.
+  void record_token(Job& job, TokenId id) {
+    const auto record = [&](Grade grade, TokenId guess) {
+      job.acceptance.record(grade, guess == id);
+      policy_.acceptance.record(grade, guess == id);
+    };
+    job.acceptance.fade();
+    policy_.acceptance.fade();
+    if (sources_.lookup) {
+      const Precedent precedent = look_up(job.confirmed(), job.source);
+      if (precedent.length > 0) record(Grade::of_lookup(precedent.length), precedent.next);
+    }
+    if (job.guesses == 0) return;
+    const Grade grade = job.draft[job.part - 1 - job.guesses].grade;
+    if (grade.is_lookup()) return;
+    for (const Grade each : {grade, Grade()}) record(each, job.next_guess());
+  }
+
+ private:
+  /// What rank 0 tells the others about a job.
+  struct Message {
+    std::array<TokenId, most_guesses> ids{};
+    std::uint8_t guesses = 0;
+    bool runs_model = false;
+  };
+
+  static constexpr double hopeless = 0.04;  // No row is so cheap that it pays for a smaller chance.
+  static constexpr double trusted = 0.6;  // From this chance on, the draft model's better guess is not worth its step.
+
+  static DraftPolicy& policy_of(Backend& backend) {
+    constexpr double beside_weights = 0.1;  // What no smaller matrix saves.
+    if (!backend.draft_policy)
+      backend.draft_policy = std::make_shared<DraftPolicy>(backend.draft_sources().weight_share + beside_weights);
+    return *backend.draft_policy;
+  }
+
+  [[nodiscard]] bool leads() const { return backend_.info().rank == 0; }
+
+  /// Whether the step would compute just the job's newest token. LongRoPE may have it compute all again.
+  [[nodiscard]] bool decodes(const Job& job) const {
+    const size_t cached = job.sequence.size();
+    return job.new_tokens > 0 && job.ids.size() == cached + 1 &&
+           backend_.reusable_tokens(job.sequence, cached, cached + 1) == cached;
+  }
+
+  [[nodiscard]] Sequence& draft_sequence(Job& job) const {
+    return sources_.shares_cache ? job.sequence : job.draft_sequence;
+  }
+
+  /// How far a sequence of `length` may grow before it passes a model's last position, or changes its frequencies.
+  static size_t positions_left(const Backend& backend, size_t length) {
+    const size_t limit = backend.info().position_limit, short_length = backend.room().short_rope_length;
+    const size_t left = limit == 0 ? most_guesses : limit - std::min(limit, length);
+    return length <= short_length ? std::min(left, short_length - length) : left;
+  }
+
+  void set_limits(const Room& room) {
+    const auto bytes_for = [&](Job& job, size_t guesses) {
+      static constexpr std::array<TokenId, 1 + most_guesses> any{};
+      return backend_.cache_bytes_for({&job.sequence, std::span(any).first(1 + guesses)});
+    };
+    std::uint64_t free = room.free_cache_bytes;
+    for (const auto& job : rows_) free -= std::min(free, bytes_for(*job, 0));
+    for (const auto& job : rows_) {
+      const size_t length = job->ids.size();
+      job->guess_limit = std::min(
+          {most_guesses, spare_rows_, job->max_new_tokens - job->new_tokens - 1, positions_left(backend_, length)});
+      if (const std::uint64_t more = bytes_for(*job, job->guess_limit) - bytes_for(*job, 0); more <= free) {
+        free -= more;
+      } else {
+        job->guess_limit = std::min(job->guess_limit, round_up(length, page_positions) - length);
+      }
+    }
+  }
+
+  /// The job's own record counts for as much as it has one.
+  [[nodiscard]] double chance(const Job& job, Grade grade) const {
+    return job.acceptance.chance(grade, policy_.acceptance.chance(grade, grade.prior()));
+  }
+
+  /// The chance that all the job's guesses are right.
+  static double survival(const Job& job) { return job.guesses == 0 ? 1 : job.draft[job.guesses - 1].survival; }
+
+  /// An end token closes the draft, since nothing that follows it is wanted.
+  void append(Job& job, TokenId id, Grade grade) const {
+    if (job.sampling.is_end(id)) {
+      job.guess_limit = job.guesses;
+      return;
+    }
+    job.draft[job.guesses] = {survival(job) * chance(job, grade), grade};
+    job.ids.push_back(id);
+    ++job.guesses;
+  }
+
+  void extend_by_lookup(Job& job, double least_chance) const {
+    while (sources_.lookup && job.guesses < job.guess_limit) {
+      const Precedent precedent = look_up(job.ids, job.source);
+      const Grade grade = Grade::of_lookup(precedent.length);
+      const double own = precedent.length == 0 ? 0 : chance(job, grade);
+      if (own < least_chance || own * survival(job) < hopeless) return;
+      append(job, precedent.next, grade);
+    }
+  }
+
+  /// As many of `offers_` as fit in the step, the best first.
+  std::span<const Offer> best_offers(const Outlook& step) {
+    std::ranges::sort(offers_, std::ranges::greater(), &Offer::tokens);
+    const size_t room = rows_.size() + spare_rows_ - std::min(step.rows, rows_.size() + spare_rows_);
+    return std::span(offers_).first(std::min(offers_.size(), room));
+  }
+
+  /// Marks the jobs for which the draft model is to make one more guess. Returns whether there are any.
+  bool plan_model_step() {
+    if (sources_.model == nullptr) return false;
+    Outlook step{rows_.size(), static_cast<double>(rows_.size()), spent_};
+    const double plain_rate = step.tokens / policy_.step_cost(step.rows);
+    offers_.clear();
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      Job& job = *rows_[row];
+      messages_[row].runs_model = false;
+      extend_by_lookup(job, trusted);
+      step.rows += job.guesses;
+      for (size_t guess = 0; guess < job.guesses; ++guess) step.tokens += job.draft[guess].survival;
+      const size_t confirmed = job.confirmed().size();
+      if (job.guesses >= std::min(job.guess_limit, positions_left(*sources_.model, confirmed))) continue;
+
+      // The draft model catches up only when it is needed. That serves the rest of the job, whose length is a guess.
+      const size_t cached = draft_sequence(job).size(), lag = confirmed - 1 - std::min(cached, confirmed - 1);
+      const size_t rest = std::min(job.max_new_tokens - job.new_tokens, 32 + job.new_tokens);
+      const double catching_up = plain_rate * policy_.draft_cost(lag) / static_cast<double>(rest);
+      const double tokens = survival(job) * chance(job, Grade()) - catching_up;
+      if (tokens >= hopeless) offers_.push_back({tokens, row, job.ids.size() - cached - lag});
+    }
+
+    bool any = false;
+    std::uint64_t free = sources_.model->room().free_cache_bytes;
+    const std::span<const Offer> offers = best_offers(step);
+    for (const Offer& offer : offers.first(policy_.worthwhile(step, offers))) {
+      const std::uint64_t bytes = draft_cache_bytes(*rows_[offer.job]);
+      if (bytes > free) continue;
+      free -= bytes;
+      any = messages_[offer.job].runs_model = true;
+    }
+    return any;
+  }
+
+  [[nodiscard]] std::uint64_t draft_cache_bytes(Job& job) const {
+    Sequence& sequence = draft_sequence(job);
+    if (sequence.size() == 0) return sources_.model->cache_bytes_for_new(job.source.size(), job.ids.size());
+    return sources_.model->cache_bytes_for({&sequence, std::span(job.ids).subspan(sequence.size())});
+  }
+
+  /// Lets lookup add what it can, and keeps the guesses that pay for their rows.
+  void settle() {
+    offers_.clear();
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      Job& job = *rows_[row];
+      extend_by_lookup(job, hopeless);
+      for (size_t guess = 0; guess < job.guesses; ++guess) offers_.push_back({job.draft[guess].survival, row});
+      messages_[row] = {};
+    }
+    const Outlook step{rows_.size(), static_cast<double>(rows_.size()), spent_};
+    const std::span<const Offer> offers = best_offers(step);
+    for (const Offer& offer : offers.first(policy_.settle(step, offers))) ++messages_[offer.job].guesses;
+    for (size_t row = 0; row < rows_.size(); ++row) rows_[row]->keep_guesses(messages_[row].guesses);
+  }
+
+  /// Gives all ranks the guesses so far. Returns whether the draft model runs next.
+  bool share() {
+    for (size_t row = 0; backend_.has_peers() && leads() && row < rows_.size(); ++row) {
+      const Job& job = *rows_[row];
+      std::ranges::copy(std::span(job.ids).last(job.guesses), messages_[row].ids.begin());
+      messages_[row].guesses = static_cast<std::uint8_t>(job.guesses);
+    }
+    backend_.broadcast(std::span(messages_));
+    for (size_t row = 0; !leads() && row < rows_.size(); ++row) {
+      Job& job = *rows_[row];
+      job.keep_guesses(std::min<size_t>(job.guesses, messages_[row].guesses));
+      while (job.guesses < messages_[row].guesses) job.ids.push_back(messages_[row].ids[job.guesses++]);
+    }
+    return std::ranges::any_of(messages_, &Message::runs_model);
+  }
+
+  void run_model() {
+    const auto start = std::chrono::steady_clock::now();
+    size_t tokens = 0, unconfirmed = 0;
+    requests_.clear();
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      if (!messages_[row].runs_model) continue;
+      Job& job = *rows_[row];
+      Sequence& sequence = draft_sequence(job);
+      if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source);
+      requests_.push_back({&sequence, std::span(job.ids).subspan(sequence.size())});
+      tokens += requests_.back().ids.size();
+      unconfirmed += std::min(requests_.back().ids.size(), 1 + job.guesses);
+    }
+    std::span<const Result> results;
+    try {
+      results = sources_.model->step(requests_);
+    } catch (const NotFinite&) {
+      results = {};  // The main model may well be sound.
+    }
+    for (size_t row = 0, request = 0; leads() && row < rows_.size(); ++row) {
+      if (!messages_[row].runs_model) continue;
+      Job& job = *rows_[row];
+      if (results.empty()) {
+        job.guess_limit = job.guesses;
+        job.acceptance.record(Grade(), false);
+        continue;
+      }
+      const Candidate guess =
+          sampler_.guess(job.sampling, results[request++].logits[0], job.history(job.guesses), job.seed);
+      append(job, guess.id, Grade::of_model(guess.score));
+    }
+    spent_ += policy_.draft_cost(unconfirmed);
+    if (leads()) policy_.record_draft(tokens, seconds_since(start));
+  }
+
+  Backend& backend_;
+  DraftSources sources_;
+  Sampler& sampler_;
+  DraftPolicy& policy_;
+  std::span<const Jobs::iterator> rows_;  // The rest is for one step.
+  size_t spare_rows_ = 0;
+  double spent_ = 0;
+  std::vector<Message> messages_;
+  std::vector<Offer> offers_;
+  std::vector<Request> requests_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/generate/batcher.hpp ----
 // The one loop of generation, with continuous batching.
 
@@ -2840,7 +3504,8 @@ class Batcher {
         backend_(backend_of(engine)),
         claim_(backend_.claim()),
         admission_(engine, options, continued),
-        sampler_(engine.info().rules) {}
+        sampler_(engine.info().rules),
+        drafter_(backend_, sampler_) {}
 
   [[nodiscard]] bool idle() const {
     return arrivals_.empty() && admission_.running.empty() && admission_.waiting.empty();
@@ -2866,7 +3531,7 @@ class Batcher {
     for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
       if (job->part > 0) rows_.push_back(job);
     }
-    if (!rows_.empty()) run(rows_);
+    if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
   }
 
   /// Calls back for the jobs that have ended, and drops them.
@@ -2894,6 +3559,11 @@ class Batcher {
 
  private:
   using Row = Jobs::iterator;
+
+  /// Where a token may be chosen: after so many of the guesses of a row's job.
+  struct Place {
+    size_t row = 0, depth = 0;
+  };
 
   void share_news() {
     struct {
@@ -2939,31 +3609,47 @@ class Batcher {
     admission_.finish(from, job, FinishReason::error);
   }
 
-  void run(std::span<const Row> rows) {
+  void run(std::span<const Row> rows, bool timed = false) {
     try {
-      decide(rows);
+      compute(rows, timed);
     } catch (const NotFinite&) {
-      if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
-      // Each runs alone, to find those at fault. A window that was taken back may now need more pages.
-      for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
-      return;
+      return find_fault(rows);
     }
-    // Only now, since a step of a callback's own would overwrite the logits.
-    for (size_t row = 0; row < rows.size() && rows[row]->client; ++row)
-      rows[row]->client->guard([&] { rows[row]->announce(decisions_[row]); });
+    decisions_.assign(rows.size(), {});
+    if (rows[0]->client) decide(rows);
     backend_.broadcast(std::span(decisions_));
+    for (size_t row = 0; row < rows.size(); ++row) apply(rows[row], decisions_[row]);
+  }
 
-    for (size_t row = 0; row < rows.size(); ++row) {
-      Job& job = *rows[row];
-      const auto& [id, reason] = decisions_[row];
-      job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
-      if (id != no_choice) {
-        job.ids.push_back(id);
-        ++admission_.totals.generated_tokens;
-        if (++job.new_tokens == 1 && !reason) admission_.keep_prompt(job);
-      }
-      if (reason) admission_.finish(admission_.running, rows[row], *reason);
+  /// Runs the rows again without their guesses, and then each alone.
+  [[gnu::cold]] void find_fault(std::span<const Row> rows) {
+    bool guessed = false;
+    for (const Row& job : rows) {
+      guessed = guessed || job->guesses > 0;
+      job->part -= job->guesses;
+      job->keep_guesses(0);
     }
+    if (guessed) return run(rows);
+    if (rows.size() == 1) return fail_with_current(admission_.running, rows[0]);
+    // A window that was taken back may now need more pages.
+    for (const Row& row : rows) admission_.part_fits(*row) ? run({&row, 1}) : admission_.preempt(row);
+  }
+
+  void apply(Row row, const Decision& decision) {
+    Job& job = *row;
+    const size_t accepted = decision.drafted - decision.wrong_guesses;
+    job.confirm_guesses(job.guesses - decision.wrong_guesses);  // Rank 0 has done so already.
+    job.keep_guesses(0);
+    admission_.totals.drafted_tokens += decision.drafted;
+    admission_.totals.accepted_tokens += accepted;
+    admission_.totals.generated_tokens += accepted;
+    job.unscored = std::min(job.unscored, std::max<size_t>(job.pending().size(), 1) - 1);
+    if (decision.id != no_choice) {
+      job.ids.push_back(decision.id);
+      ++admission_.totals.generated_tokens;
+      if (++job.new_tokens == 1 && !decision.finish) admission_.keep_prompt(job);
+    }
+    if (decision.finish) admission_.finish(admission_.running, row, *decision.finish);
   }
 
   /// How many candidates each rank sends for a row, or 0 for all its logits.
@@ -2978,62 +3664,95 @@ class Batcher {
     return widest;
   }
 
-  /// Runs the model, and on rank 0 fills `decisions_`.
-  void decide(std::span<const Row> rows) {
+  /// Runs the model. Afterwards there are `results_`, or else `lists_`.
+  void compute(std::span<const Row> rows, bool timed) {
+    const auto start = std::chrono::steady_clock::now();
     requests_.clear();
-    choosers_.clear();
-    for (const Row& job : rows) {
-      const bool chooses = job->part == job->pending().size();
-      const Rows wanted = job->unscored > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
-      requests_.push_back({&job->sequence, job->pending().first(job->part), wanted});
-      if (chooses) choosers_.push_back(job);
-    }
-    decisions_.assign(rows.size(), {});
-
-    std::span<const Result> results;
-    MatrixView<const Candidate> lists;
-    const size_t width = choosers_.empty() ? 0 : list_width(rows);
-    if (width == 0) {
-      results = engine_.step(requests_);
-    } else {
-      lists = backend_.step_and_nominate(requests_, width, [&](size_t row, auto slice, size_t first_id, auto list) {
-        sampler_.nominate(choosers_[row]->sampling, slice, first_id, choosers_[row]->history(), list);
-      });
-    }
-    for (size_t row = 0, list = 0; row < rows.size() && rows[row]->client; ++row) {
+    places_.clear();
+    places_.reserve(rows.size() * (1 + most_guesses));
+    for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
-      job.client->guard([&] {
-        if (job.unscored > 0) score_prompt(job, results[row].logits);
-        if (!job.pending().empty()) return;
-        if (job.max_new_tokens == 0) {
-          decisions_[row].finish = FinishReason::length;
-        } else if (width == 0) {
-          decisions_[row] = choose(job, results[row].logits[results[row].logits.rows - 1]);
-        } else {
-          decisions_[row] = ending(job, sampler_.elect(job.sampling, lists[list++], job.history(), job.seed));
-        }
+      const bool chooses = job.part == job.pending().size();
+      const Rows wanted = job.unscored > 0 || job.guesses > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
+      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted});
+      for (size_t depth = 0; chooses && depth <= job.guesses; ++depth) places_.push_back({row, depth});
+    }
+    results_ = {};
+    if (const size_t width = places_.empty() ? 0 : list_width(rows); width == 0) {
+      results_ = engine_.step(requests_);
+    } else {
+      lists_ = backend_.step_and_nominate(requests_, width, [&](size_t place, auto slice, size_t first_id, auto list) {
+        const Job& job = *rows[places_[place].row];
+        sampler_.nominate(job.sampling, slice, first_id, job.history(places_[place].depth), list);
       });
+    }
+    if (timed) drafter_.record_step(rows.size(), places_.size(), seconds_since(start));
+  }
+
+  /// On rank 0: chooses and announces a token for each job, and again for those that had guessed it. Each round is what
+  /// a step without guesses would do, so hooks, constraints and callbacks see the same.
+  void decide(std::span<const Row> rows) {
+    const size_t step = backend_.steps_begun();
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Job& job = *rows[row];
+      decisions_[row].drafted = decisions_[row].wrong_guesses = job.guesses;
+      job.completion().drafted_tokens += job.guesses;
+      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, results_[row].logits); });
+    }
+    open_.clear();
+    for (size_t place = 0; place < places_.size(); ++place) {
+      if (places_[place].depth == 0) open_.push_back(place);
+    }
+    while (!open_.empty()) {
+      for (const size_t place : open_) {
+        Job& job = *rows[places_[place].row];
+        job.client->guard([&] { choose(job, place, decisions_[places_[place].row]); });
+      }
+      // Only now, since a step of a callback's own overwrites the logits. The guesses are then lost.
+      for (const size_t place : open_) {
+        const Job& job = *rows[places_[place].row];
+        job.client->guard([&] { job.announce(decisions_[places_[place].row]); });
+      }
+      if (backend_.steps_begun() != step) return;
+      size_t kept = 0;
+      for (const size_t place : open_) {
+        if (rows[places_[place].row]->accept(decisions_[places_[place].row])) open_[kept++] = place + 1;
+      }
+      open_.resize(kept);
     }
   }
 
-  Decision choose(Job& job, std::span<const float> logits) {
-    const TokenId id = sampler_.pick(job.sampling, logits, job.history(), job.seed);
+  void choose(Job& job, size_t place, Decision& decision) {
+    if (job.max_new_tokens == 0) {
+      decision.finish = FinishReason::length;
+      return;
+    }
+    const TokenId id = results_.empty() ? sampler_.elect(job.sampling, lists_[place], job.history(), job.seed)
+                                        : pick(job, results_[places_[place].row].logits);
+    if (id != no_choice) drafter_.record_token(job, id);
+    decision.id = id;
+    decision.finish = ending(job, id);
+  }
+
+  /// The last of `logits` follow the job's last guess. The result is `no_choice` if its constraint ends here.
+  TokenId pick(Job& job, MatrixView<const float> logits) {
+    const std::span<const float> row = logits[logits.rows - 1 - job.guesses];
+    const TokenId id = sampler_.pick(job.sampling, row, job.history(), job.seed);
     if (id == no_choice) {
       if (!job.matcher->may_end()) fail<InvalidArgument>("no token of the vocabulary continues the constraint");
-      return {id, FinishReason::end_token};
+      return id;
     }
-    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(logits, id, *top));
+    if (const auto top = job.client->options.logprobs) job.completion().logprobs.push_back(score(row, id, *top));
     if (job.matcher && !job.sampling.is_end(id)) job.matcher->accept(id);
-    return ending(job, id);
+    return id;
   }
 
-  [[nodiscard]] Decision ending(const Job& job, TokenId id) const {
-    if (job.sampling.is_end(id)) return {id, FinishReason::end_token};
+  [[nodiscard]] std::optional<FinishReason> ending(const Job& job, TokenId id) const {
+    if (id == no_choice || job.sampling.is_end(id)) return FinishReason::end_token;
     const std::optional<float> seconds = engine_.info().rules.max_time;
-    const bool late =
-        seconds && std::chrono::steady_clock::now() - job.first_turn > std::chrono::duration<float>(*seconds);
-    const bool last = late || job.history().last || job.ids.size() == engine_.info().position_limit;
-    return {id, last ? std::optional(FinishReason::length) : std::nullopt};
+    const bool late = seconds && seconds_since(job.first_turn) > *seconds;
+    const bool last = late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
+    return last ? std::optional(FinishReason::length) : std::nullopt;
   }
 
   /// `logits` are those of the part that has just run. After a preemption, some were scored before.
@@ -3061,8 +3780,13 @@ class Batcher {
   Jobs arrivals_;  // The other ranks have not heard of these.
   bool closed_ = false;
   Sampler sampler_;
-  std::vector<Row> rows_, choosers_;  // These are for one step.
+  Drafter drafter_;
+  std::vector<Row> rows_;  // These are for one step.
   std::vector<Request> requests_;
+  std::vector<Place> places_;
+  std::vector<size_t> open_;  // The places of this round.
+  std::span<const Result> results_;
+  MatrixView<const Candidate> lists_;  // For each place.
   std::vector<Decision> decisions_;
 };
 
@@ -3166,7 +3890,8 @@ class Generation {
     for (Completion& completion : client_.completions) {
       share(completion.finish_reason);
       share(completion.choice);
-      share(completion.cached_tokens);
+      for (size_t* count : {&completion.cached_tokens, &completion.drafted_tokens, &completion.accepted_tokens})
+        share(*count);
       backend_.broadcast_whole(completion.ids);
       for (std::string* text : {&completion.text, &completion.error, &completion.stop_string})
         backend_.broadcast_whole(*text);
@@ -4527,6 +5252,9 @@ struct Graph {
   }
 
   [[nodiscard]] bool uses_long_rope(size_t length) const { return length > short_rope_length(); }
+
+  /// Whether a layer keeps a state, from which single tokens cannot be taken back.
+  [[nodiscard]] bool is_recurrent() const { return !recurrences.empty(); }
 };
 
 }  // namespace detail
@@ -10385,6 +11113,13 @@ struct CacheDtype {
   const detail::AttentionKernel* kernel = nullptr;
 };
 
+/// Where generation gets its guesses of the next tokens. They change the speed, and never the result.
+struct Draft {
+  bool lookup = true;                        ///< From what followed the same tokens in the prompt or the output.
+  const detail::Kernels* kernels = nullptr;  ///< `draft_model` sets these two.
+  std::filesystem::path folder{};
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -10402,6 +11137,7 @@ struct Options {
   std::filesystem::path scratch_folder{};   ///< Where they are kept; empty for $TMPDIR, or else /var/tmp.
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
+  Draft draft{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -10903,6 +11639,22 @@ CacheDtype cache_dtype() {
     using S = typename Simd::Vectors;
     return {int8::name, &detail::kernel_instance<detail::Attention<S, detail::Int8Cache<S>>>};
   }
+}
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/runtime/draft_model.hpp ----
+// Choosing a model that guesses tokens for another.
+
+#include <filesystem>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// For `Options::draft`: a copy of the model in `Dtype`, or with a `folder`, a smaller model with the same tokenizer.
+template <class Dtype, class Simd = simd::Default>
+Draft draft_model(std::filesystem::path folder = {}) {
+  return {.kernels = &detail::kernels_of<Dtype, Simd>(), .folder = std::move(folder)};
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -11564,6 +12316,51 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   if (options.cache_bytes > 0 && options.on_warning)
     options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
   return fitted;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/draft_setup.hpp ----
+// How a draft model is loaded, and which models can be one.
+
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
+[[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
+  const Draft draft = std::exchange(options.draft, {.lookup = false});
+  if (options.max_memory > 0) {
+    fail<InvalidArgument>("a memory budget does not cover a draft model: give a number of resident layers instead, ",
+                          "or draft by lookup");
+  }
+  options.resident_layers.reset();
+  options.matrix_dtypes.clear();
+  if (draft.folder.empty()) {
+    if (draft.kernels->dtype == dtype)
+      fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
+    options.on_warning = {};  // They would all come twice.
+    return options;
+  }
+  options.overrides.clear();
+  options.expert_groups = 1;
+  if (options.on_warning) {
+    options.on_warning = [warn = options.on_warning](std::string_view text) {
+      warn(concat("in the draft model, ", text));
+    };
+  }
+  return options;
+}
+
+[[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
+  if (draft.vocabulary != main.vocabulary) {
+    fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
+                          main.vocabulary, ": choose one with the same tokenizer and vocabulary");
+  }
+  if (draft.has_encoder != main.has_encoder) {
+    fail<InvalidArgument>(draft.family, " cannot draft for ", main.family, ", since only one of them has an encoder");
+  }
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -15523,6 +16320,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -15541,17 +16339,19 @@ struct CachePlace {
 };
 
 /// Reserves addresses for as many pages of each kind as the budget could pay for. Memory is taken as they are written.
+/// A copy refers to the same memory.
 class PageStore {
  public:
   PageStore() = default;
   PageStore(const CacheCosts& costs, size_t rank, std::uint64_t budget) : layout_(&costs.layouts[rank]) {
     for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind) {
-      memory_.emplace_back(budget / costs.page_bytes[kind] * layout_->page_bytes[kind], /*sparse=*/true);
+      const size_t bytes = budget / costs.page_bytes[kind] * layout_->page_bytes[kind];
+      memory_.push_back(std::make_shared<Buffer>(bytes, /*sparse=*/true));
     }
   }
 
   [[nodiscard]] CachePlace place(CacheId entry, size_t kind) const {
-    return {memory_[kind].data() + layout_->offsets[entry], layout_->page_bytes[kind], kind};
+    return {memory_[kind]->data() + layout_->offsets[entry], layout_->page_bytes[kind], kind};
   }
 
   /// Each thread has the same bytes of every page, so the moves keep their order without a barrier.
@@ -15559,7 +16359,7 @@ class PageStore {
     for (const auto [kind, from, to] : moves) {
       const size_t page_bytes = layout_->page_bytes[kind];
       const Range mine = even_part(page_bytes, threads, thread);
-      std::byte* const pages = memory_[kind].data();
+      std::byte* const pages = memory_[kind]->data();
       if (to == no_page) {
         discard(pages, shifted(mine, from * page_bytes));
       } else {
@@ -15576,7 +16376,7 @@ class PageStore {
   }
 
   const CacheLayout* layout_ = nullptr;
-  std::vector<Buffer> memory_;  // For each kind.
+  std::vector<std::shared_ptr<Buffer>> memory_;  // For each kind.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -17896,10 +18696,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// All that a step needs the ranks to do. Its vectors keep their room from step to step.
 struct StepPlan {
-  std::vector<Pass> passes;  ///< The first `pass_count` of them.
+  std::vector<Pass> passes{};  ///< The first `pass_count` of them.
   size_t pass_count = 0;
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
+  size_t chunk = 0;
+
+  /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
+  [[nodiscard]] size_t room_for(size_t rows) const {
+    return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
+  }
 
   /// In tokens. Every pass but the last is full.
   [[nodiscard]] size_t longest_pass() const { return pass_count == 0 ? 0 : passes[0].tokens.size(); }
@@ -17917,9 +18723,9 @@ class StepPlanner {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
-        recurrent_(std::ranges::count(kinds_, true, &CacheKind::recurrent) > 0),
+        recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
-        chunk_(chunk) {}
+        plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
 
@@ -17928,7 +18734,7 @@ class StepPlanner {
     return {.cache_bytes = pool_->budget(),
             .free_cache_bytes = pool_->available(),
             .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
-            .chunk = chunk_,
+            .chunk = plan_.chunk,
             .short_rope_length = graph_.short_rope_length()};
   }
 
@@ -18087,7 +18893,7 @@ class StepPlanner {
       };
       size_t pages = written.size() - unshared(written);
       if (kinds_[kind].lookback && pages > 1) {
-        const size_t pass = std::min(chunk_, written.size() * page_positions);
+        const size_t pass = std::min(plan_.chunk, written.size() * page_positions);
         const size_t most = divide_up(kept_positions(kind) + pass, page_positions) + 1;
         pages = std::min(pages, most - std::min(most, unshared({0, table.pages.size()})));
       }
@@ -18130,7 +18936,7 @@ class StepPlanner {
       if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
     for (state.computed = positions.first; state.computed < positions.last;) {
-      const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == chunk_;
+      const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
       if (full) free_behind_windows();
       add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
@@ -18141,7 +18947,7 @@ class StepPlanner {
     SequenceState& state = request.sequence->state_;
     const size_t length = state.ids.size();
     const Range positions =
-        shifted({0, std::min(length - state.computed, chunk_ - pass.tokens.size())}, state.computed);
+        shifted({0, std::min(length - state.computed, plan_.chunk - pass.tokens.size())}, state.computed);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
     }
@@ -18196,6 +19002,8 @@ class StepPlanner {
     pass.runs.clear();
     pass.logits.rows.clear();
     pass.hidden.rows.clear();
+    pass.tokens.reserve(plan_.room_for(1));
+    pass.logits.rows.reserve(plan_.room_for(1));
     pass.logits.first_result = plan_.logit_rows;
     pass.hidden.first_result = plan_.hidden_rows;
     return pass;
@@ -18207,7 +19015,6 @@ class StepPlanner {
   size_t decoder_page_bytes_;
   bool recurrent_;
   std::shared_ptr<PagePool> pool_;
-  size_t chunk_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.
@@ -18281,6 +19088,9 @@ class Rank {
     }
   }
 
+  /// Instead of reserving a cache. The other rank's must have the same layout.
+  void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
+
   void run(size_t thread, const StepPlan& step, bool gather_logits) {
     if (thread == 0) make_room(step);
     for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
@@ -18299,6 +19109,7 @@ class Rank {
   MatrixView<const Candidate> gather_candidates(size_t rows, size_t count, Nominate nominate) {
     const size_t ranks = exchange().size(), rank = exchange().rank();
     const auto of_rank = [&](size_t peer) { return scaled({peer, peer + 1}, rows * count); };
+    candidates_.reserve(2 * ranks * std::max(rows, 1 + most_guesses) * count);
     candidates_.resize(2 * ranks * rows * count);
     const std::span by_rank = std::span(candidates_).first(ranks * rows * count);
     const MatrixView<Candidate> by_row{by_rank.data() + by_rank.size(), rows, ranks * count, ranks * count};
@@ -18332,9 +19143,9 @@ class Rank {
     const size_t tokens = step.longest_pass();
     if (tokens > team_.space.tokens) {
       team_.space = {};
-      team_.space = {plan_, &team_.exchange, tokens};
+      team_.space = {plan_, &team_.exchange, step.room_for(tokens)};
     }
-    if (step.logit_rows > logits_.rows) logits_ = {step.logit_rows, plan_.vocabulary(), &team_.exchange};
+    if (step.logit_rows > logits_.rows) logits_ = {step.room_for(step.logit_rows), plan_.vocabulary(), &team_.exchange};
     if (step.hidden_rows > hidden_.rows) hidden_ = {step.hidden_rows, plan_.hidden_width()};
   }
 
@@ -18424,6 +19235,17 @@ class Runtime final : public Backend {
     }
   }
 
+  /// The draft model of `main`, on its threads and ranks. `folder` is that of `main`.
+  Runtime(const Runtime& main, const std::filesystem::path& folder, const std::vector<Family>& families,
+          const Options& options)
+      : kernels_(*options.draft.kernels),
+        exchanges_(main.exchanges_),
+        pool_(main.pool_),
+        main_(&main),
+        is_copy_(options.draft.folder.empty()) {
+    start(is_copy_ ? folder : options.draft.folder, families, draft_model_options(options, main.kernels_.dtype));
+  }
+
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
   Sequence new_sequence(std::span<const TokenId> source) override {
@@ -18433,8 +19255,8 @@ class Runtime final : public Backend {
   }
 
   std::span<const Result> step(std::span<const Request> requests) override {
-    results_.resize(requests.size());
     with_admitted(requests, [&] {
+      results_.resize(requests.size());
       run_plan();
       collect_results(requests);
     });
@@ -18469,6 +19291,14 @@ class Runtime final : public Backend {
   [[nodiscard]] float log_sum_exp(std::span<const float> logits) const override {
     const FlushDenormals mode;
     return kernels_.rows.log_sum_exp(logits);
+  }
+
+  [[nodiscard]] size_t steps_begun() const override { return steps_begun_; }
+
+  [[nodiscard]] DraftSources draft_sources() const override {
+    if (!draft_) return {looks_up_};
+    return {looks_up_, draft_.get(), draft_->is_copy_,
+            static_cast<double>(draft_->matrix_bytes_) / static_cast<double>(std::max<size_t>(matrix_bytes_, 1))};
   }
 
   std::vector<float> time_communication(FunctionRef<void()> work) override {
@@ -18521,13 +19351,14 @@ class Runtime final : public Backend {
     warn_of_idle_overrides(folder, config, *model_, options);
 
     const Machine machine = Machine::detect();
-    start_threads(machine, options);
+    main_ != nullptr ? join(*main_) : start_threads(machine, options);
     Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
 
     const std::unique_ptr<Checkpoint> checkpoint =
         options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
-    plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                        std::move(partition), kernels_, options.cache_dtype);
+    plan_ =
+        std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
+                                    std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
@@ -18536,15 +19367,47 @@ class Runtime final : public Backend {
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
       source.require(ranks_.back()->list());
+      for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
     }
     introduce_ranks();
+    for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
+    start_drafts(folder, families, options);
     const std::uint64_t own_cache = reserve_cache(machine, memory, options);
     open_streams(options);
     result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
     const std::uint64_t cache = agree_with_peers(own_cache, options);
     if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    planner_ = std::make_unique<StepPlanner>(*model_, *plan_, cache, options.chunk);
+    if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
+    if (draft_ && draft_->is_copy_) lend_cache(*draft_);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  }
+
+  [[gnu::cold]] void start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
+                                  const Options& options) {
+    const bool recurrent = plan_->graph.is_recurrent();
+    const bool wants_model = options.draft.kernels != nullptr;
+    if (!wants_model && !options.draft.folder.empty())
+      fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
+    if (recurrent && (wants_model || main_ != nullptr))
+      fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
+    looks_up_ = options.draft.lookup && !recurrent;
+    if (!wants_model) return;
+    draft_ = std::make_unique<Runtime>(*this, folder, families, options);
+    if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
+      options.on_warning("the draft model is no smaller than the model, so it is unlikely to help");
+  }
+
+  [[gnu::cold]] void join(const Runtime& main) {
+    check_draft_model(info_, main.info_);
+    info_.ranks = main.info_.ranks;
+    info_.rank = main.info_.rank;
+    info_.threads = main.info_.threads;
+  }
+
+  /// A copy reads the keys and values that this model wrote, so it needs no prefill, and guesses better.
+  [[gnu::cold]] void lend_cache(Runtime& copy) const {
+    copy.planner_ = planner_;
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) copy.ranks_[rank]->share_cache(*ranks_[rank]);
   }
 
   void warn_if_slow(const WarningCallback& warn) const {
@@ -18565,7 +19428,7 @@ class Runtime final : public Backend {
       own_group_ = comm::Shm::create(placement.ranks);
       for (comm::Shm& end : own_group_) exchanges_.push_back(erase(end));
     }
-    pool_ = std::make_unique<ThreadPool>(placement.cpus);
+    pool_ = std::make_shared<ThreadPool>(placement.cpus);
     info_.ranks = exchanges_[0]->size();
     info_.rank = exchanges_[0]->rank();
     info_.threads = placement.threads;
@@ -18592,8 +19455,8 @@ class Runtime final : public Backend {
 
   /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
-    std::uint64_t weights = 0;
-    for (const Residency& rank : memory.ranks) weights += rank.resident_bytes;
+    const Runtime* partner = main_ != nullptr ? main_ : draft_.get();
+    const std::uint64_t weights = resident_bytes_ + (partner != nullptr ? partner->resident_bytes_ : 0);
     // The other processes of this host are about to load as much, unless the shares differ.
     const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
     if (weights * processes > machine.available_memory) {
@@ -18602,10 +19465,15 @@ class Runtime final : public Backend {
                         options.max_memory > 0 ? "a lower " : "a ",
                         "memory budget, or use a smaller dtype or more hosts");
     }
-    const std::uint64_t budget = options.cache_bytes > 0
-                                     ? options.cache_bytes
-                                     : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
+    if (is_copy_) return 0;
+    std::uint64_t budget = options.cache_bytes > 0
+                               ? options.cache_bytes
+                               : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
     const CacheCosts& costs = plan_->cache;
+    if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
+      budget =
+          budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
+    }
     std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
     if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
     for (const auto& rank : ranks_) {
@@ -18631,6 +19499,7 @@ class Runtime final : public Backend {
         concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
                model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
                options.expert_groups, ", chunk ", options.chunk);
+    setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
     setup += model_->tied ? ", tied head" : "";
     if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
     for (const size_t share : options.shares) setup += concat(", share ", share);
@@ -18647,10 +19516,8 @@ class Runtime final : public Backend {
   }
 
   void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
-    Progress progress{.task = "loading", .files = files};
-    for (const auto& rank : ranks_) {
-      for (const MatrixLoad& matrix : rank->list().matrices) progress.bytes_total += matrix.bytes();
-    }
+    Progress progress{.task = main_ != nullptr ? "loading the draft model" : "loading", .files = files};
+    progress.bytes_total = matrix_bytes_;
     report(on_progress, progress);
     std::mutex mutex;
     bool stopped = false;
@@ -18681,6 +19548,7 @@ class Runtime final : public Backend {
 
   void with_admitted(std::span<const Request> requests, FunctionRef<void()> work) {
     planner_->admit(requests);
+    ++steps_begun_;
     try {
       work();
     } catch (...) {
@@ -18729,16 +19597,21 @@ class Runtime final : public Backend {
   std::unique_ptr<ModelPlan> plan_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
-  std::vector<std::unique_ptr<Exchange>> exchanges_;  // One for each rank here.
+  std::vector<std::shared_ptr<Exchange>> exchanges_;  // One for each rank here.
   std::vector<std::unique_ptr<Rank>> ranks_;
-  std::unique_ptr<ThreadPool> pool_;
-  std::unique_ptr<StepPlanner> planner_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::shared_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
-  size_t result_rows_ = 0;
+  size_t result_rows_ = 0, steps_begun_ = 0;
+  size_t matrix_bytes_ = 0, resident_bytes_ = 0;  // Of the ranks here. The first counts those on disk too.
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.
   } budget_;
+  bool looks_up_ = false;
+  std::unique_ptr<Runtime> draft_;
+  const Runtime* main_ = nullptr;  // Set if this is a draft model,
+  bool is_copy_ = false;           // which may be the main one in another dtype.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
