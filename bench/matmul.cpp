@@ -5,14 +5,15 @@
 namespace bench { namespace {
 
 void matmul(benchmark::State& state, std::string_view dtype) {
-  const td::MatmulKernel& kernel = compiled::kernels(dtype).linear;
+  const td::MatmulKernel& kernel = compiled::kernels(dtype).linear.coded();
   const auto tokens = static_cast<size_t>(state.range(0)), depth = static_cast<size_t>(state.range(1));
   const size_t panels = 2048 * size_t{5632} / depth / td::panel_rows, matrices = tokens > 64 ? 3 : 40;
 
   const size_t panel_bytes = kernel.panel_bytes(depth);
   const td::Buffer weights(matrices * panels * panel_bytes);
   const std::vector<float> values = random_floats(td::panel_rows * depth);
-  kernel.pack({values.data(), td::panel_rows, depth, depth}, weights.data());
+  std::pmr::monotonic_buffer_resource spill;
+  kernel.pack({values.data(), td::panel_rows, depth, depth}, {weights.data(), &spill});
   tile_memory(weights, panel_bytes);
 
   const size_t pitch = td::spread_pitch(kernel.operand_bytes(depth));
@@ -22,6 +23,7 @@ void matmul(benchmark::State& state, std::string_view dtype) {
 
   const size_t outputs = panels * td::panel_rows, stride = td::spread_pitch(outputs * sizeof(float)) / sizeof(float);
   const td::Buffer out(tokens * stride * sizeof(float));
+  const td::Buffer scratch(all_cores().size() * kernel.scratch_bytes(depth));
   const Cost cost{static_cast<double>(weights.size()), 2 * static_cast<double>(matrices * tokens * outputs * depth),
                   dtype};
   measure(state, cost, [&] {
@@ -30,7 +32,8 @@ void matmul(benchmark::State& state, std::string_view dtype) {
         kernel.multiply({.weights = weights.data() + matrix * panels * panel_bytes,
                          .depth = depth,
                          .inputs = {operands.data(), pitch, tokens},
-                         .out = {out.as<float>(), tokens, outputs, stride}},
+                         .out = {out.as<float>(), tokens, outputs, stride},
+                         .scratch = scratch.data() + worker * kernel.scratch_bytes(depth)},
                         td::even_part(panels, all_cores().size(), worker));
       }
     });

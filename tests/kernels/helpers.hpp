@@ -139,6 +139,10 @@ inline void for_formats(td::FunctionRef<void(const Format&)> test) {
   for_builds([&](const Build& build) {
     const td::Kernels& kernels = build.kernels;
     test({build, kernels.linear, kernels.dtype == "int8" ? 8U : kernels.dtype == "int4" ? 4U : 0U});
+    if (const td::MatmulKernel& coded = kernels.linear.coded(); &coded != &kernels.linear) {
+      INFO("in 12 bits");
+      test({build, coded, 0});
+    }
     if (&kernels.vocabulary == &kernels.linear) return;
     INFO("the vocabulary's format");
     test({build, kernels.vocabulary, 6});
@@ -155,7 +159,7 @@ class Packed {
         bytes_(panels_ * kernel.panel_bytes(depth_)) {
     const Fenced values(weights);
     for (size_t index = 0; index < panels_; ++index) {
-      kernel.pack({values.floats() + index * panel_rows * depth_, panel_rows, depth_, depth_}, panel(index));
+      kernel.pack({values.floats() + index * panel_rows * depth_, panel_rows, depth_, depth_}, {panel(index), &spill_});
     }
   }
 
@@ -184,6 +188,8 @@ class Packed {
     product.depth = depth_;
     product.inputs = {operands.bytes(), pitch, tokens, product.inputs.picks};
     product.out = {out.floats(), tokens, width, width};
+    const Fenced scratch(kernel_.scratch_bytes(depth_));
+    product.scratch = scratch.bytes();
     kernel_.multiply(product, panels);
     return out.matrix(tokens);
   }
@@ -199,6 +205,7 @@ class Packed {
   size_t panels_;
   size_t depth_;
   Fenced bytes_;
+  std::pmr::monotonic_buffer_resource spill_;
 };
 
 inline constexpr size_t group = td::quantized_group;
@@ -228,7 +235,8 @@ struct Codes {
     for (size_t row = 0; row < rows_of(inputs); ++row) {
       kernel.prepare(values.span().subspan(row * depth, depth), {0, depth}, operand.bytes());
       for (size_t column = 0; column < columns_of(codes); ++column) {
-        const auto& own = reinterpret_cast<const td::ActivationGroup*>(operand.bytes())[column / group];
+        const std::byte* start = operand.bytes() + kernel.operand_bytes(td::round_down(column, group));
+        const auto& own = *reinterpret_cast<const td::ActivationGroup*>(start);
         const auto bytes = std::bit_cast<std::array<std::int8_t, 4>>(own.words[column % td::group_words]);
         codes(at(row), at(column)) = bytes[column % group / td::group_words];
         steps(at(row), at(column)) = own.scale;

@@ -103,6 +103,23 @@ TEST_CASE("a product too large for one block of the cache has the same bits as i
   }
 }
 
+TEST_CASE("panels that are expanded for many tokens give the same bits as for one") {
+  for_formats([](const Format& format) {
+    if (format.kernel.scratch_bytes(1) == 0) return;
+    Draws draws(8);
+    for (const size_t depth : {0, 5, 64, 203}) {
+      const size_t tokens = draws.count(48, 55), rows = 18 * panel_rows;
+      const td::Product product{.gated = draws.coin()};
+      INFO(tokens, " x ", depth, ", gated ", product.gated);
+      const Packed packed(format.kernel, random_matrix(draws, rows, depth));
+      const Matrix inputs = random_matrix(draws, tokens, depth), together = packed.multiply(inputs, product);
+      for (size_t token = 0; token < tokens; token += 7) {
+        CHECK(same_bits(together.row(at(token)), packed.multiply(inputs.row(at(token)), product)));
+      }
+    }
+  });
+}
+
 TEST_CASE("outlier columns are added before the scale, by output row rather than by pick") {
   for_formats([](const Format& format) {
     Draws draws(7);

@@ -155,4 +155,19 @@ Ints Plain::sum_word_pairs(const Ints& a) {
   return each([](std::int32_t x) { return std::bit_cast<Words>(x)[0] + std::bit_cast<Words>(x)[1]; }, a);
 }
 
+using VectorBytes = std::array<std::uint8_t, sizeof(Ints)>;
+
+Ints Plain::look_up_bytes(const Ints& table, const Ints& indices) {
+  const auto entries = std::bit_cast<VectorBytes>(table);
+  auto bytes = std::bit_cast<VectorBytes>(indices);
+  for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = bytes[i] >= 128 ? 0 : entries[i / 16 * 16 + bytes[i] % 16];
+  return std::bit_cast<Ints>(bytes);
+}
+Ints Plain::zip(const Ints& even, const Ints& odd, std::size_t first) {
+  const std::array sources{std::bit_cast<VectorBytes>(even), std::bit_cast<VectorBytes>(odd)};
+  VectorBytes bytes;
+  for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = sources[i % 2][i / 16 * 16 + first + i % 16 / 2];
+  return std::bit_cast<Ints>(bytes);
+}
+
 }  // namespace kernels_test

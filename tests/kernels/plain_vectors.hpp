@@ -78,9 +78,13 @@ struct PlainOperations {
   static Ints multiply_byte_pairs(const Ints& unsigned_bytes, const Ints& signed_bytes);              // vpmaddubsw
   static Ints add_words(const Ints& a, const Ints& b);                                                // vpaddw
   static Ints sum_word_pairs(const Ints& a);                                                          // vpmaddwd by 1
+  static Ints look_up_bytes(const Ints& table, const Ints& indices);                                  // vpshufb
+  static Ints zip_lower_bytes(const Ints& even, const Ints& odd) { return zip(even, odd, 0); }        // vpunpcklbw
+  static Ints zip_upper_bytes(const Ints& even, const Ints& odd) { return zip(even, odd, 8); }        // vpunpckhbw
 
  private:
   static Ints shift(const Ints& a, int left);
+  static Ints zip(const Ints& even, const Ints& odd, std::size_t first);
   static Floats swap(const Floats& a, std::size_t distance);
 };
 

@@ -147,7 +147,7 @@ TEST_CASE("integer sums are exact for the worst activations against extreme weig
 
     for (const std::array<double, 2> levels : {std::array{1.0, -1.0}, {1, 1e-3}, {-1, 1e-3}, {1, 0.5}, {-1, -0.97}}) {
       INFO(levels[0], " and ", levels[1]);
-      const Matrix inputs = rotate_back(tabulate(24, group, [&](size_t row, size_t column) {
+      const Matrix inputs = rotate_back(tabulate(50, group, [&](size_t row, size_t column) {
         return levels[pattern(row, column) ? 0 : 1] * (row < 20 ? 1 : draws.uniform(0.9, 1));
       }));
       check_bound(format, inputs, rotate_back(weights));

@@ -131,6 +131,8 @@ class Program {
     option(command, "--cache-dtype", "", "Keys and values in about half the memory [16 bits, or 32 for f32]",
            [&](const std::string&) { model_.int8_cache = true; })
         ->check(CLI::IsMember({"int8"}));
+    command.add_flag("--plain-bf16", options.plain_bf16,
+                     "Hold bf16 weights in 16 bits instead of 12; the output is the same");
     CLI::Option* budget =
         option(command, "--max-memory", "SIZE", "Memory for each process, such as 16G; other weights stream from disk",
                [&](const std::string& text) { options.max_memory = parse_size("--max-memory", text); });

@@ -73,7 +73,9 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
-  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
+  Options for_files = options;
+  for_files.plain_bf16 = true;
+  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
   warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
 

@@ -69,9 +69,6 @@ concept SimdPolicy = std::same_as<T, Dispatched> || requires { T::Vectors::lanes
 template <class T>
 concept DtypePolicy = std::derived_from<T, DtypeBase>;
 
-template <class Kernel>
-inline constexpr Kernel kernel_instance{};
-
 template <class Dtype, class S, class Weights = typename Dtype::template Weights<S>>
 inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                     .linear = kernel_instance<Matmul<S, Weights>>,

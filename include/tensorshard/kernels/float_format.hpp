@@ -25,7 +25,6 @@ class FloatFormat {
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
 
  public:
-  using Stored = Element;
   static constexpr std::string_view encoding = is_bf16 ? "BF16" : sizeof(Element) == 2 ? "F16" : "F32";
   static constexpr size_t group_columns = 1;
   static constexpr size_t step_columns = paired ? 2 : 1;
@@ -107,10 +106,8 @@ class FloatFormat {
   [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
     constexpr size_t vectors = Panels * panel_vectors;
     constexpr size_t step_bytes = panel_bytes(1);
-    constexpr size_t step_words = operand_bytes(1) / sizeof(float);
 
-    std::array<std::array<Floats, vectors>, Tokens> sums;
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { sums[i / vectors][i % vectors] = S::set(0.0F); });
+    auto sums = zero_sums<S, Tokens, vectors>();
     if (tile.resume) {
       unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
         sums[i / vectors][i % vectors] = S::load(tile.out + i / vectors * tile.out_stride + i % vectors * S::lanes);
@@ -118,18 +115,9 @@ class FloatFormat {
     }
 
     const std::byte* weights = tile.weights;
-    const auto add_step = [&](size_t step) TENSORSHARD_INLINE {
-      unroll<step_words>([&](auto word) TENSORSHARD_INLINE {
-        const auto input = [&](size_t token) TENSORSHARD_INLINE {
-          float value = 0;
-          std::memcpy(&value, tile.inputs[token] + (step * step_words + word) * sizeof(float), sizeof(float));
-          return S::set(value);
-        };
-        const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
-          return load_weights<word>(weights + vector / panel_vectors * tile.panel_bytes, vector % panel_vectors);
-        };
-        outer_product(sums, input, weight,
-                      [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { add_product(sum, a, b); });
+    const auto next_step = [&](size_t step) TENSORSHARD_INLINE {
+      add_step(sums, tile, step, [&](size_t panel, size_t vector) TENSORSHARD_INLINE {
+        return load_stored(weights + panel * tile.panel_bytes, vector);
       });
       weights += step_bytes;
     };
@@ -139,19 +127,37 @@ class FloatFormat {
     constexpr size_t round_lines = Panels * round_steps * step_bytes / cache_line_bytes;
     const size_t steps = divide_up(tile.depth, step_columns);
     const std::byte* ahead = tile.ahead;
+    const bool hurried = round_lines * tile.ahead_step > cache_line_bytes;
     size_t step = 0;
     for (; step + round_steps <= steps; step += round_steps, ahead += round_lines * tile.ahead_step) {
-      prefetch_lines(ahead, round_lines);
-      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
+      prefetch_lines(ahead, 1);
+      if (hurried) prefetch_lines(ahead + cache_line_bytes, round_lines - 1);
+      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { next_step(step + i); });
     }
-    for (; round_steps > 1 && step < steps; ++step) add_step(step);
+    for (; round_steps > 1 && step < steps; ++step) next_step(step);
 
-    float* out = tile.out;
-    const size_t stride = tile.out_stride;
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
-      S::store(out + i / vectors * stride + i % vectors * S::lanes, sums[i / vectors][i % vectors]);
-    });
+    store_sums<S>(sums, tile);
     return ahead;
+  }
+
+ protected:
+  /// `stored(panel, vector)` gives the step's weights as `load_stored` does.
+  template <size_t Tokens, size_t Vectors, class Source>
+  [[gnu::always_inline]] static void add_step(std::array<std::array<Floats, Vectors>, Tokens>& sums, const Tile& tile,
+                                              size_t step, const Source& stored) {
+    constexpr size_t step_words = operand_bytes(1) / sizeof(float);
+    unroll<step_words>([&](auto word) TENSORSHARD_INLINE {
+      const auto input = [&](size_t token) TENSORSHARD_INLINE {
+        float value = 0;
+        std::memcpy(&value, tile.inputs[token] + (step * step_words + word) * sizeof(float), sizeof(float));
+        return S::set(value);
+      };
+      const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
+        return as_factor<word>(stored(vector / panel_vectors, vector % panel_vectors), vector % panel_vectors);
+      };
+      outer_product(sums, input, weight,
+                    [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { add_product(sum, a, b); });
+    });
   }
 
  private:
@@ -174,16 +180,24 @@ class FloatFormat {
     }
   }
 
-  template <size_t Column>
-  [[gnu::always_inline]] static Floats load_weights(const std::byte* step, size_t vector) {
-    if constexpr (!is_bf16) {
-      return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
+  /// Floats, or pairs of bfloat16.
+  [[gnu::always_inline]] static auto load_stored(const std::byte* step, size_t vector) {
+    if constexpr (is_bf16) {
+      return S::load(reinterpret_cast<const std::int32_t*>(step) + vector * S::lanes % (panel_rows / 2));
     } else {
-      const size_t row = vector * S::lanes;
-      const auto pairs = S::load(reinterpret_cast<const std::int32_t*>(step) + row % (panel_rows / 2));
-      if constexpr (narrow_operands) return S::from_bits(pairs);
-      const bool lower = paired ? Column == 0 : row < panel_rows / 2;
-      return S::from_bits(lower ? S::template shift_left<16>(pairs) : S::bit_and(pairs, S::set_int(~0xFFFF)));
+      return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
+    }
+  }
+
+  template <size_t Column, class Vector>
+  [[gnu::always_inline]] static Floats as_factor(Vector stored, size_t vector) {
+    if constexpr (!is_bf16) {
+      return stored;
+    } else if constexpr (narrow_operands) {
+      return S::from_bits(stored);
+    } else {
+      const bool lower = paired ? Column == 0 : vector * S::lanes < panel_rows / 2;
+      return S::from_bits(lower ? S::template shift_left<16>(stored) : S::bit_and(stored, S::set_int(~0xFFFF)));
     }
   }
 

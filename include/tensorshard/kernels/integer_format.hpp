@@ -10,6 +10,7 @@
 #include "tensorshard/kernels/quantize_activations.hpp"
 #include "tensorshard/kernels/quantize_weights.hpp"
 #include "tensorshard/kernels/tile.hpp"
+#include "tensorshard/kernels/winograd_format.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -41,8 +42,12 @@ class IntegerFormat {
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
   /// A shorter run is held in registers whole, and widened at once.
   static constexpr size_t held_steps = run < group_words ? run : 1;
+  static constexpr bool winograd = Bits == 4 && tile_sizes<S>.winograd.most_tokens() > 0;
+  using Operand = std::conditional_t<winograd, typename WinogradFormat<S>::Operand, ActivationGroup>;
 
  public:
+  using Expanded = std::conditional_t<winograd, WinogradFormat<S>, void>;
+  static constexpr size_t least_expanded_tokens = 48;
   static constexpr std::string_view encoding = Record::name;
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
@@ -55,9 +60,7 @@ class IntegerFormat {
     const size_t groups = divide_up(depth, quantized_group);
     return (groups * group_lines + divide_up(groups, line_groups)) * cache_line_bytes;
   }
-  static constexpr size_t operand_bytes(size_t depth) {
-    return divide_up(depth, quantized_group) * sizeof(ActivationGroup);
-  }
+  static constexpr size_t operand_bytes(size_t depth) { return divide_up(depth, quantized_group) * sizeof(Operand); }
 
   static void pack(MatrixView<const float> rows, std::byte* panel) {
     for (size_t group = 0; group * quantized_group < rows.columns; ++group) {
@@ -114,28 +117,43 @@ class IntegerFormat {
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
-    auto* groups = reinterpret_cast<ActivationGroup*>(operand);
+    auto* groups = reinterpret_cast<Operand*>(operand);
     for (size_t first = 0; first < row.size(); first += quantized_group) {
-      quantize_activations<S, Bits, in_pairs ? run : 0>(rotated(row.data(), valid, first).data(), *groups++);
+      const auto group = rotated(row.data(), valid, first);
+      if constexpr (winograd) {
+        Expanded::quantize(group.data(), *groups++);
+      } else {
+        quantize_activations<S, Bits, in_pairs ? run : 0>(group.data(), *groups++);
+      }
+    }
+  }
+
+  static void expand(const std::byte* panel, size_t depth, std::byte* expanded) {
+    auto* out = reinterpret_cast<typename Expanded::Group*>(expanded);
+    for (size_t group = 0; group * quantized_group < depth; ++group, ++out) {
+      for (size_t row = 0; row < panel_rows; row += S::lanes) {
+        const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(group)) + row;
+        const auto* lines = reinterpret_cast<const std::int32_t*>(panel + codes_at(group)) + row;
+        const auto word = [&](auto index) TENSORSHARD_INLINE {
+          return load_codes<index % quarter_steps>(lines, index / quarter_steps);
+        };
+        Expanded::store_group(*out, row, word, S::load(halves), S::load(halves + panel_rows));
+      }
     }
   }
 
   template <size_t Tokens, size_t Panels>
-  [[gnu::noinline]] static const std::byte* tile(const Tile& shared) {
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
     constexpr size_t vectors = Panels * panel_vectors;
-    const Tile tile = shared;  // Stores to `out` cannot alias a copy.
-    const auto out = [&](size_t token, size_t vector) {
-      return tile.out + token * tile.out_stride + vector * S::lanes;
-    };
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(out(i / vectors, i % vectors), S::set(0.0F)); });
+    // With 32 registers most of these stay there. A store for each group would cost a fifth of the time.
+    auto totals = zero_sums<S, Tokens, vectors>();
 
-    const std::byte* ahead = tile.ahead;
-    const size_t ahead_step = (Panels * panel_bytes(2 * quantized_group) / 2 * tile.ahead_step) / cache_line_bytes;
-    for (size_t group = 0; group * quantized_group < tile.depth; ++group, ahead += ahead_step) {
+    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8);
+    for (size_t group = 0; group * quantized_group < tile.depth; ++group) {
       const std::byte* halves = tile.weights + scales_at(group);
       const std::byte* lines = tile.weights + codes_at(group);
       const auto input = [&](size_t token) -> const ActivationGroup& {
-        return reinterpret_cast<const ActivationGroup*>(tile.inputs[token])[group];
+        return reinterpret_cast<const Operand*>(tile.inputs[token])[group];
       };
       const auto of_vector = [&]<class T>(const T* first_panel, size_t vector) {
         return first_panel + vector / panel_vectors * (tile.panel_bytes / sizeof(T)) +
@@ -147,12 +165,14 @@ class IntegerFormat {
         sums[i / vectors][i % vectors] =
             S::set_int(Fit::symmetric && !centres_codes ? input(i / vectors).correction : 0);
       });
-      // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
-#pragma GCC unroll 1
+#pragma GCC unroll 4
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) {  // A lone token streams, and the hardware prefetches for it.
-          constexpr size_t quarter_lines = Panels * group_lines / 4;
-          prefetch_lines(ahead + quarter * quarter_lines * cache_line_bytes, quarter_lines + 1);
+        if constexpr (Tokens > 1) ahead.advance();  // A lone token streams, and the hardware prefetches for it.
+        if constexpr (Tokens == 2 && Panels == 2) {
+          constexpr size_t bytes = group_lines / 4 * cache_line_bytes;
+          unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
+            prefetch_stream<bytes>(lines + panel * tile.panel_bytes + quarter * bytes);
+          });
         }
         unroll<quarter_steps / held_steps>([&](auto round) TENSORSHARD_INLINE {
           constexpr size_t first = round * held_steps;
@@ -181,15 +201,12 @@ class IntegerFormat {
         const Floats scale = S::load(scales);
         const Floats offset = Fit::symmetric ? scale : S::load(scales + panel_rows);
         unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
-          Floats total = S::load(out(token, vector));
-          total = S::fma(S::convert(widen(sums[token][vector])), S::mul(scale, S::set(input(token).scale)), total);
-          if constexpr (!Fit::symmetric)
-            total = S::fma(offset, S::from_bits(S::set_int(input(token).correction)), total);
-          S::store(out(token, vector), total);
+          add_group<S, Fit::symmetric>(totals[token][vector], widen(sums[token][vector]), scale, offset, input(token));
         });
       });
     }
-    return ahead;
+    store_sums<S>(totals, tile);
+    return ahead.position();
   }
 
  private:

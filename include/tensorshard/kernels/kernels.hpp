@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <string_view>
 
@@ -58,6 +59,19 @@ struct Product {
   Outliers outliers{};
   size_t first_panel = 0;                  ///< The one that `weights` points at.
   bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
+  std::byte* scratch = nullptr;            ///< The thread's own. Without it, many tokens may take longer.
+};
+
+/// Holds what a lossless format cannot fit into its panels, for as long as they are used.
+using Spill = std::pmr::memory_resource;
+
+/// Where a panel is packed. Only a `coded` kernel needs the spill.
+struct PanelPlace {
+  PanelPlace(std::byte* panel, Spill* overflow = nullptr) : bytes(panel), spill(overflow) {}
+  operator std::byte*() const { return bytes; }
+
+  std::byte* bytes;
+  Spill* spill;
 };
 
 class MatmulKernel {
@@ -68,18 +82,23 @@ class MatmulKernel {
   [[nodiscard]] virtual size_t operand_bytes(size_t depth) const = 0;
 
   /// `rows` is [panel_rows, depth].
-  virtual void pack(MatrixView<const float> rows, std::byte* panel) const = 0;
+  virtual void pack(MatrixView<const float> rows, PanelPlace panel) const = 0;
   virtual void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const = 0;
 
   /// The name of the form in which files hold these weights, which is the same for every instruction set.
   [[nodiscard]] virtual std::string_view encoding() const = 0;
   /// Between a panel and its `panel_rows` encoded rows, one after the other. No value changes.
-  virtual void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) const = 0;
+  virtual void pack_encoded(const std::byte* rows, size_t depth, PanelPlace panel) const = 0;
   virtual void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const = 0;
 
   /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
   virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;
   virtual void multiply(const Product& product, Range panels) const = 0;
+
+  /// What a thread's `Product::scratch` must hold.
+  [[nodiscard]] virtual size_t scratch_bytes(size_t depth) const = 0;
+  /// The kernel that holds the same weights in fewer bytes and gives the same bits, or else this one.
+  [[nodiscard]] virtual const MatmulKernel& coded() const = 0;
 
  protected:
   ~MatmulKernel() = default;
@@ -188,6 +207,9 @@ class RowKernel {
  protected:
   ~RowKernel() = default;
 };
+
+template <class Kernel>
+inline constexpr Kernel kernel_instance{};
 
 struct Kernels {
   std::string_view dtype;

@@ -49,6 +49,35 @@ float largest_lane_sum(const float* group) {
   return S::maximum(largest);
 }
 
+/// Fills `out` with the nearest multiples of `scale`. Returns them as floats too, in the order of their columns.
+template <class S, unsigned WeightBits>
+[[gnu::always_inline]] inline auto round_activations(const float* group, float scale, ActivationGroup& out) {
+  using Floats = typename S::Floats;
+  const Floats inverse = S::set(scale > 0 ? 1 / scale : 0.0F);
+  std::array<Floats, quantized_group / S::lanes> codes;
+  Floats total = S::set(0.0F);
+  unroll<group_words / S::lanes>([&](auto vector) TENSORSHARD_INLINE {
+    auto words = S::set_int(0);
+    unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+      const size_t column = vector * S::lanes + byte * group_words;
+      const Floats shifted = S::fma(S::load(group + column), inverse, S::set(integer_shifter));
+      codes[column / S::lanes] = S::sub(shifted, S::set(integer_shifter));
+      total = S::add(total, codes[column / S::lanes]);
+      words = S::bit_or(words, S::template shift_left<8 * byte>(S::bit_and(S::bits(shifted), S::set_int(0xFF))));
+    });
+    S::store(&out.words[vector * S::lanes], words);
+  });
+
+  const float sum = S::sum(total);
+  out.scale = std::isnan(sum) ? sum : scale;
+  if constexpr (GroupFit<S, WeightBits>::symmetric) {
+    out.correction = std::isnan(sum) ? 0 : -128 * static_cast<std::int32_t>(sum);
+  } else {
+    out.correction = std::bit_cast<std::int32_t>(scale * sum);
+  }
+  return codes;
+}
+
 /// `Run` is 0 where products go straight into 32 bits.
 template <class S, unsigned WeightBits, size_t Run>
 void quantize_activations(const float* group, ActivationGroup& out) {
@@ -63,26 +92,15 @@ void quantize_activations(const float* group, ActivationGroup& out) {
     constexpr size_t room = 32767 / ((1U << WeightBits) - 1) - Run;
     if constexpr (room < 2 * Run * 127) scale = std::max(scale, largest_lane_sum<S, Run>(group) / room);
   }
+  round_activations<S, WeightBits>(group, scale, out);
+}
 
-  const Floats inverse = S::set(scale > 0 ? 1 / scale : 0.0F);
-  Floats total = S::set(0.0F);
-  for (size_t word = 0; word < group_words; word += S::lanes) {
-    auto words = S::set_int(0);
-    unroll<4>([&](auto byte) TENSORSHARD_INLINE {
-      const Floats shifted = S::fma(S::load(group + word + byte * group_words), inverse, S::set(integer_shifter));
-      total = S::add(total, S::sub(shifted, S::set(integer_shifter)));
-      words = S::bit_or(words, S::template shift_left<8 * byte>(S::bit_and(S::bits(shifted), S::set_int(0xFF))));
-    });
-    S::store(out.words.data() + word, words);
-  }
-
-  const float sum = S::sum(total);
-  out.scale = std::isnan(sum) ? sum : scale;
-  if constexpr (GroupFit<S, WeightBits>::symmetric) {
-    out.correction = std::isnan(sum) ? 0 : -128 * static_cast<std::int32_t>(sum);
-  } else {
-    out.correction = std::bit_cast<std::int32_t>(scale * sum);
-  }
+/// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.
+template <class S, bool Symmetric, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline void add_group(Floats& total, typename S::Ints sum, Floats scale, Floats offset,
+                                             const ActivationGroup& input) {
+  total = S::accumulate(total, S::convert(sum), S::mul(scale, S::set(input.scale)));
+  if constexpr (!Symmetric) total = S::accumulate(total, offset, S::from_bits(S::set_int(input.correction)));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -2,6 +2,9 @@
 //
 // A format offers `tile<Tokens, Panels>(const Tile&)`. Every shape sums each output along the depth in the same order
 // with the same instructions, so the shape that an output falls into never changes its bits.
+//
+// A format may also name another as `Expanded`, whose panels are larger and whose tiles are faster, with the same bits.
+// From `least_expanded_tokens` on, each block of panels is then `expand`ed once for all the tokens.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +26,7 @@ struct Tile {
   size_t depth = 0;
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
-  bool resume = false;     ///< Carry on from the sums in `out`.
+  bool resume = false;     ///< Carry on from the sums in `out`. For plain floats only.
   bool one_panel = false;  ///< Take one panel at a time, even if the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
@@ -33,6 +36,49 @@ struct Tile {
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
 #pragma GCC unroll 16
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
+}
+
+/// Prefetches for one of the several panels that a tile streams. It reads `Bytes` from one call to the next.
+template <size_t Bytes>
+[[gnu::always_inline]] inline void prefetch_stream(const std::byte* position) {
+  constexpr size_t distance = 768;
+  unroll<divide_up(Bytes, cache_line_bytes)>(
+      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + distance + line * cache_line_bytes); });
+}
+
+/// A tile's share of the prefetching, in equal parts.
+class Prefetcher {
+ public:
+  /// The tile reads `bytes` of weights from one `advance` to the next.
+  Prefetcher(const Tile& tile, size_t bytes) : next_(tile.ahead), step_(bytes * tile.ahead_step / cache_line_bytes) {}
+
+  [[gnu::always_inline]] void advance() {
+#pragma GCC unroll 1
+    for (size_t offset = 0; offset < step_; offset += cache_line_bytes) __builtin_prefetch(next_ + offset, 0, 2);
+    next_ += step_;
+  }
+  [[nodiscard]] const std::byte* position() const { return next_; }
+
+ private:
+  const std::byte* next_;
+  size_t step_;
+};
+
+template <class S, size_t Tokens, size_t Vectors>
+[[gnu::always_inline]] inline auto zero_sums() {
+  std::array<std::array<typename S::Floats, Vectors>, Tokens> sums;
+  unroll<Tokens * Vectors>([&](auto i) TENSORSHARD_INLINE { sums[i / Vectors][i % Vectors] = S::set(0.0F); });
+  return sums;
+}
+
+template <class S, size_t Tokens, size_t Vectors>
+[[gnu::always_inline]] inline void store_sums(const std::array<std::array<typename S::Floats, Vectors>, Tokens>& sums,
+                                              const Tile& tile) {
+  float* out = tile.out;  // The stores might alias the tile.
+  const size_t stride = tile.out_stride;
+  unroll<Tokens * Vectors>([&](auto i) TENSORSHARD_INLINE {
+    S::store(out + i / Vectors * stride + i % Vectors * S::lanes, sums[i / Vectors][i % Vectors]);
+  });
 }
 
 /// Calls `add(sums[t][v], weight(v), input(t))` for every sum. The shorter side stays in registers while the longer

@@ -14,8 +14,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 class Loader {
  public:
   /// `advance` is called with the bytes of panels that have newly been filled.
-  Loader(const TensorSource& source, size_t thread, size_t threads, FunctionRef<void(size_t bytes)> advance)
-      : source_(source), packer_(source), thread_(thread), threads_(threads), advance_(advance) {}
+  Loader(const TensorSource& source, Spill& spill, size_t thread, size_t threads,
+         FunctionRef<void(size_t bytes)> advance)
+      : source_(source), packer_(source, &spill), thread_(thread), threads_(threads), advance_(advance) {}
 
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {

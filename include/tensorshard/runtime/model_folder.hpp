@@ -61,6 +61,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
+  // A budget must know its bytes before the weights are read, and what a code spills depends on them.
+  if (!options.plain_bf16 && options.max_memory == 0 && !options.resident_layers) {
+    for (MatrixSpec& matrix : graph.table.matrices) matrix.format = &matrix.format->coded();
+  }
   return graph;
 }
 

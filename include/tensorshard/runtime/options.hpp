@@ -51,6 +51,7 @@ struct Options {
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
   Draft draft{};
+  bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

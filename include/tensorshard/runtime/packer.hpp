@@ -11,7 +11,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class Packer {
  public:
-  explicit Packer(const TensorSource& source) : source_(source) {}
+  explicit Packer(const TensorSource& source, Spill* spill = nullptr) : source_(source), spill_(spill) {}
 
   /// Packs `panels` of every part. The first of them goes to `out`.
   void pack(const MatrixLoad& matrix, Range panels, std::byte* out) {
@@ -23,7 +23,7 @@ class Packer {
         const size_t pitch = read_slab(matrix, matrix.parts[part], scaled(slab, panel_rows), encoded);
         for (const size_t index : indices(slab)) {
           const std::byte* rows = slab_.data() + (index - slab.first) * panel_rows * pitch;
-          std::byte* panel = out + ((index - panels.first) * matrix.parts.size() + part) * panel_bytes;
+          const PanelPlace panel{out + ((index - panels.first) * matrix.parts.size() + part) * panel_bytes, spill_};
           if (encoded) {
             matrix.kernel->pack_encoded(rows, depth, panel);
           } else {
@@ -69,6 +69,7 @@ class Packer {
   }
 
   const TensorSource& source_;
+  Spill* spill_;
   std::vector<std::byte> slab_;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <memory_resource>
 
 #include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
@@ -19,7 +20,8 @@ class Rank {
       : team_(exchange, threads),
         plan_(plan),
         residency_(std::move(residency)),
-        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed) {}
+        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed),
+        spills_(threads) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
   [[nodiscard]] Meter& communication() { return team_.communication; }
@@ -45,9 +47,10 @@ class Rank {
       memory_ = Buffer(list_.bytes);
       list_ = {plan_.graph, plan_.partition, exchange().rank(), memory_.data(), residency_.streamed};
       team_.attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, team_.threads), true);
+      team_.product_scratch = Buffer(team_.threads * plan_.product_scratch_bytes);
     }
     team_.barrier.wait();
-    Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
+    Loader(source, spills_[thread], thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
     list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
@@ -135,6 +138,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
+  std::vector<std::pmr::monotonic_buffer_resource> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;

@@ -34,6 +34,8 @@ void add_bf16_pairs() = delete;
 template <class>
 void multiply_byte_pairs() = delete;
 template <class>
+void add_bytes() = delete;
+template <class>
 void add_words() = delete;
 template <class>
 void sum_word_pairs() = delete;
@@ -58,8 +60,14 @@ inline __m128i add_words(__m128i a, __m128i b) { return _mm_add_epi16(a, b); }
 inline __m128i sum_word_pairs(__m128i a) { return _mm_madd_epi16(a, _mm_set1_epi16(1)); }
 #ifdef __AVX2__
 inline __m256i multiply_byte_pairs(__m256i a, __m256i b) { return _mm256_maddubs_epi16(a, b); }
+inline __m256i add_bytes(__m256i a, __m256i b) { return _mm256_add_epi8(a, b); }
 inline __m256i add_words(__m256i a, __m256i b) { return _mm256_add_epi16(a, b); }
-inline __m256i sum_word_pairs(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
+inline __m256i sum_word_pairs(__m256i a) {
+  // From memory, since a tile has no register to spare.
+  static constexpr __v16hi ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  asm("vpmaddwd %1, %0, %0" : "+x"(a) : "m"(ones));
+  return a;
+}
 #endif
 #ifdef __AVX512BW__
 inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs_epi16(a, b); }

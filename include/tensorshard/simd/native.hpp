@@ -7,6 +7,7 @@
 
 #include "tensorshard/core/range.hpp"
 #include "tensorshard/core/scalar.hpp"
+#include "tensorshard/simd/byte_shuffles.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -129,8 +130,19 @@ struct NativeOperations {
   static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
     return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
   }
+  static Ints add_bytes(Ints a, Ints b) { return Ints{detail::add_bytes(Library::raw(a), Library::raw(b))}; }
   static Ints add_words(Ints a, Ints b) { return pinned(Ints{detail::add_words(Library::raw(a), Library::raw(b))}); }
   static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
+
+  static Ints look_up_bytes(Ints table, Ints indices) {
+    return Ints{detail::look_up_bytes(Library::raw(table), Library::raw(indices))};
+  }
+  static Ints zip_lower_bytes(Ints even, Ints odd) {
+    return Ints{detail::zip_lower_bytes(Library::raw(even), Library::raw(odd))};
+  }
+  static Ints zip_upper_bytes(Ints even, Ints odd) {
+    return Ints{detail::zip_upper_bytes(Library::raw(even), Library::raw(odd))};
+  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -22,7 +22,11 @@ struct ModelPlan {
         attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
         encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
-        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {}
+        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {
+    for (const MatrixSpec& spec : graph.table.matrices) {
+      product_scratch_bytes = std::max(product_scratch_bytes, spec.format->scratch_bytes(spec.split.inputs.width));
+    }
+  }
   ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
   ModelPlan& operator=(const ModelPlan&) = delete;
 
@@ -37,6 +41,7 @@ struct ModelPlan {
   Program encoder;
   Program decoder;
   CacheCosts cache;
+  size_t product_scratch_bytes = 0;  ///< For each thread.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

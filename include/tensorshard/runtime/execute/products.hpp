@@ -33,17 +33,19 @@ inline void prepare(const Worker& worker, const Linear& linear, const float* fea
 inline void multiply_panels(const Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
                             size_t first_row, const Panels& panels, Range folds) {
   if (folds.empty()) return;
-  linear.kernel->multiply({.weights = panels.weights,
-                           .depth = linear.columns.size(),
-                           .inputs = inputs,
-                           .out = out.block({first_row, first_row + inputs.count}, linear.rows),
-                           .scale = linear.scale,
-                           .bias = linear.bias,
-                           .activation = linear.activation,
-                           .gated = linear.gated,
-                           .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
-                           .first_panel = panels.range.first},
-                          scaled(folds, linear.fold()));
+  linear.kernel->multiply(
+      {.weights = panels.weights,
+       .depth = linear.columns.size(),
+       .inputs = inputs,
+       .out = out.block({first_row, first_row + inputs.count}, linear.rows),
+       .scale = linear.scale,
+       .bias = linear.bias,
+       .activation = linear.activation,
+       .gated = linear.gated,
+       .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
+       .first_panel = panels.range.first,
+       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes},
+      scaled(folds, linear.fold()));
 }
 
 /// Computes this thread's share of one matrix, within shared work that has begun.

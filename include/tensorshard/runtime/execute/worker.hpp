@@ -48,6 +48,7 @@ struct Team {
   RankWeights weights;
   Workspace space;
   Buffer attention_scratch;
+  Buffer product_scratch;
   PageStore cache;
   Meter communication;
   WeightStream* stream = nullptr;

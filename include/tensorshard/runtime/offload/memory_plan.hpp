@@ -58,9 +58,9 @@ class MemoryPlan {
                 untouched.gathered_bytes};
     needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      needs.working_bytes += untouched.private_bytes +
-                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
-                             AttentionSchedule::scratch_bytes(plan, threads) + threads * thread_allowance;
+      needs.working_bytes +=
+          untouched.private_bytes + Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+          AttentionSchedule::scratch_bytes(plan, threads) + threads * (plan.product_scratch_bytes + thread_allowance);
       needs.page_bytes +=
           static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }
