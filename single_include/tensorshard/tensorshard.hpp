@@ -1187,6 +1187,7 @@ struct Float16 {
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <string_view>
 
@@ -1236,6 +1237,19 @@ struct Product {
   Outliers outliers{};
   size_t first_panel = 0;                  ///< The one that `weights` points at.
   bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
+  std::byte* scratch = nullptr;            ///< The thread's own. Without it, many tokens may take longer.
+};
+
+/// Holds what a lossless format cannot fit into its panels, for as long as they are used.
+using Spill = std::pmr::memory_resource;
+
+/// Where a panel is packed. Only a `coded` kernel needs the spill.
+struct PanelPlace {
+  PanelPlace(std::byte* panel, Spill* overflow = nullptr) : bytes(panel), spill(overflow) {}
+  operator std::byte*() const { return bytes; }
+
+  std::byte* bytes;
+  Spill* spill;
 };
 
 class MatmulKernel {
@@ -1246,18 +1260,23 @@ class MatmulKernel {
   [[nodiscard]] virtual size_t operand_bytes(size_t depth) const = 0;
 
   /// `rows` is [panel_rows, depth].
-  virtual void pack(MatrixView<const float> rows, std::byte* panel) const = 0;
+  virtual void pack(MatrixView<const float> rows, PanelPlace panel) const = 0;
   virtual void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const = 0;
 
   /// The name of the form in which files hold these weights, which is the same for every instruction set.
   [[nodiscard]] virtual std::string_view encoding() const = 0;
   /// Between a panel and its `panel_rows` encoded rows, one after the other. No value changes.
-  virtual void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) const = 0;
+  virtual void pack_encoded(const std::byte* rows, size_t depth, PanelPlace panel) const = 0;
   virtual void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const = 0;
 
   /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
   virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;
   virtual void multiply(const Product& product, Range panels) const = 0;
+
+  /// What a thread's `Product::scratch` must hold.
+  [[nodiscard]] virtual size_t scratch_bytes(size_t depth) const = 0;
+  /// The kernel that holds the same weights in fewer bytes and gives the same bits, or else this one.
+  [[nodiscard]] virtual const MatmulKernel& coded() const = 0;
 
  protected:
   ~MatmulKernel() = default;
@@ -1366,6 +1385,9 @@ class RowKernel {
  protected:
   ~RowKernel() = default;
 };
+
+template <class Kernel>
+inline constexpr Kernel kernel_instance{};
 
 struct Kernels {
   std::string_view dtype;
@@ -9139,6 +9161,8 @@ void add_bf16_pairs() = delete;
 template <class>
 void multiply_byte_pairs() = delete;
 template <class>
+void add_bytes() = delete;
+template <class>
 void add_words() = delete;
 template <class>
 void sum_word_pairs() = delete;
@@ -9163,8 +9187,14 @@ inline __m128i add_words(__m128i a, __m128i b) { return _mm_add_epi16(a, b); }
 inline __m128i sum_word_pairs(__m128i a) { return _mm_madd_epi16(a, _mm_set1_epi16(1)); }
 #ifdef __AVX2__
 inline __m256i multiply_byte_pairs(__m256i a, __m256i b) { return _mm256_maddubs_epi16(a, b); }
+inline __m256i add_bytes(__m256i a, __m256i b) { return _mm256_add_epi8(a, b); }
 inline __m256i add_words(__m256i a, __m256i b) { return _mm256_add_epi16(a, b); }
-inline __m256i sum_word_pairs(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
+inline __m256i sum_word_pairs(__m256i a) {
+  // From memory, since a tile has no register to spare.
+  static constexpr __v16hi ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  asm("vpmaddwd %1, %0, %0" : "+x"(a) : "m"(ones));
+  return a;
+}
 #endif
 #ifdef __AVX512BW__
 inline __m512i multiply_byte_pairs(__m512i a, __m512i b) { return _mm512_maddubs_epi16(a, b); }
@@ -9224,8 +9254,10 @@ struct TileSizes {
   bool pairs;        ///< Whether bytes are multiplied by pmaddubsw, whose 16-bit products need registers of their own.
 
   TileShapes floats;    ///< f32, bf16 and f16 weights, and the key-value cache.
+  TileShapes coded;     ///< bf16 weights in 12 bits. Empty where that is not known to be faster.
   TileShapes int4;      ///< 4-bit codes.
   TileShapes int8;      ///< 8- and 6-bit codes.
+  TileShapes winograd;  ///< 4-bit codes expanded for many tokens. Empty where that does not pay.
   size_t gemm_rows;     ///< The tile of training's products is this many rows
   size_t gemm_vectors;  ///< by this many vectors of columns.
 };
@@ -9234,24 +9266,24 @@ struct TileSizes {
 //
 //                                 16 registers   32 registers   The others hold
 //   floats, gemm                       12             24        weights, and a broadcast input for each token
-//   integers                           10             24        codes, inputs and masks; float32 sums stay in L1
+//   integers                           10             16        codes, inputs, masks, and float32 totals if they fit
 //   4 bits with pmaddubsw              10             16        also the 16-bit products
-//   6 or 8 bits with pmaddubsw          8             16        also a second step's codes, or the widened products
+//   6 or 8 bits with it, or Winograd    8             16        also a second step's codes, or the widened products
 //
 // A float tile of several panels also leaves tokens + 2 registers free, so AVX2 has 3 tokens x 1 panel and not 3 x 2.
 // Without vectors even the smallest tile is over budget.
 // clang-format off
 inline constexpr auto tile_size_table = std::to_array<TileSizes>({
-  // lanes, registers, pairs, floats, int4, int8, gemm rows and vectors
-  { 1, 16, false, {{1}},                {{1}},                {{1}},                6, 2},  // No vectors
-  { 1, 32, false, {{1}},                {{1}},                {{1}},                6, 4},  // No vectors, AArch64
-  { 4, 16, false, {{2, 1, 1}},          {{2, 1}},             {{2, 1}},             6, 2},  // SSE2, other 128-bit sets
-  { 4, 16, true,  {{2, 1, 1}},          {{2, 1}},             {{2, 1}},             6, 2},  // SSSE3, SSE4
-  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, 6, 4},  // NEON
-  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       6, 2},  // AVX2
-  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    6, 2},  // AVX-VNNI
-  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, 6, 4},  // AVX-512
-  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 4, 4}}, 6, 4},  // AVX512-VNNI
+  // lanes, registers, pairs, floats, coded, int4, int8, winograd, gemm rows and vectors
+  { 1, 16, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 2},  // No vectors
+  { 1, 32, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 4},  // No vectors, AArch64
+  { 4, 16, false, {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSE2, other 128-bit sets
+  { 4, 16, true,  {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSSE3, SSE4
+  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {},                   {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {},             6, 4},  // NEON
+  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       {{1, 1, 1, 1}}, 6, 2},  // AVX2
+  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    {},             6, 2},  // AVX-VNNI
+  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {},             6, 4},  // AVX-512
+  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4}},       {{4, 4, 4, 4}},       {},             6, 4},  // AVX512-VNNI
 });
 // clang-format on
 
@@ -9273,6 +9305,9 @@ inline constexpr TileSizes tile_sizes = [] {
 //
 // A format offers `tile<Tokens, Panels>(const Tile&)`. Every shape sums each output along the depth in the same order
 // with the same instructions, so the shape that an output falls into never changes its bits.
+//
+// A format may also name another as `Expanded`, whose panels are larger and whose tiles are faster, with the same bits.
+// From `least_expanded_tokens` on, each block of panels is then `expand`ed once for all the tokens.
 
 #include <algorithm>
 #include <array>
@@ -9288,7 +9323,7 @@ struct Tile {
   size_t depth = 0;
   float* out = nullptr;  ///< [Tokens, Panels * panel_rows]
   size_t out_stride = 0;
-  bool resume = false;     ///< Carry on from the sums in `out`.
+  bool resume = false;     ///< Carry on from the sums in `out`. For plain floats only.
   bool one_panel = false;  ///< Take one panel at a time, even if the registers would hold more.
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
@@ -9298,6 +9333,49 @@ struct Tile {
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
 #pragma GCC unroll 16
   for (size_t line = 0; line < lines; ++line) __builtin_prefetch(start + line * cache_line_bytes, 0, 2);
+}
+
+/// Prefetches for one of the several panels that a tile streams. It reads `Bytes` from one call to the next.
+template <size_t Bytes>
+[[gnu::always_inline]] inline void prefetch_stream(const std::byte* position) {
+  constexpr size_t distance = 768;
+  unroll<divide_up(Bytes, cache_line_bytes)>(
+      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + distance + line * cache_line_bytes); });
+}
+
+/// A tile's share of the prefetching, in equal parts.
+class Prefetcher {
+ public:
+  /// The tile reads `bytes` of weights from one `advance` to the next.
+  Prefetcher(const Tile& tile, size_t bytes) : next_(tile.ahead), step_(bytes * tile.ahead_step / cache_line_bytes) {}
+
+  [[gnu::always_inline]] void advance() {
+#pragma GCC unroll 1
+    for (size_t offset = 0; offset < step_; offset += cache_line_bytes) __builtin_prefetch(next_ + offset, 0, 2);
+    next_ += step_;
+  }
+  [[nodiscard]] const std::byte* position() const { return next_; }
+
+ private:
+  const std::byte* next_;
+  size_t step_;
+};
+
+template <class S, size_t Tokens, size_t Vectors>
+[[gnu::always_inline]] inline auto zero_sums() {
+  std::array<std::array<typename S::Floats, Vectors>, Tokens> sums;
+  unroll<Tokens * Vectors>([&](auto i) TENSORSHARD_INLINE { sums[i / Vectors][i % Vectors] = S::set(0.0F); });
+  return sums;
+}
+
+template <class S, size_t Tokens, size_t Vectors>
+[[gnu::always_inline]] inline void store_sums(const std::array<std::array<typename S::Floats, Vectors>, Tokens>& sums,
+                                              const Tile& tile) {
+  float* out = tile.out;  // The stores might alias the tile.
+  const size_t stride = tile.out_stride;
+  unroll<Tokens * Vectors>([&](auto i) TENSORSHARD_INLINE {
+    S::store(out + i / Vectors * stride + i % Vectors * S::lanes, sums[i / Vectors][i % Vectors]);
+  });
 }
 
 /// Calls `add(sums[t][v], weight(v), input(t))` for every sum. The shorter side stays in registers while the longer
@@ -9583,7 +9661,6 @@ class FloatFormat {
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
 
  public:
-  using Stored = Element;
   static constexpr std::string_view encoding = is_bf16 ? "BF16" : sizeof(Element) == 2 ? "F16" : "F32";
   static constexpr size_t group_columns = 1;
   static constexpr size_t step_columns = paired ? 2 : 1;
@@ -9665,10 +9742,8 @@ class FloatFormat {
   [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
     constexpr size_t vectors = Panels * panel_vectors;
     constexpr size_t step_bytes = panel_bytes(1);
-    constexpr size_t step_words = operand_bytes(1) / sizeof(float);
 
-    std::array<std::array<Floats, vectors>, Tokens> sums;
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { sums[i / vectors][i % vectors] = S::set(0.0F); });
+    auto sums = zero_sums<S, Tokens, vectors>();
     if (tile.resume) {
       unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
         sums[i / vectors][i % vectors] = S::load(tile.out + i / vectors * tile.out_stride + i % vectors * S::lanes);
@@ -9676,18 +9751,9 @@ class FloatFormat {
     }
 
     const std::byte* weights = tile.weights;
-    const auto add_step = [&](size_t step) TENSORSHARD_INLINE {
-      unroll<step_words>([&](auto word) TENSORSHARD_INLINE {
-        const auto input = [&](size_t token) TENSORSHARD_INLINE {
-          float value = 0;
-          std::memcpy(&value, tile.inputs[token] + (step * step_words + word) * sizeof(float), sizeof(float));
-          return S::set(value);
-        };
-        const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
-          return load_weights<word>(weights + vector / panel_vectors * tile.panel_bytes, vector % panel_vectors);
-        };
-        outer_product(sums, input, weight,
-                      [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { add_product(sum, a, b); });
+    const auto next_step = [&](size_t step) TENSORSHARD_INLINE {
+      add_step(sums, tile, step, [&](size_t panel, size_t vector) TENSORSHARD_INLINE {
+        return load_stored(weights + panel * tile.panel_bytes, vector);
       });
       weights += step_bytes;
     };
@@ -9697,19 +9763,37 @@ class FloatFormat {
     constexpr size_t round_lines = Panels * round_steps * step_bytes / cache_line_bytes;
     const size_t steps = divide_up(tile.depth, step_columns);
     const std::byte* ahead = tile.ahead;
+    const bool hurried = round_lines * tile.ahead_step > cache_line_bytes;
     size_t step = 0;
     for (; step + round_steps <= steps; step += round_steps, ahead += round_lines * tile.ahead_step) {
-      prefetch_lines(ahead, round_lines);
-      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { add_step(step + i); });
+      prefetch_lines(ahead, 1);
+      if (hurried) prefetch_lines(ahead + cache_line_bytes, round_lines - 1);
+      unroll<round_steps>([&](auto i) TENSORSHARD_INLINE { next_step(step + i); });
     }
-    for (; round_steps > 1 && step < steps; ++step) add_step(step);
+    for (; round_steps > 1 && step < steps; ++step) next_step(step);
 
-    float* out = tile.out;
-    const size_t stride = tile.out_stride;
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
-      S::store(out + i / vectors * stride + i % vectors * S::lanes, sums[i / vectors][i % vectors]);
-    });
+    store_sums<S>(sums, tile);
     return ahead;
+  }
+
+ protected:
+  /// `stored(panel, vector)` gives the step's weights as `load_stored` does.
+  template <size_t Tokens, size_t Vectors, class Source>
+  [[gnu::always_inline]] static void add_step(std::array<std::array<Floats, Vectors>, Tokens>& sums, const Tile& tile,
+                                              size_t step, const Source& stored) {
+    constexpr size_t step_words = operand_bytes(1) / sizeof(float);
+    unroll<step_words>([&](auto word) TENSORSHARD_INLINE {
+      const auto input = [&](size_t token) TENSORSHARD_INLINE {
+        float value = 0;
+        std::memcpy(&value, tile.inputs[token] + (step * step_words + word) * sizeof(float), sizeof(float));
+        return S::set(value);
+      };
+      const auto weight = [&](size_t vector) TENSORSHARD_INLINE {
+        return as_factor<word>(stored(vector / panel_vectors, vector % panel_vectors), vector % panel_vectors);
+      };
+      outer_product(sums, input, weight,
+                    [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { add_product(sum, a, b); });
+    });
   }
 
  private:
@@ -9732,16 +9816,24 @@ class FloatFormat {
     }
   }
 
-  template <size_t Column>
-  [[gnu::always_inline]] static Floats load_weights(const std::byte* step, size_t vector) {
-    if constexpr (!is_bf16) {
-      return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
+  /// Floats, or pairs of bfloat16.
+  [[gnu::always_inline]] static auto load_stored(const std::byte* step, size_t vector) {
+    if constexpr (is_bf16) {
+      return S::load(reinterpret_cast<const std::int32_t*>(step) + vector * S::lanes % (panel_rows / 2));
     } else {
-      const size_t row = vector * S::lanes;
-      const auto pairs = S::load(reinterpret_cast<const std::int32_t*>(step) + row % (panel_rows / 2));
-      if constexpr (narrow_operands) return S::from_bits(pairs);
-      const bool lower = paired ? Column == 0 : row < panel_rows / 2;
-      return S::from_bits(lower ? S::template shift_left<16>(pairs) : S::bit_and(pairs, S::set_int(~0xFFFF)));
+      return S::load(reinterpret_cast<const Element*>(step) + vector * S::lanes);
+    }
+  }
+
+  template <size_t Column, class Vector>
+  [[gnu::always_inline]] static Floats as_factor(Vector stored, size_t vector) {
+    if constexpr (!is_bf16) {
+      return stored;
+    } else if constexpr (narrow_operands) {
+      return S::from_bits(stored);
+    } else {
+      const bool lower = paired ? Column == 0 : vector * S::lanes < panel_rows / 2;
+      return S::from_bits(lower ? S::template shift_left<16>(stored) : S::bit_and(stored, S::set_int(~0xFFFF)));
     }
   }
 
@@ -10104,6 +10196,35 @@ float largest_lane_sum(const float* group) {
   return S::maximum(largest);
 }
 
+/// Fills `out` with the nearest multiples of `scale`. Returns them as floats too, in the order of their columns.
+template <class S, unsigned WeightBits>
+[[gnu::always_inline]] inline auto round_activations(const float* group, float scale, ActivationGroup& out) {
+  using Floats = typename S::Floats;
+  const Floats inverse = S::set(scale > 0 ? 1 / scale : 0.0F);
+  std::array<Floats, quantized_group / S::lanes> codes;
+  Floats total = S::set(0.0F);
+  unroll<group_words / S::lanes>([&](auto vector) TENSORSHARD_INLINE {
+    auto words = S::set_int(0);
+    unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+      const size_t column = vector * S::lanes + byte * group_words;
+      const Floats shifted = S::fma(S::load(group + column), inverse, S::set(integer_shifter));
+      codes[column / S::lanes] = S::sub(shifted, S::set(integer_shifter));
+      total = S::add(total, codes[column / S::lanes]);
+      words = S::bit_or(words, S::template shift_left<8 * byte>(S::bit_and(S::bits(shifted), S::set_int(0xFF))));
+    });
+    S::store(&out.words[vector * S::lanes], words);
+  });
+
+  const float sum = S::sum(total);
+  out.scale = std::isnan(sum) ? sum : scale;
+  if constexpr (GroupFit<S, WeightBits>::symmetric) {
+    out.correction = std::isnan(sum) ? 0 : -128 * static_cast<std::int32_t>(sum);
+  } else {
+    out.correction = std::bit_cast<std::int32_t>(scale * sum);
+  }
+  return codes;
+}
+
 /// `Run` is 0 where products go straight into 32 bits.
 template <class S, unsigned WeightBits, size_t Run>
 void quantize_activations(const float* group, ActivationGroup& out) {
@@ -10118,27 +10239,155 @@ void quantize_activations(const float* group, ActivationGroup& out) {
     constexpr size_t room = 32767 / ((1U << WeightBits) - 1) - Run;
     if constexpr (room < 2 * Run * 127) scale = std::max(scale, largest_lane_sum<S, Run>(group) / room);
   }
-
-  const Floats inverse = S::set(scale > 0 ? 1 / scale : 0.0F);
-  Floats total = S::set(0.0F);
-  for (size_t word = 0; word < group_words; word += S::lanes) {
-    auto words = S::set_int(0);
-    unroll<4>([&](auto byte) TENSORSHARD_INLINE {
-      const Floats shifted = S::fma(S::load(group + word + byte * group_words), inverse, S::set(integer_shifter));
-      total = S::add(total, S::sub(shifted, S::set(integer_shifter)));
-      words = S::bit_or(words, S::template shift_left<8 * byte>(S::bit_and(S::bits(shifted), S::set_int(0xFF))));
-    });
-    S::store(out.words.data() + word, words);
-  }
-
-  const float sum = S::sum(total);
-  out.scale = std::isnan(sum) ? sum : scale;
-  if constexpr (GroupFit<S, WeightBits>::symmetric) {
-    out.correction = std::isnan(sum) ? 0 : -128 * static_cast<std::int32_t>(sum);
-  } else {
-    out.correction = std::bit_cast<std::int32_t>(scale * sum);
-  }
+  round_activations<S, WeightBits>(group, scale, out);
 }
+
+/// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.
+template <class S, bool Symmetric, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline void add_group(Floats& total, typename S::Ints sum, Floats scale, Floats offset,
+                                             const ActivationGroup& input) {
+  total = S::accumulate(total, S::convert(sum), S::mul(scale, S::set(input.scale)));
+  if constexpr (!Symmetric) total = S::accumulate(total, offset, S::from_bits(S::set_int(input.correction)));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/winograd_format.hpp ----
+// Four-bit codes expanded for Winograd's inner product (1968), and their register tile.
+//
+// x a + y b = (x + b)(y + a) - x y - a b, where x y depends on the weights alone and a b on the token alone. So two
+// steps take one multiplication and three additions instead of two of each. Without VNNI only half of the vector
+// units multiply, and this keeps all of them busy. The integer sums are exact, so the bits are the packed tile's.
+
+#include <array>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Words w and w + 8 of a group are a pair: a and b in the operand, x and y in the weights. pmaddubsw wants one factor
+/// unsigned, so x is raised by `x_bias` and y lowered by `y_bias`. The 16-bit sums wrap on the way, but end in range.
+template <class S>
+class WinogradFormat {
+  using Floats = typename S::Floats;
+  using Ints = typename S::Ints;
+  static constexpr size_t pairs = group_words / 2;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+  static constexpr int x_bias = 120, y_bias = 8;
+
+ public:
+  struct Operand : ActivationGroup {
+    std::array<std::uint16_t, 2> start;  ///< Minus what the token alone adds to the 16-bit lanes.
+  };
+
+  /// One group of a panel. Each array has an element for each row.
+  struct Group {
+    template <class T>
+    using Line = std::array<T, panel_rows>;
+    std::array<std::array<Line<std::int32_t>, 2>, pairs> codes;
+    Line<std::int32_t> start;  ///< Minus what the weights alone add to the 16-bit lanes.
+    Line<float> scale;
+    Line<float> offset;
+  };
+
+  static constexpr TileShapes tile_shapes = tile_sizes<S>.winograd;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
+  static constexpr size_t panel_bytes(size_t depth) { return divide_up(depth, quantized_group) * sizeof(Group); }
+
+  static void quantize(const float* group, Operand& out) {
+    static_assert(S::lanes == pairs);
+    // A lane adds two products. With p and q the largest sums of one sign of its a's and its b's, their first factors
+    // are at most 135 + q, and the second add up to at most 16 + p. That cannot saturate while p + q <= 2 * 181 - 151.
+    constexpr float room = 211 - 2;  // Rounding may add half a step to each of the four.
+    const auto reach = [&](size_t column, Floats& peak) TENSORSHARD_INLINE {
+      const Floats first = S::load(group + column), second = S::load(group + column + group_words);
+      const Floats larger = S::max(S::abs(first), S::abs(second));
+      peak = S::max(peak, larger);
+      return S::max(larger, S::abs(S::add(first, second)));
+    };
+    Floats peak = S::set(0.0F), lane_sum = peak;
+    unroll<2>([&](auto lane) TENSORSHARD_INLINE {
+      const Floats p = reach(lane * 2 * group_words, peak), q = reach(lane * 2 * group_words + pairs, peak);
+      lane_sum = S::max(lane_sum, S::add(p, q));
+    });
+    const float scale = S::maximum(S::max(S::mul(peak, S::set(1.0F / x_bias)), S::mul(lane_sum, S::set(1 / room))));
+    const auto codes = round_activations<S, 4>(group, scale, out);
+
+    unroll<2>([&](auto lane) TENSORSHARD_INLINE {
+      Floats start = S::set(integer_shifter / S::lanes);
+      unroll<2>([&](auto byte) TENSORSHARD_INLINE {
+        const Floats a = codes[4 * lane + 2 * byte], b = codes[4 * lane + 2 * byte + 1];
+        start = S::fma(a, S::sub(S::set(-float{x_bias}), b), S::fma(b, S::set(float{y_bias}), start));
+      });
+      out.start[lane] = static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(S::sum(start)));
+    });
+  }
+
+  /// Fills a vector of rows, from `row` on. `word(w)` gives four codes for each.
+  template <class Word>
+  [[gnu::always_inline]] static void store_group(Group& group, size_t row, const Word& word, Floats scale,
+                                                 Floats offset) {
+    constexpr int each_byte = 0x01010101;
+    Ints alone = S::set_int(0);
+    unroll<pairs>([&](auto pair) TENSORSHARD_INLINE {
+      const Ints x = S::add_bytes(word(pair), S::set_int(x_bias * each_byte));
+      const Ints y =
+          S::add_bytes(word(std::integral_constant<size_t, pair + pairs>{}), S::set_int(~((y_bias - 1) * each_byte)));
+      S::store(&group.codes[pair][0][row], x);
+      S::store(&group.codes[pair][1][row], y);
+      alone = S::add_words(alone, S::multiply_byte_pairs(x, y));
+    });
+    S::store(&group.start[row], S::add_words(S::bit_xor(alone, S::set_int(-1)), S::set_int(0x00010001)));
+    S::store(&group.scale[row], scale);
+    S::store(&group.offset[row], offset);
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
+    static_assert(Panels == 1);
+    auto totals = zero_sums<S, Tokens, panel_vectors>();
+    Prefetcher ahead(tile, sizeof(Group));
+    for (size_t index = 0; index * quantized_group < tile.depth; ++index) {
+      const Group& group = reinterpret_cast<const Group*>(tile.weights)[index];
+      const auto input = [&](size_t token) -> const Operand& {
+        return reinterpret_cast<const Operand*>(tile.inputs[token])[index];
+      };
+      ahead.advance();
+
+      std::array<std::array<Ints, panel_vectors>, Tokens> sums;
+      unroll<Tokens * panel_vectors>([&](auto i) TENSORSHARD_INLINE {
+        sums[i / panel_vectors][i % panel_vectors] =
+            S::add_words(S::load(&group.start[i % panel_vectors * S::lanes]),
+                         S::set_int(std::bit_cast<std::int32_t>(input(i / panel_vectors).start)));
+      });
+#pragma GCC unroll 8
+      for (size_t pair = 0; pair < pairs; ++pair) {
+        const auto a_and_b = [&](size_t token) TENSORSHARD_INLINE {
+          return Pair{S::set_int(input(token).words[pair]), S::set_int(input(token).words[pair + pairs])};
+        };
+        const auto x_and_y = [&](size_t vector) TENSORSHARD_INLINE {
+          const auto& [x, y] = group.codes[pair];
+          return Pair{S::pinned(S::load(&x[vector * S::lanes])), S::pinned(S::load(&y[vector * S::lanes]))};
+        };
+        outer_product(sums, a_and_b, x_and_y, [](Ints& sum, const Pair& xy, const Pair& ab) TENSORSHARD_INLINE {
+          sum = S::add_words(sum, S::multiply_byte_pairs(S::add_bytes(xy[0], ab[1]), S::add_bytes(xy[1], ab[0])));
+        });
+      }
+
+      unroll<Tokens * panel_vectors>([&](auto i) TENSORSHARD_INLINE {
+        constexpr size_t token = i / panel_vectors, vector = i % panel_vectors;
+        add_group<S, false>(totals[token][vector], S::sum_word_pairs(sums[token][vector]),
+                            S::load(&group.scale[vector * S::lanes]), S::load(&group.offset[vector * S::lanes]),
+                            input(token));
+      });
+    }
+    store_sums<S>(totals, tile);
+    return ahead.position();
+  }
+
+ private:
+  using Pair = std::array<Ints, 2>;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -10179,8 +10428,12 @@ class IntegerFormat {
   static constexpr bool sums_in_16_bits = in_pairs && run == group_words;
   /// A shorter run is held in registers whole, and widened at once.
   static constexpr size_t held_steps = run < group_words ? run : 1;
+  static constexpr bool winograd = Bits == 4 && tile_sizes<S>.winograd.most_tokens() > 0;
+  using Operand = std::conditional_t<winograd, typename WinogradFormat<S>::Operand, ActivationGroup>;
 
  public:
+  using Expanded = std::conditional_t<winograd, WinogradFormat<S>, void>;
+  static constexpr size_t least_expanded_tokens = 48;
   static constexpr std::string_view encoding = Record::name;
   static constexpr size_t group_columns = quantized_group;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
@@ -10193,9 +10446,7 @@ class IntegerFormat {
     const size_t groups = divide_up(depth, quantized_group);
     return (groups * group_lines + divide_up(groups, line_groups)) * cache_line_bytes;
   }
-  static constexpr size_t operand_bytes(size_t depth) {
-    return divide_up(depth, quantized_group) * sizeof(ActivationGroup);
-  }
+  static constexpr size_t operand_bytes(size_t depth) { return divide_up(depth, quantized_group) * sizeof(Operand); }
 
   static void pack(MatrixView<const float> rows, std::byte* panel) {
     for (size_t group = 0; group * quantized_group < rows.columns; ++group) {
@@ -10252,28 +10503,43 @@ class IntegerFormat {
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
-    auto* groups = reinterpret_cast<ActivationGroup*>(operand);
+    auto* groups = reinterpret_cast<Operand*>(operand);
     for (size_t first = 0; first < row.size(); first += quantized_group) {
-      quantize_activations<S, Bits, in_pairs ? run : 0>(rotated(row.data(), valid, first).data(), *groups++);
+      const auto group = rotated(row.data(), valid, first);
+      if constexpr (winograd) {
+        Expanded::quantize(group.data(), *groups++);
+      } else {
+        quantize_activations<S, Bits, in_pairs ? run : 0>(group.data(), *groups++);
+      }
+    }
+  }
+
+  static void expand(const std::byte* panel, size_t depth, std::byte* expanded) {
+    auto* out = reinterpret_cast<typename Expanded::Group*>(expanded);
+    for (size_t group = 0; group * quantized_group < depth; ++group, ++out) {
+      for (size_t row = 0; row < panel_rows; row += S::lanes) {
+        const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(group)) + row;
+        const auto* lines = reinterpret_cast<const std::int32_t*>(panel + codes_at(group)) + row;
+        const auto word = [&](auto index) TENSORSHARD_INLINE {
+          return load_codes<index % quarter_steps>(lines, index / quarter_steps);
+        };
+        Expanded::store_group(*out, row, word, S::load(halves), S::load(halves + panel_rows));
+      }
     }
   }
 
   template <size_t Tokens, size_t Panels>
-  [[gnu::noinline]] static const std::byte* tile(const Tile& shared) {
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
     constexpr size_t vectors = Panels * panel_vectors;
-    const Tile tile = shared;  // Stores to `out` cannot alias a copy.
-    const auto out = [&](size_t token, size_t vector) {
-      return tile.out + token * tile.out_stride + vector * S::lanes;
-    };
-    unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(out(i / vectors, i % vectors), S::set(0.0F)); });
+    // With 32 registers most of these stay there. A store for each group would cost a fifth of the time.
+    auto totals = zero_sums<S, Tokens, vectors>();
 
-    const std::byte* ahead = tile.ahead;
-    const size_t ahead_step = (Panels * panel_bytes(2 * quantized_group) / 2 * tile.ahead_step) / cache_line_bytes;
-    for (size_t group = 0; group * quantized_group < tile.depth; ++group, ahead += ahead_step) {
+    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8);
+    for (size_t group = 0; group * quantized_group < tile.depth; ++group) {
       const std::byte* halves = tile.weights + scales_at(group);
       const std::byte* lines = tile.weights + codes_at(group);
       const auto input = [&](size_t token) -> const ActivationGroup& {
-        return reinterpret_cast<const ActivationGroup*>(tile.inputs[token])[group];
+        return reinterpret_cast<const Operand*>(tile.inputs[token])[group];
       };
       const auto of_vector = [&]<class T>(const T* first_panel, size_t vector) {
         return first_panel + vector / panel_vectors * (tile.panel_bytes / sizeof(T)) +
@@ -10285,12 +10551,14 @@ class IntegerFormat {
         sums[i / vectors][i % vectors] =
             S::set_int(Fit::symmetric && !centres_codes ? input(i / vectors).correction : 0);
       });
-      // Unrolling this loop too would gain nothing, and treble the time that the widest tiles take to compile.
-#pragma GCC unroll 1
+#pragma GCC unroll 4
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) {  // A lone token streams, and the hardware prefetches for it.
-          constexpr size_t quarter_lines = Panels * group_lines / 4;
-          prefetch_lines(ahead + quarter * quarter_lines * cache_line_bytes, quarter_lines + 1);
+        if constexpr (Tokens > 1) ahead.advance();  // A lone token streams, and the hardware prefetches for it.
+        if constexpr (Tokens == 2 && Panels == 2) {
+          constexpr size_t bytes = group_lines / 4 * cache_line_bytes;
+          unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
+            prefetch_stream<bytes>(lines + panel * tile.panel_bytes + quarter * bytes);
+          });
         }
         unroll<quarter_steps / held_steps>([&](auto round) TENSORSHARD_INLINE {
           constexpr size_t first = round * held_steps;
@@ -10319,15 +10587,12 @@ class IntegerFormat {
         const Floats scale = S::load(scales);
         const Floats offset = Fit::symmetric ? scale : S::load(scales + panel_rows);
         unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
-          Floats total = S::load(out(token, vector));
-          total = S::fma(S::convert(widen(sums[token][vector])), S::mul(scale, S::set(input(token).scale)), total);
-          if constexpr (!Fit::symmetric)
-            total = S::fma(offset, S::from_bits(S::set_int(input(token).correction)), total);
-          S::store(out(token, vector), total);
+          add_group<S, Fit::symmetric>(totals[token][vector], widen(sums[token][vector]), scale, offset, input(token));
         });
       });
     }
-    return ahead;
+    store_sums<S>(totals, tile);
+    return ahead.position();
   }
 
  private:
@@ -10494,11 +10759,8 @@ class IntegerFormat {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/kernels/matmul.hpp ----
-// The loops around the register tiles: cache blocking, prefetching, and what happens to a finished tile.
-
-#include <algorithm>
-#include <array>
+// ---- tensorshard/kernels/epilogue.hpp ----
+// What happens to the sums of a finished tile.
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -10538,6 +10800,349 @@ void finish_outputs(const Product& product, const float* sums, Range panels, flo
   }
 }
 
+/// Row i of `sums` belongs to the token `tokens.first + i`. Unless the product is gated, they are its outputs already.
+template <class S>
+void finish_tile(const Product& product, Range tokens, Range panels, MatrixView<float> sums) {
+  const bool changes = product.gated || product.scale != nullptr || product.bias != nullptr ||
+                       product.activation != Activation::identity;
+  for (const size_t token : indices(tokens)) {
+    float* own = sums[token - tokens.first].data();
+    if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
+      add_outliers<S>(weights, inputs + token * outlier_columns, panels, own);
+    }
+    if (changes) finish_outputs<S>(product, own, panels, product.out[token].data());
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/blocking.hpp ----
+// The loops around the register tiles: cache blocking, expansion and prefetching.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class Format>
+concept PrefetchesStreams = Format::prefetches_streams;
+
+/// Multiplies panels of `Format` by the tiles of `Tiled`, which is the same or its expansion.
+template <class S, class Format, class Tiled = Format>
+class Blocking {
+ public:
+  static void multiply(const Product& product, Range panels) {
+    const size_t tokens = product.inputs.count;
+    const size_t operand_bytes = Format::operand_bytes(std::max<size_t>(product.depth, 1));
+    const size_t passes = std::min(tokens, divide_up(tokens * operand_bytes, pass_bytes));
+    for (size_t pass = 0; pass < passes; ++pass) multiply_tokens(product, even_part(tokens, passes, pass), panels);
+  }
+
+  static size_t largest_block_bytes(size_t depth) {
+    const size_t bytes = tiled_bytes(depth);
+    return std::clamp(block_bytes, std::max<size_t>(Tiled::tile_panels(1), 2) * bytes, most_block_panels * bytes);
+  }
+
+ private:
+  static constexpr bool expands = !std::same_as<Tiled, Format>;
+  // Measured on Zen 3, where they are half of L2 and a core's part of L3. Halving or doubling either changes little.
+  static constexpr size_t block_bytes = size_t{256} << 10U;  // Weights in one block.
+  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Operands in one pass.
+  static constexpr size_t most_block_panels = 16;
+  // With up to this many tokens, memory limits even a tile of one panel.
+  static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
+  static constexpr size_t stream_distance = 2048;
+
+  static size_t tiled_bytes(size_t depth) {
+    return expands ? spread_pitch(Tiled::panel_bytes(depth)) : Format::panel_bytes(depth);
+  }
+
+  /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
+  static void multiply_tokens(const Product& product, Range tokens, Range panels) {
+    const size_t panel_bytes = Format::panel_bytes(product.depth);
+    Tile tile{.panel_bytes = tiled_bytes(product.depth), .depth = product.depth};
+    const size_t token_tiles = divide_up(tokens.size(), Tiled::tile_tokens);
+    const size_t width = Tiled::tile_panels(tokens.size() / token_tiles);
+    const size_t unit = std::max<size_t>(width, product.gated ? 2 : 1);
+    const size_t fitting = std::min(block_bytes / std::max<size_t>(tile.panel_bytes, 1), most_block_panels);
+    const size_t block_panels = std::max(round_down(fitting, unit), unit);
+
+    // A lone tile of tokens reads memory without a pause. If it is wide, the hardware prefetches better by itself.
+    // If it has only one panel, it is too busy to keep enough reads in flight, and prefetches a little way ahead.
+    const bool lone = token_tiles == 1 && !expands;
+    const size_t read_bytes = std::max<size_t>(token_tiles * tile.panel_bytes, 1);
+    tile.ahead_step = lone && width > 1 ? 0 : divide_up(cache_line_bytes * panel_bytes, read_bytes);
+    tile.one_panel = product.one_stream && tokens.size() <= most_streaming_tokens && !PrefetchesStreams<Format>;
+
+    alignas(cache_line_bytes) std::array<float, Tiled::tile_tokens * most_block_panels * panel_rows> gated_sums;
+    tile.out_stride = product.gated ? most_block_panels * panel_rows : product.out.stride;
+
+    for (size_t first = panels.first; first < panels.last; first += block_panels) {
+      const Range block{first, std::min(first + block_panels, panels.last)};
+      const std::byte* weights = product.weights + (block.first - product.first_panel) * panel_bytes;
+      tile.ahead = weights + (lone ? stream_distance : block.size() * panel_bytes);
+      if constexpr (expands) {
+        for (size_t panel = 0; panel < block.size(); ++panel) {
+          Format::expand(weights + panel * panel_bytes, product.depth, product.scratch + panel * tile.panel_bytes);
+        }
+        weights = product.scratch;
+      }
+      for_token_tiles<Tiled>(tokens.size(), [&](Range part) {
+        part = shifted(part, tokens.first);
+        for (const size_t token : indices(part)) tile.inputs[token - part.first] = product.inputs[token];
+        float* sums = product.gated ? gated_sums.data() : product.out[part.first].data() + block.first * panel_rows;
+        tile.weights = weights;
+        tile.out = sums;
+        if constexpr (S::lanes == panel_rows) prefetch_outputs(product, part, block);
+        TileRow<Tiled>::run(tile, part.size(), block.size());
+        finish_tile<S>(product, part, block, {sums, part.size(), block.size() * panel_rows, tile.out_stride});
+      });
+    }
+  }
+
+  static void prefetch_outputs(const Product& product, Range tokens, Range block) {
+    const size_t fold = product.gated ? 2 : 1;
+    for (const size_t token : indices(tokens)) {
+      for (size_t panel = block.first / fold; panel < block.last / fold; ++panel) {
+        __builtin_prefetch(product.out[token].data() + panel * panel_rows, 1);
+      }
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/coded_format.hpp ----
+// Bfloat16 panels in about 12 bits a weight, with no loss, and their register tile.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The high byte of a weight, its sign and most of its exponent, takes few values. So a panel starts with a line that
+/// lists the 16 commonest, and a weight keeps its low byte and a 4-bit code.
+///
+/// A step of the plain format is one vector. Four steps become a bundle of three: the codes, and twice the low bytes of
+/// two steps. If a bundle has a high byte that is not listed, all its high bytes go to the spill, and an `Escape` takes
+/// the place of its codes. Steps after the last whole bundle stay plain.
+template <class S>
+class CodedFormat : public FloatFormat<S, BFloat16> {
+  using Ints = typename S::Ints;
+  using Plain = FloatFormat<S, BFloat16>;
+
+ public:
+  using Expanded = Plain;
+  static constexpr bool prefetches_streams = true;  ///< So no CPU needs `Tile::one_panel`.
+  static constexpr size_t least_expanded_tokens = 13;
+
+  static constexpr TileShapes tile_shapes = tile_sizes<S>.coded;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
+
+  static constexpr size_t panel_bytes(size_t depth) {
+    const size_t coded = Plain::panel_bytes(depth) - depth / bundle_columns * vector_bytes;
+    return depth == 0 ? 0 : cache_line_bytes + round_up(coded, cache_line_bytes);
+  }
+
+  static void pack(MatrixView<const float> rows, PanelPlace panel) {
+    std::vector<std::byte> plain(Plain::panel_bytes(rows.columns));
+    Plain::pack(rows, plain.data());
+    encode(plain.data(), rows.columns, panel);
+  }
+
+  static void pack_encoded(const std::byte* rows, size_t depth, PanelPlace panel) {
+    std::vector<std::byte> plain(Plain::panel_bytes(depth));
+    Plain::pack_encoded(rows, depth, plain.data());
+    encode(plain.data(), depth, panel);
+  }
+
+  static void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) {
+    std::vector<std::byte> plain(Plain::panel_bytes(depth));
+    expand(panel, depth, plain.data());
+    Plain::unpack_encoded(plain.data(), depth, rows);
+  }
+
+  /// `out` has all the columns.
+  static void unpack_row(const std::byte* panel, size_t row, std::span<float> out) {
+    constexpr size_t width = 8 * bundle_columns;
+    std::array<std::byte, Plain::panel_bytes(width)> plain;
+    for (size_t first = 0; first < out.size(); first += width) {
+      const Range columns{first, std::min(first + width, out.size())};
+      expand_columns(panel, out.size(), columns, plain.data());
+      Plain::unpack_row(plain.data(), row, out.subspan(first, columns.size()));
+    }
+  }
+
+  static void expand(const std::byte* panel, size_t depth, std::byte* plain) {
+    expand_columns(panel, depth, {0, depth}, plain);
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
+    constexpr size_t vectors = Panels * panel_rows / S::lanes;
+    auto sums = zero_sums<S, Tokens, vectors>();
+
+    const std::byte* bundle = tile.weights + cache_line_bytes;
+    const auto of_panel = [&](const std::byte* first, size_t panel) { return first + panel * tile.panel_bytes; };
+    Prefetcher ahead(tile, Panels * bundle_bytes);
+    size_t step = 0;
+    for (; step < tile.depth / bundle_columns * bundle_steps; step += bundle_steps, bundle += bundle_bytes) {
+      if constexpr (Tokens > 1) ahead.advance();
+      unroll<2>([&](auto half) TENSORSHARD_INLINE {
+        std::array<Ints, Panels> high;
+        unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
+          high[panel] = high_bytes<half>(of_panel(bundle, panel), load(of_panel(tile.weights, panel)));
+          if constexpr (half == 0) prefetch_stream<bundle_bytes>(of_panel(bundle, panel));
+        });
+        unroll<2>([&](auto i) TENSORSHARD_INLINE {
+          Plain::add_step(sums, tile, step + 2 * half + i, [&](size_t panel, size_t) TENSORSHARD_INLINE {
+            return step_of<2 * half + i>(of_panel(bundle, panel), high[panel]);
+          });
+        });
+      });
+    }
+    for (; step * Plain::step_columns < tile.depth; ++step, bundle += vector_bytes) {
+      Plain::add_step(sums, tile, step,
+                      [&](size_t panel, size_t) TENSORSHARD_INLINE { return load(of_panel(bundle, panel)); });
+    }
+    store_sums<S>(sums, tile);
+    return ahead.position();
+  }
+
+ private:
+  static constexpr size_t vector_bytes = S::lanes * sizeof(float);
+  static_assert(Plain::panel_bytes(1) == vector_bytes);
+  static constexpr size_t bundle_steps = 4;
+  static constexpr size_t bundle_columns = bundle_steps * Plain::step_columns;
+  static constexpr size_t bundle_bytes = 3 * vector_bytes;
+  static constexpr size_t table_size = 16;
+
+  /// Its marker is the two rarest codes. A bundle that really starts with those escapes as well.
+  struct Escape {
+    static constexpr std::uint8_t marked = 0xFF;
+    std::uint8_t marker = marked;
+    const std::byte* high_bytes = nullptr;
+  };
+
+  static Ints load(const std::byte* from) { return S::load(reinterpret_cast<const std::int32_t*>(from)); }
+
+  /// Those of the first two steps of a bundle, or of the last two.
+  template <size_t Half>
+  [[gnu::always_inline]] static Ints high_bytes(const std::byte* bundle, Ints table) {
+    if (std::to_integer<std::uint8_t>(*bundle) == Escape::marked) [[unlikely]] {
+      const std::byte* spilled = nullptr;
+      std::memcpy(&spilled, bundle + offsetof(Escape, high_bytes), sizeof(spilled));
+      __builtin_prefetch(spilled + (16 + Half) * vector_bytes);  // A later escape.
+      return load(spilled + Half * vector_bytes);
+    }
+    return S::look_up_bytes(table, S::bit_and(S::template shift_right<4 * Half>(load(bundle)), S::set_int(0x0F0F0F0F)));
+  }
+
+  template <size_t Step>
+  [[gnu::always_inline]] static Ints step_of(const std::byte* bundle, Ints high) {
+    const Ints low = load(bundle + (1 + Step / 2) * vector_bytes);
+    return Step % 2 == 0 ? S::zip_lower_bytes(low, high) : S::zip_upper_bytes(low, high);
+  }
+
+  /// `columns` start with a bundle, and end with one or at `depth`.
+  static void expand_columns(const std::byte* panel, size_t depth, Range columns, std::byte* plain) {
+    if (columns.empty()) return;
+    const Ints table = load(panel);
+    const std::byte* bundle = panel + cache_line_bytes + columns.first / bundle_columns * bundle_bytes;
+    for (size_t count = columns.size() / bundle_columns; count > 0; --count, bundle += bundle_bytes) {
+      const std::array high{high_bytes<0>(bundle, table), high_bytes<1>(bundle, table)};
+      unroll<bundle_steps>([&](auto i) TENSORSHARD_INLINE {
+        S::store(reinterpret_cast<std::int32_t*>(plain), step_of<i>(bundle, high[i / 2]));
+        plain += vector_bytes;
+      });
+    }
+    if (columns.last == depth) std::memcpy(plain, bundle, Plain::panel_bytes(depth % bundle_columns));
+  }
+
+  using Table = std::array<std::uint8_t, table_size>;
+
+  /// Commonest first, by a sample. Near zero weights are spread evenly, so each high byte is also credited with a
+  /// quarter of the next larger: that ranks those which the sample is too small to hold.
+  static Table commonest_high_bytes(std::span<const std::byte> plain) {
+    std::array<float, 256> shares{};
+    std::array<std::uint32_t, 256> counts{};
+    for (size_t at = 1; at < plain.size(); at += 3 * sizeof(BFloat16)) ++counts[std::to_integer<size_t>(plain[at])];
+    float below = 0;
+    for (size_t byte = counts.size(); byte-- > 0;) {
+      shares[byte] = std::max(static_cast<float>(counts[byte]), byte == 0x7F ? 0 : below / 4);
+      below = shares[byte];
+    }
+    Table table;
+    for (std::uint8_t& entry : table) {
+      const auto commonest = std::ranges::max_element(shares);
+      entry = static_cast<std::uint8_t>(commonest - shares.begin());
+      *commonest = -1;
+    }
+    return table;
+  }
+
+  static void encode(const std::byte* plain, size_t depth, PanelPlace panel) {
+    if (depth == 0) return;
+    const Table table = commonest_high_bytes({plain, Plain::panel_bytes(depth)});
+    for (size_t at = 0; at < cache_line_bytes; at += table_size)
+      std::memcpy(panel.bytes + at, table.data(), table_size);
+    std::byte* bundle = panel.bytes + cache_line_bytes;
+    for (size_t count = depth / bundle_columns; count > 0; --count) {
+      encode_bundle(plain, table, bundle, *panel.spill);
+      plain += bundle_steps * vector_bytes;
+      bundle += bundle_bytes;
+    }
+    std::memcpy(bundle, plain, Plain::panel_bytes(depth % bundle_columns));
+  }
+
+  /// Its loops have fixed lengths, so that the compiler vectorises them.
+  static void encode_bundle(const std::byte* plain, const Table& table, std::byte* bundle, Spill& spill) {
+    // Bytes are zipped within 16: 8 weights of one step, and then the same 8 of the next.
+    std::array<std::uint16_t, 2 * vector_bytes> weights;
+    unroll<weights.size() / 8>([&](auto eight) TENSORSHARD_INLINE {
+      constexpr size_t step = eight * 8 / vector_bytes * 2 + eight % 2, place = eight * 8 % vector_bytes / 16;
+      std::memcpy(&weights[eight * 8], plain + step * vector_bytes + place * 16, 16);
+    });
+    std::array<std::uint8_t, weights.size()> low, high, codes;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      low[i] = static_cast<std::uint8_t>(weights[i]);
+      high[i] = static_cast<std::uint8_t>(weights[i] >> 8U);
+      codes[i] = table_size;
+    }
+    for (std::uint8_t code = 0; code < table_size; ++code) {
+      const std::uint8_t listed = table[code];
+      for (size_t i = 0; i < codes.size(); ++i) codes[i] = high[i] == listed ? code : codes[i];
+    }
+    std::uint8_t seen = 0;
+    for (size_t i = 0; i < vector_bytes; ++i) {
+      seen |= codes[i] | codes[i + vector_bytes];
+      codes[i] |= static_cast<std::uint8_t>(codes[i + vector_bytes] << 4U);
+    }
+    std::memcpy(bundle, codes.data(), vector_bytes);
+    std::memcpy(bundle + vector_bytes, low.data(), low.size());
+    if (seen < table_size && codes[0] != Escape::marked) return;
+    void* high_bytes = std::memcpy(spill.allocate(high.size(), cache_line_bytes), high.data(), high.size());
+    const Escape escape{.high_bytes = static_cast<const std::byte*>(high_bytes)};
+    std::memcpy(bundle, &escape, sizeof(escape));
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/matmul.hpp ----
+// The matmul kernel of a weight format.
+
+#include <concepts>
+#include <type_traits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
 template <class S, class Format>
 class Matmul final : public MatmulKernel {
  public:
@@ -10545,12 +11150,12 @@ class Matmul final : public MatmulKernel {
   [[nodiscard]] size_t panel_bytes(size_t depth) const override { return Format::panel_bytes(depth); }
   [[nodiscard]] size_t operand_bytes(size_t depth) const override { return Format::operand_bytes(depth); }
 
-  void pack(MatrixView<const float> rows, std::byte* panel) const override { Format::pack(rows, panel); }
+  void pack(MatrixView<const float> rows, PanelPlace panel) const override { Format::pack(rows, panel); }
   void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const override {
     Format::unpack_row(panel, row, out);
   }
   [[nodiscard]] std::string_view encoding() const override { return Format::encoding; }
-  void pack_encoded(const std::byte* rows, size_t depth, std::byte* panel) const override {
+  void pack_encoded(const std::byte* rows, size_t depth, PanelPlace panel) const override {
     Format::pack_encoded(rows, depth, panel);
   }
   void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const override {
@@ -10561,55 +11166,28 @@ class Matmul final : public MatmulKernel {
   }
 
   void multiply(const Product& product, Range panels) const override {
-    const size_t tokens = product.inputs.count;
-    const size_t passes =
-        std::min(tokens, divide_up(tokens * operand_bytes(std::max<size_t>(product.depth, 1)), pass_bytes));
-    for (size_t pass = 0; pass < passes; ++pass) multiply_tokens(product, even_part(tokens, passes, pass), panels);
+    if constexpr (expands) {
+      if (product.scratch != nullptr && product.inputs.count >= Format::least_expanded_tokens) {
+        return Blocking<S, Format, typename Format::Expanded>::multiply(product, panels);
+      }
+    }
+    Blocking<S, Format>::multiply(product, panels);
+  }
+
+  [[nodiscard]] size_t scratch_bytes(size_t depth) const override {
+    if constexpr (expands) return Blocking<S, Format, typename Format::Expanded>::largest_block_bytes(depth);
+    return 0;
+  }
+
+  [[nodiscard]] const MatmulKernel& coded() const override {
+    if constexpr (std::same_as<Format, FloatFormat<S, BFloat16>> && tile_sizes<S>.coded.most_tokens() > 0) {
+      return kernel_instance<Matmul<S, CodedFormat<S>>>;
+    }
+    return *this;
   }
 
  private:
-  // Measured on Zen 3, where they are half of L2 and a core's part of L3. Halving or doubling either changes little.
-  static constexpr size_t block_bytes = size_t{256} << 10U;  // Weights in one block.
-  static constexpr size_t pass_bytes = size_t{2} << 20U;     // Operands in one pass.
-  static constexpr size_t most_block_panels = 16;
-  // With up to this many tokens, memory limits even a tile of one panel.
-  static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
-
-  /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
-  static void multiply_tokens(const Product& product, Range tokens, Range panels) {
-    const size_t panel_bytes = Format::panel_bytes(product.depth);
-    const size_t token_tiles = divide_up(tokens.size(), Format::tile_tokens);
-    const size_t unit = std::max<size_t>(Format::tile_panels(tokens.size() / token_tiles), product.gated ? 2 : 1);
-    const size_t fitting = std::min(block_bytes / std::max<size_t>(panel_bytes, 1), most_block_panels);
-    const size_t block_panels = std::max(round_down(fitting, unit), unit);
-
-    constexpr size_t stride = most_block_panels * panel_rows;
-    alignas(cache_line_bytes) std::array<float, Format::tile_tokens * stride> sums;
-    Tile tile{.panel_bytes = panel_bytes, .depth = product.depth, .out_stride = stride};
-    // A lone tile of tokens reads memory without a pause, and then the hardware prefetches better by itself.
-    tile.ahead_step = token_tiles == 1 ? 0 : divide_up(cache_line_bytes, token_tiles);
-    tile.one_panel = product.one_stream && tokens.size() <= most_streaming_tokens;
-
-    for (size_t first = panels.first; first < panels.last; first += block_panels) {
-      const Range block{first, std::min(first + block_panels, panels.last)};
-      tile.ahead = product.weights + (block.last - product.first_panel) * panel_bytes;
-      for_token_tiles<Format>(tokens.size(), [&](Range part) {
-        part = shifted(part, tokens.first);
-        for (const size_t token : indices(part)) tile.inputs[token - part.first] = product.inputs[token];
-        tile.weights = product.weights + (block.first - product.first_panel) * panel_bytes;
-        tile.out = sums.data();
-
-        TileRow<Format>::run(tile, part.size(), block.size());
-        for (const size_t token : indices(part)) {
-          float* own_sums = &sums[(token - part.first) * stride];
-          if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
-            add_outliers<S>(weights, inputs + token * outlier_columns, block, own_sums);
-          }
-          finish_outputs<S>(product, own_sums, block, product.out[token].data());
-        }
-      });
-    }
-  }
+  static constexpr bool expands = requires { requires !std::is_void_v<typename Format::Expanded>; };
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -10677,9 +11255,6 @@ concept SimdPolicy = std::same_as<T, Dispatched> || requires { T::Vectors::lanes
 
 template <class T>
 concept DtypePolicy = std::derived_from<T, DtypeBase>;
-
-template <class Kernel>
-inline constexpr Kernel kernel_instance{};
 
 template <class Dtype, class S, class Weights = typename Dtype::template Weights<S>>
 inline constexpr Kernels kernel_set{.dtype = Dtype::name,
@@ -11138,9 +11713,40 @@ struct Options {
   std::vector<MatrixDtype> matrix_dtypes{};  ///< Exceptions to the dtype. The last that names a matrix holds.
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
   Draft draft{};
+  bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/simd/byte_shuffles.hpp ----
+// Shuffles within each 16 bytes of a register, which xsimd 8 lacks. Only AVX2 and AVX-512 have a use for them.
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+// Declared everywhere, as in dot_products.hpp.
+template <class>
+void look_up_bytes() = delete;
+template <class>
+void zip_lower_bytes() = delete;
+template <class>
+void zip_upper_bytes() = delete;
+
+#ifdef __AVX2__
+inline __m256i look_up_bytes(__m256i table, __m256i indices) { return _mm256_shuffle_epi8(table, indices); }
+inline __m256i zip_lower_bytes(__m256i even, __m256i odd) { return _mm256_unpacklo_epi8(even, odd); }
+inline __m256i zip_upper_bytes(__m256i even, __m256i odd) { return _mm256_unpackhi_epi8(even, odd); }
+#endif
+#ifdef __AVX512BW__
+inline __m512i look_up_bytes(__m512i table, __m512i indices) { return _mm512_shuffle_epi8(table, indices); }
+inline __m512i zip_lower_bytes(__m512i even, __m512i odd) { return _mm512_unpacklo_epi8(even, odd); }
+inline __m512i zip_upper_bytes(__m512i even, __m512i odd) { return _mm512_unpackhi_epi8(even, odd); }
+#endif
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/native.hpp ----
 // The part of a SIMD adapter that neither library offers in the form needed, written once for both.
@@ -11269,8 +11875,19 @@ struct NativeOperations {
   static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
     return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
   }
+  static Ints add_bytes(Ints a, Ints b) { return Ints{detail::add_bytes(Library::raw(a), Library::raw(b))}; }
   static Ints add_words(Ints a, Ints b) { return pinned(Ints{detail::add_words(Library::raw(a), Library::raw(b))}); }
   static Ints sum_word_pairs(Ints a) { return Ints{detail::sum_word_pairs(Library::raw(a))}; }
+
+  static Ints look_up_bytes(Ints table, Ints indices) {
+    return Ints{detail::look_up_bytes(Library::raw(table), Library::raw(indices))};
+  }
+  static Ints zip_lower_bytes(Ints even, Ints odd) {
+    return Ints{detail::zip_lower_bytes(Library::raw(even), Library::raw(odd))};
+  }
+  static Ints zip_upper_bytes(Ints even, Ints odd) {
+    return Ints{detail::zip_upper_bytes(Library::raw(even), Library::raw(odd))};
+  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -16307,6 +16924,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
+  // A budget must know its bytes before the weights are read, and what a code spills depends on them.
+  if (!options.plain_bf16 && options.max_memory == 0 && !options.resident_layers) {
+    for (MatrixSpec& matrix : graph.table.matrices) matrix.format = &matrix.format->coded();
+  }
   return graph;
 }
 
@@ -16755,7 +17376,11 @@ struct ModelPlan {
         attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
         encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
-        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {}
+        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {
+    for (const MatrixSpec& spec : graph.table.matrices) {
+      product_scratch_bytes = std::max(product_scratch_bytes, spec.format->scratch_bytes(spec.split.inputs.width));
+    }
+  }
   ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
   ModelPlan& operator=(const ModelPlan&) = delete;
 
@@ -16770,6 +17395,7 @@ struct ModelPlan {
   Program encoder;
   Program decoder;
   CacheCosts cache;
+  size_t product_scratch_bytes = 0;  ///< For each thread.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -16910,6 +17536,7 @@ struct Team {
   RankWeights weights;
   Workspace space;
   Buffer attention_scratch;
+  Buffer product_scratch;
   PageStore cache;
   Meter communication;
   WeightStream* stream = nullptr;
@@ -17256,17 +17883,19 @@ inline void prepare(const Worker& worker, const Linear& linear, const float* fea
 inline void multiply_panels(const Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
                             size_t first_row, const Panels& panels, Range folds) {
   if (folds.empty()) return;
-  linear.kernel->multiply({.weights = panels.weights,
-                           .depth = linear.columns.size(),
-                           .inputs = inputs,
-                           .out = out.block({first_row, first_row + inputs.count}, linear.rows),
-                           .scale = linear.scale,
-                           .bias = linear.bias,
-                           .activation = linear.activation,
-                           .gated = linear.gated,
-                           .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
-                           .first_panel = panels.range.first},
-                          scaled(folds, linear.fold()));
+  linear.kernel->multiply(
+      {.weights = panels.weights,
+       .depth = linear.columns.size(),
+       .inputs = inputs,
+       .out = out.block({first_row, first_row + inputs.count}, linear.rows),
+       .scale = linear.scale,
+       .bias = linear.bias,
+       .activation = linear.activation,
+       .gated = linear.gated,
+       .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
+       .first_panel = panels.range.first,
+       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes},
+      scaled(folds, linear.fold()));
 }
 
 /// Computes this thread's share of one matrix, within shared work that has begun.
@@ -18361,7 +18990,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 class Packer {
  public:
-  explicit Packer(const TensorSource& source) : source_(source) {}
+  explicit Packer(const TensorSource& source, Spill* spill = nullptr) : source_(source), spill_(spill) {}
 
   /// Packs `panels` of every part. The first of them goes to `out`.
   void pack(const MatrixLoad& matrix, Range panels, std::byte* out) {
@@ -18373,7 +19002,7 @@ class Packer {
         const size_t pitch = read_slab(matrix, matrix.parts[part], scaled(slab, panel_rows), encoded);
         for (const size_t index : indices(slab)) {
           const std::byte* rows = slab_.data() + (index - slab.first) * panel_rows * pitch;
-          std::byte* panel = out + ((index - panels.first) * matrix.parts.size() + part) * panel_bytes;
+          const PanelPlace panel{out + ((index - panels.first) * matrix.parts.size() + part) * panel_bytes, spill_};
           if (encoded) {
             matrix.kernel->pack_encoded(rows, depth, panel);
           } else {
@@ -18419,6 +19048,7 @@ class Packer {
   }
 
   const TensorSource& source_;
+  Spill* spill_;
   std::vector<std::byte> slab_;
 };
 
@@ -18436,8 +19066,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 class Loader {
  public:
   /// `advance` is called with the bytes of panels that have newly been filled.
-  Loader(const TensorSource& source, size_t thread, size_t threads, FunctionRef<void(size_t bytes)> advance)
-      : source_(source), packer_(source), thread_(thread), threads_(threads), advance_(advance) {}
+  Loader(const TensorSource& source, Spill& spill, size_t thread, size_t threads,
+         FunctionRef<void(size_t bytes)> advance)
+      : source_(source), packer_(source, &spill), thread_(thread), threads_(threads), advance_(advance) {}
 
   /// The matrices that are not resident go to `stream`.
   void load(const LoadList& list, const DiskStream* stream) {
@@ -18576,9 +19207,9 @@ class MemoryPlan {
                 untouched.gathered_bytes};
     needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      needs.working_bytes += untouched.private_bytes +
-                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
-                             AttentionSchedule::scratch_bytes(plan, threads) + threads * thread_allowance;
+      needs.working_bytes +=
+          untouched.private_bytes + Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+          AttentionSchedule::scratch_bytes(plan, threads) + threads * (plan.product_scratch_bytes + thread_allowance);
       needs.page_bytes +=
           static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }
@@ -19029,6 +19660,7 @@ class StepPlanner {
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <memory_resource>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -19039,7 +19671,8 @@ class Rank {
       : team_(exchange, threads),
         plan_(plan),
         residency_(std::move(residency)),
-        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed) {}
+        list_(plan.graph, plan.partition, exchange.rank(), nullptr, residency_.streamed),
+        spills_(threads) {}
 
   [[nodiscard]] Exchange& exchange() const { return team_.exchange; }
   [[nodiscard]] Meter& communication() { return team_.communication; }
@@ -19065,9 +19698,10 @@ class Rank {
       memory_ = Buffer(list_.bytes);
       list_ = {plan_.graph, plan_.partition, exchange().rank(), memory_.data(), residency_.streamed};
       team_.attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, team_.threads), true);
+      team_.product_scratch = Buffer(team_.threads * plan_.product_scratch_bytes);
     }
     team_.barrier.wait();
-    Loader(source, thread, team_.threads, advance).load(list_, stream_.get());
+    Loader(source, spills_[thread], thread, team_.threads, advance).load(list_, stream_.get());
     team_.barrier.wait();
     if (thread != 0) return;
     list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
@@ -19155,6 +19789,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
+  std::vector<std::pmr::monotonic_buffer_resource> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;
@@ -20522,7 +21157,9 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
-  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, options);
+  Options for_files = options;
+  for_files.plain_bf16 = true;
+  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
   warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
 
