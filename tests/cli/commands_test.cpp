@@ -192,6 +192,46 @@ TEST_CASE("--cache-dtype int8 shrinks the cache") {
   check_error(2, on_reciter("shard", {"--cache-dtype", "int8", "--output", "saved"}), "when you load it");
 }
 
+TEST_CASE("plan estimates from the speeds that it is given, in any of their units") {
+  const auto plan = [](Words more) {
+    more.insert(more.end(), {"--tp", "2", "--estimate", "--bandwidth", "1.5GB/s,500MB/s", "--peak", "2TFLOPS",
+                             "--link-latency", "2 ms", "--link-bandwidth", "8Gbit/s"});
+    return on_reciter("plan", more);
+  };
+  const Json report = json_lines(plan({"--batch", "4", "--json"}))[0].at("estimate");
+  CHECK(report.at("bandwidth") == Json{1.5e9, 5e8});
+  CHECK(report.at("peak") == Json{2e12, 2e12});
+  CHECK(report.at("attention_peak") == Json{1e12, 1e12});
+  CHECK(report.at("link_bandwidth") == 1e9);
+  CHECK(report.at("measured").empty());
+  CHECK(report.at("leaves_out_disk") == false);
+  // So small a model spends nearly all its time waiting for the link.
+  const double waiting = 2e-3 * report.at("decode").at("rounds").get<double>();
+  CHECK(report.at("decode_tokens_per_s").get<double>() == doctest::Approx(4 / waiting).epsilon(0.1));
+  CHECK(contains(output_of(plan({})), "An estimate"));
+  CHECK(contains(output_of(plan({"--resident", "0"})), "stream from disk"));
+  CHECK(!json_lines(on_reciter("plan", {"--json"}))[0].contains("estimate"));
+
+  check_error(2, on_reciter("plan", {"--batch", "2"}), "--estimate");
+  for (const char* wrong : {"100", "100Gb/s", "0GB/s", "-1GB/s", "infGB/s", "nanGB/s", "GB/s", "1GB/s,"})
+    check_error(2, on_reciter("plan", {"--estimate", "--bandwidth", wrong}), "MB/s, GB/s");
+  check_error(2, on_reciter("plan", {"--estimate", "--tp", "3", "--peak", "1TFLOPS,2TFLOPS"}), "2 figures for 3 ranks");
+  check_error(2, on_reciter("plan", {"--estimate", "--tp", "2", "--threads", "4096"}), "give --bandwidth");
+  const support::ScratchFolder folder;
+  support::write_file(folder / "config.json", R"({"model_type": "gpt2", "vocab_size": 99, "n_embd": 48, "n_layer": 2,
+      "n_head": 6, "n_positions": 600})");
+  check_error(2, {"plan", "--model", folder.path(), "--estimate", "--depth", "600"}, "only 600 positions");
+}
+
+TEST_CASE("plan measures the speeds that it is not given") {
+  const Json report =
+      json_lines(on_reciter("plan", {"--tp", "1", "--estimate", "--attention-peak", "1GFLOPS", "--json"}))[0].at(
+          "estimate");
+  CHECK(report.at("measured") == Json::array({"--bandwidth", "--peak"}));
+  CHECK(report.at("attention_peak") == Json::array({1e9}));
+  CHECK(report.at("prefill_tokens_per_s").get<double>() > 0);
+}
+
 TEST_CASE("info describes the machine and the build") {
   const Json report = json_lines({"info", "--json"})[0];
   CHECK(report.at("usable_cores").get<int>() >= 1);

@@ -84,6 +84,20 @@ struct BenchArguments {
   bool json = false;
 };
 
+/// Speeds are in bytes or operations a second. Those that are empty, or 0, are measured.
+struct PlanArguments {
+  bool estimate = false;
+  size_t prompt_tokens = 512;
+  size_t depth = 0;
+  size_t batch = 1;
+  std::vector<double> bandwidth;  ///< One for all ranks, or one for each. So are the peaks.
+  std::vector<double> peak;
+  std::vector<double> attention_peak;
+  double link_latency = 0;
+  double link_bandwidth = 0;
+  bool json = false;
+};
+
 struct MergeArguments {
   std::string checkpoint;
   std::string output;
@@ -106,7 +120,7 @@ void logits(const ModelArguments& model, const LogitsArguments& arguments);
 void tokenize(const ModelArguments& model, const TokenizeArguments& arguments);
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments);
 void bench(const ModelArguments& model, const BenchArguments& arguments);
-void plan(const ModelArguments& model, bool json);
+void plan(const ModelArguments& model, const PlanArguments& arguments);
 void info(bool json);
 void download(const ModelArguments& model, bool verify);
 void shard(const ModelArguments& model, const std::string& output);

@@ -11,6 +11,7 @@
 #include "cli/generate_grammar.hpp"
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
+#include "cli/plan_grammar.hpp"
 #include "cli/train_grammar.hpp"
 #include "server/grammar.hpp"
 #include "tensorshard/core/require_cpu.hpp"
@@ -35,9 +36,7 @@ class Program {
     add_merge();
     add_train();
     add_download();
-    json_flag(with_model(command("plan", "Show what each rank would hold, without reading weights",
-                                 [&] { plan(model_, json_); })),
-              json_);
+    add_plan();
     json_flag(command("info", "Show the CPU, the dtypes that it runs natively, and the families", [&] { info(json_); }),
               json_);
   }
@@ -229,6 +228,14 @@ class Program {
     json_flag(app, bench_.json);
   }
 
+  void add_plan() {
+    CLI::App& app =
+        with_model(command("plan", "Show what each rank would hold, and estimate the speed, without weights",
+                           [&] { plan(model_, plan_); }));
+    add_plan_options(app, plan_);
+    json_flag(app, plan_.json);
+  }
+
   static void output_folder(CLI::App& command, std::string& folder) {
     option(command, "--output", "FOLDER", "A new or empty folder, or an earlier output", [&](const std::string& text) {
       folder = text;
@@ -281,6 +288,7 @@ class Program {
   TokenizeArguments tokenize_;
   PerplexityArguments perplexity_;
   BenchArguments bench_;
+  PlanArguments plan_;
   std::string shard_output_;
   MergeArguments merge_;
   TrainArguments train_;

@@ -1,3 +1,4 @@
+#include "cli/estimate.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "cli/report.hpp"
@@ -30,7 +31,7 @@ std::string table_row(std::initializer_list<std::string> cells) {
 
 }  // namespace
 
-void plan(const ModelArguments& model, bool json) {
+void plan(const ModelArguments& model, const PlanArguments& arguments) {
   namespace td = ts::detail;
   const std::filesystem::path folder = find_model(model, {.weights = false});
   const ts::Options options = options_for(model, folder);
@@ -56,11 +57,13 @@ void plan(const ModelArguments& model, bool json) {
   std::string text =
       td::concat(architecture.name, " as ", kernels.dtype, model.int8_cache ? ", with an int8 cache\n" : "\n",
                  table_row({"rank", "heads", "kv heads", "experts", "weights", "resident", "cache/token"}));
+  bool streams = false;
   for (size_t rank = 0; rank < ranks; ++rank) {
     const ts::Range heads = partition.heads(architecture.heads, rank);
     const ts::Range kv_heads = td::Partition::kv_heads(heads, architecture.heads / architecture.kv_heads);
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
     const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes;
+    streams = streams || residencies[rank].resident_bytes < bytes;
     size_t token_bytes = 0, late_token_bytes = 0;
     for (size_t index = 0; index < plan.graph.cache_kinds.size(); ++index) {
       const td::CacheKind& kind = plan.graph.cache_kinds[index];
@@ -78,7 +81,16 @@ void plan(const ModelArguments& model, bool json) {
     text += table_row({td::concat(rank), spelled(heads), spelled(kv_heads), spelled(experts), readable_bytes(bytes),
                        readable_bytes(residencies[rank].resident_bytes), readable_bytes(token_bytes)});
   }
-  json ? print_json(report) : print(text);
+  if (arguments.estimate) {
+    const size_t limit = architecture.position_limit();
+    if (limit > 0 && std::max(arguments.prompt_tokens, arguments.depth + 1) > limit) {
+      throw UsageError(td::concat("the model has only ", limit, " positions: lower --prompt-tokens or --depth"));
+    }
+    const EstimateReport estimated = estimate(plan, placement, arguments, options.chunk, streams);
+    report["estimate"] = estimated.json;
+    text += estimated.text;
+  }
+  arguments.json ? print_json(report) : print(text);
 }
 
 }  // namespace cli

@@ -39,6 +39,9 @@ class Algorithms {
  public:
   using PatchOf = FunctionRef<Patch(size_t rank)>;
 
+  /// An all-reduce takes one round if a rank receives no more than this.
+  static constexpr size_t one_round_bytes = size_t{64} << 10U;
+
   explicit Algorithms(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),
         rank_(transport_->rank_info.rank),
@@ -101,8 +104,6 @@ class Algorithms {
   }
 
  private:
-  static constexpr size_t one_round_bytes = size_t{64} << 10U;
-
   /// Visits [0, length) in chunks of `step`. It visits at least one, so that even an empty call is compared with those
   /// of the other ranks.
   template <class Visit>
