@@ -1,10 +1,12 @@
 // The matmul kernels, on the widest matrices of a 1.1B Llama. Like a model's weights, they come from memory.
 #include "ceilings.hpp"
 #include "compiled/catalog.hpp"
+#include "tensorshard/kernels/matrix_unit.hpp"
 
 namespace bench { namespace {
 
 void matmul(benchmark::State& state, std::string_view dtype) {
+  td::start_matrix_unit(compiled::kernels(dtype));
   const td::MatmulKernel& kernel = compiled::kernels(dtype).linear.coded();
   const auto tokens = static_cast<size_t>(state.range(0)), depth = static_cast<size_t>(state.range(1));
   const size_t panels = 2048 * size_t{5632} / depth / td::panel_rows, matrices = tokens > 64 ? 3 : 40;

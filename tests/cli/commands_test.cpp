@@ -237,6 +237,7 @@ TEST_CASE("info describes the machine and the build") {
   CHECK(report.at("usable_cores").get<int>() >= 1);
   CHECK(report.at("numa_nodes").get<int>() >= 1);
   CHECK(contains(report.at("instruction_sets").dump(), report.at("instruction_set").dump()));
+  CHECK((report.at("matrix_unit").is_null() || report.at("matrix_unit").at("state") != "wrong"));
   CHECK(report.at("dtypes").size() == 5);
   CHECK(report.at("dtypes").at("f32") == "native");
   CHECK(contains(report.at("families").dump(), "\"Llama\""));

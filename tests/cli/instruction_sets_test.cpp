@@ -67,6 +67,13 @@ TEST_CASE("an unknown instruction set is refused") {
   check_refused(with_set("mmx"), "TENSORSHARD_INSTRUCTION_SET is \"mmx\"");
 }
 
+TEST_CASE("the matrix unit can be turned off, and an unknown choice is refused") {
+  const Words off{"env", "TENSORSHARD_MATRIX_UNIT=off", TENSORSHARD_PROGRAM};
+  const Json unit = Json::parse(output_from(off, {"info", "--json"})).at("matrix_unit");
+  CHECK((unit.is_null() || unit.at("state") == "off"));
+  check_refused({"env", "TENSORSHARD_MATRIX_UNIT=no", TENSORSHARD_PROGRAM}, "TENSORSHARD_MATRIX_UNIT is \"no\"");
+}
+
 TEST_SUITE("emulated" * doctest::skip()) {
   TEST_CASE("an older CPU gets the best set that it has") {
     check_runs_on("avx2", with_set("", "Haswell"));

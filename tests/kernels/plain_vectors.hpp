@@ -5,8 +5,10 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/plain_amx.hpp"
 #include "tensorshard/core/range.hpp"
 #include "tensorshard/core/scalar.hpp"
+#include "tensorshard/simd/amx.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
 namespace kernels_test {
@@ -93,6 +95,7 @@ struct PlainSimd {
   struct Vectors : PlainOperations {
     static constexpr auto byte_products = Bytes;
     static constexpr bool bf16_products = Bf16;
+    using MatrixUnit = std::conditional_t<Bf16, tensorshard::detail::Amx<PlainAmx>, void>;
 
     static Ints add_byte_quads(const Ints& sum, const Ints& codes, const Ints& bytes) {
       constexpr bool is_signed = Bytes == tensorshard::detail::ByteProducts::signed_quads;

@@ -57,6 +57,9 @@ for choice in "$@"; do
   # Bochs 2.7 rounds some float16 ties away from even, which real CPUs do not.
   [[ ${emulator[0]:-} != *bochs* ]] || filter=('--test-case-exclude=float weights and operands are rounded to nearest*')
   for name in simd kernels; do "${emulator[@]}" "$build/tests/$name/${name}_test" --no-colors "${filter[@]}"; done
+  if [[ $kernels == neon_dot ]]; then
+    qemu-aarch64 -cpu max "$build/tests/kernels/kernels_test" --no-colors --no-skip --test-suite='matrix unit'
+  fi
   if ((${#emulator[@]} > 0)) && [[ -z ${ALL_SAMPLES:-} ]]; then
     filter=('--subcase-exclude=long samples' '--test-case-exclude=any integer in a config may be extreme*')
   fi

@@ -4,6 +4,7 @@
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
 #include "tensorshard/core/machine.hpp"
+#include "tensorshard/kernels/matrix_unit.hpp"
 
 namespace cli {
 
@@ -11,6 +12,8 @@ void info(bool json) {
   using ts::detail::concat;
   const auto machine = ts::detail::Machine::detect();
   const std::string_view instruction_set = compiled::all_kernels().front()->instruction_set;
+  ts::detail::UnitStatus unit = ts::detail::start_matrix_unit(compiled::kernels("int8"));
+  if (unit.state == ts::detail::UnitState::on) unit = ts::detail::start_matrix_unit(compiled::kernels("int4"));
   const std::string mpi = mpi_library();
   std::array<float, 1> firsts{job().host_rank() == 0 ? 1.0F : 0.0F};
   job().all_reduce(firsts);
@@ -22,6 +25,7 @@ void info(bool json) {
               {"available_memory_bytes", machine.available_memory},
               {"instruction_set", instruction_set},
               {"instruction_sets", compiled::usable_instruction_sets()},
+              {"matrix_unit", unit.name.empty() ? Json() : Json{{"name", unit.name}, {"state", unit.state_name()}}},
               {"mpi", mpi.empty() ? Json() : Json(mpi)},
               {"processes", job().size()},
               {"hosts", hosts}};
@@ -48,6 +52,7 @@ void info(bool json) {
   line("usable cores", machine.usable_cores);
   line("free memory", readable_bytes(machine.available_memory));
   line("instruction set", instruction_set);
+  line("matrix unit", unit.name.empty() ? "none" : concat(unit.name, " (", unit.state_name(), ")"));
   line("dtypes", dtypes);
   line("MPI", mpi.empty() ? "not built in" : mpi);
   if (launched()) {

@@ -10,6 +10,7 @@
 #include "tensorshard/kernels/quantize_activations.hpp"
 #include "tensorshard/kernels/quantize_weights.hpp"
 #include "tensorshard/kernels/tile.hpp"
+#include "tensorshard/kernels/unit_tiles.hpp"
 #include "tensorshard/kernels/winograd_format.hpp"
 #include "tensorshard/simd/dot_products.hpp"
 
@@ -50,6 +51,7 @@ class IntegerFormat {
   static constexpr size_t least_expanded_tokens = 48;
   static constexpr std::string_view encoding = Record::name;
   static constexpr size_t group_columns = quantized_group;
+  static constexpr bool symmetric = Fit::symmetric;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
   static constexpr TileShapes tile_shapes = Bits == 4 ? tile_sizes<S>.int4 : tile_sizes<S>.int8;
@@ -207,6 +209,23 @@ class IntegerFormat {
     }
     store_sums<S>(totals, tile);
     return ahead.position();
+  }
+
+  /// For a matrix unit. 8-bit codes lose their offset of 128, so their sums need no correction.
+  static void expand_group(const std::byte* panel, size_t group, UnitCodes& out) {
+    for (size_t row = 0; row < panel_rows; row += S::lanes) {
+      const auto* lines = reinterpret_cast<const std::int32_t*>(panel + codes_at(group)) + row;
+      for (size_t quarter = 0; quarter < 4; ++quarter) {
+        unroll<quarter_steps>([&](auto step) TENSORSHARD_INLINE {
+          const Ints codes = load_codes<step>(lines, quarter);
+          S::store(&out.words[word_of(quarter, step) * panel_rows + row],
+                   Bits == 8 ? S::bit_xor(codes, S::set_int(~0x7F7F7F7F)) : codes);
+        });
+      }
+      const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(group)) + row;
+      S::store(&out.scales[row], S::load(halves));
+      S::store(&out.offsets[row], Fit::symmetric ? S::set(0.0F) : S::load(halves + panel_rows));
+    }
   }
 
  private:

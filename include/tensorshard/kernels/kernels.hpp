@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory_resource>
@@ -74,6 +75,18 @@ struct PanelPlace {
   Spill* spill;
 };
 
+enum class UnitState : std::uint8_t { absent, off, refused, wrong, on };
+
+/// What became of the CPU's matrix unit.
+struct UnitStatus {
+  std::string_view name{};
+  UnitState state = UnitState::absent;
+
+  [[nodiscard]] const char* state_name() const {
+    return std::array{"absent", "off", "refused", "wrong", "on"}[static_cast<size_t>(state)];
+  }
+};
+
 class MatmulKernel {
  public:
   /// A matrix may be cut between columns only at multiples of this without changing its values.
@@ -94,6 +107,8 @@ class MatmulKernel {
   /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
   virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;
   virtual void multiply(const Product& product, Range panels) const = 0;
+  /// Tests the CPU's matrix unit, and from then on gives it the products of many tokens. No bit changes.
+  virtual UnitStatus start_unit(bool wanted) const = 0;
 
   /// What a thread's `Product::scratch` must hold.
   [[nodiscard]] virtual size_t scratch_bytes(size_t depth) const = 0;

@@ -6,6 +6,7 @@
 
 #include "tensorshard/kernels/blocking.hpp"
 #include "tensorshard/kernels/coded_format.hpp"
+#include "tensorshard/kernels/unit_tiles.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -31,7 +32,15 @@ class Matmul final : public MatmulKernel {
     Format::prepare(row, valid, operand);
   }
 
+  UnitStatus start_unit([[maybe_unused]] bool wanted) const override {
+    if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::start(wanted);
+    return {};
+  }
+
   void multiply(const Product& product, Range panels) const override {
+    if constexpr (RunsOnUnit<S, Format>) {
+      if (UnitTiles<S, Format>::takes(product)) return UnitTiles<S, Format>::multiply(product, panels);
+    }
     if constexpr (expands) {
       if (product.scratch != nullptr && product.inputs.count >= Format::least_expanded_tokens) {
         return Blocking<S, Format, typename Format::Expanded>::multiply(product, panels);
@@ -41,6 +50,7 @@ class Matmul final : public MatmulKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t depth) const override {
+    if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::scratch_bytes(depth);
     if constexpr (expands) return Blocking<S, Format, typename Format::Expanded>::largest_block_bytes(depth);
     return 0;
   }

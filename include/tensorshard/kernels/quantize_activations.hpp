@@ -98,7 +98,7 @@ void quantize_activations(const float* group, ActivationGroup& out) {
 /// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.
 template <class S, bool Symmetric, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline void add_group(Floats& total, typename S::Ints sum, Floats scale, Floats offset,
-                                             const ActivationGroup& input) {
+                                             const auto& input) {
   total = S::accumulate(total, S::convert(sum), S::mul(scale, S::set(input.scale)));
   if constexpr (!Symmetric) total = S::accumulate(total, offset, S::from_bits(S::set_int(input.correction)));
 }

@@ -14,6 +14,7 @@
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
+#include "tensorshard/kernels/matrix_unit.hpp"
 #include "tensorshard/runtime/address_space.hpp"
 #include "tensorshard/runtime/draft_setup.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
@@ -168,6 +169,7 @@ class Runtime final : public Backend {
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
+    start_matrix_units(options);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -222,6 +224,14 @@ class Runtime final : public Backend {
       warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
                   " is faster"));
     }
+  }
+
+  [[gnu::cold]] void start_matrix_units(const Options& options) const {
+    std::string warning = unit_warning(start_matrix_unit(kernels_));
+    for (const MatrixDtype& each : options.matrix_dtypes) {
+      if (warning.empty()) warning = unit_warning(start_matrix_unit(*each.kernels));
+    }
+    if (!warning.empty() && options.on_warning) options.on_warning(warning);
   }
 
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {

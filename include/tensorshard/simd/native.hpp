@@ -7,8 +7,10 @@
 
 #include "tensorshard/core/range.hpp"
 #include "tensorshard/core/scalar.hpp"
+#include "tensorshard/simd/amx.hpp"
 #include "tensorshard/simd/byte_shuffles.hpp"
 #include "tensorshard/simd/dot_products.hpp"
+#include "tensorshard/simd/i8mm.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -88,6 +90,14 @@ struct NativeOperations {
       Library::has_registers && (full_width || native_byte_products == ByteProducts::pairs) ? native_byte_products
                                                                                             : ByteProducts::emulated;
   static constexpr bool bf16_products = lanes == 16 && native_bf16_products;
+  /// The one that a CPU with this instruction set may have too.
+#if TENSORSHARD_VECTOR_BITS == 512 && defined(__AVX512VNNI__)
+  using MatrixUnit = std::conditional_t<adds_quads(byte_products), Amx<AmxInstructions>, void>;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+  using MatrixUnit = std::conditional_t<adds_quads(byte_products), I8mm, void>;
+#else
+  using MatrixUnit = void;
+#endif
 
   static Floats load(const Float16* from) {
     Floats value;
