@@ -1,11 +1,14 @@
 #include "tensorshard/kernels/matrix_unit.hpp"
 
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <thread>
 
+#include "compiled/engine.hpp"
 #include "kernels/helpers.hpp"
 #include "kernels/plain_amx.hpp"
+#include "support/samples.hpp"
 #include "support/skip.hpp"
 
 namespace kernels_test {
@@ -168,6 +171,31 @@ TEST_CASE("a unit that is wrong only for the vocabulary's format is used for nei
     PlainAmx::machine = {.wrong_product = 4};
     CHECK(td::start_matrix_unit(format.build.kernels).state == UnitState::wrong);
     CHECK(amx_products(format.kernel, 16) == 0);
+  });
+}
+
+TEST_CASE("a model has the same logits with the unit as when it falls back from a wrong one, with a warning") {
+  for_plain_amx([](const Format& format) {
+    if (format.bits != 4) return;
+    std::vector<ts::TokenId> ids(21);
+    std::iota(ids.begin(), ids.end(), 1);
+    std::string warnings;
+    const auto logits_on = [&](const PlainAmx::Machine& machine) {
+      const UnitSetting setting(machine);
+      ts::Options options;
+      options.ranks = options.threads = 1;
+      options.on_warning = [&](std::string_view warning) { warnings += warning; };
+      ts::Engine engine = compiled::open_engine(support::sample_folder("llama"), format.build.kernels, options);
+      const size_t tested = PlainAmx::machine.products;
+      ts::Sequence sequence = engine.new_sequence();
+      const auto logits = engine.forward(sequence, ids, ts::Rows::all);
+      CHECK((PlainAmx::machine.products > tested) == (machine.wrong_product == 0));
+      return tabulate(logits.rows, logits.columns, [&](size_t row, size_t column) { return logits[row][column]; });
+    };
+    const Matrix with_unit = logits_on({});
+    CHECK(warnings.find("matrix unit") == warnings.npos);
+    CHECK(same_bits(logits_on({.wrong_product = 2}), with_unit));
+    CHECK(warnings.find("the matrix unit (amx) is not used") != warnings.npos);
   });
 }
 

@@ -20,6 +20,7 @@
 #include "tensorshard/kernels/epilogue.hpp"
 #include "tensorshard/kernels/quantize_activations.hpp"
 #include "tensorshard/kernels/tile.hpp"
+#include "tensorshard/simd/denormals.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -59,6 +60,7 @@ class UnitTiles {
   /// Products may be under way meanwhile, since they get the same bits on either path.
   [[gnu::cold]] static UnitStatus start(bool wanted) {
     if (!Unit::present()) return {};
+    const FlushDenormals mode;
     const UnitState state = !wanted           ? UnitState::off
                             : !Unit::permit() ? UnitState::refused
                             : agrees()        ? UnitState::on
@@ -170,7 +172,7 @@ class UnitTiles {
   }
 
   /// Whether one tile of random numbers gets the bits that the ordinary tile gives it.
-  [[gnu::cold]] static bool agrees() {
+  [[gnu::cold, gnu::noinline]] static bool agrees() {
     constexpr size_t groups = 3, depth = groups * quantized_group, pitch = Format::operand_bytes(depth);
     std::array<float, (panel_rows + Unit::tokens) * depth> values;
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_fraction(0, i) - 0.5);
