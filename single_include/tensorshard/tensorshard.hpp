@@ -1185,6 +1185,7 @@ struct Float16 {
 // against these interfaces, so it is compiled once, whatever the dtypes and families of a program.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory_resource>
@@ -1252,6 +1253,18 @@ struct PanelPlace {
   Spill* spill;
 };
 
+enum class UnitState : std::uint8_t { absent, off, refused, wrong, on };
+
+/// What became of the CPU's matrix unit.
+struct UnitStatus {
+  std::string_view name{};
+  UnitState state = UnitState::absent;
+
+  [[nodiscard]] const char* state_name() const {
+    return std::array{"absent", "off", "refused", "wrong", "on"}[static_cast<size_t>(state)];
+  }
+};
+
 class MatmulKernel {
  public:
   /// A matrix may be cut between columns only at multiples of this without changing its values.
@@ -1272,6 +1285,8 @@ class MatmulKernel {
   /// Makes an operand of `row`. Elements outside `valid` count as zero, and are not read.
   virtual void prepare(std::span<const float> row, Range valid, std::byte* operand) const = 0;
   virtual void multiply(const Product& product, Range panels) const = 0;
+  /// Tests the CPU's matrix unit, and from then on gives it the products of many tokens. No bit changes.
+  virtual UnitStatus start_unit(bool wanted) const = 0;
 
   /// What a thread's `Product::scratch` must hold.
   [[nodiscard]] virtual size_t scratch_bytes(size_t depth) const = 0;
@@ -8040,6 +8055,9 @@ class Algorithms {
  public:
   using PatchOf = FunctionRef<Patch(size_t rank)>;
 
+  /// An all-reduce takes one round if a rank receives no more than this.
+  static constexpr size_t one_round_bytes = size_t{64} << 10U;
+
   explicit Algorithms(std::unique_ptr<Transport> transport)
       : transport_(std::move(transport)),
         rank_(transport_->rank_info.rank),
@@ -8102,8 +8120,6 @@ class Algorithms {
   }
 
  private:
-  static constexpr size_t one_round_bytes = size_t{64} << 10U;
-
   /// Visits [0, length) in chunks of `step`. It visits at least one, so that even an empty call is compared with those
   /// of the other ranks.
   template <class Visit>
@@ -8832,14 +8848,9 @@ class Single final : public detail::Group {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::comm
 
-// ---- tensorshard/kernels/vector_math.hpp ----
-// Loops and elementary functions over a SIMD adapter `S`.
+// ---- tensorshard/simd/unroll.hpp ----
+// Loops whose indices are compile-time constants, so that arrays of vectors can stay in registers.
 
-#include <algorithm>
-#include <array>
-#include <cstring>
-#include <numbers>
-#include <type_traits>
 #include <utility>
 
 // Marks a lambda that is the body of an unrolled loop. Left out of line, it would force registers through memory.
@@ -8857,6 +8868,20 @@ template <size_t Count, class Body>
 [[gnu::always_inline]] inline void unroll(const Body& body) {
   unroll_over(body, std::make_index_sequence<Count>{});
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/vector_math.hpp ----
+// Loops and elementary functions over a SIMD adapter `S`.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numbers>
+#include <type_traits>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// The lanes of one vector within a row.
 template <class S>
@@ -10245,10 +10270,309 @@ void quantize_activations(const float* group, ActivationGroup& out) {
 /// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.
 template <class S, bool Symmetric, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline void add_group(Floats& total, typename S::Ints sum, Floats scale, Floats offset,
-                                             const ActivationGroup& input) {
+                                             const auto& input) {
   total = S::accumulate(total, S::convert(sum), S::mul(scale, S::set(input.scale)));
   if constexpr (!Symmetric) total = S::accumulate(total, offset, S::from_bits(S::set_int(input.correction)));
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/epilogue.hpp ----
+// What happens to the sums of a finished tile.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Adds the outlier columns to one token's sums for `panels`.
+template <class S>
+void add_outliers(const Float16* weights, const float* inputs, Range panels, float* sums) {
+  for (const size_t panel : indices(panels)) {
+    for (size_t row = 0; row < panel_rows; row += S::lanes, sums += S::lanes) {
+      auto sum = S::load(sums);
+#pragma GCC unroll 8
+      for (size_t column = 0; column < outlier_columns; ++column) {
+        sum = S::fma(S::load(weights + (panel * outlier_columns + column) * panel_rows + row), S::set(inputs[column]),
+                     sum);
+      }
+      S::store(sums, sum);
+    }
+  }
+}
+
+/// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
+template <class S>
+void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
+  const auto linear = [sums, first = panels.first * panel_rows, scale = product.scale,
+                       bias = product.bias](size_t row) {
+    auto x = S::load(sums + (row - first));
+    if (scale != nullptr) x = S::mul(x, S::load(scale + row));
+    return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
+  };
+  const Activation activation = product.activation;
+  const size_t fold = product.gated ? 2 : 1;
+  out += panels.first / fold * panel_rows;
+  for (size_t panel = panels.first; panel < panels.last; panel += fold) {
+    for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
+      const auto x = activate<S>(activation, linear(row));
+      S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
+    }
+  }
+}
+
+/// Row i of `sums` belongs to the token `tokens.first + i`. Unless the product is gated, they are its outputs already.
+template <class S>
+void finish_tile(const Product& product, Range tokens, Range panels, MatrixView<float> sums) {
+  const bool changes = product.gated || product.scale != nullptr || product.bias != nullptr ||
+                       product.activation != Activation::identity;
+  for (const size_t token : indices(tokens)) {
+    float* own = sums[token - tokens.first].data();
+    if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
+      add_outliers<S>(weights, inputs + token * outlier_columns, panels, own);
+    }
+    if (changes) finish_outputs<S>(product, own, panels, product.out[token].data());
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/simd/denormals.hpp ----
+// The floating-point mode that kernels run in.
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// While it lives, this thread rounds to nearest, masks traps and takes denormals as zero. A caller's own mode would
+/// change the bits, and denormals are slow.
+class FlushDenormals {
+ public:
+  FlushDenormals() : saved_(read()) { write(kernel_mode); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { write(saved_); }
+
+ private:
+#if defined(__x86_64__)
+  static constexpr std::uint64_t kernel_mode = 0x9FC0;  // MXCSR: FTZ, every exception masked, DAZ.
+  static std::uint64_t read() { return _mm_getcsr(); }
+  static void write(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t kernel_mode = 1U << 24U;  // FPCR: FZ.
+  static std::uint64_t read() {
+    std::uint64_t mode = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+  static constexpr std::uint64_t kernel_mode = 0;
+  static std::uint64_t read() { return 0; }
+  static void write(std::uint64_t /*mode*/) {}
+#endif
+
+  std::uint64_t saved_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/unit_tiles.hpp ----
+// Products of many tokens and integer weights on the CPU's matrix unit, with the bits of the ordinary tile.
+//
+// A unit only sums the products of signed bytes over a group, which is exact in any order. The float arithmetic that
+// follows is `add_group`, as in every integer tile. A unit, `S::MatrixUnit`, has:
+//   name, tokens                    The tokens in its tile.
+//   present(), permit()             Whether the CPU has it, and whether the process may use it.
+//   InUse                           Lives while a thread multiplies.
+//   arrange_inputs, arrange_codes   Reorder the words of `UnitInputs` and `UnitCodes` in place.
+//   multiply<S>(inputs, codes, groups, take)
+//                                   Calls `take(group, token, vector, sums)`, with each output's groups in order.
+// A format takes part by offering `expand_group` and saying whether it is `symmetric`.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <type_traits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One group of a panel, as signed bytes.
+struct alignas(cache_line_bytes) UnitCodes {
+  std::array<std::int32_t, group_words * panel_rows> words;  ///< [group_words, panel_rows]
+  std::array<float, panel_rows> scales;
+  std::array<float, panel_rows> offsets;
+};
+
+/// The `ActivationGroup`s of some tokens, with their words side by side.
+template <size_t Tokens>
+struct alignas(cache_line_bytes) UnitInputs {
+  struct Factors {
+    float scale;
+    std::int32_t correction;
+  };
+  std::array<std::int32_t, Tokens * group_words> words;  ///< [Tokens, group_words]
+  std::array<Factors, Tokens> factors;
+};
+
+template <class S, class Format>
+concept RunsOnUnit = !std::is_void_v<typename S::MatrixUnit> && requires { &Format::expand_group; };
+
+template <class S, class Format>
+class UnitTiles {
+  using Unit = typename S::MatrixUnit;
+  using Inputs = UnitInputs<Unit::tokens>;
+  static_assert(Format::operand_bytes(quantized_group) == sizeof(ActivationGroup));
+
+ public:
+  static size_t scratch_bytes(size_t depth) {
+    const size_t groups = divide_up(depth, quantized_group);
+    return Unit::present() ? block_room(groups) + pass_room(groups) : 0;
+  }
+
+  /// Products may be under way meanwhile, since they get the same bits on either path.
+  [[gnu::cold]] static UnitStatus start(bool wanted) {
+    if (!Unit::present()) return {};
+    const FlushDenormals mode;
+    const UnitState state = !wanted           ? UnitState::off
+                            : !Unit::permit() ? UnitState::refused
+                            : agrees()        ? UnitState::on
+                                              : UnitState::wrong;
+    started_ = state == UnitState::on;
+    return {Unit::name, state};
+  }
+
+  static bool takes(const Product& product) {
+    return product.inputs.count >= least_tokens && product.depth > 0 && product.scratch != nullptr && started_;
+  }
+
+  /// A block of panels is expanded once, and stays in L2 while the tokens of a pass go over it. Meanwhile the next
+  /// block is prefetched.
+  static void multiply(const Product& product, Range panels) {
+    const size_t groups = divide_up(product.depth, quantized_group), panel_bytes = Format::panel_bytes(product.depth);
+    const size_t block_panels = round_down(block_room(groups) / (groups * sizeof(UnitCodes)), 2);
+    const size_t tiles = divide_up(product.inputs.count, Unit::tokens);
+    const size_t passes = divide_up(tiles, pass_room(groups) / (groups * sizeof(Inputs)));
+    auto* codes = reinterpret_cast<UnitCodes*>(product.scratch);
+    auto* inputs = reinterpret_cast<Inputs*>(product.scratch + block_room(groups));
+    const auto weights_of = [&](size_t panel) { return product.weights + (panel - product.first_panel) * panel_bytes; };
+
+    alignas(cache_line_bytes) std::array<float, Unit::tokens * most_block_panels * panel_rows> gated_sums;
+    Tile tile{.panel_bytes = panel_bytes, .depth = product.depth};
+    tile.out_stride = product.gated ? most_block_panels * panel_rows : product.out.stride;
+    [[maybe_unused]] const typename Unit::InUse in_use;
+
+    for (size_t pass = 0; pass < passes; ++pass) {
+      const Range tokens = intersect(scaled(even_part(tiles, passes, pass), Unit::tokens), {0, product.inputs.count});
+      const auto inputs_of = [&](Range part) { return inputs + (part.first - tokens.first) / Unit::tokens * groups; };
+      for_steps(tokens, Unit::tokens, [&](Range part) { gather(product.inputs, part, groups, inputs_of(part)); });
+      tile.ahead_step = divide_up(cache_line_bytes, divide_up(tokens.size(), Unit::tokens));
+
+      for_steps(panels, block_panels, [&](Range block) {
+        for (size_t i = 0; i < block.size(); ++i) expand(weights_of(block.first + i), groups, codes + i * groups);
+        tile.ahead = weights_of(block.last);
+        for_steps(tokens, Unit::tokens, [&](Range part) {
+          float* sums = product.gated ? gated_sums.data() : product.out[part.first].data() + block.first * panel_rows;
+          for (size_t i = 0; i < block.size(); ++i) {
+            tile.out = sums + i * panel_rows;
+            tile.ahead = run_tile(tile, part.size(), inputs_of(part), codes + i * groups);
+          }
+          finish_tile<S>(product, part, block, {sums, part.size(), block.size() * panel_rows, tile.out_stride});
+        });
+      });
+    }
+  }
+
+ private:
+  // These are estimates, not measurements. Fewer tokens would not repay the expansion of the codes.
+  static constexpr size_t least_tokens = 16;
+  static constexpr size_t block_bytes = size_t{256} << 10U, most_block_panels = 16;
+  static constexpr size_t pass_bytes = size_t{2} << 20U, most_pass_tiles = 64;
+
+  static inline std::atomic<bool> started_ = false;
+
+  // The two parts of the scratch. Neither shrinks as the depth grows.
+  static size_t block_room(size_t groups) {
+    return std::clamp(block_bytes, 2 * groups * sizeof(UnitCodes), most_block_panels * groups * sizeof(UnitCodes));
+  }
+  static size_t pass_room(size_t groups) {
+    return std::clamp(pass_bytes, groups * sizeof(Inputs), most_pass_tiles * groups * sizeof(Inputs));
+  }
+
+  /// The last token fills what is left of the tile.
+  [[gnu::noinline]] static void gather(const Operands& operands, Range tokens, size_t groups, Inputs* out) {
+    for (size_t group = 0; group < groups; ++group) {
+      for (size_t row = 0; row < Unit::tokens; ++row) {
+        const std::byte* operand = operands[std::min(tokens.first + row, tokens.last - 1)];
+        const ActivationGroup& input = reinterpret_cast<const ActivationGroup*>(operand)[group];
+        unroll<group_words / S::lanes>([&](auto i) TENSORSHARD_INLINE {
+          S::store(&out[group].words[row * group_words + i * S::lanes], S::load(&input.words[i * S::lanes]));
+        });
+        out[group].factors[row] = {input.scale, input.correction};
+      }
+      Unit::arrange_inputs(out[group].words.data());
+    }
+  }
+
+  [[gnu::noinline]] static void expand(const std::byte* panel, size_t groups, UnitCodes* out) {
+    for (size_t group = 0; group < groups; ++group) {
+      Format::expand_group(panel, group, out[group]);
+      Unit::arrange_codes(out[group].words.data());
+    }
+  }
+
+  /// `Unit::tokens` by one panel, of which the first `tokens` are stored. Returns where the prefetching got to.
+  [[gnu::noinline]] static const std::byte* run_tile(const Tile& tile, size_t tokens, const Inputs* inputs,
+                                                     const UnitCodes* codes) {
+    constexpr size_t vectors = panel_rows / S::lanes;
+    auto totals = zero_sums<S, Unit::tokens, vectors>();
+    const size_t groups = divide_up(tile.depth, quantized_group);
+    Prefetcher ahead(tile, divide_up(tile.panel_bytes, groups));
+    Unit::template multiply<S>(
+        inputs, codes, groups,
+        [&](size_t group, size_t token, size_t vector, const typename S::Ints& sums) TENSORSHARD_INLINE {
+          if (token == 0 && vector == 0) ahead.advance();
+          add_group<S, Format::symmetric>(totals[token][vector], sums, S::load(&codes[group].scales[vector * S::lanes]),
+                                          S::load(&codes[group].offsets[vector * S::lanes]),
+                                          inputs[group].factors[token]);
+        });
+    const MatrixView<float> out{tile.out, tokens, panel_rows, tile.out_stride};
+    unroll<Unit::tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+      if (i / vectors < tokens)
+        S::store(out[i / vectors].data() + i % vectors * S::lanes, totals[i / vectors][i % vectors]);
+    });
+    return ahead.position();
+  }
+
+  /// Whether one tile of random numbers gets the bits that the ordinary tile gives it.
+  [[gnu::cold, gnu::noinline]] static bool agrees() {
+    constexpr size_t groups = 3, depth = groups * quantized_group, pitch = Format::operand_bytes(depth);
+    std::array<float, (panel_rows + Unit::tokens) * depth> values;
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_fraction(0, i) - 0.5);
+    alignas(cache_line_bytes) std::array<std::byte, Format::panel_bytes(depth)> panel{};
+    Format::pack({values.data(), panel_rows, depth, depth}, panel.data());
+
+    alignas(cache_line_bytes) std::array<std::byte, Unit::tokens * pitch> operands;
+    std::array<float, Unit::tokens * panel_rows> expected, actual;
+    Tile tile{.weights = panel.data(), .panel_bytes = panel.size(), .depth = depth, .out_stride = panel_rows};
+    for (size_t token = 0; token < Unit::tokens; ++token) {
+      Format::prepare({&values[(panel_rows + token) * depth], depth}, {0, depth}, &operands[token * pitch]);
+      tile.inputs[0] = &operands[token * pitch];
+      tile.out = &expected[token * panel_rows];
+      Format::template tile<1, 1>(tile);
+    }
+
+    std::array<Inputs, groups> inputs;
+    std::array<UnitCodes, groups> codes;
+    gather({operands.data(), pitch, Unit::tokens}, {0, Unit::tokens}, groups, inputs.data());
+    expand(panel.data(), groups, codes.data());
+    tile.out = actual.data();
+    [[maybe_unused]] const typename Unit::InUse in_use;
+    run_tile(tile, Unit::tokens, inputs.data(), codes.data());
+    return actual == expected;
+  }
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -10436,6 +10760,7 @@ class IntegerFormat {
   static constexpr size_t least_expanded_tokens = 48;
   static constexpr std::string_view encoding = Record::name;
   static constexpr size_t group_columns = quantized_group;
+  static constexpr bool symmetric = Fit::symmetric;
   static constexpr bool native = S::byte_products != ByteProducts::emulated;
 
   static constexpr TileShapes tile_shapes = Bits == 4 ? tile_sizes<S>.int4 : tile_sizes<S>.int8;
@@ -10593,6 +10918,23 @@ class IntegerFormat {
     }
     store_sums<S>(totals, tile);
     return ahead.position();
+  }
+
+  /// For a matrix unit. 8-bit codes lose their offset of 128, so their sums need no correction.
+  static void expand_group(const std::byte* panel, size_t group, UnitCodes& out) {
+    for (size_t row = 0; row < panel_rows; row += S::lanes) {
+      const auto* lines = reinterpret_cast<const std::int32_t*>(panel + codes_at(group)) + row;
+      for (size_t quarter = 0; quarter < 4; ++quarter) {
+        unroll<quarter_steps>([&](auto step) TENSORSHARD_INLINE {
+          const Ints codes = load_codes<step>(lines, quarter);
+          S::store(&out.words[word_of(quarter, step) * panel_rows + row],
+                   Bits == 8 ? S::bit_xor(codes, S::set_int(~0x7F7F7F7F)) : codes);
+        });
+      }
+      const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(group)) + row;
+      S::store(&out.scales[row], S::load(halves));
+      S::store(&out.offsets[row], Fit::symmetric ? S::set(0.0F) : S::load(halves + panel_rows));
+    }
   }
 
  private:
@@ -10756,63 +11098,6 @@ class IntegerFormat {
     }
   }
 };
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/kernels/epilogue.hpp ----
-// What happens to the sums of a finished tile.
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Adds the outlier columns to one token's sums for `panels`.
-template <class S>
-void add_outliers(const Float16* weights, const float* inputs, Range panels, float* sums) {
-  for (const size_t panel : indices(panels)) {
-    for (size_t row = 0; row < panel_rows; row += S::lanes, sums += S::lanes) {
-      auto sum = S::load(sums);
-#pragma GCC unroll 8
-      for (size_t column = 0; column < outlier_columns; ++column) {
-        sum = S::fma(S::load(weights + (panel * outlier_columns + column) * panel_rows + row), S::set(inputs[column]),
-                     sum);
-      }
-      S::store(sums, sum);
-    }
-  }
-}
-
-/// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
-template <class S>
-void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
-  const auto linear = [sums, first = panels.first * panel_rows, scale = product.scale,
-                       bias = product.bias](size_t row) {
-    auto x = S::load(sums + (row - first));
-    if (scale != nullptr) x = S::mul(x, S::load(scale + row));
-    return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
-  };
-  const Activation activation = product.activation;
-  const size_t fold = product.gated ? 2 : 1;
-  out += panels.first / fold * panel_rows;
-  for (size_t panel = panels.first; panel < panels.last; panel += fold) {
-    for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
-      const auto x = activate<S>(activation, linear(row));
-      S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
-    }
-  }
-}
-
-/// Row i of `sums` belongs to the token `tokens.first + i`. Unless the product is gated, they are its outputs already.
-template <class S>
-void finish_tile(const Product& product, Range tokens, Range panels, MatrixView<float> sums) {
-  const bool changes = product.gated || product.scale != nullptr || product.bias != nullptr ||
-                       product.activation != Activation::identity;
-  for (const size_t token : indices(tokens)) {
-    float* own = sums[token - tokens.first].data();
-    if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
-      add_outliers<S>(weights, inputs + token * outlier_columns, panels, own);
-    }
-    if (changes) finish_outputs<S>(product, own, panels, product.out[token].data());
-  }
-}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -11165,7 +11450,15 @@ class Matmul final : public MatmulKernel {
     Format::prepare(row, valid, operand);
   }
 
+  UnitStatus start_unit([[maybe_unused]] bool wanted) const override {
+    if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::start(wanted);
+    return {};
+  }
+
   void multiply(const Product& product, Range panels) const override {
+    if constexpr (RunsOnUnit<S, Format>) {
+      if (UnitTiles<S, Format>::takes(product)) return UnitTiles<S, Format>::multiply(product, panels);
+    }
     if constexpr (expands) {
       if (product.scratch != nullptr && product.inputs.count >= Format::least_expanded_tokens) {
         return Blocking<S, Format, typename Format::Expanded>::multiply(product, panels);
@@ -11175,6 +11468,7 @@ class Matmul final : public MatmulKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t depth) const override {
+    if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::scratch_bytes(depth);
     if constexpr (expands) return Blocking<S, Format, typename Format::Expanded>::largest_block_bytes(depth);
     return 0;
   }
@@ -11718,6 +12012,129 @@ struct Options {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/simd/amx.hpp ----
+// Intel's AMX as a matrix unit. kernels/unit_tiles.hpp says what a unit does.
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#if defined(__x86_64__) && defined(__AVX512VNNI__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+#if defined(__x86_64__) && defined(__AVX512VNNI__)
+/// Inline assembly needs no compiler flag, so one build serves CPUs with and without AMX. It also tells the compiler
+/// that a tile load reads memory, which the intrinsic of g++ 12 does not.
+struct AmxInstructions {
+  /// Whether the CPU has them, and Linux knows their registers.
+  static bool present() {
+    constexpr unsigned tile_and_int8 = 3U << 24U, config_and_data = 3U << 17U;
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __cpuid_count(7, 0, eax, ebx, ecx, edx);
+    if ((edx & tile_and_int8) != tile_and_int8) return false;
+    asm("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+    return (eax & config_and_data) == config_and_data;
+  }
+
+  /// The permission covers every thread of the process.
+  static bool permit() {
+    constexpr long request_permission = 0x1023, tile_data = 18;  // ARCH_REQ_XCOMP_PERM, which older headers lack.
+    return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  }
+
+  static void configure(const void* config) { asm volatile("ldtilecfg (%0)" : : "r"(config) : "memory"); }
+  static void release() { asm volatile("tilerelease"); }
+
+  template <size_t Tile>
+  static void zero() {
+    asm volatile("tilezero %%tmm%c0" : : "i"(Tile));
+  }
+  template <size_t Tile>
+  static void load(const void* from, size_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(Tile) : "memory");
+  }
+  template <size_t Tile>
+  static void store(void* to, size_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(to), "r"(stride), "i"(Tile) : "memory");
+  }
+  template <size_t Sums, size_t Left, size_t Right>
+  static void add_products() {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));
+  }
+};
+#endif
+
+/// One instruction multiplies a group of 16 tokens by a group of a panel.
+template <class Instructions>
+class Amx {
+ public:
+  static constexpr std::string_view name = "amx";
+  static constexpr size_t tokens = 16;
+
+  static bool present() { return Instructions::present(); }
+  static bool permit() { return Instructions::permit(); }
+
+  /// Each thread has a configuration of its own, which other code on that thread may change between our products.
+  /// Released tiles cost nothing when Linux switches threads.
+  struct InUse {
+    InUse() { Instructions::configure(&config); }
+    InUse(const InUse&) = delete;
+    InUse& operator=(const InUse&) = delete;
+    ~InUse() { Instructions::release(); }
+  };
+
+  // The words are tiles as they are.
+  static void arrange_inputs(std::int32_t* /*words*/) {}
+  static void arrange_codes(std::int32_t* /*words*/) {}
+
+  /// Three groups are under way at once: one is multiplied, one is stored, and one is taken. The CPU does not rename
+  /// tile registers, so the groups alternate between two sets of them.
+  template <class S, class Inputs, class Codes, class Take>
+  [[gnu::always_inline]] static void multiply(const Inputs* inputs, const Codes* codes, size_t groups,
+                                              const Take& take) {
+    static_assert(S::lanes == row_words);
+    alignas(row_bytes) std::array<std::array<std::int32_t, tokens * row_words>, 2> sums;
+    for (size_t step = 0; step < groups + 2; ++step) {
+      unroll<2>([&](auto set) TENSORSHARD_INLINE {
+        if (step % 2 != set) return;
+        if (step < groups) start<3 * set>(inputs[step].words.data(), codes[step].words.data());
+        if (step >= 1 && step <= groups) Instructions::template store<3 * (1 - set)>(sums[1 - set].data(), row_bytes);
+      });
+      if (step < 2) continue;
+      unroll<tokens>([&](auto token) TENSORSHARD_INLINE {
+        take(step - 2, token, 0, S::load(sums[step % 2].data() + token * row_words));
+      });
+    }
+  }
+
+ private:
+  static constexpr size_t row_words = 16, row_bytes = 64;
+
+  /// Six tiles of 16 rows of 64 bytes.
+  struct alignas(64) Config {
+    std::uint8_t palette = 1;
+    std::array<std::uint8_t, 15> reserved{};
+    std::array<std::uint16_t, 16> bytes{64, 64, 64, 64, 64, 64};
+    std::array<std::uint8_t, 16> rows{16, 16, 16, 16, 16, 16};
+  };
+  static constexpr Config config{};
+
+  template <size_t Sums>
+  [[gnu::always_inline]] static void start(const std::int32_t* inputs, const std::int32_t* codes) {
+    Instructions::template zero<Sums>();
+    Instructions::template load<Sums + 1>(inputs, row_bytes);
+    Instructions::template load<Sums + 2>(codes, row_bytes);
+    Instructions::template add_products<Sums, Sums + 1, Sums + 2>();
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/simd/byte_shuffles.hpp ----
 // Shuffles within each 16 bytes of a register, which xsimd 8 lacks. Only AVX2 and AVX-512 have a use for them.
 
@@ -11747,6 +12164,100 @@ inline __m512i zip_upper_bytes(__m512i even, __m512i odd) { return _mm512_unpack
 #endif
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/simd/i8mm.hpp ----
+// Arm's i8mm as a matrix unit. kernels/unit_tiles.hpp says what a unit does.
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#if defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One `smmla` multiplies eight bytes of two tokens by eight bytes of two rows, which is the work of two `sdot`.
+class I8mm {
+ public:
+  static constexpr std::string_view name = "i8mm";
+  static constexpr size_t tokens = 8;
+
+  static bool present() { return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
+  static bool permit() { return true; }
+  struct InUse {};
+
+  /// Two tokens' lines become vectors of two words from each: those for the even rounds, and those for the odd ones.
+  static void arrange_inputs(std::int32_t* words) { zip_lines(words, tokens, lower_pairs, upper_pairs); }
+
+  /// The two lines of a round become vectors of two words for two rows: rows 0 and 1 of every four, and rows 2 and 3.
+  static void arrange_codes(std::int32_t* words) {
+    zip_lines(
+        words, line_words, [](int32x4_t a, int32x4_t b) { return vzip1q_s32(a, b); },
+        [](int32x4_t a, int32x4_t b) { return vzip2q_s32(a, b); });
+  }
+
+  /// Half a panel at a time: 16 vectors of sums, 4 of inputs and 4 of codes.
+  template <class S, class Inputs, class Codes, class Take>
+  [[gnu::always_inline]] static void multiply(const Inputs* inputs, const Codes* codes, size_t groups,
+                                              const Take& take) {
+    for (size_t group = 0; group < groups; ++group) {
+      unroll<2>([&](auto half) TENSORSHARD_INLINE {
+        std::array<std::array<int32x4_t, 4>, tokens / 2> sums;  // [pair of tokens][pair of rows]
+        unroll<16>([&](auto i) TENSORSHARD_INLINE { sums[i / 4][i % 4] = vdupq_n_s32(0); });
+#pragma GCC unroll 1
+        for (size_t round = 0; round < line_words / 2; ++round) {
+          const std::int32_t* left = inputs[group].words.data() + round % 2 * line_words + round / 2 * 4;
+          const std::int32_t* right = codes[group].words.data() + 2 * round * line_words + half * 8;
+          unroll<16>([&](auto i) TENSORSHARD_INLINE {
+            constexpr size_t pair = i / 4, rows = i % 4;
+            add_products(sums[pair][rows], vld1q_s32(left + 2 * pair * line_words),
+                         vld1q_s32(right + rows % 2 * line_words + rows / 2 * 4));
+          });
+        }
+        unroll<8>([&](auto i) TENSORSHARD_INLINE {
+          constexpr size_t pair = i / 2, vector = i % 2;
+          const int32x4_t first = sums[pair][2 * vector], second = sums[pair][2 * vector + 1];
+          take(group, 2 * pair, 2 * half + vector, typename S::Ints{lower_pairs(first, second)});
+          take(group, 2 * pair + 1, 2 * half + vector, typename S::Ints{upper_pairs(first, second)});
+        });
+      });
+    }
+  }
+
+ private:
+  static constexpr size_t line_words = 16;
+
+  /// Inline assembly needs no compiler flag, so one build serves CPUs with and without the instruction.
+  [[gnu::always_inline]] static void add_products(int32x4_t& sums, int32x4_t left, int32x4_t right) {
+    asm(".arch_extension i8mm\n\tsmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+  }
+
+  static int32x4_t lower_pairs(int32x4_t a, int32x4_t b) {
+    return vreinterpretq_s32_s64(vzip1q_s64(vreinterpretq_s64_s32(a), vreinterpretq_s64_s32(b)));
+  }
+  static int32x4_t upper_pairs(int32x4_t a, int32x4_t b) {
+    return vreinterpretq_s32_s64(vzip2q_s64(vreinterpretq_s64_s32(a), vreinterpretq_s64_s32(b)));
+  }
+
+  template <class Lower, class Upper>
+  [[gnu::always_inline]] static void zip_lines(std::int32_t* words, size_t lines, const Lower& lower,
+                                               const Upper& upper) {
+    for (size_t line = 0; line < lines; line += 2) {
+      unroll<line_words / 4>([&](auto vector) TENSORSHARD_INLINE {
+        std::int32_t* even = words + line * line_words + vector * 4;
+        const int32x4_t a = vld1q_s32(even), b = vld1q_s32(even + line_words);
+        vst1q_s32(even, lower(a, b));
+        vst1q_s32(even + line_words, upper(a, b));
+      });
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+#endif
 
 // ---- tensorshard/simd/native.hpp ----
 // The part of a SIMD adapter that neither library offers in the form needed, written once for both.
@@ -11833,6 +12344,14 @@ struct NativeOperations {
       Library::has_registers && (full_width || native_byte_products == ByteProducts::pairs) ? native_byte_products
                                                                                             : ByteProducts::emulated;
   static constexpr bool bf16_products = lanes == 16 && native_bf16_products;
+  /// The one that a CPU with this instruction set may have too.
+#if TENSORSHARD_VECTOR_BITS == 512 && defined(__AVX512VNNI__)
+  using MatrixUnit = std::conditional_t<adds_quads(byte_products), Amx<AmxInstructions>, void>;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+  using MatrixUnit = std::conditional_t<adds_quads(byte_products), I8mm, void>;
+#else
+  using MatrixUnit = void;
+#endif
 
   static Floats load(const Float16* from) {
     Floats value;
@@ -12835,6 +13354,41 @@ class ThreadPool {
   Affinity caller_affinity_;
   std::vector<std::thread> threads_;
 };
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/matrix_unit.hpp ----
+// Whether a kernel uses the CPU's matrix unit: the switch, and what to tell the user.
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Starts the unit for both formats of `kernels`, unless TENSORSHARD_MATRIX_UNIT turns it off.
+[[gnu::cold]] inline UnitStatus start_matrix_unit(const Kernels& kernels) {
+  const char* variable = std::getenv("TENSORSHARD_MATRIX_UNIT");
+  const std::string_view choice = variable != nullptr && *variable != '\0' ? variable : "auto";
+  if (choice != "auto" && choice != "off") {
+    fail<InvalidArgument>("TENSORSHARD_MATRIX_UNIT is \"", choice, "\": unset it, or choose from auto, off");
+  }
+  const UnitStatus linear = kernels.linear.start_unit(choice == "auto");
+  if (&kernels.vocabulary == &kernels.linear) return linear;
+  const UnitStatus vocabulary = kernels.vocabulary.start_unit(linear.state == UnitState::on);
+  if (vocabulary.state != UnitState::wrong) return linear;
+  kernels.linear.start_unit(false);
+  return vocabulary;
+}
+
+/// Empty, unless a unit that was wanted cannot be used.
+[[gnu::cold]] inline std::string unit_warning(const UnitStatus& unit) {
+  if (unit.state != UnitState::refused && unit.state != UnitState::wrong) return {};
+  return concat(
+      "the matrix unit (", unit.name, ") is not used, because ",
+      unit.state == UnitState::refused ? "Linux refused this process the permission" : "it got a test product wrong",
+      "; results are unaffected, and TENSORSHARD_MATRIX_UNIT=off silences this");
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -19797,50 +20351,6 @@ class Rank {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/simd/denormals.hpp ----
-// The floating-point mode that kernels run in.
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// While it lives, this thread rounds to nearest, masks traps and takes denormals as zero. A caller's own mode would
-/// change the bits, and denormals are slow.
-class FlushDenormals {
- public:
-  FlushDenormals() : saved_(read()) { write(kernel_mode); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { write(saved_); }
-
- private:
-#if defined(__x86_64__)
-  static constexpr std::uint64_t kernel_mode = 0x9FC0;  // MXCSR: FTZ, every exception masked, DAZ.
-  static std::uint64_t read() { return _mm_getcsr(); }
-  static void write(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-  static constexpr std::uint64_t kernel_mode = 1U << 24U;  // FPCR: FZ.
-  static std::uint64_t read() {
-    std::uint64_t mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-  static constexpr std::uint64_t kernel_mode = 0;
-  static std::uint64_t read() { return 0; }
-  static void write(std::uint64_t /*mode*/) {}
-#endif
-
-  std::uint64_t saved_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/runtime/runtime.hpp ----
 // The backend of every engine: the ranks that this process runs, on one pool of threads.
 
@@ -19998,6 +20508,7 @@ class Runtime final : public Backend {
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
+    start_matrix_units(options);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -20052,6 +20563,14 @@ class Runtime final : public Backend {
       warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
                   " is faster"));
     }
+  }
+
+  [[gnu::cold]] void start_matrix_units(const Options& options) const {
+    std::string warning = unit_warning(start_matrix_unit(kernels_));
+    for (const MatrixDtype& each : options.matrix_dtypes) {
+      if (warning.empty()) warning = unit_warning(start_matrix_unit(*each.kernels));
+    }
+    if (!warning.empty() && options.on_warning) options.on_warning(warning);
   }
 
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
