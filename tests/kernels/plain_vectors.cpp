@@ -67,6 +67,10 @@ void Plain::store(float* to, const Floats& value) { write(to, value); }
 void Plain::store(Float16* to, const Floats& value) {
   write(to, each([](float x) { return Float16(x); }, value));
 }
+void Plain::store(tensorshard::BFloat16* to, const Floats& value) {
+  const auto flushed = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; };
+  write(to, each([&](float x) { return tensorshard::BFloat16(flushed(x)); }, value));
+}
 
 Floats Plain::add(const Floats& a, const Floats& b) { return each(std::plus(), a, b); }
 Floats Plain::sub(const Floats& a, const Floats& b) { return each(std::minus(), a, b); }

@@ -25,6 +25,7 @@ struct PlainOperations {
   static Floats load(const tensorshard::Float16* from);
   static void store(float* to, const Floats& value);
   static void store(tensorshard::Float16* to, const Floats& value);
+  static void store(tensorshard::BFloat16* to, const Floats& value);  // vcvtneps2bf16
 
   static Floats add(const Floats& a, const Floats& b);
   static Floats sub(const Floats& a, const Floats& b);

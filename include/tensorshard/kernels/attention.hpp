@@ -89,6 +89,7 @@ class Attention final : public AttentionKernel {
   static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
   static constexpr size_t score_stride = span_positions + panel_rows;
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
+  static constexpr bool rough = requires { requires Format::narrow_operands; };  // Weights are rounded to bfloat16.
   static constexpr float masked = -std::numeric_limits<float>::infinity();
 
   /// The floats from one query's operand to the next.
@@ -178,7 +179,7 @@ class Attention final : public AttentionKernel {
     auto* operand = reinterpret_cast<std::byte*>(scores);
     Floats sum = S::set(0.0F);
     for (size_t key = 0; key < count; key += S::lanes) {
-      const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
+      const Floats weights = exp<S, rough>(S::sub(S::load(scores + key), S::set(highest)));
       sum = S::add(sum, weights);
       if constexpr (Cache::quantized) {
         S::store(scores + key, weights);

@@ -21,13 +21,13 @@ class FloatFormat {
   static constexpr bool is_bf16 = std::same_as<Element, BFloat16>;
   static constexpr bool paired = is_bf16 && S::lanes == panel_rows;
   static constexpr bool folded = is_bf16 && !paired;
-  static constexpr bool narrow_operands = paired && S::bf16_products;
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
 
  public:
   static constexpr std::string_view encoding = is_bf16 ? "BF16" : sizeof(Element) == 2 ? "F16" : "F32";
   static constexpr size_t group_columns = 1;
   static constexpr size_t step_columns = paired ? 2 : 1;
+  static constexpr bool narrow_operands = paired && S::bf16_products;
   static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
   static constexpr bool native = std::same_as<Element, float> || narrow_operands;
 
@@ -86,17 +86,14 @@ class FloatFormat {
   /// Stores one vector of an operand. Narrow operands may overwrite the floats that they were made from.
   template <class At>
   static void store_operand(At at, std::byte* operand, Floats values) {
-    if constexpr (narrow_operands) {
-      at.store(reinterpret_cast<std::uint16_t*>(operand), bf16_bits<S>(values));
-    } else {
-      at.store(reinterpret_cast<float*>(operand), values);
-    }
+    at.store(reinterpret_cast<std::conditional_t<narrow_operands, BFloat16, float>*>(operand), values);
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand, float factor = 1) {
     std::fill(operand, operand + valid.first * operand_element_bytes, std::byte{0});
     std::fill(operand + valid.last * operand_element_bytes, operand + operand_bytes(row.size()), std::byte{0});
     for_vectors<S>(valid.size(), [&](auto at) {
+      prefetch_row(row.data() + valid.first + at.first);
       const Floats values = S::mul(at.load(row.data() + valid.first), S::set(factor));
       store_operand(at, operand + valid.first * operand_element_bytes, values);
     });

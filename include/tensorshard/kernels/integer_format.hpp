@@ -119,13 +119,19 @@ class IntegerFormat {
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
-    auto* groups = reinterpret_cast<Operand*>(operand);
-    for (size_t first = 0; first < row.size(); first += quantized_group) {
-      const auto group = rotated(row.data(), valid, first);
+    // A group is one long chain of dependent instructions. Stage by stage, those of several groups overlap.
+    constexpr size_t batch = 8;
+    alignas(cache_line_bytes) std::array<std::array<float, quantized_group>, batch> groups;
+    auto* out = reinterpret_cast<Operand*>(operand);
+    for (size_t first = 0; first < row.size(); first += batch * quantized_group, out += batch) {
+      const size_t count = std::min(batch, divide_up(row.size() - first, quantized_group));
+      for (size_t i = 0; i < count; ++i) rotate(row.data(), valid, first + i * quantized_group, groups[i]);
       if constexpr (winograd) {
-        Expanded::quantize(group.data(), *groups++);
+        for (size_t i = 0; i < count; ++i) Expanded::quantize(groups[i].data(), out[i]);
       } else {
-        quantize_activations<S, Bits, in_pairs ? run : 0>(group.data(), *groups++);
+        for (size_t i = 0; i < count; ++i)
+          out[i].scale = activation_scale<S, Bits, in_pairs ? run : 0>(groups[i].data());
+        for (size_t i = 0; i < count; ++i) round_activations<S, Bits>(groups[i].data(), out[i].scale, out[i]);
       }
     }
   }
@@ -150,7 +156,9 @@ class IntegerFormat {
     // With 32 registers most of these stay there. A store for each group would cost a fifth of the time.
     auto totals = zero_sums<S, Tokens, vectors>();
 
-    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8);
+    // A full tile is short of instruction slots rather than of reads in flight, so it prefetches in fewer parts.
+    constexpr size_t prefetch_quarters = Tokens * vectors >= 16 ? 4 : 1;
+    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8 * prefetch_quarters);
     for (size_t group = 0; group * quantized_group < tile.depth; ++group) {
       const std::byte* halves = tile.weights + scales_at(group);
       const std::byte* lines = tile.weights + codes_at(group);
@@ -169,7 +177,8 @@ class IntegerFormat {
       });
 #pragma GCC unroll 4
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) ahead.advance();  // A lone token streams, and the hardware prefetches for it.
+        // A lone token streams, and the hardware prefetches for it.
+        if (Tokens > 1 && quarter % prefetch_quarters == 0) ahead.advance();
         if constexpr (Tokens == 2 && Panels == 2) {
           constexpr size_t bytes = group_lines / 4 * cache_line_bytes;
           unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
@@ -292,8 +301,9 @@ class IntegerFormat {
   }
 
   /// The group of `row` that starts at column `first`, with zeros outside `valid`.
-  static std::array<float, quantized_group> rotated(const float* row, Range valid, size_t first) {
-    std::array<float, quantized_group> group;
+  static void rotate(const float* row, Range valid, size_t first, std::array<float, quantized_group>& group) {
+    for (size_t column = 0; column < quantized_group; column += cache_line_bytes / sizeof(float))
+      prefetch_row(row + first + column);
     const Range present = intersect(valid, {first, first + quantized_group});
     const bool whole = present.size() == quantized_group;
     if (!whole) {
@@ -301,14 +311,14 @@ class IntegerFormat {
       for (const size_t column : indices(present)) group[column - first] = row[column];
     }
     GroupRotation<S>::apply(whole ? row + first : group.data(), group.data());
-    return group;
   }
 
   /// `rows` has a row for each lane.
   static void pack_group(MatrixView<const float> rows, size_t first, Float16* halves, std::int32_t* lines) {
     typename Fit::Columns columns;
     for (size_t row = 0; row < S::lanes; ++row) {
-      const auto group = rotated(rows[row].data(), {0, rows.columns}, first);
+      std::array<float, quantized_group> group;
+      rotate(rows[row].data(), {0, rows.columns}, first, group);
 #pragma GCC unroll 8
       for (size_t column = 0; column < quantized_group; ++column) {
         std::memcpy(reinterpret_cast<std::byte*>(&columns[column]) + row * sizeof(float), &group[column],

@@ -78,9 +78,9 @@ template <class S, unsigned WeightBits>
   return codes;
 }
 
-/// `Run` is 0 where products go straight into 32 bits.
+/// The finest step for a group. `Run` is 0 where products go straight into 32 bits.
 template <class S, unsigned WeightBits, size_t Run>
-void quantize_activations(const float* group, ActivationGroup& out) {
+[[gnu::always_inline]] inline float activation_scale(const float* group) {
   using Floats = typename S::Floats;
   Floats peak = S::set(0.0F);
 #pragma GCC unroll 8
@@ -92,7 +92,7 @@ void quantize_activations(const float* group, ActivationGroup& out) {
     constexpr size_t room = 32767 / ((1U << WeightBits) - 1) - Run;
     if constexpr (room < 2 * Run * 127) scale = std::max(scale, largest_lane_sum<S, Run>(group) / room);
   }
-  round_activations<S, WeightBits>(group, scale, out);
+  return scale;
 }
 
 /// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.

@@ -54,6 +54,12 @@ template <class S, class Body>
   if (first < count) body(PartVector<S>{first, count - first});
 }
 
+/// The rows of a long pass have left this core's cache, or were written by another core. They follow one another.
+[[gnu::always_inline]] inline void prefetch_row(const float* position) {
+  constexpr size_t distance = 768;
+  __builtin_prefetch(position + distance);
+}
+
 /// Adding this to a float below 2^22 rounds it to the nearest integer, which lands in the low bits.
 inline constexpr float integer_shifter = 0x1.8p23F;
 
@@ -83,21 +89,23 @@ template <class S, class Floats, class... Lower>
 }
 
 /// 2^x for x below 128, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down, which masks rely on.
-template <class S, class Floats = typename S::Floats>
+/// A `Rough` one is within 1.1e-4, for results that are rounded to bfloat16.
+template <class S, bool Rough = false, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats exp2(Floats x) {
   x = S::max(S::set(-127.0F), x);
   const Floats shifted = S::add(x, S::set(integer_shifter));
   const Floats fraction = S::sub(x, S::sub(shifted, S::set(integer_shifter)));
-  // The minimax fit to 2^f on [-1/2, 1/2].
+  // Minimax fits to 2^f on [-1/2, 1/2].
   const Floats mantissa =
-      horner<S>(fraction, 1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.0F);
+      Rough ? horner<S>(fraction, 5.5008911e-2F, 0.24221096F, 0.69328293F, 1.0F)
+            : horner<S>(fraction, 1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.0F);
   return S::from_bits(S::add(S::bits(mantissa), S::template shift_left<23>(S::bits(shifted))));
 }
 
 /// e^x for x up to 88.
-template <class S, class Floats = typename S::Floats>
+template <class S, bool Rough = false, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats exp(Floats x) {
-  return exp2<S>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
+  return exp2<S, Rough>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

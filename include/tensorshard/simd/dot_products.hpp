@@ -8,6 +8,7 @@
 #endif
 
 #include <cstdint>
+#include <cstring>
 
 #include "tensorshard/core/target.hpp"
 
@@ -31,6 +32,8 @@ template <class>
 void add_byte_quads() = delete;
 template <class>
 void add_bf16_pairs() = delete;
+template <class>
+void store_bf16() = delete;
 template <class>
 void multiply_byte_pairs() = delete;
 template <class>
@@ -88,6 +91,11 @@ inline constexpr bool native_bf16_products = true;
 inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
+}
+/// Rounds to nearest even. Denormals become zero, as they would in the product.
+inline void store_bf16(void* to, __m512 values) {
+  const __m256bh narrow = _mm512_cvtneps_pbh(values);
+  std::memcpy(to, &narrow, sizeof(narrow));
 }
 #else
 inline constexpr bool native_bf16_products = false;

@@ -137,6 +137,7 @@ struct NativeOperations {
   static Floats add_bf16_pairs(Floats sum, Floats a, Floats b) {
     return Floats{detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
   }
+  static void store(BFloat16* to, Floats value) { detail::store_bf16(to, Library::raw(value)); }
   static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
     return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
   }
