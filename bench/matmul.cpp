@@ -14,7 +14,7 @@ void matmul(benchmark::State& state, std::string_view dtype) {
   const size_t panel_bytes = kernel.panel_bytes(depth);
   const td::Buffer weights(matrices * panels * panel_bytes);
   const std::vector<float> values = random_floats(td::panel_rows * depth);
-  std::pmr::monotonic_buffer_resource spill;
+  td::Spill spill;
   kernel.pack({values.data(), td::panel_rows, depth, depth}, {weights.data(), &spill});
   tile_memory(weights, panel_bytes);
 

@@ -1242,7 +1242,21 @@ struct Product {
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
-using Spill = std::pmr::memory_resource;
+class Spill {
+ public:
+  /// Returns a copy that starts a cache line.
+  const std::byte* keep(std::span<const std::byte> bytes) {
+    size_ += bytes.size();
+    auto* copy = static_cast<std::byte*>(memory_.allocate(bytes.size(), cache_line_bytes));
+    std::ranges::copy(bytes, copy);
+    return copy;
+  }
+  [[nodiscard]] size_t size() const { return size_; }
+
+ private:
+  std::pmr::monotonic_buffer_resource memory_;
+  size_t size_ = 0;
+};
 
 /// Where a panel is packed. Only a `coded` kernel needs the spill.
 struct PanelPlace {
@@ -3395,6 +3409,15 @@ class Drafter {
     return std::span(offers_).first(std::min(offers_.size(), room));
   }
 
+  /// Whether it can take what it has not cached. It may have fewer positions than the model, and fewer ids.
+  [[nodiscard]] bool draft_model_reads(const Job& job, size_t cached) const {
+    const ModelInfo& draft = sources_.model->info();
+    const auto known = [&](TokenId id) { return static_cast<size_t>(id) < draft.vocabulary; };
+    if (!std::ranges::all_of(std::span(job.ids).subspan(cached), known)) return false;
+    const bool fits = draft.position_limit == 0 || job.source.size() <= draft.position_limit;
+    return cached > 0 || (fits && std::ranges::all_of(job.source, known));
+  }
+
   /// Marks the jobs for which the draft model is to make one more guess. Returns whether there are any.
   bool plan_model_step() {
     if (sources_.model == nullptr) return false;
@@ -3412,6 +3435,7 @@ class Drafter {
 
       // The draft model catches up only when it is needed. That serves the rest of the job, whose length is a guess.
       const size_t cached = draft_sequence(job).size(), lag = confirmed - 1 - std::min(cached, confirmed - 1);
+      if (!draft_model_reads(job, cached)) continue;
       const size_t rest = std::min(job.max_new_tokens - job.new_tokens, 32 + job.new_tokens);
       const double catching_up = plain_rate * policy_.draft_cost(lag) / static_cast<double>(rest);
       const double tokens = survival(job) * chance(job, Grade()) - catching_up;
@@ -3494,8 +3518,10 @@ class Drafter {
         job.acceptance.record(Grade(), false);
         continue;
       }
+      const std::span<const float> logits = results[request++].logits[0];
       const Candidate guess =
-          sampler_.guess(job.sampling, results[request++].logits[0], job.history(job.guesses), job.seed);
+          sampler_.guess(job.sampling, logits.first(std::min(logits.size(), backend_.info().vocabulary)),
+                         job.history(job.guesses), job.seed);
       append(job, guess.id, Grade::of_model(guess.score));
     }
     spent_ += policy_.draft_cost(unconfirmed);
@@ -8923,6 +8949,12 @@ template <class S, class Body>
   if (first < count) body(PartVector<S>{first, count - first});
 }
 
+/// The rows of a long pass have left this core's cache, or were written by another core. They follow one another.
+[[gnu::always_inline]] inline void prefetch_row(const float* position) {
+  constexpr size_t distance = 768;
+  __builtin_prefetch(position + distance);
+}
+
 /// Adding this to a float below 2^22 rounds it to the nearest integer, which lands in the low bits.
 inline constexpr float integer_shifter = 0x1.8p23F;
 
@@ -8952,21 +8984,23 @@ template <class S, class Floats, class... Lower>
 }
 
 /// 2^x for x below 128, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down, which masks rely on.
-template <class S, class Floats = typename S::Floats>
+/// A `Rough` one is within 1.1e-4, for results that are rounded to bfloat16.
+template <class S, bool Rough = false, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats exp2(Floats x) {
   x = S::max(S::set(-127.0F), x);
   const Floats shifted = S::add(x, S::set(integer_shifter));
   const Floats fraction = S::sub(x, S::sub(shifted, S::set(integer_shifter)));
-  // The minimax fit to 2^f on [-1/2, 1/2].
+  // Minimax fits to 2^f on [-1/2, 1/2].
   const Floats mantissa =
-      horner<S>(fraction, 1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.0F);
+      Rough ? horner<S>(fraction, 5.5008911e-2F, 0.24221096F, 0.69328293F, 1.0F)
+            : horner<S>(fraction, 1.32647273e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F, 0.693147004F, 1.0F);
   return S::from_bits(S::add(S::bits(mantissa), S::template shift_left<23>(S::bits(shifted))));
 }
 
 /// e^x for x up to 88.
-template <class S, class Floats = typename S::Floats>
+template <class S, bool Rough = false, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats exp(Floats x) {
-  return exp2<S>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
+  return exp2<S, Rough>(S::mul(x, S::set(std::numbers::log2e_v<float>)));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -9162,6 +9196,7 @@ class RowOperations final : public RowKernel {
 #endif
 
 #include <cstdint>
+#include <cstring>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -9183,6 +9218,8 @@ template <class>
 void add_byte_quads() = delete;
 template <class>
 void add_bf16_pairs() = delete;
+template <class>
+void store_bf16() = delete;
 template <class>
 void multiply_byte_pairs() = delete;
 template <class>
@@ -9240,6 +9277,11 @@ inline constexpr bool native_bf16_products = true;
 inline __m512 add_bf16_pairs(__m512 sum, __m512 a, __m512 b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
+}
+/// Rounds to nearest even. Denormals become zero, as they would in the product.
+inline void store_bf16(void* to, __m512 values) {
+  const __m256bh narrow = _mm512_cvtneps_pbh(values);
+  std::memcpy(to, &narrow, sizeof(narrow));
 }
 #else
 inline constexpr bool native_bf16_products = false;
@@ -9552,6 +9594,7 @@ class Attention final : public AttentionKernel {
   static constexpr size_t peak = 0, total = 1;  // Places in a softmax state.
   static constexpr size_t score_stride = span_positions + panel_rows;
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
+  static constexpr bool rough = requires { requires Format::narrow_operands; };  // Weights are rounded to bfloat16.
   static constexpr float masked = -std::numeric_limits<float>::infinity();
 
   /// The floats from one query's operand to the next.
@@ -9641,7 +9684,7 @@ class Attention final : public AttentionKernel {
     auto* operand = reinterpret_cast<std::byte*>(scores);
     Floats sum = S::set(0.0F);
     for (size_t key = 0; key < count; key += S::lanes) {
-      const Floats weights = exp<S>(S::sub(S::load(scores + key), S::set(highest)));
+      const Floats weights = exp<S, rough>(S::sub(S::load(scores + key), S::set(highest)));
       sum = S::add(sum, weights);
       if constexpr (Cache::quantized) {
         S::store(scores + key, weights);
@@ -9682,13 +9725,13 @@ class FloatFormat {
   static constexpr bool is_bf16 = std::same_as<Element, BFloat16>;
   static constexpr bool paired = is_bf16 && S::lanes == panel_rows;
   static constexpr bool folded = is_bf16 && !paired;
-  static constexpr bool narrow_operands = paired && S::bf16_products;
   static constexpr size_t panel_vectors = panel_rows / S::lanes;
 
  public:
   static constexpr std::string_view encoding = is_bf16 ? "BF16" : sizeof(Element) == 2 ? "F16" : "F32";
   static constexpr size_t group_columns = 1;
   static constexpr size_t step_columns = paired ? 2 : 1;
+  static constexpr bool narrow_operands = paired && S::bf16_products;
   static constexpr size_t operand_element_bytes = narrow_operands ? 2 : 4;
   static constexpr bool native = std::same_as<Element, float> || narrow_operands;
 
@@ -9747,17 +9790,14 @@ class FloatFormat {
   /// Stores one vector of an operand. Narrow operands may overwrite the floats that they were made from.
   template <class At>
   static void store_operand(At at, std::byte* operand, Floats values) {
-    if constexpr (narrow_operands) {
-      at.store(reinterpret_cast<std::uint16_t*>(operand), bf16_bits<S>(values));
-    } else {
-      at.store(reinterpret_cast<float*>(operand), values);
-    }
+    at.store(reinterpret_cast<std::conditional_t<narrow_operands, BFloat16, float>*>(operand), values);
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand, float factor = 1) {
     std::fill(operand, operand + valid.first * operand_element_bytes, std::byte{0});
     std::fill(operand + valid.last * operand_element_bytes, operand + operand_bytes(row.size()), std::byte{0});
     for_vectors<S>(valid.size(), [&](auto at) {
+      prefetch_row(row.data() + valid.first + at.first);
       const Floats values = S::mul(at.load(row.data() + valid.first), S::set(factor));
       store_operand(at, operand + valid.first * operand_element_bytes, values);
     });
@@ -10250,9 +10290,9 @@ template <class S, unsigned WeightBits>
   return codes;
 }
 
-/// `Run` is 0 where products go straight into 32 bits.
+/// The finest step for a group. `Run` is 0 where products go straight into 32 bits.
 template <class S, unsigned WeightBits, size_t Run>
-void quantize_activations(const float* group, ActivationGroup& out) {
+[[gnu::always_inline]] inline float activation_scale(const float* group) {
   using Floats = typename S::Floats;
   Floats peak = S::set(0.0F);
 #pragma GCC unroll 8
@@ -10264,7 +10304,7 @@ void quantize_activations(const float* group, ActivationGroup& out) {
     constexpr size_t room = 32767 / ((1U << WeightBits) - 1) - Run;
     if constexpr (room < 2 * Run * 127) scale = std::max(scale, largest_lane_sum<S, Run>(group) / room);
   }
-  round_activations<S, WeightBits>(group, scale, out);
+  return scale;
 }
 
 /// Adds one group's integer `sum` for a vector of rows to their `total`. Every integer tile ends its groups so.
@@ -10828,13 +10868,19 @@ class IntegerFormat {
   }
 
   static void prepare(std::span<const float> row, Range valid, std::byte* operand) {
-    auto* groups = reinterpret_cast<Operand*>(operand);
-    for (size_t first = 0; first < row.size(); first += quantized_group) {
-      const auto group = rotated(row.data(), valid, first);
+    // A group is one long chain of dependent instructions. Stage by stage, those of several groups overlap.
+    constexpr size_t batch = 8;
+    alignas(cache_line_bytes) std::array<std::array<float, quantized_group>, batch> groups;
+    auto* out = reinterpret_cast<Operand*>(operand);
+    for (size_t first = 0; first < row.size(); first += batch * quantized_group, out += batch) {
+      const size_t count = std::min(batch, divide_up(row.size() - first, quantized_group));
+      for (size_t i = 0; i < count; ++i) rotate(row.data(), valid, first + i * quantized_group, groups[i]);
       if constexpr (winograd) {
-        Expanded::quantize(group.data(), *groups++);
+        for (size_t i = 0; i < count; ++i) Expanded::quantize(groups[i].data(), out[i]);
       } else {
-        quantize_activations<S, Bits, in_pairs ? run : 0>(group.data(), *groups++);
+        for (size_t i = 0; i < count; ++i)
+          out[i].scale = activation_scale<S, Bits, in_pairs ? run : 0>(groups[i].data());
+        for (size_t i = 0; i < count; ++i) round_activations<S, Bits>(groups[i].data(), out[i].scale, out[i]);
       }
     }
   }
@@ -10859,7 +10905,9 @@ class IntegerFormat {
     // With 32 registers most of these stay there. A store for each group would cost a fifth of the time.
     auto totals = zero_sums<S, Tokens, vectors>();
 
-    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8);
+    // A full tile is short of instruction slots rather than of reads in flight, so it prefetches in fewer parts.
+    constexpr size_t prefetch_quarters = Tokens * vectors >= 16 ? 4 : 1;
+    Prefetcher ahead(tile, Panels * panel_bytes(2 * quantized_group) / 8 * prefetch_quarters);
     for (size_t group = 0; group * quantized_group < tile.depth; ++group) {
       const std::byte* halves = tile.weights + scales_at(group);
       const std::byte* lines = tile.weights + codes_at(group);
@@ -10878,7 +10926,8 @@ class IntegerFormat {
       });
 #pragma GCC unroll 4
       for (size_t quarter = 0; quarter < 4; ++quarter) {
-        if constexpr (Tokens > 1) ahead.advance();  // A lone token streams, and the hardware prefetches for it.
+        // A lone token streams, and the hardware prefetches for it.
+        if (Tokens > 1 && quarter % prefetch_quarters == 0) ahead.advance();
         if constexpr (Tokens == 2 && Panels == 2) {
           constexpr size_t bytes = group_lines / 4 * cache_line_bytes;
           unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
@@ -11001,8 +11050,9 @@ class IntegerFormat {
   }
 
   /// The group of `row` that starts at column `first`, with zeros outside `valid`.
-  static std::array<float, quantized_group> rotated(const float* row, Range valid, size_t first) {
-    std::array<float, quantized_group> group;
+  static void rotate(const float* row, Range valid, size_t first, std::array<float, quantized_group>& group) {
+    for (size_t column = 0; column < quantized_group; column += cache_line_bytes / sizeof(float))
+      prefetch_row(row + first + column);
     const Range present = intersect(valid, {first, first + quantized_group});
     const bool whole = present.size() == quantized_group;
     if (!whole) {
@@ -11010,14 +11060,14 @@ class IntegerFormat {
       for (const size_t column : indices(present)) group[column - first] = row[column];
     }
     GroupRotation<S>::apply(whole ? row + first : group.data(), group.data());
-    return group;
   }
 
   /// `rows` has a row for each lane.
   static void pack_group(MatrixView<const float> rows, size_t first, Float16* halves, std::int32_t* lines) {
     typename Fit::Columns columns;
     for (size_t row = 0; row < S::lanes; ++row) {
-      const auto group = rotated(rows[row].data(), {0, rows.columns}, first);
+      std::array<float, quantized_group> group;
+      rotate(rows[row].data(), {0, rows.columns}, first, group);
 #pragma GCC unroll 8
       for (size_t column = 0; column < quantized_group; ++column) {
         std::memcpy(reinterpret_cast<std::byte*>(&columns[column]) + row * sizeof(float), &group[column],
@@ -11374,6 +11424,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
 
   static void encode(const std::byte* plain, size_t depth, PanelPlace panel) {
     if (depth == 0) return;
+    if (panel.spill == nullptr) fail<InvalidArgument>("a panel in 12 bits needs a spill");
     const Table table = commonest_high_bytes({plain, Plain::panel_bytes(depth)});
     for (size_t at = 0; at < cache_line_bytes; at += table_size)
       std::memcpy(panel.bytes + at, table.data(), table_size);
@@ -11412,8 +11463,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
     std::memcpy(bundle, codes.data(), vector_bytes);
     std::memcpy(bundle + vector_bytes, low.data(), low.size());
     if (seen < table_size && codes[0] != Escape::marked) return;
-    void* high_bytes = std::memcpy(spill.allocate(high.size(), cache_line_bytes), high.data(), high.size());
-    const Escape escape{.high_bytes = static_cast<const std::byte*>(high_bytes)};
+    const Escape escape{.high_bytes = spill.keep(std::as_bytes(std::span(high)))};
     std::memcpy(bundle, &escape, sizeof(escape));
   }
 };
@@ -11468,6 +11518,7 @@ class Matmul final : public MatmulKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t depth) const override {
+    static_assert(!RunsOnUnit<S, Format> || !expands, "the scratch would have to serve both");
     if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::scratch_bytes(depth);
     if constexpr (expands) return Blocking<S, Format, typename Format::Expanded>::largest_block_bytes(depth);
     return 0;
@@ -12391,6 +12442,7 @@ struct NativeOperations {
   static Floats add_bf16_pairs(Floats sum, Floats a, Floats b) {
     return Floats{detail::add_bf16_pairs(Library::raw(sum), Library::raw(a), Library::raw(b))};
   }
+  static void store(BFloat16* to, Floats value) { detail::store_bf16(to, Library::raw(value)); }
   static Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
     return pinned(Ints{detail::multiply_byte_pairs(Library::raw(unsigned_bytes), Library::raw(signed_bytes))});
   }
@@ -13357,41 +13409,6 @@ class ThreadPool {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/kernels/matrix_unit.hpp ----
-// Whether a kernel uses the CPU's matrix unit: the switch, and what to tell the user.
-
-#include <cstdlib>
-#include <string>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Starts the unit for both formats of `kernels`, unless TENSORSHARD_MATRIX_UNIT turns it off.
-[[gnu::cold]] inline UnitStatus start_matrix_unit(const Kernels& kernels) {
-  const char* variable = std::getenv("TENSORSHARD_MATRIX_UNIT");
-  const std::string_view choice = variable != nullptr && *variable != '\0' ? variable : "auto";
-  if (choice != "auto" && choice != "off") {
-    fail<InvalidArgument>("TENSORSHARD_MATRIX_UNIT is \"", choice, "\": unset it, or choose from auto, off");
-  }
-  const UnitStatus linear = kernels.linear.start_unit(choice == "auto");
-  if (&kernels.vocabulary == &kernels.linear) return linear;
-  const UnitStatus vocabulary = kernels.vocabulary.start_unit(linear.state == UnitState::on);
-  if (vocabulary.state != UnitState::wrong) return linear;
-  kernels.linear.start_unit(false);
-  return vocabulary;
-}
-
-/// Empty, unless a unit that was wanted cannot be used.
-[[gnu::cold]] inline std::string unit_warning(const UnitStatus& unit) {
-  if (unit.state != UnitState::refused && unit.state != UnitState::wrong) return {};
-  return concat(
-      "the matrix unit (", unit.name, ") is not used, because ",
-      unit.state == UnitState::refused ? "Linux refused this process the permission" : "it got a test product wrong",
-      "; results are unaffected, and TENSORSHARD_MATRIX_UNIT=off silences this");
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/cache/layout.hpp ----
 // Where each cache entry lies in a rank's pages. Pure arithmetic.
 
@@ -13494,6 +13511,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 // ---- tensorshard/runtime/draft_setup.hpp ----
 // How a draft model is loaded, and which models can be one.
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -13524,8 +13542,18 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return options;
 }
 
+/// `saved_dtype` is that of a pre-sharded folder, or empty.
+[[gnu::cold]] inline void check_draft_copy(std::string_view saved_dtype, const Kernels& copy) {
+  if (saved_dtype.starts_with("int") && copy.linear.group_columns() > 1 && saved_dtype != copy.dtype) {
+    fail<Unsupported>("the folder is quantised to ", saved_dtype, " already, so it gives no copy in ", copy.dtype,
+                      ": shard the original model as ", copy.dtype, ", and name that folder as the draft");
+  }
+}
+
 [[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
-  if (draft.vocabulary != main.vocabulary) {
+  // The models of a series pad one vocabulary to different sizes.
+  const auto [smaller, larger] = std::minmax(draft.vocabulary, main.vocabulary);
+  if (larger - smaller > larger / 16) {
     fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
                           main.vocabulary, ": choose one with the same tokenizer and vocabulary");
   }
@@ -16487,6 +16515,61 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     report(options.on_warning, concat("the override of \"", key, "\" has no effect: it is not a top-level key of ",
                                       config.name(), ", and this ", model.name, " does not read it"));
   }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/matrix_unit.hpp ----
+// Whether a kernel uses the CPU's matrix unit: the switch, and what to tell the user.
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Starts the unit for both formats of `kernels`, unless TENSORSHARD_MATRIX_UNIT turns it off.
+[[gnu::cold]] inline UnitStatus start_matrix_unit(const Kernels& kernels) {
+  const char* variable = std::getenv("TENSORSHARD_MATRIX_UNIT");
+  const std::string_view choice = variable != nullptr && *variable != '\0' ? variable : "auto";
+  if (choice != "auto" && choice != "off") {
+    fail<InvalidArgument>("TENSORSHARD_MATRIX_UNIT is \"", choice, "\": unset it, or choose from auto, off");
+  }
+  const UnitStatus linear = kernels.linear.start_unit(choice == "auto");
+  if (&kernels.vocabulary == &kernels.linear) return linear;
+  const UnitStatus vocabulary = kernels.vocabulary.start_unit(linear.state == UnitState::on);
+  if (vocabulary.state != UnitState::wrong) return linear;
+  kernels.linear.start_unit(false);
+  return vocabulary;
+}
+
+/// Empty, unless a unit that was wanted cannot be used.
+[[gnu::cold]] inline std::string unit_warning(const UnitStatus& unit) {
+  if (unit.state != UnitState::refused && unit.state != UnitState::wrong) return {};
+  return concat(
+      "the matrix unit (", unit.name, ") is not used, because ",
+      unit.state == UnitState::refused ? "Linux refused this process the permission" : "it got a test product wrong",
+      "; results are unaffected, and TENSORSHARD_MATRIX_UNIT=off silences this");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/matrix_units.hpp ----
+// Starting the CPU's matrix unit for all the dtypes of a model.
+
+#include <string>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+[[gnu::cold]] inline void start_matrix_units(const Kernels& kernels, const Options& options) {
+  std::string warning;
+  const auto start = [&](const Kernels& each) {
+    if (warning.empty()) warning = unit_warning(start_matrix_unit(each));
+  };
+  start(kernels);
+  for (const MatrixDtype& each : options.matrix_dtypes) start(*each.kernels);
+  if (options.draft.kernels != nullptr) start(*options.draft.kernels);  // A copy gives no warnings of its own.
+  if (!warning.empty() && options.on_warning) options.on_warning(warning);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -20214,7 +20297,6 @@ class StepPlanner {
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <memory_resource>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -20233,6 +20315,12 @@ class Rank {
   [[nodiscard]] const LoadList& list() const { return list_; }
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
+
+  [[nodiscard]] size_t spilled_bytes() const {
+    size_t bytes = 0;
+    for (const Spill& spill : spills_) bytes += spill.size();
+    return bytes;
+  }
 
   /// For a rank that gathers into the same matrices as this one.
   void add_sibling(Rank& other) { team_.siblings.push_back(&other.team_); }
@@ -20343,7 +20431,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
-  std::vector<std::pmr::monotonic_buffer_resource> spills_;  // One for each thread.
+  std::vector<Spill> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;
@@ -20504,11 +20592,12 @@ class Runtime final : public Backend {
     plan_ =
         std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
                                     std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
+    if (is_copy_ && checkpoint) check_draft_copy(checkpoint->saved_dtype(), kernels_);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
-    start_matrix_units(options);
+    start_matrix_units(kernels_, options);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -20526,6 +20615,7 @@ class Runtime final : public Backend {
     if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
     if (draft_ && draft_->is_copy_) lend_cache(*draft_);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+    if (options.on_warning) warn_of_spill(options.on_warning);
   }
 
   [[gnu::cold]] void start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
@@ -20565,12 +20655,13 @@ class Runtime final : public Backend {
     }
   }
 
-  [[gnu::cold]] void start_matrix_units(const Options& options) const {
-    std::string warning = unit_warning(start_matrix_unit(kernels_));
-    for (const MatrixDtype& each : options.matrix_dtypes) {
-      if (warning.empty()) warning = unit_warning(start_matrix_unit(*each.kernels));
-    }
-    if (!warning.empty() && options.on_warning) options.on_warning(warning);
+  /// From a third more on, 12 bits take as much as 16.
+  void warn_of_spill(const WarningCallback& warn) const {
+    size_t spilled = 0;
+    for (const auto& rank : ranks_) spilled += rank->spilled_bytes();
+    if (spilled <= matrix_bytes_ / 3) return;
+    warn(concat("these weights vary too widely for 12 bits, and take ", 100 * spilled / matrix_bytes_,
+                "% more memory than planned: plain bf16 would take less"));
   }
 
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
@@ -20640,8 +20731,9 @@ class Runtime final : public Backend {
                           std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
       }
     }
-    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank), weights, exchanges_[0]->host_size(),
-                             options);
+    // A draft model is loaded first, so by the main model's turn it has its address space.
+    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank),
+                             main_ != nullptr ? weights : resident_bytes_, exchanges_[0]->host_size(), options);
     for (const auto& rank : ranks_) most = rank->reserve_cache(most);
     return most;
   }

@@ -105,6 +105,8 @@ TEST_CASE_FIXTURE(Sharding, "a folder is sharded again without loss, but never r
   check_same_bits("gpt2", "int4");
   check_fails<ts::Unsupported>([&] { load("int8"); }, {"second time", "int4"});
   check_fails<ts::Unsupported>([&] { shard(saved, path() / "other", "int8", {}); }, {"second time"});
+  const ts::Options with_copy{.ranks = 2, .draft = {.kernels = &compiled::kernels("int8")}};
+  check_fails<ts::Unsupported>([&] { compiled::open_engine(saved, "int4", with_copy); }, {"no copy in int8"});
 
   save("gpt2", "bf16");
   check_same_bits("gpt2", "int4");

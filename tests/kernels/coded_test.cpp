@@ -14,26 +14,11 @@ void for_coded(td::FunctionRef<void(const td::MatmulKernel& plain, const td::Mat
   });
 }
 
-class CountingSpill : public td::Spill {
- public:
-  size_t bytes = 0;
-
- private:
-  void* do_allocate(size_t size, size_t alignment) override {
-    bytes += size;
-    return memory_.allocate(size, alignment);
-  }
-  void do_deallocate(void* /*memory*/, size_t /*size*/, size_t /*alignment*/) override {}
-  [[nodiscard]] bool do_is_equal(const td::Spill& other) const noexcept override { return this == &other; }
-
-  std::pmr::monotonic_buffer_resource memory_;
-};
-
 /// `weights` is [panel_rows, depth].
 void check_kept(const td::MatmulKernel& coded, const std::vector<std::uint16_t>& weights) {
   const size_t depth = weights.size() / panel_rows;
   const Fenced panel(coded.panel_bytes(depth));
-  CountingSpill spill;
+  td::Spill spill;
   coded.pack_encoded(reinterpret_cast<const std::byte*>(weights.data()), depth, {panel.bytes(), &spill});
   std::vector<std::uint16_t> unpacked(weights.size());
   coded.unpack_encoded(panel.bytes(), depth, reinterpret_cast<std::byte*>(unpacked.data()));
@@ -99,9 +84,9 @@ TEST_CASE("normally distributed weights of any scale take under 12.3 bits, with 
       std::normal_distribution normal(0.0F, deviation);
       std::ranges::generate(weights, [&] { return normal(random); });
       const Fenced panel(coded.panel_bytes(depth));
-      CountingSpill spill;
+      td::Spill spill;
       coded.pack({weights.data(), panel_rows, depth, depth}, {panel.bytes(), &spill});
-      CHECK(static_cast<double>(8 * (coded.panel_bytes(depth) + spill.bytes)) < 12.3 * panel_rows * depth);
+      CHECK(static_cast<double>(8 * (coded.panel_bytes(depth) + spill.size())) < 12.3 * panel_rows * depth);
     }
   });
 }

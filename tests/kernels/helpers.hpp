@@ -205,7 +205,7 @@ class Packed {
   size_t panels_;
   size_t depth_;
   Fenced bytes_;
-  std::pmr::monotonic_buffer_resource spill_;
+  td::Spill spill_;
 };
 
 inline constexpr size_t group = td::quantized_group;

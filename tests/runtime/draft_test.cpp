@@ -123,6 +123,26 @@ TEST_CASE("guesses stop at the last position of the model, and of a draft model 
   }
 }
 
+TEST_CASE("a draft model may pad its vocabulary otherwise, and stops at an id that it lacks") {
+  for (const auto& [own, drafts] : {std::pair<size_t, size_t>{101, 98}, {98, 101}}) {
+    const support::LlamaFolder model({.vocabulary = own}), draft({.vocabulary = drafts});
+    const auto open_with = [&](const ts::Draft& choice) {
+      return with_costs(compiled::open_engine(model.save(), "f32", {.ranks = 1, .threads = 1, .draft = choice}));
+    };
+    ts::Engine plain = open_with({.lookup = false}),
+               engine = open_with({false, &compiled::kernels("f32"), draft.save()});
+    const auto last = static_cast<ts::TokenId>(own - 1);
+    const std::vector<Ids> batch{{1, 2}, {3, last}};
+    ts::GenerateOptions padded = few_tokens(30);
+    padded.logit_bias = {{4, 12}, {last, 10}};
+    Counts counts;
+    for (const ts::GenerateOptions& options :
+         {few_tokens(30), padded, ts::GenerateOptions{.max_new_tokens = 90, .temperature = 9, .seed = 1}})
+      counts.compare(ts::generate(engine, batch, options), ts::generate(plain, batch, options));
+    counts.check_some_right_and_some_wrong();
+  }
+}
+
 TEST_CASE("guesses take only free cache, and survive preemption and cancellation") {
   for (const Kind& kind : {kinds::llama, kinds::two_caches, kinds::filter}) {
     ts::Engine plain = drafting(kind, Source::none);

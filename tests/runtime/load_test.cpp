@@ -1,3 +1,4 @@
+#include "compiled/catalog.hpp"
 #include "runtime/helpers.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/comm/erase.hpp"
@@ -38,6 +39,26 @@ TEST_CASE("bad options and folders are refused by name") {
   check_fails<ts::FileError>([&] { open_with({.overrides = {{"num_hidden_layers", "3"}}}); }, {"layers.2."});
   check_fails<ts::FileError>([&] { compiled::open_engine(folder / "absent", "f32"); }, {"absent", "does not exist"});
   check_fails<ts::InvalidArgument>([&] { compiled::open_engine(folder.path(), "int3"); }, {"int3"});
+}
+
+TEST_CASE("bf16 has the same logits in 12 bits as in 16, and weights that spill too much are reported") {
+  support::LlamaFolder even(large), wild(large);
+  for (auto& [name, tensor] : wild.tensors) {
+    for (size_t index = 0; tensor.shape.size() == 2 && index < tensor.values.size(); ++index)
+      tensor.values[index] = sts::detail::ldexp(tensor.values[index], -static_cast<int>(index % 61));
+  }
+  const ts::detail::MatmulKernel& kernel = compiled::kernels("bf16").linear;
+  for (const support::LlamaFolder* folder : {&even, &wild}) {
+    sts::detail::string warnings;
+    const auto warn = [&](sts::detail::string_view text) { warnings += text; };
+    ts::Engine coded = compiled::open_engine(folder->save(), "bf16", {.ranks = 2, .on_warning = warn});
+    ts::Engine plain = compiled::open_engine(folder->path(), "bf16", {.ranks = 1, .plain_bf16 = true});
+    for (const size_t count : {1U, 7U, 40U}) {
+      const Ids ids = Draws(count).ids(count, large.vocabulary);
+      CHECK(afresh(coded, ids) == afresh(plain, ids));
+    }
+    CHECK(mentions(warnings, "too widely for 12 bits") == (folder == &wild && &kernel.coded() != &kernel));
+  }
 }
 
 TEST_CASE("four ranks together read the weights once") {

@@ -1,7 +1,6 @@
 // The speeds of this machine, from timing a plan's own kernels and collectives. Under a launcher, all ranks measure.
 #pragma once
 
-#include <memory_resource>
 #include <vector>
 
 #include "tensorshard/core/function_ref.hpp"
@@ -36,7 +35,7 @@ class Gauge {
   const tensorshard::detail::MatmulKernel& kernel_;
   std::size_t threads_;
   tensorshard::detail::ThreadPool pool_;
-  std::pmr::monotonic_buffer_resource spill_;
+  tensorshard::detail::Spill spill_;
   std::vector<tensorshard::detail::Buffer> weights_;  // For each worker.
 };
 

@@ -6,6 +6,7 @@
 #include "compiled/families.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
+#include "tensorshard/runtime/matrix_units.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 
@@ -86,6 +87,7 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
     if (limit > 0 && std::max(arguments.prompt_tokens, arguments.depth + 1) > limit) {
       throw UsageError(td::concat("the model has only ", limit, " positions: lower --prompt-tokens or --depth"));
     }
+    td::start_matrix_units(plan.kernels, options);
     const EstimateReport estimated = estimate(plan, placement, arguments, options.chunk, streams);
     report["estimate"] = estimated.json;
     text += estimated.text;

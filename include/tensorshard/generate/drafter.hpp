@@ -165,6 +165,15 @@ class Drafter {
     return std::span(offers_).first(std::min(offers_.size(), room));
   }
 
+  /// Whether it can take what it has not cached. It may have fewer positions than the model, and fewer ids.
+  [[nodiscard]] bool draft_model_reads(const Job& job, size_t cached) const {
+    const ModelInfo& draft = sources_.model->info();
+    const auto known = [&](TokenId id) { return static_cast<size_t>(id) < draft.vocabulary; };
+    if (!std::ranges::all_of(std::span(job.ids).subspan(cached), known)) return false;
+    const bool fits = draft.position_limit == 0 || job.source.size() <= draft.position_limit;
+    return cached > 0 || (fits && std::ranges::all_of(job.source, known));
+  }
+
   /// Marks the jobs for which the draft model is to make one more guess. Returns whether there are any.
   bool plan_model_step() {
     if (sources_.model == nullptr) return false;
@@ -182,6 +191,7 @@ class Drafter {
 
       // The draft model catches up only when it is needed. That serves the rest of the job, whose length is a guess.
       const size_t cached = draft_sequence(job).size(), lag = confirmed - 1 - std::min(cached, confirmed - 1);
+      if (!draft_model_reads(job, cached)) continue;
       const size_t rest = std::min(job.max_new_tokens - job.new_tokens, 32 + job.new_tokens);
       const double catching_up = plain_rate * policy_.draft_cost(lag) / static_cast<double>(rest);
       const double tokens = survival(job) * chance(job, Grade()) - catching_up;
@@ -264,8 +274,10 @@ class Drafter {
         job.acceptance.record(Grade(), false);
         continue;
       }
+      const std::span<const float> logits = results[request++].logits[0];
       const Candidate guess =
-          sampler_.guess(job.sampling, results[request++].logits[0], job.history(job.guesses), job.seed);
+          sampler_.guess(job.sampling, logits.first(std::min(logits.size(), backend_.info().vocabulary)),
+                         job.history(job.guesses), job.seed);
       append(job, guess.id, Grade::of_model(guess.score));
     }
     spent_ += policy_.draft_cost(unconfirmed);

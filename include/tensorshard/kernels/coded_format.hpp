@@ -176,6 +176,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
 
   static void encode(const std::byte* plain, size_t depth, PanelPlace panel) {
     if (depth == 0) return;
+    if (panel.spill == nullptr) fail<InvalidArgument>("a panel in 12 bits needs a spill");
     const Table table = commonest_high_bytes({plain, Plain::panel_bytes(depth)});
     for (size_t at = 0; at < cache_line_bytes; at += table_size)
       std::memcpy(panel.bytes + at, table.data(), table_size);
@@ -214,8 +215,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
     std::memcpy(bundle, codes.data(), vector_bytes);
     std::memcpy(bundle + vector_bytes, low.data(), low.size());
     if (seen < table_size && codes[0] != Escape::marked) return;
-    void* high_bytes = std::memcpy(spill.allocate(high.size(), cache_line_bytes), high.data(), high.size());
-    const Escape escape{.high_bytes = static_cast<const std::byte*>(high_bytes)};
+    const Escape escape{.high_bytes = spill.keep(std::as_bytes(std::span(high)))};
     std::memcpy(bundle, &escape, sizeof(escape));
   }
 };

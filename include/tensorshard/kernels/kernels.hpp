@@ -12,6 +12,7 @@
 
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/core/memory.hpp"
 #include "tensorshard/core/scalar.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -64,7 +65,21 @@ struct Product {
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
-using Spill = std::pmr::memory_resource;
+class Spill {
+ public:
+  /// Returns a copy that starts a cache line.
+  const std::byte* keep(std::span<const std::byte> bytes) {
+    size_ += bytes.size();
+    auto* copy = static_cast<std::byte*>(memory_.allocate(bytes.size(), cache_line_bytes));
+    std::ranges::copy(bytes, copy);
+    return copy;
+  }
+  [[nodiscard]] size_t size() const { return size_; }
+
+ private:
+  std::pmr::monotonic_buffer_resource memory_;
+  size_t size_ = 0;
+};
 
 /// Where a panel is packed. Only a `coded` kernel needs the spill.
 struct PanelPlace {

@@ -50,6 +50,7 @@ class Matmul final : public MatmulKernel {
   }
 
   [[nodiscard]] size_t scratch_bytes(size_t depth) const override {
+    static_assert(!RunsOnUnit<S, Format> || !expands, "the scratch would have to serve both");
     if constexpr (RunsOnUnit<S, Format>) return UnitTiles<S, Format>::scratch_bytes(depth);
     if constexpr (expands) return Blocking<S, Format, typename Format::Expanded>::largest_block_bytes(depth);
     return 0;

@@ -1,6 +1,7 @@
 // How a draft model is loaded, and which models can be one.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -34,8 +35,18 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return options;
 }
 
+/// `saved_dtype` is that of a pre-sharded folder, or empty.
+[[gnu::cold]] inline void check_draft_copy(std::string_view saved_dtype, const Kernels& copy) {
+  if (saved_dtype.starts_with("int") && copy.linear.group_columns() > 1 && saved_dtype != copy.dtype) {
+    fail<Unsupported>("the folder is quantised to ", saved_dtype, " already, so it gives no copy in ", copy.dtype,
+                      ": shard the original model as ", copy.dtype, ", and name that folder as the draft");
+  }
+}
+
 [[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
-  if (draft.vocabulary != main.vocabulary) {
+  // The models of a series pad one vocabulary to different sizes.
+  const auto [smaller, larger] = std::minmax(draft.vocabulary, main.vocabulary);
+  if (larger - smaller > larger / 16) {
     fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
                           main.vocabulary, ": choose one with the same tokenizer and vocabulary");
   }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <memory_resource>
 
 #include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
@@ -28,6 +27,12 @@ class Rank {
   [[nodiscard]] const LoadList& list() const { return list_; }
   [[nodiscard]] MatrixView<const float> logits() const { return logits_; }
   [[nodiscard]] MatrixView<const float> hidden() const { return hidden_; }
+
+  [[nodiscard]] size_t spilled_bytes() const {
+    size_t bytes = 0;
+    for (const Spill& spill : spills_) bytes += spill.size();
+    return bytes;
+  }
 
   /// For a rank that gathers into the same matrices as this one.
   void add_sibling(Rank& other) { team_.siblings.push_back(&other.team_); }
@@ -138,7 +143,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
-  std::vector<std::pmr::monotonic_buffer_resource> spills_;  // One for each thread.
+  std::vector<Spill> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;

@@ -14,10 +14,10 @@
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/core/thread_pool.hpp"
-#include "tensorshard/kernels/matrix_unit.hpp"
 #include "tensorshard/runtime/address_space.hpp"
 #include "tensorshard/runtime/draft_setup.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
+#include "tensorshard/runtime/matrix_units.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/model_info.hpp"
 #include "tensorshard/runtime/rank.hpp"
@@ -165,11 +165,12 @@ class Runtime final : public Backend {
     plan_ =
         std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
                                     std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
+    if (is_copy_ && checkpoint) check_draft_copy(checkpoint->saved_dtype(), kernels_);
     const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
     if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
     if (options.on_warning) warn_if_slow(options.on_warning);
-    start_matrix_units(options);
+    start_matrix_units(kernels_, options);
     const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
     for (const auto& end : exchanges_) {
       ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -187,6 +188,7 @@ class Runtime final : public Backend {
     if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
     if (draft_ && draft_->is_copy_) lend_cache(*draft_);
     load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+    if (options.on_warning) warn_of_spill(options.on_warning);
   }
 
   [[gnu::cold]] void start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
@@ -226,12 +228,13 @@ class Runtime final : public Backend {
     }
   }
 
-  [[gnu::cold]] void start_matrix_units(const Options& options) const {
-    std::string warning = unit_warning(start_matrix_unit(kernels_));
-    for (const MatrixDtype& each : options.matrix_dtypes) {
-      if (warning.empty()) warning = unit_warning(start_matrix_unit(*each.kernels));
-    }
-    if (!warning.empty() && options.on_warning) options.on_warning(warning);
+  /// From a third more on, 12 bits take as much as 16.
+  void warn_of_spill(const WarningCallback& warn) const {
+    size_t spilled = 0;
+    for (const auto& rank : ranks_) spilled += rank->spilled_bytes();
+    if (spilled <= matrix_bytes_ / 3) return;
+    warn(concat("these weights vary too widely for 12 bits, and take ", 100 * spilled / matrix_bytes_,
+                "% more memory than planned: plain bf16 would take less"));
   }
 
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
@@ -301,8 +304,9 @@ class Runtime final : public Backend {
                           std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
       }
     }
-    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank), weights, exchanges_[0]->host_size(),
-                             options);
+    // A draft model is loaded first, so by the main model's turn it has its address space.
+    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank),
+                             main_ != nullptr ? weights : resident_bytes_, exchanges_[0]->host_size(), options);
     for (const auto& rank : ranks_) most = rank->reserve_cache(most);
     return most;
   }
