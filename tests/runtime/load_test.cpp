@@ -45,12 +45,12 @@ TEST_CASE("bf16 has the same logits in 12 bits as in 16, and weights that spill 
   support::LlamaFolder even(large), wild(large);
   for (auto& [name, tensor] : wild.tensors) {
     for (size_t index = 0; tensor.shape.size() == 2 && index < tensor.values.size(); ++index)
-      tensor.values[index] = sts::detail::ldexp(tensor.values[index], -static_cast<int>(index % 61));
+      tensor.values[index] = std::ldexp(tensor.values[index], -static_cast<int>(index % 61));
   }
   const ts::detail::MatmulKernel& kernel = compiled::kernels("bf16").linear;
   for (const support::LlamaFolder* folder : {&even, &wild}) {
-    sts::detail::string warnings;
-    const auto warn = [&](sts::detail::string_view text) { warnings += text; };
+    std::string warnings;
+    const auto warn = [&](std::string_view text) { warnings += text; };
     ts::Engine coded = compiled::open_engine(folder->save(), "bf16", {.ranks = 2, .on_warning = warn});
     ts::Engine plain = compiled::open_engine(folder->path(), "bf16", {.ranks = 1, .plain_bf16 = true});
     for (const size_t count : {1U, 7U, 40U}) {
