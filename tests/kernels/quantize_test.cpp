@@ -93,9 +93,10 @@ TEST_CASE("encoded rows hold a panel's values in the format's layout, on every i
       CAPTURE(depth);
       const Fenced values(random_matrix(draws, panel_rows, depth)), rows(panel_rows * encoding.bytes(depth));
       const Fenced panel(kernel.panel_bytes(depth)), again(kernel.panel_bytes(depth));
-      kernel.pack({values.floats(), panel_rows, depth, depth}, panel.bytes());
+      td::Spill spill;
+      kernel.pack({values.floats(), panel_rows, depth, depth}, {panel.bytes(), &spill});
       kernel.unpack_encoded(panel.bytes(), depth, rows.bytes());
-      kernel.pack_encoded(rows.bytes(), depth, again.bytes());
+      kernel.pack_encoded(rows.bytes(), depth, {again.bytes(), &spill});
       CHECK(std::memcmp(panel.bytes(), again.bytes(), kernel.panel_bytes(depth)) == 0);
       std::vector<float> packed(depth), decoded(depth);
       for (size_t row = 0; row < panel_rows; ++row) {

@@ -59,7 +59,7 @@ std::vector<double> of_all_ranks(const std::vector<double>& own) {
 }  // namespace
 
 Gauge::Gauge(const td::ModelPlan& plan, const td::Placement& placement)
-    : plan_(plan), kernel_(main_format(plan)), threads_(placement.threads), pool_(placement.cpus) {}
+    : pool_(placement.cpus), plan_(plan), kernel_(main_format(plan)), threads_(placement.threads) {}
 
 std::vector<double> Gauge::bandwidth() {
   return multiply(1, static_cast<double>(kernel_.panel_bytes(plan_.hidden_width())));

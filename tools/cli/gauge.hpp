@@ -31,10 +31,10 @@ class Gauge {
   /// `amount` times the calls of `work` that each rank's threads make in a second.
   std::vector<double> rates(double amount, tensorshard::detail::FunctionRef<void(std::size_t worker)> work);
 
+  tensorshard::detail::ThreadPool pool_;
   const tensorshard::detail::ModelPlan& plan_;
   const tensorshard::detail::MatmulKernel& kernel_;
   std::size_t threads_;
-  tensorshard::detail::ThreadPool pool_;
   tensorshard::detail::Spill spill_;
   std::vector<tensorshard::detail::Buffer> weights_;  // For each worker.
 };

@@ -124,7 +124,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
   [[gnu::always_inline]] static Ints high_bytes(const std::byte* bundle, Ints table) {
     if (std::to_integer<std::uint8_t>(*bundle) == Escape::marked) [[unlikely]] {
       const std::byte* spilled = nullptr;
-      std::memcpy(&spilled, bundle + offsetof(Escape, high_bytes), sizeof(spilled));
+      std::memcpy(static_cast<void*>(&spilled), bundle + offsetof(Escape, high_bytes), sizeof(spilled));
       __builtin_prefetch(spilled + (16 + Half) * vector_bytes);  // A later escape.
       return load(spilled + Half * vector_bytes);
     }

@@ -90,7 +90,8 @@ class Int8Cache {
   static constexpr size_t group_columns = Format::group_columns;
   using Codes = std::array<std::int32_t, group_columns>;  ///< In the low bytes.
   static constexpr size_t scale_bytes = 2 * page_positions * sizeof(float);
-  static_assert(group_columns == page_positions && group_columns == quantized_group);
+  static_assert(group_columns == page_positions);
+  static_assert(group_columns == quantized_group);
 
   static size_t scales_at(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
 

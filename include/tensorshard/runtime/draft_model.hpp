@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <utility>
 
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/runtime/options.hpp"
@@ -12,8 +11,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// For `Options::draft`: a copy of the model in `Dtype`, or with a `folder`, a smaller model with the same tokenizer.
 template <class Dtype, class Simd = simd::Default>
-Draft draft_model(std::filesystem::path folder = {}) {
-  return {.kernels = &detail::kernels_of<Dtype, Simd>(), .folder = std::move(folder)};
+Draft draft_model(const std::filesystem::path& folder = {}) {
+  return {.kernels = &detail::kernels_of<Dtype, Simd>(), .folder = folder};
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
