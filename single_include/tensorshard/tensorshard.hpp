@@ -11372,7 +11372,7 @@ class CodedFormat : public FloatFormat<S, BFloat16> {
   [[gnu::always_inline]] static Ints high_bytes(const std::byte* bundle, Ints table) {
     if (std::to_integer<std::uint8_t>(*bundle) == Escape::marked) [[unlikely]] {
       const std::byte* spilled = nullptr;
-      std::memcpy(&spilled, bundle + offsetof(Escape, high_bytes), sizeof(spilled));
+      std::memcpy(static_cast<void*>(&spilled), bundle + offsetof(Escape, high_bytes), sizeof(spilled));
       __builtin_prefetch(spilled + (16 + Half) * vector_bytes);  // A later escape.
       return load(spilled + Half * vector_bytes);
     }
@@ -11962,7 +11962,8 @@ class Int8Cache {
   static constexpr size_t group_columns = Format::group_columns;
   using Codes = std::array<std::int32_t, group_columns>;  ///< In the low bytes.
   static constexpr size_t scale_bytes = 2 * page_positions * sizeof(float);
-  static_assert(group_columns == page_positions && group_columns == quantized_group);
+  static_assert(group_columns == page_positions);
+  static_assert(group_columns == quantized_group);
 
   static size_t scales_at(size_t head_size) { return page_positions / panel_rows * Format::panel_bytes(head_size); }
 
@@ -12835,14 +12836,13 @@ CacheDtype cache_dtype() {
 // Choosing a model that guesses tokens for another.
 
 #include <filesystem>
-#include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// For `Options::draft`: a copy of the model in `Dtype`, or with a `folder`, a smaller model with the same tokenizer.
 template <class Dtype, class Simd = simd::Default>
-Draft draft_model(std::filesystem::path folder = {}) {
-  return {.kernels = &detail::kernels_of<Dtype, Simd>(), .folder = std::move(folder)};
+Draft draft_model(const std::filesystem::path& folder = {}) {
+  return {.kernels = &detail::kernels_of<Dtype, Simd>(), .folder = folder};
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
