@@ -43,6 +43,7 @@ void PlainAmx::configure(const void* config) {
   fault_unless(machine.has_amx, "this CPU has no AMX");
   const auto* bytes = static_cast<const std::uint8_t*>(config);
   fault_unless(bytes[0] <= 1, "there is no such palette");
+  fault_unless(machine.has_amx, "this CPU has no AMX");
   release();
   if (bytes[0] == 0) return;
   fault_unless(bytes[1] == 0, "the first load would skip rows");
@@ -59,10 +60,7 @@ void PlainAmx::configure(const void* config) {
   tile_state.configured = true;
 }
 
-void PlainAmx::release() {
-  fault_unless(machine.has_amx, "this CPU has no AMX");
-  tile_state = {};
-}
+void PlainAmx::release() { tile_state = {}; }
 
 void PlainAmx::tilezero(std::size_t tile) { usable_tile(tile).data = {}; }
 
