@@ -14,7 +14,8 @@ from typing import Any
 
 SHAPES = Path(__file__).resolve().parent / "shapes"
 TOLERANCE = 0.25
-SHORT_BENCH = ("--random-weights", "--new-tokens", "16", "--repeat", "1")
+# Of three runs, the median leaves out the first, which also faults its memory in.
+SHORT_BENCH = ("--random-weights", "--new-tokens", "16", "--repeat", "3")
 
 
 def report_of(*command: str) -> Any:

@@ -151,7 +151,9 @@ class Estimator {
       for (size_t rank = 0; rank < ranks_; ++rank) {
         const double before = busy_[rank];
         for (const size_t expert : indices(partition_.experts(operation.count, rank))) {
-          multiply(rank, (operation.*projection)(expert).matrices.first, rows() * share, used);
+          const MatrixId matrix = (operation.*projection)(expert).matrices.first;
+          move(rank, share * row_bytes(matrices_[rank][matrix].columns.size() + matrices_[rank][matrix].rows.size()));
+          multiply(rank, matrix, rows() * share, used);
         }
         busy_[rank] += (busy_[rank] - before) * (crowding - 1);
       }
