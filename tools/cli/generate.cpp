@@ -95,7 +95,7 @@ void generate(const ModelArguments& model, const GenerateArguments& arguments) {
   ts::detail::Detokenizers text;
   if (tokenizer) text = ts::detail::detokenizers(*tokenizer, is_chat(arguments) ? batch.turns[0].markers() : Texts());
   const std::vector<ts::Completion> completions =
-      ts::detail::Generation(engine, options, on_token, text).run(batch.prompts, batch.errors);
+      ts::detail::generate_ids(engine, batch.prompts, batch.errors, options, on_token, text);
   if (job().rank() != 0) return;
 
   for (size_t index = 0; tokenizer && !is_chat(arguments) && index < texts.size(); ++index) {

@@ -1,136 +1,21 @@
 // Continuing a ragged batch of prompts, or a sequence, on token ids.
 #pragma once
 
-#include <cstdint>
-#include <exception>
-#include <memory>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "tensorshard/generate/batcher.hpp"
+#include "tensorshard/generate/job.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-/// One call of `generate`. The prompts and options of rank 0 hold for all, and all get its results.
-class Generation {
- public:
-  [[gnu::cold]] Generation(Engine& engine, const GenerateOptions& options, const TokenCallback& on_token,
-                           const Detokenizers& detokenizers, Sequence* continued = nullptr)
-      : backend_(backend_of(engine)),
-        batcher_(engine, {.step_tokens = 0, .prefix_tokens = 1}, continued),
-        client_{options, on_token, detokenizers, true},
-        continues_(continued != nullptr) {}
-
-  /// `errors` is empty, or has for each prompt the reason why it has no ids, if there is one.
-  [[gnu::cold]] std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts,
-                                            std::span<const std::string> errors = {}) {
-    const bool leads = backend_.info().rank == 0;
-    if (leads) client_.guard([&] { start(prompts.size()); });
-    for (size_t next = 0;;) {
-      for (; leads && !client_.failure && next < prompts.size() && !batcher_.has_enough_waiting(); ++next)
-        client_.guard([&] { add(next, prompts[next], errors.empty() ? "" : errors[next]); });
-      if (leads && batcher_.idle()) batcher_.close();
-      if (!batcher_.plan()) break;
-      batcher_.run();
-      batcher_.deliver();
-    }
-    if (leads && !client_.failure && !client_.is_batch()) client_.guard([&] { require_success(); });
-    if (backend_.has_peers()) share_results();
-    if (client_.failure) std::rethrow_exception(client_.failure);
-    return std::move(client_.completions);
-  }
-
- private:
-  enum class Outcome : std::uint8_t { success, invalid_argument, out_of_memory, not_finite };
-
-  void start(size_t prompts) {
-    if (continues_ && client_.options.n != 1) fail<InvalidArgument>("a sequence continues in one way: fork it instead");
-    client_.start(backend_.info(), prompts);
-  }
-
-  void add(size_t prompt, std::span<const TokenId> ids, std::string_view unreadable) {
-    const std::shared_ptr<Client> client(std::shared_ptr<Client>(), &client_);
-    try {
-      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && !continues_));
-    } catch (const Error& error) {
-      if (!client_.is_batch()) throw;
-      for (size_t choice = 0; choice < client_.options.n; ++choice)
-        client_.deliver(prompt, choice, FinishReason::error, unreadable.empty() ? error.what() : unreadable);
-    }
-  }
-
-  void require_success() const {
-    for (const Completion& completion : client_.completions) {
-      if (!completion.error.empty()) fail<OutOfMemory>(completion.error);
-    }
-  }
-
-  /// The library's own refusals leave the engines usable. After any other failure, the other ranks must not wait.
-  [[nodiscard]] Outcome outcome() const {
-    try {
-      if (client_.failure) std::rethrow_exception(client_.failure);
-      return Outcome::success;
-    } catch (const InvalidArgument&) {
-      return Outcome::invalid_argument;
-    } catch (const OutOfMemory&) {
-      return Outcome::out_of_memory;
-    } catch (const NotFinite&) {
-      return Outcome::not_finite;
-    } catch (...) {
-      backend_.abandon(client_.cause);
-      throw;
-    }
-  }
-
-  [[gnu::cold]] void share_results() {
-    Outcome own = outcome();
-    backend_.broadcast(std::span(&own, 1));
-    backend_.broadcast_whole(client_.cause);
-    if (client_.failure) return;
-    if (own == Outcome::invalid_argument) fail<InvalidArgument>(client_.cause);
-    if (own == Outcome::out_of_memory) fail<OutOfMemory>(client_.cause);
-    if (own == Outcome::not_finite) fail<NotFinite>(client_.cause);
-
-    share_size(client_.completions);
-    for (Completion& completion : client_.completions) {
-      share(completion.finish_reason);
-      share(completion.choice);
-      for (size_t* count : {&completion.cached_tokens, &completion.drafted_tokens, &completion.accepted_tokens})
-        share(*count);
-      backend_.broadcast_whole(completion.ids);
-      for (std::string* text : {&completion.text, &completion.error, &completion.stop_string})
-        backend_.broadcast_whole(*text);
-      for (std::vector<TokenLogprobs>* list : {&completion.logprobs, &completion.prompt_logprobs}) {
-        share_size(*list);
-        for (TokenLogprobs& token : *list) {
-          share(token.id);
-          share(token.logprob);
-          backend_.broadcast_whole(token.top);
-        }
-      }
-    }
-  }
-
-  template <class T>
-  void share(T& value) {
-    backend_.broadcast(std::span(&value, 1));
-  }
-
-  template <class T>
-  void share_size(std::vector<T>& list) {
-    size_t size = list.size();
-    share(size);
-    if (size != list.size()) list = std::vector<T>(size);
-  }
-
-  Backend& backend_;
-  Batcher batcher_;
-  Client client_;
-  bool continues_;
-};
+/// `errors` is empty, or has for each prompt the reason why it has no ids, if there is one.
+std::vector<Completion> generate_ids(Engine& engine, std::span<const std::vector<TokenId>> prompts,
+                                     std::span<const std::string> errors, const GenerateOptions& options,
+                                     const TokenCallback& on_token, const Detokenizers& detokenizers,
+                                     Sequence* continued = nullptr);
 
 /// If it throws, `sequence` has not changed.
 inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::span<const TokenId> ids,
@@ -144,7 +29,7 @@ inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::spa
   backend.broadcast_whole(all);
   backend.check_prompt(all);
   Sequence grown = sequence.fork();
-  Completion completion = std::move(Generation(engine, options, on_token, detokenizers, &grown).run({&all, 1})[0]);
+  Completion completion = std::move(generate_ids(engine, {&all, 1}, {}, options, on_token, detokenizers, &grown)[0]);
   if (completion.finish_reason == FinishReason::cancelled && completion.ids.empty()) return completion;
 
   // No step has run the last token. The one that follows the model's last position never can.
@@ -162,7 +47,7 @@ inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::spa
 /// only.
 inline std::vector<Completion> generate(Engine& engine, std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  return detail::Generation(engine, options, on_token, {}).run(prompts);
+  return detail::generate_ids(engine, prompts, {}, options, on_token, {});
 }
 
 /// Appends `ids` to the sequence, and then the completion's. If it throws, or is cancelled before its first token, the
@@ -173,3 +58,7 @@ inline Completion generate(Engine& engine, Sequence& sequence, std::span<const T
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+#ifndef TENSORSHARD_COMPILED
+#include "tensorshard/generate/generate_impl.hpp"
+#endif

@@ -86,7 +86,7 @@ struct EncodedPrompts {
 inline std::vector<Completion> generate(Engine& engine, const Tokenizer& tokenizer,
                                         std::span<const std::vector<TokenId>> prompts,
                                         const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
-  return detail::Generation(engine, options, on_token, detail::detokenizers(tokenizer)).run(prompts);
+  return detail::generate_ids(engine, prompts, {}, options, on_token, detail::detokenizers(tokenizer));
 }
 
 inline Completion generate(Engine& engine, const Tokenizer& tokenizer, Sequence& sequence, std::span<const TokenId> ids,

@@ -31,8 +31,8 @@ class Pipeline {
   std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) {
     const detail::EncodedPrompts encoded(prompts, [&](std::string_view text) { return tokenizer_.encode(text); });
-    return detail::Generation(engine_, options, on_token, detail::detokenizers(tokenizer_))
-        .run(encoded.ids, encoded.errors);
+    return detail::generate_ids(engine_, encoded.ids, encoded.errors, options, on_token,
+                                detail::detokenizers(tokenizer_));
   }
 
   /// The assistant's next message. The last conversation stays in the cache, so a turn computes only what is new.

@@ -1,1 +1,2 @@
+#include "tensorshard/generate/generate_impl.hpp"
 #include "tensorshard/runtime/model_impl.hpp"
