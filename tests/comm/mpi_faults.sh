@@ -85,7 +85,9 @@ expect() {
 death='rank 1 .*signal 9|BAD TERMINATION|rank 1 failed|contact with rank 1'
 case $fault in
   all-throw | throws-at-start) expect "$fault" 'error: no such model' ;;
-  killed | killed-at-start) expect "$fault" "$death" ;;
+  killed) expect "$fault" "$death" ;;
+  # Until a group has its own communicator, MPI's handler of errors is in force, and MPICH's may be the quickest.
+  killed-at-start) expect "$fault" "$death|Fatal error in [A-Za-z_]*Comm_dup" ;;
   throws) expect "$fault" 'error: rank 1 failed: it threw' ;;
   aborts-*) expect "$fault" 'error: rank 1 failed: the disk is full' ;;
   strays) expect "$fault" 'error: .*rank 1 called barrier' ;;
