@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,8 +43,10 @@ inline std::string shape_text(const std::vector<size_t>& shape) {
 struct Packing {
   std::string_view encoding;  ///< A type of safetensors, or the name of a quantised form.
   bool quantized = false;
-  bool transposed = false;    ///< The shape is [in, out], but the rows are those of [out, in].
-  bool cuts_columns = false;  ///< `read_encoded` can read a part of a row.
+  bool transposed = false;                 ///< The shape is [in, out], but the rows are those of [out, in].
+  bool cuts_columns = false;               ///< `read_encoded` can read a part of a row.
+  bool scattered = false;                  ///< A row lies all over its file, so many are best read at once.
+  std::span<const std::uint32_t> order{};  ///< If not empty, encoded column j is column `order[j]`.
 };
 
 /// Named tensors whose headers have been checked against their files. No weight is read before `read`.

@@ -13,7 +13,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Each of its tensors is a stored one, or a part of one matrix in a stored stack of matrices. The stored checkpoint is
-/// another program's, so it has no encodings or companions.
+/// another program's, so it has no companions.
 class RenamedCheckpoint final : public Checkpoint {
  public:
   struct Source {
@@ -49,12 +49,27 @@ class RenamedCheckpoint final : public Checkpoint {
   }
 
   void read_stored(std::string_view name, Range rows, std::byte* out) const override {
-    const auto found = sources_.find(name);
-    if (found == sources_.end() || found->second.matrix) return Checkpoint::read_stored(name, rows, out);
-    stored_->read_stored(found->second.name, rows, out);
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_stored(source->name, rows, out) : Checkpoint::read_stored(name, rows, out);
+  }
+
+  [[nodiscard]] Packing packing(std::string_view name) const override {
+    const Source* source = whole_source(name);
+    return source != nullptr ? stored_->packing(source->name) : Checkpoint::packing(name);
+  }
+
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_encoded(source->name, block, out) : Checkpoint::read_encoded(name, block, out);
   }
 
  private:
+  /// Null for a part of a stack.
+  [[nodiscard]] const Source* whole_source(std::string_view name) const {
+    const auto found = sources_.find(name);
+    return found == sources_.end() || found->second.matrix ? nullptr : &found->second;
+  }
+
   std::unique_ptr<Checkpoint> stored_;
   Sources sources_;
   Tensors infos_;

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -41,16 +40,6 @@ struct Float8E5M2 {
   std::uint8_t bits;
   explicit operator float() const {
     return static_cast<float>(std::bit_cast<Float16>(static_cast<std::uint16_t>(bits << 8U)));
-  }
-};
-
-/// Exponent bias 7, no infinity, and NaN only where all seven bits are set.
-struct Float8E4M3 {
-  std::uint8_t bits;
-  explicit operator float() const {
-    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<float>::quiet_NaN();
-    const auto half = static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7FU) << 7U));
-    return static_cast<float>(std::bit_cast<Float16>(half)) * 256.0F;  // The biases differ by 8.
   }
 };
 

@@ -42,6 +42,10 @@ class Tensor {
   /// `slice` lies within the tensor and is not empty.
   virtual void read(Block slice, Destination out) const = 0;
 
+  // As in `Checkpoint`.
+  [[nodiscard]] virtual Packing packing() const { return {traits_of(info_.type).safetensors_name}; }
+  virtual void read_encoded(Block block, std::byte* out) const { read(block, {out, block.columns.size(), true}); }
+
  private:
   TensorInfo info_;
 };
@@ -76,15 +80,29 @@ class TensorTable final : public Checkpoint {
     read_into(name, {rows, {0, columns}}, {out, columns, true});
   }
 
+  [[nodiscard]] Packing packing(std::string_view name) const override { return holder(name, {}).packing(); }
+
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
+    const Tensor& tensor = holder(name, block);
+    if (!block.rows.empty() && !block.columns.empty()) tensor.read_encoded(block, out);
+  }
+
+  [[nodiscard]] const NamedTensors& named() const { return tensors_; }
+
  private:
   void read_into(std::string_view name, Block slice, Destination out) const {
+    const Tensor& tensor = holder(name, slice);
+    if (!slice.rows.empty() && !slice.columns.empty()) tensor.read(slice, out);
+  }
+
+  [[nodiscard]] const Tensor& holder(std::string_view name, Block slice) const {
     const TensorInfo& info = this->info(name);
     if (!contains({{0, info.rows()}, {0, info.columns()}}, slice)) {
       fail<InvalidArgument>("rows ", slice.rows.first, " to ", slice.rows.last, " and columns ", slice.columns.first,
                             " to ", slice.columns.last, " are outside tensor ", name, " of shape ",
                             shape_text(info.shape));
     }
-    if (!slice.rows.empty() && !slice.columns.empty()) tensors_.find(name)->second->read(slice, out);
+    return *tensors_.find(name)->second;
   }
 
   NamedTensors tensors_;

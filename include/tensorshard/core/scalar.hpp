@@ -1,8 +1,9 @@
-// The 16-bit floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
+// The narrow floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
 #pragma once
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 #include "tensorshard/core/target.hpp"
 
@@ -56,4 +57,17 @@ struct Float16 {
   }
 };
 
+namespace detail {
+
+/// Exponent bias 7, no infinity, and NaN only where all seven bits are set.
+struct Float8E4M3 {
+  std::uint8_t bits;
+  explicit operator float() const {
+    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<float>::quiet_NaN();
+    const auto half = static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7FU) << 7U));
+    return static_cast<float>(std::bit_cast<Float16>(half)) * 256.0F;  // The biases differ by 8.
+  }
+};
+
+}  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET

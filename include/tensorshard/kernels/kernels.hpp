@@ -241,6 +241,9 @@ class RowKernel {
 template <class Kernel>
 inline constexpr Kernel kernel_instance{};
 
+struct PackedLayout;
+class PackedTiles;
+
 struct Kernels {
   std::string_view dtype;
   const MatmulKernel& linear;
@@ -250,6 +253,15 @@ struct Kernels {
   bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.
   std::string_view faster;  ///< If it does not, the nearest dtype that it does multiply in.
   std::string_view instruction_set;
+  std::span<const MatmulKernel* const> encodings{};  ///< Those in which a matrix of this dtype may be stored.
+  /// Set for the dtype that keeps what another program has quantised.
+  const PackedTiles& (*packed_tiles)(const PackedLayout&) = nullptr;
+
+  /// Null unless it is one of `encodings`.
+  [[nodiscard]] const MatmulKernel* for_encoding(std::string_view name) const {
+    const auto found = std::ranges::find(encodings, name, &MatmulKernel::encoding);
+    return found == encodings.end() ? nullptr : *found;
+  }
 };
 
 }  // namespace detail

@@ -1,0 +1,71 @@
+// A matrix that another program quantised. A format says how to fill its cells, and all else follows from that.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorshard/checkpoint/assembled.hpp"
+#include "tensorshard/core/function_ref.hpp"
+#include "tensorshard/kernels/packed/cell.hpp"
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Decodes `slice` of packed rows that are `depth` wide. `read_cells` is given a block of whole cells.
+inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<const std::uint32_t> order, Block slice,
+                          MatrixView<float> out, FunctionRef<void(Block, std::byte*)> read_cells) {
+  Range cells{0, depth};
+  if (order.empty()) {
+    cells =
+        intersect(cells, {round_down(slice.columns.first, cell_columns), round_up(slice.columns.last, cell_columns)});
+  }
+  const size_t pitch = layout.row_bytes(cells.size());
+  std::vector<std::byte> rows(slice.rows.size() * pitch);
+  std::vector<float> decoded(cells.size());
+  read_cells({slice.rows, cells}, rows.data());
+  for (size_t row = 0; row < out.rows; ++row) {
+    decode_packed_row(layout, &rows[row * pitch], decoded, order);
+    std::copy_n(&decoded[slice.columns.first - cells.first], out.columns, out[row].begin());
+  }
+}
+
+class PackedTensor : public ComputedTensor {
+ public:
+  /// With an `order`, stored column j is column `order[j]` of the matrix.
+  PackedTensor(const TensorInfo& info, const PackedLayout& layout, std::vector<std::uint32_t> order = {})
+      : ComputedTensor(info), layout_(layout), encoding_(layout.name()), order_(std::move(order)) {}
+
+  [[nodiscard]] Packing packing() const override {
+    return {.encoding = encoding_, .quantized = true, .cuts_columns = true, .order = order_};
+  }
+
+ protected:
+  [[nodiscard]] const PackedLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
+
+  /// Encodes one row, for which `fill(columns, cell)` is called from left to right. Returns the end.
+  template <class Fill>
+  std::byte* write_row(Range columns, std::byte* out, const Fill& fill) const {
+    Cell cell;
+    for_steps(columns, cell_columns, [&](Range own) {
+      if (own.size() < cell_columns) cell = {};
+      fill(own, cell);
+      cell.write(layout_, own.size(), out);
+      out += layout_.fields(own.size()).end;
+    });
+    return out;
+  }
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const final {
+    decode_packed(layout_, info().columns(), order_, slice, out,
+                  [&](Block cells, std::byte* rows) { read_encoded(cells, rows); });
+  }
+
+  PackedLayout layout_;
+  std::string encoding_;
+  std::vector<std::uint32_t> order_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
