@@ -1,8 +1,11 @@
 // What happens to the sums of a finished tile.
 #pragma once
 
+#include <array>
+
 #include "tensorshard/kernels/activation.hpp"
 #include "tensorshard/kernels/kernels.hpp"
+#include "tensorshard/simd/unroll.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -22,11 +25,44 @@ void add_outliers(const Float16* weights, const float* inputs, Range panels, flo
   }
 }
 
+/// Adds a term of low rank to `Panels` panels of sums, which lie `step` panels apart, as do their `weights`.
+template <class S, size_t Panels>
+void add_term(const float* weights, std::span<const float> inputs, size_t step, float* sums) {
+  constexpr size_t vectors = panel_rows / S::lanes;
+  const auto place = [&](size_t i, size_t depth) {
+    return i / vectors * step * depth * panel_rows + i % vectors * S::lanes;
+  };
+  std::array<typename S::Floats, Panels * vectors> own;
+  unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE { own[i] = S::load(sums + place(i, 1)); });
+  for (const float input : inputs) {
+    unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE {
+      own[i] = S::fma(S::load(weights + place(i, inputs.size())), S::set(input), own[i]);
+    });
+    weights += panel_rows;
+  }
+  unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(sums + place(i, 1), own[i]); });
+}
+
+/// Adds an adapter's term to one token's sums for `panels`, which alternate between `fold` matrices.
+template <class S>
+[[gnu::noinline]] void add_adaptation(const Adaptation& adaptation, size_t fold, Range panels, float* sums) {
+  constexpr size_t together = S::lanes < 8 ? 2 : 4;  // Enough sums to hide the latency of each.
+  for (size_t part = 0; part < fold; ++part) {
+    const std::span inputs(adaptation.inputs + part * adaptation.rank, adaptation.rank);
+    for (size_t panel = panels.first + part; panel < panels.last;) {
+      const bool wide = panel + (together - 1) * fold < panels.last;
+      (wide ? add_term<S, together> : add_term<S, 1>)(adaptation.up + panel * adaptation.rank * panel_rows, inputs,
+                                                      fold, sums + (panel - panels.first) * panel_rows);
+      panel += wide ? together * fold : fold;
+    }
+  }
+}
+
 /// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
 template <class S>
-void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
-  const auto linear = [sums, first = panels.first * panel_rows, scale = product.scale,
-                       bias = product.bias](size_t row) {
+void finish_outputs(const Product& product, const float* scale, const float* bias, const float* sums, Range panels,
+                    float* out) {
+  const auto linear = [sums, first = panels.first * panel_rows, scale, bias](size_t row) {
     auto x = S::load(sums + (row - first));
     if (scale != nullptr) x = S::mul(x, S::load(scale + row));
     return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
@@ -45,14 +81,21 @@ void finish_outputs(const Product& product, const float* sums, Range panels, flo
 /// Row i of `sums` belongs to the token `tokens.first + i`. Unless the product is gated, they are its outputs already.
 template <class S>
 void finish_tile(const Product& product, Range tokens, Range panels, MatrixView<float> sums) {
-  const bool changes = product.gated || product.scale != nullptr || product.bias != nullptr ||
-                       product.activation != Activation::identity;
+  const bool activates = product.gated || product.activation != Activation::identity;
+  const float *scale = product.scale, *bias = product.bias;
   for (const size_t token : indices(tokens)) {
     float* own = sums[token - tokens.first].data();
     if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
       add_outliers<S>(weights, inputs + token * outlier_columns, panels, own);
     }
-    if (changes) finish_outputs<S>(product, own, panels, product.out[token].data());
+    if (product.adaptations != nullptr) {
+      const Adaptation& adaptation = product.adaptations[token];
+      if (adaptation.rank > 0) add_adaptation<S>(adaptation, product.gated ? 2 : 1, panels, own);
+      scale = adaptation.scale;
+      bias = adaptation.bias;
+    }
+    if (activates || scale != nullptr || bias != nullptr)
+      finish_outputs<S>(product, scale, bias, own, panels, product.out[token].data());
   }
 }
 

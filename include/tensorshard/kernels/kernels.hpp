@@ -48,6 +48,15 @@ struct Outliers {
   const float* inputs = nullptr;     ///< [tokens, outlier_columns]; the operands have zeros in their place.
 };
 
+/// What an adapter changes in a product, for one token. It adds `up` times `inputs` to the sums, before their scale.
+struct Adaptation {
+  size_t rank = 0;
+  const float* up = nullptr;      ///< [panels, rank, panel_rows]
+  const float* inputs = nullptr;  ///< [rank]; if the product is gated, those of gate and then those of up.
+  const float* scale = nullptr;   ///< These two take the place of the product's.
+  const float* bias = nullptr;
+};
+
 /// out[token][row] = activation(scale[row] * dot(weights[row], inputs[token]) + bias[row]), in whole panels.
 struct Product {
   const std::byte* weights = nullptr;
@@ -59,9 +68,10 @@ struct Product {
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
   Outliers outliers{};
-  size_t first_panel = 0;                  ///< The one that `weights` points at.
-  bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
-  std::byte* scratch = nullptr;            ///< The thread's own. Without it, many tokens may take longer.
+  size_t first_panel = 0;                   ///< The one that `weights` points at.
+  bool one_stream = prefers_one_stream();   ///< A few tokens read one panel at a time. The bits are the same.
+  std::byte* scratch = nullptr;             ///< The thread's own. Without it, many tokens may take longer.
+  const Adaptation* adaptations = nullptr;  ///< If set, one for each token.
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
@@ -226,6 +236,8 @@ class RowKernel {
   /// row = cap * tanh(row / cap)
   virtual void soft_cap(std::span<float> row, float cap) const = 0;
   [[nodiscard]] virtual float dot(std::span<const float> a, const float* b) const = 0;
+  /// out[i][j] = dot(a[i], b[j]), with the same bits. For a few rows of `b`, which are not worth packing.
+  virtual void dots(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) const = 0;
   /// Rotates the pairs (i, i + n) of a head, for i below n = cosines.size().
   virtual void rotate(float* head, std::span<const float> cosines, const float* sines) const = 0;
   /// `scores` are those of the query at `position` for `keys`, and `scale` is the factor that they have had.

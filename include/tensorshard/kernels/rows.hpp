@@ -1,6 +1,8 @@
 // Norms, rotary embedding and the other operations on single rows.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <span>
@@ -83,6 +85,13 @@ class RowOperations final : public RowKernel {
     return S::sum(total);
   }
 
+  void dots(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) const override {
+    constexpr size_t together = 3;  // 12 sums and 4 operands fill 16 registers.
+    size_t row = 0;
+    for (; row + together <= a.rows; row += together) dots_of<together>(a, row, b, out);
+    for (; row < a.rows; ++row) dots_of<1>(a, row, b, out);
+  }
+
   void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
     float* upper = head + cosines.size();
     for_vectors<S>(cosines.size(), [&](auto at) {
@@ -119,6 +128,24 @@ class RowOperations final : public RowKernel {
 
  private:
   using Floats = typename S::Floats;
+
+  /// For `Rows` rows of `a` from `first` on. The last row of `b` fills what is left of a tile.
+  template <size_t Rows>
+  static void dots_of(MatrixView<const float> a, size_t first, MatrixView<const float> b, MatrixView<float> out) {
+    constexpr size_t width = 4;
+    for (size_t column = 0; column < b.rows; column += width) {
+      const auto place = [&](size_t index) { return std::min(column + index, b.rows - 1); };
+      std::array<Floats, Rows * width> sums;
+      unroll<Rows * width>([&](auto i) TENSORSHARD_INLINE { sums[i] = S::set(0.0F); });
+      for_vectors<S>(a.columns, [&](auto at) TENSORSHARD_INLINE {
+        unroll<Rows * width>([&](auto i) TENSORSHARD_INLINE {
+          sums[i] = S::fma(at.load(a[first + i % Rows].data()), at.load(b[place(i / Rows)].data()), sums[i]);
+        });
+      });
+      unroll<Rows * width>([&](auto i)
+                               TENSORSHARD_INLINE { out[first + i % Rows][place(i / Rows)] = S::sum(sums[i]); });
+    }
+  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
