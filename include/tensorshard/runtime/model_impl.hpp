@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tensorshard/runtime/model.hpp"
-#include "tensorshard/runtime/runtime.hpp"
+#include "tensorshard/runtime/start_up.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
