@@ -9,6 +9,7 @@
 #include "cli/job.hpp"
 #include "tensorshard/comm/shm.hpp"
 #include "tensorshard/core/random.hpp"
+#include "tensorshard/kernels/packed/layout.hpp"
 #include "tensorshard/simd/denormals.hpp"
 
 namespace cli {
@@ -34,7 +35,8 @@ std::vector<float> made_up_floats(size_t count) {
 const td::MatmulKernel& main_format(const td::ModelPlan& plan) {
   std::map<const td::MatmulKernel*, size_t> weights{{&plan.kernels.linear, 0}};
   for (const td::MatrixSpec& spec : plan.graph.table.matrices) {
-    if (spec.layer) weights[spec.format] += spec.parts.size() * spec.split.inputs.width * spec.split.outputs.width;
+    if (spec.layer && spec.split.inputs.width == plan.hidden_width())
+      weights[spec.format] += spec.parts.size() * spec.split.inputs.width * spec.split.outputs.width;
   }
   return *std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
 }
@@ -127,7 +129,10 @@ double Gauge::seconds_to_gather(size_t part_bytes, size_t calls) {
 void Gauge::pack_weights() {
   const size_t depth = plan_.hidden_width(), panel_bytes = kernel_.panel_bytes(depth);
   const td::Buffer panel(panel_bytes);
-  kernel_.pack({made_up_floats(td::panel_rows * depth).data(), td::panel_rows, depth, depth}, {panel.data(), &spill_});
+  // A packed kernel cannot round floats, but is no faster on zeros.
+  if (!td::PackedLayout::named(kernel_.encoding()))
+    kernel_.pack({made_up_floats(td::panel_rows * depth).data(), td::panel_rows, depth, depth},
+                 {panel.data(), &spill_});
   const size_t workers_on_host = pool_.size() * job().host_size();
   const size_t wished = std::max(size_t{384} << 20U, workers_on_host * (size_t{16} << 20U));
   const size_t bytes = std::min<size_t>(wished, td::Machine::detect().available_memory / 2) / workers_on_host;

@@ -109,7 +109,7 @@ class Program {
     Heading heading(command, "Model");
     option(command, "--dtype", "", "Type of the weights in memory [as stored]", [&](const std::string& text) {
       model_.dtype = text;
-    })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
+    })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4", "stored"}));
     repeated(option(command, "--dtype-for", "NAME=DTYPE", "Another type for the matrices whose names contain NAME",
                     [&](const std::string& text) { model_.matrix_dtypes.push_back(text); }));
     heading.next("Ranks");

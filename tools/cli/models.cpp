@@ -43,6 +43,7 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
   const ts::Config config = ts::detail::read_model_config(folder, model.options);
   if (model.options.random_weights || !ts::detail::has_weights(folder)) {
     const auto stated = config.get<std::string>(config.first_of({"dtype", "torch_dtype"}), "float32");
+    if (!model.options.random_weights && ts::detail::quantization_of(config)) return "stored";
     return stated == "float32" ? "f32" : stated == "float16" ? "f16" : "bf16";
   }
 
@@ -57,6 +58,7 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
   const auto checkpoint = ts::detail::open_checkpoint(folder, config);
   for (const auto& [name, tensor] : checkpoint->tensors()) {
     if (tensor.shape.size() != 2 && tensor.shape.size() != 3) continue;
+    if (checkpoint->packing(name).quantized) return "stored";
     const ScalarType type = tensor.type;
     elements[type == ScalarType::bf16 ? "bf16" : type == ScalarType::f16 ? "f16" : "f32"] += tensor.elements();
   }

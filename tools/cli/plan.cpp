@@ -44,7 +44,9 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
       td::Machine::detect(), launched() ? td::PlacementRequest{1, options.threads, job().host_rank(), job().host_size()}
                                         : td::PlacementRequest{options.ranks, options.threads});
   const size_t ranks = launched() ? job().size() : placement.ranks;
-  const td::ModelPlan plan(td::graph_for_inference(architecture, nullptr, kernels, options),
+  const bool reads_formats = td::formats_follow_weights(folder, kernels, options);
+  const auto weights = reads_formats ? td::open_weights(folder, config, architecture, options.on_warning) : nullptr;
+  const td::ModelPlan plan(td::graph_for_inference(architecture, weights.get(), kernels, options),
                            {ranks, options.sharding, options.expert_groups, options.shares}, kernels,
                            options.cache_dtype);
   const td::Partition& partition = plan.partition;

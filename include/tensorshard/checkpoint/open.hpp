@@ -14,6 +14,7 @@
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/model_path.hpp"
+#include "tensorshard/checkpoint/packed/unpack.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/checkpoint/torch/torch_file.hpp"
@@ -136,9 +137,8 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
   return !named.empty() && is_present(folder / named);
 }
 
-/// Checks every header against its file, and reads no weight.
-[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder,
-                                                                 const Config& config) {
+/// The tensors as the files have them. Checks every header against its file, and reads no weight.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_files(const std::filesystem::path& folder, const Config& config) {
   if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
@@ -156,6 +156,16 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
   }
   refuse_other_than_model(folder);
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
+}
+
+/// The model's tensors: the codes and scales of a quantised matrix count as one.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder,
+                                                                 const Config& config) {
+  std::unique_ptr<Checkpoint> files = open_files(folder, config);
+  const auto* table = dynamic_cast<const TensorTable*>(files.get());
+  const std::optional<Quantization> quantization = table != nullptr ? quantization_of(config) : std::nullopt;
+  if (!quantization) return files;
+  return std::make_unique<TensorTable>(Unpacker::unpack(table->named(), *quantization), table->file_count());
 }
 
 inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {

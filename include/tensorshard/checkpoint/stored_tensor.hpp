@@ -29,6 +29,8 @@ struct TensorLayout {
     return {std::move(file), offset, type, std::move(shape), std::move(strides)};
   }
 
+  [[nodiscard]] bool is_dense() const { return strides == dense(file, offset, type, shape).strides; }
+
   /// Bytes from the first element to the end of the last. Once this has returned, no size or offset overflows.
   [[nodiscard]] std::uint64_t checked_span(std::string_view name) const {
     constexpr size_t limit = size_t{1} << 56U;
@@ -62,6 +64,8 @@ class StoredTensor final : public Tensor {
       even_columns_ *= extent;
     }
   }
+
+  [[nodiscard]] const TensorLayout& layout() const { return layout_; }
 
   void read(Block slice, Destination out) const override {
     const Axis rows{slice.rows.size(), layout_.shape.empty() ? 1 : layout_.strides[0], out.stride};

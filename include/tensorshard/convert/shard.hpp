@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/kernels/stored_dtype.hpp"
 #include "tensorshard/layers/family.hpp"
 #include "tensorshard/runtime/matrix_dtype.hpp"
 #include "tensorshard/simd/default.hpp"

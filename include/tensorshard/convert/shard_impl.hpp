@@ -29,7 +29,7 @@ inline void encode_matrix(const TensorSource& source, const ShardPlan::Origin& o
                           .parts = {{{.weight = origin.tensor, .rows = block.rows}}},
                           .part_panels = divide_up(block.rows.size(), panel_rows),
                           .columns = block.columns};
-  if (source.holds_encoded(matrix)) return source.read_encoded(origin.tensor, block, out);
+  if (source.holds_encoded(matrix)) return source.read_encoded(origin.tensor, block, encoding_of(kernel), out);
   const Buffer panels(matrix.bytes());
   Packer(source).pack(matrix, {0, matrix.part_panels}, panels.data());
   std::vector<std::byte> rows(panel_rows * row_bytes);
@@ -55,6 +55,12 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
   const ShardPlan::Origin& origin = plan.origins.at(name);
   if (origin.kernel != nullptr) return encode_matrix(source, origin, block, out);
   if (origin.role.empty()) return checkpoint.read_stored(name, block.rows, out);
+  if (origin.role == order_role) {
+    const auto order =
+        checkpoint.packing(source.name(origin.tensor)).order.subspan(block.rows.first, block.rows.size());
+    std::memcpy(out, order.data(), order.size_bytes());
+    return;
+  }
   const HeadExtras extras(source, plan.head);
   if (origin.role == outliers_role) return extras.read_outliers(block.rows, reinterpret_cast<Float16*>(out));
   if (origin.role == lengths_role) return extras.read_lengths(block.rows, reinterpret_cast<float*>(out));

@@ -17,7 +17,7 @@ class ShardPlan {
   struct Origin {
     ParameterId tensor = no_parameter;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
-    std::string_view role{};               ///< or for one that is this companion of the head.
+    std::string_view role{};               ///< or for one that is this companion.
   };
 
   /// `details` is the manifest's.
@@ -69,6 +69,7 @@ class ShardPlan {
         const Parameter& spec = parameters_[tensor];
         manifest.tensors[name] = {spec.shape, encoding_of(*matrix.kernel), spec.transposed};
         origins[name] = {tensor, matrix.kernel};
+        if (manifest.tensors[name].encoding.packed) manifest.version = 2;
         for (const Range rows : joined(runs)) slices.push_back({name, {rows, matrix.columns}});
       }
       if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, slices);
@@ -93,6 +94,13 @@ class ShardPlan {
     const auto add_whole = [&](const std::string& name) { slices.push_back({name, manifest.tensors[name].whole()}); };
     for (ParameterId tensor = 0; tensor < parameters_.size(); ++tensor) {
       const std::string name = source_.name(tensor);
+      const bool packed = manifest.tensors.contains(name) && manifest.tensors[name].encoding.packed;
+      if (const size_t depth = source_.checkpoint()->packing(name).order.size(); packed && depth > 0) {
+        const std::string order = companion_name(name, order_role);
+        manifest.tensors[order] = {{depth}, Encoding::plain(ScalarType::u32)};
+        origins[order] = {.tensor = tensor, .role = order_role};
+        add_whole(order);
+      }
       if (!origins.try_emplace(name, Origin{tensor}).second) continue;
       const TensorInfo& info = source_.checkpoint()->info(name);
       manifest.tensors[name] = {info.shape, Encoding::plain(info.type)};

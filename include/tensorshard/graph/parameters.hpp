@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -92,6 +93,7 @@ struct MatrixSpec {
   std::optional<HeadSpec> head{};
   std::optional<size_t> layer{};         ///< Counting the encoder's first.
   const MatmulKernel* format = nullptr;  ///< For inference, once it has been chosen.
+  bool own_operands = false;             ///< Of a layer's first expert: the others prepare their inputs otherwise.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
@@ -101,6 +103,7 @@ struct ParameterTable {
   std::vector<Parameter> parameters;
   std::vector<Module> modules;
   std::vector<MatrixSpec> matrices;
+  std::vector<std::shared_ptr<const MatmulKernel>> own_formats;  ///< Those that were made for this checkpoint.
 
   [[nodiscard]] std::span<const Module> modules_in(Range ids) const { return {modules.data() + ids.first, ids.size()}; }
 };

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <span>
 
+#include "tensorshard/kernels/byte_products.hpp"
 #include "tensorshard/kernels/tile.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -118,7 +119,8 @@ class ByteFormat {
           const auto* line = reinterpret_cast<const std::int32_t*>(weights + vector / panel_vectors * tile.panel_bytes);
           return S::pinned(S::load(line + vector % panel_vectors * S::lanes));
         };
-        outer_product(sums, bytes, codes, [](Ints& sum, Ints a, Ints b) TENSORSHARD_INLINE { add_quads(sum, a, b); });
+        outer_product(sums, bytes, codes,
+                      [](Ints& sum, Ints a, Ints b) TENSORSHARD_INLINE { add_byte_products<S>(sum, a, b); });
         weights += cache_line_bytes;
         ahead += Panels * tile.ahead_step;
       } while (++step < steps);
@@ -140,22 +142,6 @@ class ByteFormat {
     float scale;
     std::int32_t correction;  ///< Cancels `code_offset`.
   };
-
-  [[gnu::always_inline]] static void add_quads(Ints& sum, Ints codes, Ints bytes) {
-    if constexpr (adds_quads(S::byte_products)) {
-      sum = S::add_byte_quads(sum, codes, bytes);
-    } else if constexpr (S::byte_products == ByteProducts::pairs) {
-      sum = S::add(sum, S::sum_word_pairs(S::multiply_byte_pairs(codes, bytes)));
-    } else {
-      unroll<4>([&](auto byte) TENSORSHARD_INLINE {
-        const auto field = [](Ints word) {
-          return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
-        };
-        const Ints digit = S::add(S::bit_xor(field(bytes), S::set_int(128)), S::set_int(-128));
-        sum = S::add(sum, S::mul(field(codes), digit));
-      });
-    }
-  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -1,6 +1,7 @@
 // The dtype policies, and the kernels that a dtype and a SIMD policy instantiate.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <string_view>
 #include <type_traits>
@@ -15,7 +16,16 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-struct DtypeBase {};
+template <class S, class... Formats>
+inline constexpr std::array<const MatmulKernel*, sizeof...(Formats)> kernels_for{
+    &kernel_instance<Matmul<S, Formats>>...};
+
+struct DtypeBase {
+  template <class S>
+  static constexpr auto encodings = kernels_for<S>;
+  template <class S>
+  static constexpr std::nullptr_t packed_tiles{};
+};
 
 template <class Element>
 struct FloatDtype : DtypeBase {
@@ -59,6 +69,8 @@ struct int8 : detail::IntegerDtype<8, 8> {
 /// The embedding and the head, whose errors reach the logits undamped, get six bits.
 struct int4 : detail::IntegerDtype<4, 6> {
   static constexpr std::string_view name = "int4";
+  template <class S>
+  static constexpr auto encodings = detail::kernels_for<S, Weights<S>, Vocabulary<S>, int8::Weights<S>>;
 };
 
 namespace detail {
@@ -79,7 +91,9 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                     .faster = Weights::group_columns == 1 && S::bf16_products ? bf16::name
                                               : S::byte_products != ByteProducts::emulated    ? int8::name
                                                                                               : f32::name,
-                                    .instruction_set = target_name};
+                                    .instruction_set = target_name,
+                                    .encodings = Dtype::template encodings<S>,
+                                    .packed_tiles = Dtype::template packed_tiles<S>};
 
 /// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
 const Kernels& dispatched_kernels(std::string_view dtype);
@@ -87,7 +101,7 @@ const Kernels& dispatched_kernels(std::string_view dtype);
 /// A wrong policy stops here, with one error.
 template <class Dtype, class Simd>
 const Kernels& kernels_of() {
-  static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
+  static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8, int4 or stored");
   static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd");
   if constexpr (DtypePolicy<Dtype> && std::same_as<Simd, Dispatched>) {
     return dispatched_kernels(Dtype::name);

@@ -31,6 +31,7 @@ struct Tile {
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;
+  const PackedLayout* layout = nullptr;  ///< For the formats that have one.
 };
 
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {

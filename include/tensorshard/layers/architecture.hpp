@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/checkpoint/packed/quantization.hpp"
 #include "tensorshard/layers/family.hpp"
 #include "tensorshard/layers/limits.hpp"
 
@@ -115,9 +116,7 @@ struct Architecture : Dimensions, Topology {
 };
 
 [[gnu::cold]] inline void refuse_unsupported(const Config& config) {
-  if (config.has("quantization_config")) {
-    config.refuse("quantization_config", "use the unquantised checkpoint, with the dtype int8 or int4");
-  }
+  quantization_of(config);
   if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
   if (!config.child("per_layer_config").keys().empty()) {
     config.refuse("per_layer_config", "no family takes its layers' settings from there");

@@ -1,12 +1,15 @@
 // Choosing the format of each matrix.
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tensorshard/graph/graph.hpp"
 #include "tensorshard/runtime/options.hpp"
+#include "tensorshard/runtime/stored_formats.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -15,10 +18,10 @@ inline bool has_components(std::string_view name, std::string_view words) {
   return concat(".", name, ".").find(concat(".", words, ".")) != std::string::npos;
 }
 
-/// The rows of one stored tensor share a format. So do gate and up, and the experts of a layer, which share operands.
-[[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
-                                         const std::vector<MatrixDtype>& exceptions) {
-  ParameterTable& table = graph.table;
+/// The dtype of each parameter.
+[[gnu::cold]] inline std::vector<const Kernels*> apply_exceptions(const ParameterTable& table, std::string_view prefix,
+                                                                  const Kernels& kernels,
+                                                                  const std::vector<MatrixDtype>& exceptions) {
   std::vector<const Kernels*> dtype_of(table.parameters.size(), &kernels);
   for (const MatrixDtype& exception : exceptions) {
     if (exception.kernels == nullptr) fail<InvalidArgument>("a MatrixDtype must come from matrix_dtype()");
@@ -33,27 +36,61 @@ inline bool has_components(std::string_view name, std::string_view words) {
     }
     if (!used) fail<InvalidArgument>("no weight matrix of this model has \"", exception.names, "\" in its name");
   }
+  return dtype_of;
+}
 
-  const auto require_alike = [&](ParameterId a, ParameterId b) {
-    if (dtype_of[a]->dtype == dtype_of[b]->dtype) return;
-    fail<InvalidArgument>(table.parameters[a].name, " would be ", dtype_of[a]->dtype, " and ", table.parameters[b].name,
-                          " ", dtype_of[b]->dtype, ", but they are multiplied together: give them one dtype");
-  };
-  const auto first_weight = [&](MatrixId matrix) { return table.matrices[matrix].parts[0][0].weight; };
-  for (MatrixSpec& matrix : table.matrices) {
-    const ParameterId first = matrix.parts[0][0].weight;
-    for (const std::vector<RowRun>& part : matrix.parts) {
-      for (const RowRun& run : part) require_alike(first, run.weight);
-    }
-    matrix.format = matrix.vocabulary ? &dtype_of[first]->vocabulary : &dtype_of[first]->linear;
+/// Sets of matrices whose operands have one form: the first halves of a layer's experts, their second halves, and each
+/// other matrix by itself.
+[[gnu::cold]] inline std::vector<std::vector<MatrixId>> sets_of_matrices(const Graph& graph) {
+  std::vector<std::vector<MatrixId>> sets;
+  for (MatrixId id = 0; id < graph.table.matrices.size(); ++id) {
+    if (graph.table.matrices[id].use != MatrixUse::routed) sets.push_back({id});
   }
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.operation);
-    for (size_t index = 1; experts != nullptr && index < experts->count; ++index) {
-      require_alike(first_weight(experts->up(0).matrices.first), first_weight(experts->up(index).matrices.first));
-      require_alike(first_weight(experts->down(0).matrices.first), first_weight(experts->down(index).matrices.first));
+    if (experts == nullptr) continue;
+    std::vector<MatrixId> ups, downs;
+    for (size_t index = 0; index < experts->count; ++index) {
+      ups.push_back(experts->up(index).matrices.first);
+      downs.push_back(experts->down(index).matrices.first);
     }
+    sets.insert(sets.end(), {ups, downs});
   }
+  return sets;
+}
+
+/// The rows of one stored tensor share a dtype. So do gate and up, and the experts of a layer. Under the dtype
+/// `stored`, or the one that a folder was saved in, `checkpoint` decides on each format.
+[[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
+                                         const Options& options, const Checkpoint* checkpoint) {
+  ParameterTable& table = graph.table;
+  const std::vector<const Kernels*> dtype_of = apply_exceptions(table, prefix, kernels, options.matrix_dtypes);
+  const std::string saved_dtype = checkpoint != nullptr ? checkpoint->saved_dtype() : "";
+  std::optional<StoredFormats> as_stored;
+  if (checkpoint != nullptr) as_stored.emplace(table, *checkpoint, prefix);
+
+  for (const std::vector<MatrixId>& set : sets_of_matrices(graph)) {
+    const ParameterId first = table.matrices[set[0]].parts[0][0].weight;
+    const Kernels& dtype = *dtype_of[first];
+    for (const MatrixId id : set) {
+      MatrixSpec& matrix = table.matrices[id];
+      for (const std::vector<RowRun>& part : matrix.parts) {
+        for (const RowRun& run : part) {
+          if (dtype_of[run.weight]->dtype == dtype.dtype) continue;
+          fail<InvalidArgument>(table.parameters[first].name, " would be ", dtype.dtype, " and ",
+                                table.parameters[run.weight].name, " ", dtype_of[run.weight]->dtype,
+                                ", but they are multiplied together: give them one dtype");
+        }
+      }
+      matrix.format = matrix.vocabulary ? &dtype.vocabulary : &dtype.linear;
+    }
+    if (dtype.packed_tiles == nullptr && dtype.dtype != saved_dtype) continue;
+    if (!as_stored) fail<InvalidArgument>("the dtype stored needs the weights: download them, or name another dtype");
+    as_stored->choose(set, dtype);
+    const auto differs = [&](MatrixId id) { return table.matrices[id].format != table.matrices[set[0]].format; };
+    table.matrices[set[0]].own_operands = std::ranges::any_of(set, differs);
+  }
+  if (as_stored) as_stored->warn_of_widened(options.on_warning);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

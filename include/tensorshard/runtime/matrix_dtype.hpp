@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/kernels/stored_dtype.hpp"
 #include "tensorshard/runtime/options.hpp"
 #include "tensorshard/simd/default.hpp"
 

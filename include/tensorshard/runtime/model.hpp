@@ -7,7 +7,7 @@
 
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/comm/single.hpp"
-#include "tensorshard/kernels/dtypes.hpp"
+#include "tensorshard/kernels/stored_dtype.hpp"
 #include "tensorshard/layers/family.hpp"
 #include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/runtime/draft_model.hpp"

@@ -1,6 +1,7 @@
 // What a model's folder says about it, short of its weights.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <limits>
 #include <memory>
@@ -55,12 +56,20 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
+/// Whether `folder` has weights that may decide on the format of a matrix.
+[[gnu::cold]] inline bool formats_follow_weights(const std::filesystem::path& folder, const Kernels& kernels,
+                                                 const Options& options) {
+  const auto keeps = [](const MatrixDtype& each) { return each.kernels->packed_tiles != nullptr; };
+  return !options.random_weights && has_weights(folder) &&
+         (is_sharded(folder) || kernels.packed_tiles != nullptr || std::ranges::any_of(options.matrix_dtypes, keeps));
+}
+
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
 [[gnu::cold]] inline Graph graph_for_inference(Architecture& model, const Checkpoint* checkpoint,
                                                const Kernels& kernels, const Options& options) {
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
-  choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
+  choose_formats(graph, model.names.prefix, kernels, options, checkpoint);
   // A budget must know its bytes before the weights are read, and what a code spills depends on them.
   if (!options.plain_bf16 && options.max_memory == 0 && !options.resident_layers) {
     for (MatrixSpec& matrix : graph.table.matrices) matrix.format = &matrix.format->coded();

@@ -36,9 +36,9 @@ class Packer {
   }
 
  private:
-  /// A slab should stay in L2. One that must be transposed is wider, for there a row is a read call of its own.
+  /// A slab should stay in L2. One of scattered rows is wider, for it takes a read call for every few columns.
   [[nodiscard]] size_t slab_panels(const MatrixLoad& matrix, bool encoded) const {
-    if (!encoded && !matrix.parts[0].empty() && source_.transposed(matrix.parts[0][0].weight)) return 16;
+    if (!matrix.parts[0].empty() && source_.scattered(matrix.parts[0][0].weight)) return encoded ? 64 : 16;
     const size_t depth = matrix.columns.size();
     const size_t bytes = encoded ? matrix.kernel->panel_bytes(depth) : panel_rows * depth * sizeof(float);
     return std::max<size_t>(1, (size_t{128} << 10U) / bytes);
@@ -47,7 +47,8 @@ class Packer {
   /// Fills the slab with encoded rows or float32 ones, and with zeros where no run lies. Returns its pitch in bytes.
   size_t read_slab(const MatrixLoad& matrix, const std::vector<RowRun>& runs, Range rows, bool encoded) {
     const size_t depth = matrix.columns.size();
-    const size_t pitch = encoded ? encoding_of(*matrix.kernel).bytes(depth) : spread_pitch(depth * sizeof(float));
+    const Encoding encoding = encoding_of(*matrix.kernel);
+    const size_t pitch = encoded ? encoding.bytes(depth) : spread_pitch(depth * sizeof(float));
     slab_.resize(std::max(slab_.size(), rows.size() * pitch));
     size_t filled = 0;
     const auto pad_to = [&](size_t row) {
@@ -57,7 +58,7 @@ class Packer {
       pad_to(to.first);
       std::byte* start = slab_.data() + to.first * pitch;
       if (encoded) {
-        source_.read_encoded(run.weight, {from, matrix.columns}, start);
+        source_.read_encoded(run.weight, {from, matrix.columns}, encoding, start);
       } else {
         source_.read_rows(run.weight, {from, matrix.columns},
                           {reinterpret_cast<float*>(start), to.size(), depth, pitch / sizeof(float)});

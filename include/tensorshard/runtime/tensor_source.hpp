@@ -32,6 +32,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return {};
 }
 
+inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, const Parameter& spec) {
+  const std::string name = stored_name(checkpoint, prefix, spec.name);
+  return name.empty() ? stored_name(checkpoint, prefix, spec.alias) : name;
+}
+
 /// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
 inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
   constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
@@ -48,8 +53,7 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
   std::string problems;
   size_t count = 0;
   for (const Parameter& spec : specs) {
-    std::string name = stored_name(checkpoint, prefix, spec.name);
-    if (name.empty()) name = stored_name(checkpoint, prefix, spec.alias);
+    std::string name = stored_name(checkpoint, prefix, spec);
     const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint.info(name), spec.shape);
     if (!problem.empty() && ++count <= most_listed) {
       problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
@@ -81,7 +85,6 @@ class TensorSource {
 
   /// Null if the values are random.
   [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
-  [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
   /// Of all parameters. Empty if the values are random.
   [[nodiscard]] const std::vector<std::string>& stored_names() const { return names_; }
   /// As the checkpoint spells it.
@@ -104,8 +107,17 @@ class TensorSource {
     }
   }
 
-  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged.
+  /// Whether a row of the matrix lies all over its file, so that many are best read at once.
+  [[nodiscard]] bool scattered(ParameterId tensor) const {
+    if (checkpoint_ == nullptr) return false;
+    const Packing stored = checkpoint_->packing(name(tensor));
+    return stored.scattered || stored.transposed != transposed(tensor);
+  }
+
+  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged. A
+  /// packed kernel is made only for rows that it holds.
   [[nodiscard]] bool holds_encoded(const MatrixLoad& matrix) const {
+    if (encoding_of(*matrix.kernel).packed) return true;
     const auto holds = [&](const RowRun& run) {
       const Packing stored = checkpoint_->packing(name(run.weight));
       return stored.encoding == matrix.kernel->encoding() && stored.transposed == transposed(run.weight) &&
@@ -116,8 +128,16 @@ class TensorSource {
   }
 
   /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
-  void read_encoded(ParameterId tensor, Block slice, std::byte* out) const {
-    checkpoint_->read_encoded(name(tensor), slice, out);
+  void read_encoded(ParameterId tensor, Block slice, const Encoding& wanted, std::byte* out) const {
+    const std::string_view stored = checkpoint_->packing(name(tensor)).encoding;
+    const std::optional<PackedLayout> own = stored == wanted.name ? std::nullopt : PackedLayout::named(stored);
+    if (!own || !wanted.packed) return checkpoint_->read_encoded(name(tensor), slice, out);
+    const size_t depth = slice.columns.size(), pitch = own->row_bytes(depth);
+    std::vector<std::byte> rows(slice.rows.size() * pitch);
+    checkpoint_->read_encoded(name(tensor), slice, rows.data());
+    for (size_t row = 0; row < slice.rows.size(); ++row) {
+      widen_packed_row(*own, &rows[row * pitch], depth, *wanted.packed, out + row * wanted.bytes(depth));
+    }
   }
 
   void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {
@@ -147,6 +167,7 @@ class TensorSource {
   }
 
  private:
+  [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
   [[nodiscard]] Block whole(ParameterId tensor) const {
     return {{0, specs_[tensor].rows()}, {0, specs_[tensor].columns()}};
   }
@@ -172,7 +193,11 @@ class TensorSource {
                          as_matrix ? Block{run.rows, matrix.columns} : Block{matrix.columns, run.rows});
     if (run.bias != no_parameter) checkpoint_->require(name(run.bias), {run.rows, {0, 1}});
     const Encoding wanted = encoding_of(*matrix.kernel);
-    if (stored.quantized && wanted.quantized() && stored.encoding != wanted.name) {
+    if (wanted.packed && !as_matrix) {
+      fail<Unsupported>("tensor ", name(run.weight), " is quantised along its outputs: name a dtype, such as int8");
+    }
+    if (stored.quantized && !PackedLayout::named(stored.encoding) && wanted.quantized() &&
+        stored.encoding != wanted.name) {
       fail<Unsupported>("tensor ", name(run.weight), " is stored as ", stored.encoding,
                         ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
                         checkpoint_->saved_dtype(),

@@ -107,6 +107,14 @@ struct HighwayVectors : NativeOperations<HighwayLibrary> {
     const hn::Rebind<std::uint16_t, FloatTag> tag;
     hn::StoreU(hn::DemoteTo(tag, value), tag, to);
   }
+  static Ints load(const std::int8_t* from) {
+    return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), from));
+  }
+  /// Each lane must lie in [-128, 127].
+  static void store(std::int8_t* to, Ints value) {
+    const hn::Rebind<std::int8_t, FloatTag> tag;
+    hn::StoreU(hn::DemoteTo(tag, value), tag, to);
+  }
 
   static Ints add(Ints a, Ints b) { return pinned(hn::Add(a, b)); }
   static Ints mul(Ints a, Ints b) { return hn::Mul(a, b); }

@@ -148,6 +148,11 @@ struct NativeOperations {
   static Ints look_up_bytes(Ints table, Ints indices) {
     return Ints{detail::look_up_bytes(Library::raw(table), Library::raw(indices))};
   }
+  static Floats look_up_floats(const std::array<float, 16>& table, Ints indices) {
+    Floats values;
+    detail::look_up_floats(Library::raw(values), table, Library::raw(indices));
+    return values;
+  }
   static Ints zip_lower_bytes(Ints even, Ints odd) {
     return Ints{detail::zip_lower_bytes(Library::raw(even), Library::raw(odd))};
   }

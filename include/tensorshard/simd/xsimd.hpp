@@ -99,6 +99,8 @@ struct XsimdVectors : NativeOperations<XsimdLibrary> {
   static void store(std::int32_t* to, Ints value) { value.store_unaligned(to); }
   static Ints load(const std::uint16_t* from) { return Ints::load_unaligned(from); }
   static void store(std::uint16_t* to, Ints value) { value.store_unaligned(to); }
+  static Ints load(const std::int8_t* from) { return Ints::load_unaligned(from); }
+  static void store(std::int8_t* to, Ints value) { value.store_unaligned(to); }
 
   static Ints add(Ints a, Ints b) { return pinned(a + b); }
   static Ints mul(Ints a, Ints b) { return a * b; }

@@ -62,7 +62,8 @@ const Kernels& dispatched_kernels(std::string_view dtype) {
   for (const Kernels* kernels : chosen_instruction_set().dtypes) {
     if (kernels->dtype == dtype) return *kernels;
   }
-  fail<InvalidArgument>("there is no dtype \"", dtype, "\": use f32, bf16, f16, int8 or int4");
+  if (const Kernels* stored = chosen_instruction_set().stored; stored->dtype == dtype) return *stored;
+  fail<InvalidArgument>("there is no dtype \"", dtype, "\": use f32, bf16, f16, int8, int4 or stored");
 }
 
 const AttentionKernel& dispatched_int8_attention() { return *chosen_instruction_set().int8_attention; }

@@ -15,6 +15,7 @@ struct InstructionSet {
   std::string_view name;
   const char* (*missing)();  ///< An extension that this CPU lacks, or null. It runs on any CPU.
   std::array<const Kernels*, 5> dtypes;
+  const Kernels* stored;
   const AttentionKernel* int8_attention;
   const training::Kernels* training;
 };

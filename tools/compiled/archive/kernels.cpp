@@ -1,6 +1,7 @@
 // All the kernels for the instruction set of this compilation, under the name that the build gives.
 #include "compiled/archive/instruction_set.hpp"
 #include "tensorshard/kernels/int8_cache.hpp"
+#include "tensorshard/kernels/stored_dtype.hpp"
 #include "tensorshard/simd/library.hpp"
 #include "tensorshard/train/kernels/instances.hpp"
 
@@ -13,6 +14,7 @@ extern "C" constinit const InstructionSet TENSORSHARD_SET_SYMBOL{
     .missing = missing_instructions,
     .dtypes = {&kernel_set<f32, SetVectors>, &kernel_set<bf16, SetVectors>, &kernel_set<f16, SetVectors>,
                &kernel_set<int8, SetVectors>, &kernel_set<int4, SetVectors>},
+    .stored = &kernel_set<stored, SetVectors>,
     .int8_attention = &kernel_instance<Attention<SetVectors, Int8Cache<SetVectors>>>,
     .training = &training::kernel_set<SetVectors>};
 

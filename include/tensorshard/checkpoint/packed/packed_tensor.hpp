@@ -24,8 +24,11 @@ inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<co
   std::vector<std::byte> rows(slice.rows.size() * pitch);
   std::vector<float> decoded(cells.size());
   read_cells({slice.rows, cells}, rows.data());
+  const CellDecoder decoder(layout, order);
   for (size_t row = 0; row < out.rows; ++row) {
-    decode_packed_row(layout, &rows[row * pitch], decoded, order);
+    for_steps({0, cells.size()}, cell_columns, [&](Range columns) {
+      decoder.decode(&rows[row * pitch + layout.row_bytes(columns.first)], columns, decoded);
+    });
     std::copy_n(&decoded[slice.columns.first - cells.first], out.columns, out[row].begin());
   }
 }
@@ -43,6 +46,17 @@ class PackedTensor : public ComputedTensor {
  protected:
   [[nodiscard]] const PackedLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
+
+  /// `codes` are those of a row from column `first` on, or with an order, of all of it.
+  void copy_codes(const std::vector<std::uint8_t>& codes, size_t first, Range columns, Cell& cell) const {
+    if (order_.empty()) std::copy_n(&codes[columns.first - first], columns.size(), cell.codes.begin());
+    for (size_t j = 0; !order_.empty() && j < columns.size(); ++j) cell.codes[j] = codes[order_[columns.first + j]];
+  }
+
+  /// From the code in the lowest bits of `word`.
+  [[nodiscard]] std::int8_t zero_point(std::uint32_t word) const {
+    return static_cast<std::int8_t>(static_cast<int>(word % (1U << layout_.bits)) - layout_.zero());
+  }
 
   /// Encodes one row, for which `fill(columns, cell)` is called from left to right. Returns the end.
   template <class Fill>

@@ -16,7 +16,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* manifest_name = "tensorshard.json";
-inline constexpr size_t sharded_format_version = 1;
+inline constexpr size_t sharded_format_version = 2;
 inline constexpr const char* presharded_kind = "presharded";
 inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
@@ -34,6 +34,8 @@ inline bool is_companion(std::string_view name) { return name.find(':') != std::
 inline constexpr std::string_view outlier_columns_role = "outlier_columns";
 inline constexpr std::string_view outliers_role = "outliers";
 inline constexpr std::string_view lengths_role = "lengths";
+/// That of a packed matrix whose columns are stored in another order.
+inline constexpr std::string_view order_role = "order";
 
 struct ShardedTensor {
   std::vector<size_t> shape;  ///< As in the Hugging Face checkpoint.
@@ -69,7 +71,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 
 struct Manifest {
   std::string kind;
-  size_t version = sharded_format_version;
+  size_t version = 1;  ///< The oldest that has all its encodings, so that older releases open what they can.
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
   std::map<std::string, ShardedTensor, std::less<>> tensors{};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/listed_file.hpp"
+#include "tensorshard/checkpoint/packed/packed_tensor.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
 #include "tensorshard/core/function_ref.hpp"
@@ -24,6 +25,9 @@ class ShardedCheckpoint final : public Checkpoint {
       : path_(folder / manifest_name), json_(open_manifest(folder)) {
     while (!open_save()) {
     }
+    for (const auto& entry : infos_) {
+      if (has(companion_name(entry.first, order_role))) read_order(entry.first);
+    }
   }
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -35,7 +39,9 @@ class ShardedCheckpoint final : public Checkpoint {
 
   [[nodiscard]] Packing packing(std::string_view name) const override {
     const ShardedTensor& stored = tensor(name);
-    return {stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+    Packing packing{stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+    if (const auto found = orders_.find(name); found != orders_.end()) packing.order = found->second;
+    return packing;
   }
 
   [[nodiscard]] const ShardedTensor& tensor(std::string_view name) const {
@@ -74,6 +80,10 @@ class ShardedCheckpoint final : public Checkpoint {
   void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
     const ShardedTensor& stored = tensor(name);
     require_form(name, contains(stored.whole(), block));
+    if (const std::optional<PackedLayout>& layout = stored.encoding.packed) {
+      return decode_packed(*layout, stored.whole().columns.last, packing(name).order, block, out,
+                           [&](Block cells, std::byte* rows) { read_encoded(name, cells, rows); });
+    }
     const size_t cell = stored.encoding.cell_columns;
     const Range cells =
         intersect({round_down(block.columns.first, cell), round_up(block.columns.last, cell)}, stored.whole().columns);
@@ -110,7 +120,7 @@ class ShardedCheckpoint final : public Checkpoint {
       return transpose(view, out);
     }
     read_decoded(name, slice, out);
-    if (tensor(name).encoding.quantized()) restore_outliers(name, slice, out);
+    if (tensor(name).encoding.decode_group != nullptr) restore_outliers(name, slice, out);
   }
 
   void read_stored(std::string_view name, Range rows, std::byte* out) const override {
@@ -182,6 +192,20 @@ class ShardedCheckpoint final : public Checkpoint {
     return present;
   }
 
+  [[gnu::cold]] void read_order(const std::string& matrix) {
+    const std::string name = companion_name(matrix, order_role);
+    const size_t depth = tensor(matrix).whole().columns.last;
+    require_form(name, is_plain(name, ScalarType::u32, {depth}) && tensor(matrix).encoding.packed);
+    require(name, tensor(name).whole());  // So its size is that of real bytes.
+    std::vector<std::uint32_t>& order = orders_[matrix] = std::vector<std::uint32_t>(depth);
+    read_encoded(name, tensor(name).whole(), reinterpret_cast<std::byte*>(order.data()));
+    std::vector<bool> seen(depth);
+    for (const size_t column : order) {
+      require_form(name, column < depth && !seen[column]);
+      seen[column] = true;
+    }
+  }
+
   void require_form(std::string_view name, bool sound) const {
     if (!sound) fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
   }
@@ -251,6 +275,7 @@ class ShardedCheckpoint final : public Checkpoint {
   Tensors infos_;
   std::deque<std::filesystem::path> files_;
   std::map<std::string, std::vector<Piece>, std::less<>> pieces_;
+  std::map<std::string, std::vector<std::uint32_t>, std::less<>> orders_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -129,36 +129,37 @@ struct Cell {
   }
 };
 
-/// The value of each code.
-inline std::array<float, 256> code_values(const PackedLayout& layout) {
-  std::array<float, 256> values{};
-  for (int code = 0; code < 1 << layout.bits; ++code) {
-    const auto index = static_cast<size_t>(code);
-    values[index] = layout.codebook == Codebook::e4m3  ? static_cast<float>(Float8E4M3{static_cast<std::uint8_t>(code)})
-                    : layout.codebook == Codebook::nf4 ? nf4_values[index]
-                    : layout.has_byte_table()          ? static_cast<float>(layout.byte_table()[index])
-                                                       : static_cast<float>(code - layout.zero());
+class CellDecoder {
+ public:
+  /// With an `order`, stored column j is column `order[j]` of the row.
+  CellDecoder(const PackedLayout& layout, std::span<const std::uint32_t> order) : layout_(layout), order_(order) {
+    for (size_t code = 0; code < size_t{1} << layout.bits; ++code) {
+      values_[code] = layout.codebook == Codebook::e4m3
+                          ? static_cast<float>(Float8E4M3{static_cast<std::uint8_t>(code)})
+                      : layout.codebook == Codebook::nf4 ? nf4_values[code]
+                      : layout.has_byte_table()          ? static_cast<float>(layout.byte_table()[code])
+                                                         : static_cast<float>(static_cast<int>(code) - layout.zero());
+    }
   }
-  return values;
-}
 
-/// With an `order`, stored column j is column `order[j]` of the row.
-inline void decode_packed_row(const PackedLayout& layout, const std::byte* row, std::span<float> out,
-                              std::span<const std::uint32_t> order = {}) {
-  const std::array<float, 256> values = code_values(layout);
-  Cell cell;
-  for_steps({0, out.size()}, cell_columns, [&](Range columns) {
-    cell.read(layout, columns.size(), row + layout.row_bytes(columns.first));
-    for_steps({0, columns.size()}, layout.group, [&](Range group) {
-      const float scale = cell.scale(layout, group.first / layout.group);
-      const float offset = cell.offset(layout, group.first / layout.group);
-      for (const size_t column : indices(group)) {
+  /// Writes the weights of one cell, which has `columns` of the row.
+  void decode(const std::byte* bytes, Range columns, std::span<float> row) const {
+    Cell cell;
+    cell.read(layout_, columns.size(), bytes);
+    for (size_t group = 0, column = 0; column < columns.size(); ++group) {
+      const float scale = cell.scale(layout_, group), offset = cell.offset(layout_, group);
+      for (const size_t end = std::min(column + layout_.group, columns.size()); column < end; ++column) {
         const size_t place = columns.first + column;
-        out[order.empty() ? place : order[place]] = scale * values[cell.codes[column]] + offset;
+        row[order_.empty() ? place : order_[place]] = scale * values_[cell.codes[column]] + offset;
       }
-    });
-  });
-}
+    }
+  }
+
+ private:
+  PackedLayout layout_;
+  std::span<const std::uint32_t> order_;
+  std::array<float, 256> values_{};
+};
 
 inline void widen_packed_row(const PackedLayout& from, const std::byte* row, size_t depth, const PackedLayout& to,
                              std::byte* out) {

@@ -23,28 +23,30 @@ class ExpertStep {
   void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
     const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down(0).matrices.first].split;
     const bool partial = cuts_inputs(rule, worker_.partition);
+    const bool shared = !worker_.plan.graph.table.matrices[operation_.up(0).matrices.first].own_operands;
 
     // Every rank routes every token, with the same bits.
     for (const size_t row : indices(worker_.own_rows(rows_))) {
       operation_.route(scores[row], routes_of(row));
-      if (!mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
+      if (shared && !mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
     }
     worker_.alone([&] {
       sort_routes();
       if (worker_.team.stream != nullptr) announce_experts();
     });
 
+    if (!shared) prepare_routes(&ExpertStep::up, [&](size_t row) { return input[space_.routed_tokens[row]].data(); });
     worker_.begin_shared();
     for (const size_t expert : indices(mine_)) {
       const Range sorted = sorted_rows({expert, expert + 1});
       const std::span<const std::uint32_t> tokens(space_.routed_tokens.data() + sorted.first, sorted.size());
-      multiply(worker_, up(expert), operands_of(worker_, up(mine_.first), tokens), space_.expert_inner, sorted.first);
+      const Operands inputs =
+          shared ? operands_of(worker_, up(expert), tokens) : operands_of(worker_, up(expert), sorted);
+      multiply(worker_, up(expert), inputs, space_.expert_inner, sorted.first);
     }
     if (!partial) gather(space_.expert_inner, rule.inputs);
 
-    for (const size_t row : indices(worker_.own_rows(sorted_rows(mine_)))) {
-      prepare(worker_, down(mine_.first), space_.expert_inner[row].data(), row);
-    }
+    prepare_routes(&ExpertStep::down, [&](size_t row) { return space_.expert_inner[row].data(); });
     worker_.begin_shared();
     for (const size_t expert : indices(mine_)) {
       const Range sorted = sorted_rows({expert, expert + 1});
@@ -71,6 +73,17 @@ class ExpertStep {
 
   [[nodiscard]] Range sorted_rows(Range experts) const {
     return {space_.expert_starts[experts.first], space_.expert_starts[experts.last]};
+  }
+
+  /// Makes an operand for each sorted row, as its expert wants it.
+  void prepare_routes(const Linear& (ExpertStep::*projection)(size_t) const,
+                      FunctionRef<const float*(size_t row)> features) const {
+    const Range own = worker_.own_rows(sorted_rows(mine_));
+    for (const size_t expert : indices(mine_)) {
+      for (const size_t row : indices(intersect(own, sorted_rows({expert, expert + 1})))) {
+        prepare(worker_, (this->*projection)(expert), features(row), row);
+      }
+    }
   }
 
   /// A counting sort, so that each expert's weights are read once for all its tokens.

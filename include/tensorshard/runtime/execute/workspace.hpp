@@ -58,8 +58,8 @@ struct Workspace {
     for (const MatrixSpec& spec : plan.graph.table.matrices) {
       const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
       const size_t depth = spec.split.inputs.width;
-      operand_bytes =
-          std::max(operand_bytes, (of_routes ? routed : tokens) * spread_pitch(spec.format->operand_bytes(depth)));
+      operand_bytes = std::max(operand_bytes, (of_routes || spec.own_operands ? routed : tokens) *
+                                                  spread_pitch(spec.format->operand_bytes(depth)));
       if (!of_routes) continue;
       expert_width = std::max(expert_width, depth);
       expert_outputs = spec.split.outputs.width;
