@@ -146,6 +146,48 @@ TEST_CASE("perplexity scores windows that do not overlap") {
   CHECK(output_of(on_reciter("perplexity", {"--file", "-"}), "xy").starts_with("perplexity 260.0"));
 }
 
+TEST_CASE("perplexity compares with another model or dtype") {
+  // After "a" it is less sure of "b" than the reciter, and after "b" it expects "x".
+  struct Other : support::BigramFolder {
+    Other() {
+      follow('a', 'b', 3);
+      follow('b', 'x', 3);
+      save(R"("eos_token_id": 256,)");
+    }
+  } const other;
+  const double own_total = std::exp(5.0) + 259, total = std::exp(3.0) + 259, likely = std::exp(3.0) / total;
+  const double divergence = std::log(own_total / total) + (likely * (3 - 5) + likely * 3 - 5 / total) / 2;
+  const auto against = [](const std::string& name) {
+    return on_reciter("perplexity", {"--file", "-", "--against", name, "--json"});
+  };
+  const Json report = json_lines(against(other.path()), "abc")[0];
+  CHECK(report.at("kl_divergence").get<double>() == doctest::Approx(divergence).epsilon(1e-4));
+  CHECK(report.at("top1_agreement") == 0.5);
+  CHECK(report.at("against_perplexity").get<double>() == doctest::Approx(total / std::exp(1.5)));
+  CHECK(json_lines(against("f32"), "abc")[0].at("kl_divergence") == 0);
+  CHECK(contains(run(against("f64"), "abc").err, "is not a dtype"));
+  CHECK(contains(run(against(support::sample_folder("llama")), "abc").err, "a vocabulary of 101, not 260"));
+}
+
+TEST_CASE("shard calibrates on a text or on samples, and the folder loads with no flags") {
+  const support::ScratchFolder folder;
+  const std::string text = folder / "text.txt", saved = folder / "saved";
+  const auto shard = [&](Words options) {
+    options.insert(options.end(), {"--output", saved});
+    return on_reciter("shard", options);
+  };
+  support::write_file(text, std::string(300, 'a'));
+  for (const Words& options : {Words{"--calibrate", text, "--tokens", "256"}, {"--calibrate", "--tokens", "256"}}) {
+    CHECK(output_of(shard(options)).starts_with("calibrated int4"));
+    CHECK(output_of({"generate", "--model", saved, "--prompt", "a", "--tp", "3"}) == "bcde\n");
+  }
+  check_error(1, shard({"--calibrate", "--size", "1K"}), "1024 bytes cannot be met");
+  check_error(1, shard({"--calibrate", folder / "absent.txt"}), "absent.txt");
+  check_error(2, shard({"--calibrate", "--dtype", "int8"}), "--size");
+  check_error(2, shard({"--calibrate", "--column", "body"}), "names none");
+  check_error(2, shard({"--size", "1G"}), "--calibrate");
+}
+
 TEST_CASE("bench reports each phase that it is not told to skip") {
   const auto bench = [](const std::string& prompt_tokens, const std::string& new_tokens) {
     return json_lines(on_reciter("bench", {"--prompt-tokens", prompt_tokens, "--new-tokens", new_tokens, "--depth", "3",

@@ -4,6 +4,9 @@ foreach(component IN ITEMS text hub)
     message(FATAL_ERROR "The command line needs PCRE2, utf8proc, SentencePiece and libcurl; ./run build installs them")
   endif()
 endforeach()
+if(NOT TARGET tensorshard::eigen)
+  message(FATAL_ERROR "The command line needs Eigen (Debian: libeigen3-dev); ./run build installs it")
+endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(TENSORSHARD_CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(TENSORSHARD_LIBEDIT QUIET IMPORTED_TARGET libedit)
@@ -29,10 +32,12 @@ add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp download.
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
 target_sources(tensorshard_commands PRIVATE answers.cpp chat.cpp conversation.cpp data.cpp generate_rows.cpp line_editor.cpp
                estimate.cpp gauge.cpp request_fields.cpp)
-target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers PkgConfig::TENSORSHARD_LIBEDIT)
+target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers PkgConfig::TENSORSHARD_LIBEDIT tensorshard::eigen)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+# It has Eigen and training's operations, which the others need not wait for.
+set_source_files_properties(shard.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
 
 # tensorshard_command_line(TARGET [MPI_LIBRARY]): the program, at the cost of one small file and a link.
 function(tensorshard_command_line target)

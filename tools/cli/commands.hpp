@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/conversation.hpp"
+#include "tensorshard/calibrate/options.hpp"
 #include "tensorshard/generate/generate.hpp"
 #include "tensorshard/runtime/options.hpp"
 #include "tensorshard/train/options.hpp"
@@ -72,6 +73,7 @@ struct DataArguments {
 
 struct PerplexityArguments {
   DataArguments data;
+  std::optional<std::string> against;  ///< A dtype, or a model.
   bool json = false;
 };
 
@@ -96,6 +98,13 @@ struct PlanArguments {
   double link_latency = 0;
   double link_bandwidth = 0;
   bool json = false;
+};
+
+struct ShardArguments {
+  std::string output;
+  bool calibrate = false;
+  DataArguments data;  ///< Without a file, the model's own samples.
+  ts::CalibrationOptions calibration;
 };
 
 struct MergeArguments {
@@ -123,7 +132,7 @@ void bench(const ModelArguments& model, const BenchArguments& arguments);
 void plan(const ModelArguments& model, const PlanArguments& arguments);
 void info(bool json);
 void download(const ModelArguments& model, bool verify);
-void shard(const ModelArguments& model, const std::string& output);
+void shard(const ModelArguments& model, const ShardArguments& arguments);
 void merge(const MergeArguments& arguments);
 void train(const ModelArguments& model, const TrainArguments& arguments);
 

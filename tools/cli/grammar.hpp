@@ -55,17 +55,21 @@ inline CLI::Option* ids(CLI::App& command, const std::string& name, const std::s
                 [name, take = std::move(take)](const std::string& text) { take(parse_list<ts::TokenId>(name, text)); });
 }
 
+inline void add_format_options(CLI::App& command, DataArguments& data) {
+  option(command, "--format", "", "JSON Lines count as json, and TSV as csv [by the file's name and start]",
+         [&](const std::string& text) { data.format = text; })
+      ->check(CLI::IsMember({"text", "json", "csv"}));
+  option(command, "--column", "NAME", "The rows' column of text [input_ids, or else text]",
+         [&](const std::string& text) { data.column = text; });
+}
+
 /// `name` is the option for the file.
 inline void add_data_options(CLI::App& command, const std::string& name, DataArguments& data) {
   const Heading heading(command, "Data");
   option(command, name, "FILE", "UTF-8 text, or rows as JSON, CSV or TSV; - for standard input",
          [&](const std::string& text) { data.file = text; })
       ->required();
-  option(command, "--format", "", "JSON Lines count as json, and TSV as csv [by the file's name and start]",
-         [&](const std::string& text) { data.format = text; })
-      ->check(CLI::IsMember({"text", "json", "csv"}));
-  option(command, "--column", "NAME", "The rows' column of text [input_ids, or else text]",
-         [&](const std::string& text) { data.column = text; });
+  add_format_options(command, data);
   count(command, "--context", "Tokens in a window of text [1024, or the model's context if less]", data.context, 2);
 }
 

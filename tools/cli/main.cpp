@@ -5,6 +5,7 @@
 #include <limits>
 #include <sstream>
 
+#include "cli/calibration_grammar.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/conversation_grammar.hpp"
@@ -213,6 +214,9 @@ class Program {
     CLI::App& app = with_model(command("perplexity", "Score text or rows, in windows that do not overlap",
                                        [&] { perplexity(model_, perplexity_); }));
     add_data_options(app, "--file", perplexity_.data);
+    option(app, "--against", "DTYPE|MODEL",
+           "Also give the KL divergence from this, and how often their best tokens agree",
+           [&](const std::string& text) { perplexity_.against = text; });
     json_flag(app, perplexity_.json);
   }
 
@@ -243,9 +247,10 @@ class Program {
   }
 
   void add_shard() {
-    output_folder(with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
-                                     [&] { shard(model_, shard_output_); })),
-                  shard_output_);
+    CLI::App& app = with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
+                                       [&] { shard(model_, shard_); }));
+    output_folder(app, shard_.output);
+    add_calibration_options(app, shard_);
   }
 
   void add_merge() {
@@ -289,7 +294,7 @@ class Program {
   PerplexityArguments perplexity_;
   BenchArguments bench_;
   PlanArguments plan_;
-  std::string shard_output_;
+  ShardArguments shard_;
   MergeArguments merge_;
   TrainArguments train_;
   bool json_ = false;

@@ -20,8 +20,25 @@ struct ShardReport {
 
 namespace detail {
 
+struct Architecture;
+class TensorSource;
+
+/// Takes the place of plain rounding.
+class Quantizer {
+ public:
+  /// Quantises every matrix, and sets its format in `graph`. `staging` is on the output's disk.
+  virtual void prepare(const Architecture& model, Graph& graph, const TensorSource& source,
+                       const std::filesystem::path& staging) = 0;
+  /// Writes encoded rows. Any number of threads may read at once.
+  virtual void read(ParameterId tensor, std::string_view encoding, Block block, std::byte* out) const = 0;
+
+ protected:
+  ~Quantizer() = default;
+};
+
 ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
-                        const std::vector<Family>& families, const Kernels& kernels, const Options& options);
+                        const std::vector<Family>& families, const Kernels& kernels, const Options& options,
+                        Quantizer* quantizer = nullptr);
 
 }  // namespace detail
 

@@ -51,8 +51,10 @@ inline std::string shard_details(const Partition& partition, const Kernels& kern
 }
 
 inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source, const ShardPlan& plan,
-                        const std::string& name, Block block, std::byte* out) {
+                        const Quantizer* quantizer, const std::string& name, Block block, std::byte* out) {
   const ShardPlan::Origin& origin = plan.origins.at(name);
+  if (origin.kernel != nullptr && quantizer != nullptr)
+    return quantizer->read(origin.tensor, origin.kernel->encoding(), block, out);
   if (origin.kernel != nullptr) return encode_matrix(source, origin, block, out);
   if (origin.role.empty()) return checkpoint.read_stored(name, block.rows, out);
   if (origin.role == order_role) {
@@ -69,7 +71,7 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
 
 TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                           const std::vector<Family>& families, const Kernels& kernels,
-                                          const Options& options) {
+                                          const Options& options, Quantizer* quantizer) {
   require_instructions();
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
@@ -81,16 +83,18 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
   Options for_files = options;
   for_files.plain_bf16 = true;
-  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
+  Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
   warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
+
+  require_apart(output, folder, *checkpoint);
+  OutputFolder staged(output);
+  require_expendable(output);
+  if (quantizer != nullptr) quantizer->prepare(model, graph, source, staged.path());
 
   ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
-  require_apart(output, folder, *checkpoint);
-  OutputFolder staged(output);
-  require_expendable(output);
   staged.require_space(progress.bytes_total);
   if (json_of(model.config) != json_of(config)) {
     report(options.on_warning, concat("only the text model is sharded: ", output,
@@ -108,7 +112,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
       const Range panels = even_part(divide_up(block.rows.size(), panel_rows), pool.size(), worker);
       const Range rows = intersect(scaled(panels, panel_rows), {0, block.rows.size()});
       if (rows.empty()) return;
-      encode_rows(*checkpoint, source, plan, name, {shifted(rows, block.rows.first), block.columns},
+      encode_rows(*checkpoint, source, plan, quantizer, name, {shifted(rows, block.rows.first), block.columns},
                   out + rows.first * row_bytes);
     });
     progress.bytes_done += block.rows.size() * row_bytes;

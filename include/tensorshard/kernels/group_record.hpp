@@ -34,6 +34,22 @@ struct GroupRecord {
     undo_rotation(out);
   }
 
+  /// `scale` and `offset` are exact in float16. `codes` are those of the rotated weights.
+  static void encode(float scale, float offset, const std::array<std::uint8_t, quantized_group>& codes,
+                     std::byte* record) {
+    const std::array grid{Float16(scale), Float16(offset)};
+    std::memcpy(record, grid.data(), codes_at);
+    std::array<std::uint8_t, bytes - codes_at> packed{};
+    for (size_t column = 0; column < quantized_group; ++column) {
+      const size_t place = column % 16, first = place / 4 * (words / 4);
+      const auto put = [&](size_t word, unsigned bits) { packed[4 * word + column / 16] |= bits; };
+      if constexpr (Bits == 8) put(place, codes[column]);
+      if constexpr (Bits < 8) put(first + place % 4 / 2, (codes[column] & 15U) << (place % 2 * 4));
+      if constexpr (Bits == 6) put(first + 2, codes[column] >> 4U << (place % 4 * 2));
+    }
+    std::memcpy(record + codes_at, packed.data(), packed.size());
+  }
+
  private:
   static unsigned code(const std::byte* codes, size_t column) {
     const size_t place = column % 16;

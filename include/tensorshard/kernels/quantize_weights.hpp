@@ -7,6 +7,13 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+template <class S>
+typename S::Floats to_float16(typename S::Floats x) {
+  std::array<Float16, S::lanes> halves;
+  S::store(halves.data(), x);
+  return S::load(halves.data());
+}
+
 /// Fits `weight = scale * code + offset` to one group of `S::lanes` rows at once, a row per lane. Codes run from 0 to
 /// 2^Bits - 1, and scale and offset are float16. Eight bits are symmetric: their offset is -128 * scale.
 ///
@@ -41,8 +48,8 @@ class GroupFit {
       consider(best_);
     }
     // total - total is NaN if a weight is not finite. The check of the logits will then report it.
-    const Floats scale = to_float16(S::add(best_.scale, S::sub(total_, total_)));
-    best_ = symmetric ? centred(scale) : Grid{scale, to_float16(best_.offset)};
+    const Floats scale = to_float16<S>(S::add(best_.scale, S::sub(total_, total_)));
+    best_ = symmetric ? centred(scale) : Grid{scale, to_float16<S>(best_.offset)};
   }
 
   [[nodiscard]] Floats scale() const { return best_.scale; }
@@ -64,12 +71,6 @@ class GroupFit {
   };
 
   static Grid centred(Floats scale) { return {scale, S::mul(scale, S::set(-middle_code))}; }
-
-  static Floats to_float16(Floats x) {
-    std::array<Float16, S::lanes> halves;
-    S::store(halves.data(), x);
-    return S::load(halves.data());
-  }
 
   template <class Body>
   [[gnu::always_inline]] void for_codes(Grid grid, const Body& body) const {

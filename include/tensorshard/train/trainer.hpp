@@ -91,7 +91,7 @@ class Trainer {
       Context context{.graph = graph_,
                       .network = network,
                       .weights = {weights.data(), setup_.weight_bytes},
-                      .gradients = gradients,
+                      .gradients = &gradients,
                       .team = team,
                       .kernels = team.kernels,
                       .peers = peers,

@@ -70,4 +70,6 @@ const AttentionKernel& dispatched_int8_attention() { return *chosen_instruction_
 
 const training::Kernels& training::dispatched_kernels() { return *chosen_instruction_set().training; }
 
+const calibration::RoundingKernel& calibration::dispatched_rounding() { return *chosen_instruction_set().rounding; }
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorshard/calibrate/kernel.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
 
@@ -18,6 +19,7 @@ struct InstructionSet {
   const Kernels* stored;
   const AttentionKernel* int8_attention;
   const training::Kernels* training;
+  const calibration::RoundingKernel* rounding;
 };
 
 /// The names of those that were built and that this CPU has, best first.

@@ -1,5 +1,6 @@
 // All the kernels for the instruction set of this compilation, under the name that the build gives.
 #include "compiled/archive/instruction_set.hpp"
+#include "tensorshard/calibrate/rounding.hpp"
 #include "tensorshard/kernels/int8_cache.hpp"
 #include "tensorshard/kernels/stored_dtype.hpp"
 #include "tensorshard/simd/library.hpp"
@@ -16,6 +17,7 @@ extern "C" constinit const InstructionSet TENSORSHARD_SET_SYMBOL{
                &kernel_set<int8, SetVectors>, &kernel_set<int4, SetVectors>},
     .stored = &kernel_set<stored, SetVectors>,
     .int8_attention = &kernel_instance<Attention<SetVectors, Int8Cache<SetVectors>>>,
-    .training = &training::kernel_set<SetVectors>};
+    .training = &training::kernel_set<SetVectors>,
+    .rounding = &kernel_instance<calibration::Rounding<SetVectors>>};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

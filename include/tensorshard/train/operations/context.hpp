@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,11 +21,18 @@ struct RouterStatistics {
   float rows = 0;
 };
 
+/// They hear of each product with a matrix of parameters: on the way there, and with its result's gradient on the way
+/// back. Either may be empty.
+struct Observers {
+  std::function<void(ParameterId, MatrixView<const float> inputs)> inputs{};
+  std::function<void(ParameterId, MatrixView<const float> inputs, MatrixView<const float> gradient)> gradients{};
+};
+
 struct Context {
   const Graph& graph;
   const Network& network;
   Weights weights;
-  Gradients& gradients;
+  Gradients* gradients;  ///< Null if those of the parameters are not wanted.
   ThreadTeam& team;
   const Kernels& kernels;
   Exchange& peers;
@@ -35,6 +43,7 @@ struct Context {
   float router_weight;
   std::optional<size_t> padding_id;  ///< Looking it up passes no gradient to its row.
 
+  Observers observers{};
   std::vector<RouterStatistics> routing{};  ///< For each sequence.
 
   /// The tokens that the rows of `value` stand for.
@@ -69,7 +78,7 @@ struct Context {
 
   /// See `Gradients::produce`.
   void produce(ParameterId id, FunctionRef<void(Range rows, const Target&)> write) const {
-    gradients.produce(network.places[id].id, write);
+    if (gradients != nullptr) gradients->produce(network.places[id].id, write);
   }
 
   /// Contributes the sum of the rows of `terms` to the gradient of a parameter that was read as one row.

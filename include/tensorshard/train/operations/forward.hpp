@@ -21,6 +21,10 @@ struct Losses {
 
 class Forward {
  public:
+  /// Those that are still to be read, by the id of their value.
+  using Variables = std::map<size_t, Variable>;
+  using Inputs = TapedOperations::Inputs;
+
   static void require_differentiable(const Graph& graph, std::string_view family) {
     size_t experts = 0;
     for (const Node& node : graph.nodes) {
@@ -71,11 +75,6 @@ class Forward {
     return losses;
   }
 
- private:
-  /// Those that are still to be read, by the id of their value.
-  using Variables = std::map<size_t, Variable>;
-  using Inputs = TapedOperations::Inputs;
-
   void run_nodes(Range nodes, Variables& live) {
     for (const size_t index : indices(nodes)) {
       const Node& node = graph_.nodes[index];
@@ -93,6 +92,7 @@ class Forward {
     }
   }
 
+ private:
   /// A mixer may also hand a value to a later layer.
   [[nodiscard]] bool has_one_result(Range nodes) const {
     return std::ranges::none_of(indices({nodes.first, nodes.last - 1}), [&](size_t index) {

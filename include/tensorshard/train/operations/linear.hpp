@@ -40,6 +40,7 @@ inline Variable apply_blocks(Context& context, const Variable& x, std::vector<Ap
   Variable y = context.tape.variable(x.rows, list.back().block.columns.last);
   for (const auto& [module, block] : list) {
     if (block.rows.empty()) continue;
+    if (context.observers.inputs) context.observers.inputs(module.weight, x.block(block.rows, features));
     const MatrixView<float> out = y.block(block.rows, block.columns);
     if (const Matrix bias = context.vector(module.bias); module.bias != no_parameter) {
       context.team.for_rows(out.rows, [&](size_t row) { std::ranges::copy(bias[0], out[row].begin()); });
@@ -54,6 +55,8 @@ inline Variable apply_blocks(Context& context, const Variable& x, std::vector<Ap
       const Module& module = application.module;
       const auto [rows, columns] = application.block;
       const Factor input = Factor::of(x.block(rows, features)), dy = Factor::of(gradient.block(rows, columns));
+      if (context.observers.gradients && !rows.empty())
+        context.observers.gradients(module.weight, x.block(rows, features), gradient.block(rows, columns));
       context.team.multiply(dy, weight_of(context, module).transpose(),
                             {dx.matrix.block(rows, features), dx.add || columns.last < gradient.columns});
       context.add_to_vector(module.bias, gradient.block(rows, columns));

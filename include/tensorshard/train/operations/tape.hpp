@@ -77,6 +77,9 @@ class Tape {
     }
   }
 
+  /// Drops the closures without running them.
+  void forget() { steps_.clear(); }
+
   /// Keeps nothing of `function()` but what it captures, and runs it again when the gradient arrives.
   Variable recomputed(const std::function<Variable()>& function) {
     const size_t before = steps_.size();
