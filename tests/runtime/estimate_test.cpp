@@ -77,7 +77,8 @@ TEST_CASE("an estimate of decoding counts each weight but the embedding once, an
 
 TEST_CASE("an estimate follows the formats of the weights and of the cache, and a window") {
   const ts::detail::Kernels& int4 = compiled::kernels("int4");
-  const size_t layer_bytes = (8 + 4 + 16) * int4.linear.panel_bytes(64) + 4 * int4.linear.panel_bytes(128);
+  const size_t layer_bytes = (8 + 16) * int4.linear.panel_bytes(64) + 4 * int4.linear.panel_bytes(128) +
+                             4 * int4.vocabulary.panel_bytes(64);  // Keys and values have six bits.
   const Cost cost =
       Estimated("mistral", R"("sliding_window": 20,)", {.cache_dtype = ts::cache_dtype<ts::int8>()}, "int4")
           .decode(1, 99);

@@ -66,7 +66,7 @@ struct int8 : detail::IntegerDtype<8, 8> {
   static constexpr std::string_view name = "int8";
 };
 
-/// The embedding and the head, whose errors reach the logits undamped, get six bits.
+/// The embedding and the head, whose errors reach the logits undamped, get six bits. So do a few sensitive matrices.
 struct int4 : detail::IntegerDtype<4, 6> {
   static constexpr std::string_view name = "int4";
   template <class S>

@@ -259,7 +259,7 @@ class PackedTiles;
 struct Kernels {
   std::string_view dtype;
   const MatmulKernel& linear;
-  const MatmulKernel& vocabulary;  ///< For the embedding and the head.
+  const MatmulKernel& vocabulary;  ///< For the embedding and the head, and for sensitive matrices.
   const AttentionKernel& attention;
   const RowKernel& rows;
   bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.

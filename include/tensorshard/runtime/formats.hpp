@@ -9,6 +9,7 @@
 
 #include "tensorshard/graph/graph.hpp"
 #include "tensorshard/runtime/options.hpp"
+#include "tensorshard/runtime/sensitive_matrices.hpp"
 #include "tensorshard/runtime/stored_formats.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -68,6 +69,7 @@ inline bool has_components(std::string_view name, std::string_view words) {
   const std::string saved_dtype = checkpoint != nullptr ? checkpoint->saved_dtype() : "";
   std::optional<StoredFormats> as_stored;
   if (checkpoint != nullptr) as_stored.emplace(table, *checkpoint, prefix);
+  const std::vector<bool> sensitive = sensitive_matrices(graph);
 
   for (const std::vector<MatrixId>& set : sets_of_matrices(graph)) {
     const ParameterId first = table.matrices[set[0]].parts[0][0].weight;
@@ -82,7 +84,8 @@ inline bool has_components(std::string_view name, std::string_view words) {
                                 ", but they are multiplied together: give them one dtype");
         }
       }
-      matrix.format = matrix.vocabulary ? &dtype.vocabulary : &dtype.linear;
+      const bool precise = matrix.vocabulary || (sensitive[id] && dtype.dtype == kernels.dtype);
+      matrix.format = precise ? &dtype.vocabulary : &dtype.linear;
     }
     if (dtype.packed_tiles == nullptr && dtype.dtype != saved_dtype) continue;
     if (!as_stored) fail<InvalidArgument>("the dtype stored needs the weights: download them, or name another dtype");
