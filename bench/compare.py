@@ -1,7 +1,8 @@
 """Compare tensorshard's speed with llama-bench binaries, on the same cores, in alternating rounds.
 
 GGUF holds SHAPE-bf16.gguf, SHAPE-Q8_0.gguf and SHAPE-Q4_0.gguf for the shapes in bench/shapes; make_gguf.py and
-llama-quantize write them. The peer's best build and packing counts, and a ratio is the median over the rounds.
+llama-quantize write them. The jobs that name a GGUF type give the same file to both engines.
+ The peer's best build and packing counts, and a ratio is the median over the rounds.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 GGUF_TYPES = {"bf16": "bf16", "int8": "Q8_0", "int4": "Q4_0"}
+SHARED_FILES = ("Q4_K_M", "Q8_0", "IQ4_XS")
 
 
 class Job(NamedTuple):
@@ -26,6 +28,9 @@ class Job(NamedTuple):
     tokens: int
     depth: int = 0
     batch: int = 1
+
+    def file(self, gguf: Path) -> Path:
+        return gguf / f"{self.shape}-{GGUF_TYPES.get(self.dtype, self.dtype)}.gguf"
 
 
 JOBS = {
@@ -37,6 +42,8 @@ JOBS = {
     "long-decode-bf16": Job("llama-135m", "bf16", "decode", 64, depth=4096),
     "moe-prefill-int8": Job("mixtral-1.1b", "int8", "prefill", 512),
     "moe-decode-int8": Job("mixtral-1.1b", "int8", "decode", 64),
+    **{f"prefill-{kind}": Job("llama-1.1b", kind, "prefill", 512) for kind in SHARED_FILES},
+    **{f"decode-{kind}": Job("llama-1.1b", kind, "decode", 32) for kind in SHARED_FILES},
 }
 
 
@@ -58,7 +65,7 @@ class Peer:
         self.packings = (True, False) if "-rtr" in self.flags else (False,)
 
     def speed(self, job: Job, gguf: Path, repack: bool) -> float:
-        model: list[object] = ["-m", gguf / f"{job.shape}-{GGUF_TYPES[job.dtype]}.gguf", "-t", self.threads]
+        model: list[object] = ["-m", job.file(gguf), "-t", self.threads]
         if job.batch > 1:
             sizes = ["-c", 2048, "-npp", job.depth, "-ntg", job.tokens, "-npl", job.batch, *["-rtr"] * repack]
             result = execute([self.binary.with_name("llama-batched-bench"), *model, *sizes])
@@ -74,9 +81,11 @@ class Peer:
         return float(json.loads(result.stdout)[-1]["avg_ts"])
 
 
-def own_speed(cli: Path, job: Job, ranks: int, threads: int) -> float:
+def own_speed(cli: Path, job: Job, gguf: Path, ranks: int, threads: int) -> float:
     prompt, new = (job.tokens, 0) if job.phase == "prefill" else (0, job.tokens)
     model = ["--model", HERE / "shapes" / f"{job.shape}.json", "--random-weights", "--dtype", job.dtype]
+    if job.dtype in SHARED_FILES:
+        model = ["--model", job.file(gguf)]
     sizes = ["--prompt-tokens", prompt, "--new-tokens", new, "--depth", job.depth, "--batch", job.batch]
     placement = ["--tp", ranks, "--threads", max(threads // ranks, 1)]
     report = execute([cli, "bench", *model, *sizes, *placement, "--repeat", 2, "--json"])
@@ -108,7 +117,7 @@ def main() -> None:
     results = {}
     for name in options.jobs or JOBS:
         job, gguf = JOBS[name], options.gguf.resolve()
-        ours = partial(own_speed, options.cli.resolve(), job, options.ranks, options.threads)
+        ours = partial(own_speed, options.cli.resolve(), job, gguf, options.ranks, options.threads)
         theirs = [partial(peer.speed, job, gguf, repack) for peer in peers for repack in peer.packings]
         results[name] = compare(ours, theirs, options.rounds)
         print(name, json.dumps(results[name]), flush=True)

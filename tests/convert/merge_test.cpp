@@ -116,7 +116,7 @@ TEST_CASE_FIXTURE(Merging, "a chosen dtype rounds as PyTorch does, and never to 
   CHECK(merged_as({0.1F, 2049, 2051, 65519}, "f16") == std::vector<float>{0.0999755859375F, 2048, 2052, 65504});
   check_fails<ts::InvalidArgument>([&] { merged_as({1, -65520}, "f16"); }, {"tensor w", "-65520", "float16"});
   check_fails<ts::InvalidArgument>([&] { merged_as({1}, "int8"); }, {"int8"});
-  support::write_file(model / "config.json", R"({"quantization_config": {}})");
+  support::write_file(model / "config.json", R"({"quantization_config": {"quant_method": "aqlm"}})");
   check_fails<ts::Unsupported>([&] { merged_as({1}, "f16"); }, {"quantization_config"});
 }
 

@@ -261,8 +261,8 @@ TEST_CASE_FIXTURE(Sharding, "missing, mixed and damaged files are refused by nam
     check_refused({"tensorshard.json", "checksum"});
   }
   SUBCASE("from a newer release") {
-    replace_in(saved / "tensorshard.json", R"("version":1)", R"("version":2)");
-    check_fails<ts::Unsupported>([&] { load("int4"); }, {"tensorshard.json", "version 2", "newer"});
+    replace_in(saved / "tensorshard.json", R"("version":1)", R"("version":3)");
+    check_fails<ts::Unsupported>([&] { load("int4"); }, {"tensorshard.json", "version 3", "newer"});
   }
 }
 

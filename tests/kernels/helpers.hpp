@@ -163,6 +163,22 @@ class Packed {
     }
   }
 
+  /// From encoded rows.
+  Packed(const td::MatmulKernel& kernel, std::span<const std::byte> rows, size_t depth)
+      : kernel_(kernel), panels_(rows.size() / kernel.panel_bytes(depth)), depth_(depth), bytes_(rows.size()) {
+    for (size_t index = 0; index < panels_; ++index) {
+      kernel.pack_encoded(&rows[index * kernel.panel_bytes(depth)], depth, panel(index));
+    }
+  }
+
+  [[nodiscard]] std::vector<std::byte> encoded() const {
+    std::vector<std::byte> rows(panels_ * kernel_.panel_bytes(depth_));
+    for (size_t index = 0; index < panels_; ++index) {
+      kernel_.unpack_encoded(panel(index), depth_, &rows[index * kernel_.panel_bytes(depth_)]);
+    }
+    return rows;
+  }
+
   /// In whole groups, for quantisation leaves errors in the padding too, and those are multiplied.
   [[nodiscard]] Matrix unpack() const { return unpack(td::round_up(depth_, kernel_.group_columns())); }
 

@@ -22,7 +22,7 @@ void check_refusals(std::initializer_list<Refusal> refusals) {
 TEST_CASE("an option that is not implemented is refused by name") {
   check_refusals<ts::Unsupported>({
       {"llama", R"({"model_type": "mamba"})", "mamba"},
-      {"llama", R"({"quantization_config": {"quant_method": "gptq"}})", "quantization_config"},
+      {"llama", R"({"quantization_config": {"quant_method": "aqlm"}})", "quantization_config"},
       {"llama", R"({"is_causal": false})", "is_causal"},
       {"llama", R"({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}})", "per_layer_config"},
       {"llama", R"({"hidden_act": "relu2"})", "hidden_act"},

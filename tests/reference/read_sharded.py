@@ -37,6 +37,59 @@ def dequantize(rows, bits):
     return (values @ HADAMARD / 8 * SIGNS).reshape(len(rows), -1)
 
 
+def e4m3(code):
+    exponent, fraction = code >> 3 & 15, code & 7
+    return (-1) ** (code >> 7) * ((8 + fraction) * 2.0 ** (exponent - 10) if exponent else fraction * 2.0**-9)
+
+
+def table(name):
+    """From the header that the page links to."""
+    if name == "e4m3":
+        return np.array([e4m3(code) for code in range(256)])
+    header = Path(__file__).resolve().parents[2] / "include/tensorshard/kernels/packed/layout.hpp"
+    entries = header.read_text().partition(f"{name}_values{{")[2].partition("}")[0]
+    return np.array([np.float32(entry.strip(" \nF")) for entry in entries.split(",")], dtype=np.float64)
+
+
+def unpack_cell(take, count, encoding):
+    """`take(n)` gives the next n bytes of every row, and `take()` those up to a multiple of four."""
+    width, values, group, kind, shift, *nested = encoding.split()
+    bits, group, blocks = int(width[1]), int(group), -(-count // 32)
+    groups = -(-32 * blocks // group)
+
+    def floats():
+        dtype = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32}[kind]
+        return torch.tensor(take((1 if nested else groups) * dtype.itemsize).copy()).view(dtype).double().numpy()
+
+    def steps():
+        return take(groups).view(np.int8)
+
+    def plane(width):
+        run = take(4 * width).astype(int)
+        return np.hstack([run >> low & (2**width - 1) for low in range(0, 8, width)])
+
+    scales, offsets = floats(), floats() if shift == "offsets" else 0
+    scales = scales * (steps() if nested else 1)
+    offsets = -scales * steps() if shift == "zeros" else offsets * (steps() if nested and shift == "offsets" else 1)
+    take()
+    low = 2 ** int(math.log2(bits))
+    codes = np.hstack([plane(low) | (plane(bits - low) << low if bits > low else 0) for _ in range(blocks)])
+    codes = codes - (0 if shift == "offsets" else 2 ** (bits - 1)) if values == "linear" else table(values)[codes]
+    own = np.arange(32 * blocks) // group
+    return scales[:, own] * codes + (offsets + 0 * scales)[:, own]
+
+
+def unpack(rows, depth, encoding):
+    end = 0
+
+    def take(count=None):
+        nonlocal end
+        start, end = end, end + (-end % 4 if count is None else count)
+        return rows[:, start:end]
+
+    return np.hstack([unpack_cell(take, min(256, depth - first), encoding) for first in range(0, depth, 256)])
+
+
 def read(folder):
     text = (folder / "tensorshard.json").read_bytes()
     manifest = json.loads(text)
@@ -57,11 +110,15 @@ def read(folder):
                 sums = [xxhash.xxh64_intdigest(row, (seed + first + i) % 2**64) % 2**32 for i, row in enumerate(rows)]
                 assert sums == stored[key + "#"].numpy().view("<u4").ravel().tolist(), key
                 values = dequantize(rows, int(encoding[1])) if encoding[0] == "Q" else stored[key].double().numpy()
+                if encoding[0] == "P":
+                    values = unpack(rows, right - left, encoding)
                 matrices[name][first:end, left:right] = values[:, : right - left]
 
     for name, tensor in manifest["tensors"].items():
         if tensor["encoding"][0] == "Q" and name + ":outliers" in matrices:
             matrices[name][:, matrices[name + ":outlier_columns"].ravel().astype(int)] = matrices[name + ":outliers"]
+        if name + ":order" in matrices:
+            matrices[name] = matrices[name][:, matrices[name + ":order"].ravel().argsort()]
         if ":" not in name:
             yield name, (matrices[name].T if tensor.get("transposed") else matrices[name]).reshape(tensor["shape"])
 

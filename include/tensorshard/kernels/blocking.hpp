@@ -17,16 +17,16 @@ concept PrefetchesStreams = Format::prefetches_streams;
 template <class S, class Format, class Tiled = Format>
 class Blocking {
  public:
-  static void multiply(const Product& product, Range panels, const Format& format = {}) {
+  static void multiply(const Product& product, Range panels, const Format& format = {}, const Tiled& tiled = {}) {
     const size_t tokens = product.inputs.count;
     const size_t operand_bytes = Format::operand_bytes(std::max<size_t>(product.depth, 1));
     const size_t passes = std::min(tokens, divide_up(tokens * operand_bytes, pass_bytes));
     for (size_t pass = 0; pass < passes; ++pass)
-      multiply_tokens(product, even_part(tokens, passes, pass), panels, format);
+      multiply_tokens(product, even_part(tokens, passes, pass), panels, format, tiled);
   }
 
-  static size_t largest_block_bytes(size_t depth) {
-    const size_t bytes = expanded_bytes(depth);
+  static size_t largest_block_bytes(size_t depth, const Tiled& tiled = {}) {
+    const size_t bytes = spread_pitch(tiled.panel_bytes(depth));
     return std::clamp(block_bytes, std::max<size_t>(Tiled::tile_panels(1), 2) * bytes, most_block_panels * bytes);
   }
 
@@ -40,14 +40,13 @@ class Blocking {
   static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
   static constexpr size_t stream_distance = 2048;
 
-  static size_t expanded_bytes(size_t depth) { return spread_pitch(Tiled::panel_bytes(depth)); }
-
   /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
-  static void multiply_tokens(const Product& product, Range tokens, Range panels, const Format& format) {
+  static void multiply_tokens(const Product& product, Range tokens, Range panels, const Format& format,
+                              const Tiled& tiled) {
     const size_t panel_bytes = format.panel_bytes(product.depth);
     Tile tile{.panel_bytes = panel_bytes, .depth = product.depth};
-    if constexpr (expands) tile.panel_bytes = expanded_bytes(product.depth);
-    if constexpr (requires { format.layout; }) tile.layout = &format.layout;
+    if constexpr (expands) tile.panel_bytes = spread_pitch(tiled.panel_bytes(product.depth));
+    if constexpr (requires { tiled.layout; }) tile.layout = &tiled.layout;
     const size_t token_tiles = divide_up(tokens.size(), Tiled::tile_tokens);
     const size_t width = Tiled::tile_panels(tokens.size() / token_tiles);
     const size_t unit = std::max<size_t>(width, product.gated ? 2 : 1);

@@ -40,11 +40,10 @@ struct Tile {
 }
 
 /// Prefetches for one of the several panels that a tile streams. It reads `Bytes` from one call to the next.
-template <size_t Bytes>
+template <size_t Bytes, size_t Distance = 768>
 [[gnu::always_inline]] inline void prefetch_stream(const std::byte* position) {
-  constexpr size_t distance = 768;
   unroll<divide_up(Bytes, cache_line_bytes)>(
-      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + distance + line * cache_line_bytes); });
+      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + Distance + line * cache_line_bytes); });
 }
 
 /// A tile's share of the prefetching, in equal parts.

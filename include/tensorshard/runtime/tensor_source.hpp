@@ -63,6 +63,11 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
   if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
   if (count == 0) return names;
   for (const auto& entry : checkpoint.tensors()) {
+    for (const char* end : {".qweight", ".weight_scale", ".weight_scale_inv", ".absmax", ".biases"}) {
+      if (!entry.first.ends_with(end)) continue;
+      fail<FileError>(folder, " has quantised tensors, such as ", entry.first,
+                      ", which no quantization_config in its config.json describes");
+    }
     if (entry.first.find(".lora_") == std::string::npos) continue;
     fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
                       ", and adapters are not applied: save the result of PEFT's merge_and_unload()");

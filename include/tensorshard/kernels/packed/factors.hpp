@@ -68,25 +68,38 @@ struct alignas(cache_line_bytes) CellFactors {
   }
 };
 
-/// Walks `Panels` panels from left to right, and calls `visit(first column, lines, factors, group)` for each block of
-/// codes. `lines` are those of the first panel, and `group(column)` finds a column of the block among the factors.
+/// One cell of some panels that lie side by side.
+struct CellView {
+  Range columns;
+  const float* scales = nullptr;  ///< [groups, panel_rows] for the first panel, like the offsets.
+  const float* offsets = nullptr;
+  size_t factor_stride = 0;  ///< Floats from one panel's to the next's.
+  const std::int32_t* lines = nullptr;
+};
+
+/// Walks `Panels` panels from left to right. Factors that are float32 already are read where they lie.
 template <class S, size_t Panels, class Visit>
-[[gnu::always_inline]] inline void for_packed_blocks(const PackedLayout& layout, const std::byte* panel,
-                                                     size_t panel_bytes, size_t depth, const Visit& visit) {
+[[gnu::always_inline]] inline void for_cells(const PackedLayout& layout, const std::byte* panel, size_t panel_bytes,
+                                             size_t depth, const Visit& visit) {
+  const bool in_place =
+      layout.scales == PackedLayout::Scales::f32 && !layout.nested && layout.shift != PackedLayout::Shift::zero_points;
   std::array<CellFactors<S>, Panels> factors;
-  const int group_bits = std::countr_zero(layout.group);
-  const size_t block_bytes = layout.bits * cache_line_bytes;
   PackedLayout::Fields at = layout.fields(cell_columns);
-  for (size_t first = 0; first < depth; first += cell_columns) {
-    const size_t columns = std::min(cell_columns, depth - first);
-    if (columns < cell_columns) at = layout.fields(columns);
-    for (size_t index = 0; index < Panels; ++index) factors[index].widen(layout, at, panel + index * panel_bytes);
-    panel += at.codes * panel_rows;
-#pragma GCC unroll 1
-    for (size_t block = 0; block < columns; block += block_columns, panel += block_bytes) {
-      visit(first + block, reinterpret_cast<const std::int32_t*>(panel), factors,
-            [&](size_t column) TENSORSHARD_INLINE { return (block + column) >> group_bits; });
+  for (size_t first = 0; first < depth; first += cell_columns, panel += at.end * panel_rows) {
+    CellView cell{{first, std::min(first + cell_columns, depth)}};
+    if (cell.columns.size() < cell_columns) at = layout.fields(cell.columns.size());
+    cell.lines = reinterpret_cast<const std::int32_t*>(panel + at.codes * panel_rows);
+    if (in_place) {
+      cell.scales = reinterpret_cast<const float*>(panel);
+      cell.offsets = cell.scales + at.groups * panel_rows;
+      cell.factor_stride = panel_bytes / sizeof(float);
+    } else {
+      for (size_t index = 0; index < Panels; ++index) factors[index].widen(layout, at, panel + index * panel_bytes);
+      cell.scales = factors[0].scales[0].data();
+      cell.offsets = factors[0].offsets[0].data();
+      cell.factor_stride = sizeof factors[0] / sizeof(float);
     }
+    visit(cell);
   }
 }
 

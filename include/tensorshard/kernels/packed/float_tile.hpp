@@ -60,25 +60,33 @@ class PackedFloats {
   [[gnu::always_inline]] static void for_columns(const PackedLayout& layout, const std::byte* panel, size_t panel_bytes,
                                                  size_t depth, const Visit& visit) {
     constexpr bool nibbles = Values == Codebook::nf4;
-    const auto visit_block = [&](size_t first, const std::int32_t* lines, const auto& factors,
-                                 const auto& group_of) TENSORSHARD_INLINE {
-      unroll<2>([&](auto half) TENSORSHARD_INLINE {
-        const size_t group = group_of(half * least_group);
+    constexpr size_t half_columns = block_columns / 2, block_words = (nibbles ? 4 : 8) * panel_rows;
+    const int group_bits = std::countr_zero(layout.group);
+    const size_t panel_words = panel_bytes / sizeof(std::int32_t);
+    for_cells<S, Panels>(layout, panel, panel_bytes, depth, [&](const CellView& cell) TENSORSHARD_INLINE {
+      const std::int32_t* lines = cell.lines;
+      for (size_t block = 0; block < cell.columns.size(); block += block_columns, lines += block_words) {
+        unroll<2>([&](auto half) TENSORSHARD_INLINE {
+          const size_t first = block + half * half_columns;
+          const float* scales = cell.scales + (first >> group_bits) * panel_rows;
 #pragma GCC unroll 1
-        for (size_t word = 0; word < 4; ++word) {
-          const std::int32_t* line = lines + (nibbles ? word : 4 * half + word) * panel_rows;
-          unroll<4>([&](auto byte) TENSORSHARD_INLINE {
-            visit(first + half * least_group + 4 * word + byte, [&](size_t vector) TENSORSHARD_INLINE {
-              const size_t own = vector / panel_vectors, row = vector % panel_vectors * S::lanes;
-              const Ints words = S::load(line + own * (panel_bytes / sizeof(std::int32_t)) + row);
-              constexpr int lowest_bit = static_cast<int>(8 * byte + (nibbles ? 4 * half : 0));
-              return S::mul(value<lowest_bit>(words), S::load(&factors[own].scales[group][row]));
+          for (size_t word = 0; word < 4; ++word) {
+            const std::int32_t* line = lines + (nibbles ? word : 4 * half + word) * panel_rows;
+            unroll<Panels>([&](auto own) TENSORSHARD_INLINE {
+              prefetch_stream<cache_line_bytes>(reinterpret_cast<const std::byte*>(line + own * panel_words));
             });
-          });
-        }
-      });
-    };
-    for_packed_blocks<S, Panels>(layout, panel, panel_bytes, depth, visit_block);
+            unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+              visit(cell.columns.first + first + 4 * word + byte, [&](size_t vector) TENSORSHARD_INLINE {
+                const size_t own = vector / panel_vectors, row = vector % panel_vectors * S::lanes;
+                constexpr int lowest_bit = static_cast<int>(8 * byte + (nibbles ? 4 * half : 0));
+                return S::mul(value<lowest_bit>(S::load(line + own * panel_words + row)),
+                              S::load(scales + own * cell.factor_stride + row));
+              });
+            });
+          }
+        });
+      }
+    });
   }
 
   template <int LowestBit>

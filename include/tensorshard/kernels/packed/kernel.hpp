@@ -15,7 +15,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 class PackedTiles {
  public:
   [[nodiscard]] virtual size_t operand_bytes(size_t depth) const = 0;
-  [[nodiscard]] virtual size_t scratch_bytes(size_t depth) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(const PackedLayout& layout, size_t depth) const = 0;
   virtual void prepare(const PackedLayout& layout, std::span<const float> row, Range valid,
                        std::byte* operand) const = 0;
   virtual void multiply(const PackedLayout& layout, const Product& product, Range panels) const = 0;
@@ -36,7 +36,7 @@ class PackedKernel final : public MatmulKernel {
   [[nodiscard]] std::string_view encoding() const override { return encoding_; }
   [[nodiscard]] size_t group_columns() const override { return order_.empty() ? cell_columns : order_.size(); }
   [[nodiscard]] size_t panel_bytes(size_t depth) const override { return panel_rows * layout_.row_bytes(depth); }
-  [[nodiscard]] size_t scratch_bytes(size_t depth) const override { return tiles_.scratch_bytes(depth); }
+  [[nodiscard]] size_t scratch_bytes(size_t depth) const override { return tiles_.scratch_bytes(layout_, depth); }
   [[nodiscard]] const MatmulKernel& coded() const override { return *this; }
   UnitStatus start_unit(bool /*wanted*/) const override { return {}; }
 

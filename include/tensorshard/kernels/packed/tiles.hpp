@@ -10,13 +10,25 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// `Codes` with a layout, as a format for `Blocking`, to which an expansion must be another type.
+template <class Codes, bool IsExpansion = false>
+struct LaidOut : Codes {
+  PackedLayout layout;
+
+  [[nodiscard]] size_t panel_bytes(size_t depth) const { return panel_rows * layout.row_bytes(depth); }
+  void expand(const std::byte* panel, size_t depth, std::byte* out) const { Codes::expand(layout, panel, depth, out); }
+};
+
 template <class S, class Codes>
 class TilesOf final : public PackedTiles {
  public:
   [[nodiscard]] size_t operand_bytes(size_t depth) const override { return Codes::operand_bytes(depth); }
 
-  [[nodiscard]] size_t scratch_bytes([[maybe_unused]] size_t depth) const override {
-    if constexpr (expands) return Blocking<S, Format, Expanded>::largest_block_bytes(depth);
+  [[nodiscard]] size_t scratch_bytes([[maybe_unused]] const PackedLayout& layout,
+                                     [[maybe_unused]] size_t depth) const override {
+    if constexpr (expands) {
+      return Blocking<S, Format, decltype(expansion(layout))>::largest_block_bytes(depth, expansion(layout));
+    }
     return 0;
   }
 
@@ -25,26 +37,26 @@ class TilesOf final : public PackedTiles {
   }
 
   void multiply(const PackedLayout& layout, const Product& product, Range panels) const override {
+    const Format format{{}, layout};
     if constexpr (expands) {
       if (product.scratch != nullptr && product.inputs.count >= Codes::least_expanded_tokens) {
-        return Blocking<S, Format, Expanded>::multiply(product, panels, {{}, layout});
+        return Blocking<S, Format, decltype(expansion(layout))>::multiply(product, panels, format, expansion(layout));
       }
     }
-    Blocking<S, Format>::multiply(product, panels, {{}, layout});
+    Blocking<S, Format>::multiply(product, panels, format, format);
   }
 
  private:
-  using Expanded = typename Codes::Expanded;
-  static constexpr bool expands = !std::is_void_v<Expanded>;
+  using Format = LaidOut<Codes>;
+  static constexpr bool expands = !std::is_void_v<typename Codes::Expanded>;
 
-  struct Format : Codes {
-    const PackedLayout& layout;
-
-    [[nodiscard]] size_t panel_bytes(size_t depth) const { return panel_rows * layout.row_bytes(depth); }
-    void expand(const std::byte* panel, size_t depth, std::byte* out) const {
-      Codes::expand(layout, panel, depth, out);
+  static auto expansion([[maybe_unused]] const PackedLayout& layout) {
+    if constexpr (requires { Codes::expanded(layout); }) {
+      return LaidOut<typename Codes::Expanded, /*IsExpansion=*/true>{{}, Codes::expanded(layout)};
+    } else {
+      return typename Codes::Expanded{};
     }
-  };
+  }
 };
 
 /// The layout must be valid.
