@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "cli/helpers.hpp"
+#include "support/samples.hpp"
 
 namespace cli_test {
 
