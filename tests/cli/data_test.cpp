@@ -66,8 +66,9 @@ TEST_CASE("what is no model is called by its name, before the tokenizer is misse
   support::write_file(folder / "bert/config.json", R"({"model_type": "bert"})");
   support::write_file(folder / "bert/model.safetensors", "");
   support::write_file(folder / "text.txt", "abc");
-  for (const auto& [name, cause] : {std::pair{"gguf/m.gguf", "GGUF"},
-                                    {"gguf", "GGUF"},
+  for (const auto& [name, cause] : {std::pair{"gguf/m.gguf", "m.gguf is cut short"},
+                                    {"gguf", "m.gguf is cut short"},
+                                    {"absent.gguf", "the file"},
                                     {"adapter", "PEFT adapter"},
                                     {"bert", "type \"bert\""},
                                     {"bert/model.safetensors", "is not a folder"},
@@ -77,12 +78,30 @@ TEST_CASE("what is no model is called by its name, before the tokenizer is misse
     check_error(1, {"perplexity", "--model", model, "--file", text}, cause);
     check_error(1, {"train", "--model", model, "--data", text, "--output", "run"}, cause);
   }
-  check_error(1, {"tokenize", "--model", folder / "gguf/m.gguf", "--prompt", "a"}, "GGUF");
+  check_error(1, {"tokenize", "--model", folder / "gguf/m.gguf", "--prompt", "a"}, "m.gguf is cut short");
+}
+
+TEST_CASE("a GGUF file serves as the model, as the draft, and as the start of training") {
+  const support::ScratchFolder folder;
+  const std::string model = support::data_folder() / "gguf/llama.gguf", text = folder / "text.txt";
+  support::write_file(text, "the ranks say yes to the rank");
+  const auto on = [](const std::string& source, Words words) {
+    words.insert(words.end(), {"--model", source});
+    return output_of(words);
+  };
+  const Words generating{"generate", "--chat", "--prompt", "say yes", "--max-new-tokens", "6", "--temperature", "0"};
+  Words drafting = generating;
+  drafting.insert(drafting.end(), {"--draft", model});
+  CHECK(on(model, drafting) == on(model, generating));
+  CHECK(Json::parse(on(model, {"plan", "--json"})).at("family") == "Llama");
+  on(model, {"train", "--data", text, "--output", folder / "run", "--steps", "1"});
+  const Words tokenizing{"tokenize", "--prompt-file", text};
+  CHECK(on(folder / "run", tokenizing) == on(model, tokenizing));
 }
 
 TEST_CASE("--help starts with what is required, and spells out choices") {
   const std::string help = output_of({"generate", "--help"});
-  CHECK(contains(help, "Required:\n  --model FOLDER|NAME "));
+  CHECK(contains(help, "Required:\n  --model FOLDER|FILE|NAME"));
   CHECK(contains(help, "--sharding exact|megatron"));
   CHECK(help.find("--prompt TEXT") < help.find("--temperature X"));
   CHECK(help.find("--temperature X") < help.find("--comm hybrid|mpi"));

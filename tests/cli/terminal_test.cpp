@@ -46,7 +46,7 @@ TEST_CASE("a prompt for what is no usable model does not blame the tokenizer") {
     support::write_file(folder / file, contents);
     check_error(1, {"generate", "--model", folder.path(), "--prompt", "a"}, cause);
   };
-  check_cause("model.gguf", "GGUF", "is a GGUF file");
+  check_cause("model.gguf", "GGUF", "model.gguf is cut short");
   check_cause("adapter_config.json", "{}", "PEFT adapter");
   check_cause("config.json", R"({"model_type": "bert"})", "of type \"bert\"");
 }

@@ -8,6 +8,7 @@ cd "$(dirname "$0")/../.."
 # For each target, the headers whose strings make its dictionary.
 declare -A headers=(
   [safetensors]="checkpoint/safetensors.hpp checkpoint/scalar_type.hpp checkpoint/open.hpp"
+  [gguf]="checkpoint/gguf"
   [torch]="checkpoint/torch checkpoint/deepspeed checkpoint/scalar_type.hpp"
   [manifests]="checkpoint/sharded checkpoint/deepspeed checkpoint/scalar_type.hpp kernels/group_record.hpp"
   [configs]="models layers/architecture.hpp runtime/model_folder.hpp runtime/model_info.hpp"
@@ -17,7 +18,7 @@ declare -A headers=(
 )
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(safetensors torch manifests configs tokenizers templates schemas)
+((${#targets[@]} > 0)) || targets=(safetensors gguf torch manifests configs tokenizers templates schemas)
 for target in "${targets[@]}"; do
   if [[ ! $seconds =~ ^[1-9][0-9]*$ || ! -v headers[$target] ]]; then
     echo "error: usage: tests/fuzz/run.sh [SECONDS [TARGET...]], where the targets are: ${!headers[*]}" >&2

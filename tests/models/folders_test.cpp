@@ -139,10 +139,9 @@ TEST_CASE("what is not a model folder is refused for what it is") {
   support::check_fails<ts::FileError>(load(folder.path()), {"config.json is missing"});
 
   std::filesystem::rename(folder / "model.safetensors", folder / "model.gguf");
-  support::check_fails<ts::Unsupported>(load(folder / "model.gguf"), {"GGUF"});
-  support::check_fails<ts::Unsupported>(load(folder.path()), {"model.gguf is a GGUF"});
+  support::check_fails<ts::FileError>(load(folder.path()), {"model.gguf is not a GGUF file"});
   std::filesystem::rename(folder / "aside", folder / "config.json");
-  support::check_fails<ts::Unsupported>(load(folder.path()), {"model.gguf is a GGUF"});
+  support::check_fails<ts::FileError>(load(folder.path()), {"name the file itself, model.gguf"});
 
   Sample lora = support::renamed(sample("llama"), "q_proj.", "q_proj.base_layer.");
   lora.tensors["model.layers.0.self_attn.q_proj.lora_A.default.weight"] = {{1}, {1}};

@@ -238,8 +238,6 @@ TEST_CASE_FIXTURE(MockHub, "the config can be refused before any weight comes") 
 TEST_CASE_FIXTURE(MockHub, "a repository without a config says what it holds") {
   files = {{"adapter_config.json", "{}"}};
   support::check_fails<ts::Unsupported>([] { download(); }, {"PEFT adapter"});
-  files = {{"model-q4.gguf", "GGUF"}};
-  support::check_fails<ts::Unsupported>([] { download(); }, {"GGUF"});
 }
 
 }  // namespace text_test

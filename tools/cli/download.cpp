@@ -2,14 +2,16 @@
 #include "cli/console.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
-#include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/gguf/file_names.hpp"
 #include "tensorshard/text/hub.hpp"
 
 namespace cli {
 namespace {
 
-/// "owner/name" or "name", unless it starts with a folder that exists: then it is a mistyped path.
-bool could_be_hub_name(const std::string& name) {
+/// "owner/name" or "name", perhaps with ":tag", unless it starts with a folder that exists: then it is a mistyped path.
+bool could_be_hub_name(const std::string& tagged) {
+  const std::string name = tagged.substr(0, tagged.find(':'));
+  if (name == tagged && ts::detail::gguf::FileName::of(name)) return false;
   if (name.empty() || name.find_first_of("./~") == 0 || name.ends_with('/') || name.ends_with(".json")) return false;
   const size_t slash = name.find('/');
   if (slash == std::string::npos) return true;
@@ -23,7 +25,8 @@ std::filesystem::path find_or_download(const ModelArguments& model, Needs needs)
                                         model.model, " is on this disk"));
   }
   if (!could_be_hub_name(model.model))
-    ts::detail::fail<ts::FileError>("the model folder ", model.model, " does not exist");
+    ts::detail::fail<ts::FileError>(ts::detail::gguf::FileName::of(model.model) ? "the file " : "the model folder ",
+                                    model.model, " does not exist");
   ts::HubOptions options{.weights = needs.weights && !model.options.random_weights,
                          .tokenizer = needs.tokenizer,
                          .on_progress = progress_bar(),
@@ -34,6 +37,12 @@ std::filesystem::path find_or_download(const ModelArguments& model, Needs needs)
     options.on_config = [&](const std::filesystem::path& folder) { check_model(model, folder); };
   }
   return ts::download(model.model, options);
+}
+
+/// Of a snapshot in the cache, or of a file in one.
+std::string commit_of(std::filesystem::path path) {
+  while (path.has_relative_path() && path.parent_path().filename() != "snapshots") path = path.parent_path();
+  return path.filename();
 }
 
 /// One host may fall back to its cache while another fetches a newer commit. `commit` is empty for a local folder.
@@ -53,9 +62,10 @@ std::filesystem::path find_model(const ModelArguments& model, Needs needs) {
   if (!first_on_host) job().barrier();
   std::filesystem::path folder = find_or_download(model, needs);
   if (first_on_host) job().barrier();
-  require_one_commit(model.model, folder == model.model ? "" : folder.filename().string());
+  require_one_commit(model.model, folder == model.model ? "" : commit_of(folder));
   // A family that is not supported is the real cause of whatever its tokenizer would be refused for.
-  if (needs.weights && ts::detail::is_present(folder / "config.json")) check_model(model, folder);
+  if (needs.weights && (ts::detail::is_present(folder / "config.json") || !ts::detail::gguf::find_file(folder).empty()))
+    check_model(model, folder);
   return folder;
 }
 

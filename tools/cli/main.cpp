@@ -87,8 +87,9 @@ class Program {
   static void json_flag(CLI::App& command, bool& json) { command.add_flag("--json", json, "Print JSON"); }
 
   void model_name(CLI::App& command) {
-    option(command, "--model", "FOLDER|NAME",
-           "A Hugging Face folder, or a name on the hub such as openai-community/gpt2",
+    option(command, "--model", "FOLDER|FILE|NAME",
+           "A Hugging Face folder, a GGUF file, or a name on the hub such as openai-community/gpt2; with :TAG, such "
+           "as :Q4_K_M, one of its GGUF files",
            [&](const std::string& text) { model_.model = text; })
         ->required();
     option(command, "--revision", "NAME", "A branch, tag or commit of a model on the hub [main]",
@@ -256,7 +257,7 @@ class Program {
   void add_merge() {
     CLI::App& app =
         command("merge", "Turn a sharded or training checkpoint into a plain folder", [&] { merge(merge_); });
-    option(app, "--checkpoint", "FOLDER", "A training run, one save of it, or a sharded model",
+    option(app, "--checkpoint", "FOLDER", "A training run, one save of it, a sharded model, or a GGUF file",
            [&](const std::string& text) { merge_.checkpoint = text; })
         ->required();
     output_folder(app, merge_.output);

@@ -24,9 +24,10 @@ ts::Draft choose_draft(const ModelArguments& model, const std::filesystem::path&
   for (const ts::detail::Kernels* kernels : compiled::all_kernels()) {
     if (kernels->dtype == model.draft) return {.kernels = kernels};
   }
-  if (model.draft.find('/') == std::string::npos && !ts::detail::is_present(model.draft)) {
+  if (model.draft.find('/') == std::string::npos && !ts::detail::gguf::FileName::of(model.draft) &&
+      !ts::detail::is_present(model.draft)) {
     throw UsageError("--draft: \"" + model.draft +
-                     "\" is not none, lookup, a dtype, a folder, or OWNER/NAME on the hub");
+                     "\" is not none, lookup, a dtype, a folder, a GGUF file, or OWNER/NAME on the hub");
   }
   ModelArguments smaller;
   smaller.model = model.draft;

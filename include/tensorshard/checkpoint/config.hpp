@@ -19,6 +19,13 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
+class Config;
+
+namespace detail {
+/// `name` stands for the file in messages.
+inline Config config_from(nlohmann::json object, std::string name);
+}  // namespace detail
+
 /// Immutable and cheap to copy. Every failure names the file and the key.
 ///
 /// Values are read as bool, size_t, std::int64_t, float, double, std::string, or a std::vector of one of these, for
@@ -121,6 +128,7 @@ class Config {
   /// Python's NaN is kept as a string, so that reading it as a number fails. Null would give the default in silence.
   static constexpr std::string_view nan = R"("NaN")";
 
+  friend Config detail::config_from(Json object, std::string name);
   friend const Json& json_of(const Config& config) { return *config.object_; }
 
   /// A copy in which `child` is the object under `key`.
@@ -229,5 +237,9 @@ class Config {
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
   std::shared_ptr<std::vector<std::string>> unread_;
 };
+
+inline Config detail::config_from(nlohmann::json object, std::string name) {
+  return {std::move(object), std::move(name)};
+}
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -8,7 +8,7 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory.
+/// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory, a GGUF header.
 inline constexpr size_t max_document_bytes = size_t{256} << 20U;
 inline constexpr size_t max_json_depth = 64;
 inline constexpr size_t max_json_values = size_t{1} << 24U;    ///< A value of three bytes can take a hundred in memory.
@@ -19,6 +19,11 @@ inline constexpr size_t max_listed_files = size_t{1} << 16U;
 inline constexpr size_t max_tensors = size_t{1} << 20U;
 inline constexpr size_t max_axes = 16;
 inline constexpr size_t max_slices_of_tensor = size_t{1} << 14U;
+
+inline constexpr size_t max_gguf_keys = size_t{1} << 16U;
+inline constexpr size_t max_gguf_list_items = size_t{1} << 22U;
+inline constexpr size_t max_gguf_axes = 4;     ///< The format's own limit.
+inline constexpr size_t max_gguf_parts = 512;  ///< Each stays open.
 
 inline constexpr size_t max_zip_members = size_t{1} << 20U;
 inline constexpr size_t max_pickle_objects = size_t{1} << 22U;  ///< References to an object count too.

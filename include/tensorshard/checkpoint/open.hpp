@@ -1,4 +1,4 @@
-// Finding the weights in a model folder.
+// Finding the weights in a model folder, or in a GGUF file.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@
 #include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
-#include "tensorshard/checkpoint/model_path.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/checkpoint/packed/unpack.hpp"
 #include "tensorshard/checkpoint/safetensors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
@@ -127,6 +127,7 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
 
 /// Whether `open_checkpoint` would find something to open, be it damaged.
 [[gnu::cold]] inline bool has_weights(const std::filesystem::path& folder) {
+  if (!gguf::find_file(folder).empty()) return true;
   if (!is_folder(folder)) return false;
   const std::vector<std::string> names = list_folder(folder);
   for (const WeightFormat& format : weight_formats) {
@@ -139,6 +140,7 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
 
 /// The tensors as the files have them. Checks every header against its file, and reads no weight.
 [[gnu::cold]] inline std::unique_ptr<Checkpoint> open_files(const std::filesystem::path& folder, const Config& config) {
+  if (const auto file = gguf::find_file(folder); !file.empty()) return gguf::open_weights(gguf::Contents(file));
   if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);

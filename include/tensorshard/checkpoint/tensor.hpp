@@ -45,6 +45,7 @@ class Tensor {
   // As in `Checkpoint`.
   [[nodiscard]] virtual Packing packing() const { return {traits_of(info_.type).safetensors_name}; }
   virtual void read_encoded(Block block, std::byte* out) const { read(block, {out, block.columns.size(), true}); }
+  virtual void read_decoded(Block block, Destination out) const { read(block, out); }
 
  private:
   TensorInfo info_;
@@ -83,8 +84,11 @@ class TensorTable final : public Checkpoint {
   [[nodiscard]] Packing packing(std::string_view name) const override { return holder(name, {}).packing(); }
 
   void read_encoded(std::string_view name, Block block, std::byte* out) const override {
-    const Tensor& tensor = holder(name, block);
-    if (!block.rows.empty() && !block.columns.empty()) tensor.read_encoded(block, out);
+    if (const Tensor* tensor = holder_of_rows(name, block)) tensor->read_encoded(block, out);
+  }
+
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
+    if (const Tensor* tensor = holder_of_rows(name, block)) tensor->read_decoded(block, Destination::floats(out));
   }
 
   [[nodiscard]] const NamedTensors& named() const { return tensors_; }
@@ -93,6 +97,12 @@ class TensorTable final : public Checkpoint {
   void read_into(std::string_view name, Block slice, Destination out) const {
     const Tensor& tensor = holder(name, slice);
     if (!slice.rows.empty() && !slice.columns.empty()) tensor.read(slice, out);
+  }
+
+  /// For a block of the rows that are stored. Null if that is empty.
+  [[nodiscard]] const Tensor* holder_of_rows(std::string_view name, Block block) const {
+    const Tensor& tensor = holder(name, packing(name).transposed ? Block{block.columns, block.rows} : block);
+    return block.rows.empty() || block.columns.empty() ? nullptr : &tensor;
   }
 
   [[nodiscard]] const Tensor& holder(std::string_view name, Block slice) const {

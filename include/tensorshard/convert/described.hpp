@@ -13,6 +13,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Any checkpoint but DeepSpeed's training saves.
 inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
+  if (!gguf::find_file(folder).empty()) return {open_checkpoint(folder), "GGUF", ""};
   if (is_sharded(folder)) {
     auto sharded = std::make_unique<ShardedCheckpoint>(folder);
     sharded->require_all();

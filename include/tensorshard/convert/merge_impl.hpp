@@ -18,13 +18,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
                                     const MergeOptions& options) {
   using namespace detail;
-  if (!is_folder(checkpoint)) {
+  const ModelFiles own_files(checkpoint);
+  const bool is_gguf = own_files.is_gguf();
+  if (is_gguf && !options.tag.empty()) fail<InvalidArgument>(checkpoint, " is a GGUF model, which has no tags");
+  if (!is_gguf && !is_folder(checkpoint)) {
     fail<FileError>(checkpoint, is_present(checkpoint) ? " is not a folder" : " does not exist",
                     ": name the folder of the checkpoint");
   }
-  const std::optional<SaveFolder> save = find_save(checkpoint, options.tag);
+  const std::optional<SaveFolder> save = is_gguf ? std::nullopt : find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
-  const Config config = config_if_any(model_files);
+  const Config config = is_gguf ? own_files.config("config.json") : config_if_any(model_files);
   DescribedCheckpoint source =
       save ? DeepSpeedReader::open(*save, config, options.on_warning) : open_described(checkpoint);
   const bool text_only = !source.weights->saved_dtype().empty() && config.is_object("text_config");
@@ -35,11 +38,12 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
   warn_of_adapter(model_files, options.on_warning);
+  gguf::warn_of_unused_keys(config, options.on_warning);
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);
   folder.require_space(report.bytes);
-  if (is_present(model_files / "config.json")) {
+  if (is_gguf || is_present(model_files / "config.json")) {
     const nlohmann::json stated = export_config(config, *source.weights);
     if (stated != json_of(config)) write_config(folder.path(), stated);
   } else {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/checkpoint/output_folder.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -43,8 +43,24 @@ inline std::vector<std::string> settled_listing(const std::filesystem::path& fol
   return names;
 }
 
+inline void write_json(const std::filesystem::path& file, const nlohmann::json& value) {
+  write_file(file, value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
+  write_json(folder / "config.json", config);
+}
+
+inline void write_gguf_files(const ModelFiles& files, const std::filesystem::path& to) {
+  for (const std::string_view name : ModelFiles::gguf_names) {
+    if (!files.has(name) || is_present(to / name)) continue;
+    name.ends_with(".json") ? write_json(to / name, files.json(name)) : write_file(to / name, files.bytes(name));
+  }
+}
+
 /// Copies those of the model's files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (const ModelFiles files(from); files.is_gguf()) return write_gguf_files(files, to);
   const bool has_config = is_present(from / "config.json");
   const auto copy = [&](const std::filesystem::path& name) {
     if (!belongs_to_model(name.filename(), has_config) || is_folder(from / name) || is_present(to / name)) return;
@@ -58,10 +74,6 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
     for (const std::string& name : settled_listing(from / inner)) copy(inner / name);
     sync_folder(to / inner);
   }
-}
-
-inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
-  write_file(folder / "config.json", config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -18,7 +18,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
 [[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
-  Config config(config_file_of(path));
+  Config config = config_at(path);
+  // Repositories of GGUF files often have a config.json with nothing but a type.
+  if (json_of(config).size() == 1 && is_folder(path) && !has_weights(path)) refuse_gguf_beside_config(path);
   std::vector<std::string> added;
   for (const auto& [key, value] : options.overrides) {
     const auto is_in = [name = key](const Config& own) { return find_member(json_of(own), name) != nullptr; };
@@ -37,6 +39,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                                                               const WarningCallback& on_warning) {
   std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
   warn_of_adapter(folder, on_warning);
+  gguf::warn_of_unused_keys(config, on_warning);
   const PublishedNames names(*stored, model);
   return names.view(std::move(stored));
 }

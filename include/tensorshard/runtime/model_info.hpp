@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
-#include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/core/progress.hpp"
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/runtime/engine.hpp"
@@ -31,8 +31,8 @@ class GenerationConfig {
   [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
                                  Overrides overrides = {}, WarningCallback warn = {})
       : config_(config), model_(model), overrides_(overrides), warn_(std::move(warn)) {
-    const std::filesystem::path file = folder / "generation_config.json";
-    if (is_folder(folder) && is_present(file)) own_.emplace(file);
+    constexpr std::string_view name = "generation_config.json";
+    if (const ModelFiles files(folder); files.has(name)) own_ = files.config(name);
   }
 
   [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
@@ -228,6 +228,8 @@ class GenerationConfig {
     unsupported("dola_layers", "DoLa decoding");
     unsupported("guidance_scale", "classifier-free guidance",
                 number("guidance_scale", -largest, largest).value_or(1) != 1);
+    unsupported("mirostat", "Mirostat", count("mirostat") > 0U);
+    unsupported("xtc_probability", "XTC", number("xtc_probability", 0, 1) > 0.0F);
     unsupported("watermarking_config", "watermarking");
     unsupported("token_healing", "token healing", flag("token_healing"));
     unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);

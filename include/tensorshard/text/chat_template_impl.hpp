@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorshard/checkpoint/model_path.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/chat_template.hpp"
 #include "tensorshard/text/chat_template/context.hpp"
 #include "tensorshard/text/chat_template/files.hpp"
@@ -31,11 +31,13 @@ class ModelTemplates {
     std::vector<Range> quoted;  ///< What came from the conversation.
   };
 
-  ModelTemplates(const std::filesystem::path& folder, const TemplateSources& sources)
-      : special_tokens_(named_special_tokens(folder)) {
-    if (sources.empty() || !is_folder(folder)) {
-      if (!is_present(folder / "config.json")) refuse_other_than_model(folder);
-      fail<FileError>(folder,
+  explicit ModelTemplates(const ModelFiles& files) : ModelTemplates(files, find_templates(files)) {}
+
+  ModelTemplates(const ModelFiles& files, const TemplateSources& sources)
+      : special_tokens_(named_special_tokens(files)) {
+    if (sources.empty() || !(files.is_gguf() || is_folder(files.path()))) {
+      if (!files.has("config.json")) refuse_other_than_model(files.path());
+      fail<FileError>(files.path(),
                       " has no chat template, so it is probably a base model: use its instruct version, or give a ",
                       "template of your own");
     }
@@ -80,14 +82,14 @@ class ModelTemplates {
 }  // namespace detail::text
 
 TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder)
-    : templates_(std::make_shared<detail::text::ModelTemplates>(folder, detail::text::find_templates(folder))) {}
+    : templates_(std::make_shared<detail::text::ModelTemplates>(detail::ModelFiles(folder))) {}
 
 TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder, std::string_view source)
     : templates_(std::make_shared<detail::text::ModelTemplates>(
-          folder, detail::text::TemplateSources{{"default", {{}, std::string(source)}}})) {}
+          detail::ModelFiles(folder), detail::text::TemplateSources{{"default", {{}, std::string(source)}}})) {}
 
 TENSORSHARD_ENTRY bool ChatTemplate::exists_in(const std::filesystem::path& folder) {
-  return !detail::text::find_templates(folder).empty();
+  return !detail::text::find_templates(detail::ModelFiles(folder)).empty();
 }
 
 TENSORSHARD_ENTRY const std::string& ChatTemplate::source(bool with_tools) const {

@@ -11,6 +11,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// Returns the folder of a model such as "openai-community/gpt2", having fetched what it lacks. Without the hub, it
 /// returns what the cache has. Any number of threads and processes may call it at once.
+/// With a tag, as in "owner/model-GGUF:Q4_K_M", it fetches and returns only that GGUF file.
 std::filesystem::path download(std::string_view name, const HubOptions& options = {});
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

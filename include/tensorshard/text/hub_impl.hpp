@@ -1,12 +1,14 @@
 // Defines what text/hub.hpp declares.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "tensorshard/text/hub.hpp"
+#include "tensorshard/text/hub/gguf_choice.hpp"
 #include "tensorshard/text/hub/repository.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -15,8 +17,9 @@ namespace detail::hub {
 /// One call of `download`.
 class Download {
  public:
-  Download(std::string name, const HubOptions& options)
+  Download(std::string name, std::string tag, const HubOptions& options)
       : name_(std::move(name)),
+        tag_(std::move(tag)),
         options_(options),
         cache_(environment_.cache, name_),
         integrity_(cache_, options.verify, options.on_progress) {}
@@ -45,6 +48,7 @@ class Download {
   fs::path from_hub() {
     const auto serves = [&] { return cache_serves(); };
     Repository repository(environment_, name_, options_, cache_, integrity_, serves);
+    if (!tag_.empty()) return gguf_from_hub(repository);
     fs::path snapshot = cache_.snapshot(repository.commit());
     const auto listed = [&](const std::string& file) { return repository.has(file); };
     const auto had = [&](const std::string& file) { return is_cached(file); };
@@ -52,6 +56,9 @@ class Download {
     needs_vocabulary_ = options_.tokenizer && has_vocabulary(listed);
 
     repository.fetch(config_files(listed));
+    if (const GgufChoices choices(repository.files()); !choices.empty() && weights_entry(snapshot, listed).empty()) {
+      if (options_.weights || !has_vocabulary(listed)) ask_for_tag(choices);
+    }
     if (options_.on_config) options_.on_config(snapshot);
     // A revision never moves to a snapshot that has less than its last, since use without the hub follows it.
     const bool moves = snapshot != cached();
@@ -66,9 +73,49 @@ class Download {
   [[noreturn]] void refuse_without_config(Repository& repository) const {
     if (repository.has("adapter_config.json"))
       fail<Unsupported>(name_, " is a PEFT adapter, not a whole model: merge it into its base model first");
-    if (repository.has_any(".gguf"))
-      fail<Unsupported>(name_, " holds GGUF files, which are not read: use the model that they were made from");
+    if (const GgufChoices choices(repository.files()); !choices.empty()) ask_for_tag(choices);
     fail<FileError>(name_, " has no config.json at commit ", repository.commit());
+  }
+
+  [[noreturn]] void ask_for_tag(const GgufChoices& choices) const {
+    fail<InvalidArgument>(name_, " holds GGUF files: choose one as ", name_, ":TAG, where TAG is one of ",
+                          choices.tags());
+  }
+
+  /// Each tag remembers its own commit, since fetching one file of a newer commit must not hide the others.
+  [[nodiscard]] std::string tagged_revision() const {
+    if (is_hex(options_.revision, 40)) return options_.revision;
+    std::string tag = ascii_lowercase(tag_);
+    std::ranges::replace(tag, '/', ':');
+    return concat(options_.revision, ":", tag);
+  }
+
+  fs::path gguf_from_hub(Repository& repository) {
+    if (gguf::FileName::of(tag_)) repository.has(tag_);  // Without a listing, only asking makes it known.
+    const GgufChoices choices(repository.files());
+    if (choices.empty()) fail<InvalidArgument>(name_, " lists no GGUF files, so it takes no tag such as :", tag_);
+    const FileNames found = choices.matching(tag_);
+    if (found.empty())
+      fail<InvalidArgument>(name_, " has no GGUF file with the tag ", tag_, ": its tags are ", choices.tags());
+    if (found.size() > 1)
+      fail<InvalidArgument>(name_, " has several GGUF files with the tag ", tag_, ": use one of ", comma_list(found));
+    repository.fetch(GgufChoices::parts_of(found[0]));
+    cache_.remember(tagged_revision(), repository.commit());
+    if (cached().empty()) cache_.remember(options_.revision, repository.commit());
+    return cache_.snapshot(repository.commit()) / found[0];
+  }
+
+  /// Empty unless all its parts are sound. Other programs remember only the revision.
+  fs::path cached_gguf() {
+    for (const std::string& revision : {tagged_revision(), options_.revision}) {
+      const std::string commit = cache_.commit_of(revision);
+      if (commit.empty()) continue;
+      const fs::path snapshot = cache_.snapshot(commit);
+      const FileNames found = GgufChoices::in_snapshot(snapshot).matching(tag_);
+      const auto sound = [&](const std::string& part) { return integrity_.has_sound_file(snapshot / part); };
+      if (found.size() == 1 && std::ranges::all_of(GgufChoices::parts_of(found[0]), sound)) return snapshot / found[0];
+    }
+    return {};
   }
 
   void add_weights(Repository& repository, const fs::path& snapshot, FileNames& files) const {
@@ -88,6 +135,7 @@ class Download {
 
   /// What the cached snapshot lacks to be used without the hub, in words; empty if nothing.
   std::string missing() {
+    if (!tag_.empty()) return cached_gguf().empty() ? concat("one whole file with the tag ", tag_) : "";
     const fs::path snapshot = cached();
     const auto had = [&](const std::string& file) { return is_cached(file); };
     const auto first_unfit = [&](const FileNames& files) -> std::string {
@@ -111,9 +159,11 @@ class Download {
 
   fs::path from_cache(std::string_view why) {
     const std::string lacking = missing();
-    if (lacking.empty()) return cached();
+    if (lacking.empty()) return tag_.empty() ? cached() : cached_gguf();
+    const GgufChoices choices = GgufChoices::in_snapshot(cached());
     fail<CommunicationError>(why, ", and the cache in ", environment_.cache, " lacks ",
                              cached().empty() ? "" : lacking + " of ", name_,
+                             choices.empty() ? "" : concat(" (it has the tags ", choices.tags(), ")"),
                              "; to use a copy on disk, pass its folder instead");
   }
 
@@ -124,6 +174,7 @@ class Download {
   }
 
   std::string name_;
+  std::string tag_;  ///< Of a GGUF file, or empty.
   const HubOptions& options_;
   Environment environment_;
   ModelCache cache_;
@@ -135,15 +186,18 @@ class Download {
 
 TENSORSHARD_ENTRY std::filesystem::path download(std::string_view name, const HubOptions& options) {
   using namespace detail::hub;
-  const std::string model(name);
+  const size_t colon = std::min(name.find(':'), name.size());
+  const std::string model(name.substr(0, colon)), tag(name.substr(std::min(colon + 1, name.size())));
   if (!is_plain_name(model, 1) || model.find("--") != std::string::npos) {
-    detail::fail<InvalidArgument>("\"", model,
+    detail::fail<InvalidArgument>("\"", name,
                                   "\" is not a model's name on the hub, which looks like openai-community/gpt2");
   }
+  if (colon < name.size() && !detail::stays_inside(tag))
+    detail::fail<InvalidArgument>("\"", name, "\" has no tag of a GGUF file after its colon, such as Q4_K_M");
   if (!detail::stays_inside(options.revision)) {
     detail::fail<InvalidArgument>("the revision \"", options.revision, "\" is no branch, tag or commit");
   }
-  return Download(model, options).run();
+  return Download(model, tag, options).run();
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -26,6 +26,7 @@ struct EncodeOptions {
 class Tokenizer {
  public:
   /// Reads tokenizer.json, else a SentencePiece model, else vocab.json with merges.txt; and their settings.
+  /// `folder` may also be a GGUF file.
   explicit Tokenizer(const std::filesystem::path& folder);
 
   static bool exists_in(const std::filesystem::path& folder);

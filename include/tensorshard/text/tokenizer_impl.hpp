@@ -17,7 +17,7 @@ TENSORSHARD_ENTRY Tokenizer::Tokenizer(const std::filesystem::path& folder)
     : codec_(detail::text::Codec::load(folder)) {}
 
 TENSORSHARD_ENTRY bool Tokenizer::exists_in(const std::filesystem::path& folder) {
-  return !detail::text::vocabulary_file(folder).empty();
+  return !detail::text::vocabulary_name(detail::ModelFiles(folder)).empty();
 }
 
 TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {

@@ -40,6 +40,7 @@ struct Cursor {
 
 /// The folder with the config and the tokenizer of a model or of a save.
 inline std::filesystem::path model_files_of(const std::filesystem::path& folder) {
+  if (!gguf::find_file(folder).empty()) return folder;
   if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::optional<SaveFolder> save = find_save(folder, "");
   return save ? find_model_files(*save) : folder;
@@ -52,7 +53,7 @@ class Origin {
   static Origin of_model(const std::filesystem::path& folder, const Config& config, const Architecture& model,
                          const WarningCallback& warn) {
     Origin origin(folder);
-    const std::optional<SaveFolder> save = find_save(folder, "");
+    const std::optional<SaveFolder> save = is_folder(folder) ? find_save(folder, "") : std::nullopt;
     if (!save) {
       origin.fields_[0] = open_weights(folder, config, model, warn);
       return origin;

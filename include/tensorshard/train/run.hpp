@@ -41,7 +41,7 @@ class Run {
         peers_(peers),
         reports_(reports),
         model_files_(model_files_of(job.model)),
-        config_(config_file_of(model_files_)),
+        config_(config_at(model_files_)),
         model_(recognize(job.families, config_)),
         steps_(options_.steps > 0 ? options_.steps : divide_up(job.data.size(), options_.batch)) {
     Forward::require_differentiable(Transformer::graph_of(model_), model_.name);

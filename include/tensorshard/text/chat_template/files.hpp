@@ -21,8 +21,9 @@ struct TemplateSource {
 using TemplateSources = std::map<std::string, TemplateSource>;
 
 /// The key `chat_template` holds one template, or a list of named ones.
-[[gnu::cold]] inline TemplateSources templates_in_json(const std::filesystem::path& file) {
-  const Json document = read_object(file);
+[[gnu::cold]] inline TemplateSources templates_in_json(const ModelFiles& files, std::string_view name) {
+  const std::filesystem::path file = files.path_of(name);
+  const Json document = read_object(files, name);
   const Json& stated = member(document, "chat_template");
   TemplateSources found;
   interpreting(file, [&] {
@@ -38,29 +39,29 @@ using TemplateSources = std::map<std::string, TemplateSource>;
 }
 
 /// Files of their own come first. chat_template.json is a processor's, so it counts only if the tokenizer has none.
-[[gnu::cold]] inline TemplateSources find_templates(const std::filesystem::path& folder) {
+[[gnu::cold]] inline TemplateSources find_templates(const ModelFiles& files) {
   TemplateSources found;
-  const auto read = [&](const char* name, const std::filesystem::path& file) {
-    if (!is_present(file)) return;
-    const std::string source = read_file(file, jinja::max_source_bytes);
+  const auto read = [&](const char* name, std::string_view file) {
+    if (!files.has(file)) return;
+    const std::string source = files.bytes(file, jinja::max_source_bytes);
     constexpr std::string_view mark = "\uFEFF";
-    found[name] = {file, source.substr(source.starts_with(mark) ? mark.size() : 0)};
+    found[name] = {files.path_of(file), source.substr(source.starts_with(mark) ? mark.size() : 0)};
   };
-  read("default", folder / "chat_template.jinja");
-  read("default", folder / "additional_chat_templates/default.jinja");
-  read("tool_use", folder / "additional_chat_templates/tool_use.jinja");
-  if (found.empty()) found = templates_in_json(folder / "tokenizer_config.json");
-  return found.empty() ? templates_in_json(folder / "chat_template.json") : found;
+  read("default", "chat_template.jinja");
+  read("default", "additional_chat_templates/default.jinja");
+  read("tool_use", "additional_chat_templates/tool_use.jinja");
+  if (found.empty()) found = templates_in_json(files, "tokenizer_config.json");
+  return found.empty() ? templates_in_json(files, "chat_template.json") : found;
 }
 
 /// `bos_token` and the like.
-[[gnu::cold]] inline std::map<std::string, std::string> named_special_tokens(const std::filesystem::path& folder) {
-  Json settings = stated_settings(folder);
+[[gnu::cold]] inline std::map<std::string, std::string> named_special_tokens(const ModelFiles& files) {
+  Json settings = stated_settings(files);
   // The defaults depend on the vocabulary's file, which is slow to read.
-  if (!(settings.contains("bos_token") && settings.contains("eos_token")) && !vocabulary_file(folder).empty())
-    settings = Recipe(folder).settings();
+  if (!(settings.contains("bos_token") && settings.contains("eos_token")) && !vocabulary_name(files).empty())
+    settings = Recipe(files).settings();
   std::map<std::string, std::string> tokens;
-  interpreting(folder / "tokenizer_config.json", [&] {
+  interpreting(files.path_of("tokenizer_config.json"), [&] {
     if (const Json more = member(settings, "extra_special_tokens"); more.is_object()) settings.update(more);
     for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
       const Json& token = entry->is_object() ? member(*entry, "content") : *entry;

@@ -17,19 +17,13 @@
 #include "tensorshard/checkpoint/file.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
+#include "tensorshard/core/strings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
 
 inline std::string trimmed(std::string_view text, std::string_view unwanted = " \t\r\n") {
   text.remove_prefix(std::min(text.find_first_not_of(unwanted), text.size()));
   return std::string(text.substr(0, text.find_last_not_of(unwanted) + 1));
-}
-
-inline std::string ascii_lowercase(std::string text) {
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return text;
 }
 
 inline std::optional<std::uint64_t> leading_number(std::string_view text) {

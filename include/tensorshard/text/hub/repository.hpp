@@ -44,10 +44,13 @@ class Repository {
     return files_[file] = reply.ok();
   }
 
-  /// As far as a listing tells.
-  [[nodiscard]] bool has_any(std::string_view extension) const {
-    return std::ranges::any_of(files_,
-                               [&](const auto& file) { return file.second && file.first.ends_with(extension); });
+  /// Sorted, and as far as a listing tells.
+  [[nodiscard]] FileNames files() const {
+    FileNames names;
+    for (const auto& [name, exists] : files_) {
+      if (exists && stays_inside(name)) names.push_back(name);
+    }
+    return names;
   }
 
   /// Completes the snapshot with these files, in order. All calls make up one job in the progress reports.

@@ -22,7 +22,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 class Codec {
  public:
   static std::shared_ptr<const Codec> load(const std::filesystem::path& folder) {
-    const Recipe recipe(folder);
+    const Recipe recipe{ModelFiles(folder)};
     std::shared_ptr<const Codec> codec;
     interpreting(recipe.source, [&] { codec = std::make_shared<const Codec>(recipe, recipe.document); });
     return codec;

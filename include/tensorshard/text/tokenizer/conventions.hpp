@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "tensorshard/checkpoint/word_patterns.hpp"
+#include "tensorshard/core/strings.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
@@ -56,14 +58,6 @@ inline constexpr ClassEntry tokenizer_classes[] = {
      R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})"},
     {TokenizerClass::chatglm, "ChatGLMTokenizer", "chatglm", "", R"({"eos_token": "</s>", "unk_token": "<unk>"})"}};
 
-[[gnu::cold]] inline bool is_listed(std::string_view word, std::string_view list) {
-  for (size_t start = 0, end = 0; start < list.size(); start = end + 1) {
-    end = std::min(list.find(' ', start), list.size());
-    if (slice(list, {start, end}) == word) return true;
-  }
-  return false;
-}
-
 /// AutoTokenizer's choice, from `tokenizer_class` and `model_type`.
 [[gnu::cold]] inline const ClassEntry& choose_class(std::string_view declared, std::string_view model_type,
                                                     bool byte_level) {
@@ -76,12 +70,6 @@ inline constexpr ClassEntry tokenizer_classes[] = {
   // Many byte-level tokenizers declare Llama's class, whose steps would ruin them.
   return chosen->kind == TokenizerClass::llama && byte_level ? tokenizer_classes[0] : *chosen;
 }
-
-/// Tekken's words, which `fix_mistral_regex` stands for.
-inline constexpr std::string_view tekken_pattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 /// Yuan 2.0's files lack what its model card tells every caller to pass.
 [[gnu::cold]] inline Json yuan_settings() {
@@ -136,8 +124,7 @@ struct ClassOptions {
     steps = json_of(R"({"model": {"type": "BPE"}, "normalizer": {"type": "NFC"}, "decoder": {"type": "ByteLevel"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]}})");
     Json& splits = steps["pre_tokenizer"]["pretokenizers"];
-    splits[0]["pattern"]["Regex"] =
-        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+    splits[0]["pattern"]["Regex"] = qwen2_pattern;
     splits[1]["add_prefix_space"] = prefix_space;
     splits[1]["use_regex"] = kind != qwen2;
     if (kind != qwen2) splits[0] = nullptr;

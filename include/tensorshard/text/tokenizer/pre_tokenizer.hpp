@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/checkpoint/word_patterns.hpp"
 #include "tensorshard/text/tokenizer/bytes.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
@@ -78,10 +79,7 @@ class PreTokenizer {
         out.append(word.starts_with(' ') ? "" : " ").append(word);
       });
     }
-    if (flag_or(step, "use_regex", true)) {
-      add_split(Pattern::regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"),
-                Delimiter::isolated);
-    }
+    if (flag_or(step, "use_regex", true)) add_split(Pattern::regex(gpt2_pattern), Delimiter::isolated);
     add_rewrite([](std::string& out, std::string_view word, bool) { append_in_byte_alphabet(out, word); });
   }
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/json.hpp"
-#include "tensorshard/checkpoint/model_path.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
@@ -19,13 +19,12 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
-/// The file that holds the vocabulary, or an empty path.
-inline std::filesystem::path vocabulary_file(const std::filesystem::path& folder) {
+/// The name of the file that holds the vocabulary, or nothing.
+inline std::string_view vocabulary_name(const ModelFiles& files) {
   for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model"}) {
-    if (is_file(folder / name)) return folder / name;
+    if (files.has_file(name)) return name;
   }
-  return is_file(folder / "vocab.json") && is_file(folder / "merges.txt") ? folder / "vocab.json"
-                                                                          : std::filesystem::path();
+  return files.has_file("vocab.json") && files.has_file("merges.txt") ? "vocab.json" : "";
 }
 
 class Recipe {
@@ -39,23 +38,24 @@ class Recipe {
   bool tidy_spaces = false;
   bool tidy_bpe = false;  ///< Even the text of a BPE model, whose spaces are exact.
 
-  [[gnu::cold]] explicit Recipe(const std::filesystem::path& folder)
-      : source(vocabulary_file(folder)), folder_(folder) {
-    if (source.empty()) {
-      if (!is_present(folder / "config.json")) refuse_other_than_model(folder);
-      fail<FileError>(folder,
+  [[gnu::cold]] explicit Recipe(const ModelFiles& files) : files_(files), name_(vocabulary_name(files)) {
+    if (name_.empty()) {
+      if (files.is_gguf()) fail<FileError>(files.path(), " has no tokenizer: pass token ids instead of text");
+      if (!files.has("config.json")) refuse_other_than_model(files.path());
+      fail<FileError>(files.path(),
                       " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
                       "merges.txt; or pass token ids instead of text");
     }
-    if (source.filename() == "tokenizer.json") document = read_object(folder_ / "tokenizer.json");
+    source = files.path_of(name_);
+    if (name_ == "tokenizer.json") document = read_object(files_, "tokenizer.json");
     read_settings();
-    if (source.extension() == ".model") read_sentencepiece();
-    if (source.filename() == "vocab.json") read_vocabulary_and_merges();
+    if (name_.ends_with(".model")) read_sentencepiece();
+    if (name_ == "vocab.json") read_vocabulary_and_merges();
     read_added_tokens();
-    interpreting(folder_ / "tokenizer_config.json", [&] { apply_settings(); });
+    interpreting(files_.path_of("tokenizer_config.json"), [&] { apply_settings(); });
     interpreting(source, [&] { apply_class(class_, options_, document); });
     // transformers would merge in the order of the ids, but the model was trained with the order of the scores.
-    if (class_ == llama && source.extension() == ".model") document["model"]["type"] = "SentencePiece";
+    if (class_ == llama && name_.ends_with(".model")) document["model"]["type"] = "SentencePiece";
   }
 
   [[nodiscard]] const Json& settings() const { return settings_; }
@@ -64,9 +64,9 @@ class Recipe {
   using enum TokenizerClass;
 
   [[gnu::cold]] void read_settings() {
-    const Json config = read_object(folder_ / "config.json");
-    Json stated = stated_settings(folder_);
-    if (source.filename() == "tokenizer.json") {
+    Json stated = stated_settings(files_);
+    const Json config = stated.contains(gguf::origin_key) ? Json::object() : read_object(files_, "config.json");
+    if (name_ == "tokenizer.json") {
       for (const char* overruled : {"add_bos_token", "add_eos_token"}) stated.erase(overruled);
     }
     bool byte_level = false;
@@ -81,11 +81,11 @@ class Recipe {
     });
     std::string model_type;
     std::string declared;
-    interpreting(folder_ / "config.json", [&] {
+    interpreting(files_.path_of("config.json"), [&] {
       model_type = string_or(config, "model_type");
       declared = string_or(config, "tokenizer_class");
     });
-    interpreting(folder_ / "tokenizer_config.json", [&] {
+    interpreting(files_.path_of("tokenizer_config.json"), [&] {
       declared = string_or(stated, "tokenizer_class", declared.c_str());
       // Whether transformers heeds this depends on the version that saved the model.
       if (byte_level && !tekken && is_listed(model_type, "mistral mistral3 ministral") &&
@@ -93,7 +93,7 @@ class Recipe {
         refuse_step("setting", "fix_mistral_regex");
     });
     const ClassEntry* chosen = &choose_class(declared, model_type, byte_level);
-    if (chosen->kind == plain && source.filename() == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
+    if (chosen->kind == plain && name_ == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
     class_ = chosen->kind;
     settings_ = json_of(chosen->settings);
     settings_.update(stated);
@@ -101,20 +101,20 @@ class Recipe {
   }
 
   [[gnu::cold]] void read_vocabulary_and_merges() {
-    document["model"]["vocab"] = read_object(folder_ / "vocab.json");
+    document["model"]["vocab"] = read_object(files_, "vocab.json");
     Json& merges = document["model"]["merges"] = Json::array();
-    const std::string lines = replace_all(read_file(folder_ / "merges.txt"), "\r\n", "\n");
-    if (lines.empty()) fail<FileError>(folder_ / "merges.txt", " is empty; download or copy it again");
+    const std::string lines = replace_all(files_.bytes("merges.txt"), "\r\n", "\n");
+    if (lines.empty()) fail<FileError>(files_.path_of("merges.txt"), " is empty; download or copy it again");
     source += " with merges.txt";
     for (size_t start = 0, end = 0; start < lines.size(); start = end + 1) {
       end = std::min(lines.find('\n', start), lines.size());
-      require_at_most(merges.size() + 1, max_json_values, folder_ / "merges.txt", "lines");
+      require_at_most(merges.size() + 1, max_json_values, files_.path_of("merges.txt"), "lines");
       merges.push_back(lines.substr(start, end - start));
     }
   }
 
   [[gnu::cold]] void read_sentencepiece() {
-    const std::string bytes = read_file(source);
+    const std::string bytes = files_.bytes(name_);
     interpreting(source, [&] { sentencepiece = SentencePieceFile(bytes); });
     Json& model = document["model"];
     const auto append = [&](std::string_view piece, double score) {
@@ -138,7 +138,7 @@ class Recipe {
         for (const std::string_view piece : chatglm_pieces) append(piece, 0);
       }
     } else {
-      fail<FileError>(source, " does not suit the tokenizer class of ", folder_, "; add its tokenizer.json");
+      fail<FileError>(source, " does not suit the tokenizer class of ", files_.path(), "; add its tokenizer.json");
     }
   }
 
@@ -154,7 +154,7 @@ class Recipe {
 
   [[nodiscard, gnu::cold]] size_t sentinel_count() const {
     size_t count = 0;
-    interpreting(folder_ / "tokenizer_config.json", [&] {
+    interpreting(files_.path_of("tokenizer_config.json"), [&] {
       count = count_of(settings_.at("extra_ids"));
       require_within(count, max_sentinels, "extra_ids");
     });
@@ -200,8 +200,8 @@ class Recipe {
   [[gnu::cold]] void read_added_tokens() {
     std::map<TokenId, AddedToken> listed;
     const Json& decoder = member(settings_, "added_tokens_decoder");
-    const Json older = decoder.is_null() ? read_object(folder_ / "added_tokens.json") : Json::object();
-    interpreting(folder_ / "added_tokens.json", [&] {
+    const Json older = decoder.is_null() ? read_object(files_, "added_tokens.json") : Json::object();
+    interpreting(files_.path_of("added_tokens.json"), [&] {
       for (auto entry = older.begin(); entry != older.end(); ++entry) {
         listed[token_id_of(*entry)] = {.content = entry.key(), .special = false, .normalized = true};
         unflagged_.insert(entry.key());
@@ -214,7 +214,7 @@ class Recipe {
         unflagged_.erase(string_of(entry.at("content")));
       }
     });
-    interpreting(folder_ / "tokenizer_config.json", [&] {
+    interpreting(files_.path_of("tokenizer_config.json"), [&] {
       for (auto entry = decoder.begin(); entry != decoder.end(); ++entry) {
         listed[token_id_of(parse_json(entry.key(), "a key of added_tokens_decoder"))] = AddedToken::read(*entry);
       }
@@ -257,8 +257,9 @@ class Recipe {
     tidy_bpe = flag_or(settings_, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output");
   }
 
-  std::filesystem::path folder_;
-  Json settings_;  ///< tokenizer_config.json, with its older companions and the class's defaults.
+  ModelFiles files_;
+  std::string_view name_;  ///< Of the vocabulary's file.
+  Json settings_;          ///< tokenizer_config.json, with its older companions and the class's defaults.
   TokenizerClass class_ = plain;
   ClassOptions options_;
   std::set<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
