@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 
 # For each target, the headers whose strings make its dictionary.
 declare -A headers=(
-  [safetensors]="checkpoint/safetensors.hpp checkpoint/scalar_type.hpp checkpoint/open.hpp"
+  [safetensors]="checkpoint/safetensors.hpp checkpoint/scalar_type.hpp checkpoint/open.hpp checkpoint/packed"
   [gguf]="checkpoint/gguf"
   [torch]="checkpoint/torch checkpoint/deepspeed checkpoint/scalar_type.hpp"
   [manifests]="checkpoint/sharded checkpoint/deepspeed checkpoint/scalar_type.hpp kernels/group_record.hpp"

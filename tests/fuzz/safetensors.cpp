@@ -1,4 +1,4 @@
-// safetensors files: alone, behind an index, and as numbered shards.
+// safetensors files: alone, behind an index, as numbered shards, and quantised.
 #include "checkpoint/file_bytes.hpp"
 #include "fuzz/read_weights.hpp"
 #include "tensorshard/checkpoint/open.hpp"
@@ -16,10 +16,15 @@ std::vector<Folder> seeds() {
   Folder indexed = numbered;
   indexed["model.safetensors.index.json"] = R"({"metadata": {"total_size": 24},
       "weight_map": {"a": "model-00001-of-00002.safetensors", "b": "model-00002-of-00002.safetensors"}})";
-  return {{{"model.safetensors", sample_file("checkpoint/types.safetensors")}},
+  std::vector<Folder> folders{{{"model.safetensors", sample_file("checkpoint/types.safetensors")}},
           {{"model.safetensors", one_tensor("a")}},
           numbered,
           indexed};
+  for (const std::string name : {"awq", "compressed", "fp8", "gptq-experts", "mlx-experts", "nf4"}) {
+    Folder& quantised = folders.emplace_back();
+    for (const char* file : {"config.json", "model.safetensors"}) quantised[file] = sample_file("quantised/" + name + "/" + file);
+  }
+  return folders;
 }
 
 void run(const fs::path& folder) { read_weights(*tensorshard::detail::open_checkpoint(folder)); }

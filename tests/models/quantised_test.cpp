@@ -19,7 +19,7 @@ using checkpoint_support::values_of;
 using support::check_fails;
 
 constexpr std::array names{"awq",          "compressed",  "fp8", "gptq-2",      "gptq-8-rows",
-                           "gptq-experts", "gptq-orders", "mlx", "mlx-experts", "nf4"};
+                           "gptq-experts", "gptq-orders", "gptq-fused", "gptq-transposed", "mlx", "mlx-experts", "nf4"};
 
 fs::path folder_of(const std::string& name) { return support::data_folder() / "quantised" / name; }
 

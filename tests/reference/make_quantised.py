@@ -28,6 +28,8 @@ SIZES = {"vocab_size": 40, "hidden_size": 64, "num_attention_heads": 4, "num_key
 SIZES |= {"num_hidden_layers": 1, "initializer_range": 0.12}
 DENSE = ("llama", {"intermediate_size": 288})  # A whole cell and a short one.
 EXPERTS = ("mixtral", {"intermediate_size": 64, "num_local_experts": 3})
+FUSED = ("phi3", {"intermediate_size": 32, "pad_token_id": None})
+TRANSPOSED = ("gpt2", {"n_inner": 32, "n_positions": 40})
 
 
 def words(*shape):
@@ -145,6 +147,8 @@ SAMPLES = {
     "gptq-8-rows": gptq_sample(DENSE, 8, -1),
     "gptq-experts": gptq_sample(EXPERTS, 4, 32, order_key=lambda name: name.replace("w3", "w1")),
     "gptq-orders": gptq_sample(DENSE, 4, 32, order_key=lambda name: name),
+    "gptq-fused": gptq_sample(FUSED, 4, 32),
+    "gptq-transposed": gptq_sample(TRANSPOSED, 4, 32),
     "awq": (DENSE, {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"}, awq),
     "compressed": (DENSE, {"quant_method": "compressed-tensors", "format": "mixed-precision"}, compressed),
     "fp8": (DENSE, {"quant_method": "fp8", "weight_block_size": [128, 128]}, block_fp8),
@@ -161,15 +165,26 @@ def write_sample(folder, model, settings, quantise, scratch):
     stored = dict(decoded)
     for name, tensor in decoded.items():
         module = name.removesuffix(".weight")
-        if tensor.ndim == 2 and (quantise is mlx or (".layers." in name and not module.endswith(".gate"))):
-            del stored[name]
-            parts, decoded[name] = quantise(module, *tensor.shape)
-            stored |= {f"{module}.{part}": value for part, value in parts.items()}
+        if tensor.ndim != 2 or not (quantise is mlx or (".0." in name and not module.endswith(".gate"))):
+            continue
+        del stored[name]
+        # As GPTQModel saves them: GPT-2's matrices as linear layers, and Phi-3's gate and up apart.
+        pieces = [module.replace("gate_up", half) for half in ("gate", "up")] if "gate_up" in name else [module]
+        rows, depth = tensor.T.shape if model is TRANSPOSED else tensor.shape
+        weights = []
+        for piece in pieces:
+            parts, weight = quantise(piece, rows // len(pieces), depth)
+            stored |= {f"{piece}.{part}": value for part, value in parts.items()}
+            weights.append(weight)
+            if model is FUSED:  # AutoGPTQ gave every module a bias.
+                stored[f"{piece}.bias"] = torch.zeros(len(weight)).half()
+        decoded[name] = torch.cat(weights).T if model is TRANSPOSED else torch.cat(weights)
     if quantise is mlx and model is EXPERTS:
         stack_experts(stored)
 
     save_file({k: v.float().contiguous() for k, v in decoded.items()}, scratch / "model.safetensors", {"format": "pt"})
-    logits = hf.AutoModelForCausalLM.from_pretrained(scratch, dtype=torch.float32)(torch.arange(40)[None]).logits
+    reference = hf.AutoModelForCausalLM.from_pretrained(scratch, dtype=torch.float32)
+    logits = reference(torch.arange(40)[None]).logits
     folder.mkdir(parents=True, exist_ok=True)
     logits.numpy().astype("<f4").tofile(folder / "logits.f32")
     save_file(stored, folder / "model.safetensors")

@@ -63,6 +63,11 @@ class RenamedCheckpoint final : public Checkpoint {
     source != nullptr ? stored_->read_encoded(source->name, block, out) : Checkpoint::read_encoded(name, block, out);
   }
 
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_decoded(source->name, block, out) : read(name, block, out);
+  }
+
  private:
   /// Null for a part of a stack.
   [[nodiscard]] const Source* whole_source(std::string_view name) const {

@@ -10,6 +10,7 @@
 
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/layers/transformer.hpp"
+#include "tensorshard/runtime/as_published.hpp"
 #include "tensorshard/runtime/formats.hpp"
 #include "tensorshard/runtime/published_names.hpp"
 #include "tensorshard/runtime/unused_tensors.hpp"
@@ -40,6 +41,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
   warn_of_adapter(folder, on_warning);
   gguf::warn_of_unused_keys(config, on_warning);
+  if (quantization_of(config)) stored = as_published(std::move(stored), model);
   const PublishedNames names(*stored, model);
   return names.view(std::move(stored));
 }

@@ -43,6 +43,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
          name.find(".multi_modal_projector.") != std::string::npos;
 }
 
+/// AutoGPTQ gave every module a bias, which is zero where the model has none.
+[[gnu::cold]] inline bool is_zero_bias(const Checkpoint& checkpoint, const std::string& name, const TensorInfo& info) {
+  if (!name.ends_with(".bias") || !misfit_of(info, {info.rows()}).empty()) return false;
+  std::vector<float> values(info.rows());
+  checkpoint.read(name, {{0, values.size()}, {0, 1}}, {values.data(), values.size(), 1, 1});
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
 /// `used` has the stored name of each parameter of `model`, of which the first is the embedding.
 [[gnu::cold]] inline void warn_of_unused(const Checkpoint& checkpoint, const Architecture& model,
                                          const std::vector<std::string>& used, const std::filesystem::path& folder,
@@ -60,7 +68,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   std::string listed;
   size_t count = 0;
   for (const auto& [name, info] : checkpoint.tensors()) {
-    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info)) continue;
+    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) || is_zero_bias(checkpoint, name, info)) continue;
     if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
   }
   if (count > most_listed) listed += concat(", and ", count - most_listed, " more");

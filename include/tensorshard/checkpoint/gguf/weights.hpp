@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -32,35 +31,6 @@ class LessOne final : public ComputedTensor {
     }
   }
 
-  TensorPointer source_;
-};
-
-/// A matrix whose shape is [in, out], and whose stored rows are those of `source`.
-class Transposed final : public Tensor {
- public:
-  explicit Transposed(TensorPointer source)
-      : Tensor({source->info().type, {source->info().columns(), source->info().rows()}, source->info().file}),
-        source_(std::move(source)) {}
-
-  void read(Block slice, Destination out) const override {
-    const size_t bytes = out.element_bytes(info().type), rows = slice.rows.size(), columns = slice.columns.size();
-    std::vector<std::byte> stored(rows * columns * bytes);
-    source_->read({slice.columns, slice.rows}, {stored.data(), rows, out.as_stored});
-    for (size_t row = 0; row < rows; ++row) {
-      for (size_t column = 0; column < columns; ++column)
-        std::memcpy(out.at(row, column, info().type).data, &stored[(column * rows + row) * bytes], bytes);
-    }
-  }
-
-  [[nodiscard]] Packing packing() const override {
-    Packing own = source_->packing();
-    own.transposed = true;
-    return own;
-  }
-  void read_encoded(Block block, std::byte* out) const override { source_->read_encoded(block, out); }
-  void read_decoded(Block block, Destination out) const override { source_->read(block, out); }
-
- private:
   TensorPointer source_;
 };
 
