@@ -5,7 +5,6 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -26,7 +25,7 @@ class Cursor {
   template <class Number>
   Number number() {
     Number value{};
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -54,7 +53,7 @@ class Cursor {
     if (type == f64) return decimal(number<double>());
     const size_t bytes = value_bytes[static_cast<size_t>(type)], unused_bits = 64 - 8 * bytes;
     std::uint64_t bits = 0;
-    std::memcpy(&bits, take(bytes).data(), bytes);
+    take(bytes).copy(reinterpret_cast<char*>(&bits), bytes);
     if (type == flag) return bits != 0;
     if (type != i8 && type != i16 && type != i32 && type != i64) return bits;
     return static_cast<std::int64_t>(bits << unused_bits) >> unused_bits;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -41,7 +42,7 @@ struct Vocabulary {
       : kinds(contents.list(tokens_key).count, TokenKind::normal) {
     const std::vector<double> stated = per_token(contents, "tokenizer.ggml.token_type");
     for (size_t id = 0; id < stated.size(); ++id) {
-      if (!(stated[id] >= 0 && stated[id] <= static_cast<double>(TokenKind::byte)))
+      if (std::isnan(stated[id]) || stated[id] < 0 || stated[id] > static_cast<double>(TokenKind::byte))
         fail<FileError>(contents.path(), ": token ", id, " has the unknown type ", stated[id]);
       if (stated[id] >= 1) kinds[id] = static_cast<TokenKind>(static_cast<int>(stated[id]));
     }
