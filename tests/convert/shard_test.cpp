@@ -220,7 +220,7 @@ TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, 
       INFO(concat(name, " as ", dtype));
       save(name, dtype, {3, megatron});
       const ts::MergeReport report = ts::merge(saved, path() / "merged");
-      CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 1");
+      CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 2");
       Sample text_model = sample(name);
       std::erase_if(text_model.tensors, [](const auto& entry) {
         return entry.first.starts_with("vision_tower.") || entry.first.starts_with("multi_modal_projector.");
@@ -261,7 +261,7 @@ TEST_CASE_FIXTURE(Sharding, "missing, mixed and damaged files are refused by nam
     check_refused({"tensorshard.json", "checksum"});
   }
   SUBCASE("from a newer release") {
-    replace_in(saved / "tensorshard.json", R"("version":1)", R"("version":3)");
+    replace_in(saved / "tensorshard.json", R"("version":2)", R"("version":3)");
     check_fails<ts::Unsupported>([&] { load("int4"); }, {"tensorshard.json", "version 3", "newer"});
   }
 }

@@ -18,8 +18,9 @@ using checkpoint_support::safetensors_at;
 using checkpoint_support::values_of;
 using support::check_fails;
 
-constexpr std::array names{"awq",          "compressed",  "fp8", "gptq-2",      "gptq-8-rows",
-                           "gptq-experts", "gptq-orders", "gptq-fused", "gptq-transposed", "mlx", "mlx-experts", "nf4"};
+constexpr std::array names{"awq",          "compressed",  "fp8",        "gptq-2",          "gptq-8-rows",
+                           "gptq-experts", "gptq-orders", "gptq-fused", "gptq-transposed", "mlx",
+                           "mlx-experts",  "nf4"};
 
 fs::path folder_of(const std::string& name) { return support::data_folder() / "quantised" / name; }
 
@@ -202,6 +203,9 @@ TEST_CASE("a quantised module whose tensors do not fit together is named") {
   stated.check_refused<ts::FileError>({"scales", "config.json"});
   damaged.change("down_proj.weight", [](auto&, std::vector<std::byte>& bytes) { bytes[300] = std::byte{0xFF}; });
   damaged.check_refused<ts::FileError>({"row 1", "NaN"});
+  const Copy scaled("awq");
+  scaled.change("down_proj.qweight", drop);
+  scaled.check_refused<ts::Unsupported>({"down_proj.scales", "scaled activation"});
   unstated.patch(R"({"quantization_config": null})");
   unstated.check_refused<ts::FileError>({"qweight", "quantization_config"});
 }

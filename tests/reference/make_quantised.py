@@ -51,11 +51,12 @@ def scattered(depth, group, key):
 
 def gptq(name, rows, depth, bits, group, first_format=True, order_key=None):
     size = group if group > 0 else depth
+    ordered = order_key and ".experts.0." not in name  # An expert that no token reached keeps its order.
     parts = {
         "qweight": words(depth * bits // 32, rows),
         "qzeros": words(depth // size, rows * bits // 32),
         "scales": scales((depth // size, rows), bits),
-        "g_idx": scattered(depth, size, order_key(name)) if order_key else torch.arange(depth).int() // size,
+        "g_idx": scattered(depth, size, order_key(name)) if ordered else torch.arange(depth).int() // size,
     }
     layer = TorchLinear(bits, group, False, bool(order_key), depth, rows)
     layer.load_state_dict({k: v.float() if k == "scales" else v.clone() for k, v in parts.items()}, assign=True)

@@ -24,6 +24,7 @@ class ShardPlan {
   ShardPlan(const Graph& graph, const Partition& partition, const TensorSource& source, std::string details)
       : parameters_(graph.table.parameters), source_(source) {
     manifest.kind = presharded_kind;
+    manifest.version = sharded_format_version;
     manifest.details = std::move(details);
     for (size_t rank = 0; rank < partition.ranks(); ++rank) {
       const LoadList list(graph, partition, rank);
@@ -69,7 +70,6 @@ class ShardPlan {
         const Parameter& spec = parameters_[tensor];
         manifest.tensors[name] = {spec.shape, encoding_of(*matrix.kernel), spec.transposed};
         origins[name] = {tensor, matrix.kernel};
-        if (manifest.tensors[name].encoding.packed) manifest.version = 2;
         for (const Range rows : joined(runs)) slices.push_back({name, {rows, matrix.columns}});
       }
       if (matrix.has_extras() && !runs_of.empty()) add_head(matrix, slices);

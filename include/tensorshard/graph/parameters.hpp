@@ -104,6 +104,7 @@ struct ParameterTable {
   std::vector<Module> modules;
   std::vector<MatrixSpec> matrices;
   std::vector<std::shared_ptr<const MatmulKernel>> own_formats;  ///< Those that were made for this checkpoint.
+  size_t own_format_bytes = 0;
 
   [[nodiscard]] std::span<const Module> modules_in(Range ids) const { return {modules.data() + ids.first, ids.size()}; }
 };

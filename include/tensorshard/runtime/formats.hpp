@@ -19,11 +19,10 @@ inline bool has_components(std::string_view name, std::string_view words) {
   return concat(".", name, ".").find(concat(".", words, ".")) != std::string::npos;
 }
 
-/// The dtype of each parameter.
+/// The dtype of each parameter that an exception names, and null for the others.
 [[gnu::cold]] inline std::vector<const Kernels*> apply_exceptions(const ParameterTable& table, std::string_view prefix,
-                                                                  const Kernels& kernels,
                                                                   const std::vector<MatrixDtype>& exceptions) {
-  std::vector<const Kernels*> dtype_of(table.parameters.size(), &kernels);
+  std::vector<const Kernels*> dtype_of(table.parameters.size());
   for (const MatrixDtype& exception : exceptions) {
     if (exception.kernels == nullptr) fail<InvalidArgument>("a MatrixDtype must come from matrix_dtype()");
     bool used = false;
@@ -65,7 +64,8 @@ inline bool has_components(std::string_view name, std::string_view words) {
 [[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
                                          const Options& options, const Checkpoint* checkpoint) {
   ParameterTable& table = graph.table;
-  const std::vector<const Kernels*> dtype_of = apply_exceptions(table, prefix, kernels, options.matrix_dtypes);
+  const std::vector<const Kernels*> exceptions = apply_exceptions(table, prefix, options.matrix_dtypes);
+  const auto dtype_of = [&](ParameterId id) { return exceptions[id] != nullptr ? exceptions[id] : &kernels; };
   const std::string saved_dtype = checkpoint != nullptr ? checkpoint->saved_dtype() : "";
   std::optional<StoredFormats> as_stored;
   if (checkpoint != nullptr) as_stored.emplace(table, *checkpoint, prefix);
@@ -73,18 +73,18 @@ inline bool has_components(std::string_view name, std::string_view words) {
 
   for (const std::vector<MatrixId>& set : sets_of_matrices(graph)) {
     const ParameterId first = table.matrices[set[0]].parts[0][0].weight;
-    const Kernels& dtype = *dtype_of[first];
+    const Kernels& dtype = *dtype_of(first);
     for (const MatrixId id : set) {
       MatrixSpec& matrix = table.matrices[id];
       for (const std::vector<RowRun>& part : matrix.parts) {
         for (const RowRun& run : part) {
-          if (dtype_of[run.weight]->dtype == dtype.dtype) continue;
+          if (dtype_of(run.weight)->dtype == dtype.dtype) continue;
           fail<InvalidArgument>(table.parameters[first].name, " would be ", dtype.dtype, " and ",
-                                table.parameters[run.weight].name, " ", dtype_of[run.weight]->dtype,
+                                table.parameters[run.weight].name, " ", dtype_of(run.weight)->dtype,
                                 ", but they are multiplied together: give them one dtype");
         }
       }
-      const bool precise = matrix.vocabulary || (sensitive[id] && dtype.dtype == kernels.dtype);
+      const bool precise = matrix.vocabulary || (sensitive[id] && exceptions[first] == nullptr);
       matrix.format = precise ? &dtype.vocabulary : &dtype.linear;
     }
     if (dtype.packed_tiles == nullptr && dtype.dtype != saved_dtype) continue;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,8 +44,14 @@ class StoredFormats {
       if (quantized && dtype.packed_tiles != nullptr) widened_.push_back(matrices[0]);
       return;
     }
+    // An order makes operands longer, and those of a set must be equally long.
+    std::vector<std::uint32_t> unchanged(
+        std::ranges::max(firsts, {}, [](const Packing& each) { return each.order.size(); }).order.size());
+    std::iota(unchanged.begin(), unchanged.end(), 0);
     for (size_t index = 0; index < matrices.size(); ++index) {
-      table_.matrices[matrices[index]].format = packed ? &kernel_for(dtype, *layout, firsts[index].order) : common;
+      const std::span<const std::uint32_t> own = firsts[index].order;
+      table_.matrices[matrices[index]].format =
+          packed ? &kernel_for(dtype, *layout, own.empty() ? unchanged : own) : common;
     }
   }
 
@@ -78,6 +85,7 @@ class StoredFormats {
     }
     auto kernel = std::make_shared<const PackedKernel>(dtype.packed_tiles(layout), layout,
                                                        std::vector(order.begin(), order.end()));
+    table_.own_format_bytes += order.size_bytes();
     kernels_.push_back(kernel.get());
     return *table_.own_formats.emplace_back(std::move(kernel));
   }

@@ -61,13 +61,17 @@ struct FileName {
   return models;
 }
 
-/// The file that `path` stands for: itself, or the one model in a folder without a config.json. Otherwise empty.
+/// The file that `path` stands for: itself, or the one model in a folder that has no model of another kind. Otherwise
+/// empty.
 [[gnu::cold]] inline std::filesystem::path find_file(const std::filesystem::path& path) {
   if (!is_folder(path)) {
     const bool is_gguf = FileName::of(path.native()) || (is_file(path) && File(path).starts_with(magic));
     return is_gguf ? path : std::filesystem::path();
   }
-  if (is_present(path / "config.json")) return {};
+  for (const char* other :
+       {"config.json", "adapter_config.json", "tensorshard.json", "latest", "model.safetensors", "pytorch_model.bin"}) {
+    if (is_present(path / other)) return {};
+  }
   const std::vector<std::string> models = models_among(list_folder(path));
   if (models.size() > 1) fail<FileError>(path, " holds several GGUF models: name one of ", comma_list(models));
   return models.empty() ? std::filesystem::path() : path / models[0];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/core/strings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -23,16 +25,11 @@ struct Quantization {
 /// The keys under which a config has them. mlx-lm writes both.
 inline constexpr std::array<std::string_view, 2> quantization_keys{"quantization", "quantization_config"};
 
-inline std::string lower_case(std::string text) {
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
 /// Returns the place of the value among `choices`, in any letter case. The first is the default.
 [[gnu::cold]] inline size_t require_choice(const Config& settings, std::string_view key,
                                            std::initializer_list<std::string_view> choices) {
   if (!settings.has(key)) return 0;
-  const auto* found = std::ranges::find(choices, lower_case(settings.get<std::string>(key)));
+  const auto* found = std::ranges::find(choices, ascii_lowercase(settings.get<std::string>(key)));
   if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
   std::string listed;
   for (const std::string_view choice : choices) listed += concat(listed.empty() ? "" : ", ", choice);

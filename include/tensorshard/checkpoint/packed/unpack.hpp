@@ -28,8 +28,11 @@ class Unpacker {
     }
     for (const auto& [name, tensor] : stored) {
       if (unpacker.used_.contains(name) || serves_activations(name)) continue;
-      if (!unpacker.result_.emplace(name, tensor).second)
+      if (quantization.method == awq && name.ends_with(".scales")) {
+        require_no_division(name, *tensor);
+      } else if (!unpacker.result_.emplace(name, tensor).second) {
         fail<FileError>(tensor->info().file, " has ", name, " both plain and quantised");
+      }
     }
     return std::move(unpacker.result_);
   }
@@ -53,6 +56,12 @@ class Unpacker {
                               ".output_zero_point", ".k_scale",          ".v_scale",          ".q_scale",
                               ".kv_scale",          ".prob_scale"};
     return std::ranges::any_of(ends, [&](std::string_view end) { return name.ends_with(end); });
+  }
+
+  /// Where no gate can take AWQ's scales, as in Falcon, it divides the activation function's results by them.
+  [[gnu::cold]] static void require_no_division(const std::string& name, const Tensor& scales) {
+    if (std::ranges::all_of(read_all<float>(scales), [](float scale) { return scale == 1; })) return;
+    fail<Unsupported>(scales.info().file, " has ", name, ", but AWQ's scaled activation functions are not supported");
   }
 
   static std::vector<size_t> block_size(const Quantization& quantization) {

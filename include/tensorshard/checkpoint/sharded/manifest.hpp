@@ -71,7 +71,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 
 struct Manifest {
   std::string kind;
-  size_t version = 1;  ///< The oldest that has all its encodings, so that older releases open what they can.
+  size_t version = 1;  ///< Version 2 has nothing that a training checkpoint needs.
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
   std::map<std::string, ShardedTensor, std::less<>> tensors{};
