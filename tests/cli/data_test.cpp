@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "cli/helpers.hpp"
+#include "support/adapters.hpp"
 #include "support/samples.hpp"
 
 namespace cli_test {
@@ -79,6 +80,46 @@ TEST_CASE("what is no model is called by its name, before the tokenizer is misse
     check_error(1, {"train", "--model", model, "--data", text, "--output", "run"}, cause);
   }
   check_error(1, {"tokenize", "--model", folder / "gguf/m.gguf", "--prompt", "a"}, "m.gguf is cut short");
+}
+
+TEST_CASE("an adapter is named, finds its base, is merged, and is never left out in silence") {
+  const support::ScratchFolder folder;
+  const std::string base = support::sample_folder("llama"), tuned = folder / "tuned", both = folder / "both";
+  support::AdapterSample adapter("dora");
+  adapter.config["base_model_name_or_path"] = base;
+  adapter.save(tuned);
+  support::sample("llama").write(both);
+  adapter.save(both);
+  const auto continued = [](Words words) {
+    words.insert(words.begin(), {"generate", "--ids", "5,6,7", "--max-new-tokens", "8", "--dtype", "f32", "--model"});
+    return output_of(words);
+  };
+  const std::string plain = continued({base}), adapted = continued({base, "--adapter", tuned});
+  CHECK(adapted != plain);
+  CHECK(continued({tuned}) == adapted);
+  CHECK(continued({both}) == adapted);
+  CHECK(continued({both, "--adapter", "none"}) == plain);
+  output_of({"merge", "--checkpoint", tuned, "--output", folder / "merged", "--dtype", "f32"});
+  CHECK(continued({folder / "merged"}) == adapted);
+
+  const auto planned = [&](const std::string& model) {
+    return json_lines({"plan", "--model", model, "--dtype", "f32", "--tp", "1", "--json"})[0]["ranks"][0];
+  };
+  const size_t head_bytes =
+      adapter.tensors.at("base_model.model.lm_head.base_layer.weight").values.size() * sizeof(float);
+  for (const char* key : {"weight_bytes", "resident_bytes"})
+    CHECK(planned(both)[key].get<size_t>() > planned(base)[key].get<size_t>() + head_bytes);
+
+  support::write_file(folder / "rows.jsonl", R"({"input_ids": [5, 6, 7]})");
+  check_error(1, {"train", "--model", both, "--data", folder / "rows.jsonl", "--output", "run"},
+              "training does not apply");
+  check_error(1, {"shard", "--model", both, "--output", "shards"}, "sharding does not apply");
+  check_error(1, {"shard", "--model", base, "--adapter", tuned, "--output", "shards"}, "sharding does not apply");
+  check_error(1, {"bench", "--model", base, "--adapter", folder / "absent"}, "the adapter folder");
+  check_error(1, {"bench", "--model", base, "--adapter", base}, "is no PEFT adapter");
+  check_error(2, {"bench", "--model", base, "--adapter", "name=" + tuned}, "only serve");
+  adapter.config["base_model_name_or_path"] = "/absent/base";
+  check_error(1, {"bench", "--model", adapter.save(folder / "lost")}, "/absent/base, which is not here");
 }
 
 TEST_CASE("a GGUF file serves as the model, as the draft, and as the start of training") {

@@ -35,6 +35,17 @@ TEST_CASE("norms match their twins, also in place and far from zero") {
   });
 }
 
+TEST_CASE("many dot products have the bits of single ones") {
+  for_row_sizes([](const td::RowKernel& rows, size_t size, Draws& draws) {
+    constexpr size_t tokens = 4, count = 7;
+    const Fenced a(random_matrix(draws, 1, tokens * size)), b(random_matrix(draws, 1, count * size));
+    std::array<float, tokens * count> out{};
+    rows.dots({a.floats(), tokens, size, size}, {b.floats(), count, size, size}, {out.data(), tokens, count, count});
+    for (size_t index = 0; index < out.size(); ++index)
+      CHECK(out[index] == rows.dot({a.floats() + index / count * size, size}, b.floats() + index % count * size));
+  });
+}
+
 TEST_CASE("sums, dot products and rotations match their twins") {
   for_row_sizes([](const td::RowKernel& rows, size_t size, Draws& draws) {
     const Matrix a = random_matrix(draws, 1, size), b = random_matrix(draws, 1, size);

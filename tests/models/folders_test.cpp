@@ -131,10 +131,11 @@ TEST_CASE("what is not a model folder is refused for what it is") {
   support::check_fails<ts::FileError>(load(folder / "absent"), {"absent does not exist"});
   support::check_fails<ts::FileError>(load(folder / "model.safetensors"), {"is not a folder"});
 
-  support::write_file(folder / "adapter_config.json", "{}");
-  CHECK(mentions(folder.warnings(), "adapter_config.json describes a PEFT adapter, which is not applied"));
+  support::write_file(folder / "adapter_config.json",
+                      R"({"peft_type": "LORA", "base_model_name_or_path": "org/base"})");
+  support::check_fails<ts::FileError>(load(folder.path()), {"no adapter_model.safetensors"});
   std::filesystem::rename(folder / "config.json", folder / "aside");
-  support::check_fails<ts::Unsupported>(load(folder.path()), {"PEFT adapter"});
+  support::check_fails<ts::Unsupported>(load(folder.path()), {"PEFT adapter", "org/base"});
   std::filesystem::remove(folder / "adapter_config.json");
   support::check_fails<ts::FileError>(load(folder.path()), {"config.json is missing"});
 

@@ -1,4 +1,4 @@
-tensorshard_test(runtime SOURCES batch_test.cpp cache_test.cpp load_test.cpp offload_test.cpp read_ahead_test.cpp
+tensorshard_test(runtime SOURCES adapter_test.cpp batch_test.cpp cache_test.cpp load_test.cpp offload_test.cpp read_ahead_test.cpp
                  choices_test.cpp draft_policy_test.cpp draft_test.cpp estimate_test.cpp scheduler_test.cpp step_test.cpp
                  window_test.cpp
                  LIBRARIES tensorshard_engine)

@@ -33,6 +33,11 @@ def model(**parts):
     return tiny_model.write(Path(scratch.name, "-".join(["tiny", *parts])), **parts)
 
 
+@functools.cache
+def adapter(seed):
+    return tiny_model.write_adapter(Path(scratch.name, f"adapter-{seed}"), seed, saves_head=seed % 2 == 0)
+
+
 def ask(cue, **fields):
     return {"messages": [{"role": "user", "content": cue}], **fields}
 

@@ -79,17 +79,35 @@ def weights():
     return tensors
 
 
-def write(folder, *, with_tokenizer=True, with_template=True):
-    folder.mkdir()
+def write_tensors(file, tensors):
     header, data = {}, b""
-    for name, rows in weights().items():
+    for name, rows in tensors.items():
         matrix = isinstance(rows[0], list)
         values = array("f", [value for row in rows for value in row] if matrix else rows).tobytes()
-        header[f"{name}.weight"] = {"dtype": "F32", "shape": [len(rows), HIDDEN] if matrix else [HIDDEN],
+        header[f"{name}.weight"] = {"dtype": "F32", "shape": [len(rows), len(rows[0])] if matrix else [len(rows)],
                                     "data_offsets": [len(data), len(data) + len(values)]}
         data += values
     text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    file.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def write_adapter(folder, seed, *, saves_head=False):
+    """A LoRA that changes the keys and values, and so the babbling."""
+    draw, rank = random.Random(seed), 2
+    tensors = {f"base_model.model.model.layers.0.self_attn.{module}_proj.lora_{matrix}":
+               [[draw.gauss(0, 0.3) for _ in range(columns)] for _ in range(rows)]
+               for module in "kvo" for matrix, rows, columns in (("A", rank, HIDDEN), ("B", HIDDEN, rank))}
+    if saves_head:
+        tensors["base_model.model.lm_head"] = [[0.5 * value for value in row] for row in weights()["lm_head"]]
+    folder.mkdir()
+    write_tensors(folder / "adapter_model.safetensors", tensors)
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": rank}))
+    return folder
+
+
+def write(folder, *, with_tokenizer=True, with_template=True):
+    folder.mkdir()
+    write_tensors(folder / "model.safetensors", weights())
     files = {"config.json": {"model_type": "llama", "vocab_size": VOCABULARY, "hidden_size": HIDDEN,
                              "intermediate_size": HIDDEN, "num_hidden_layers": 2, "num_attention_heads": 4,
                              "max_position_embeddings": CONTEXT, "eos_token_id": IDS[END]}}

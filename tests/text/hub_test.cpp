@@ -102,6 +102,12 @@ TEST_CASE_FIXTURE(MockHub, "only the files that are needed come") {
     CHECK(files_in(download()) == Names{"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
                                         "model.safetensors", "adapter_config.json", "adapter_model.safetensors"});
   }
+  SUBCASE("an adapter by itself") {
+    support::check_fails<ts::FileError>([] { download({.adapter = true}); }, {"no PEFT adapter"});
+    for (const char* name : {"adapter_config.json", "adapter_model.bin"}) files[name] = name;
+    CHECK(files_in(download({.tokenizer = false, .adapter = true})) ==
+          Names{"adapter_config.json", "adapter_model.bin"});
+  }
   SUBCASE("the chat template for tools") {
     files["additional_chat_templates/tool_use.jinja"] = "tools";
     CHECK(support::read_file(download({.weights = false}) / "additional_chat_templates/tool_use.jinja") == "tools");

@@ -25,7 +25,9 @@ class Dialogue {
         options_(read_options(arguments)),
         folder_(find_model(model, {.tokenizer = true})),
         chat_(ts::Tokenizer(folder_), open_template(arguments.conversation, folder_)),
-        engine_(open_model(model, folder_)) {}
+        engine_(open_model(model, folder_)) {
+    warn_of_adapter_templates(model, arguments.conversation, folder_);
+  }
 
   void answer(const std::string& question) {
     std::vector<ts::Message> messages = messages_;

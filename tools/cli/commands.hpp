@@ -26,6 +26,7 @@ struct ModelArguments {
   std::string revision;          ///< On the hub; empty for the main branch.
   std::string draft = "lookup";  ///< Or none, a dtype, or a model.
   bool int8_cache = false;
+  std::vector<std::string> adapters;  ///< As they were typed. `with_adapters` moves them into `options`.
 };
 
 struct PromptArguments {
@@ -112,6 +113,7 @@ struct MergeArguments {
   std::string output;
   std::string tag;
   std::string dtype;
+  std::vector<std::string> adapters;
 };
 
 struct TrainArguments {
@@ -120,6 +122,10 @@ struct TrainArguments {
   ts::TrainOptions options;
   bool json = false;
 };
+
+/// Finds or downloads the adapters. If the model is itself an adapter's folder, its base takes its place. Only with
+/// `named` may there be several, as NAME=ADAPTER.
+ModelArguments with_adapters(ModelArguments model, bool named = false);
 
 void generate(const ModelArguments& model, const GenerateArguments& arguments);
 /// `generate` with --input.

@@ -72,6 +72,7 @@ void generate(const ModelArguments& model, const GenerateArguments& arguments) {
   Batch batch{.prompts = arguments.ids};
   ts::GenerateOptions options;
   if (tokenizer && is_chat(arguments)) {
+    warn_of_adapter_templates(model, arguments.answer.conversation, folder);
     const ts::Chat chat(*tokenizer, open_template(arguments.answer.conversation, folder));
     for (const OrderedJson& messages : conversations)
       batch.prompts.push_back(batch.turns.emplace_back(chat.prepare(messages, given)).prompt());

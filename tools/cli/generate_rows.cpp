@@ -145,6 +145,7 @@ void generate_rows(const ModelArguments& model, const GenerateArguments& argumen
   if (job().rank() == 0) input.emplace(arguments.input, true);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const auto tokenizer = open_tokenizer(folder, arguments.chat);
+  warn_of_adapter_templates(model, arguments.answer.conversation, folder);
   if (arguments.chat) open_template(arguments.answer.conversation, folder);  // So that it fails once, and at once.
   ts::Engine engine = open_model(model, folder);
 

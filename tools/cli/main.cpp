@@ -96,6 +96,14 @@ class Program {
            [&](const std::string& text) { model_.revision = text; });
   }
 
+  static void adapter(CLI::App& command, std::vector<std::string>& adapters) {
+    const bool several = command.get_name() == "serve" || command.get_name() == "plan";
+    texts(command, "--adapter", several ? "[NAME=]FOLDER" : "FOLDER|NAME",
+          ts::detail::concat("A PEFT adapter, on disk or on the hub, or none",
+                             several ? "; requests choose among those with names" : "", " [any beside the weights]"),
+          adapters);
+  }
+
   /// What inference and training have in common.
   void with_ranks(CLI::App& command) {
     ts::Options& options = model_.options;
@@ -114,6 +122,7 @@ class Program {
     })->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4", "stored"}));
     repeated(option(command, "--dtype-for", "NAME=DTYPE", "Another type for the matrices whose names contain NAME",
                     [&](const std::string& text) { model_.matrix_dtypes.push_back(text); }));
+    adapter(command, model_.adapters);
     heading.next("Ranks");
     count(command, "--tp", "Ranks [one for each NUMA node; under mpirun, the processes]", options.ranks, 1,
           most_threads);
@@ -171,14 +180,16 @@ class Program {
   }
 
   void add_generate() {
-    CLI::App& app = with_drafts(command("generate", "Continue prompts", [&] { generate(model_, generate_); }));
+    CLI::App& app =
+        with_drafts(command("generate", "Continue prompts", [&] { generate(with_adapters(model_), generate_); }));
     add_generate_options(app, with_prompts(app, generate_.prompts), generate_);
     json_flag(app, generate_.json);
   }
 
   void add_chat() {
-    add_chat_options(with_drafts(command("chat", "Talk with a model in the terminal", [&] { chat(model_, chat_); })),
-                     chat_);
+    add_chat_options(
+        with_drafts(command("chat", "Talk with a model in the terminal", [&] { chat(with_adapters(model_), chat_); })),
+        chat_);
   }
 
   void add_serve() {
@@ -188,8 +199,8 @@ class Program {
   }
 
   void add_logits() {
-    CLI::App& app =
-        with_model(command("logits", "Write the logits of every position", [&] { logits(model_, logits_); }));
+    CLI::App& app = with_model(
+        command("logits", "Write the logits of every position", [&] { logits(with_adapters(model_), logits_); }));
     ids(app, "--ids", "Token ids; the encoder's, if there is one", [&](Ids list) {
       logits_.ids = std::move(list);
     })->required();
@@ -213,7 +224,7 @@ class Program {
 
   void add_perplexity() {
     CLI::App& app = with_model(command("perplexity", "Score text or rows, in windows that do not overlap",
-                                       [&] { perplexity(model_, perplexity_); }));
+                                       [&] { perplexity(with_adapters(model_), perplexity_); }));
     add_data_options(app, "--file", perplexity_.data);
     option(app, "--against", "DTYPE|MODEL",
            "Also give the KL divergence from this, and how often their best tokens agree",
@@ -222,7 +233,8 @@ class Program {
   }
 
   void add_bench() {
-    CLI::App& app = with_model(command("bench", "Time loading, prefill and decoding", [&] { bench(model_, bench_); }));
+    CLI::App& app = with_model(
+        command("bench", "Time loading, prefill and decoding", [&] { bench(with_adapters(model_), bench_); }));
     count(app, "--prompt-tokens", "Tokens to prefill in each sequence; 0 skips it", bench_.prompt_tokens, 0);
     count(app, "--new-tokens", "Tokens to decode in each sequence; 0 skips it", bench_.new_tokens, 0);
     count(app, "--depth", "Tokens cached before decoding [0]", bench_.depth, 0);
@@ -236,7 +248,7 @@ class Program {
   void add_plan() {
     CLI::App& app =
         with_model(command("plan", "Show what each rank would hold, and estimate the speed, without weights",
-                           [&] { plan(model_, plan_); }));
+                           [&] { plan(with_adapters(model_, /*named=*/true), plan_); }));
     add_plan_options(app, plan_);
     json_flag(app, plan_.json);
   }
@@ -249,18 +261,19 @@ class Program {
 
   void add_shard() {
     CLI::App& app = with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
-                                       [&] { shard(model_, shard_); }));
+                                       [&] { shard(with_adapters(model_), shard_); }));
     output_folder(app, shard_.output);
     add_calibration_options(app, shard_);
   }
 
   void add_merge() {
     CLI::App& app =
-        command("merge", "Turn a sharded or training checkpoint into a plain folder", [&] { merge(merge_); });
-    option(app, "--checkpoint", "FOLDER", "A training run, one save of it, a sharded model, or a GGUF file",
+        command("merge", "Turn a checkpoint, or a model with an adapter, into a plain folder", [&] { merge(merge_); });
+    option(app, "--checkpoint", "FOLDER", "A training run, one save of it, a model of any kind, or an adapter",
            [&](const std::string& text) { merge_.checkpoint = text; })
         ->required();
     output_folder(app, merge_.output);
+    adapter(app, merge_.adapters);
     option(app, "--tag", "NAME", "Which save of the run [the latest]",
            [&](const std::string& text) { merge_.tag = text; });
     option(app, "--dtype", "", "Type of the weights that are written [as stored]", [&](const std::string& text) {
@@ -277,9 +290,10 @@ class Program {
   }
 
   void add_download() {
-    CLI::App& app =
-        command("download", "Fetch a model from the hub, and print its folder", [&] { download(model_, verify_); });
+    CLI::App& app = command("download", "Fetch a model from the hub, and print its folder",
+                            [&] { download(with_adapters(model_), verify_); });
     model_name(app);
+    adapter(app, model_.adapters);
     app.add_flag("--verify", verify_, "Hash every cached file again, and fetch those that are damaged");
   }
 

@@ -94,6 +94,19 @@ ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& 
                                launched() ? ts::detail::erase(job()) : nullptr);
 }
 
+void warn_of_adapter_templates(const ModelArguments& model, const ConversationArguments& conversation,
+                               const std::filesystem::path& folder) {
+  const auto template_in = [](const std::filesystem::path& own) {
+    return !own.empty() && ts::ChatTemplate::exists_in(own) ? std::string(ts::ChatTemplate(own).source()) : "";
+  };
+  for (const ts::Adapter& adapter : model.options.adapters) {
+    const std::string own = conversation.chat_template.empty() ? template_in(adapter.folder) : "";
+    if (own.empty() || own == template_in(folder)) continue;
+    warn(ts::detail::concat(adapter.folder,
+                            " has another chat template than the model: to use it, give --chat-template"));
+  }
+}
+
 ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder) {
   return ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
 }

@@ -14,6 +14,7 @@ struct Needs {
   bool weights = true;
   bool tokenizer = false;
   bool verified = false;  ///< Whether to hash all cached files again.
+  bool adapter = false;   ///< Whether it is a PEFT adapter that is wanted, rather than a model.
 };
 
 /// Downloads what is needed if `model` names no folder: one process on each host does, while the others wait.
@@ -27,6 +28,10 @@ std::string choose_dtype(const ModelArguments& model, const std::filesystem::pat
 ts::Options options_for(const ModelArguments& model, const std::filesystem::path& folder);
 
 ts::Engine open_model(const ModelArguments& model, const std::filesystem::path& folder);
+
+/// For a command that uses the model's chat template, although an adapter may have been trained with another.
+void warn_of_adapter_templates(const ModelArguments& model, const ConversationArguments& conversation,
+                               const std::filesystem::path& folder);
 
 /// Call it before opening the tokenizer, whose error would hide that this is no model that can run.
 ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder);

@@ -6,6 +6,7 @@
 #include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
+#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
@@ -90,6 +91,7 @@ struct Reference {
     arguments.dtype.clear();
     arguments.revision.clear();
     arguments.options.overrides.clear();
+    arguments.options.adapters.clear();
     folder = find_model(arguments, {.tokenizer = true});
   }
 

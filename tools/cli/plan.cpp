@@ -5,6 +5,7 @@
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
 #include "tensorshard/core/placement.hpp"
+#include "tensorshard/runtime/adapters/planning.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/matrix_units.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -46,9 +47,11 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
   const size_t ranks = launched() ? job().size() : placement.ranks;
   const bool reads_formats = td::formats_follow_weights(folder, kernels, options);
   const auto weights = reads_formats ? td::open_weights(folder, config, architecture, options.on_warning) : nullptr;
-  const td::ModelPlan plan(td::graph_for_inference(architecture, weights.get(), kernels, options),
-                           {ranks, options.sharding, options.expert_groups, options.shares}, kernels,
-                           options.cache_dtype);
+  td::Graph graph = td::graph_for_inference(architecture, weights.get(), kernels, options);
+  std::vector<td::AdapterPlan> adapters =
+      td::plan_adapters({folder, architecture, graph.table, options}, architecture, graph, kernels, options);
+  const td::ModelPlan plan(std::move(graph), {ranks, options.sharding, options.expert_groups, options.shares}, kernels,
+                           options.cache_dtype, std::move(adapters));
   const td::Partition& partition = plan.partition;
   std::vector<td::Residency> residencies;
   td::for_steps({0, ranks}, placement.ranks, [&](ts::Range of_process) {
@@ -65,7 +68,7 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
     const ts::Range heads = partition.heads(architecture.heads, rank);
     const ts::Range kv_heads = td::Partition::kv_heads(heads, architecture.heads / architecture.kv_heads);
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
-    const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes;
+    const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes + td::adapter_bytes(plan, rank);
     streams = streams || residencies[rank].resident_bytes < bytes;
     size_t token_bytes = 0, late_token_bytes = 0;
     for (size_t index = 0; index < plan.graph.cache_kinds.size(); ++index) {

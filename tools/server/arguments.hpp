@@ -22,6 +22,6 @@ struct ServeArguments {
   size_t idle_seconds = 60;
 };
 
-void serve(const ModelArguments& model, ServeArguments arguments);
+void serve(const ModelArguments& given, ServeArguments arguments);
 
 }  // namespace cli

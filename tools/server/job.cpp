@@ -82,7 +82,11 @@ class Job {
         arrival_(call.arrival),
         progress_(work.prompts.size() * work.options.n),
         unfinished_(progress_.size()),
-        answer_{random_id(), service_.name, std::time(nullptr), std::vector<Choice>(progress_.size()), {}} {
+        answer_{random_id(),
+                call.adapter.empty() ? service_.name : call.adapter,
+                std::time(nullptr),
+                std::vector<Choice>(progress_.size()),
+                {}} {
     for (const Ids& prompt : work.prompts) answer_.usage.prompt += prompt.size();
     for (size_t choice = 0; work.turn && choice < progress_.size(); ++choice)
       progress_[choice].parser = work.turn->parser(choice);
@@ -249,6 +253,7 @@ void start_job(const Call& call, Work work, std::unique_ptr<Writer> writer) {
       const Ids& ids = job->work.prompts[prompt];
       ts::GenerateOptions options = job->work.options;
       options.max_length = service.context;
+      options.adapter = call.adapter;
       options.on_warning = nullptr;  // Clients send top_p and seeds whether they sample or not.
       options.cancel = call.responder->cancel.get_token();
       options.on_completion = [job, prompt](size_t /*prompt*/, const ts::Completion& completion) {

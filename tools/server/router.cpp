@@ -11,18 +11,25 @@ namespace {
 
 constexpr std::string_view one_model = "/v1/models/";
 
-void check_model_name(const Service& service, const std::string& name) {
-  if (name == service.name) return;
-  throw Failure(404, concat("the model \"", name, "\" is not served here, but \"", service.name, "\" is"), "model",
-                "model_not_found");
+/// The adapter that a model's name stands for, if any.
+std::string adapter_for(const Service& service, const std::string& name) {
+  const std::vector<std::string>& adapters = service.model.adapters;
+  if (name == service.name) return "";
+  if (std::ranges::count(adapters, name) > 0) return name;
+  throw Failure(404,
+                concat("the model \"", name, "\" is not served here, but \"", service.name, "\" is",
+                       adapters.empty() ? "" : ", with the adapters that /v1/models lists"),
+                "model", "model_not_found");
 }
 
-Json model_card(const Service& service) {
-  return {{"id", service.name},
-          {"object", "model"},
-          {"created", service.started},
-          {"owned_by", "tensorshard"},
-          {"max_model_len", service.context}};
+Json model_card(const Service& service, const std::string& adapter) {
+  Json card{{"id", adapter.empty() ? service.name : adapter},
+            {"object", "model"},
+            {"created", service.started},
+            {"owned_by", "tensorshard"},
+            {"max_model_len", service.context}};
+  if (!adapter.empty()) card["parent"] = service.name;
+  return card;
 }
 
 http::Response get_health(Service& /*service*/, const std::string& /*path*/) { return {.body = R"({"status":"ok"})"}; }
@@ -33,12 +40,13 @@ http::Response get_metrics(Service& service, const std::string& /*path*/) {
 }
 
 http::Response get_models(Service& service, const std::string& /*path*/) {
-  return {.body = dump({{"object", "list"}, {"data", Json::array({model_card(service)})}})};
+  Json cards = Json::array({model_card(service, "")});
+  for (const std::string& adapter : service.model.adapters) cards.push_back(model_card(service, adapter));
+  return {.body = dump({{"object", "list"}, {"data", std::move(cards)}})};
 }
 
 http::Response get_model(Service& service, const std::string& path) {
-  check_model_name(service, path.substr(one_model.size()));
-  return {.body = dump(model_card(service))};
+  return {.body = dump(model_card(service, adapter_for(service, path.substr(one_model.size()))))};
 }
 
 /// It has either `get`, which runs at once, or `post`, which runs on a worker.
@@ -81,7 +89,7 @@ void run_post(const Route& route, const http::Request& request, Call call) {
     if (call.responder->cancel.stop_requested()) return;
     call.body = parse_object(request.body);
     if (const auto name = Fields(call.body).text("model"); name && !name->empty())
-      check_model_name(call.service, *name);
+      call.adapter = adapter_for(call.service, *name);
     route.post(call);
   } catch (const std::exception&) {
     call.responder->respond(refusal(request.path, current_failure()));

@@ -16,6 +16,7 @@ struct Call {
   Json body;
   std::shared_ptr<http::Responder> responder;
   Clock::time_point arrival;
+  std::string adapter{};  ///< The one that the request names as its model, if any.
 };
 
 void chat_completions(Call& call);

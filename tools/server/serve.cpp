@@ -56,11 +56,14 @@ class Front {
 
 }}  // namespace server
 
-void cli::serve(const ModelArguments& model, ServeArguments arguments) {
-  if (arguments.name.empty()) arguments.name = model.model;
+void cli::serve(const ModelArguments& given, ServeArguments arguments) {
+  if (arguments.name.empty()) arguments.name = given.model;
   std::optional<server::Front> front;
   if (job().rank() == 0) front.emplace(arguments, server::choose_key(arguments));
   job().barrier();
+  const ModelArguments model = with_adapters(given, /*named=*/true);
+  if (std::ranges::count(model.options.adapters, arguments.name, &ts::Adapter::name) > 0)
+    throw UsageError("--adapter: \"" + arguments.name + "\" is the name of the model itself");
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   if (!front) {
     ts::Engine engine = open_model(model, folder);
@@ -68,6 +71,7 @@ void cli::serve(const ModelArguments& model, ServeArguments arguments) {
     return ts::Scheduler(engine, arguments.scheduler).run();
   }
   check_model(model, folder);
+  warn_of_adapter_templates(model, arguments.conversation, folder);
   server::TextParts text(folder, arguments.conversation);
   ts::Engine engine = open_model(model, folder);
   server::Service service(engine, std::move(text), arguments);

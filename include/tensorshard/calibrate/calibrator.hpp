@@ -128,7 +128,8 @@ class Calibrator final : public Quantizer {
                           .on_progress = given.on_progress,
                           .max_memory = given.max_memory,
                           .resident_layers = given.resident_layers,
-                          .scratch_folder = given.scratch_folder};
+                          .scratch_folder = given.scratch_folder,
+                          .adapters = given.adapters};
     Engine engine = start_runtime(job_.folder, job_.families, job_.int4, options, nullptr);
     const auto stated = static_cast<size_t>(model.config.get<std::int64_t>("bos_token_id", -1));
     const auto start = stated < model.vocabulary ? std::optional(static_cast<TokenId>(stated)) : std::nullopt;

@@ -3,21 +3,30 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/gguf/file_names.hpp"
-#include "tensorshard/core/progress.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / "adapter_config.json"); }
+inline constexpr std::string_view adapter_config_name = "adapter_config.json";
 
-/// transformers applies a PEFT adapter that lies beside a model's weights.
-[[gnu::cold]] inline void warn_of_adapter(const std::filesystem::path& folder, const WarningCallback& on_warning) {
+inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / adapter_config_name); }
+
+/// The folder or the name on the hub of the model that an adapter was trained on; empty if it does not say.
+[[gnu::cold]] inline std::string base_of_adapter(const std::filesystem::path& folder) {
+  return Config(folder / adapter_config_name).get<std::string>("base_model_name_or_path", "");
+}
+
+/// For `work` that reads a model's weights as they are. Inference would apply an adapter that lies beside them.
+[[gnu::cold]] inline void refuse_adapter_beside(const std::filesystem::path& folder, std::string_view work) {
   if (!has_adapter(folder)) return;
-  report(on_warning, concat(folder / "adapter_config.json", " describes a PEFT adapter, which is not applied: unless ",
-                            "the weights beside it already include it, use the result of PEFT's merge_and_unload()"));
+  fail<Unsupported>(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
+                    " does not apply: fold it ",
+                    "into the weights with merge, or move its files away to use the model without it");
 }
 
 /// For a folder without other weights.
@@ -35,8 +44,9 @@ inline bool has_adapter(const std::filesystem::path& folder) { return is_present
                     "or a GGUF file");
   }
   if (has_adapter(path)) {
-    fail<Unsupported>(path, " holds a PEFT adapter (adapter_config.json), not a whole model, and adapters are not ",
-                      "applied: use the result of PEFT's merge_and_unload()");
+    const std::string base = base_of_adapter(path);
+    fail<Unsupported>(path, " holds a PEFT adapter, not a whole model: name its base model", base.empty() ? "" : ", ",
+                      base, base.empty() ? "" : ",", " as the model, and this as the adapter");
   }
   refuse_gguf_beside_config(path);
 }

@@ -130,4 +130,9 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
   return nullptr;
 }
 
+/// Not the 8-bit floats, which are codes with scales.
+constexpr bool is_plain_float(ScalarType type) {
+  return type == ScalarType::f64 || type == ScalarType::f32 || type == ScalarType::f16 || type == ScalarType::bf16;
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -11,6 +11,7 @@
 
 #include "tensorshard/checkpoint/checkpoint.hpp"
 #include "tensorshard/checkpoint/config.hpp"
+#include "tensorshard/checkpoint/packed/quantization.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -19,11 +20,6 @@ inline ScalarType export_type(std::string_view dtype) {
   if (dtype == "bf16") return ScalarType::bf16;
   if (dtype == "f16") return ScalarType::f16;
   fail<InvalidArgument>("an export takes the dtype f32, bf16 or f16, not ", dtype);
-}
-
-/// Not the 8-bit floats, which are codes with scales.
-constexpr bool is_plain_float(ScalarType type) {
-  return type == ScalarType::f64 || type == ScalarType::f32 || type == ScalarType::f16 || type == ScalarType::bf16;
 }
 
 /// Another checkpoint with its floats in one type.
@@ -79,6 +75,15 @@ inline void restate_dtype(nlohmann::json& config, const std::string& dtype) {
     if (key == "dtype" || key == "torch_dtype") value = dtype;
     if (key.ends_with("_config") && value.is_object()) restate_dtype(value, dtype);
   }
+}
+
+/// For weights that are decoded as they are read.
+inline Config without_quantization(const Config& config) {
+  nlohmann::json json = json_of(config);
+  for (const std::string_view key : quantization_keys) json.erase(std::string(key));
+  Config plain = Config::parse(json.dump(), config.name());
+  if (!config.is_object("text_config")) return plain;
+  return with_child(plain, "text_config", without_quantization(config.child("text_config")));
 }
 
 /// transformers casts the weights to the config's dtype, and looks for them where "transformers_weights" says.

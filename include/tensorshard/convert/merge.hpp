@@ -1,8 +1,9 @@
-// Any sharded or training checkpoint as a plain Hugging Face folder.
+// Any sharded or training checkpoint, or a model with an adapter, as a plain Hugging Face folder.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "tensorshard/core/error.hpp"
@@ -15,6 +16,8 @@ struct MergeOptions {
   ProgressCallback on_progress{};
   WarningCallback on_warning{};
   std::string dtype{};  ///< "f32", "bf16" or "f16". By default each tensor keeps its own.
+  /// A PEFT adapter to fold into the weights, or an empty path for none. The default is any that lies beside them.
+  std::optional<std::filesystem::path> adapter{};
 };
 
 struct MergeReport {

@@ -9,9 +9,11 @@
 #include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/convert/described.hpp"
 #include "tensorshard/convert/export_dtype.hpp"
+#include "tensorshard/convert/folded_adapter.hpp"
 #include "tensorshard/convert/merge.hpp"
 #include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
+#include "tensorshard/models/all.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -27,25 +29,34 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   }
   const std::optional<SaveFolder> save = is_gguf ? std::nullopt : find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
-  const Config config = is_gguf ? own_files.config("config.json") : config_if_any(model_files);
+  const Config given = is_gguf ? own_files.config("config.json") : config_if_any(model_files);
   DescribedCheckpoint source =
-      save ? DeepSpeedReader::open(*save, config, options.on_warning) : open_described(checkpoint);
-  const bool text_only = !source.weights->saved_dtype().empty() && config.is_object("text_config");
+      save ? DeepSpeedReader::open(*save, given, options.on_warning) : open_described(checkpoint);
+  const bool text_only = !source.weights->saved_dtype().empty() && given.is_object("text_config");
+  Config config = !save && quantization_of(given) ? without_quantization(given) : given;
+  const std::filesystem::path adapter = options.adapter.value_or(has_adapter(model_files) ? model_files : "");
+  if (!adapter.empty()) {
+    auto folded = std::make_unique<FoldedCheckpoint>(
+        std::move(source.weights), recognize(families_of<models::All>(), config_at(model_files)), checkpoint, adapter);
+    config = folded->restated(config);
+    source.weights = std::move(folded);
+    source.kind += " with a PEFT adapter";
+    require_apart(output, adapter, *source.weights);
+  }
   if (!options.dtype.empty()) {
     if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
     source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));
   }
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
-  warn_of_adapter(model_files, options.on_warning);
-  gguf::warn_of_unused_keys(config, options.on_warning);
+  gguf::warn_of_unused_keys(given, options.on_warning);
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);
   folder.require_space(report.bytes);
   if (is_gguf || is_present(model_files / "config.json")) {
     const nlohmann::json stated = export_config(config, *source.weights);
-    if (stated != json_of(config)) write_config(folder.path(), stated);
+    if (stated != json_of(given)) write_config(folder.path(), stated);
   } else {
     detail::report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
                                               " before loading it, and see that it states the dtype of these weights"));
@@ -54,6 +65,7 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     detail::report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
                                               " will lack the other parts, such as a vision tower"));
   }
+  if (!adapter.empty() && adapter != model_files) copy_tokenizer_files(adapter, folder.path());
   copy_model_files(model_files, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);
   folder.commit();

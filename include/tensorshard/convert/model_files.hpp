@@ -76,4 +76,12 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
+/// Those of an adapter's folder, which it was trained with.
+inline void copy_tokenizer_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  for (const std::string& name : list_folder(from)) {
+    if (name == "config.json" || !belongs_to_model(name, /*beside_config=*/false) || is_folder(from / name)) continue;
+    write_file(to / name, read_file(from / name));
+  }
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -69,6 +69,15 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
   std::memcpy(out, &extras.features()[block.rows.first], block.rows.size() * sizeof(std::uint32_t));
 }
 
+inline void refuse_adapters_in_shards(const std::filesystem::path& folder, const Options& options) {
+  if (options.adapters.empty()) refuse_adapter_beside(folder, "sharding");
+  for (const Adapter& adapter : options.adapters) {
+    if (adapter.folder.empty()) continue;
+    fail<Unsupported>("sharding does not apply the adapter ", adapter.folder,
+                      ": give it when you load the sharded folder, or fold it into the weights with merge first");
+  }
+}
+
 TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                           const std::vector<Family>& families, const Kernels& kernels,
                                           const Options& options, Quantizer* quantizer) {
@@ -81,6 +90,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
+  refuse_adapters_in_shards(folder, options);
   Options for_files = options;
   for_files.plain_bf16 = true;
   Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);

@@ -40,7 +40,7 @@ class Admission {
  public:
   /// With `continued`, there is one job, which borrows that sequence until it ends.
   Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
-      : engine_(engine), backend_(backend_of(engine)), options_(options), continued_(continued) {
+      : backend_(backend_of(engine)), options_(options), continued_(continued) {
     const Room room = backend_.room();
     if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
     options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
@@ -175,7 +175,7 @@ class Admission {
     if (job->source.empty()) {
       if (!open_from_prefix(*job)) return Start::awaits_prefix;
     } else if (make_room(backend_.cache_bytes_for_new(job->source.size(), job->ids.size()))) {
-      job->sequence = engine_.new_sequence(job->source);
+      job->sequence = backend_.new_sequence(job->source, job->adapter);
     } else {
       if (!alone) return Start::awaits_room;
       give_up(waiting, job);
@@ -198,7 +198,7 @@ class Admission {
   /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
   /// one: then it had better wait.
   [[gnu::cold]] bool open_from_prefix(Job& job) {
-    PrefixMatch match{backend_, job.ids, job.first_wanted()};
+    PrefixMatch match{backend_, job.adapter, job.ids, job.first_wanted()};
     if (continued_ != nullptr) {
       match.consider(*continued_);
       job.sequence = std::move(*continued_);
@@ -206,13 +206,14 @@ class Admission {
       prefixes_.search(match);
       size_t coming = 0;
       for (const Job& other : running) {
+        if (other.adapter != job.adapter) continue;
         match.consider(other.sequence);
         const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
         if (common > other.sequence.size()) coming = std::max(coming, common);
       }
       if (coming >= match.tokens + PrefixCache::shortest) return false;
       if (match.tokens < least_shared) match.tokens = 0;
-      job.sequence = match.tokens > 0 ? match.best->fork() : engine_.new_sequence();
+      job.sequence = match.tokens > 0 ? match.best->fork() : backend_.new_sequence({}, job.adapter);
     }
     job.sequence.truncate(match.tokens);
     return true;
@@ -271,7 +272,6 @@ class Admission {
     while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
   }
 
-  Engine& engine_;
   Backend& backend_;
   SchedulerOptions options_;
   Sequence* continued_;

@@ -51,7 +51,8 @@ class Batcher {
   void run() {
     rows_.clear();
     for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
-      if (job->part > 0) rows_.push_back(job);
+      // Side by side, the jobs of an adapter read its own matrices once.
+      if (job->part > 0) rows_.insert(std::ranges::upper_bound(rows_, job->adapter, {}, &Job::adapter), job);
     }
     if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
   }

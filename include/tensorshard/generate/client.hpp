@@ -89,6 +89,7 @@ struct Client {
   /// Throws `InvalidArgument` if the options do not suit the model.
   [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
     check_options(options);
+    adapter = find_adapter(info, options.adapter);
     for (const auto& [id, bias] : options.logit_bias) {
       if (static_cast<size_t>(id) < info.vocabulary) continue;
       fail<InvalidArgument>("the logit bias has token id ", id, ", outside the model's vocabulary of ",
@@ -143,6 +144,7 @@ struct Client {
   bool withdrawn = false;
   std::exception_ptr failure{};
   std::string cause{};
+  AdapterId adapter = default_adapter;
 
  private:
   [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {

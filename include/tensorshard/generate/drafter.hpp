@@ -255,7 +255,7 @@ class Drafter {
       if (!messages_[row].runs_model) continue;
       Job& job = *rows_[row];
       Sequence& sequence = draft_sequence(job);
-      if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source);
+      if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source, default_adapter);
       requests_.push_back({&sequence, std::span(job.ids).subspan(sequence.size())});
       tokens += requests_.back().ids.size();
       unconfirmed += std::min(requests_.back().ids.size(), 1 + job.guesses);

@@ -18,7 +18,7 @@ class Generation {
       : backend_(backend_of(engine)),
         batcher_(engine, {.step_tokens = 0, .prefix_tokens = 1}, continued),
         client_{options, on_token, detokenizers, true},
-        continues_(continued != nullptr) {}
+        continued_(continued) {}
 
   [[gnu::cold]] std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts,
                                             std::span<const std::string> errors) {
@@ -42,14 +42,20 @@ class Generation {
   enum class Outcome : std::uint8_t { success, invalid_argument, out_of_memory, not_finite };
 
   void start(size_t prompts) {
-    if (continues_ && client_.options.n != 1) fail<InvalidArgument>("a sequence continues in one way: fork it instead");
+    const GenerateOptions& options = client_.options;
+    if (continued_ != nullptr && options.n != 1)
+      fail<InvalidArgument>("a sequence continues in one way: fork it instead");
     client_.start(backend_.info(), prompts);
+    if (continued_ == nullptr) return;
+    if (!options.adapter.empty() && client_.adapter != adapter_of(*continued_))
+      fail<InvalidArgument>("the sequence was not started with the adapter \"", options.adapter, "\": start a new one");
+    client_.adapter = adapter_of(*continued_);
   }
 
   void add(size_t prompt, std::span<const TokenId> ids, std::string_view unreadable) {
     const std::shared_ptr<Client> client(std::shared_ptr<Client>(), &client_);
     try {
-      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && !continues_));
+      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && continued_ == nullptr));
     } catch (const Error& error) {
       if (!client_.is_batch()) throw;
       for (size_t choice = 0; choice < client_.options.n; ++choice)
@@ -124,7 +130,7 @@ class Generation {
   Backend& backend_;
   Batcher batcher_;
   Client client_;
-  bool continues_;
+  const Sequence* continued_;
 };
 
 TENSORSHARD_ENTRY std::vector<Completion> generate_ids(Engine& engine, std::span<const std::vector<TokenId>> prompts,

@@ -36,6 +36,7 @@ struct Job {
   std::vector<TokenId> source;  ///< For an encoder.
   std::vector<TokenId> ids;  ///< The decoder's: the prompt or the start token, then the new ones, and last the guesses.
   Sampling sampling;
+  AdapterId adapter = default_adapter;
   size_t max_new_tokens = 0;
   size_t new_tokens = 0;
   size_t guesses = 0;             ///< Not yet verified. There are none between steps.
@@ -94,12 +95,14 @@ struct Job {
   /// Gives the other ranks what they need of a new job.
   [[gnu::cold]] void share(Backend& backend) {
     struct {
-      size_t max_new_tokens, unscored, top_k;
+      size_t adapter, max_new_tokens, unscored, top_k;
       float temperature, repetition_penalty;
       bool reads_all_logits;
-    } terms{max_new_tokens,  unscored, sampling.top_k, sampling.temperature, sampling.repetition_penalty,
+    } terms{adapter,         max_new_tokens,       unscored,
+            sampling.top_k,  sampling.temperature, sampling.repetition_penalty,
             reads_all_logits};
     backend.broadcast(std::span(&terms, 1));
+    adapter = terms.adapter;
     max_new_tokens = terms.max_new_tokens;
     unscored = terms.unscored;
     sampling.top_k = terms.top_k;
@@ -186,6 +189,7 @@ using Jobs = std::list<Job>;
     Job& job = jobs.emplace_back();
     job.source.assign(source.begin(), source.end());
     job.ids.assign(given.begin(), given.end());
+    job.adapter = client->adapter;
     job.max_new_tokens = most;
     job.unscored = options.prompt_logprobs ? given.size() - 1 : 0;
     job.client = client;

@@ -85,6 +85,7 @@ struct GenerateOptions {
   Constraint constraint{};
   LogitsHook on_logits{};
   std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
+  std::string adapter{};  ///< The name of one of `Options::adapters`. A sequence that is continued keeps its own.
 };
 
 struct Token {

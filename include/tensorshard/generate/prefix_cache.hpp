@@ -18,6 +18,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The sequence that saves a prompt the most work, of those that it has been shown.
 struct PrefixMatch {
   const Backend& backend;
+  AdapterId adapter;  ///< The keys and values of another are of no use.
   std::span<const TokenId> ids;
   size_t most;  ///< The tokens from here on must run, for their logits.
   const Sequence* best = nullptr;
@@ -25,7 +26,7 @@ struct PrefixMatch {
 
   /// How many of the prompt's tokens `sequence` saves.
   [[gnu::noinline]] size_t consider(const Sequence& sequence) {
-    const size_t common = common_prefix(ids.first(most), sequence.ids());
+    const size_t common = adapter_of(sequence) == adapter ? common_prefix(ids.first(most), sequence.ids()) : 0;
     const size_t saved = common == 0 ? 0 : backend.reusable_tokens(sequence, common, ids.size());
     if (saved > tokens) {
       best = &sequence;
@@ -60,7 +61,7 @@ class PrefixCache {
   /// Drops those that the new one makes needless.
   [[gnu::cold]] void keep(const Backend& backend, Sequence sequence) {
     for (auto each = sequences_.begin(); each != sequences_.end();) {
-      PrefixMatch match{backend, each->ids(), each->size()};
+      PrefixMatch match{backend, adapter_of(*each), each->ids(), each->size()};
       each = match.consider(sequence) == each->size() ? sequences_.erase(each) : std::next(each);
     }
     sequences_.push_front(std::move(sequence));

@@ -1,6 +1,7 @@
 // The one list of a model's tensors. Validation, `plan`, loading, `shard`, offload and training all read it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -65,6 +66,15 @@ void for_runs(const std::vector<RowRun>& runs, Range rows, const Visit& visit) {
     visit(run, shifted({0, present.size()}, present.first - run.place + run.rows.first),
           shifted({0, present.size()}, present.first - rows.first));
   }
+}
+
+/// The first run of each module.
+inline std::vector<RowRun> modules_of(const std::vector<RowRun>& runs) {
+  std::vector<RowRun> firsts;
+  for (const RowRun& run : runs) {
+    if (std::ranges::count(firsts, run.weight, &RowRun::weight) == 0) firsts.push_back(run);
+  }
+  return firsts;
 }
 
 enum class MatrixUse : std::uint8_t {

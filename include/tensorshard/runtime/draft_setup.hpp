@@ -26,6 +26,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     return options;
   }
   options.overrides.clear();
+  options.adapters.clear();
   options.expert_groups = 1;
   if (options.on_warning) {
     options.on_warning = [warn = options.on_warning](std::string_view text) {

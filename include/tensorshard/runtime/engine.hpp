@@ -8,6 +8,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorshard/comm/exchange.hpp"
@@ -56,9 +57,21 @@ struct ModelInfo {
   size_t rank = 0;     ///< The first of those that this engine runs.
   SamplingDefaults sampling{};
   detail::GenerationRules rules{};
+  std::vector<std::string> adapters{};  ///< The names of those that can be chosen.
 };
 
 namespace detail {
+
+/// Throws `InvalidArgument` for a name that the model lacks.
+[[gnu::cold]] inline AdapterId find_adapter(const ModelInfo& info, std::string_view name) {
+  if (name.empty()) return default_adapter;
+  std::string known;
+  for (size_t index = 0; index < info.adapters.size(); ++index) {
+    if (info.adapters[index] == name) return index + 1;
+    known += concat(index == 0 ? ": choose from \"" : ", \"", info.adapters[index], "\"");
+  }
+  fail<InvalidArgument>("the model was loaded without an adapter named \"", name, "\"", known);
+}
 
 /// What the exception being handled says. A user's callback may throw anything.
 inline const char* current_cause() noexcept {
@@ -120,7 +133,7 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
-  virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
+  virtual Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
 
   /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
@@ -191,10 +204,11 @@ class Engine {
 
   [[nodiscard]] const ModelInfo& info() const { return backend_->info(); }
 
-  /// A model with an encoder needs its `source`, and encodes it now. Other models take none.
-  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) {
+  /// A model with an encoder needs its `source`, and encodes it now. Other models take none. The sequence and its
+  /// forks keep the `adapter` for life.
+  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}, std::string_view adapter = {}) {
     const auto claim = backend_->claim();
-    return backend_->new_sequence(source);
+    return backend_->new_sequence(source, detail::find_adapter(info(), adapter));
   }
 
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.

@@ -91,14 +91,12 @@ class LoadList {
 
   [[gnu::cold]] void add_matrix(const MatrixSpec& spec, Block slice, bool streamed) {
     const auto [rows, inputs] = slice;
-    const size_t group = spec.format->group_columns();
-    MatrixLoad load{
-        .kernel = spec.format,
-        .parts = {},
-        .part_panels = divide_up(rows.size(), panel_rows),
-        .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), spec.split.inputs.width)},
-        .use = spec.use,
-        .layer = spec.layer};
+    MatrixLoad load{.kernel = spec.format,
+                    .parts = {},
+                    .part_panels = divide_up(rows.size(), panel_rows),
+                    .columns = stored_columns(*spec.format, inputs, spec.split.inputs.width),
+                    .use = spec.use,
+                    .layer = spec.layer};
     // Partial sums are added up, so only one of them may have the bias.
     const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
     for (const std::vector<RowRun>& part : spec.parts) {

@@ -39,7 +39,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                                                               const Architecture& model,
                                                               const WarningCallback& on_warning) {
   std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
-  warn_of_adapter(folder, on_warning);
   gguf::warn_of_unused_keys(config, on_warning);
   if (quantization_of(config)) stored = as_published(std::move(stored), model);
   const PublishedNames names(*stored, model);

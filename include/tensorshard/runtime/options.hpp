@@ -33,6 +33,12 @@ struct Draft {
   std::filesystem::path folder{};
 };
 
+/// A PEFT adapter. One without a name applies wherever none is chosen, in place of any that lies beside the weights.
+struct Adapter {
+  std::filesystem::path folder;  ///< Empty for the model alone.
+  std::string name{};
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -52,6 +58,7 @@ struct Options {
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
   Draft draft{};
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
+  std::vector<Adapter> adapters{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

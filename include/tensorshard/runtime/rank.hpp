@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 
+#include "tensorshard/runtime/adapters/adapter_loader.hpp"
 #include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
@@ -62,6 +63,19 @@ class Rank {
     team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();
+  }
+
+  /// Comes after `load`.
+  [[gnu::cold]] void load_adapters(size_t thread, const TensorSource& source, const BoundAdapters& adapters) {
+    for (size_t index = 0; index < plan_.adapters.size(); ++index) {
+      if (thread == 0) adapter_memory_.emplace_back(AdapterLayout(plan_, index, exchange().rank()).bytes);
+      team_.barrier.wait();
+      const AdapterLayout layout(plan_, index, exchange().rank(), adapter_memory_.back().data());
+      if (thread == 0) team_.adapters.push_back(layout.over(team_.weights));
+      if (const std::optional<BoundAdapter>& adapter = adapters.list[index])
+        AdapterLoader(plan_.graph.table, source, *adapter, team_.weights, thread, team_.threads).load(layout);
+      team_.barrier.wait();
+    }
   }
 
   /// Reserves addresses for a cache of up to `budget`, and returns for how much it could.
@@ -143,6 +157,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
+  std::vector<Buffer> adapter_memory_;
   std::vector<Spill> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;

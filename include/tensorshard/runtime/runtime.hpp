@@ -29,8 +29,8 @@ class Runtime final : public Backend {
 
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
-  Sequence new_sequence(std::span<const TokenId> source) override {
-    Sequence sequence = planner_->open(source);
+  Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) override {
+    Sequence sequence = planner_->open(source, adapter);
     if (!source.empty()) run_plan();
     return sequence;
   }
@@ -135,7 +135,8 @@ class Runtime final : public Backend {
   [[gnu::cold]] void open_streams(const Options& options);
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options);
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options);
-  [[gnu::cold]] void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress);
+  [[gnu::cold]] void load(const TensorSource& source, const BoundAdapters& adapters, size_t files,
+                          const ProgressCallback& on_progress);
 
   void in_parallel(FunctionRef<void(Rank&, size_t thread)> work) {
     pool_->run([&](size_t worker) {

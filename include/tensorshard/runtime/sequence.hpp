@@ -13,11 +13,16 @@ namespace detail {
 
 class StepPlanner;
 
+/// After the default, which may be the model alone, come the adapters that have names.
+using AdapterId = size_t;
+inline constexpr AdapterId default_adapter = 0;
+
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
   std::vector<PageTable> tables{};  ///< For each kind of cache.
   size_t source_kind = ~size_t{0};
   size_t source_length = 0;
+  AdapterId adapter = default_adapter;
   std::vector<TokenId> ids{};
   size_t computed = 0;     ///< The length that the last step left. Recurrent states are those of that length.
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
@@ -69,6 +74,7 @@ class Sequence {
 
  private:
   friend class detail::StepPlanner;
+  friend detail::AdapterId adapter_of(const Sequence& sequence) { return sequence.state_.adapter; }
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
 

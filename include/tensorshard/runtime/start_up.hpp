@@ -11,6 +11,7 @@
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
+#include "tensorshard/runtime/adapters/planning.hpp"
 #include "tensorshard/runtime/address_space.hpp"
 #include "tensorshard/runtime/draft_setup.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
@@ -60,8 +61,12 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
 
   const std::unique_ptr<Checkpoint> checkpoint =
       options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
-  plan_ = std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                      std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
+  Graph graph = graph_for_inference(*model_, checkpoint.get(), kernels_, options);
+  const BoundAdapters adapters(folder, *model_, graph.table, options);
+  info_.adapters = adapters.names;
+  std::vector<AdapterPlan> adapter_plans = plan_adapters(adapters, *model_, graph, kernels_, options);
+  plan_ = std::make_unique<ModelPlan>(std::move(graph), std::move(partition), is_copy_ ? main_->kernels_ : kernels_,
+                                      options.cache_dtype, std::move(adapter_plans));
   if (is_copy_ && checkpoint) check_draft_copy(checkpoint->saved_dtype(), kernels_);
   const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
   if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
@@ -84,7 +89,7 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
-  load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  load(source, adapters, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
   if (options.on_warning) warn_of_spill(options.on_warning);
 }
 
@@ -218,6 +223,10 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
   for (const size_t share : options.shares) setup += concat(", share ", share);
   for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
+  for (size_t index = 0; index < plan_->adapters.size(); ++index) {
+    setup += concat(", adapter \"", index == 0 ? "" : info_.adapters[index - 1], "\" of ",
+                    AdapterLayout(*plan_, index, 0).bytes, " bytes");
+  }
   setup.resize(1024);
   std::string first = setup;
   broadcast(std::span(first));
@@ -229,7 +238,8 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   return std::ranges::min(exchange().all_values(cache));
 }
 
-inline void Runtime::load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
+inline void Runtime::load(const TensorSource& source, const BoundAdapters& adapters, size_t files,
+                          const ProgressCallback& on_progress) {
   Progress progress{.task = main_ != nullptr ? "loading the draft model" : "loading", .files = files};
   progress.bytes_total = matrix_bytes_;
   report(on_progress, progress);
@@ -244,6 +254,7 @@ inline void Runtime::load(const TensorSource& source, size_t files, const Progre
       report(on_progress, progress);
       stopped = false;
     });
+    rank.load_adapters(thread, source, adapters);
   });
 }
 

@@ -43,6 +43,7 @@ class StepPlanner {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
         recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         plan_{.chunk = chunk} {}
@@ -83,14 +84,15 @@ class StepPlanner {
   }
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
-  Sequence open(std::span<const TokenId> source) {
+  Sequence open(std::span<const TokenId> source, AdapterId adapter) {
     if (source.empty() == (model_.encoder_layers > 0)) {
       fail<InvalidArgument>(model_.name, source.empty() ? " needs source tokens for its encoder"
                                                         : " has no encoder to take source tokens");
     }
+    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
     check_ids(source, 0);
     const size_t kind = source_kind();
-    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
     if (source.empty()) return sequence;
     const auto lock = pool_->lock();
     require_room(bytes_for_source(source.size()));
@@ -101,7 +103,7 @@ class StepPlanner {
     claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
     pass.runs.push_back({{0, source.size()}, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
     return sequence;
   }
 
@@ -278,7 +280,8 @@ class StepPlanner {
     size_t start = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
     for (const size_t position : indices(positions)) {
       const size_t row = pass.tokens.size();
-      pass.tokens.push_back({state.ids[position], position, start, state.tables.data(), state.long_rope});
+      pass.tokens.push_back(
+          {state.ids[position], position, start, state.tables.data(), state.long_rope, state.adapter});
       if (state.ids[position] == model_.document_end) start = position + 1;
 
       const auto want = [&](Rows rows, PassOutput& output, size_t& total) {
@@ -333,6 +336,7 @@ class StepPlanner {
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
+  size_t adapters_;
   bool recurrent_;
   std::shared_ptr<PagePool> pool_;
   StepPlan plan_;

@@ -11,6 +11,7 @@
 #include "tensorshard/checkpoint/sharded/encoding.hpp"
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/random.hpp"
+#include "tensorshard/kernels/packed/cell.hpp"
 #include "tensorshard/runtime/load_list.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -70,7 +71,7 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
     }
     if (entry.first.find(".lora_") == std::string::npos) continue;
     fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
-                      ", and adapters are not applied: save the result of PEFT's merge_and_unload()");
+                      ", among the model's own: save the adapter by itself, with PEFT's save_pretrained()");
   }
   fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
 }

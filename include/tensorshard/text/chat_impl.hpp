@@ -216,8 +216,12 @@ TENSORSHARD_ENTRY Reply Chat::reply(Engine& engine, Sequence& sequence, const nl
 
   // The prompt's last token is computed in any case, for its logits.
   const std::span<const TokenId> prompt = turn.prompt(), reusable = prompt.first(prompt.size() - 1);
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(reusable, sequence.ids()).in1 - reusable.begin());
-  if (shared == 0) sequence = engine.new_sequence();
+  std::string name = generating.adapter;
+  backend_of(engine).broadcast_whole(name);
+  const detail::AdapterId adapter = name.empty() ? adapter_of(sequence) : detail::find_adapter(engine.info(), name);
+  const std::span<const TokenId> cached = sequence.ids().first(adapter == adapter_of(sequence) ? sequence.size() : 0);
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(reusable, cached).in1 - reusable.begin());
+  if (shared == 0) sequence = backend_of(engine).new_sequence({}, adapter);
   sequence.truncate(shared);
 
   ReplyParser parser = turn.parser();

@@ -52,6 +52,13 @@ class Download {
     fs::path snapshot = cache_.snapshot(repository.commit());
     const auto listed = [&](const std::string& file) { return repository.has(file); };
     const auto had = [&](const std::string& file) { return is_cached(file); };
+    if (options_.adapter) {
+      if (!listed("adapter_config.json")) fail<FileError>(name_, " is no PEFT adapter: it has no adapter_config.json");
+      if (options_.tokenizer) repository.fetch(tokenizer_files(listed));
+      repository.fetch(adapter_files(listed));
+      cache_.remember(options_.revision, repository.commit());
+      return snapshot;
+    }
     if (!listed("config.json")) refuse_without_config(repository);
     needs_vocabulary_ = options_.tokenizer && has_vocabulary(listed);
 
@@ -70,9 +77,14 @@ class Download {
     return snapshot;
   }
 
+  void refuse_adapter(Repository& repository) const {
+    if (!repository.has("adapter_config.json")) return;
+    fail<Unsupported>(
+        name_, " is a PEFT adapter, not a whole model: name its base model as the model, and this as the adapter");
+  }
+
   [[noreturn]] void refuse_without_config(Repository& repository) const {
-    if (repository.has("adapter_config.json"))
-      fail<Unsupported>(name_, " is a PEFT adapter, not a whole model: merge it into its base model first");
+    refuse_adapter(repository);
     if (const GgufChoices choices(repository.files()); !choices.empty()) ask_for_tag(choices);
     fail<FileError>(name_, " has no config.json at commit ", repository.commit());
   }
@@ -125,6 +137,7 @@ class Download {
         weights_entry(snapshot, [&](const std::string& file) { return is_file(snapshot / file) && listed(file); });
     if (entry.empty()) entry = weights_entry(snapshot, listed);
     if (entry.empty()) entry = named_weights(snapshot);  // Fetching it says that it is missing.
+    if (entry.empty()) refuse_adapter(repository);
     if (entry.empty())
       fail<Unsupported>(name_, " has neither model.safetensors nor pytorch_model.bin, whole or in shards");
     if (entry.ends_with(".json")) repository.fetch({entry});
@@ -144,6 +157,7 @@ class Download {
       }
       return "";
     };
+    if (options_.adapter) return had("adapter_config.json") ? first_unfit(adapter_files(had)) : "the adapter";
     if (!had("config.json")) return "config.json";
     if (needs_vocabulary_ && !has_vocabulary(had)) return "the tokenizer";
     std::string unfit = first_unfit(config_files(had));
@@ -197,6 +211,8 @@ TENSORSHARD_ENTRY std::filesystem::path download(std::string_view name, const Hu
   if (!detail::stays_inside(options.revision)) {
     detail::fail<InvalidArgument>("the revision \"", options.revision, "\" is no branch, tag or commit");
   }
+  if (options.adapter && !tag.empty())
+    detail::fail<InvalidArgument>("an adapter takes no tag, but \"", name, "\" has one");
   return Download(model, tag, options).run();
 }
 

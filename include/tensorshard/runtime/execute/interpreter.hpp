@@ -80,22 +80,24 @@ class Interpreter {
   void compute(const op::Experts& operation) { ExpertStep(worker_, operation, rows_).run(input(), input(1), output()); }
 
   void compute(const op::Positions& operation) {
-    const float* table = worker_.weights.floats[operation.table];
     update_rows(columns(), [&](size_t row, Row values) {
+      const float* table = worker_.weights_of(row).floats[operation.table];
       std::copy_n(table + (worker_.pass.tokens[row].position + operation.offset) * values.size(), values.size(),
                   values.begin());
     });
   }
 
   void compute(const op::Vector& operation) {
-    const float* vector = worker_.weights.floats[operation.vector] + columns().first;
-    update_rows(columns(), [&](size_t, Row values) { std::copy_n(vector, values.size(), values.begin()); });
+    const Range own = columns();
+    update_rows(own, [&](size_t row, Row values) {
+      std::copy_n(worker_.weights_of(row).floats[operation.vector] + own.first, values.size(), values.begin());
+    });
   }
 
   void compute(const op::RouterLogits& operation) {
-    const float* weights = worker_.weights.floats[operation.module.weight];
     const MatrixView<float> in = input(), out = output();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const float* weights = worker_.weights_of(row).floats[operation.module.weight];
       for (size_t index = 0; index < out.columns; ++index) {
         out[row][index] = rows_kernel_.dot(in[row], weights + index * in.columns);
       }
@@ -103,12 +105,12 @@ class Interpreter {
   }
 
   void compute(const op::Normalize& operation) {
-    const RankWeights& weights = worker_.weights;
-    const NormWeights norm{weights.find(operation.gain), weights.find(operation.bias), operation.epsilon,
-                           operation.centred};
     const MatrixView<float> in = input(), out = output();
     const Range own = columns();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const RankWeights& weights = worker_.weights_of(row);
+      const NormWeights norm{weights.find(operation.gain), weights.find(operation.bias), operation.epsilon,
+                             operation.centred};
       for (size_t first = own.first; first < own.last; first += operation.group) {
         rows_kernel_.normalize(in[row].subspan(first, operation.group), norm, &out[row][first]);
       }

@@ -14,6 +14,7 @@ struct PassToken {
   size_t document_start = 0;
   const PageTable* tables = nullptr;  ///< Its sequence's, for each kind of cache.
   bool long_rope = false;
+  size_t adapter = 0;  ///< Among `ModelPlan::adapters`, if there are any.
 };
 
 /// The consecutive tokens of one sequence.

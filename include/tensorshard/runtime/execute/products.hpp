@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "tensorshard/runtime/execute/worker.hpp"
+#include "tensorshard/runtime/execute/adaptations.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -31,7 +31,7 @@ inline void prepare(const Worker& worker, const Linear& linear, const float* fea
 
 /// Computes the runs `folds` of `linear.fold()` panels. Result i goes to row `first_row + i` of `out`.
 inline void multiply_panels(const Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                            size_t first_row, const Panels& panels, Range folds) {
+                            size_t first_row, const Panels& panels, Range folds, const Adaptation* adaptations) {
   if (folds.empty()) return;
   linear.kernel->multiply(
       {.weights = panels.weights,
@@ -44,13 +44,14 @@ inline void multiply_panels(const Worker& worker, const Linear& linear, const Op
        .gated = linear.gated,
        .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
        .first_panel = panels.range.first,
-       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes},
+       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes,
+       .adaptations = adaptations},
       scaled(folds, linear.fold()));
 }
 
 /// Computes this thread's share of one matrix, within shared work that has begun.
 inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                     size_t first_row) {
+                     size_t first_row, const Adaptation* adaptations = nullptr) {
   if (inputs.count == 0) return;
   for (Panels panels; panels.range.last < linear.panels;) {
     if (const std::optional<size_t> matrix = linear.streamed) {
@@ -62,13 +63,13 @@ inline void multiply(Worker& worker, const Linear& linear, const Operands& input
       panels = {linear.weights, {0, linear.panels}};
     }
     const Range folds{panels.range.first / linear.fold(), panels.range.last / linear.fold()};
-    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds));
+    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds), adaptations);
   }
 }
 
 /// Matrices that take the same operands are dealt to the threads as if they were one.
-inline void project(Worker& worker, const Step& step, Range rows) {
-  const auto linear = [&](size_t index) -> const Linear& { return worker.weights.matrices[step.matrices[index]]; };
+inline void project(Worker& worker, const Step& step, const RankWeights& weights, Range rows) {
+  const auto linear = [&](size_t index) -> const Linear& { return weights.matrices[step.matrices[index]]; };
   const MatrixView<const float> input = worker.buffer(step.inputs[0]);
   for (Range alike; alike.last < step.matrices.size();) {
     const Linear& first = linear(alike.last);
@@ -81,6 +82,7 @@ inline void project(Worker& worker, const Step& step, Range rows) {
     }
     if (panels == 0) continue;
     for (const size_t row : indices(worker.own_rows(rows))) prepare(worker, first, input[row].data(), row);
+    const Adaptations adaptations(worker, std::span(step.matrices).subspan(alike.first, alike.size()), input, {rows});
 
     worker.begin_shared();
     const Operands inputs = operands_of(worker, first, rows);
@@ -90,27 +92,39 @@ inline void project(Worker& worker, const Step& step, Range rows) {
       const Linear& each = linear(index);
       const MatrixView<float> out = worker.buffer(step.outputs[index]);
       if (each.streamed) {
-        multiply(worker, each, inputs, out, rows.first);
+        multiply(worker, each, inputs, out, rows.first, adaptations.of(index - alike.first));
         continue;
       }
       const size_t top = std::exchange(before, before + each.panels / each.fold());
       const Range folds = intersect(mine, {top, before});
-      multiply_panels(worker, each, inputs, out, rows.first, {each.weights, {}}, {folds.first - top, folds.last - top});
+      multiply_panels(worker, each, inputs, out, rows.first, {each.weights, {}}, {folds.first - top, folds.last - top},
+                      adaptations.of(index - alike.first));
     }
   }
 }
 
+inline void project(Worker& worker, const Step& step, Range rows) {
+  for_shared_weights(worker, step.matrices, {rows},
+                     [&](const RankWeights& weights, Tokens run) { project(worker, step, weights, run.places); });
+}
+
 /// The rank that holds a token's row supplies it, and the others zeros, whose sum changes no bit.
 inline void embed(Worker& worker, const op::Embed& operation, MatrixView<float> out, Range rows) {
-  const Linear& table = worker.weights.matrices[operation.table];
+  const std::vector<AdaptedWeights>& adapters = worker.team.adapters;
   for (const size_t row : indices(worker.own_rows(rows))) {
+    const PassToken& token = worker.pass.tokens[row];
+    const Linear& table =
+        adapters.empty() ? worker.weights.matrices[operation.table] : adapters[token.adapter].embedding;
     std::fill_n(out[row].data(), out.stride, 0.0F);
-    const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
+    const auto id = static_cast<size_t>(token.id);
     if (!table.rows.contains(id)) continue;
-    const size_t index = (id - table.rows.first) / panel_rows;
+    const size_t place = id - table.rows.first, index = place / panel_rows;
     const std::byte* panel = table.streamed ? worker.team.stream->look_up(*table.streamed, index, worker.thread)
                                             : table.weights + index * table.kernel->panel_bytes(out.columns);
     table.kernel->unpack_row(panel, id % panel_rows, out[row]);
+    for (size_t inner = 0; inner < table.rank; ++inner)
+      worker.kernels.rows.add(out[row], table.down + inner * out.columns, table.up[place * table.rank + inner]);
+    if (table.adapted && table.scale != nullptr) worker.kernels.rows.multiply(out[row], table.scale);
   }
 }
 
@@ -120,6 +134,25 @@ struct StepOutputs {
   MatrixView<float> hidden;
   bool gather_logits = true;
 };
+
+/// `tokens` are some of those that want logits.
+inline void multiply_head(Worker& worker, MatrixId matrix, const RankWeights& weights, MatrixView<float> states,
+                          Tokens tokens, MatrixView<float> logits) {
+  const Linear& head = weights.matrices[matrix];
+  const Adaptations adaptations(worker, {&matrix, 1}, states, tokens);
+  worker.begin_shared();
+  for (const size_t index : indices(worker.own({0, tokens.size()}))) {
+    const size_t row = tokens.row(index);
+    for (size_t column = 0; head.outlier_features != nullptr && column < outlier_columns; ++column) {
+      worker.space.outlier_inputs[index * outlier_columns + column] =
+          std::exchange(states[row][head.outlier_features[column]], 0.0F);
+    }
+    prepare(worker, head, states[row].data(), row);
+  }
+  worker.begin_shared();
+  multiply(worker, head, operands_of(worker, head, std::span(tokens.picks + tokens.places.first, tokens.size())),
+           logits, worker.pass.logits.first_result + tokens.places.first, adaptations.of(0));
+}
 
 /// `states` is private, and is of no use afterwards.
 inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<float> states, const StepOutputs& out) {
@@ -131,18 +164,11 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
   }
   if (pass.logits.rows.empty()) return;
 
-  worker.begin_shared();
-  for (const size_t index : indices(worker.own({0, pass.logits.rows.size()}))) {
-    const size_t row = pass.logits.rows[index];
-    for (size_t column = 0; head.outlier_features != nullptr && column < outlier_columns; ++column) {
-      worker.space.outlier_inputs[index * outlier_columns + column] =
-          std::exchange(states[row][head.outlier_features[column]], 0.0F);
-    }
-    prepare(worker, head, states[row].data(), row);
-  }
-  worker.begin_shared();
-  const Range results = shifted({0, pass.logits.rows.size()}, pass.logits.first_result);
-  multiply(worker, head, operands_of(worker, head, pass.logits.rows), out.logits, results.first);
+  const Range all{0, pass.logits.rows.size()}, results = shifted(all, pass.logits.first_result);
+  for_shared_weights(worker, {&operation.matrix, 1}, {all, pass.logits.rows.data()},
+                     [&](const RankWeights& weights, Tokens run) {
+                       multiply_head(worker, operation.matrix, weights, states, run, out.logits);
+                     });
   if (operation.soft_cap > 0) {
     worker.begin_shared();
     const MatrixView<float> mine = out.logits.block(results, worker.own(head.rows));

@@ -46,6 +46,7 @@ struct Team {
   size_t threads;
   std::vector<Block> parts;
   RankWeights weights;
+  std::vector<AdaptedWeights> adapters;  ///< As in `ModelPlan`.
   Workspace space;
   Buffer attention_scratch;
   Buffer product_scratch;
@@ -125,6 +126,10 @@ class Worker {
 
   [[nodiscard]] MatrixView<float> buffer(BufferId id) const {
     return (pass.encodes ? space.encoder : space.decoder)[id];
+  }
+  /// Those of the row's adapter.
+  [[nodiscard]] const RankWeights& weights_of(size_t row) const {
+    return team.adapters.empty() ? weights : team.adapters[pass.tokens[row].adapter];
   }
   [[nodiscard]] Range features(const Split& split) const { return features_of(split, partition, rank); }
   [[nodiscard]] CachePlace cache(CacheId entry) const {

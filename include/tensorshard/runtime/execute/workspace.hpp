@@ -55,16 +55,16 @@ struct Workspace {
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
     bool gathers_experts = false;
-    for (const MatrixSpec& spec : plan.graph.table.matrices) {
+    plan.for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
       const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
       const size_t depth = spec.split.inputs.width;
       operand_bytes = std::max(operand_bytes, (of_routes || spec.own_operands ? routed : tokens) *
-                                                  spread_pitch(spec.format->operand_bytes(depth)));
-      if (!of_routes) continue;
+                                                  spread_pitch(format.operand_bytes(depth)));
+      if (!of_routes) return;
       expert_width = std::max(expert_width, depth);
       expert_outputs = spec.split.outputs.width;
       gathers_experts = !cuts_inputs(spec.split, plan.partition);
-    }
+    });
     operands = Buffer(operand_bytes);
     private_bytes += operand_bytes;
     expert_inner = matrix(routed, expert_width, gathers_experts);
@@ -74,6 +74,17 @@ struct Workspace {
     routed_tokens.resize(routed);
     expert_starts.resize(experts + 1);
     routed_matrices.reserve(2 * experts);
+
+    size_t together = 1, rank = 0;
+    for (const Program* program : {&plan.encoder, &plan.decoder}) {
+      for (const Step& step : program->steps) together = std::max(together, step.matrices.size());
+    }
+    for (const AdapterPlan& adapter : plan.adapters) {
+      for (const MatrixChange& change : adapter.matrices) rank = std::max(rank, change.rank);
+    }
+    adaptations.resize(plan.adapters.empty() ? 0 : together * tokens);
+    private_bytes += adaptations.size() * sizeof(Adaptation);
+    low_rank = matrix(adaptations.size(), 2 * rank, false);
   }
 
   size_t tokens = 0;
@@ -85,6 +96,8 @@ struct Workspace {
   std::vector<Activations> angles;  // For each rope: cosines, then sines.
   Buffer operands;                  // The input of the product at hand.
   std::vector<float> outlier_inputs;
+  std::vector<Adaptation> adaptations;  // [matrices of the step at hand, tokens]
+  Activations low_rank;                 // The inputs of each of those.
 
   Activations expert_inner;  // A row for each route, sorted by expert.
   Activations expert_out;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "tensorshard/runtime/adapters/layout.hpp"
 #include "tensorshard/runtime/execute/attention_schedule.hpp"
 #include "tensorshard/runtime/offload/chunks.hpp"
 #include "tensorshard/runtime/options.hpp"
@@ -17,7 +18,7 @@ inline constexpr size_t budgeted_result_rows = 64;
 struct Residency {
   std::vector<bool> streamed;  ///< For each matrix of the rank's load list.
   size_t hot_slots = 0;        ///< For chunks of experts.
-  size_t resident_bytes = 0;   ///< Of weights, the hot experts among them.
+  size_t resident_bytes = 0;   ///< Of weights, the hot experts and the adapters among them.
 };
 
 /// For the ranks of one process.
@@ -29,7 +30,7 @@ class MemoryPlan {
     }
     for (const size_t rank : indices(ranks_here)) {
       const LoadList& list = lists_.emplace_back(plan.graph, plan.partition, rank);
-      ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes});
+      ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes + adapter_bytes(plan, rank)});
       if (options.resident_layers) keep_layers(list, *options.resident_layers, ranks.back());
     }
     if (options.max_memory > 0) fit_budget(options, needs_of(plan, options, ranks_here, threads));
@@ -47,7 +48,7 @@ class MemoryPlan {
   static constexpr size_t default_cache_pages = 4096 / page_positions;
 
   struct Needs {
-    size_t working_bytes = 0;  ///< All but weights and cache.
+    size_t working_bytes = 0;  ///< All but the cache and the weights that could stream.
     size_t page_bytes = 0;     ///< Of all the ranks here.
     size_t widest_page = 0;
   };
@@ -58,9 +59,10 @@ class MemoryPlan {
                 untouched.gathered_bytes};
     needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      needs.working_bytes +=
-          untouched.private_bytes + Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
-          AttentionSchedule::scratch_bytes(plan, threads) + threads * (plan.product_scratch_bytes + thread_allowance);
+      needs.working_bytes += adapter_bytes(plan, rank) + untouched.private_bytes +
+                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+                             AttentionSchedule::scratch_bytes(plan, threads) +
+                             threads * (plan.product_scratch_bytes + thread_allowance);
       needs.page_bytes +=
           static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }

@@ -18,6 +18,8 @@ struct HubOptions {
   /// Gets the folder once config.json is there, before any weight is fetched. It may throw to refuse the model.
   std::function<void(const std::filesystem::path&)> on_config{};
   bool verify = false;  ///< Hash every cached file, even those that have not been written to since they last passed.
+  bool adapter =
+      false;  ///< Fetch a PEFT adapter instead of a model: its two files, and its tokenizer if that is wanted.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -37,7 +37,7 @@ inline bool has_vocabulary(HasFile has) {
   return has("tokenizer.json") || has("tokenizer.model") || has("spiece.model") || has("vocab.json");
 }
 
-/// A PEFT adapter beside the weights, which transformers would apply.
+/// A PEFT adapter, alone or beside the weights.
 inline FileNames adapter_files(HasFile has) {
   if (!has("adapter_config.json")) return {};
   return present_among(
