@@ -76,7 +76,7 @@ struct PackedLayout {
                            : bits == (codebook == Codebook::e4m3 ? 8 : 4) && shift == Shift::none;
     const size_t least = has_float_values() || bits < 4 || bits == 6 ? least_group : block_columns;
     return known && std::has_single_bit(group) && group >= least && group <= cell_columns &&
-           !(nested && shift == Shift::zero_points);
+           (!nested || shift != Shift::zero_points);
   }
 
   /// Where the fields of a cell start. In a panel, each is 16 times as far in.
