@@ -7,6 +7,7 @@
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/gguf/file_names.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/text/tokenizer.hpp"
 
@@ -85,8 +86,8 @@ struct Reference {
       arguments.dtype = name;
       return;
     }
-    if (name.find('/') == std::string::npos && !ts::detail::is_present(name))
-      throw UsageError("--against: \"" + name + "\" is not a dtype, a folder, or OWNER/NAME on the hub");
+    if (name.find('/') == std::string::npos && !ts::detail::gguf::FileName::of(name) && !ts::detail::is_present(name))
+      throw UsageError("--against: \"" + name + "\" is not a dtype, a folder, a GGUF file, or OWNER/NAME on the hub");
     arguments.model = name;
     arguments.dtype.clear();
     arguments.revision.clear();
