@@ -627,6 +627,7 @@ struct GenerateOptions {
   Constraint constraint{};
   LogitsHook on_logits{};
   std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
+  std::string adapter{};  ///< The name of one of `Options::adapters`. A sequence that is continued keeps its own.
 };
 
 struct Token {
@@ -1123,10 +1124,11 @@ inline bool slower_than_need_be() {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/scalar.hpp ----
-// The 16-bit floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
+// The narrow floating-point types, and their exact conversions. Narrowing rounds to nearest, ties to even.
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -1178,6 +1180,19 @@ struct Float16 {
   }
 };
 
+namespace detail {
+
+/// Exponent bias 7, no infinity, and NaN only where all seven bits are set.
+struct Float8E4M3 {
+  std::uint8_t bits;
+  explicit operator float() const {
+    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<float>::quiet_NaN();
+    const auto half = static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7FU) << 7U));
+    return static_cast<float>(std::bit_cast<Float16>(half)) * 256.0F;  // The biases differ by 8.
+  }
+};
+
+}  // namespace detail
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/kernels/kernels.hpp ----
@@ -1225,6 +1240,15 @@ struct Outliers {
   const float* inputs = nullptr;     ///< [tokens, outlier_columns]; the operands have zeros in their place.
 };
 
+/// What an adapter changes in a product, for one token. It adds `up` times `inputs` to the sums, before their scale.
+struct Adaptation {
+  size_t rank = 0;
+  const float* up = nullptr;      ///< [panels, rank, panel_rows]
+  const float* inputs = nullptr;  ///< [rank]; if the product is gated, those of gate and then those of up.
+  const float* scale = nullptr;   ///< These two take the place of the product's.
+  const float* bias = nullptr;
+};
+
 /// out[token][row] = activation(scale[row] * dot(weights[row], inputs[token]) + bias[row]), in whole panels.
 struct Product {
   const std::byte* weights = nullptr;
@@ -1236,9 +1260,10 @@ struct Product {
   Activation activation = Activation::identity;
   bool gated = false;  ///< Panels alternate between gate and up, and a pair gives activation(gate) * up.
   Outliers outliers{};
-  size_t first_panel = 0;                  ///< The one that `weights` points at.
-  bool one_stream = prefers_one_stream();  ///< A few tokens read one panel at a time. The bits are the same.
-  std::byte* scratch = nullptr;            ///< The thread's own. Without it, many tokens may take longer.
+  size_t first_panel = 0;                   ///< The one that `weights` points at.
+  bool one_stream = prefers_one_stream();   ///< A few tokens read one panel at a time. The bits are the same.
+  std::byte* scratch = nullptr;             ///< The thread's own. Without it, many tokens may take longer.
+  const Adaptation* adaptations = nullptr;  ///< If set, one for each token.
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
@@ -1403,6 +1428,8 @@ class RowKernel {
   /// row = cap * tanh(row / cap)
   virtual void soft_cap(std::span<float> row, float cap) const = 0;
   [[nodiscard]] virtual float dot(std::span<const float> a, const float* b) const = 0;
+  /// out[i][j] = dot(a[i], b[j]), with the same bits. For a few rows of `b`, which are not worth packing.
+  virtual void dots(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) const = 0;
   /// Rotates the pairs (i, i + n) of a head, for i below n = cosines.size().
   virtual void rotate(float* head, std::span<const float> cosines, const float* sines) const = 0;
   /// `scores` are those of the query at `position` for `keys`, and `scale` is the factor that they have had.
@@ -1418,15 +1445,27 @@ class RowKernel {
 template <class Kernel>
 inline constexpr Kernel kernel_instance{};
 
+struct PackedLayout;
+class PackedTiles;
+
 struct Kernels {
   std::string_view dtype;
   const MatmulKernel& linear;
-  const MatmulKernel& vocabulary;  ///< For the embedding and the head.
+  const MatmulKernel& vocabulary;  ///< For the embedding and the head, and for sensitive matrices.
   const AttentionKernel& attention;
   const RowKernel& rows;
   bool native;              ///< The CPU multiplies in this dtype, rather than widening it first.
   std::string_view faster;  ///< If it does not, the nearest dtype that it does multiply in.
   std::string_view instruction_set;
+  std::span<const MatmulKernel* const> encodings{};  ///< Those in which a matrix of this dtype may be stored.
+  /// Set for the dtype that keeps what another program has quantised.
+  const PackedTiles& (*packed_tiles)(const PackedLayout&) = nullptr;
+
+  /// Null unless it is one of `encodings`.
+  [[nodiscard]] const MatmulKernel* for_encoding(std::string_view name) const {
+    const auto found = std::ranges::find(encodings, name, &MatmulKernel::encoding);
+    return found == encodings.end() ? nullptr : *found;
+  }
 };
 
 }  // namespace detail
@@ -1573,11 +1612,16 @@ namespace detail {
 
 class StepPlanner;
 
+/// After the default, which may be the model alone, come the adapters that have names.
+using AdapterId = size_t;
+inline constexpr AdapterId default_adapter = 0;
+
 struct SequenceState {
   std::shared_ptr<PagePool> pool;
   std::vector<PageTable> tables{};  ///< For each kind of cache.
   size_t source_kind = ~size_t{0};
   size_t source_length = 0;
+  AdapterId adapter = default_adapter;
   std::vector<TokenId> ids{};
   size_t computed = 0;     ///< The length that the last step left. Recurrent states are those of that length.
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
@@ -1629,6 +1673,7 @@ class Sequence {
 
  private:
   friend class detail::StepPlanner;
+  friend detail::AdapterId adapter_of(const Sequence& sequence) { return sequence.state_.adapter; }
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
 
@@ -1647,6 +1692,7 @@ class Sequence {
 #include <mutex>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -1689,9 +1735,21 @@ struct ModelInfo {
   size_t rank = 0;     ///< The first of those that this engine runs.
   SamplingDefaults sampling{};
   detail::GenerationRules rules{};
+  std::vector<std::string> adapters{};  ///< The names of those that can be chosen.
 };
 
 namespace detail {
+
+/// Throws `InvalidArgument` for a name that the model lacks.
+[[gnu::cold]] inline AdapterId find_adapter(const ModelInfo& info, std::string_view name) {
+  if (name.empty()) return default_adapter;
+  std::string known;
+  for (size_t index = 0; index < info.adapters.size(); ++index) {
+    if (info.adapters[index] == name) return index + 1;
+    known += concat(index == 0 ? ": choose from \"" : ", \"", info.adapters[index], "\"");
+  }
+  fail<InvalidArgument>("the model was loaded without an adapter named \"", name, "\"", known);
+}
 
 /// What the exception being handled says. A user's callback may throw anything.
 inline const char* current_cause() noexcept {
@@ -1753,7 +1811,7 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
-  virtual Sequence new_sequence(std::span<const TokenId> source) = 0;
+  virtual Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
 
   /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
@@ -1824,10 +1882,11 @@ class Engine {
 
   [[nodiscard]] const ModelInfo& info() const { return backend_->info(); }
 
-  /// A model with an encoder needs its `source`, and encodes it now. Other models take none.
-  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}) {
+  /// A model with an encoder needs its `source`, and encodes it now. Other models take none. The sequence and its
+  /// forks keep the `adapter` for life.
+  [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}, std::string_view adapter = {}) {
     const auto claim = backend_->claim();
-    return backend_->new_sequence(source);
+    return backend_->new_sequence(source, detail::find_adapter(info(), adapter));
   }
 
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.
@@ -1938,6 +1997,7 @@ struct Client {
   /// Throws `InvalidArgument` if the options do not suit the model.
   [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
     check_options(options);
+    adapter = find_adapter(info, options.adapter);
     for (const auto& [id, bias] : options.logit_bias) {
       if (static_cast<size_t>(id) < info.vocabulary) continue;
       fail<InvalidArgument>("the logit bias has token id ", id, ", outside the model's vocabulary of ",
@@ -1992,6 +2052,7 @@ struct Client {
   bool withdrawn = false;
   std::exception_ptr failure{};
   std::string cause{};
+  AdapterId adapter = default_adapter;
 
  private:
   [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {
@@ -2491,6 +2552,7 @@ struct Job {
   std::vector<TokenId> source;  ///< For an encoder.
   std::vector<TokenId> ids;  ///< The decoder's: the prompt or the start token, then the new ones, and last the guesses.
   Sampling sampling;
+  AdapterId adapter = default_adapter;
   size_t max_new_tokens = 0;
   size_t new_tokens = 0;
   size_t guesses = 0;             ///< Not yet verified. There are none between steps.
@@ -2549,12 +2611,14 @@ struct Job {
   /// Gives the other ranks what they need of a new job.
   [[gnu::cold]] void share(Backend& backend) {
     struct {
-      size_t max_new_tokens, unscored, top_k;
+      size_t adapter, max_new_tokens, unscored, top_k;
       float temperature, repetition_penalty;
       bool reads_all_logits;
-    } terms{max_new_tokens,  unscored, sampling.top_k, sampling.temperature, sampling.repetition_penalty,
+    } terms{adapter,         max_new_tokens,       unscored,
+            sampling.top_k,  sampling.temperature, sampling.repetition_penalty,
             reads_all_logits};
     backend.broadcast(std::span(&terms, 1));
+    adapter = terms.adapter;
     max_new_tokens = terms.max_new_tokens;
     unscored = terms.unscored;
     sampling.top_k = terms.top_k;
@@ -2641,6 +2705,7 @@ using Jobs = std::list<Job>;
     Job& job = jobs.emplace_back();
     job.source.assign(source.begin(), source.end());
     job.ids.assign(given.begin(), given.end());
+    job.adapter = client->adapter;
     job.max_new_tokens = most;
     job.unscored = options.prompt_logprobs ? given.size() - 1 : 0;
     job.client = client;
@@ -2689,6 +2754,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The sequence that saves a prompt the most work, of those that it has been shown.
 struct PrefixMatch {
   const Backend& backend;
+  AdapterId adapter;  ///< The keys and values of another are of no use.
   std::span<const TokenId> ids;
   size_t most;  ///< The tokens from here on must run, for their logits.
   const Sequence* best = nullptr;
@@ -2696,7 +2762,7 @@ struct PrefixMatch {
 
   /// How many of the prompt's tokens `sequence` saves.
   [[gnu::noinline]] size_t consider(const Sequence& sequence) {
-    const size_t common = common_prefix(ids.first(most), sequence.ids());
+    const size_t common = adapter_of(sequence) == adapter ? common_prefix(ids.first(most), sequence.ids()) : 0;
     const size_t saved = common == 0 ? 0 : backend.reusable_tokens(sequence, common, ids.size());
     if (saved > tokens) {
       best = &sequence;
@@ -2731,7 +2797,7 @@ class PrefixCache {
   /// Drops those that the new one makes needless.
   [[gnu::cold]] void keep(const Backend& backend, Sequence sequence) {
     for (auto each = sequences_.begin(); each != sequences_.end();) {
-      PrefixMatch match{backend, each->ids(), each->size()};
+      PrefixMatch match{backend, adapter_of(*each), each->ids(), each->size()};
       each = match.consider(sequence) == each->size() ? sequences_.erase(each) : std::next(each);
     }
     sequences_.push_front(std::move(sequence));
@@ -2789,7 +2855,7 @@ class Admission {
  public:
   /// With `continued`, there is one job, which borrows that sequence until it ends.
   Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
-      : engine_(engine), backend_(backend_of(engine)), options_(options), continued_(continued) {
+      : backend_(backend_of(engine)), options_(options), continued_(continued) {
     const Room room = backend_.room();
     if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
     options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
@@ -2924,7 +2990,7 @@ class Admission {
     if (job->source.empty()) {
       if (!open_from_prefix(*job)) return Start::awaits_prefix;
     } else if (make_room(backend_.cache_bytes_for_new(job->source.size(), job->ids.size()))) {
-      job->sequence = engine_.new_sequence(job->source);
+      job->sequence = backend_.new_sequence(job->source, job->adapter);
     } else {
       if (!alone) return Start::awaits_room;
       give_up(waiting, job);
@@ -2947,7 +3013,7 @@ class Admission {
   /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
   /// one: then it had better wait.
   [[gnu::cold]] bool open_from_prefix(Job& job) {
-    PrefixMatch match{backend_, job.ids, job.first_wanted()};
+    PrefixMatch match{backend_, job.adapter, job.ids, job.first_wanted()};
     if (continued_ != nullptr) {
       match.consider(*continued_);
       job.sequence = std::move(*continued_);
@@ -2955,13 +3021,14 @@ class Admission {
       prefixes_.search(match);
       size_t coming = 0;
       for (const Job& other : running) {
+        if (other.adapter != job.adapter) continue;
         match.consider(other.sequence);
         const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
         if (common > other.sequence.size()) coming = std::max(coming, common);
       }
       if (coming >= match.tokens + PrefixCache::shortest) return false;
       if (match.tokens < least_shared) match.tokens = 0;
-      job.sequence = match.tokens > 0 ? match.best->fork() : engine_.new_sequence();
+      job.sequence = match.tokens > 0 ? match.best->fork() : backend_.new_sequence({}, job.adapter);
     }
     job.sequence.truncate(match.tokens);
     return true;
@@ -3020,7 +3087,6 @@ class Admission {
     while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
   }
 
-  Engine& engine_;
   Backend& backend_;
   SchedulerOptions options_;
   Sequence* continued_;
@@ -3499,7 +3565,7 @@ class Drafter {
       if (!messages_[row].runs_model) continue;
       Job& job = *rows_[row];
       Sequence& sequence = draft_sequence(job);
-      if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source);
+      if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source, default_adapter);
       requests_.push_back({&sequence, std::span(job.ids).subspan(sequence.size())});
       tokens += requests_.back().ids.size();
       unconfirmed += std::min(requests_.back().ids.size(), 1 + job.guesses);
@@ -3592,7 +3658,8 @@ class Batcher {
   void run() {
     rows_.clear();
     for (auto job = admission_.running.begin(); job != admission_.running.end(); ++job) {
-      if (job->part > 0) rows_.push_back(job);
+      // Side by side, the jobs of an adapter read its own matrices once.
+      if (job->part > 0) rows_.insert(std::ranges::upper_bound(rows_, job->adapter, {}, &Job::adapter), job);
     }
     if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
   }
@@ -3934,7 +4001,7 @@ class Generation {
       : backend_(backend_of(engine)),
         batcher_(engine, {.step_tokens = 0, .prefix_tokens = 1}, continued),
         client_{options, on_token, detokenizers, true},
-        continues_(continued != nullptr) {}
+        continued_(continued) {}
 
   [[gnu::cold]] std::vector<Completion> run(std::span<const std::vector<TokenId>> prompts,
                                             std::span<const std::string> errors) {
@@ -3958,14 +4025,20 @@ class Generation {
   enum class Outcome : std::uint8_t { success, invalid_argument, out_of_memory, not_finite };
 
   void start(size_t prompts) {
-    if (continues_ && client_.options.n != 1) fail<InvalidArgument>("a sequence continues in one way: fork it instead");
+    const GenerateOptions& options = client_.options;
+    if (continued_ != nullptr && options.n != 1)
+      fail<InvalidArgument>("a sequence continues in one way: fork it instead");
     client_.start(backend_.info(), prompts);
+    if (continued_ == nullptr) return;
+    if (!options.adapter.empty() && client_.adapter != adapter_of(*continued_))
+      fail<InvalidArgument>("the sequence was not started with the adapter \"", options.adapter, "\": start a new one");
+    client_.adapter = adapter_of(*continued_);
   }
 
   void add(size_t prompt, std::span<const TokenId> ids, std::string_view unreadable) {
     const std::shared_ptr<Client> client(std::shared_ptr<Client>(), &client_);
     try {
-      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && !continues_));
+      batcher_.add(make_jobs(backend_, client, prompt, ids, backend_.info().has_encoder && continued_ == nullptr));
     } catch (const Error& error) {
       if (!client_.is_batch()) throw;
       for (size_t choice = 0; choice < client_.options.n; ++choice)
@@ -4040,7 +4113,7 @@ class Generation {
   Backend& backend_;
   Batcher batcher_;
   Client client_;
-  bool continues_;
+  const Sequence* continued_;
 };
 
 TENSORSHARD_ENTRY std::vector<Completion> generate_ids(Engine& engine, std::span<const std::vector<TokenId>> prompts,
@@ -4061,7 +4134,7 @@ TENSORSHARD_ENTRY std::vector<Completion> generate_ids(Engine& engine, std::span
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory.
+/// Of anything that is held in memory whole: a JSON file, a vocabulary, a pickle, a zip directory, a GGUF header.
 inline constexpr size_t max_document_bytes = size_t{256} << 20U;
 inline constexpr size_t max_json_depth = 64;
 inline constexpr size_t max_json_values = size_t{1} << 24U;    ///< A value of three bytes can take a hundred in memory.
@@ -4072,6 +4145,11 @@ inline constexpr size_t max_listed_files = size_t{1} << 16U;
 inline constexpr size_t max_tensors = size_t{1} << 20U;
 inline constexpr size_t max_axes = 16;
 inline constexpr size_t max_slices_of_tensor = size_t{1} << 14U;
+
+inline constexpr size_t max_gguf_keys = size_t{1} << 16U;
+inline constexpr size_t max_gguf_list_items = size_t{1} << 22U;
+inline constexpr size_t max_gguf_axes = 4;     ///< The format's own limit.
+inline constexpr size_t max_gguf_parts = 512;  ///< Each stays open.
 
 inline constexpr size_t max_zip_members = size_t{1} << 20U;
 inline constexpr size_t max_pickle_objects = size_t{1} << 22U;  ///< References to an object count too.
@@ -4313,6 +4391,13 @@ inline const nlohmann::json* find_member(const nlohmann::json& object, std::stri
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
+class Config;
+
+namespace detail {
+/// `name` stands for the file in messages.
+inline Config config_from(nlohmann::json object, std::string name);
+}  // namespace detail
+
 /// Immutable and cheap to copy. Every failure names the file and the key.
 ///
 /// Values are read as bool, size_t, std::int64_t, float, double, std::string, or a std::vector of one of these, for
@@ -4415,6 +4500,7 @@ class Config {
   /// Python's NaN is kept as a string, so that reading it as a number fails. Null would give the default in silence.
   static constexpr std::string_view nan = R"("NaN")";
 
+  friend Config detail::config_from(Json object, std::string name);
   friend const Json& json_of(const Config& config) { return *config.object_; }
 
   /// A copy in which `child` is the object under `key`.
@@ -4523,6 +4609,10 @@ class Config {
   std::string prefix_;  ///< The path from the file's root, such as "rope_scaling.".
   std::shared_ptr<std::vector<std::string>> unread_;
 };
+
+inline Config detail::config_from(nlohmann::json object, std::string name) {
+  return {std::move(object), std::move(name)};
+}
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
@@ -4702,7 +4792,9 @@ inline Block slice_of(const SplitRule& rule, const Partition& partition, size_t 
 // ---- tensorshard/graph/parameters.hpp ----
 // The one list of a model's tensors. Validation, `plan`, loading, `shard`, offload and training all read it.
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -4765,6 +4857,15 @@ void for_runs(const std::vector<RowRun>& runs, Range rows, const Visit& visit) {
   }
 }
 
+/// The first run of each module.
+inline std::vector<RowRun> modules_of(const std::vector<RowRun>& runs) {
+  std::vector<RowRun> firsts;
+  for (const RowRun& run : runs) {
+    if (std::ranges::count(firsts, run.weight, &RowRun::weight) == 0) firsts.push_back(run);
+  }
+  return firsts;
+}
+
 enum class MatrixUse : std::uint8_t {
   every_pass,
   routed,     ///< An expert's.
@@ -4791,6 +4892,7 @@ struct MatrixSpec {
   std::optional<HeadSpec> head{};
   std::optional<size_t> layer{};         ///< Counting the encoder's first.
   const MatmulKernel* format = nullptr;  ///< For inference, once it has been chosen.
+  bool own_operands = false;             ///< Of a layer's first expert: the others prepare their inputs otherwise.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
@@ -4800,6 +4902,8 @@ struct ParameterTable {
   std::vector<Parameter> parameters;
   std::vector<Module> modules;
   std::vector<MatrixSpec> matrices;
+  std::vector<std::shared_ptr<const MatmulKernel>> own_formats;  ///< Those that were made for this checkpoint.
+  size_t own_format_bytes = 0;
 
   [[nodiscard]] std::span<const Module> modules_in(Range ids) const { return {modules.data() + ids.first, ids.size()}; }
 };
@@ -9091,6 +9195,8 @@ template <class S, class Floats = typename S::Floats>
 // ---- tensorshard/kernels/rows.hpp ----
 // Norms, rotary embedding and the other operations on single rows.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <span>
@@ -9171,6 +9277,13 @@ class RowOperations final : public RowKernel {
     return S::sum(total);
   }
 
+  void dots(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) const override {
+    constexpr size_t together = 3;  // 12 sums and 4 operands fill 16 registers.
+    size_t row = 0;
+    for (; row + together <= a.rows; row += together) dots_of<together>(a, row, b, out);
+    for (; row < a.rows; ++row) dots_of<1>(a, row, b, out);
+  }
+
   void rotate(float* head, std::span<const float> cosines, const float* sines) const override {
     float* upper = head + cosines.size();
     for_vectors<S>(cosines.size(), [&](auto at) {
@@ -9207,6 +9320,24 @@ class RowOperations final : public RowKernel {
 
  private:
   using Floats = typename S::Floats;
+
+  /// For `Rows` rows of `a` from `first` on. The last row of `b` fills what is left of a tile.
+  template <size_t Rows>
+  static void dots_of(MatrixView<const float> a, size_t first, MatrixView<const float> b, MatrixView<float> out) {
+    constexpr size_t width = 4;
+    for (size_t column = 0; column < b.rows; column += width) {
+      const auto place = [&](size_t index) { return std::min(column + index, b.rows - 1); };
+      std::array<Floats, Rows * width> sums;
+      unroll<Rows * width>([&](auto i) TENSORSHARD_INLINE { sums[i] = S::set(0.0F); });
+      for_vectors<S>(a.columns, [&](auto at) TENSORSHARD_INLINE {
+        unroll<Rows * width>([&](auto i) TENSORSHARD_INLINE {
+          sums[i] = S::fma(at.load(a[first + i % Rows].data()), at.load(b[place(i / Rows)].data()), sums[i]);
+        });
+      });
+      unroll<Rows * width>([&](auto i)
+                               TENSORSHARD_INLINE { out[first + i % Rows][place(i / Rows)] = S::sum(sums[i]); });
+    }
+  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -9420,6 +9551,7 @@ struct Tile {
   /// For each cache line of weights that it reads, the tile prefetches `ahead` and moves it on by `ahead_step` bytes.
   const std::byte* ahead = nullptr;
   size_t ahead_step = 0;
+  const PackedLayout* layout = nullptr;  ///< For the formats that have one.
 };
 
 [[gnu::always_inline]] inline void prefetch_lines(const std::byte* start, size_t lines) {
@@ -9428,11 +9560,10 @@ struct Tile {
 }
 
 /// Prefetches for one of the several panels that a tile streams. It reads `Bytes` from one call to the next.
-template <size_t Bytes>
+template <size_t Bytes, size_t Distance = 768>
 [[gnu::always_inline]] inline void prefetch_stream(const std::byte* position) {
-  constexpr size_t distance = 768;
   unroll<divide_up(Bytes, cache_line_bytes)>(
-      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + distance + line * cache_line_bytes); });
+      [&](auto line) TENSORSHARD_INLINE { __builtin_prefetch(position + Distance + line * cache_line_bytes); });
 }
 
 /// A tile's share of the prefetching, in equal parts.
@@ -10112,6 +10243,22 @@ struct GroupRecord {
     undo_rotation(out);
   }
 
+  /// `scale` and `offset` are exact in float16. `codes` are those of the rotated weights.
+  static void encode(float scale, float offset, const std::array<std::uint8_t, quantized_group>& codes,
+                     std::byte* record) {
+    const std::array grid{Float16(scale), Float16(offset)};
+    std::memcpy(record, grid.data(), codes_at);
+    std::array<std::uint8_t, bytes - codes_at> packed{};
+    for (size_t column = 0; column < quantized_group; ++column) {
+      const size_t place = column % 16, first = place / 4 * (words / 4);
+      const auto put = [&](size_t word, unsigned bits) { packed[4 * word + column / 16] |= bits; };
+      if constexpr (Bits == 8) put(place, codes[column]);
+      if constexpr (Bits < 8) put(first + place % 4 / 2, (codes[column] & 15U) << (place % 2 * 4));
+      if constexpr (Bits == 6) put(first + 2, codes[column] >> 4U << (place % 4 * 2));
+    }
+    std::memcpy(record + codes_at, packed.data(), packed.size());
+  }
+
  private:
   static unsigned code(const std::byte* codes, size_t column) {
     const size_t place = column % 16;
@@ -10131,6 +10278,13 @@ struct GroupRecord {
 #include <array>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class S>
+typename S::Floats to_float16(typename S::Floats x) {
+  std::array<Float16, S::lanes> halves;
+  S::store(halves.data(), x);
+  return S::load(halves.data());
+}
 
 /// Fits `weight = scale * code + offset` to one group of `S::lanes` rows at once, a row per lane. Codes run from 0 to
 /// 2^Bits - 1, and scale and offset are float16. Eight bits are symmetric: their offset is -128 * scale.
@@ -10166,8 +10320,8 @@ class GroupFit {
       consider(best_);
     }
     // total - total is NaN if a weight is not finite. The check of the logits will then report it.
-    const Floats scale = to_float16(S::add(best_.scale, S::sub(total_, total_)));
-    best_ = symmetric ? centred(scale) : Grid{scale, to_float16(best_.offset)};
+    const Floats scale = to_float16<S>(S::add(best_.scale, S::sub(total_, total_)));
+    best_ = symmetric ? centred(scale) : Grid{scale, to_float16<S>(best_.offset)};
   }
 
   [[nodiscard]] Floats scale() const { return best_.scale; }
@@ -10189,12 +10343,6 @@ class GroupFit {
   };
 
   static Grid centred(Floats scale) { return {scale, S::mul(scale, S::set(-middle_code))}; }
-
-  static Floats to_float16(Floats x) {
-    std::array<Float16, S::lanes> halves;
-    S::store(halves.data(), x);
-    return S::load(halves.data());
-  }
 
   template <class Body>
   [[gnu::always_inline]] void for_codes(Grid grid, const Body& body) const {
@@ -10345,6 +10493,8 @@ template <class S, bool Symmetric, class Floats = typename S::Floats>
 // ---- tensorshard/kernels/epilogue.hpp ----
 // What happens to the sums of a finished tile.
 
+#include <array>
+
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Adds the outlier columns to one token's sums for `panels`.
@@ -10363,11 +10513,44 @@ void add_outliers(const Float16* weights, const float* inputs, Range panels, flo
   }
 }
 
+/// Adds a term of low rank to `Panels` panels of sums, which lie `step` panels apart, as do their `weights`.
+template <class S, size_t Panels>
+void add_term(const float* weights, std::span<const float> inputs, size_t step, float* sums) {
+  constexpr size_t vectors = panel_rows / S::lanes;
+  const auto place = [&](size_t i, size_t depth) {
+    return i / vectors * step * depth * panel_rows + i % vectors * S::lanes;
+  };
+  std::array<typename S::Floats, Panels * vectors> own;
+  unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE { own[i] = S::load(sums + place(i, 1)); });
+  for (const float input : inputs) {
+    unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE {
+      own[i] = S::fma(S::load(weights + place(i, inputs.size())), S::set(input), own[i]);
+    });
+    weights += panel_rows;
+  }
+  unroll<Panels * vectors>([&](auto i) TENSORSHARD_INLINE { S::store(sums + place(i, 1), own[i]); });
+}
+
+/// Adds an adapter's term to one token's sums for `panels`, which alternate between `fold` matrices.
+template <class S>
+[[gnu::noinline]] void add_adaptation(const Adaptation& adaptation, size_t fold, Range panels, float* sums) {
+  constexpr size_t together = S::lanes < 8 ? 2 : 4;  // Enough sums to hide the latency of each.
+  for (size_t part = 0; part < fold; ++part) {
+    const std::span inputs(adaptation.inputs + part * adaptation.rank, adaptation.rank);
+    for (size_t panel = panels.first + part; panel < panels.last;) {
+      const bool wide = panel + (together - 1) * fold < panels.last;
+      (wide ? add_term<S, together> : add_term<S, 1>)(adaptation.up + panel * adaptation.rank * panel_rows, inputs,
+                                                      fold, sums + (panel - panels.first) * panel_rows);
+      panel += wide ? together * fold : fold;
+    }
+  }
+}
+
 /// Applies scale, bias, activation and gate to one token's sums for `panels`, and writes its outputs.
 template <class S>
-void finish_outputs(const Product& product, const float* sums, Range panels, float* out) {
-  const auto linear = [sums, first = panels.first * panel_rows, scale = product.scale,
-                       bias = product.bias](size_t row) {
+void finish_outputs(const Product& product, const float* scale, const float* bias, const float* sums, Range panels,
+                    float* out) {
+  const auto linear = [sums, first = panels.first * panel_rows, scale, bias](size_t row) {
     auto x = S::load(sums + (row - first));
     if (scale != nullptr) x = S::mul(x, S::load(scale + row));
     return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
@@ -10386,14 +10569,21 @@ void finish_outputs(const Product& product, const float* sums, Range panels, flo
 /// Row i of `sums` belongs to the token `tokens.first + i`. Unless the product is gated, they are its outputs already.
 template <class S>
 void finish_tile(const Product& product, Range tokens, Range panels, MatrixView<float> sums) {
-  const bool changes = product.gated || product.scale != nullptr || product.bias != nullptr ||
-                       product.activation != Activation::identity;
+  const bool activates = product.gated || product.activation != Activation::identity;
+  const float *scale = product.scale, *bias = product.bias;
   for (const size_t token : indices(tokens)) {
     float* own = sums[token - tokens.first].data();
     if (const auto [weights, inputs] = product.outliers; weights != nullptr) {
       add_outliers<S>(weights, inputs + token * outlier_columns, panels, own);
     }
-    if (changes) finish_outputs<S>(product, own, panels, product.out[token].data());
+    if (product.adaptations != nullptr) {
+      const Adaptation& adaptation = product.adaptations[token];
+      if (adaptation.rank > 0) add_adaptation<S>(adaptation, product.gated ? 2 : 1, panels, own);
+      scale = adaptation.scale;
+      bias = adaptation.bias;
+    }
+    if (activates || scale != nullptr || bias != nullptr)
+      finish_outputs<S>(product, scale, bias, own, panels, product.out[token].data());
   }
 }
 
@@ -11192,15 +11382,16 @@ concept PrefetchesStreams = Format::prefetches_streams;
 template <class S, class Format, class Tiled = Format>
 class Blocking {
  public:
-  static void multiply(const Product& product, Range panels) {
+  static void multiply(const Product& product, Range panels, const Format& format = {}, const Tiled& tiled = {}) {
     const size_t tokens = product.inputs.count;
     const size_t operand_bytes = Format::operand_bytes(std::max<size_t>(product.depth, 1));
     const size_t passes = std::min(tokens, divide_up(tokens * operand_bytes, pass_bytes));
-    for (size_t pass = 0; pass < passes; ++pass) multiply_tokens(product, even_part(tokens, passes, pass), panels);
+    for (size_t pass = 0; pass < passes; ++pass)
+      multiply_tokens(product, even_part(tokens, passes, pass), panels, format, tiled);
   }
 
-  static size_t largest_block_bytes(size_t depth) {
-    const size_t bytes = tiled_bytes(depth);
+  static size_t largest_block_bytes(size_t depth, const Tiled& tiled = {}) {
+    const size_t bytes = spread_pitch(tiled.panel_bytes(depth));
     return std::clamp(block_bytes, std::max<size_t>(Tiled::tile_panels(1), 2) * bytes, most_block_panels * bytes);
   }
 
@@ -11214,14 +11405,13 @@ class Blocking {
   static constexpr size_t most_streaming_tokens = Format::native ? 4 : 1;
   static constexpr size_t stream_distance = 2048;
 
-  static size_t tiled_bytes(size_t depth) {
-    return expands ? spread_pitch(Tiled::panel_bytes(depth)) : Format::panel_bytes(depth);
-  }
-
   /// A block of panels stays in L2 while all the tokens pass over it, and meanwhile the next block is prefetched.
-  static void multiply_tokens(const Product& product, Range tokens, Range panels) {
-    const size_t panel_bytes = Format::panel_bytes(product.depth);
-    Tile tile{.panel_bytes = tiled_bytes(product.depth), .depth = product.depth};
+  static void multiply_tokens(const Product& product, Range tokens, Range panels, const Format& format,
+                              const Tiled& tiled) {
+    const size_t panel_bytes = format.panel_bytes(product.depth);
+    Tile tile{.panel_bytes = panel_bytes, .depth = product.depth};
+    if constexpr (expands) tile.panel_bytes = spread_pitch(tiled.panel_bytes(product.depth));
+    if constexpr (requires { tiled.layout; }) tile.layout = &tiled.layout;
     const size_t token_tiles = divide_up(tokens.size(), Tiled::tile_tokens);
     const size_t width = Tiled::tile_panels(tokens.size() / token_tiles);
     const size_t unit = std::max<size_t>(width, product.gated ? 2 : 1);
@@ -11244,7 +11434,7 @@ class Blocking {
       tile.ahead = weights + (lone ? stream_distance : block.size() * panel_bytes);
       if constexpr (expands) {
         for (size_t panel = 0; panel < block.size(); ++panel) {
-          Format::expand(weights + panel * panel_bytes, product.depth, product.scratch + panel * tile.panel_bytes);
+          format.expand(weights + panel * panel_bytes, product.depth, product.scratch + panel * tile.panel_bytes);
         }
         weights = product.scratch;
       }
@@ -11565,6 +11755,7 @@ class Matmul final : public MatmulKernel {
 // ---- tensorshard/kernels/dtypes.hpp ----
 // The dtype policies, and the kernels that a dtype and a SIMD policy instantiate.
 
+#include <array>
 #include <concepts>
 #include <string_view>
 #include <type_traits>
@@ -11572,7 +11763,16 @@ class Matmul final : public MatmulKernel {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail {
 
-struct DtypeBase {};
+template <class S, class... Formats>
+inline constexpr std::array<const MatmulKernel*, sizeof...(Formats)> kernels_for{
+    &kernel_instance<Matmul<S, Formats>>...};
+
+struct DtypeBase {
+  template <class S>
+  static constexpr auto encodings = kernels_for<S>;
+  template <class S>
+  static constexpr std::nullptr_t packed_tiles{};
+};
 
 template <class Element>
 struct FloatDtype : DtypeBase {
@@ -11613,9 +11813,11 @@ struct int8 : detail::IntegerDtype<8, 8> {
   static constexpr std::string_view name = "int8";
 };
 
-/// The embedding and the head, whose errors reach the logits undamped, get six bits.
+/// The embedding and the head, whose errors reach the logits undamped, get six bits. So do a few sensitive matrices.
 struct int4 : detail::IntegerDtype<4, 6> {
   static constexpr std::string_view name = "int4";
+  template <class S>
+  static constexpr auto encodings = detail::kernels_for<S, Weights<S>, Vocabulary<S>, int8::Weights<S>>;
 };
 
 namespace detail {
@@ -11636,7 +11838,9 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                     .faster = Weights::group_columns == 1 && S::bf16_products ? bf16::name
                                               : S::byte_products != ByteProducts::emulated    ? int8::name
                                                                                               : f32::name,
-                                    .instruction_set = target_name};
+                                    .instruction_set = target_name,
+                                    .encodings = Dtype::template encodings<S>,
+                                    .packed_tiles = Dtype::template packed_tiles<S>};
 
 /// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
 const Kernels& dispatched_kernels(std::string_view dtype);
@@ -11644,7 +11848,7 @@ const Kernels& dispatched_kernels(std::string_view dtype);
 /// A wrong policy stops here, with one error.
 template <class Dtype, class Simd>
 const Kernels& kernels_of() {
-  static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8 or int4");
+  static_assert(DtypePolicy<Dtype>, "the dtype must be tensorshard::f32, bf16, f16, int8, int4 or stored");
   static_assert(SimdPolicy<Simd>, "the SIMD policy must be tensorshard::simd::Highway or tensorshard::simd::Xsimd");
   if constexpr (DtypePolicy<Dtype> && std::same_as<Simd, Dispatched>) {
     return dispatched_kernels(Dtype::name);
@@ -11655,6 +11859,1057 @@ const Kernels& kernels_of() {
 }
 
 }  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/kernels/packed/layout.hpp ----
+// The one form in which weights that another program quantised are held, with their values unchanged.
+//
+//   weight = scale * value(code) + offset
+//
+// A row is a run of cells of 256 columns, of which the last may be short. A cell is a header with the scales and
+// offsets of its groups, and then its codes in blocks of 32. A panel is 16 rows, interleaved field by field. The rows
+// are part of the sharded format, so they never change. docs/sharded-format.md is the specification.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr size_t cell_columns = 256;
+inline constexpr size_t block_columns = 32;
+inline constexpr size_t least_group = 16;
+inline constexpr size_t most_cell_groups = cell_columns / least_group;
+
+/// What a code stands for.
+enum class Codebook : std::uint8_t {
+  linear,
+  iq4,   ///< llama.cpp's table of 16 bytes.
+  e2m1,  ///< MXFP4's floats, doubled so that they are integers.
+  nf4,   ///< bitsandbytes' quantiles of a normal distribution.
+  e4m3,  ///< FP8.
+};
+
+inline constexpr std::array<std::int8_t, 16> iq4_values{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                        1,    13,   25,  38,  53,  69,  89,  113};
+inline constexpr std::array<std::int8_t, 16> e2m1_values{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+inline constexpr std::array<float, 16> nf4_values{
+    -1.0F,         -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F, -0.0910500363F, 0.0F,
+    0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,  0.440709829F,  0.562617004F, 0.722956836F,   1.0F};
+
+struct PackedLayout {
+  enum class Scales : std::uint8_t { f16, bf16, f32 };
+  enum class Shift : std::uint8_t {
+    none,
+    offsets,      ///< Stored like the scales.
+    zero_points,  ///< A signed byte for each group. The offset is that times minus the scale.
+  };
+
+  size_t bits = 0;
+  Codebook codebook = Codebook::linear;
+  size_t group = block_columns;  ///< The columns that share a scale.
+  Scales scales = Scales::f16;
+  Shift shift = Shift::none;
+  bool nested = false;  ///< A cell has one scale, which a signed byte for each group multiplies. So with offsets.
+
+  friend bool operator==(const PackedLayout&, const PackedLayout&) = default;
+
+  [[nodiscard]] constexpr bool has_byte_table() const {
+    return codebook == Codebook::iq4 || codebook == Codebook::e2m1;
+  }
+  [[nodiscard]] constexpr bool has_float_values() const { return codebook != Codebook::linear && !has_byte_table(); }
+  [[nodiscard]] constexpr const auto& byte_table() const {
+    return codebook == Codebook::iq4 ? iq4_values : e2m1_values;
+  }
+
+  /// The linear code whose value is 0.
+  [[nodiscard]] constexpr int zero() const { return shift == Shift::offsets ? 0 : 1 << (bits - 1); }
+
+  /// Whether there is a tile for it. Only the widths that GGUF has in groups of 16 are compiled for those.
+  [[nodiscard]] constexpr bool is_valid() const {
+    const bool known = codebook == Codebook::linear
+                           ? bits >= 2 && bits <= 8 && bits != 7
+                           : bits == (codebook == Codebook::e4m3 ? 8 : 4) && shift == Shift::none;
+    const size_t least = has_float_values() || bits < 4 || bits == 6 ? least_group : block_columns;
+    return known && std::has_single_bit(group) && group >= least && group <= cell_columns &&
+           (!nested || shift != Shift::zero_points);
+  }
+
+  /// Where the fields of a cell start. In a panel, each is 16 times as far in.
+  struct Fields {
+    size_t groups;
+    size_t scale_bytes;
+    size_t offsets;      ///< The scales come first.
+    size_t scale_steps;  ///< From here on, fields are bytes.
+    size_t shift_steps;  ///< Those of nested offsets, or the zero points.
+    size_t codes;        ///< From here on, they are 32-bit words.
+    size_t end;
+  };
+
+  [[nodiscard]] constexpr Fields fields(size_t columns) const {
+    const size_t blocks = divide_up(columns, block_columns);
+    const size_t groups = (blocks * block_columns + group - 1) >> std::countr_zero(group);
+    const size_t scale_bytes = scales == Scales::f32 ? 4 : 2, wide = (nested ? 1 : groups) * scale_bytes;
+    const size_t scale_steps = shift == Shift::offsets ? 2 * wide : wide;
+    const size_t shift_steps = scale_steps + (nested ? groups : 0);
+    const size_t codes = round_up(shift_steps + (has_shift_steps() ? groups : 0), 4);
+    return {groups, scale_bytes, wide, scale_steps, shift_steps, codes, codes + blocks * bits * 4};
+  }
+
+  [[nodiscard]] constexpr bool has_shift_steps() const {
+    return shift == Shift::zero_points || (nested && shift == Shift::offsets);
+  }
+
+  [[nodiscard]] constexpr size_t row_bytes(size_t columns) const {
+    const size_t rest = columns % cell_columns;
+    return columns / cell_columns * fields(cell_columns).end + (rest > 0 ? fields(rest).end : 0);
+  }
+
+  /// Such as "P4 linear 32 F16 offsets nested".
+  [[nodiscard]] std::string name() const {
+    return concat("P", bits, " ", codebook_names[static_cast<size_t>(codebook)], " ", group, " ",
+                  scale_names[static_cast<size_t>(scales)], " ", shift_names[static_cast<size_t>(shift)],
+                  nested ? " nested" : "");
+  }
+
+  static std::optional<PackedLayout> named(std::string_view name) {
+    std::string_view rest = name;
+    const auto next = [&](const auto& choices) {
+      const std::string_view word = rest.substr(0, rest.find(' '));
+      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+      return static_cast<size_t>(std::ranges::find(choices, word) - choices.begin()) % choices.size();
+    };
+    const PackedLayout layout{.bits = 2 + next(std::array{"P2", "P3", "P4", "P5", "P6", "P7", "P8"}),
+                              .codebook = static_cast<Codebook>(next(codebook_names)),
+                              .group = least_group << next(std::array{"16", "32", "64", "128", "256"}),
+                              .scales = static_cast<Scales>(next(scale_names)),
+                              .shift = static_cast<Shift>(next(shift_names)),
+                              .nested = !rest.empty()};
+    return layout.is_valid() && layout.name() == name ? std::optional(layout) : std::nullopt;
+  }
+
+ private:
+  static constexpr std::array codebook_names{"linear", "iq4", "e2m1", "nf4", "e4m3"};
+  static constexpr std::array scale_names{"F16", "BF16", "F32"};
+  static constexpr std::array shift_names{"centred", "offsets", "zeros"};
+};
+
+/// A layout that holds the values of both, if there is one. Matrices that are multiplied together need it.
+inline std::optional<PackedLayout> common_layout(const PackedLayout& a, const PackedLayout& b) {
+  using Shift = PackedLayout::Shift;
+  if (a == b) return a;
+  const bool alike = a.codebook == b.codebook;
+  if (!alike && (a.has_float_values() || b.has_float_values())) return std::nullopt;
+  PackedLayout both{.bits = alike ? std::max(a.bits, b.bits) : 8,
+                    .codebook = alike ? a.codebook : Codebook::linear,
+                    .group = std::min(a.group, b.group),
+                    .scales = PackedLayout::Scales::f32,
+                    .shift = a.shift == Shift::none && b.shift == Shift::none ? Shift::none : Shift::offsets};
+  if (!both.is_valid() && both.bits < 6) both.bits = 6;
+  return both.is_valid() ? std::optional(both) : std::nullopt;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/factors.hpp ----
+// The scales and offsets of one cell of a panel, as floats. Widening them apart from the tiles keeps all the ways of
+// storing them out of the tiles' code.
+
+#include <array>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class S>
+struct alignas(cache_line_bytes) CellFactors {
+  using ByGroup = std::array<std::array<float, panel_rows>, most_cell_groups>;
+  ByGroup scales;
+  ByGroup offsets;  ///< Unset unless the layout has a shift.
+
+  [[gnu::noinline]] void widen(const PackedLayout& layout, const PackedLayout::Fields& at, const std::byte* cell) {
+    const auto field = [&](size_t place) { return cell + place * panel_rows; };
+    const auto steps = [&](size_t place) { return reinterpret_cast<const std::int8_t*>(field(place)); };
+    widen_field(layout, at.groups, cell, steps(at.scale_steps), scales);
+    if (layout.shift == PackedLayout::Shift::offsets) {
+      widen_field(layout, at.groups, field(at.offsets), steps(at.shift_steps), offsets);
+    } else if (layout.shift == PackedLayout::Shift::zero_points) {
+      const std::int8_t* zeros = steps(at.shift_steps);
+      fill(offsets, at.groups, [&](size_t group, size_t row) {
+        const Floats zero = S::convert(S::load(zeros + group * panel_rows + row));
+        return S::mul(S::sub(S::set(0.0F), zero), S::load(&scales[group][row]));
+      });
+    }
+  }
+
+ private:
+  using Floats = typename S::Floats;
+
+  template <class Value>
+  [[gnu::always_inline]] static void fill(ByGroup& out, size_t groups, const Value& value) {
+#pragma GCC unroll 8
+    for (size_t group = 0; group < groups; ++group) {
+      unroll<panel_rows / S::lanes>([&](auto vector) TENSORSHARD_INLINE {
+        S::store(&out[group][vector * S::lanes], value(group, vector * S::lanes));
+      });
+    }
+  }
+
+  [[gnu::always_inline]] static void widen_field(const PackedLayout& layout, size_t groups, const std::byte* wide,
+                                                 const std::int8_t* steps, ByGroup& out) {
+    const auto from = [&](const auto& load) TENSORSHARD_INLINE {
+      if (!layout.nested)
+        return fill(out, groups, [&](size_t group, size_t row) { return load(group * panel_rows + row); });
+      std::array<Floats, panel_rows / S::lanes> units;
+      unroll<units.size()>([&](auto vector) TENSORSHARD_INLINE { units[vector] = load(vector * S::lanes); });
+      fill(out, groups, [&](size_t group, size_t row) {
+        return S::mul(units[row / S::lanes], S::convert(S::load(steps + group * panel_rows + row)));
+      });
+    };
+    switch (layout.scales) {
+      case PackedLayout::Scales::f16:
+        return from([&](size_t index) { return S::load(reinterpret_cast<const Float16*>(wide) + index); });
+      case PackedLayout::Scales::bf16:
+        return from([&](size_t index) {
+          return S::from_bits(
+              S::template shift_left<16>(S::load(reinterpret_cast<const std::uint16_t*>(wide) + index)));
+        });
+      case PackedLayout::Scales::f32:
+        return from([&](size_t index) { return S::load(reinterpret_cast<const float*>(wide) + index); });
+    }
+  }
+};
+
+/// One cell of some panels that lie side by side.
+struct CellView {
+  Range columns;
+  const float* scales = nullptr;  ///< [groups, panel_rows] for the first panel, like the offsets.
+  const float* offsets = nullptr;
+  size_t factor_stride = 0;  ///< Floats from one panel's to the next's.
+  const std::int32_t* lines = nullptr;
+};
+
+/// Walks `Panels` panels from left to right. Factors that are float32 already are read where they lie.
+template <class S, size_t Panels, class Visit>
+[[gnu::always_inline]] inline void for_cells(const PackedLayout& layout, const std::byte* panel, size_t panel_bytes,
+                                             size_t depth, const Visit& visit) {
+  const bool in_place =
+      layout.scales == PackedLayout::Scales::f32 && !layout.nested && layout.shift != PackedLayout::Shift::zero_points;
+  std::array<CellFactors<S>, Panels> factors;
+  PackedLayout::Fields at = layout.fields(cell_columns);
+  for (size_t first = 0; first < depth; first += cell_columns, panel += at.end * panel_rows) {
+    CellView cell{{first, std::min(first + cell_columns, depth)}};
+    if (cell.columns.size() < cell_columns) at = layout.fields(cell.columns.size());
+    cell.lines = reinterpret_cast<const std::int32_t*>(panel + at.codes * panel_rows);
+    if (in_place) {
+      cell.scales = reinterpret_cast<const float*>(panel);
+      cell.offsets = cell.scales + at.groups * panel_rows;
+      cell.factor_stride = panel_bytes / sizeof(float);
+    } else {
+      for (size_t index = 0; index < Panels; ++index) factors[index].widen(layout, at, panel + index * panel_bytes);
+      cell.scales = factors[0].scales[0].data();
+      cell.offsets = factors[0].offsets[0].data();
+      cell.factor_stride = sizeof factors[0] / sizeof(float);
+    }
+    visit(cell);
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/float_tile.hpp ----
+// The register tile of packed weights whose values are not integers: NF4 and FP8.
+
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A few tokens decode each weight as they use it, and more expand the panels to float32 first. Either way the sums are
+/// those of float32 weights, bit for bit.
+template <class S, Codebook Values>
+class PackedFloats {
+  using Floats = typename S::Floats;
+  using Ints = typename S::Ints;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+
+ public:
+  using Expanded = FloatFormat<S, float>;
+  static constexpr bool native = false;
+  static constexpr size_t tile_tokens = std::min<size_t>(tile_sizes<S>.floats.most_tokens(), 3);
+  static constexpr size_t least_expanded_tokens = 2 * tile_tokens + 1;
+  static constexpr size_t tile_panels(size_t /*tokens*/) { return S::lanes == panel_rows ? 4 : S::lanes == 8 ? 2 : 1; }
+  static constexpr size_t operand_bytes(size_t depth) { return round_up(depth, block_columns) * sizeof(float); }
+
+  static void prepare(const PackedLayout& /*layout*/, std::span<const float> row, Range valid, std::byte* operand) {
+    Expanded::prepare(row, valid, operand);
+    std::fill(operand + row.size_bytes(), operand + operand_bytes(row.size()), std::byte{0});
+  }
+
+  static void expand(const PackedLayout& layout, const std::byte* panel, size_t depth, std::byte* expanded) {
+    auto* out = reinterpret_cast<float*>(expanded);
+    for_columns<1>(layout, panel, 0, depth, [&](size_t column, const auto& weights) TENSORSHARD_INLINE {
+      if (column >= depth) return;
+      unroll<panel_vectors>([&](auto vector) TENSORSHARD_INLINE {
+        S::store(out + column * panel_rows + vector * S::lanes, weights(vector));
+      });
+    });
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
+    auto sums = zero_sums<S, Tokens, Panels * panel_vectors>();
+    const auto add_column = [&](size_t column, const auto& weights) TENSORSHARD_INLINE {
+      const auto input = [&](size_t token) TENSORSHARD_INLINE {
+        return S::set(reinterpret_cast<const float*>(tile.inputs[token])[column]);
+      };
+      outer_product(sums, input, weights,
+                    [](Floats& sum, Floats a, Floats b) TENSORSHARD_INLINE { sum = S::accumulate(sum, a, b); });
+    };
+    for_columns<Panels>(*tile.layout, tile.weights, tile.panel_bytes, tile.depth, add_column);
+    store_sums<S>(sums, tile);
+    return tile.ahead;
+  }
+
+ private:
+  /// Calls `visit(column, weights)` up to the end of the last block, where `weights(vector)` decodes a vector of rows.
+  template <size_t Panels, class Visit>
+  [[gnu::always_inline]] static void for_columns(const PackedLayout& layout, const std::byte* panel, size_t panel_bytes,
+                                                 size_t depth, const Visit& visit) {
+    constexpr bool nibbles = Values == Codebook::nf4;
+    constexpr size_t half_columns = block_columns / 2, block_words = (nibbles ? 4 : 8) * panel_rows;
+    const int group_bits = std::countr_zero(layout.group);
+    const size_t panel_words = panel_bytes / sizeof(std::int32_t);
+    for_cells<S, Panels>(layout, panel, panel_bytes, depth, [&](const CellView& cell) TENSORSHARD_INLINE {
+      const std::int32_t* lines = cell.lines;
+      for (size_t block = 0; block < cell.columns.size(); block += block_columns, lines += block_words) {
+        unroll<2>([&](auto half) TENSORSHARD_INLINE {
+          const size_t first = block + half * half_columns;
+          const float* scales = cell.scales + (first >> group_bits) * panel_rows;
+#pragma GCC unroll 1
+          for (size_t word = 0; word < 4; ++word) {
+            const std::int32_t* line = lines + (nibbles ? word : 4 * half + word) * panel_rows;
+            unroll<Panels>([&](auto own) TENSORSHARD_INLINE {
+              prefetch_stream<cache_line_bytes>(reinterpret_cast<const std::byte*>(line + own * panel_words));
+            });
+            unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+              visit(cell.columns.first + first + 4 * word + byte, [&](size_t vector) TENSORSHARD_INLINE {
+                const size_t own = vector / panel_vectors, row = vector % panel_vectors * S::lanes;
+                constexpr int lowest_bit = static_cast<int>(8 * byte + (nibbles ? 4 * half : 0));
+                return S::mul(value<lowest_bit>(S::load(line + own * panel_words + row)),
+                              S::load(scales + own * cell.factor_stride + row));
+              });
+            });
+          }
+        });
+      }
+    });
+  }
+
+  template <int LowestBit>
+  [[gnu::always_inline]] static Floats value(Ints words) {
+    if constexpr (Values == Codebook::nf4) {
+      return S::look_up_floats(nf4_values, S::template shift_right<LowestBit>(words));
+    } else {
+      // The exponent is raised by 120. A subnormal code then reads as 2^-7 + x / 2, which is more than its value x.
+      const Ints top = S::template shift_left<24 - LowestBit>(words);
+      const Ints fields = S::bit_and(S::template shift_right<4>(top), S::set_int(0x07F00000));
+      const Floats normal = S::from_bits(S::add(fields, S::set_int(120 << 23)));
+      const Floats magnitude = S::min(normal, S::fma(normal, S::set(2.0F), S::set(-0x1p-6F)));
+      return S::from_bits(S::bit_or(S::bits(magnitude), S::bit_and(top, S::set_int(~0x7FFFFFFF))));
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/byte_products.hpp ----
+// Four products of codes and signed bytes for each lane, by whatever the instruction set has.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The codes are unsigned, but for `signed_quads`. With `pairs`, two products together must fit in 16 bits.
+template <class S, class Ints = typename S::Ints>
+[[gnu::always_inline]] inline void add_byte_products(Ints& sum, Ints codes, Ints bytes) {
+  if constexpr (adds_quads(S::byte_products)) {
+    sum = S::add_byte_quads(sum, codes, bytes);
+  } else if constexpr (S::byte_products == ByteProducts::pairs) {
+    sum = S::add(sum, S::sum_word_pairs(S::multiply_byte_pairs(codes, bytes)));
+  } else {
+    unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+      const auto field = [](Ints word) {
+        return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
+      };
+      const Ints value = S::add(S::bit_xor(field(bytes), S::set_int(128)), S::set_int(-128));
+      sum = S::add(sum, S::mul(field(codes), value));
+    });
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/integer_tile.hpp ----
+// The register tile of packed weights whose values are integers, and its activations.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A block takes eight steps of four columns. Step s lies in line s % w of a plane of w bits, from bit s / w * w of
+/// each byte. These weights cannot be rotated, so activations get a scale for every block, where an outlier spoils
+/// little.
+/// Each of a block's `Parts` may have a scale of its own.
+template <class S, unsigned Bits, bool Table = false, size_t Parts = (Bits < 4 || Bits == 6 ? 2 : 1)>
+class PackedIntegers {
+  using Floats = typename S::Floats;
+  using Ints = typename S::Ints;
+  static constexpr size_t panel_vectors = panel_rows / S::lanes;
+  static constexpr size_t block_steps = block_columns / 4;
+  static constexpr size_t part_steps = block_steps / Parts, part_columns = block_columns / Parts;
+  static constexpr bool whole_bytes = Bits == 8 || Table;
+  static constexpr bool signed_bytes = whole_bytes && S::byte_products == ByteProducts::signed_quads;
+  static constexpr bool in_pairs = S::byte_products == ByteProducts::pairs;
+  // A 16-bit lane of pmaddubsw holds a whole part of narrow codes, two steps of wider ones, and one of whole bytes.
+  static constexpr bool sums_in_16_bits = in_pairs && Bits <= 4 && !Table;
+  static constexpr size_t held_steps = in_pairs && (Bits == 5 || Bits == 6) && S::lanes < 16 ? 2 : 1;
+  static constexpr size_t stream_bytes = 4096;  // Read ahead of all the panels together. Measured on Zen 5.
+  using Steps = std::array<Ints, held_steps>;
+
+  struct Operand {
+    std::array<std::int32_t, block_steps> words;
+    float scale;
+    std::array<std::int32_t, Parts> start;  ///< Minus the code of zero, times the sum of the bytes.
+    std::array<float, Parts> sum;           ///< Of the activations, for the weights' offsets.
+  };
+
+ public:
+  /// Without a dot product, the multiplications outweigh all that expanding would save.
+  using Expanded = std::conditional_t<adds_quads(S::byte_products), PackedIntegers<S, 8, false, Parts>, void>;
+  static constexpr size_t least_expanded_tokens = 32;
+  static constexpr bool native = S::byte_products != ByteProducts::emulated;
+  static constexpr TileShapes tile_shapes = sums_in_16_bits ? tile_sizes<S>.int4 : tile_sizes<S>.int8;
+  static constexpr size_t tile_tokens = tile_shapes.most_tokens();
+  static constexpr size_t tile_panels(size_t tokens) { return tile_shapes.panels(tokens); }
+  static constexpr size_t operand_bytes(size_t depth) { return divide_up(depth, block_columns) * sizeof(Operand); }
+
+  static void prepare(const PackedLayout& layout, std::span<const float> row, Range valid, std::byte* operand) {
+    const int zero = (Table ? 128 : layout.zero()) - (signed_bytes ? 128 : 0);
+    auto* out = reinterpret_cast<Operand*>(operand);
+    for (size_t first = 0; first < row.size(); first += block_columns, ++out) {
+      const Range present = intersect(valid, {first, first + block_columns});
+      if (present.size() == block_columns) {
+        prefetch_row(row.data() + first);
+        prefetch_row(row.data() + first + block_columns / 2);
+        quantize(row.data() + first, zero, *out);
+      } else {
+        std::array<float, block_columns> padded{};
+        for (const size_t column : indices(present)) padded[column - first] = row[column];
+        quantize(padded.data(), zero, *out);
+      }
+    }
+  }
+
+  /// Bytes, with float32 factors for each part.
+  static PackedLayout expanded(const PackedLayout& layout) {
+    using enum PackedLayout::Shift;
+    return {8, Codebook::linear, part_columns, PackedLayout::Scales::f32, layout.shift == none ? none : offsets};
+  }
+
+  static void expand(const PackedLayout& layout, const std::byte* panel, size_t depth, std::byte* out) {
+    const std::int8_t* table = byte_table(layout);
+    const int group_bits = std::countr_zero(layout.group);
+    for_cells<S, 1>(layout, panel, 0, depth, [&](const CellView& cell) {
+      const size_t columns = round_up(cell.columns.size(), block_columns);
+      const auto copy = [&](const float* factors) {
+        for (size_t column = 0; column < columns; column += part_columns, out += cache_line_bytes) {
+          std::memcpy(out, factors + (column >> group_bits) * panel_rows, cache_line_bytes);
+        }
+      };
+      copy(cell.scales);
+      if (layout.shift != PackedLayout::Shift::none) copy(cell.offsets);
+      for (size_t block = 0; block < columns / block_columns; ++block, out += block_columns * panel_rows) {
+        unroll<block_steps * panel_vectors>([&, to = reinterpret_cast<std::int32_t*>(out)](auto i) TENSORSHARD_INLINE {
+          const Ints codes = load_step<i / panel_vectors>(
+              cell.lines + block * Bits * panel_rows + i % panel_vectors * S::lanes, table);
+          S::store(to + i * S::lanes, flip_for_signed_bytes(codes));
+        });
+      }
+    });
+  }
+
+  template <size_t Tokens, size_t Panels>
+  [[gnu::noinline]] static const std::byte* tile(const Tile& tile) {
+    constexpr size_t vectors = Panels * panel_vectors, block_bytes = Bits * cache_line_bytes;
+    const PackedLayout& layout = *tile.layout;
+    const std::int8_t* table = byte_table(layout);
+    const int group_bits = std::countr_zero(layout.group);
+    const size_t panel_words = tile.panel_bytes / sizeof(std::int32_t);
+    const auto of_vector = [](const auto* first_panel, size_t stride, size_t vector) TENSORSHARD_INLINE {
+      return first_panel + vector / panel_vectors * stride + vector % panel_vectors * S::lanes;
+    };
+    const auto input = [&](size_t token, size_t block) TENSORSHARD_INLINE -> const Operand& {
+      return reinterpret_cast<const Operand*>(tile.inputs[token])[block];
+    };
+    auto totals = zero_sums<S, Tokens, vectors>();
+    Prefetcher ahead(tile, Panels * layout.row_bytes(cell_columns) * panel_rows / (cell_columns / block_columns));
+
+    for_cells<S, Panels>(
+        layout, tile.weights, tile.panel_bytes, tile.depth, [&](const CellView& cell) TENSORSHARD_INLINE {
+          const Range blocks{cell.columns.first / block_columns, divide_up(cell.columns.last, block_columns)};
+          const auto factors = [&](const float* all, size_t block, size_t part) TENSORSHARD_INLINE {
+            const size_t group = ((block - blocks.first) * block_columns + part * part_columns) >> group_bits;
+            return [&, own = all + group * panel_rows](size_t vector)
+                       TENSORSHARD_INLINE { return S::load(of_vector(own, cell.factor_stride, vector)); };
+          };
+
+          const bool shifted = !Table && layout.shift != PackedLayout::Shift::none;
+          for (size_t block = blocks.first; shifted && block < blocks.last; ++block) {
+            unroll<Parts>([&](auto part) TENSORSHARD_INLINE {
+              outer_product(
+                  totals, [&](size_t token) TENSORSHARD_INLINE { return S::set(input(token, block).sum[part]); },
+                  factors(cell.offsets, block, part),
+                  [](Floats& total, Floats a, Floats b) TENSORSHARD_INLINE { total = S::accumulate(total, a, b); });
+            });
+          }
+
+          const std::int32_t* lines = cell.lines;
+#pragma GCC unroll 1
+          for (size_t block = blocks.first; block < blocks.last; ++block, lines += Bits * panel_rows) {
+            if (Tokens > 1 && tile.ahead_step > 0) {
+              ahead.advance();
+            } else {  // The pause for each cell's factors stalls the hardware's prefetching.
+              unroll<Panels>([&](auto panel) TENSORSHARD_INLINE {
+                prefetch_stream<block_bytes + cache_line_bytes, stream_bytes / Panels>(
+                    reinterpret_cast<const std::byte*>(lines + panel * panel_words));
+              });
+            }
+            unroll<Parts>([&](auto part) TENSORSHARD_INLINE {
+              std::array<std::array<Ints, vectors>, Tokens> sums;
+              unroll<Tokens * vectors>([&](auto i) TENSORSHARD_INLINE {
+                sums[i / vectors][i % vectors] =
+                    S::set_int(sums_in_16_bits ? 0 : input(i / vectors, block).start[part]);
+              });
+              unroll<part_steps / held_steps>([&](auto round) TENSORSHARD_INLINE {
+                constexpr size_t step = part * part_steps + round * held_steps;
+                const auto codes = [&](size_t vector) TENSORSHARD_INLINE {
+                  Steps steps;
+                  unroll<held_steps>([&](auto i) TENSORSHARD_INLINE {
+                    steps[i] = load_step<step + i>(of_vector(lines, panel_words, vector), table);
+                  });
+                  return steps;
+                };
+                const auto bytes = [&](size_t token) TENSORSHARD_INLINE {
+                  Steps steps;
+                  unroll<held_steps>(
+                      [&](auto i) TENSORSHARD_INLINE { steps[i] = S::set_int(input(token, block).words[step + i]); });
+                  return steps;
+                };
+                outer_product(sums, bytes, codes,
+                              [](Ints& sum, const Steps& weights, const Steps& inputs)
+                                  TENSORSHARD_INLINE { add_products(sum, weights, inputs); });
+              });
+
+              unroll<vectors>([&](auto vector) TENSORSHARD_INLINE {
+                const Floats scale = factors(cell.scales, block, part)(vector);
+                unroll<Tokens>([&](auto token) TENSORSHARD_INLINE {
+                  const Operand& own = input(token, block);
+                  Ints sum = sums[token][vector];
+                  if constexpr (sums_in_16_bits) sum = S::add(S::sum_word_pairs(sum), S::set_int(own.start[part]));
+                  totals[token][vector] =
+                      S::accumulate(totals[token][vector], S::convert(sum), S::mul(scale, S::set(own.scale)));
+                });
+              });
+            });
+          }
+        });
+    store_sums<S>(totals, tile);
+    return ahead.position();
+  }
+
+ private:
+  /// Where both bytes are signed, codes of 8 bits lose 128 as they are loaded.
+  [[gnu::always_inline]] static Ints flip_for_signed_bytes(Ints codes) {
+    return S::byte_products == ByteProducts::signed_quads ? S::bit_xor(codes, S::set_int(~0x7F7F7F7F)) : codes;
+  }
+
+  /// The values as the tile multiplies them, repeated for every 16 bytes of a vector.
+  static const std::int8_t* byte_table(const PackedLayout& layout) {
+    constexpr auto repeated = [](const auto& values) {
+      std::array<std::int8_t, cache_line_bytes> bytes{};
+      for (size_t i = 0; i < bytes.size(); ++i)
+        bytes[i] = static_cast<std::int8_t>(values[i % 16] ^ (signed_bytes ? 0 : -128));
+      return bytes;
+    };
+    alignas(cache_line_bytes) static constexpr std::array tables{repeated(iq4_values), repeated(e2m1_values)};
+    return tables[layout.codebook == Codebook::iq4 ? 0 : 1].data();
+  }
+
+  [[gnu::always_inline]] static Ints look_up(const std::int8_t* table, Ints codes) {
+    if constexpr (native) {
+      return S::look_up_bytes(S::load(reinterpret_cast<const std::int32_t*>(table)), codes);
+    } else {
+      auto bytes = std::bit_cast<std::array<std::int8_t, sizeof codes>>(codes);
+      for (std::int8_t& byte : bytes) byte = table[byte];
+      return std::bit_cast<Ints>(bytes);
+    }
+  }
+
+  /// The bits of a step in one plane, moved up by `Low`.
+  template <size_t Step, int Width, int Low>
+  [[gnu::always_inline]] static Ints load_plane(const std::int32_t* lines) {
+    constexpr int from = static_cast<int>(Step) / Width * Width;
+    Ints words = S::load(lines + Step % Width * panel_rows);
+    if constexpr (from > Low) words = S::template shift_right<from - Low>(words);
+    if constexpr (from < Low) words = S::template shift_left<Low - from>(words);
+    return S::bit_and(words, S::set_int((((1 << Width) - 1) << Low) * 0x01010101));
+  }
+
+  template <size_t Step>
+  [[gnu::always_inline]] static Ints load_step(const std::int32_t* lines, const std::int8_t* table) {
+    if constexpr (Bits == 8) {
+      return S::pinned(flip_for_signed_bytes(S::load(lines + Step * panel_rows)));
+    } else {
+      constexpr int low = Bits < 4 ? 2 : 4, high = static_cast<int>(Bits) - low;
+      Ints codes = load_plane<Step, low, 0>(lines);
+      if constexpr (high > 0) codes = S::bit_or(codes, load_plane<Step, high, low>(lines + low * panel_rows));
+      if constexpr (Table) codes = look_up(table, codes);
+      return S::pinned(codes);
+    }
+  }
+
+  [[gnu::always_inline]] static void add_products(Ints& sum, const Steps& codes, const Steps& bytes) {
+    if constexpr (sums_in_16_bits) {
+      sum = S::add_words(sum, S::multiply_byte_pairs(codes[0], bytes[0]));
+    } else if constexpr (held_steps == 2) {
+      const Ints products = S::multiply_byte_pairs(codes[0], bytes[0]);
+      sum = S::add(sum, S::sum_word_pairs(S::add_words(products, S::multiply_byte_pairs(codes[1], bytes[1]))));
+    } else {
+      add_byte_products<S>(sum, codes[0], bytes[0]);
+    }
+  }
+
+  [[gnu::always_inline]] static void quantize(const float* block, int zero, Operand& out) {
+    constexpr size_t vectors = block_columns / S::lanes;
+    Floats peak = S::set(0.0F);
+    unroll<vectors>([&](auto i) TENSORSHARD_INLINE {
+      const Floats x = S::load(block + i * S::lanes);
+      peak = S::max(peak, S::abs(x));
+      // Two neighbours times 255 must fit in 16 bits.
+      if constexpr (in_pairs && whole_bytes) peak = S::max(peak, S::abs(S::add(x, S::template swap_lanes<1>(x))));
+    });
+    out.scale = S::maximum(peak) * (1.0F / 127);
+    const Floats inverse = S::set(out.scale > 0 ? 1 / out.scale : 0.0F), shifter = S::set(integer_shifter);
+    unroll<Parts>([&](auto part) TENSORSHARD_INLINE {
+      Floats total = S::set(0.0F);
+      unroll<vectors / Parts>([&](auto i) TENSORSHARD_INLINE {
+        constexpr size_t column = (part * (vectors / Parts) + i) * S::lanes;
+        const Floats shifted = S::fma(S::load(block + column), inverse, shifter);
+        total = S::add(total, S::sub(shifted, shifter));
+        S::store(reinterpret_cast<std::int8_t*>(out.words.data()) + column,
+                 S::add(S::bits(shifted), S::set_int(-std::bit_cast<std::int32_t>(integer_shifter))));
+      });
+      const float sum = S::sum(total);
+      if (std::isnan(sum)) out.scale = sum;
+      out.start[part] = std::isnan(sum) ? 0 : -zero * static_cast<std::int32_t>(sum);
+      out.sum[part] = out.scale * sum;
+    });
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/cell.hpp ----
+// One cell of one packed row, taken apart: what the readers of other programs' files fill, and what decoding starts
+// from.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Adds a plane of `Width` bits to `Count` codes, above their lowest `Low`. The plane is in runs of `Run` bytes, in
+/// each of which byte j holds the codes j, j + Run, j + 2 Run and so on, from its lowest bits up.
+template <size_t Count, unsigned Width, size_t Run, unsigned Low = 0>
+void read_plane(const std::byte* __restrict plane, std::uint8_t* __restrict codes) {
+  for (size_t run = 0; run < Count * Width / 8; run += Run) {
+#pragma GCC unroll 8
+    for (unsigned shift = 0; shift < 8; shift += Width) {
+      for (size_t j = 0; j < Run; ++j) {
+        const unsigned field = std::to_integer<unsigned>(plane[run + j]) >> shift & ((1U << Width) - 1);
+        codes[j] = static_cast<std::uint8_t>(Low == 0 ? field : codes[j] | field << Low);
+      }
+      codes += Run;
+    }
+  }
+}
+
+struct Cell {
+  template <class T>
+  using ByGroup = std::array<T, most_cell_groups>;
+
+  std::array<std::uint8_t, cell_columns> codes{};
+  ByGroup<float> scales{};  ///< A nested layout has only the first of these,
+  ByGroup<float> offsets{};
+  ByGroup<std::int8_t> scale_steps{};
+  ByGroup<std::int8_t> shift_steps{};
+
+  void read(const PackedLayout& layout, size_t columns, const std::byte* in) {
+    const PackedLayout::Fields at = layout.fields(columns);
+    for_wide_fields(*this, layout, at, [&](float& value, auto stored, size_t place) {
+      std::memcpy(&stored, in + place, sizeof stored);
+      value = static_cast<float>(stored);
+    });
+    if (layout.nested) std::memcpy(scale_steps.data(), in + at.scale_steps, at.groups);
+    if (layout.has_shift_steps()) std::memcpy(shift_steps.data(), in + at.shift_steps, at.groups);
+    for_planes(layout.bits, columns, [&]<unsigned Width, unsigned Low>(size_t first, size_t place) {
+      read_plane<block_columns, Width, size_t{4} * Width, Low>(in + at.codes + place, &codes[first]);
+    });
+  }
+
+  void write(const PackedLayout& layout, size_t columns, std::byte* out) const {
+    const PackedLayout::Fields at = layout.fields(columns);
+    std::memset(out + at.codes - 4, 0, 4);
+    for_wide_fields(*this, layout, at, [&](float value, auto stored, size_t place) {
+      stored = static_cast<decltype(stored)>(value);
+      std::memcpy(out + place, &stored, sizeof stored);
+    });
+    if (layout.nested) std::memcpy(out + at.scale_steps, scale_steps.data(), at.groups);
+    if (layout.has_shift_steps()) std::memcpy(out + at.shift_steps, shift_steps.data(), at.groups);
+    for_planes(layout.bits, columns, [&]<unsigned Width, unsigned Low>(size_t first, size_t place) {
+      std::array<std::uint32_t, block_columns / 4> steps;
+      std::array<std::uint32_t, Width> words{};
+      std::memcpy(steps.data(), &codes[first], block_columns);
+#pragma GCC unroll 8
+      for (unsigned step = 0; step < steps.size(); ++step) {
+        words[step % Width] |= (steps[step] >> Low & ((1U << Width) - 1) * 0x01010101U) << (step / Width * Width);
+      }
+      std::memcpy(out + at.codes + place, words.data(), sizeof words);
+    });
+  }
+
+  [[nodiscard]] float scale(const PackedLayout& layout, size_t group) const {
+    return layout.nested ? scales[0] * static_cast<float>(scale_steps[group]) : scales[group];
+  }
+
+  [[nodiscard]] float offset(const PackedLayout& layout, size_t group) const {
+    const auto steps = static_cast<float>(shift_steps[group]);
+    if (layout.shift == PackedLayout::Shift::zero_points) return -steps * scales[group];
+    return layout.shift == PackedLayout::Shift::none ? 0 : layout.nested ? offsets[0] * steps : offsets[group];
+  }
+
+  /// The same weights for `to`, which is from `common_layout`.
+  [[nodiscard]] Cell widened(const PackedLayout& from, const PackedLayout& to) const {
+    Cell wide{codes};
+    // A value of `from` plus `raise` is a code of `to`.
+    const int raise = to.shift == PackedLayout::Shift::none ? to.zero() : from.has_byte_table() ? 128 : from.zero();
+    for (size_t column = 0; to.codebook == Codebook::linear && column < cell_columns; ++column) {
+      const int value = from.has_byte_table() ? from.byte_table()[codes[column]] : codes[column] - from.zero();
+      wide.codes[column] = static_cast<std::uint8_t>(value + raise);
+    }
+    for (size_t group = 0; group < cell_columns / to.group; ++group) {
+      const size_t own = group * to.group / from.group;
+      wide.scales[group] = scale(from, own);
+      wide.offsets[group] = offset(from, own) - static_cast<float>(raise) * scale(from, own);
+    }
+    return wide;
+  }
+
+ private:
+  /// Calls `visit(value, a number of its stored type, its place)` for the scales and offsets.
+  template <class Self, class Visit>
+  static void for_wide_fields(Self& cell, const PackedLayout& layout, const PackedLayout::Fields& at,
+                              const Visit& visit) {
+    const auto all = [&](auto stored) {
+      for (size_t index = 0; index * sizeof stored < at.offsets; ++index) {
+        visit(cell.scales[index], stored, index * sizeof stored);
+        if (at.scale_steps > at.offsets) visit(cell.offsets[index], stored, at.offsets + index * sizeof stored);
+      }
+    };
+    using enum PackedLayout::Scales;
+    layout.scales == f16 ? all(Float16{}) : layout.scales == bf16 ? all(BFloat16{}) : all(0.0F);
+  }
+
+  /// A block's codes are cut into planes of 8, 4, 2 and 1 bits, lowest first, each a single run. Calls
+  /// `visit<width, lower bits>(first column, place)` for each.
+  template <class Visit>
+  static void for_planes(size_t bits, size_t columns, const Visit& visit) {
+    for (size_t first = 0, place = 0; first < columns; first += block_columns, place += 4 * bits) {
+      if (bits == 8) visit.template operator()<8, 0>(first, place);
+      if (bits / 4 == 1) visit.template operator()<4, 0>(first, place);
+      if (bits / 2 == 1) visit.template operator()<2, 0>(first, place);
+      if (bits == 3) visit.template operator()<1, 2>(first, place + 8);
+      if (bits == 5) visit.template operator()<1, 4>(first, place + 16);
+      if (bits == 6) visit.template operator()<2, 4>(first, place + 16);
+    }
+  }
+};
+
+class CellDecoder {
+ public:
+  /// With an `order`, stored column j is column `order[j]` of the row.
+  CellDecoder(const PackedLayout& layout, std::span<const std::uint32_t> order) : layout_(layout), order_(order) {
+    for (size_t code = 0; code < size_t{1} << layout.bits; ++code) {
+      values_[code] = layout.codebook == Codebook::e4m3
+                          ? static_cast<float>(Float8E4M3{static_cast<std::uint8_t>(code)})
+                      : layout.codebook == Codebook::nf4 ? nf4_values[code]
+                      : layout.has_byte_table()          ? static_cast<float>(layout.byte_table()[code])
+                                                         : static_cast<float>(static_cast<int>(code) - layout.zero());
+    }
+  }
+
+  /// Writes the weights of one cell, which has `columns` of the row.
+  void decode(const std::byte* bytes, Range columns, std::span<float> row) const {
+    Cell cell;
+    cell.read(layout_, columns.size(), bytes);
+    for (size_t group = 0, column = 0; column < columns.size(); ++group) {
+      const float scale = cell.scale(layout_, group), offset = cell.offset(layout_, group);
+      for (const size_t end = std::min(column + layout_.group, columns.size()); column < end; ++column) {
+        const size_t place = columns.first + column;
+        row[order_.empty() ? place : order_[place]] = scale * values_[cell.codes[column]] + offset;
+      }
+    }
+  }
+
+ private:
+  PackedLayout layout_;
+  std::span<const std::uint32_t> order_;
+  std::array<float, 256> values_{};
+};
+
+inline void widen_packed_row(const PackedLayout& from, const std::byte* row, size_t depth, const PackedLayout& to,
+                             std::byte* out) {
+  Cell cell;
+  for_steps({0, depth}, cell_columns, [&](Range columns) {
+    cell.read(from, columns.size(), row + from.row_bytes(columns.first));
+    cell.widened(from, to).write(to, columns.size(), out + to.row_bytes(columns.first));
+  });
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/kernel.hpp ----
+// The matmul kernel of one packed layout. Only its tiles depend on the instruction set.
+
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The members of `MatmulKernel` that use vectors, for all the layouts with one kind of code.
+class PackedTiles {
+ public:
+  [[nodiscard]] virtual size_t operand_bytes(size_t depth) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(const PackedLayout& layout, size_t depth) const = 0;
+  virtual void prepare(const PackedLayout& layout, std::span<const float> row, Range valid,
+                       std::byte* operand) const = 0;
+  virtual void multiply(const PackedLayout& layout, const Product& product, Range panels) const = 0;
+
+ protected:
+  ~PackedTiles() = default;
+};
+
+class PackedKernel final : public MatmulKernel {
+ public:
+  /// With an `order`, stored column j multiplies input `order[j]`. Such a matrix cannot be cut between columns.
+  PackedKernel(const PackedTiles& tiles, const PackedLayout& layout, std::vector<std::uint32_t> order = {})
+      : tiles_(tiles), layout_(layout), encoding_(layout.name()), order_(std::move(order)) {}
+
+  [[nodiscard]] const PackedLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
+
+  [[nodiscard]] std::string_view encoding() const override { return encoding_; }
+  [[nodiscard]] size_t group_columns() const override { return order_.empty() ? cell_columns : order_.size(); }
+  [[nodiscard]] size_t panel_bytes(size_t depth) const override { return panel_rows * layout_.row_bytes(depth); }
+  [[nodiscard]] size_t scratch_bytes(size_t depth) const override { return tiles_.scratch_bytes(layout_, depth); }
+  [[nodiscard]] const MatmulKernel& coded() const override { return *this; }
+  UnitStatus start_unit(bool /*wanted*/) const override { return {}; }
+
+  /// The inputs are put in order behind the operand.
+  [[nodiscard]] size_t operand_bytes(size_t depth) const override {
+    return tiles_.operand_bytes(depth) + order_.size() * sizeof(float);
+  }
+
+  void prepare(std::span<const float> row, Range valid, std::byte* operand) const override {
+    if (order_.empty() || row.empty()) return tiles_.prepare(layout_, row, valid, operand);
+    const std::span ordered(reinterpret_cast<float*>(operand + tiles_.operand_bytes(row.size())), row.size());
+    for (size_t j = 0; j < row.size(); ++j) ordered[j] = valid.contains(order_[j]) ? row[order_[j]] : 0;
+    tiles_.prepare(layout_, ordered, {0, row.size()}, operand);
+  }
+
+  void multiply(const Product& product, Range panels) const override { tiles_.multiply(layout_, product, panels); }
+
+  void pack(MatrixView<const float> /*rows*/, PanelPlace /*panel*/) const override {
+    fail<Unsupported>("floats are not quantised to ", encoding_);
+  }
+
+  void pack_encoded(const std::byte* rows, size_t depth, PanelPlace panel) const override {
+    const size_t pitch = layout_.row_bytes(depth);
+    for_fields({0, depth}, [&, out = panel.bytes](size_t place, auto bytes) {
+#pragma GCC unroll 16
+      for (size_t row = 0; row < panel_rows; ++row) {
+        std::memcpy(out + place * panel_rows + row * bytes, rows + row * pitch + place, bytes);
+      }
+    });
+  }
+
+  void unpack_encoded(const std::byte* panel, size_t depth, std::byte* rows) const override {
+    for (size_t row = 0; row < panel_rows; ++row)
+      extract_row(panel, row, {0, depth}, rows + row * layout_.row_bytes(depth));
+  }
+
+  void unpack_row(const std::byte* panel, size_t row, std::span<float> out) const override {
+    // A cell has at most a byte for each column, and two floats for each group.
+    std::array<std::byte, cell_columns + 2 * most_cell_groups * sizeof(float)> cell;
+    const CellDecoder decoder(layout_, order_);
+    for_steps({0, out.size()}, cell_columns, [&](Range columns) {
+      extract_row(panel + panel_bytes(columns.first), row, {0, columns.size()}, cell.data());
+      decoder.decode(cell.data(), columns, out);
+    });
+  }
+
+ private:
+  void extract_row(const std::byte* panel, size_t row, Range columns, std::byte* out) const {
+    for_fields(columns, [&](size_t place, auto bytes) {
+      std::memcpy(out + place, panel + place * panel_rows + row * bytes, bytes);
+    });
+  }
+
+  /// Calls `visit(place in the row, bytes)` for each field.
+  template <class Visit>
+  void for_fields(Range columns, const Visit& visit) const {
+    size_t start = 0;
+    const auto run = [&]<size_t Bytes>(size_t first, size_t last) {
+      for (size_t place = start + first, end = start + last; place < end; place += Bytes) {
+        visit(place, std::integral_constant<size_t, Bytes>{});
+      }
+    };
+    for_steps(columns, cell_columns, [&](Range cell) {
+      const PackedLayout::Fields at = layout_.fields(cell.size());
+      const size_t halves_end = at.scale_bytes == 2 ? at.scale_steps : 0;
+      run.template operator()<2>(0, halves_end);
+      run.template operator()<4>(halves_end, at.scale_steps);
+      run.template operator()<1>(at.scale_steps, at.codes);
+      run.template operator()<4>(at.codes, at.end);
+      start += at.end;
+    });
+  }
+
+  const PackedTiles& tiles_;
+  PackedLayout layout_;
+  std::string encoding_;
+  std::vector<std::uint32_t> order_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/packed/tiles.hpp ----
+// The tiles of each kind of code, within the loops that all formats share.
+
+#include <type_traits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `Codes` with a layout, as a format for `Blocking`, to which an expansion must be another type.
+template <class Codes, bool IsExpansion = false>
+struct LaidOut : Codes {
+  PackedLayout layout;
+
+  [[nodiscard]] size_t panel_bytes(size_t depth) const { return panel_rows * layout.row_bytes(depth); }
+  void expand(const std::byte* panel, size_t depth, std::byte* out) const { Codes::expand(layout, panel, depth, out); }
+};
+
+template <class S, class Codes>
+class TilesOf final : public PackedTiles {
+ public:
+  [[nodiscard]] size_t operand_bytes(size_t depth) const override { return Codes::operand_bytes(depth); }
+
+  [[nodiscard]] size_t scratch_bytes([[maybe_unused]] const PackedLayout& layout,
+                                     [[maybe_unused]] size_t depth) const override {
+    if constexpr (expands) {
+      return Blocking<S, Format, decltype(expansion(layout))>::largest_block_bytes(depth, expansion(layout));
+    }
+    return 0;
+  }
+
+  void prepare(const PackedLayout& layout, std::span<const float> row, Range valid, std::byte* operand) const override {
+    Codes::prepare(layout, row, valid, operand);
+  }
+
+  void multiply(const PackedLayout& layout, const Product& product, Range panels) const override {
+    const Format format{{}, layout};
+    if constexpr (expands) {
+      if (product.scratch != nullptr && product.inputs.count >= Codes::least_expanded_tokens) {
+        return Blocking<S, Format, decltype(expansion(layout))>::multiply(product, panels, format, expansion(layout));
+      }
+    }
+    Blocking<S, Format>::multiply(product, panels, format, format);
+  }
+
+ private:
+  using Format = LaidOut<Codes>;
+  static constexpr bool expands = !std::is_void_v<typename Codes::Expanded>;
+
+  static auto expansion([[maybe_unused]] const PackedLayout& layout) {
+    if constexpr (requires { Codes::expanded(layout); }) {
+      return LaidOut<typename Codes::Expanded, /*IsExpansion=*/true>{{}, Codes::expanded(layout)};
+    } else {
+      return typename Codes::Expanded{};
+    }
+  }
+};
+
+/// The layout must be valid.
+template <class S>
+const PackedTiles& packed_tiles(const PackedLayout& layout) {
+  if (layout.codebook == Codebook::nf4) return kernel_instance<TilesOf<S, PackedFloats<S, Codebook::nf4>>>;
+  if (layout.codebook == Codebook::e4m3) return kernel_instance<TilesOf<S, PackedFloats<S, Codebook::e4m3>>>;
+  if (layout.has_byte_table()) return kernel_instance<TilesOf<S, PackedIntegers<S, 4, /*Table=*/true>>>;
+  if (layout.bits == 2) return kernel_instance<TilesOf<S, PackedIntegers<S, 2>>>;
+  if (layout.bits == 3) return kernel_instance<TilesOf<S, PackedIntegers<S, 3>>>;
+  if (layout.bits == 4) return kernel_instance<TilesOf<S, PackedIntegers<S, 4>>>;
+  if (layout.bits == 5) return kernel_instance<TilesOf<S, PackedIntegers<S, 5>>>;
+  if (layout.bits == 6) return kernel_instance<TilesOf<S, PackedIntegers<S, 6>>>;
+  return kernel_instance<TilesOf<S, PackedIntegers<S, 8>>>;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/kernels/stored_dtype.hpp ----
+// The dtype that keeps each matrix as its file has it.
+
+#include <array>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// For GGUF, GPTQ, AWQ and other quantised checkpoints. It compiles the kernels of all other dtypes too.
+struct stored : detail::DtypeBase {
+  static constexpr std::string_view name = "stored";
+
+  template <class S>
+  using Weights = f32::Weights<S>;
+  template <class S>
+  using Vocabulary = Weights<S>;
+  template <class S>
+  using Cache = int8::Cache<S>;
+  template <class S>
+  static constexpr auto encodings =
+      detail::kernels_for<S, Weights<S>, bf16::Weights<S>, f16::Weights<S>, detail::IntegerFormat<S, 4>,
+                          detail::IntegerFormat<S, 6>, detail::IntegerFormat<S, 8>>;
+  template <class S>
+  static constexpr auto packed_tiles = &detail::packed_tiles<S>;
+};
+
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/layers/family.hpp ----
@@ -11856,7 +13111,8 @@ class ByteFormat {
           const auto* line = reinterpret_cast<const std::int32_t*>(weights + vector / panel_vectors * tile.panel_bytes);
           return S::pinned(S::load(line + vector % panel_vectors * S::lanes));
         };
-        outer_product(sums, bytes, codes, [](Ints& sum, Ints a, Ints b) TENSORSHARD_INLINE { add_quads(sum, a, b); });
+        outer_product(sums, bytes, codes,
+                      [](Ints& sum, Ints a, Ints b) TENSORSHARD_INLINE { add_byte_products<S>(sum, a, b); });
         weights += cache_line_bytes;
         ahead += Panels * tile.ahead_step;
       } while (++step < steps);
@@ -11878,22 +13134,6 @@ class ByteFormat {
     float scale;
     std::int32_t correction;  ///< Cancels `code_offset`.
   };
-
-  [[gnu::always_inline]] static void add_quads(Ints& sum, Ints codes, Ints bytes) {
-    if constexpr (adds_quads(S::byte_products)) {
-      sum = S::add_byte_quads(sum, codes, bytes);
-    } else if constexpr (S::byte_products == ByteProducts::pairs) {
-      sum = S::add(sum, S::sum_word_pairs(S::multiply_byte_pairs(codes, bytes)));
-    } else {
-      unroll<4>([&](auto byte) TENSORSHARD_INLINE {
-        const auto field = [](Ints word) {
-          return S::bit_and(S::template shift_right<8 * decltype(byte)::value>(word), S::set_int(0xFF));
-        };
-        const Ints digit = S::add(S::bit_xor(field(bytes), S::set_int(128)), S::set_int(-128));
-        sum = S::add(sum, S::mul(field(codes), digit));
-      });
-    }
-  }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -12066,6 +13306,12 @@ struct Draft {
   std::filesystem::path folder{};
 };
 
+/// A PEFT adapter. One without a name applies wherever none is chosen, in place of any that lies beside the weights.
+struct Adapter {
+  std::filesystem::path folder;  ///< Empty for the model alone.
+  std::string name{};
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -12085,6 +13331,7 @@ struct Options {
   CacheDtype cache_dtype{};                  ///< Of the keys and values, if not the model's.
   Draft draft{};
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
+  std::vector<Adapter> adapters{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -12213,11 +13460,17 @@ class Amx {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/simd/byte_shuffles.hpp ----
-// Shuffles within each 16 bytes of a register, which xsimd 8 lacks. Only AVX2 and AVX-512 have a use for them.
+// Shuffles of bytes within each 16 of a register, and a table of 16 floats. xsimd 8 lacks them.
 
-#ifdef __AVX2__
+#if defined(__SSSE3__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
+
+#include <array>
+#include <cstdint>
+#include <cstring>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -12229,12 +13482,37 @@ void zip_lower_bytes() = delete;
 template <class>
 void zip_upper_bytes() = delete;
 
+/// Only the lowest four bits of an index count.
+template <class Floats, class Ints>
+void look_up_floats(Floats& out, const std::array<float, 16>& table, const Ints& indices) {
+  std::array<std::uint32_t, sizeof(Ints) / 4> lanes;
+  std::memcpy(lanes.data(), &indices, sizeof lanes);
+  for (std::uint32_t& lane : lanes) std::memcpy(&lane, &table[lane % 16], sizeof lane);
+  std::memcpy(&out, lanes.data(), sizeof lanes);
+}
+
+#ifdef __SSSE3__
+inline __m128i look_up_bytes(__m128i table, __m128i indices) { return _mm_shuffle_epi8(table, indices); }
+#endif
+#ifdef __aarch64__
+inline int32x4_t look_up_bytes(int32x4_t table, int32x4_t indices) {
+  return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(table), vreinterpretq_u8_s32(indices)));
+}
+#endif
 #ifdef __AVX2__
+inline void look_up_floats(__m256& out, const std::array<float, 16>& table, const __m256i& indices) {
+  out = _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(table.data()), indices),
+                         _mm256_permutevar8x32_ps(_mm256_loadu_ps(&table[8]), indices),
+                         _mm256_castsi256_ps(_mm256_slli_epi32(indices, 28)));
+}
 inline __m256i look_up_bytes(__m256i table, __m256i indices) { return _mm256_shuffle_epi8(table, indices); }
 inline __m256i zip_lower_bytes(__m256i even, __m256i odd) { return _mm256_unpacklo_epi8(even, odd); }
 inline __m256i zip_upper_bytes(__m256i even, __m256i odd) { return _mm256_unpackhi_epi8(even, odd); }
 #endif
 #ifdef __AVX512BW__
+inline void look_up_floats(__m512& out, const std::array<float, 16>& table, const __m512i& indices) {
+  out = _mm512_maskz_permutexvar_ps(0xFFFF, indices, _mm512_loadu_ps(table.data()));
+}
 inline __m512i look_up_bytes(__m512i table, __m512i indices) { return _mm512_shuffle_epi8(table, indices); }
 inline __m512i zip_lower_bytes(__m512i even, __m512i odd) { return _mm512_unpacklo_epi8(even, odd); }
 inline __m512i zip_upper_bytes(__m512i even, __m512i odd) { return _mm512_unpackhi_epi8(even, odd); }
@@ -12479,6 +13757,11 @@ struct NativeOperations {
   static Ints look_up_bytes(Ints table, Ints indices) {
     return Ints{detail::look_up_bytes(Library::raw(table), Library::raw(indices))};
   }
+  static Floats look_up_floats(const std::array<float, 16>& table, Ints indices) {
+    Floats values;
+    detail::look_up_floats(Library::raw(values), table, Library::raw(indices));
+    return values;
+  }
   static Ints zip_lower_bytes(Ints even, Ints odd) {
     return Ints{detail::zip_lower_bytes(Library::raw(even), Library::raw(odd))};
   }
@@ -12607,6 +13890,8 @@ struct XsimdVectors : NativeOperations<XsimdLibrary> {
   static void store(std::int32_t* to, Ints value) { value.store_unaligned(to); }
   static Ints load(const std::uint16_t* from) { return Ints::load_unaligned(from); }
   static void store(std::uint16_t* to, Ints value) { value.store_unaligned(to); }
+  static Ints load(const std::int8_t* from) { return Ints::load_unaligned(from); }
+  static void store(std::int8_t* to, Ints value) { value.store_unaligned(to); }
 
   static Ints add(Ints a, Ints b) { return pinned(a + b); }
   static Ints mul(Ints a, Ints b) { return a * b; }
@@ -12762,6 +14047,14 @@ struct HighwayVectors : NativeOperations<HighwayLibrary> {
     const hn::Rebind<std::uint16_t, FloatTag> tag;
     hn::StoreU(hn::DemoteTo(tag, value), tag, to);
   }
+  static Ints load(const std::int8_t* from) {
+    return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<std::int8_t, FloatTag>(), from));
+  }
+  /// Each lane must lie in [-128, 127].
+  static void store(std::int8_t* to, Ints value) {
+    const hn::Rebind<std::int8_t, FloatTag> tag;
+    hn::StoreU(hn::DemoteTo(tag, value), tag, to);
+  }
 
   static Ints add(Ints a, Ints b) { return pinned(hn::Add(a, b)); }
   static Ints mul(Ints a, Ints b) { return hn::Mul(a, b); }
@@ -12887,6 +14180,66 @@ MatrixDtype matrix_dtype(std::string names) {
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/checkpoint/checksum.hpp ----
+// XXH64, so that any language's xxHash library can verify what we store. It guards against damage, not forgery.
+// It is written out here because the core would otherwise gain libxxhash as a dependency, for one short function.
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline std::uint64_t xxh64(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
+  using Word = std::uint64_t;
+  constexpr Word p1 = 0x9E3779B185EBCA87, p2 = 0xC2B2AE3D27D4EB4F, p3 = 0x165667B19E3779F9, p4 = 0x85EBCA77C2B2AE63,
+                 p5 = 0x27D4EB2F165667C5;
+  const std::byte* next = bytes.data();
+  const auto left = [&] { return static_cast<size_t>(bytes.data() + bytes.size() - next); };
+  const auto take = [&](size_t count) {
+    Word word = 0;
+    std::memcpy(&word, next, count);
+    next += count;
+    return word;
+  };
+  const auto mix = [](Word lane, Word word) { return std::rotl(lane + word * p2, 31) * p1; };
+
+  Word hash = seed + p5;
+  if (left() >= 32) {
+    Word a = seed + p1 + p2, b = seed + p2, c = seed, d = seed - p1;
+    while (left() >= 32) {
+      a = mix(a, take(8));
+      b = mix(b, take(8));
+      c = mix(c, take(8));
+      d = mix(d, take(8));
+    }
+    hash = std::rotl(a, 1) + std::rotl(b, 7) + std::rotl(c, 12) + std::rotl(d, 18);
+    for (const Word lane : {a, b, c, d}) hash = (hash ^ mix(0, lane)) * p1 + p4;
+  }
+  hash += bytes.size();
+  while (left() >= 8) hash = std::rotl(hash ^ mix(0, take(8)), 27) * p1 + p4;
+  if (left() >= 4) hash = std::rotl(hash ^ take(4) * p1, 23) * p2 + p3;
+  while (left() > 0) hash = std::rotl(hash ^ take(1) * p5, 11) * p1;
+
+  hash = (hash ^ hash >> 33U) * p2;
+  hash = (hash ^ hash >> 29U) * p3;
+  return hash ^ hash >> 32U;
+}
+
+inline std::uint64_t xxh64(std::string_view text) { return xxh64(std::as_bytes(std::span(text))); }
+
+/// Sixteen lower-case digits.
+inline std::string hexadecimal(std::uint64_t number) {
+  std::string digits;
+  for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[number >> shift & 15U];
+  return digits;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/machine.hpp ----
 // The cores and memory that this process may use, as Linux describes them in /proc and /sys.
@@ -13234,357 +14587,480 @@ inline std::vector<int> whole_node(const Machine& machine, const Core& core) {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/barrier.hpp ----
-// A barrier for the threads of one process, which a failing thread can break.
+// ---- tensorshard/checkpoint/adapter/module_pattern.hpp ----
+// The regular expressions with which an adapter's config names modules. <regex> is too slow to compile for the loader.
 
-#include <atomic>
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
-class BarrierAborted : public Error {
- public:
-  using Error::Error;
-};
-
-class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines to themselves.
- public:
-  explicit Barrier(size_t parties) : parties_(parties) {}
-
-  /// Returns once all parties have called it. What they wrote before is then visible to each.
-  void wait() {
-    if (parties_ == 1) {
-      check(arrivals_.load(std::memory_order_relaxed));
-      return;
-    }
-    const std::uint64_t ticket = check(arrivals_.fetch_add(1));
-    const std::uint64_t goal = round_up(ticket + 1, parties_);
-    // Watching the counter itself saves a trip between caches, but a crowd of watchers would slow the late arrivals.
-    const bool few = parties_ <= 4;
-    if (ticket + 1 == goal) {
-      if (!few) departures_.fetch_add(parties_);
-      event_.notify_all();
-      return;
-    }
-    const auto& watched = few ? arrivals_ : departures_;
-    std::uint64_t seen = 0;
-    event_.wait([&] {
-      seen = watched.load();
-      return seen >= goal;
-    });
-    check(seen);
-  }
-
-  /// Makes present and future waits throw `BarrierAborted`.
-  void abort() noexcept {
-    arrivals_.fetch_or(aborted);
-    departures_.fetch_or(aborted);
-    event_.notify_all();
-  }
-
-  /// Undoes `abort`. No thread may be inside `wait`.
-  void reset() noexcept {
-    arrivals_ = 0;
-    departures_ = 0;
-  }
-
- private:
-  static constexpr std::uint64_t aborted = std::uint64_t{1} << 63U;  // Past every goal, so it ends every wait.
-
-  static std::uint64_t check(std::uint64_t count) {
-    if (count >= aborted) fail<BarrierAborted>("another thread failed");
-    return count;
-  }
-
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
-  EventCount event_;
-  size_t parties_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/thread_pool.hpp ----
-// Threads that run parallel regions, together with the thread that asks for one.
-
-#include <sched.h>
-
-#include <array>
-#include <atomic>
-#include <cstdint>
-#include <exception>
-#include <mutex>
-#include <thread>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
-class Affinity {
- public:
-  Affinity() = default;
-  explicit Affinity(const std::vector<int>& cpus) : empty_(cpus.empty()) {
-    for (const int cpu : cpus) CPU_SET_S(static_cast<size_t>(cpu), sizeof mask_, mask_.data());
-  }
-
-  /// Binds the calling thread, and returns the affinity that undoes it. An empty affinity does nothing.
-  Affinity bind() const noexcept {  // NOLINT(modernize-use-nodiscard): a worker never undoes it.
-    Affinity before;
-    if (empty_ || sched_getaffinity(0, sizeof mask_, before.mask_.data()) != 0) return before;
-    before.empty_ = sched_setaffinity(0, sizeof mask_, mask_.data()) != 0;
-    return before;
-  }
-
- private:
-  std::array<cpu_set_t, 4> mask_{};  // 4096 CPUs.
-  bool empty_ = true;
-};
-
-class ThreadPool {
- public:
-  /// One worker for each list of CPUs. An empty list leaves its worker unpinned.
-  explicit ThreadPool(const std::vector<std::vector<int>>& cpus_of_worker) {
-    if (cpus_of_worker.empty()) fail<InvalidArgument>("a thread pool needs at least one worker");
-    caller_affinity_ = Affinity(cpus_of_worker[0]);
-    threads_.reserve(cpus_of_worker.size() - 1);
-    try {
-      for (size_t worker = 1; worker < cpus_of_worker.size(); ++worker) {
-        threads_.emplace_back([this, worker, affinity = Affinity(cpus_of_worker[worker])] {
-          affinity.bind();
-          serve(worker);
-        });
-      }
-    } catch (const std::exception& error) {
-      stop();
-      fail<OutOfMemory>("cannot start ", cpus_of_worker.size(), " threads (", error.what(), "): ask for fewer");
-    }
-  }
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool() { stop(); }
-
-  [[nodiscard]] size_t size() const { return threads_.size() + 1; }
-
-  /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
-  /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
-  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
-  void run(FunctionRef<void(size_t worker)> work) {
-    const Affinity before = caller_affinity_.bind();
-    work_ = &work;
-    unfinished_.store(threads_.size(), std::memory_order_relaxed);
-    ++regions_;
-    start_event_.notify_all();
-    attempt(0);
-    finish_event_.wait([&] { return unfinished_.load() == 0; });
-    before.bind();
-    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
-  }
-
- private:
-  enum class Blame : std::uint8_t { barrier, other_rank, cause };
-
-  void serve(size_t worker) {
-    for (std::uint64_t served = 0;; ++served) {
-      start_event_.wait([&] { return regions_.load() != served; });
-      if (work_ == nullptr) return;
-      attempt(worker);
-      if (--unfinished_ == 0) finish_event_.notify_all();
-    }
-  }
-
-  void attempt(size_t worker) noexcept {
-    try {
-      (*work_)(worker);
-    } catch (const BarrierAborted&) {
-      keep_failure(Blame::barrier);
-    } catch (const CommunicationError&) {
-      keep_failure(Blame::other_rank);
-    } catch (...) {
-      keep_failure(Blame::cause);
-    }
-  }
-
-  void keep_failure(Blame blame) {
-    const std::lock_guard lock(failure_mutex_);
-    if (failure_ && blame <= blame_) return;
-    failure_ = std::current_exception();
-    blame_ = blame;
-  }
-
-  void stop() noexcept {
-    work_ = nullptr;
-    ++regions_;
-    start_event_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
-  }
-
-  EventCount start_event_;
-  EventCount finish_event_;
-  alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
-  const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
-  alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};
-  std::mutex failure_mutex_;
-  std::exception_ptr failure_;
-  Blame blame_ = Blame::barrier;
-  Affinity caller_affinity_;
-  std::vector<std::thread> threads_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/cache/layout.hpp ----
-// Where each cache entry lies in a rank's pages. Pure arithmetic.
-
-#include <algorithm>
-#include <span>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-struct CacheLayout {
-  [[gnu::cold]] CacheLayout(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
-                            const AttentionKernel& attention, const Partition& partition, size_t rank)
-      : page_bytes(kinds.size()) {
-    std::vector<size_t> used(kinds.size());
-    for (const CacheEntry& entry : entries) {
-      const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
-      size_t bytes = entry.floats * sizeof(float);
-      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
-      bytes =
-          round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
-      offsets.push_back(entry.transient ? 0 : used[entry.kind]);
-      if (!entry.transient) used[entry.kind] += bytes;
-      page_bytes[entry.kind] = std::max(page_bytes[entry.kind], offsets.back() + bytes);
-    }
-  }
-
-  std::vector<size_t> page_bytes;  ///< For each kind.
-  std::vector<size_t> offsets;     ///< For each entry, within a page of its kind.
-};
-
-/// The layouts of all ranks. They take the same pages at the same time, so a page is priced at what it costs the rank
-/// for which it is largest, and one budget in those prices serves them all.
-struct CacheCosts {
-  [[gnu::cold]] CacheCosts(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
-                           const AttentionKernel& attention, const Partition& partition)
-      : page_bytes(kinds.size(), 1) {
-    for (size_t rank = 0; rank < partition.ranks(); ++rank) {
-      const CacheLayout& layout = layouts.emplace_back(kinds, entries, attention, partition, rank);
-      for (size_t kind = 0; kind < kinds.size(); ++kind) {
-        page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
-      }
-    }
-    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
-    decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
-  }
-
-  /// The most that `rank` really spends of each byte of a budget.
-  [[nodiscard]] double share(size_t rank) const {
-    double most = 0;
-    for (size_t kind = 0; kind < page_bytes.size(); ++kind) {
-      most =
-          std::max(most, static_cast<double>(layouts[rank].page_bytes[kind]) / static_cast<double>(page_bytes[kind]));
-    }
-    return most;
-  }
-
-  std::vector<CacheLayout> layouts;
-  std::vector<size_t> page_bytes;  ///< For each kind.
-  size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/address_space.hpp ----
-// The cache reserves addresses for its whole budget, which costs nothing unless address space is limited.
-
-#include <algorithm>
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Lowers a cache's budget until the reservations of `ranks` take at most half of the address space that the weights
-/// leave. The other half is for activations, logits and the caller, which all come later.
-[[gnu::cold]] inline std::uint64_t fit_address_space(std::uint64_t budget, const CacheCosts& costs, Range ranks,
-                                                     std::uint64_t weight_bytes, size_t processes_on_host,
-                                                     const Options& options) {
-  constexpr const char* limit = "the limit on address space (ulimit -v or -d, or strict overcommit)";
-  const std::uint64_t room = system_files::address_room("", processes_on_host);
-  if (weight_bytes > room) {
-    fail<OutOfMemory>("the weights need ", weight_bytes >> 20U, " MiB, but ", limit, " leaves ", room >> 20U,
-                      " MiB: raise it, or stream them from disk under a memory budget");
-  }
-  double reserved = 0;  // For each byte of the budget.
-  for (const size_t rank : indices(ranks)) {
-    for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind)
-      reserved +=
-          static_cast<double>(costs.layouts[rank].page_bytes[kind]) / static_cast<double>(costs.page_bytes[kind]);
-  }
-  const double allowed = static_cast<double>(room - weight_bytes) / 2;
-  if (static_cast<double>(budget) * reserved <= allowed) return budget;
-  const std::uint64_t fitted =
-      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.decoder_page_bytes);
-  if (options.cache_bytes > 0 && options.on_warning)
-    options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
-  return fitted;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/draft_setup.hpp ----
-// How a draft model is loaded, and which models can be one.
-
-#include <algorithm>
+#include <bitset>
+#include <optional>
 #include <string_view>
-#include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
-[[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
-  const Draft draft = std::exchange(options.draft, {.lookup = false});
-  if (options.max_memory > 0) {
-    fail<InvalidArgument>("a memory budget does not cover a draft model: give a number of resident layers instead, ",
-                          "or draft by lookup");
+/// Knows characters, `.`, classes, `\d`, `\w`, groups, `|`, `*`, `+`, `?`, `^` and `$`. It never backtracks: each part
+/// of the pattern takes the set of places in the name at which it may start to the set at which it may end.
+class ModulePattern {
+ public:
+  /// Whether `pattern` matches the end of `name`, from its start or from a dot on, as in PEFT. Nothing if the pattern
+  /// has other syntax, or passes a limit.
+  [[gnu::cold]] static std::optional<bool> matches(std::string_view pattern, std::string_view name) {
+    if (pattern.size() > max_name_bytes || name.size() > max_name_bytes) return std::nullopt;
+    ModulePattern matcher(pattern, name);
+    Places starts(1);
+    for (size_t at = 0; at < name.size(); ++at) starts[at + 1] = name[at] == '.';
+    const Places ends = matcher.alternatives(starts);
+    if (!matcher.sound_ || !matcher.rest_.empty()) return std::nullopt;
+    return ends[name.size()];
   }
-  options.resident_layers.reset();
-  options.matrix_dtypes.clear();
-  if (draft.folder.empty()) {
-    if (draft.kernels->dtype == dtype)
-      fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
-    options.on_warning = {};  // They would all come twice.
-    return options;
+
+ private:
+  using Places = std::bitset<max_name_bytes + 1>;
+  using Letters = std::bitset<256>;
+
+  ModulePattern(std::string_view pattern, std::string_view name) : rest_(pattern), name_(name) {}
+
+  bool take(std::string_view text) {
+    const bool present = rest_.starts_with(text);
+    if (present) rest_.remove_prefix(text.size());
+    return present;
   }
-  options.overrides.clear();
-  options.expert_groups = 1;
-  if (options.on_warning) {
-    options.on_warning = [warn = options.on_warning](std::string_view text) {
-      warn(concat("in the draft model, ", text));
+
+  unsigned char next() {
+    sound_ = sound_ && !rest_.empty();
+    if (rest_.empty()) return 0;
+    const auto letter = static_cast<unsigned char>(rest_.front());
+    rest_.remove_prefix(1);
+    return letter;
+  }
+
+  Places alternatives(const Places& starts) {
+    Places ends;
+    do {
+      Places places = starts;
+      while (sound_ && !rest_.empty() && rest_.front() != '|' && rest_.front() != ')') places = repeated(places);
+      ends |= places;
+    } while (take("|"));
+    return ends;
+  }
+
+  Places repeated(const Places& starts) {
+    const std::string_view from = rest_;
+    Places ends = atom(starts);
+    const bool star = take("*"), repeats = star || take("+"), optional = star || (!repeats && take("?"));
+    if (repeats || optional) take("?");  // Laziness does not change whether there is a match.
+    const std::string_view after = rest_;
+    for (Places fresh = ends; repeats && sound_ && fresh.any(); ends |= fresh) {
+      rest_ = from;
+      fresh = atom(fresh) & ~ends;
+    }
+    rest_ = after;
+    return optional ? ends | starts : ends;
+  }
+
+  Places atom(const Places& starts) {
+    sound_ = sound_ && --steps_left_ > 0;
+    if (take("^")) return starts & Places(1);
+    if (take("$")) return starts & Places(1) << name_.size();
+    if (take("(?:") || take("(")) {
+      const Places ends = alternatives(starts);
+      sound_ = sound_ && take(")");
+      return ends;
+    }
+    sound_ = sound_ && rest_.find_first_of("*+?{") != 0;
+    const Letters letters = take(".") ? ~Letters() : take("[") ? letter_class() : letter();
+    Places ends;
+    for (size_t at = 0, end = starts.any() ? name_.size() : 0; at < end; ++at) {
+      if (starts[at] && letters[static_cast<unsigned char>(name_[at])]) ends.set(at + 1);
+    }
+    return ends;
+  }
+
+  static Letters between(size_t first, size_t last) { return ~Letters() << first & ~Letters() >> (255 - last); }
+
+  Letters letter() {
+    const Letters digits = between('0', '9'), alphabet = between('a', 'z') | between('A', 'Z');
+    if (take("\\d")) return digits;
+    if (take("\\w")) return (digits | alphabet).set('_');
+    const bool escaped = take("\\");
+    const unsigned char own = next();
+    sound_ = sound_ && !(escaped && (digits | alphabet)[own]);
+    return Letters().set(own);
+  }
+
+  Letters letter_class() {
+    const bool negated = take("^");
+    Letters letters;
+    do {
+      if (rest_.size() > 2 && rest_[0] != '\\' && rest_[1] == '-' && rest_[2] != ']') {
+        const unsigned char first = next();
+        take("-");
+        const unsigned char last = next();
+        sound_ = sound_ && first <= last && last != '\\';
+        letters |= between(first, last);
+      } else {
+        letters |= letter();
+      }
+    } while (sound_ && !take("]"));
+    return negated ? ~letters : letters;
+  }
+
+  std::string_view rest_;
+  std::string_view name_;
+  bool sound_ = true;
+  int steps_left_ = 10'000;  // Repeats within repeats multiply.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/adapter/settings.hpp ----
+// What a PEFT adapter's adapter_config.json says.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class AdapterSettings {
+ public:
+  /// Refuses every setting that would change the results and is not implemented.
+  [[gnu::cold]] explicit AdapterSettings(const std::filesystem::path& file) : config_(file) {
+    if (config_.get<std::string>("peft_type") != "LORA")
+      config_.refuse("peft_type", "only LORA is supported, which includes rsLoRA and DoRA");
+    for (const std::string& key : config_.keys()) {
+      if (is_known(key) || !is_set(*find_member(json_of(config_), key))) continue;
+      config_.refuse(key, "that is not supported; if it does not change inference, remove it");
+    }
+    constexpr std::array<std::string_view, 5> plain_starts{"gaussian", "eva", "orthogonal", "mica", "nora"};
+    if (config_.is_text("init_lora_weights") &&
+        std::ranges::count(plain_starts, config_.get<std::string>("init_lora_weights")) == 0) {
+      config_.refuse("init_lora_weights",
+                     "such an adapter is for weights that this method has changed; convert it to plain LoRA with PEFT, "
+                     "or set this to true if the model holds the changed weights");
+    }
+    const std::string text = read_file(file);
+    rank_patterns_ = patterns_in(text, "rank_pattern");
+    alpha_patterns_ = patterns_in(text, "alpha_pattern");
+  }
+
+  [[nodiscard]] bool uses_dora() const { return config_.get("use_dora", false); }
+
+  [[nodiscard, gnu::cold]] size_t rank_of(std::string_view module) const {
+    const std::string* key = first_match("rank_pattern", rank_patterns_, module);
+    return key != nullptr ? config_.child("rank_pattern").count(*key) : config_.count("r", 8);
+  }
+
+  /// The factor of BA.
+  [[nodiscard, gnu::cold]] float scale_of(std::string_view module) const {
+    const std::string* key = first_match("alpha_pattern", alpha_patterns_, module);
+    const double alpha =
+        key != nullptr ? config_.child("alpha_pattern").get<double>(*key) : config_.get("lora_alpha", 8.0);
+    const auto rank = static_cast<double>(rank_of(module));
+    return static_cast<float>(alpha / (config_.get("use_rslora", false) ? std::sqrt(rank) : rank));
+  }
+
+ private:
+  [[gnu::cold]] static bool is_known(std::string_view key) {
+    constexpr std::string_view read =
+        " peft_type r lora_alpha rank_pattern alpha_pattern use_rslora use_dora init_lora_weights ";
+    constexpr std::string_view shown_by_tensors =
+        " target_modules exclude_modules layers_to_transform layers_pattern modules_to_save modules_to_tie "
+        "target_modules_to_tie ensure_weight_tying bias fan_in_fan_out task_type ";
+    constexpr std::string_view idle_in_inference =
+        " auto_mapping base_model_name_or_path revision peft_version inference_mode runtime_config lora_dropout "
+        "megatron_core qalora_group_size velora_config eva_config loftq_config corda_config astra_config "
+        "lora_ga_config ";
+    return concat(read, shown_by_tensors, idle_in_inference).find(concat(" ", key, " ")) != std::string::npos;
+  }
+
+  /// PEFT writes every key, and those of features that are off as null, false or empty.
+  static bool is_set(const nlohmann::json& value) { return value.is_boolean() ? value.get<bool>() : !value.empty(); }
+
+  /// In the order of the file, which a `Config` forgets.
+  [[nodiscard, gnu::cold]] std::vector<std::string> patterns_in(std::string_view text, std::string_view key) const {
+    constexpr size_t most_patterns = 4096;
+    std::vector<std::string> patterns = config_.child(key).keys();
+    require_at_most(patterns.size(), most_patterns, config_.name(), concat("entries in ", key));
+    const auto quoted = [](std::string_view word) {
+      std::string spelling = "\"";
+      for (const char letter : word) spelling.append(letter == '\\' ? 2 : 1, letter);
+      return spelling + '"';
     };
+    const size_t start = text.find(quoted(key));
+    std::vector<size_t> places;
+    for (size_t index = 0; index < patterns.size(); ++index) {
+      places.push_back(text.find(quoted(patterns[index]), start));
+      for (size_t at = index; at > 0 && places[at - 1] > places[at]; --at) {
+        std::swap(places[at - 1], places[at]);
+        patterns[at - 1].swap(patterns[at]);
+      }
+    }
+    return patterns;
   }
-  return options;
+
+  [[nodiscard, gnu::cold]] const std::string* first_match(std::string_view key,
+                                                          const std::vector<std::string>& patterns,
+                                                          std::string_view module) const {
+    for (const std::string& pattern : patterns) {
+      const std::optional<bool> matches = ModulePattern::matches(pattern, module);
+      if (!matches) {
+        fail<Unsupported>(config_.name(), ": the regular expression \"", pattern, "\" in ", key,
+                          " is malformed or too complex: list the modules by name");
+      }
+      if (*matches) return &pattern;
+    }
+    return nullptr;
+  }
+
+  Config config_;
+  std::vector<std::string> rank_patterns_;
+  std::vector<std::string> alpha_patterns_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/folder.hpp ----
+// Looking at folders without exceptions from std::filesystem.
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A dangling link counts, so that opening it reports what is wrong.
+inline bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
-/// `saved_dtype` is that of a pre-sharded folder, or empty.
-[[gnu::cold]] inline void check_draft_copy(std::string_view saved_dtype, const Kernels& copy) {
-  if (saved_dtype.starts_with("int") && copy.linear.group_columns() > 1 && saved_dtype != copy.dtype) {
-    fail<Unsupported>("the folder is quantised to ", saved_dtype, " already, so it gives no copy in ", copy.dtype,
-                      ": shard the original model as ", copy.dtype, ", and name that folder as the draft");
-  }
+/// Follows links.
+inline bool is_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
 }
 
-[[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
-  // The models of a series pad one vocabulary to different sizes.
-  const auto [smaller, larger] = std::minmax(draft.vocabulary, main.vocabulary);
-  if (larger - smaller > larger / 16) {
-    fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
-                          main.vocabulary, ": choose one with the same tokenizer and vocabulary");
+inline bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+/// The names in a folder, sorted.
+[[gnu::cold]] inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
   }
-  if (draft.has_encoder != main.has_encoder) {
-    fail<InvalidArgument>(draft.family, " cannot draft for ", main.family, ", since only one of them has an encoder");
+  if (error) fail<FileError>("cannot read the folder ", folder, ": ", error.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+/// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
+[[gnu::cold]] inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
+  std::vector<size_t> numbers;
+  for (const char expected : pattern) {
+    size_t length = 1;
+    if (expected == '#') {
+      const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), numbers.emplace_back());
+      if (error != std::errc{} || numbers.back() >> 32U != 0) return std::nullopt;
+      length = static_cast<size_t>(end - name.data());
+    } else if (!name.starts_with(expected)) {
+      return std::nullopt;
+    }
+    name.remove_prefix(length);
   }
+  if (!name.empty()) return std::nullopt;
+  return numbers;
+}
+
+/// `number` with leading zeros, as in file names.
+inline std::string zero_padded(size_t number, size_t width) {
+  const std::string digits = concat(number);
+  return std::string(width - std::min(width, digits.size()), '0') + digits;
+}
+
+/// The reverse of `match_numbers`, with the five digits that the names of shards have.
+[[gnu::cold]] inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
+  std::string name;
+  for (const size_t number : numbers) {
+    const size_t mark = pattern.find('#');
+    name += concat(pattern.substr(0, mark), zero_padded(number, 5));
+    pattern.remove_prefix(mark + 1);
+  }
+  return name += pattern;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/strings.hpp ----
+// Small jobs on names and lists of them, whatever the locale.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline std::string ascii_lowercase(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return text;
+}
+
+/// `list` is words with spaces between them.
+[[gnu::cold]] inline bool is_listed(std::string_view word, std::string_view list) {
+  for (std::size_t start = 0, end = 0; start < list.size(); start = end + 1) {
+    end = std::min(list.find(' ', start), list.size());
+    if (list.substr(start, end - start) == word) return true;
+  }
+  return false;
+}
+
+/// For messages.
+[[gnu::cold]] inline std::string comma_list(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text.append(text.empty() ? "" : ", ").append(item);
+  return text;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/gguf/file_names.hpp ----
+// What GGUF files and their parts are called, and which of a folder's files is the model.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+inline constexpr std::string_view magic = "GGUF";
+
+/// NAME.gguf, or NAME-00002-of-00003.gguf.
+struct FileName {
+  std::string stem;
+  std::string extension;
+  size_t part = 0;  ///< From 1. Both are 0 for a name without them.
+  size_t parts = 0;
+
+  /// Nothing if the extension is another.
+  [[gnu::cold]] static std::optional<FileName> of(std::string_view name) {
+    constexpr std::string_view extension = ".gguf", example = "-00001-of-00003";
+    if (!ascii_lowercase(std::string(name)).ends_with(extension)) return std::nullopt;
+    const std::string_view stem = name.substr(0, name.size() - extension.size());
+    FileName result{std::string(stem), std::string(name.substr(stem.size()))};
+    if (stem.size() < example.size()) return result;
+    if (const auto numbers = match_numbers(numbering, stem.substr(stem.size() - example.size()))) {
+      result.stem.resize(stem.size() - example.size());
+      result.part = (*numbers)[0];
+      result.parts = (*numbers)[1];
+    }
+    return result;
+  }
+
+  [[nodiscard]] std::string of_part(size_t number) const {
+    return concat(stem, parts == 0 ? "" : fill_numbers(numbering, {number, parts}), extension);
+  }
+
+ private:
+  static constexpr std::string_view numbering = "-#-of-#";
+};
+
+/// The first part of each model of which any part is among `names`. Projectors and importance matrices are published
+/// beside the models, and are none.
+[[gnu::cold]] inline std::vector<std::string> models_among(const std::vector<std::string>& names) {
+  std::vector<std::string> models;
+  for (const std::string& name : names) {
+    const std::optional<FileName> parsed = FileName::of(name);
+    if (!parsed) continue;
+    const std::string own = ascii_lowercase(parsed->stem.substr(parsed->stem.rfind('/') + 1));
+    if (own.starts_with('.') || own.find("mmproj") != std::string::npos || own.starts_with("imatrix") ||
+        own.ends_with(".imatrix"))
+      continue;
+    if (models.empty() || models.back() != parsed->of_part(1)) models.push_back(parsed->of_part(1));
+  }
+  return models;
+}
+
+/// The file that `path` stands for: itself, or the one model in a folder that has no model of another kind. Otherwise
+/// empty.
+[[gnu::cold]] inline std::filesystem::path find_file(const std::filesystem::path& path) {
+  if (!is_folder(path)) {
+    const bool is_gguf = FileName::of(path.native()) || (is_file(path) && File(path).starts_with(magic));
+    return is_gguf ? path : std::filesystem::path();
+  }
+  for (const char* other :
+       {"config.json", "adapter_config.json", "tensorshard.json", "latest", "model.safetensors", "pytorch_model.bin"}) {
+    if (is_present(path / other)) return {};
+  }
+  const std::vector<std::string> models = models_among(list_folder(path));
+  if (models.size() > 1) fail<FileError>(path, " holds several GGUF models: name one of ", comma_list(models));
+  return models.empty() ? std::filesystem::path() : path / models[0];
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/model_path.hpp ----
+// Telling a model folder from the things that are mistaken for one.
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr std::string_view adapter_config_name = "adapter_config.json";
+
+inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / adapter_config_name); }
+
+/// The folder or the name on the hub of the model that an adapter was trained on; empty if it does not say.
+[[gnu::cold]] inline std::string base_of_adapter(const std::filesystem::path& folder) {
+  return Config(folder / adapter_config_name).get<std::string>("base_model_name_or_path", "");
+}
+
+/// For `work` that reads a model's weights as they are. Inference would apply an adapter that lies beside them.
+[[gnu::cold]] inline void refuse_adapter_beside(const std::filesystem::path& folder, std::string_view work) {
+  if (!has_adapter(folder)) return;
+  fail<Unsupported>(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
+                    " does not apply: fold it ",
+                    "into the weights with merge, or move its files away to use the model without it");
+}
+
+/// For a folder without other weights.
+[[gnu::cold]] inline void refuse_gguf_beside_config(const std::filesystem::path& folder) {
+  const std::vector<std::string> models = gguf::models_among(list_folder(folder));
+  if (models.empty()) return;
+  fail<FileError>(folder, " has a config.json, but its weights are GGUF: name the file itself, ", comma_list(models));
+}
+
+/// For a path at which some part of a model was not found. Fails if the cause is that it is no model folder at all.
+[[gnu::cold]] inline void refuse_other_than_model(const std::filesystem::path& path) {
+  if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
+  if (!is_folder(path)) {
+    fail<FileError>(path, " is not a folder: name the folder that holds the model's config.json and weights, ",
+                    "or a GGUF file");
+  }
+  if (has_adapter(path)) {
+    const std::string base = base_of_adapter(path);
+    fail<Unsupported>(path, " holds a PEFT adapter, not a whole model: name its base model", base.empty() ? "" : ", ",
+                      base, base.empty() ? "" : ",", " as the model, and this as the adapter");
+  }
+  refuse_gguf_beside_config(path);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -13596,7 +15072,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -13628,16 +15103,6 @@ struct Float8E5M2 {
   std::uint8_t bits;
   explicit operator float() const {
     return static_cast<float>(std::bit_cast<Float16>(static_cast<std::uint16_t>(bits << 8U)));
-  }
-};
-
-/// Exponent bias 7, no infinity, and NaN only where all seven bits are set.
-struct Float8E4M3 {
-  std::uint8_t bits;
-  explicit operator float() const {
-    if ((bits & 0x7FU) == 0x7FU) return std::numeric_limits<float>::quiet_NaN();
-    const auto half = static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | ((bits & 0x7FU) << 7U));
-    return static_cast<float>(std::bit_cast<Float16>(half)) * 256.0F;  // The biases differ by 8.
   }
 };
 
@@ -13728,6 +15193,11 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
   return nullptr;
 }
 
+/// Not the 8-bit floats, which are codes with scales.
+constexpr bool is_plain_float(ScalarType type) {
+  return type == ScalarType::f64 || type == ScalarType::f32 || type == ScalarType::f16 || type == ScalarType::bf16;
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/checkpoint.hpp ----
@@ -13737,6 +15207,7 @@ inline const ScalarTraits* find_scalar_type(std::string_view ScalarTraits::* nam
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13770,8 +15241,10 @@ inline std::string shape_text(const std::vector<size_t>& shape) {
 struct Packing {
   std::string_view encoding;  ///< A type of safetensors, or the name of a quantised form.
   bool quantized = false;
-  bool transposed = false;    ///< The shape is [in, out], but the rows are those of [out, in].
-  bool cuts_columns = false;  ///< `read_encoded` can read a part of a row.
+  bool transposed = false;                 ///< The shape is [in, out], but the rows are those of [out, in].
+  bool cuts_columns = false;               ///< `read_encoded` can read a part of a row.
+  bool scattered = false;                  ///< A row lies all over its file, so many are best read at once.
+  std::span<const std::uint32_t> order{};  ///< If not empty, encoded column j is column `order[j]`.
 };
 
 /// Named tensors whose headers have been checked against their files. No weight is read before `read`.
@@ -13874,6 +15347,11 @@ class Tensor {
   /// `slice` lies within the tensor and is not empty.
   virtual void read(Block slice, Destination out) const = 0;
 
+  // As in `Checkpoint`.
+  [[nodiscard]] virtual Packing packing() const { return {traits_of(info_.type).safetensors_name}; }
+  virtual void read_encoded(Block block, std::byte* out) const { read(block, {out, block.columns.size(), true}); }
+  virtual void read_decoded(Block block, Destination out) const { read(block, out); }
+
  private:
   TensorInfo info_;
 };
@@ -13908,429 +15386,44 @@ class TensorTable final : public Checkpoint {
     read_into(name, {rows, {0, columns}}, {out, columns, true});
   }
 
+  [[nodiscard]] Packing packing(std::string_view name) const override { return holder(name, {}).packing(); }
+
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
+    if (const Tensor* tensor = holder_of_rows(name, block)) tensor->read_encoded(block, out);
+  }
+
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
+    if (const Tensor* tensor = holder_of_rows(name, block)) tensor->read_decoded(block, Destination::floats(out));
+  }
+
+  [[nodiscard]] const NamedTensors& named() const { return tensors_; }
+
  private:
   void read_into(std::string_view name, Block slice, Destination out) const {
+    const Tensor& tensor = holder(name, slice);
+    if (!slice.rows.empty() && !slice.columns.empty()) tensor.read(slice, out);
+  }
+
+  /// For a block of the rows that are stored. Null if that is empty.
+  [[nodiscard]] const Tensor* holder_of_rows(std::string_view name, Block block) const {
+    const Tensor& tensor = holder(name, packing(name).transposed ? Block{block.columns, block.rows} : block);
+    return block.rows.empty() || block.columns.empty() ? nullptr : &tensor;
+  }
+
+  [[nodiscard]] const Tensor& holder(std::string_view name, Block slice) const {
     const TensorInfo& info = this->info(name);
     if (!contains({{0, info.rows()}, {0, info.columns()}}, slice)) {
       fail<InvalidArgument>("rows ", slice.rows.first, " to ", slice.rows.last, " and columns ", slice.columns.first,
                             " to ", slice.columns.last, " are outside tensor ", name, " of shape ",
                             shape_text(info.shape));
     }
-    if (!slice.rows.empty() && !slice.columns.empty()) tensors_.find(name)->second->read(slice, out);
+    return *tensors_.find(name)->second;
   }
 
   NamedTensors tensors_;
   Tensors infos_;
   size_t file_count_;
 };
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/assembled.hpp ----
-// Tensors that are put together from others as they are read.
-
-#include <cstring>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-using TensorList = std::vector<TensorPointer>;
-
-/// Fails unless the parts agree in type and in shape, `free_axis` aside.
-inline void require_alike(std::string_view name, const TensorList& parts, size_t free_axis = SIZE_MAX) {
-  const TensorInfo& first = parts.front()->info();
-  for (const TensorPointer& part : parts) {
-    const TensorInfo& other = part->info();
-    bool alike = other.type == first.type && other.shape.size() == first.shape.size();
-    for (size_t axis = 0; alike && axis < first.shape.size(); ++axis) {
-      alike = axis == free_axis || other.shape[axis] == first.shape[axis];
-    }
-    if (alike) continue;
-    fail<FileError>("the pieces of tensor ", name, " do not fit together: ", traits_of(first.type).torch_name, " ",
-                    shape_text(first.shape), " in ", first.file, ", but ", traits_of(other.type).torch_name, " ",
-                    shape_text(other.shape), " in ", other.file);
-  }
-}
-
-/// Ranges of other tensors, end to end along axis 0 or 1.
-class JoinedTensor final : public Tensor {
- public:
-  struct Piece {
-    TensorPointer tensor;
-    Range range;  ///< Along the axis.
-  };
-
-  JoinedTensor(std::vector<Piece> pieces, size_t axis)
-      : Tensor(joined_info(pieces, axis)), pieces_(std::move(pieces)), axis_(axis) {}
-
-  void read(Block slice, Destination out) const override {
-    Range& moving = axis_ == 0 ? slice.rows : slice.columns;
-    const Range wanted = moving;
-    const size_t inner = axis_ == 0 ? 1 : info().columns() / info().shape[1];  // Columns for each step along axis 1.
-    size_t start = 0;
-    for (const auto& [tensor, range] : pieces_) {
-      const Range overlap = intersect(wanted, {start, start + range.size() * inner});
-      if (!overlap.empty()) {
-        moving = shifted({overlap.first - start, overlap.last - start}, range.first * inner);
-        const size_t done = overlap.first - wanted.first;
-        tensor->read(slice, axis_ == 0 ? out.at(done, 0, info().type) : out.at(0, done, info().type));
-      }
-      start += range.size() * inner;
-    }
-  }
-
- private:
-  static TensorInfo joined_info(const std::vector<Piece>& pieces, size_t axis) {
-    TensorInfo info = pieces.front().tensor->info();
-    info.shape[axis] = 0;
-    for (const Piece& piece : pieces) info.shape[axis] += piece.range.size();
-    return info;
-  }
-
-  std::vector<Piece> pieces_;
-  size_t axis_;
-};
-
-/// `widths[section][part]`: each part holds its piece of every section of a fused tensor, such as Q, K and V.
-using SectionWidths = std::vector<std::vector<size_t>>;
-
-inline size_t extent_of(std::string_view name, const Tensor& tensor, size_t axis) {
-  const TensorInfo& info = tensor.info();
-  if (axis > 1 || axis >= info.shape.size()) {
-    fail<Unsupported>(info.file, ": tensor ", name, " of shape ", shape_text(info.shape), " cannot be joined on axis ",
-                      axis);
-  }
-  return info.shape[axis];
-}
-
-/// The first section of every part, then the second, and so on.
-inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, const SectionWidths& widths) {
-  require_alike(name, parts, axis);
-  std::vector<JoinedTensor::Piece> pieces;
-  std::vector<size_t> used(parts.size());
-  bool fits = !widths.empty();
-  for (const std::vector<size_t>& section : widths) {
-    fits = fits && section.size() == parts.size();
-    for (size_t part = 0; fits && part < parts.size(); ++part) {
-      fits = section[part] <= extent_of(name, *parts[part], axis) - used[part];
-      pieces.push_back({parts[part], {used[part], used[part] + section[part]}});
-      used[part] += section[part];
-    }
-  }
-  for (size_t part = 0; part < parts.size(); ++part) {
-    if (fits && used[part] == extent_of(name, *parts[part], axis)) continue;
-    fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
-                    shape_text(parts[part]->info().shape));
-  }
-  return make_tensor<JoinedTensor>(std::move(pieces), axis);
-}
-
-/// For sections of equal size. With one section, this is concatenation.
-inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, size_t sections = 1) {
-  std::vector<size_t> widths;
-  for (const TensorPointer& part : parts) widths.push_back(extent_of(name, *part, axis) / sections);
-  return join(name, parts, axis, SectionWidths(sections, widths));
-}
-
-/// At most the first `rows` rows.
-[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
-  if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
-  return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
-}
-
-/// The copies that several ranks hold of one tensor. They are compared as they are read.
-class ReplicatedTensor final : public Tensor {
- public:
-  ReplicatedTensor(std::string_view name, TensorList copies)
-      : Tensor(copies.front()->info()), name_(name), copies_(std::move(copies)) {
-    require_alike(name_, copies_);
-  }
-
-  void read(Block slice, Destination out) const override {
-    copies_.front()->read(slice, out);
-    const size_t row_bytes = slice.columns.size() * out.element_bytes(info().type);
-    std::vector<std::byte> other(slice.rows.size() * row_bytes);
-    for (size_t copy = 1; copy < copies_.size(); ++copy) {
-      copies_[copy]->read(slice, {other.data(), slice.columns.size(), out.as_stored});
-      for (size_t row = 0; row < slice.rows.size(); ++row) {
-        if (std::memcmp(out.at(row, 0, info().type).data, &other[row * row_bytes], row_bytes) == 0) continue;
-        fail<FileError>("tensor ", name_, " should be the same on every rank, but differs between ", info().file,
-                        " and ", copies_[copy]->info().file, ": are they from the same save?");
-      }
-    }
-  }
-
- private:
-  std::string name_;
-  TensorList copies_;
-};
-
-/// The base of tensors that are computed, and so count as float32 whatever they are made from.
-class ComputedTensor : public Tensor {
- public:
-  explicit ComputedTensor(const TensorInfo& source) : Tensor({ScalarType::f32, source.shape, source.file}) {}
-
-  void read(Block slice, Destination out) const final {
-    compute(slice, {reinterpret_cast<float*>(out.data), slice.rows.size(), slice.columns.size(), out.stride});
-  }
-
- private:
-  virtual void compute(Block slice, MatrixView<float> out) const = 0;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/folder.hpp ----
-// Looking at folders without exceptions from std::filesystem.
-
-#include <algorithm>
-#include <charconv>
-#include <filesystem>
-#include <initializer_list>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// A dangling link counts, so that opening it reports what is wrong.
-inline bool is_present(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-}
-
-/// Follows links.
-inline bool is_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
-inline bool is_folder(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
-}
-
-/// The names in a folder, sorted.
-[[gnu::cold]] inline std::vector<std::string> list_folder(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
-  if (error) fail<FileError>("cannot read the folder ", folder, ": ", error.message());
-  std::sort(names.begin(), names.end());
-  return names;
-}
-
-/// If `name` fits `pattern`, in which each # stands for a decimal number below 2^32, those numbers.
-[[gnu::cold]] inline std::optional<std::vector<size_t>> match_numbers(std::string_view pattern, std::string_view name) {
-  std::vector<size_t> numbers;
-  for (const char expected : pattern) {
-    size_t length = 1;
-    if (expected == '#') {
-      const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), numbers.emplace_back());
-      if (error != std::errc{} || numbers.back() >> 32U != 0) return std::nullopt;
-      length = static_cast<size_t>(end - name.data());
-    } else if (!name.starts_with(expected)) {
-      return std::nullopt;
-    }
-    name.remove_prefix(length);
-  }
-  if (!name.empty()) return std::nullopt;
-  return numbers;
-}
-
-/// `number` with leading zeros, as in file names.
-inline std::string zero_padded(size_t number, size_t width) {
-  const std::string digits = concat(number);
-  return std::string(width - std::min(width, digits.size()), '0') + digits;
-}
-
-/// The reverse of `match_numbers`, with the five digits that the names of shards have.
-[[gnu::cold]] inline std::string fill_numbers(std::string_view pattern, std::initializer_list<size_t> numbers) {
-  std::string name;
-  for (const size_t number : numbers) {
-    const size_t mark = pattern.find('#');
-    name += concat(pattern.substr(0, mark), zero_padded(number, 5));
-    pattern.remove_prefix(mark + 1);
-  }
-  return name += pattern;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/deepspeed/split_by_name.hpp ----
-// Joining the pieces of tensor ranks where a checkpoint does not say how it was split. The names tell, because AutoTP
-// and Megatron agree: the matrix that ends a sublayer is split by input, the others by output.
-
-#include <array>
-#include <map>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The pieces of each tensor, in order of rank.
-using RankPieces = std::map<std::string, TensorList, std::less<>>;
-
-[[gnu::cold]] inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
-  RankPieces all;
-  for (const NamedTensors& rank : ranks) {
-    for (const auto& [name, tensor] : rank) all[name].push_back(tensor);
-  }
-  for (const auto& [name, pieces] : all) {
-    for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      if (ranks[rank].contains(name)) continue;
-      fail<FileError>("tensor ", name, " is in ", pieces.front()->info().file, ", but tensor rank ", rank,
-                      " lacks it: a file of that rank is missing or from another save");
-    }
-  }
-  return all;
-}
-
-/// The config.json in a folder, or an empty one.
-[[gnu::cold]] inline Config config_if_any(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / "config.json";
-  return is_present(path) ? Config(path) : Config::parse("{}", path.string());
-}
-
-enum class Slicing : std::uint8_t {
-  unknown,
-  copied,
-  vocabulary,
-  by_input,
-  by_output,
-  halves_by_output,
-  thirds_by_output
-};
-
-inline Slicing split_of(std::string_view tensor_name) {
-  struct Rule {
-    Slicing split;
-    std::string_view modules;
-  };
-  static constexpr std::array<Rule, 6> rules{{
-      {Slicing::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
-      {Slicing::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
-      {Slicing::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
-      {Slicing::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
-      {Slicing::halves_by_output, " gate_up_proj "},
-      {Slicing::thirds_by_output, " Wqkv W_pack "},
-  }};
-  const std::string_view path = tensor_name.substr(0, tensor_name.rfind('.'));
-  const std::string module = concat(" ", path.substr(path.rfind('.') + 1), " ");
-  for (const Rule& rule : rules) {
-    if (rule.modules.find(module) != std::string_view::npos) return rule.split;
-  }
-  return Slicing::unknown;
-}
-
-/// An embedding or a head may be whole, or split either way; only the config can tell.
-[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces,
-                                                   const Config& config) {
-  const TensorInfo& first = pieces.front()->info();
-  const size_t vocabulary = config.count("vocab_size");
-  const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));
-  if (first.shape.size() > 1 && first.columns() < hidden) return first_rows(join(name, pieces, 1), vocabulary);
-  return first_rows(first.rows() < vocabulary ? join(name, pieces, 0) : pieces.front(), vocabulary);
-}
-
-[[gnu::cold]] inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
-  if (pieces.size() == 1) return pieces.front();
-  // These use the common names for other layouts.
-  const auto family = config.get<std::string>("model_type", "");
-  if (family == "chatglm" || family == "yuan" || family.starts_with("RefinedWeb")) {
-    config.refuse("model_type", "DeepSpeed's split of this family cannot be undone; use the original checkpoint");
-  }
-
-  const TensorInfo& first = pieces.front()->info();
-  const bool matrix = first.shape.size() == 2;
-  switch (split_of(name)) {
-    case Slicing::vocabulary:
-      return join_vocabulary(name, pieces, config);
-    case Slicing::by_output:
-      return join(name, pieces, 0);
-    case Slicing::halves_by_output:
-      return join(name, pieces, 0, 2);
-    case Slicing::thirds_by_output:
-      return join(name, pieces, 0, 3);
-    case Slicing::by_input:
-      if (matrix) return join(name, pieces, 1);
-      break;  // The bias is added once, after the sum, so every rank has all of it.
-    case Slicing::unknown:
-      if (!matrix) break;
-      fail<Unsupported>(first.file, " does not say how tensor ", name,
-                        " was split, and its name does not tell; use the original checkpoint");
-    case Slicing::copied:
-      break;
-  }
-  return make_tensor<ReplicatedTensor>(name, pieces);
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/listed_file.hpp ----
-// File names that come from a file or from a server, and must not lead out of their folder.
-
-#include <algorithm>
-#include <filesystem>
-#include <string>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline bool has_control_character(std::string_view text) {
-  return std::ranges::any_of(text, [](char letter) { return static_cast<unsigned char>(letter) < ' '; });
-}
-
-/// Whether a name, appended to a folder, stays inside it as far as its spelling goes.
-inline bool stays_inside(std::string_view name) {
-  const std::string enclosed = concat("/", name, "/");
-  const auto has = [&](const char* part) { return enclosed.find(part) != std::string::npos; };
-  return name.size() <= max_name_bytes && !has("//") && !has("/./") && !has("/../") && !has("\\") &&
-         !has_control_character(name);
-}
-
-/// The path with its symbolic links resolved, or empty if there is no such file.
-inline std::filesystem::path real_path(const std::filesystem::path& path) {
-  std::error_code absent;
-  return std::filesystem::canonical(path.empty() ? "." : path, absent);
-}
-
-inline bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
-  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
-}
-
-/// The hub's cache keeps files in "blobs", or in a folder directly below it.
-[[gnu::cold]] inline bool is_blob(const std::filesystem::path& file) {
-  const std::filesystem::path folder = file.parent_path();
-  return folder.filename() == "blobs" || folder.parent_path().filename() == "blobs";
-}
-
-/// The path of a file that `index` names. Links may take it out of the folder of `index` only into the hub's cache, or
-/// to where `index` itself is linked from, as in a folder of links to another model's files.
-[[gnu::cold]] inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
-  require_at_most(name.size(), max_name_bytes, index, "bytes in a file's name");
-  std::string_view plain = name.substr(name.starts_with("./") ? 2 : 0);
-  if (plain.ends_with('/')) plain.remove_suffix(1);
-  if (!stays_inside(plain)) fail<FileError>(index, " names \"", name, "\", which is not a file within its folder");
-
-  std::filesystem::path path = index.parent_path() / plain;
-  const std::filesystem::path real = real_path(path);
-  if (real.empty() || lies_within(real, real_path(index.parent_path())) || is_blob(real) ||
-      lies_within(real, real_path(index).parent_path())) {
-    return path;
-  }
-  fail<FileError>(index, " names \"", name, "\", which is a link to ", real,
-                  " and not a file within its folder: move or copy it there");
-}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -14361,6 +15454,8 @@ struct TensorLayout {
     for (size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
     return {std::move(file), offset, type, std::move(shape), std::move(strides)};
   }
+
+  [[nodiscard]] bool is_dense() const { return strides == dense(file, offset, type, shape).strides; }
 
   /// Bytes from the first element to the end of the last. Once this has returned, no size or offset overflows.
   [[nodiscard]] std::uint64_t checked_span(std::string_view name) const {
@@ -14395,6 +15490,8 @@ class StoredTensor final : public Tensor {
       even_columns_ *= extent;
     }
   }
+
+  [[nodiscard]] const TensorLayout& layout() const { return layout_; }
 
   void read(Block slice, Destination out) const override {
     const Axis rows{slice.rows.size(), layout_.shape.empty() ? 1 : layout_.strides[0], out.stride};
@@ -14486,6 +15583,111 @@ class StoredTensor final : public Tensor {
 };
 
 inline TensorPointer stored_tensor(TensorLayout layout) { return make_tensor<StoredTensor>(std::move(layout)); }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/safetensors.hpp ----
+// Reading safetensors: an 8-byte length, a JSON header of that length, then the tensors' bytes.
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A tensor whose type is an error only if it is read.
+class UnreadableTensor final : public Tensor {
+ public:
+  UnreadableTensor(const TensorLayout& layout, std::string_view name, std::string_view type_name)
+      : Tensor({ScalarType::unreadable, {}, layout.file->path()}),
+        problem_(concat(": tensor ", name, " has the unsupported type ", type_name)) {}
+
+  void read(Block /*slice*/, Destination /*out*/) const override { fail<Unsupported>(info().file, problem_); }
+
+ private:
+  std::string problem_;
+};
+
+/// One entry of a header, whose offsets count from `data_start`. A tensor of an unknown type lies as a run of bytes.
+[[gnu::cold]] inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
+                                                     const std::string& name, const nlohmann::json& entry) {
+  const auto invalid = [&](std::string_view key) {
+    fail<FileError>(file->path(), ": tensor ", name, " has no valid \"", key, "\"");
+  };
+  const auto sizes = [&](std::string_view key) {
+    const nlohmann::json* list = find_member(entry, key);
+    if (list == nullptr || !list->is_array()) invalid(key);
+    require_at_most(list->size(), max_axes, file->path(), "axes in a tensor");
+    std::vector<size_t> values;
+    for (const nlohmann::json& item : list->get_ref<const nlohmann::json::array_t&>()) {
+      if (!item.is_number_unsigned()) invalid(key);
+      values.push_back(item.get<size_t>());
+    }
+    return values;
+  };
+
+  require_at_most(name.size(), max_name_bytes, file->path(), "bytes in a tensor's name");
+  const nlohmann::json* dtype = find_member(entry, "dtype");
+  if (dtype == nullptr || !dtype->is_string()) invalid("dtype");
+  const auto& type_name = dtype->get_ref<const std::string&>();
+  const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, type_name);
+
+  const std::vector<size_t> offsets = sizes("data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) invalid("data_offsets");
+  file->require(data_start, offsets[1]);
+  if (traits == nullptr)
+    return TensorLayout::dense(file, data_start + offsets[0], ScalarType::unreadable, {offsets[1] - offsets[0]});
+  TensorLayout layout = TensorLayout::dense(file, data_start + offsets[0], traits->type, sizes("shape"));
+  if (const size_t bytes = layout.checked_span(name); bytes != offsets[1] - offsets[0]) {
+    fail<FileError>(file->path(), ": tensor ", name, " has ", offsets[1] - offsets[0], " bytes, but ", type_name, " ",
+                    shape_text(layout.shape), " takes ", bytes);
+  }
+  return layout;
+}
+
+struct SafetensorsFile {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+[[gnu::cold]] inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
+  const std::shared_ptr<const File> file = std::make_shared<File>(path);
+  const auto header_bytes = file->read_number<std::uint64_t>(0);
+  if (header_bytes > max_safetensors_header) {
+    fail<FileError>(path, " is not a safetensors file: its header would have ", header_bytes, " bytes");
+  }
+  const nlohmann::json header = parse_json(file->read_text(8, header_bytes), concat("the header of ", path));
+  if (!header.is_object()) fail<FileError>("the header of ", path, " is not a JSON object");
+  require_at_most(header.size(), max_tensors, path, "tensors");
+
+  SafetensorsFile result;
+  std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.
+  for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
+    if (name == "__metadata__") {
+      if (!entry.is_object()) continue;
+      for (const auto& [key, value] : entry.get_ref<const nlohmann::json::object_t&>()) {
+        if (value.is_string()) result.metadata[key] = value.get_ref<const std::string&>();
+      }
+      continue;
+    }
+    const TensorLayout layout = safetensors_layout(file, 8 + header_bytes, name, entry);
+    result.tensors[name] =
+        layout.type != ScalarType::unreadable
+            ? stored_tensor(layout)
+            : make_tensor<UnreadableTensor>(layout, name, find_member(entry, "dtype")->get_ref<const std::string&>());
+    const std::uint64_t end = layout.offset + layout.checked_span(name);
+    if (end == layout.offset) continue;
+    const auto before = extents.upper_bound(end - 1);
+    if (before != extents.begin() && std::prev(before)->second > layout.offset) {
+      fail<FileError>(path, ": tensor ", name, " overlaps another");
+    }
+    extents[layout.offset] = end;
+  }
+  return result;
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -15148,6 +16350,2234 @@ class TorchFile {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/checkpoint/adapter/adapter_file.hpp ----
+// A PEFT adapter's folder, as changes to the tensors of a model. It knows no family.
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A module's weight, as [outputs, inputs], becomes W + scale * BA. An embedding's inputs are its ids.
+struct Lora {
+  std::string a;           ///< The names of tensors: [rank, inputs],
+  std::string b;           ///< [outputs, rank],
+  std::string magnitudes;  ///< and with DoRA, the length that each row then gets.
+  size_t rank = 0, inputs = 0, outputs = 0;
+  float scale = 1;
+  bool of_embedding = false;
+};
+
+/// What an adapter does to one tensor of the model. The `saved` tensor, if any, takes its place before LoRA applies.
+struct TensorChange {
+  std::string saved;
+  bool saved_in_place = false;  ///< It overwrites the model's tensor, and so whatever is tied to that, not a copy.
+  std::optional<Lora> lora;
+
+  [[nodiscard]] bool any() const { return !saved.empty() || lora; }
+  /// One of its tensors, for messages.
+  [[nodiscard]] const std::string& example() const { return lora ? lora->a : saved; }
+};
+
+/// Opening it checks the config and the headers against each other, and reads no weight.
+class AdapterFile {
+ public:
+  [[gnu::cold]] explicit AdapterFile(const std::filesystem::path& adapter_folder)
+      : folder(adapter_folder), settings(config_file()), weights(open_tensors()) {
+    if (weights->tensors().empty()) fail<FileError>(folder, " holds an adapter without any tensor");
+    for (const auto& entry : weights->tensors()) {
+      if (!is_spare(entry.first)) add(entry.first);
+    }
+    for (auto& [name, change] : changes) {
+      if (change.lora) complete(name.substr(0, name.rfind('.')), *change.lora);
+    }
+  }
+
+  std::filesystem::path folder;
+  AdapterSettings settings;
+  std::unique_ptr<Checkpoint> weights;
+  std::map<std::string, TensorChange, std::less<>> changes;  ///< By the model's name for the tensor.
+
+ private:
+  [[nodiscard, gnu::cold]] std::filesystem::path config_file() const {
+    if (!is_present(folder)) fail<FileError>("the adapter folder ", folder, " does not exist");
+    if (!has_adapter(folder))
+      fail<FileError>(folder, " is no PEFT adapter: name the folder that holds ", adapter_config_name);
+    return folder / adapter_config_name;
+  }
+
+  [[nodiscard, gnu::cold]] std::unique_ptr<Checkpoint> open_tensors() const {
+    const std::filesystem::path safe = folder / "adapter_model.safetensors", pickled = folder / "adapter_model.bin";
+    if (!is_present(safe) && !is_present(pickled))
+      fail<FileError>(folder, " has an ", adapter_config_name, ", but no ", safe.filename(), " or ",
+                      pickled.filename());
+    return std::make_unique<TensorTable>(
+        is_present(safe) ? read_safetensors(safe).tensors : read_torch_weights(pickled), 1);
+  }
+
+  /// When it saves all biases, PEFT writes that of a saved module twice more: the original, and the copy in use.
+  [[nodiscard, gnu::cold]] bool is_spare(const std::string& stored) const {
+    for (const std::string_view holder : {".original_module.", ".modules_to_save."}) {
+      const size_t at = stored.find(holder);
+      if (at != std::string::npos) return weights->has(std::string(stored).replace(at, holder.size(), "."));
+    }
+    return false;
+  }
+
+  [[gnu::cold]] void add(const std::string& stored) {
+    const ScalarType type = weights->info(stored).type;
+    if (!is_plain_float(type)) fail<Unsupported>(folder, ": tensor ", stored, " is not float32, float16 or bfloat16");
+    constexpr std::string_view wrapper = "base_model.model.";
+    std::string name = stored.substr(stored.starts_with(wrapper) ? wrapper.size() : 0);
+    const auto is_lora = [&](std::string_view end, std::string Lora::* role) {
+      if (!name.ends_with(end)) return false;
+      std::optional<Lora>& lora = changes[name.replace(name.size() - end.size(), end.size(), ".weight")].lora;
+      if (!lora) lora.emplace();
+      claim((*lora).*role, stored);
+      lora->of_embedding = lora->of_embedding || end.starts_with(".lora_embedding");
+      return true;
+    };
+    if (is_lora(".lora_A.weight", &Lora::a) || is_lora(".lora_embedding_A", &Lora::a) ||
+        is_lora(".lora_B.weight", &Lora::b) || is_lora(".lora_embedding_B", &Lora::b) ||
+        is_lora(".lora_magnitude_vector", &Lora::magnitudes) ||
+        is_lora(".lora_magnitude_vector.weight", &Lora::magnitudes))
+      return;
+    constexpr std::string_view wrapped = ".base_layer";
+    const size_t at = name.find(concat(wrapped, "."));
+    TensorChange& change = changes[at == std::string::npos ? name : name.erase(at, wrapped.size())];
+    claim(change.saved, stored);
+    change.saved_in_place = at != std::string::npos;
+  }
+
+  void claim(std::string& role, const std::string& stored) const {
+    if (!role.empty()) fail<FileError>(folder, " has both ", role, " and ", stored, ", which mean the same");
+    role = stored;
+  }
+
+  [[gnu::cold]] void complete(const std::string& module, Lora& lora) const {
+    if (lora.a.empty() || lora.b.empty())
+      fail<FileError>(folder, " lacks LoRA's matrix ", lora.a.empty() ? "A" : "B", " for ", module);
+    if (lora.magnitudes.empty() == settings.uses_dora()) {
+      fail<FileError>(folder, settings.uses_dora() ? " sets use_dora, but lacks" : " does not set use_dora, but has",
+                      " a lora_magnitude_vector for ", module);
+    }
+    lora.rank = settings.rank_of(module);
+    lora.scale = settings.scale_of(module);
+    lora.inputs = weights->info(lora.a).columns();
+    lora.outputs = weights->info(lora.b).rows();
+    const auto require_shape = [&](const std::string& name, const std::vector<size_t>& shape) {
+      if (weights->info(name).shape == shape) return;
+      fail<FileError>(folder, ": tensor ", name, " has the shape ", shape_text(weights->info(name).shape), ", not ",
+                      shape_text(shape), " (the config gives this module the rank ", lora.rank, ")");
+    };
+    require_shape(lora.a, {lora.rank, lora.inputs});
+    require_shape(lora.b, {lora.outputs, lora.rank});
+    if (settings.uses_dora()) require_shape(lora.magnitudes, {lora.outputs});
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/quantization.hpp ----
+// What a config says about how its weights were quantised. What is not read is refused here, before any download.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct Quantization {
+  enum class Method : std::uint8_t { gptq, awq, compressed_tensors, fp8, bitsandbytes, mlx };
+
+  Method method;
+  Config settings;
+};
+
+/// The keys under which a config has them. mlx-lm writes both.
+inline constexpr std::array<std::string_view, 2> quantization_keys{"quantization", "quantization_config"};
+
+/// Returns the place of the value among `choices`, in any letter case. The first is the default.
+[[gnu::cold]] inline size_t require_choice(const Config& settings, std::string_view key,
+                                           std::initializer_list<std::string_view> choices) {
+  if (!settings.has(key)) return 0;
+  const auto* found = std::ranges::find(choices, ascii_lowercase(settings.get<std::string>(key)));
+  if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
+  std::string listed;
+  for (const std::string_view choice : choices) listed += concat(listed.empty() ? "" : ", ", choice);
+  settings.refuse(key, concat("only ", listed, choices.size() > 1 ? " are" : " is", " read"));
+}
+
+[[gnu::cold]] inline void require_unset(const Config& settings, std::string_view key, std::string_view why) {
+  if (!settings.has(key)) return;
+  const nlohmann::json& value = *find_member(json_of(settings), key);
+  if (value.is_boolean() ? value.get<bool>() : !value.empty()) settings.refuse(key, why);
+}
+
+/// Whether zero points are stored one too low.
+inline bool is_first_gptq_format(const Config& settings) {
+  return require_choice(settings, settings.first_of({"checkpoint_format", "format"}), {"gptq", "gptq_v2"}) == 0;
+}
+
+[[gnu::cold]] inline void check_compressed_tensors(const Config& settings) {
+  const std::initializer_list<std::string_view> formats{"pack-quantized",  "int-quantized", "float-quantized",
+                                                        "naive-quantized", "dense",         "mixed-precision"};
+  require_choice(settings, "format", formats);
+  require_choice(settings.child("sparsity_config"), "format", {"dense"});
+  require_unset(settings, "transform_config", "transformed activations are not supported");
+  const Config groups = settings.child("config_groups");
+  for (const std::string& name : groups.keys()) {
+    if (!groups.is_object(name)) continue;  // A preset.
+    require_choice(groups.child(name), "format", formats);
+    require_choice(groups.child(name).child("weights"), "strategy", {"tensor", "channel", "group", "block"});
+  }
+}
+
+/// Nothing for plain weights.
+[[gnu::cold]] inline std::optional<Quantization> quantization_of(const Config& config) {
+  using enum Quantization::Method;
+  const auto* key =
+      std::ranges::find_if(quantization_keys, [&](std::string_view each) { return config.is_object(each); });
+  if (key == quantization_keys.end()) {
+    return config.is_object("text_config") ? quantization_of(config.child("text_config")) : std::nullopt;
+  }
+  const Config settings = config.child(*key);
+  // Only MLX and early versions of bitsandbytes name no method.
+  const bool early = settings.has("load_in_4bit") || settings.has("load_in_8bit");
+  Quantization::Method method = early ? bitsandbytes : mlx;
+  if (settings.has("quant_method")) {
+    method = static_cast<Quantization::Method>(
+        require_choice(settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "bitsandbytes"}));
+  } else if (!early && !settings.has("group_size")) {
+    config.refuse(*key, "it names no quant_method");
+  }
+
+  if (method == gptq) {
+    is_first_gptq_format(settings);
+    if (const size_t bits = settings.count("bits"); bits != 2 && bits != 4 && bits != 8)
+      settings.refuse("bits", "GPTQ is read with 2, 4 or 8 bits");
+    require_unset(settings, "is_marlin_format", "Marlin's layout is not read");
+    require_unset(settings, "rotation", "rotated activations are not supported");
+  } else if (method == awq) {
+    require_choice(settings, settings.first_of({"version", "format"}), {"gemm"});
+    if (settings.count("bits", 4) != 4) settings.refuse("bits", "AWQ is read with 4 bits");
+  } else if (method == compressed_tensors) {
+    check_compressed_tensors(settings);
+  } else if (method == fp8) {
+    require_choice(settings, "fmt", {"e4m3"});
+  } else if (method == bitsandbytes) {
+    require_unset(settings, "load_in_8bit", "of bitsandbytes' types, only nf4 is read");
+    require_choice(settings, "bnb_4bit_quant_type", {"nf4"});
+  } else {
+    require_choice(settings, "mode", {"affine"});
+  }
+  return Quantization{method, settings};
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/architecture.hpp ----
+// A family and a config together, as plain data: the sizes of the whole model, and a spec for each layer.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Dimensions with every default filled in, and checked against each other.
+struct Architecture : Dimensions, Topology {
+  [[gnu::cold]] Architecture(const Family& family, Config text_config)
+      : Dimensions(family.read(text_config)),
+        Topology(family.topology),
+        name(family.name),
+        names(*family.names),
+        encoder_names(*family.encoder_names),
+        config(std::move(text_config)) {
+    require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
+    check_limits(config, *this);
+    require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
+    if (kv_heads == 0) kv_heads = heads;
+    if (head_size == 0) head_size = hidden / heads;
+    if (embedding_width == 0) embedding_width = hidden;
+    if (windows.empty()) windows.resize(layers);
+    tied = config.get("tie_word_embeddings", tied);
+
+    require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
+    require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
+    require(!parallel() || encoder_layers == 0, "parallel blocks can have neither experts nor an encoder");
+    require(norm_epsilon >= 0, "the norms' epsilon is negative");
+    require(logit_cap >= 0, "the logits' soft cap is negative");
+
+    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
+    for (size_t index = 0; index < layers; ++index) {
+      LayerSpec& spec = decoder.emplace_back(layer(index, names));
+      spec.window = windows[index];
+      if (family.mix != nullptr) spec.mixer = family.mix;
+      family.describe_layer(config, *this, spec);
+      check(spec);
+    }
+  }
+
+  [[nodiscard]] NormSpec norm_spec() const {
+    const bool centred = norm == NormKind::layer;
+    return {.epsilon = norm_epsilon,
+            .centred = centred,
+            .gain = norm_gain,
+            .bias = norm_gain && centred && biases.norm,
+            .gain_offset = norm == NormKind::offset_rms ? 1.0F : 0.0F};
+  }
+
+  /// The most positions that a sequence may have, or 0 for no limit.
+  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
+
+  std::string_view name;
+  TensorNames names;
+  TensorNames encoder_names;
+  Config config;  ///< Of the text model, in a multimodal folder.
+  std::vector<LayerSpec> encoder;
+  std::vector<LayerSpec> decoder;
+
+ private:
+  template <class... Parts>
+  void require(bool holds, const Parts&... problem) const {
+    if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
+  }
+
+  [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
+    LayerSpec spec{.index = index,
+                   .hidden = hidden,
+                   .norm = norm_spec(),
+                   .residual_scale = residual_scale,
+                   .biases = biases,
+                   .names = own_names,
+                   .heads = heads,
+                   .kv_heads = kv_heads,
+                   .head_size = head_size,
+                   .rope = rope,
+                   .scores = scores,
+                   .intermediate = intermediate,
+                   .activation = activation.value_or(default_activation),
+                   .topology = *this};
+    if (std::ranges::count(mixture.dense_layers, index) == 0) spec.mixture = mixture;
+    return spec;
+  }
+
+  [[gnu::cold]] void check(const LayerSpec& spec) {
+    require(spec.hidden == hidden && spec.topology == *this, "layer ", spec.index,
+            " has a hidden size or tags of its own");
+    const std::string problem = attention_problem(spec);
+    require(problem.empty(), problem);
+    const Mixture& routed = spec.mixture;
+    require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
+            routed.chosen, " of ", routed.experts, " experts");
+    require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
+
+    const size_t length = spec.rope.base_length;
+    if (!spec.rope.long_frequencies.empty()) {
+      require(long_rope_ == 0 || long_rope_ == length,
+              "its layers change their rotary frequencies at different lengths");
+      long_rope_ = length;
+    } else if (length > 0) {
+      rope_limit_ = rope_limit_ == 0 ? length : std::min(rope_limit_, length);
+    }
+  }
+
+  size_t rope_limit_ = 0;
+  size_t long_rope_ = 0;
+};
+
+[[gnu::cold]] inline void refuse_unsupported(const Config& config) {
+  quantization_of(config);
+  if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
+  if (!config.child("per_layer_config").keys().empty()) {
+    config.refuse("per_layer_config", "no family takes its layers' settings from there");
+  }
+}
+
+/// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
+[[gnu::cold]] inline Config text_config_of(const Config& config) {
+  constexpr std::string_view tied = "tie_word_embeddings";
+  const Config text = config.child("text_config");
+  refuse_unsupported(text);
+  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
+}
+
+[[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
+  refuse_unsupported(config);
+  const auto type = [&] { return config.get<std::string>("model_type", ""); };
+  std::string known;
+  for (const Family& family : families) {
+    if (family.accepts(config)) return {family, config};
+    if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
+      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
+    }
+    known += concat(known.empty() ? "" : ", ", family.name);
+  }
+  const auto inner =
+      config.is_object("text_config") ? config.child("text_config").get<std::string>("model_type", "") : "";
+  fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
+                    "\", which is not among this program's families: ", known);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/sharded/encoding.hpp ----
+// How a row of a tensor becomes bytes: as plain elements, as our quantised groups, or packed.
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A row is a run of cells, and can be cut between any two.
+struct Encoding {
+  std::string name;                   ///< A type of safetensors, "Q4", "Q6" or "Q8", or that of a packed layout.
+  ScalarType type = ScalarType::f32;  ///< The one that holds the decoded values.
+  size_t cell_columns = 1;
+  size_t cell_bytes = 0;
+  void (*decode_group)(const std::byte*, float*) = nullptr;
+  std::optional<PackedLayout> packed{};  ///< Its last cell may be short, and `decode_packed` decodes it.
+
+  static Encoding plain(ScalarType type) {
+    return {std::string(traits_of(type).safetensors_name), type, 1, traits_of(type).bytes};
+  }
+
+  static std::optional<Encoding> named(std::string_view name) {
+    for (const Encoding& encoding : {grouped<4>(), grouped<6>(), grouped<8>()}) {
+      if (encoding.name == name) return encoding;
+    }
+    if (const std::optional<PackedLayout> layout = PackedLayout::named(name)) {
+      return Encoding{.name = std::string(name), .cell_columns = detail::cell_columns, .packed = layout};
+    }
+    const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, name);
+    return traits == nullptr ? std::nullopt : std::optional(plain(traits->type));
+  }
+
+  [[nodiscard]] bool quantized() const { return decode_group != nullptr || packed; }
+  [[nodiscard]] size_t bytes(size_t columns) const {
+    return packed ? packed->row_bytes(columns) : divide_up(columns, cell_columns) * cell_bytes;
+  }
+
+  void decode(const std::byte* row, std::span<float> out) const {
+    if (!quantized()) return traits_of(type).widen(row, out.size(), out.data());
+    std::array<float, quantized_group> group;
+    for (size_t first = 0; first < out.size(); first += quantized_group, row += cell_bytes) {
+      decode_group(row, group.data());
+      std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
+    }
+  }
+
+ private:
+  template <unsigned Bits, class Record = GroupRecord<Bits>>
+  static Encoding grouped() {
+    return {std::string(Record::name), ScalarType::f32, quantized_group, Record::bytes, Record::decode};
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/weights.hpp ----
+// One rank's weights, as views.
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `inputs` of a matrix that is `width` wide, widened to whole quantisation groups.
+inline Range stored_columns(const MatmulKernel& format, Range inputs, size_t width) {
+  const size_t group = format.group_columns();
+  return {round_down(inputs.first, group), std::min(round_up(inputs.last, group), width)};
+}
+
+/// A rank's slice of a weight matrix, packed.
+struct Linear {
+  const MatmulKernel* kernel = nullptr;
+  const std::byte* weights = nullptr;
+  size_t panels = 0;
+  Range rows;     ///< The output features that it yields. Its last panel may write zeros past them.
+  Range inputs;   ///< The input features that it takes.
+  Range columns;  ///< The columns that are stored: `inputs`, widened to whole quantisation groups.
+  const float* bias = nullptr;
+  const float* scale = nullptr;
+  Activation activation = Activation::identity;
+  bool gated = false;
+  const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
+  const Float16* outlier_weights = nullptr;
+  std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
+
+  // Among the weights of an adapter.
+  bool adapted = false;         ///< Whether it differs from the model's,
+  bool replaced = false;        ///< and even in its panels.
+  size_t rank = 0;              ///< Of the term that is added to each part: `up` times `down` times the inputs.
+  const float* down = nullptr;  ///< [parts * rank, inputs]
+  const float* up = nullptr;    ///< [panels, rank, panel_rows]
+
+  /// The panels that go to one thread together: gate and up.
+  [[nodiscard]] size_t fold() const { return gated ? 2 : 1; }
+};
+
+struct RankWeights {
+  std::vector<Linear> matrices;                   ///< By `MatrixId`.
+  std::vector<float*> floats;                     ///< By `ParameterId`; null but for those that stay float32.
+  std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
+
+  /// Also null for `no_parameter`.
+  [[nodiscard]] const float* find(size_t parameter) const {
+    return parameter < floats.size() ? floats[parameter] : nullptr;
+  }
+};
+
+/// The model's weights, but for those that an adapter changes.
+struct AdaptedWeights : RankWeights {
+  /// The first matrix as it is looked up, which may differ from a head that it is tied to. Here `up` is [rows, rank],
+  /// `down` is [rank, columns], and `scale` is by column.
+  Linear embedding;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/load_list.hpp ----
+// What one rank must read, and where it goes: the parameter table, cut by its split rules. Making it takes no I/O.
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A rank's slice of a `MatrixSpec`, which may be empty.
+struct MatrixLoad {
+  const MatmulKernel* kernel = nullptr;
+  std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
+  size_t part_panels = 0;
+  Range columns;
+  MatrixUse use = MatrixUse::every_pass;
+  std::optional<size_t> layer{};
+  std::byte* weights = nullptr;  ///< Null if it is not resident.
+  float* bias = nullptr;
+
+  // A head may have a scale for each row. These stay apart from the weights, which a tied embedding also reads.
+  HeadSpec spec{};
+  float* row_scales = nullptr;
+  // With `spec.input_gain`, it lists the columns that this gain amplifies most, and copies them in float16.
+  std::uint32_t* outlier_features = nullptr;
+  Float16* outlier_weights = nullptr;
+
+  [[nodiscard]] bool has_extras() const { return spec.normalized || spec.input_gain != no_parameter; }
+  /// Of one panel of each part.
+  [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
+  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
+};
+
+/// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
+/// slices mean anything. Matrices get no room there if they are flagged in `streamed`.
+class LoadList {
+ public:
+  LoadList() = default;
+
+  [[gnu::cold]] LoadList(const Graph& graph, const Partition& partition, size_t rank, std::byte* memory = nullptr,
+                         const std::vector<bool>& streamed = {})
+      : memory_(memory) {
+    const std::vector<Parameter>& parameters = graph.table.parameters;
+    weights.floats.resize(parameters.size());
+    for (ParameterId id = 0; id < parameters.size(); ++id) {
+      if (parameters[id].role != Parameter::Role::floats) continue;
+      floats.push_back(id);
+      weights.floats[id] = take<float>(parameters[id].rows() * parameters[id].columns());
+    }
+    bias_tables_.resize(graph.biases.size());
+    for (size_t index = 0; index < graph.biases.size(); ++index) {
+      const BiasSpec& bias = graph.biases[index];
+      bias_tables_[index] = take<float>(heads_of(bias.heads, partition, rank).size() * bias.entries());
+    }
+    for (const MatrixSpec& spec : graph.table.matrices) {
+      add_matrix(spec, slice_of(spec.split, partition, rank), !streamed.empty() && streamed[matrices.size()]);
+    }
+  }
+
+  /// Once the floats have been read.
+  [[gnu::cold]] void derive_biases(const Graph& graph, const Partition& partition, size_t rank) {
+    for (size_t index = 0; index < graph.biases.size(); ++index) {
+      const BiasSpec& bias = graph.biases[index];
+      const Range heads = heads_of(bias.heads, partition, rank);
+      float* const tables = bias_tables_[index];
+      std::vector<PositionBias>& of_heads = weights.biases.emplace_back();
+      for (const size_t head : indices(heads)) {
+        of_heads.push_back(
+            bias.of_head(head, weights.find(bias.table), tables + (head - heads.first) * bias.entries()));
+      }
+    }
+  }
+
+  std::vector<MatrixLoad> matrices;  ///< By `MatrixId`.
+  std::vector<ParameterId> floats;   ///< Those that stay float32.
+  RankWeights weights;
+  size_t bytes = 0;
+
+ private:
+  template <class T>
+  T* take(size_t count) {
+    const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
+    return memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + start);
+  }
+
+  [[gnu::cold]] void add_matrix(const MatrixSpec& spec, Block slice, bool streamed) {
+    const auto [rows, inputs] = slice;
+    MatrixLoad load{.kernel = spec.format,
+                    .parts = {},
+                    .part_panels = divide_up(rows.size(), panel_rows),
+                    .columns = stored_columns(*spec.format, inputs, spec.split.inputs.width),
+                    .use = spec.use,
+                    .layer = spec.layer};
+    // Partial sums are added up, so only one of them may have the bias.
+    const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
+    for (const std::vector<RowRun>& part : spec.parts) {
+      std::vector<RowRun>& runs = load.parts.emplace_back();
+      for_runs(part, rows, [&](const RowRun& run, Range from, Range to) {
+        runs.push_back({run.weight, biased ? run.bias : no_parameter, from, to.first});
+      });
+    }
+    const size_t panels = load.parts.size() * load.part_panels;
+    if (!streamed) load.weights = take<std::byte>(load.bytes());
+    if (biased) load.bias = take<float>(panels * panel_rows);
+    if (spec.head) add_head(*spec.head, spec.split.inputs.width, load);
+
+    Linear linear{spec.format,
+                  load.weights,
+                  panels,
+                  rows,
+                  inputs,
+                  load.columns,
+                  load.bias,
+                  load.row_scales,
+                  spec.activation,
+                  spec.gated(),
+                  load.outlier_features,
+                  load.outlier_weights};
+    if (streamed) linear.streamed = matrices.size();
+    weights.matrices.push_back(linear);
+    matrices.push_back(std::move(load));
+  }
+
+  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
+  /// would drown the logits in noise, so they are kept apart.
+  void add_head(const HeadSpec& head, size_t width, MatrixLoad& load) {
+    load.spec = head;
+    if (head.normalized || head.scale != 1) load.row_scales = take<float>(load.part_panels * panel_rows);
+    if (load.kernel->encoding() == "F32" || width < outlier_columns) load.spec.input_gain = no_parameter;
+    if (load.spec.input_gain == no_parameter) return;
+    load.outlier_features = take<std::uint32_t>(outlier_columns);
+    load.outlier_weights = take<Float16>(load.part_panels * outlier_columns * panel_rows);
+  }
+
+  std::byte* memory_ = nullptr;
+  std::vector<float*> bias_tables_;  // For each bias, those of the rank's heads by distance.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/tensor_source.hpp ----
+// The tensors of a parameter table, found in a checkpoint and checked, or else made up.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What may precede a parameter's name. A base model is saved without the prefix, and a multimodal one puts a word of
+/// its own before the prefix or after it.
+[[gnu::cold]] inline std::vector<std::string> name_starts(std::string_view prefix) {
+  const std::string text_model = "language_model.", own(prefix);
+  return {own, std::string(), text_model + own, own + text_model, text_model};
+}
+
+/// The name under which `checkpoint` stores a tensor, or nothing.
+[[gnu::cold]] inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix,
+                                             std::string_view name) {
+  for (const std::string& start : name_starts(prefix)) {
+    std::string spelling = concat(start, name);
+    if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
+  }
+  return {};
+}
+
+inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix, const Parameter& spec) {
+  const std::string name = stored_name(checkpoint, prefix, spec.name);
+  return name.empty() ? stored_name(checkpoint, prefix, spec.alias) : name;
+}
+
+/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
+inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
+  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
+  if (std::ranges::count(readable, info.type) == 0) return " is not float32, float16 or bfloat16";
+  return info.shape == shape ? "" : concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
+}
+
+/// The stored name of each parameter. Reports everything that is missing or misshapen at once.
+[[gnu::cold]] inline std::vector<std::string> find_tensors(const Checkpoint& checkpoint,
+                                                           const std::vector<Parameter>& specs, std::string_view prefix,
+                                                           const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  constexpr size_t most_listed = 8;
+  std::string problems;
+  size_t count = 0;
+  for (const Parameter& spec : specs) {
+    std::string name = stored_name(checkpoint, prefix, spec);
+    const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint.info(name), spec.shape);
+    if (!problem.empty() && ++count <= most_listed) {
+      problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
+    }
+    names.push_back(std::move(name));
+  }
+  if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
+  if (count == 0) return names;
+  for (const auto& entry : checkpoint.tensors()) {
+    for (const char* end : {".qweight", ".weight_scale", ".weight_scale_inv", ".absmax", ".biases"}) {
+      if (!entry.first.ends_with(end)) continue;
+      fail<FileError>(folder, " has quantised tensors, such as ", entry.first,
+                      ", which no quantization_config in its config.json describes");
+    }
+    if (entry.first.find(".lora_") == std::string::npos) continue;
+    fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
+                      ", among the model's own: save the adapter by itself, with PEFT's save_pretrained()");
+  }
+  fail<FileError>("the weights in ", folder,
+                  is_folder(folder) ? " do not fit its config.json: " : " do not fit its metadata: ", problems);
+}
+
+inline Encoding encoding_of(const MatmulKernel& kernel) {
+  return Encoding::named(kernel.encoding()).value_or(Encoding{});
+}
+
+class TensorSource {
+ public:
+  /// Without a checkpoint, the values are random.
+  [[gnu::cold]] TensorSource(const Checkpoint* checkpoint, const std::vector<Parameter>& specs, std::string_view prefix,
+                             const std::filesystem::path& folder)
+      : checkpoint_(checkpoint), specs_(specs) {
+    if (checkpoint != nullptr) names_ = find_tensors(*checkpoint, specs, prefix, folder);
+  }
+
+  /// Null if the values are random.
+  [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
+  /// Of all parameters. Empty if the values are random.
+  [[nodiscard]] const std::vector<std::string>& stored_names() const { return names_; }
+  /// As the checkpoint spells it.
+  [[nodiscard]] const std::string& name(ParameterId tensor) const {
+    return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;
+  }
+
+  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(ParameterId head) const {
+    return checkpoint_ != nullptr ? checkpoint_->outlier_columns_of(name(head)) : std::vector<std::uint32_t>();
+  }
+
+  /// Fails unless the checkpoint has the files that `list` reads, in encodings that its kernels may start from.
+  [[gnu::cold]] void require(const LoadList& list) const {
+    if (checkpoint_ == nullptr) return;
+    for (const ParameterId id : list.floats) checkpoint_->require(name(id), whole(id));
+    for (const MatrixLoad& matrix : list.matrices) {
+      for (const std::vector<RowRun>& part : matrix.parts) {
+        for (const RowRun& run : part) require(matrix, run);
+      }
+    }
+  }
+
+  /// Whether a row of the matrix lies all over its file, so that many are best read at once.
+  [[nodiscard]] bool scattered(ParameterId tensor) const {
+    if (checkpoint_ == nullptr) return false;
+    const Packing stored = checkpoint_->packing(name(tensor));
+    return stored.scattered || stored.transposed != transposed(tensor);
+  }
+
+  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged. A
+  /// packed kernel is made only for rows that it holds.
+  [[nodiscard]] bool holds_encoded(const MatrixLoad& matrix) const {
+    if (encoding_of(*matrix.kernel).packed) return true;
+    const auto holds = [&](const RowRun& run) {
+      const Packing stored = checkpoint_->packing(name(run.weight));
+      return stored.encoding == matrix.kernel->encoding() && stored.transposed == transposed(run.weight) &&
+             (stored.cuts_columns || matrix.columns == whole(run.weight).columns);
+    };
+    return checkpoint_ != nullptr &&
+           std::ranges::all_of(matrix.parts, [&](const auto& part) { return std::ranges::all_of(part, holds); });
+  }
+
+  /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
+  void read_encoded(ParameterId tensor, Block slice, const Encoding& wanted, std::byte* out) const {
+    const std::string_view stored = checkpoint_->packing(name(tensor)).encoding;
+    const std::optional<PackedLayout> own = stored == wanted.name ? std::nullopt : PackedLayout::named(stored);
+    if (!own || !wanted.packed) return checkpoint_->read_encoded(name(tensor), slice, out);
+    const size_t depth = slice.columns.size(), pitch = own->row_bytes(depth);
+    std::vector<std::byte> rows(slice.rows.size() * pitch);
+    checkpoint_->read_encoded(name(tensor), slice, rows.data());
+    for (size_t row = 0; row < slice.rows.size(); ++row) {
+      widen_packed_row(*own, &rows[row * pitch], depth, *wanted.packed, out + row * wanted.bytes(depth));
+    }
+  }
+
+  void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    if (!transposed(tensor)) return read(tensor, slice, out);
+    if (checkpoint_ != nullptr && checkpoint_->packing(name(tensor)).transposed) {
+      return checkpoint_->read_decoded(name(tensor), slice, out);
+    }
+    std::vector<float> values(out.rows * out.columns);
+    const MatrixView<float> stored{values.data(), out.columns, out.rows, out.rows};
+    read(tensor, {slice.columns, slice.rows}, stored);
+    transpose(stored, out);
+  }
+
+  void read_whole(ParameterId tensor, float* out) const {
+    const Block all = whole(tensor);
+    read(tensor, all, {out, all.rows.size(), all.columns.size(), all.columns.size()});
+  }
+
+  /// `slice` is of the tensor as it is stored.
+  void read(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    if (slice.rows.empty() || slice.columns.empty()) return;
+    checkpoint_ != nullptr ? checkpoint_->read(names_[tensor], slice, out) : make_up(tensor, slice, out);
+    const float offset = specs_[tensor].offset;
+    for (size_t row = 0; offset != 0 && row < out.rows; ++row) {
+      for (float& value : out[row]) value += offset;
+    }
+  }
+
+ private:
+  [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
+  [[nodiscard]] Block whole(ParameterId tensor) const {
+    return {{0, specs_[tensor].rows()}, {0, specs_[tensor].columns()}};
+  }
+
+  /// Values that keep activations near one, and depend only on their place.
+  void make_up(ParameterId tensor, Block slice, MatrixView<float> out) const {
+    const Parameter& spec = specs_[tensor];
+    const bool gain = spec.shape.size() == 1 && spec.name.ends_with("weight");
+    const float spread = spec.shape.size() == 1 ? 0.1F : 1 / std::sqrt(static_cast<float>(spec.shape[1]));
+    for (size_t row = 0; row < out.rows; ++row) {
+      const std::uint64_t key = random_bits(tensor, slice.rows.first + row);
+      for (size_t column = 0; column < out.columns; ++column) {
+        const auto uniform = static_cast<float>(random_fraction(key, slice.columns.first + column));
+        out[row][column] = (gain ? 1 - spec.offset : 0.0F) + spread * (2 * uniform - 1);
+      }
+    }
+  }
+
+  [[gnu::cold]] void require(const MatrixLoad& matrix, const RowRun& run) const {
+    const Packing stored = checkpoint_->packing(name(run.weight));
+    const bool as_matrix = stored.transposed == transposed(run.weight);
+    checkpoint_->require(name(run.weight),
+                         as_matrix ? Block{run.rows, matrix.columns} : Block{matrix.columns, run.rows});
+    if (run.bias != no_parameter) checkpoint_->require(name(run.bias), {run.rows, {0, 1}});
+    const Encoding wanted = encoding_of(*matrix.kernel);
+    if (wanted.packed && !as_matrix) {
+      fail<Unsupported>("tensor ", name(run.weight), " is quantised along its outputs: name a dtype, such as int8");
+    }
+    if (stored.quantized && !PackedLayout::named(stored.encoding) && wanted.quantized() &&
+        stored.encoding != wanted.name) {
+      fail<Unsupported>("tensor ", name(run.weight), " is stored as ", stored.encoding,
+                        ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
+                        checkpoint_->saved_dtype(),
+                        " with any exceptions that it was saved with, or shard the original model again");
+    }
+  }
+
+  const Checkpoint* checkpoint_;
+  const std::vector<Parameter>& specs_;
+  std::vector<std::string> names_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/unused_tensors.hpp ----
+// Reporting the tensors that a checkpoint has and its model does not use.
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Whether two tensors of one shape have the same bits as float32. Stops at the first block that differs.
+[[gnu::cold]] inline bool same_values(const Checkpoint& checkpoint, std::string_view first, std::string_view second) {
+  constexpr size_t block_elements = size_t{1} << 16U;
+  const size_t rows = checkpoint.info(first).rows(), width = checkpoint.info(first).columns();
+  const size_t step = divide_up(block_elements, width);
+  std::vector<float> ours(step * width), theirs(step * width);
+  for (size_t row = 0; row < rows; row += step) {
+    const size_t count = std::min(step, rows - row);
+    checkpoint.read(first, {{row, row + count}, {0, width}}, {ours.data(), count, width, width});
+    checkpoint.read(second, {{row, row + count}, {0, width}}, {theirs.data(), count, width, width});
+    if (std::memcmp(ours.data(), theirs.data(), count * width * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
+/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
+[[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
+  const std::string name = concat(".", stored);
+  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
+                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
+                          ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
+    if (name.ends_with(end)) return true;
+  }
+  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
+  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
+         name.find(".multi_modal_projector.") != std::string::npos;
+}
+
+/// AutoGPTQ gave every module a bias, which is zero where the model has none.
+[[gnu::cold]] inline bool is_zero_bias(const Checkpoint& checkpoint, const std::string& name, const TensorInfo& info) {
+  if (!name.ends_with(".bias") || !misfit_of(info, {info.rows()}).empty()) return false;
+  std::vector<float> values(info.rows());
+  checkpoint.read(name, {{0, values.size()}, {0, 1}}, {values.data(), values.size(), 1, 1});
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
+/// `used` has the stored name of each parameter of `model`, of which the first is the embedding.
+[[gnu::cold]] inline void warn_of_unused(const Checkpoint& checkpoint, const Architecture& model,
+                                         const std::vector<std::string>& used, const std::filesystem::path& folder,
+                                         const WarningCallback& on_warning) {
+  if (!on_warning || used.size() == checkpoint.tensors().size()) return;
+  std::set<std::string> known;
+  for (const std::string& name : used) known.insert(name);
+  const std::string head = stored_name(checkpoint, model.names.prefix, concat(model.names.head, ".weight"));
+  const auto copies_embedding = [&](const std::string& name, const TensorInfo& info) {
+    if (!checkpoint.saved_dtype().empty() || !misfit_of(info, checkpoint.info(used[0]).shape).empty()) return false;
+    return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
+  };
+
+  constexpr size_t most_listed = 8;
+  std::string listed;
+  size_t count = 0;
+  for (const auto& [name, info] : checkpoint.tensors()) {
+    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) ||
+        is_zero_bias(checkpoint, name, info))
+      continue;
+    if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
+  }
+  if (count > most_listed) listed += concat(", and ", count - most_listed, " more");
+  if (count == 0) return;
+  report(on_warning, concat(folder, " has tensors that this ", model.name, " does not use: ", listed,
+                            "; check that config.json describes these weights"));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/adapters/binding.hpp ----
+// Which parameter of a model each tensor of an adapter changes. Both loading and `merge` start here.
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class BoundAdapter {
+ public:
+  /// Fails unless every tensor fits a parameter. Those for the parts of a model that see images stay in `file.changes`.
+  [[gnu::cold]] BoundAdapter(const std::filesystem::path& folder, const Architecture& model,
+                             const ParameterTable& table)
+      : file(folder), embedding_(table.matrices[0].parts[0][0].weight), tied_(model.tied) {
+    const TensorNames& names = model.names;
+    for (const Parameter& parameter : table.parameters) {
+      TensorChange change = take(names.prefix, parameter.name);
+      // In memory, transformers calls every head "lm_head".
+      if (!change.any() && parameter.name == concat(names.head, ".weight"))
+        change = take(names.prefix, "lm_head.weight");
+      check(change, parameter);
+      changes_.push_back(std::move(change));
+    }
+    TensorChange& embedding = changes_[embedding_];
+    if (embedding.any() && !model.encoder.empty()) {
+      fail<Unsupported>(folder, " changes the embedding (", embedding.example(), "), which is not supported in ",
+                        model.name, ", whose encoder and decoder share it");
+    }
+    if (tied_) {
+      tied_head_ = take(names.prefix, concat(names.head, ".weight"));
+      if (!tied_head_.any()) tied_head_ = take(names.prefix, "lm_head.weight");
+      check(tied_head_, table.parameters[embedding_]);
+      if (tied_head_.saved.empty() && embedding.saved_in_place) tied_head_.saved = embedding.saved;
+      if (embedding.saved.empty() && tied_head_.saved_in_place) embedding.saved = tied_head_.saved;
+    }
+    for (const auto& [name, change] : file.changes) {
+      if (is_harmless(name, file.weights->info(change.example()))) continue;
+      fail<FileError>(folder, " has the tensor ", change.example(), ", which fits no module of this ", model.name,
+                      ": check that the adapter was made for this model, and for generating text");
+    }
+  }
+
+  /// For a tied pair, this is the embedding's.
+  [[nodiscard]] const TensorChange& of(ParameterId parameter) const { return changes_[parameter]; }
+  /// For a tied pair, this is the head's.
+  [[nodiscard]] const TensorChange& of_multiplied(ParameterId parameter) const {
+    return parameter == embedding_ ? tied_head_ : changes_[parameter];
+  }
+
+  AdapterFile file;
+
+ private:
+  [[gnu::cold]] TensorChange take(std::string_view prefix, std::string_view name) {
+    for (const std::string& start : name_starts(prefix)) {
+      if (auto found = file.changes.extract(concat(start, name))) return std::move(found.mapped());
+    }
+    return {};
+  }
+
+  [[gnu::cold]] void check(const TensorChange& change, const Parameter& parameter) const {
+    const auto refuse = [&](const std::string& tensor, const std::vector<size_t>& shape) {
+      fail<FileError>(file.folder, ": tensor ", tensor, " is for a weight of the shape ", shape_text(shape),
+                      ", but the model's ", parameter.name, " has ", shape_text(parameter.shape),
+                      ": the adapter was made for another model, or for one with a resized vocabulary");
+    };
+    if (!change.saved.empty() && file.weights->info(change.saved).shape != parameter.shape)
+      refuse(change.saved, file.weights->info(change.saved).shape);
+    if (!change.lora) return;
+    const Lora& lora = *change.lora;
+    std::vector<size_t> shape{lora.outputs, lora.inputs};
+    if (lora.of_embedding || parameter.transposed) std::swap(shape[0], shape[1]);
+    if (shape != parameter.shape) refuse(lora.a, shape);
+  }
+
+  ParameterId embedding_;
+  bool tied_;
+  std::vector<TensorChange> changes_;
+  TensorChange tied_head_;  // No change, unless the head is tied.
+};
+
+/// The adapters of one engine.
+struct BoundAdapters {
+  /// `folder` is the model's.
+  [[gnu::cold]] BoundAdapters(const std::filesystem::path& folder, const Architecture& model,
+                              const ParameterTable& table, const Options& options) {
+    std::optional<std::filesystem::path> unnamed;
+    list.emplace_back();
+    for (const Adapter& adapter : options.adapters) {
+      if (adapter.name.empty() ? unnamed.has_value() : std::ranges::count(names, adapter.name) > 0) {
+        fail<InvalidArgument>(adapter.name.empty() ? "two adapters have no name"
+                                                   : concat("two adapters are named \"", adapter.name, "\""),
+                              ": a sequence has one adapter, so each needs a name of its own");
+      }
+      if (adapter.name.empty()) {
+        unnamed = adapter.folder;
+        continue;
+      }
+      names.push_back(adapter.name);
+      list.emplace_back();
+      if (!adapter.folder.empty()) list.back().emplace(adapter.folder, model, table);
+    }
+    if (has_adapter(folder) && !unnamed) unnamed = folder;
+    if (unnamed && !unnamed->empty()) {
+      list[0].emplace(*unnamed, model, table);
+      if (std::error_code ignored; has_adapter(folder) && !std::filesystem::equivalent(folder, *unnamed, ignored))
+        report(options.on_warning, concat(*unnamed, " applies in place of the adapter in ", folder));
+    }
+    if (names.empty() && !list[0]) list.clear();
+  }
+
+  std::vector<std::optional<BoundAdapter>> list;  ///< Empty, or the default and then one for each name.
+  std::vector<std::string> names;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/cache/layout.hpp ----
+// Where each cache entry lies in a rank's pages. Pure arithmetic.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct CacheLayout {
+  [[gnu::cold]] CacheLayout(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                            const AttentionKernel& attention, const Partition& partition, size_t rank)
+      : page_bytes(kinds.size()) {
+    std::vector<size_t> used(kinds.size());
+    for (const CacheEntry& entry : entries) {
+      const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
+      size_t bytes = entry.floats * sizeof(float);
+      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
+      bytes =
+          round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
+      offsets.push_back(entry.transient ? 0 : used[entry.kind]);
+      if (!entry.transient) used[entry.kind] += bytes;
+      page_bytes[entry.kind] = std::max(page_bytes[entry.kind], offsets.back() + bytes);
+    }
+  }
+
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  std::vector<size_t> offsets;     ///< For each entry, within a page of its kind.
+};
+
+/// The layouts of all ranks. They take the same pages at the same time, so a page is priced at what it costs the rank
+/// for which it is largest, and one budget in those prices serves them all.
+struct CacheCosts {
+  [[gnu::cold]] CacheCosts(std::span<const CacheKind> kinds, std::span<const CacheEntry> entries,
+                           const AttentionKernel& attention, const Partition& partition)
+      : page_bytes(kinds.size(), 1) {
+    for (size_t rank = 0; rank < partition.ranks(); ++rank) {
+      const CacheLayout& layout = layouts.emplace_back(kinds, entries, attention, partition, rank);
+      for (size_t kind = 0; kind < kinds.size(); ++kind) {
+        page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
+      }
+    }
+    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
+    decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
+  }
+
+  /// The most that `rank` really spends of each byte of a budget.
+  [[nodiscard]] double share(size_t rank) const {
+    double most = 0;
+    for (size_t kind = 0; kind < page_bytes.size(); ++kind) {
+      most =
+          std::max(most, static_cast<double>(layouts[rank].page_bytes[kind]) / static_cast<double>(page_bytes[kind]));
+    }
+    return most;
+  }
+
+  std::vector<CacheLayout> layouts;
+  std::vector<size_t> page_bytes;  ///< For each kind.
+  size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/program.hpp ----
+// A graph lowered for one partition: the steps that every rank runs, with the collectives between them, and the few
+// buffers that their results share.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// An index into `Program::buffers`.
+using BufferId = size_t;
+
+/// Every buffer has all the features of its value. A rank works on its own columns, in place.
+struct BufferSpec {
+  size_t width = 0;
+  bool gathered = false;  ///< The ranks of a process share it, so only a value's own ranks may write their columns.
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    compute,
+    store,  ///< The keys and values of an `op::Attend` go into the cache.
+    copy,   ///< A rank's contribution goes into a buffer that can be gathered.
+    gather,
+    reduce,
+  };
+
+  Kind kind = Kind::compute;
+  const Node* node = nullptr;
+  Split split{};  ///< The columns that each rank computes, or that are gathered.
+  std::vector<BufferId> inputs{};
+  std::vector<BufferId> outputs{};
+  std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
+};
+
+/// The steps of an encoder, or of a decoder.
+struct Program {
+  std::vector<Step> steps;
+  std::vector<BufferSpec> buffers;
+  size_t caching_steps =
+      0;  ///< No later step writes the cache, so those run only on the rows whose results are wanted.
+};
+
+class Lowering {
+ public:
+  [[gnu::cold]] static Program lower(const Graph& graph, const Partition& partition, bool encoder) {
+    Lowering lowering(graph, partition, encoder);
+    for (const Node& node : graph.nodes) lowering.add(node);
+    lowering.assign_buffers();
+    return std::move(lowering.program_);
+  }
+
+ private:
+  enum class State : std::uint8_t {
+    whole,    // Every rank has every column.
+    split,    // Each has its own columns.
+    partial,  // Each has a term of a sum.
+  };
+
+  /// A result that is written once. Steps name these until `assign_buffers` has packed them into buffers.
+  struct Slot {
+    Split split;
+    State state;
+    bool disjoint;  // No two ranks write the same column of it.
+    bool gathered = false;
+    size_t last_use = 0;
+  };
+
+  Lowering(const Graph& graph, const Partition& partition, bool encoder)
+      : graph_(graph), partition_(partition), encoder_(encoder), slot_of_(graph.value_count()) {}
+
+  template <class... Operations>
+  static bool is(const Node& node) {
+    return (std::holds_alternative<Operations>(node.operation) || ...);
+  }
+
+  [[gnu::cold]] void add(const Node& node) {
+    if (is<op::Attend>(node) && graph_.on_source[node.inputs[1].id] == encoder_) {
+      emit({Step::Kind::store, &node, node.inputs[1].split, {own(node.inputs[1]), own(node.inputs[2])}});
+    }
+    if (graph_.encodes(node) != encoder_) return;
+    if (const auto* projection = std::get_if<op::Project>(&node.operation)) return add_projection(node, *projection);
+
+    const Value output = node.outputs[0];
+    Step step{Step::Kind::compute, &node, output.split};
+    State state = is_whole(output.split) ? State::whole : State::split;
+    if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
+    if (is<op::Attend>(node)) {
+      step.inputs = {own(node.inputs[0])};
+    } else if (is<op::Scan>(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
+    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
+      if (is<op::Normalize>(node)) state = State::whole;
+    } else if (!node.inputs.empty()) {
+      state = add_elementwise_inputs(node, step);
+    }
+    if (state != State::split) step.split = Split::whole(output.width());
+    // The logits go to a matrix of their own.
+    if (!is<op::Logits>(node)) step.outputs = {define(output, state, output.split.group == 1)};
+    emit(std::move(step));
+    // This is the collective that separates a pass from the one before it.
+    if (is<op::Embed>(node)) whole(output);
+  }
+
+  [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
+    const MatrixId down = std::get<op::Experts>(experts.operation).down(0).matrices.first;
+    return cuts_inputs(graph_.table.matrices[down].split, partition_);
+  }
+
+  /// Whether this is a norm whose groups do not lie within heads.
+  static bool spans_ranks(const Node& node) {
+    const auto* norm = std::get_if<op::Normalize>(&node.operation);
+    const Split& split = node.outputs[0].split;
+    return norm != nullptr && (!by_heads(split) || split.head_size % norm->group != 0);
+  }
+
+  /// Returns the state of the result. What is linear in partial sums puts off their reduction.
+  [[gnu::cold]] State add_elementwise_inputs(const Node& node, Step& step) {
+    const Split& split = node.outputs[0].split;
+    const auto partial = [&](const Value& value) { return slots_[slot_of_[value.id]].state == State::partial; };
+    const Value& first = node.inputs.front();
+    const Value& last = node.inputs.back();
+    const bool by_column = is<op::Multiply>(node) && last.width() != first.width();
+    const bool linear = partial(first) && (by_column || (is<op::Add>(node) && partial(last)));
+
+    bool all_whole = true;
+    for (const Value& input : node.inputs) {
+      const bool factor = by_column && &input == &last;
+      const size_t slot = factor            ? whole(input)
+                          : linear          ? slot_of_[input.id]
+                          : is_whole(split) ? whole(input)
+                                            : own(input);
+      all_whole = all_whole && slots_[slot].state == State::whole;
+      step.inputs.push_back(slot);
+    }
+    return linear ? State::partial : all_whole && !by_heads(split) ? State::whole : State::split;
+  }
+
+  [[gnu::cold]] void add_projection(const Node& node, const op::Project& projection) {
+    for (size_t index = 0; index < projection.matrices.size(); ++index) {
+      const MatrixId matrix = projection.matrices.first + index;
+      const Value output = node.outputs[index];
+      const bool by_input = cuts_inputs(graph_.table.matrices[matrix].split, partition_);
+      const size_t input = by_input ? own(node.inputs[0]) : whole(node.inputs[0]);
+      // A product is written in whole panels, which may run on into the next rank's heads.
+      const bool disjoint =
+          output.split.group == 1 && (!by_heads(output.split) || output.split.head_size % panel_rows == 0);
+      const size_t result = define(output,
+                                   by_input                 ? State::partial
+                                   : is_whole(output.split) ? State::whole
+                                                            : State::split,
+                                   disjoint);
+
+      std::vector<Step>& steps = program_.steps;
+      if (steps.back().matrices.empty() || steps.back().inputs[0] != input)
+        emit({Step::Kind::compute, &node, {}, {input}});
+      steps.back().matrices.push_back(matrix);
+      steps.back().outputs.push_back(result);
+      slots_[result].last_use = steps.size() - 1;
+    }
+  }
+
+  size_t define(const Value& value, State state, bool disjoint) {
+    slots_.push_back({value.split, state, disjoint});
+    return slot_of_[value.id] = slots_.size() - 1;
+  }
+
+  /// The slot of a value, with at least this rank's columns complete.
+  size_t own(const Value& value) {
+    return slots_[slot_of_[value.id]].state == State::partial ? whole(value) : slot_of_[value.id];
+  }
+
+  [[gnu::cold, gnu::noinline]] size_t whole(const Value& value) {
+    size_t slot = slot_of_[value.id];
+    const Slot before = slots_[slot];
+    if (partition_.ranks() > 1 && before.state == State::partial)
+      emit({Step::Kind::reduce, nullptr, value.split, {slot}});
+    if (partition_.ranks() > 1 && before.state == State::split) {
+      if (!before.disjoint) {
+        const size_t from = std::exchange(slot, define(value, State::split, true));
+        emit({Step::Kind::copy, nullptr, value.split, {from}, {slot}});
+      }
+      emit({Step::Kind::gather, nullptr, value.split, {slot}});
+      slots_[slot].gathered = true;
+    }
+    slots_[slot].state = State::whole;
+    return slot;
+  }
+
+  [[gnu::cold, gnu::noinline]] void emit(Step step) {
+    const size_t index = program_.steps.size();
+    for (const size_t slot : step.inputs) slots_[slot].last_use = index;
+    for (const size_t slot : step.outputs) slots_[slot].last_use = index;
+    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan>(*step.node))) {
+      program_.caching_steps = index + 1;
+    }
+    program_.steps.push_back(std::move(step));
+  }
+
+  /// A buffer is free once its value has been read for the last time. A gathered one is free only after the next
+  /// collective, since another rank may still be reading it.
+  [[gnu::cold]] void assign_buffers() {
+    std::vector<BufferSpec>& buffers = program_.buffers;
+    std::vector<BufferId> buffer_of(slots_.size());
+    std::vector<size_t> busy_until;  // For each buffer, the last step that uses it.
+    size_t last_collective = 0;
+    for (size_t index = 0; index < program_.steps.size(); ++index) {
+      Step& step = program_.steps[index];
+      if (step.kind == Step::Kind::gather || step.kind == Step::Kind::reduce) last_collective = index;
+      for (size_t& slot : step.inputs) slot = buffer_of[slot];
+      for (size_t& output : step.outputs) {
+        const Slot& slot = slots_[output];
+        const auto fits = [&](BufferId buffer, size_t now) {
+          return buffers[buffer].width == slot.split.width && buffers[buffer].gathered == slot.gathered &&
+                 busy_until[buffer] < (slot.gathered ? last_collective : now);
+        };
+        BufferId chosen = 0;
+        while (chosen < buffers.size() && !fits(chosen, index)) ++chosen;
+        if (works_in_place(step) && fits(step.inputs[0], index + 1)) chosen = step.inputs[0];
+        if (chosen == buffers.size()) {
+          buffers.push_back({slot.split.width, slot.gathered});
+          busy_until.push_back(0);
+        }
+        busy_until[chosen] = slot.last_use;
+        output = buffer_of[output] = chosen;
+      }
+    }
+  }
+
+  static bool works_in_place(const Step& step) {
+    return step.kind == Step::Kind::compute &&
+           is<op::Normalize, op::Add, op::Multiply, op::Map, op::QueryScale, op::Rotate>(*step.node);
+  }
+
+  const Graph& graph_;
+  const Partition& partition_;
+  bool encoder_;
+  Program program_;
+  std::vector<Slot> slots_;
+  std::vector<size_t> slot_of_;  // For each value.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/model_plan.hpp ----
+// All that the ranks of an engine have in common. It holds no weights, and making it takes no I/O.
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What an adapter does to one matrix.
+struct MatrixChange {
+  size_t rank = 0;                       ///< Of the term that it adds to each part.
+  const MatmulKernel* format = nullptr;  ///< If it brings weights of its own.
+  bool scales = false;                   ///< Whether it has a factor for each output,
+  bool biases = false;                   ///< and a bias of its own.
+
+  [[nodiscard]] bool any() const { return rank > 0 || format != nullptr || biases; }
+};
+
+struct AdapterPlan {
+  std::vector<MatrixChange> matrices;  ///< By `MatrixId`, as they are multiplied.
+  MatrixChange embedding{};            ///< The first matrix, as it is looked up.
+  bool embeds_with_head = false;       ///< Both bring the same weights.
+  std::vector<ParameterId> floats{};   ///< Those that it changes.
+};
+
+struct ModelPlan {
+  /// Every matrix of `model_graph` has its format.
+  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels,
+                          const CacheDtype& cache_dtype = {}, std::vector<AdapterPlan> adapter_plans = {})
+      : graph(std::move(model_graph)),
+        partition(std::move(ranks)),
+        kernels(dtype_kernels),
+        attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
+        encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
+        decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
+        cache(graph.cache_kinds, graph.cache_entries, attention, partition),
+        adapters(std::move(adapter_plans)) {
+    for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
+      product_scratch_bytes = std::max(product_scratch_bytes, format.scratch_bytes(spec.split.inputs.width));
+    });
+  }
+  ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
+  ModelPlan& operator=(const ModelPlan&) = delete;
+
+  [[nodiscard]] size_t vocabulary() const { return graph.nodes.back().outputs[0].width(); }
+  /// Of the states that the head reads.
+  [[nodiscard]] size_t hidden_width() const { return graph.nodes.back().inputs[0].width(); }
+
+  /// Visits each matrix with its own format, and with those of the adapters that replace it.
+  [[gnu::cold]] void for_formats(FunctionRef<void(const MatrixSpec&, const MatmulKernel&)> visit) const {
+    for (MatrixId id = 0; id < graph.table.matrices.size(); ++id) {
+      const MatrixSpec& spec = graph.table.matrices[id];
+      visit(spec, *spec.format);
+      for (const AdapterPlan& adapter : adapters) {
+        if (adapter.matrices[id].format != nullptr) visit(spec, *adapter.matrices[id].format);
+      }
+    }
+  }
+
+  Graph graph;
+  Partition partition;
+  const Kernels& kernels;
+  const AttentionKernel& attention;  ///< That of the cache's dtype.
+  Program encoder;
+  Program decoder;
+  CacheCosts cache;
+  std::vector<AdapterPlan> adapters;  ///< None, or the default and then those with names.
+  size_t product_scratch_bytes = 0;   ///< For each thread.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/sensitive_matrices.hpp ----
+// The matrices that four bits suit least. The rule reads no weights, so `plan` knows it too.
+
+#include <algorithm>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// By `MatrixId`. They are those that give attention its values, those that give it keys which several heads share, and
+/// all in the first and the last layer of a deep model. What is fused with one of them counts too, but experts never
+/// do.
+[[gnu::cold]] inline std::vector<bool> sensitive_matrices(const Graph& graph) {
+  constexpr size_t least_deep_layers = 16;  // With fewer, two layers would add too many bytes.
+  size_t layers = 0;
+  for (const Node& node : graph.nodes) layers = std::max(layers, node.layer ? *node.layer + 1 : 0);
+
+  std::vector<bool> sensitive(graph.table.matrices.size());
+  std::vector<Range> made_by(graph.value_count());  // The nearest projection before each value.
+  const auto mark = [&](Range matrices) {
+    for (const MatrixId id : indices(matrices)) sensitive[id] = true;
+  };
+  for (const Node& node : graph.nodes) {
+    Range source = node.inputs.empty() ? Range{} : made_by[node.inputs[0].id];
+    if (const auto* projection = std::get_if<op::Project>(&node.operation)) {
+      source = projection->matrices;
+      if (layers >= least_deep_layers && (node.layer == 0U || node.layer == layers - 1)) mark(source);
+    } else if (std::holds_alternative<op::Attend>(node.operation)) {
+      if (node.inputs[1].split.group > 1) mark(made_by[node.inputs[1].id]);
+      mark(made_by[node.inputs[2].id]);
+    }
+    for (const Value& output : node.outputs) made_by[output.id] = source;
+  }
+  return sensitive;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/stored_formats.hpp ----
+// The formats that keep matrices as their checkpoint has them.
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class StoredFormats {
+ public:
+  StoredFormats(ParameterTable& table, const Checkpoint& checkpoint, std::string_view prefix)
+      : table_(table), checkpoint_(checkpoint), prefix_(prefix) {}
+
+  /// `matrices` are multiplied together, so they get one encoding. They keep their formats if `dtype` has none that
+  /// holds them all.
+  [[gnu::cold]] void choose(const std::vector<MatrixId>& matrices, const Kernels& dtype) {
+    std::vector<Packing> firsts;
+    std::optional<PackedLayout> layout;
+    bool alike = true, quantized = false;
+    for (const MatrixId matrix : matrices) {
+      const std::vector<Packing> parts = packings_of(table_.matrices[matrix]);
+      if (parts.empty()) return;
+      if (firsts.empty()) layout = PackedLayout::named(parts[0].encoding);
+      firsts.push_back(parts[0]);
+      for (const Packing& part : parts) {
+        const std::optional<PackedLayout> own = PackedLayout::named(part.encoding);
+        const bool joins = layout && own && std::ranges::equal(part.order, parts[0].order);
+        layout = joins ? common_layout(*layout, *own) : std::nullopt;
+        alike = alike && part.encoding == firsts[0].encoding;
+        quantized = quantized || part.quantized;
+      }
+    }
+    const MatmulKernel* common = alike ? dtype.for_encoding(firsts[0].encoding) : nullptr;
+    const bool packed = layout && dtype.packed_tiles != nullptr;
+    if (common == nullptr && !packed) {
+      if (quantized && dtype.packed_tiles != nullptr) widened_.push_back(matrices[0]);
+      return;
+    }
+    // An order makes operands longer, and those of a set must be equally long.
+    std::vector<std::uint32_t> unchanged(
+        std::ranges::max(firsts, {}, [](const Packing& each) { return each.order.size(); }).order.size());
+    std::iota(unchanged.begin(), unchanged.end(), 0);
+    for (size_t index = 0; index < matrices.size(); ++index) {
+      const std::span<const std::uint32_t> own = firsts[index].order;
+      table_.matrices[matrices[index]].format =
+          packed ? &kernel_for(dtype, *layout, own.empty() ? unchanged : own) : common;
+    }
+  }
+
+  [[gnu::cold]] void warn_of_widened(const WarningCallback& on_warning) const {
+    if (widened_.empty()) return;
+    report(on_warning, concat(table_.parameters[table_.matrices[widened_[0]].parts[0][0].weight].name,
+                              widened_.size() > 1 ? concat(" and ", widened_.size() - 1, " more are") : " is",
+                              " held in float32, as matrices that are multiplied together are quantised too ",
+                              "differently: the dtype int8 would take less memory"));
+  }
+
+ private:
+  /// Empty if a tensor is missing, which is reported later, along with all that is.
+  [[nodiscard]] std::vector<Packing> packings_of(const MatrixSpec& matrix) const {
+    std::vector<Packing> packings;
+    for (const std::vector<RowRun>& part : matrix.parts) {
+      for (const RowRun& run : part) {
+        const std::string name = stored_name(checkpoint_, prefix_, table_.parameters[run.weight]);
+        if (name.empty()) return {};
+        packings.push_back(checkpoint_.packing(name));
+      }
+    }
+    return packings;
+  }
+
+  /// Matrices with the same kernel share their operands.
+  const MatmulKernel& kernel_for(const Kernels& dtype, const PackedLayout& layout,
+                                 std::span<const std::uint32_t> order) {
+    for (const PackedKernel* kernel : kernels_) {
+      if (kernel->layout() == layout && std::ranges::equal(kernel->order(), order)) return *kernel;
+    }
+    auto kernel = std::make_shared<const PackedKernel>(dtype.packed_tiles(layout), layout,
+                                                       std::vector(order.begin(), order.end()));
+    table_.own_format_bytes += order.size_bytes();
+    kernels_.push_back(kernel.get());
+    return *table_.own_formats.emplace_back(std::move(kernel));
+  }
+
+  ParameterTable& table_;
+  const Checkpoint& checkpoint_;
+  std::string_view prefix_;
+  std::vector<const PackedKernel*> kernels_;
+  std::vector<MatrixId> widened_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/formats.hpp ----
+// Choosing the format of each matrix.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Whether `words` are whole components of a dotted name: "layers.1" is in "layers.1.mlp", but not in "layers.10.mlp".
+inline bool has_components(std::string_view name, std::string_view words) {
+  return concat(".", name, ".").find(concat(".", words, ".")) != std::string::npos;
+}
+
+/// The dtype of each parameter that an exception names, and null for the others.
+[[gnu::cold]] inline std::vector<const Kernels*> apply_exceptions(const ParameterTable& table, std::string_view prefix,
+                                                                  const std::vector<MatrixDtype>& exceptions) {
+  std::vector<const Kernels*> dtype_of(table.parameters.size());
+  for (const MatrixDtype& exception : exceptions) {
+    if (exception.kernels == nullptr) fail<InvalidArgument>("a MatrixDtype must come from matrix_dtype()");
+    bool used = false;
+    for (ParameterId id = 0; id < table.parameters.size(); ++id) {
+      const Parameter& parameter = table.parameters[id];
+      const bool named = has_components(concat(prefix, parameter.name), exception.names) ||
+                         (!parameter.alias.empty() && has_components(parameter.alias, exception.names));
+      if (!named || parameter.role != Parameter::Role::matrix) continue;
+      dtype_of[id] = exception.kernels;
+      used = true;
+    }
+    if (!used) fail<InvalidArgument>("no weight matrix of this model has \"", exception.names, "\" in its name");
+  }
+  return dtype_of;
+}
+
+/// Sets of matrices whose operands have one form: the first halves of a layer's experts, their second halves, and each
+/// other matrix by itself.
+[[gnu::cold]] inline std::vector<std::vector<MatrixId>> sets_of_matrices(const Graph& graph) {
+  std::vector<std::vector<MatrixId>> sets;
+  for (MatrixId id = 0; id < graph.table.matrices.size(); ++id) {
+    if (graph.table.matrices[id].use != MatrixUse::routed) sets.push_back({id});
+  }
+  for (const Node& node : graph.nodes) {
+    const auto* experts = std::get_if<op::Experts>(&node.operation);
+    if (experts == nullptr) continue;
+    std::vector<MatrixId> ups, downs;
+    for (size_t index = 0; index < experts->count; ++index) {
+      ups.push_back(experts->up(index).matrices.first);
+      downs.push_back(experts->down(index).matrices.first);
+    }
+    sets.insert(sets.end(), {ups, downs});
+  }
+  return sets;
+}
+
+/// The rows of one stored tensor share a dtype. So do gate and up, and the experts of a layer. Under the dtype
+/// `stored`, or the one that a folder was saved in, `checkpoint` decides on each format.
+[[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
+                                         const Options& options, const Checkpoint* checkpoint) {
+  ParameterTable& table = graph.table;
+  const std::vector<const Kernels*> exceptions = apply_exceptions(table, prefix, options.matrix_dtypes);
+  const auto dtype_of = [&](ParameterId id) { return exceptions[id] != nullptr ? exceptions[id] : &kernels; };
+  const std::string saved_dtype = checkpoint != nullptr ? checkpoint->saved_dtype() : "";
+  std::optional<StoredFormats> as_stored;
+  if (checkpoint != nullptr) as_stored.emplace(table, *checkpoint, prefix);
+  const std::vector<bool> sensitive = sensitive_matrices(graph);
+
+  for (const std::vector<MatrixId>& set : sets_of_matrices(graph)) {
+    const ParameterId first = table.matrices[set[0]].parts[0][0].weight;
+    const Kernels& dtype = *dtype_of(first);
+    for (const MatrixId id : set) {
+      MatrixSpec& matrix = table.matrices[id];
+      for (const std::vector<RowRun>& part : matrix.parts) {
+        for (const RowRun& run : part) {
+          if (dtype_of(run.weight)->dtype == dtype.dtype) continue;
+          fail<InvalidArgument>(table.parameters[first].name, " would be ", dtype.dtype, " and ",
+                                table.parameters[run.weight].name, " ", dtype_of(run.weight)->dtype,
+                                ", but they are multiplied together: give them one dtype");
+        }
+      }
+      const bool precise = matrix.vocabulary || (sensitive[id] && exceptions[first] == nullptr);
+      matrix.format = precise ? &dtype.vocabulary : &dtype.linear;
+    }
+    if (dtype.packed_tiles == nullptr && dtype.dtype != saved_dtype) continue;
+    if (!as_stored) fail<InvalidArgument>("the dtype stored needs the weights: download them, or name another dtype");
+    as_stored->choose(set, dtype);
+    const auto differs = [&](MatrixId id) { return table.matrices[id].format != table.matrices[set[0]].format; };
+    table.matrices[set[0]].own_operands = std::ranges::any_of(set, differs);
+  }
+  if (as_stored) as_stored->warn_of_widened(options.on_warning);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/adapters/planning.hpp ----
+// From an adapter's changes to parameters, to its changes to the matrices that a rank multiplies. It reads no weight.
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class AdapterPlanner {
+ public:
+  /// `dtypes` has one for each parameter.
+  AdapterPlanner(const BoundAdapter& adapter, const Graph& graph, const std::vector<const Kernels*>& dtypes)
+      : adapter_(adapter), graph_(graph), dtypes_(dtypes) {}
+
+  [[nodiscard, gnu::cold]] AdapterPlan plan() const {
+    AdapterPlan plan;
+    for (const MatrixSpec& spec : graph_.table.matrices) plan.matrices.push_back(change_of(spec));
+
+    const MatrixSpec& first = graph_.table.matrices[0];
+    const ParameterId table = first.parts[0][0].weight;
+    const TensorChange& embedding = adapter_.of(table);
+    plan.embeds_with_head = !embedding.saved.empty() && embedding.saved == adapter_.of_multiplied(table).saved;
+    if (!embedding.saved.empty() && !plan.embeds_with_head) plan.embedding.format = format_of(first, embedding);
+    if (embedding.lora) {
+      if (!embedding.lora->of_embedding) refuse(embedding, "the embedding, as if that were a linear layer", false);
+      plan.embedding.rank = embedding.lora->rank;
+      plan.embedding.scales = !embedding.lora->magnitudes.empty();
+    }
+
+    for (ParameterId id = 0; id < graph_.table.parameters.size(); ++id) {
+      if (graph_.table.parameters[id].role != Parameter::Role::floats || !adapter_.of(id).any()) continue;
+      if (std::ranges::count(graph_.biases, id, &BiasSpec::table) > 0) refuse(adapter_.of(id), "the bias of positions");
+      plan.floats.push_back(id);
+    }
+    return plan;
+  }
+
+ private:
+  [[noreturn]] void refuse(const TensorChange& change, std::string_view what, bool merges = true) const {
+    fail<Unsupported>(adapter_.file.folder, ": tensor ", change.example(), " changes ", what,
+                      ", which is not supported",
+                      merges ? " at run time: fold the adapter into the weights with merge" : "");
+  }
+
+  /// Saved weights get the dtype that was asked for, whatever became of those that they replace.
+  [[nodiscard]] const MatmulKernel* format_of(const MatrixSpec& spec, const TensorChange& change) const {
+    const Kernels& dtype = *dtypes_[spec.parts[0][0].weight];
+    const MatmulKernel* as_stored = dtype.packed_tiles != nullptr
+                                        ? dtype.for_encoding(adapter_.file.weights->packing(change.saved).encoding)
+                                        : nullptr;
+    return as_stored != nullptr ? as_stored : spec.vocabulary ? &dtype.vocabulary : &dtype.linear;
+  }
+
+  [[nodiscard, gnu::cold]] MatrixChange change_of(const MatrixSpec& spec) const {
+    MatrixChange result;
+    const TensorChange& first = adapter_.of_multiplied(spec.parts[0][0].weight);
+    const bool normalized = spec.head && spec.head->normalized;
+    if (!first.saved.empty()) result = {.format = format_of(spec, first), .scales = normalized};
+    for (const std::vector<RowRun>& part : spec.parts) {
+      size_t rank = 0;
+      for (const RowRun& run : modules_of(part)) {
+        const TensorChange& change = adapter_.of_multiplied(run.weight);
+        if (change.any() && spec.use == MatrixUse::routed) refuse(change, "a routed expert");
+        if (change.saved.empty() != first.saved.empty())
+          refuse(first.saved.empty() ? change : first, "only one of the matrices that are multiplied together");
+        if (run.bias != no_parameter && adapter_.of(run.bias).any()) {
+          if (spec.use == MatrixUse::routed) refuse(adapter_.of(run.bias), "a routed expert");
+          result.biases = true;
+        }
+        if (!change.lora) continue;
+        if (change.lora->of_embedding) refuse(change, "a linear layer, as if that were an embedding", false);
+        if (normalized) refuse(change, "a head whose rows are normalised");
+        rank += change.lora->rank;
+        result.scales = result.scales || !change.lora->magnitudes.empty();
+      }
+      result.rank = std::max(result.rank, rank);
+    }
+    return result;
+  }
+
+  const BoundAdapter& adapter_;
+  const Graph& graph_;
+  const std::vector<const Kernels*>& dtypes_;
+};
+
+/// For `ModelPlan`. Refuses what cannot be applied at run time.
+[[gnu::cold]] inline std::vector<AdapterPlan> plan_adapters(const BoundAdapters& adapters, const Architecture& model,
+                                                            const Graph& graph, const Kernels& kernels,
+                                                            const Options& options) {
+  const std::vector<const Kernels*> dtypes =
+      apply_exceptions(graph.table, model.names.prefix, kernels, options.matrix_dtypes);
+  std::vector<AdapterPlan> plans;
+  plans.reserve(adapters.list.size());
+  for (const std::optional<BoundAdapter>& adapter : adapters.list) {
+    plans.push_back(adapter ? AdapterPlanner(*adapter, graph, dtypes).plan()
+                            : AdapterPlan{std::vector<MatrixChange>(graph.table.matrices.size())});
+  }
+  return plans;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/address_space.hpp ----
+// The cache reserves addresses for its whole budget, which costs nothing unless address space is limited.
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Lowers a cache's budget until the reservations of `ranks` take at most half of the address space that the weights
+/// leave. The other half is for activations, logits and the caller, which all come later.
+[[gnu::cold]] inline std::uint64_t fit_address_space(std::uint64_t budget, const CacheCosts& costs, Range ranks,
+                                                     std::uint64_t weight_bytes, size_t processes_on_host,
+                                                     const Options& options) {
+  constexpr const char* limit = "the limit on address space (ulimit -v or -d, or strict overcommit)";
+  const std::uint64_t room = system_files::address_room("", processes_on_host);
+  if (weight_bytes > room) {
+    fail<OutOfMemory>("the weights need ", weight_bytes >> 20U, " MiB, but ", limit, " leaves ", room >> 20U,
+                      " MiB: raise it, or stream them from disk under a memory budget");
+  }
+  double reserved = 0;  // For each byte of the budget.
+  for (const size_t rank : indices(ranks)) {
+    for (size_t kind = 0; kind < costs.page_bytes.size(); ++kind)
+      reserved +=
+          static_cast<double>(costs.layouts[rank].page_bytes[kind]) / static_cast<double>(costs.page_bytes[kind]);
+  }
+  const double allowed = static_cast<double>(room - weight_bytes) / 2;
+  if (static_cast<double>(budget) * reserved <= allowed) return budget;
+  const std::uint64_t fitted =
+      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.decoder_page_bytes);
+  if (options.cache_bytes > 0 && options.on_warning)
+    options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
+  return fitted;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/draft_setup.hpp ----
+// How a draft model is loaded, and which models can be one.
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
+[[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
+  const Draft draft = std::exchange(options.draft, {.lookup = false});
+  if (options.max_memory > 0) {
+    fail<InvalidArgument>("a memory budget does not cover a draft model: give a number of resident layers instead, ",
+                          "or draft by lookup");
+  }
+  options.resident_layers.reset();
+  options.matrix_dtypes.clear();
+  if (draft.folder.empty()) {
+    if (draft.kernels->dtype == dtype)
+      fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
+    options.on_warning = {};  // They would all come twice.
+    return options;
+  }
+  options.overrides.clear();
+  options.adapters.clear();
+  options.expert_groups = 1;
+  if (options.on_warning) {
+    options.on_warning = [warn = options.on_warning](std::string_view text) {
+      warn(concat("in the draft model, ", text));
+    };
+  }
+  return options;
+}
+
+/// `saved_dtype` is that of a pre-sharded folder, or empty.
+[[gnu::cold]] inline void check_draft_copy(std::string_view saved_dtype, const Kernels& copy) {
+  if (saved_dtype.starts_with("int") && copy.linear.group_columns() > 1 && saved_dtype != copy.dtype) {
+    fail<Unsupported>("the folder is quantised to ", saved_dtype, " already, so it gives no copy in ", copy.dtype,
+                      ": shard the original model as ", copy.dtype, ", and name that folder as the draft");
+  }
+}
+
+[[gnu::cold]] inline void check_draft_model(const ModelInfo& draft, const ModelInfo& main) {
+  // The models of a series pad one vocabulary to different sizes.
+  const auto [smaller, larger] = std::minmax(draft.vocabulary, main.vocabulary);
+  if (larger - smaller > larger / 16) {
+    fail<InvalidArgument>("the draft model has a vocabulary of ", draft.vocabulary, " tokens, but the model has ",
+                          main.vocabulary, ": choose one with the same tokenizer and vocabulary");
+  }
+  if (draft.has_encoder != main.has_encoder) {
+    fail<InvalidArgument>(draft.family, " cannot draft for ", main.family, ", since only one of them has an encoder");
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/assembled.hpp ----
+// Tensors that are put together from others as they are read.
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+using TensorList = std::vector<TensorPointer>;
+
+/// Fails unless the parts agree in type and in shape, `free_axis` aside.
+inline void require_alike(std::string_view name, const TensorList& parts, size_t free_axis = SIZE_MAX) {
+  const TensorInfo& first = parts.front()->info();
+  for (const TensorPointer& part : parts) {
+    const TensorInfo& other = part->info();
+    bool alike = other.type == first.type && other.shape.size() == first.shape.size();
+    for (size_t axis = 0; alike && axis < first.shape.size(); ++axis) {
+      alike = axis == free_axis || other.shape[axis] == first.shape[axis];
+    }
+    if (alike) continue;
+    fail<FileError>("the pieces of tensor ", name, " do not fit together: ", traits_of(first.type).torch_name, " ",
+                    shape_text(first.shape), " in ", first.file, ", but ", traits_of(other.type).torch_name, " ",
+                    shape_text(other.shape), " in ", other.file);
+  }
+}
+
+/// Ranges of other tensors, end to end along axis 0 or 1.
+class JoinedTensor final : public Tensor {
+ public:
+  struct Piece {
+    TensorPointer tensor;
+    Range range;  ///< Along the axis.
+  };
+
+  JoinedTensor(std::vector<Piece> pieces, size_t axis)
+      : Tensor(joined_info(pieces, axis)), pieces_(std::move(pieces)), axis_(axis) {}
+
+  void read(Block slice, Destination out) const override {
+    Range& moving = axis_ == 0 ? slice.rows : slice.columns;
+    const Range wanted = moving;
+    const size_t inner = axis_ == 0 ? 1 : info().columns() / info().shape[1];  // Columns for each step along axis 1.
+    size_t start = 0;
+    for (const auto& [tensor, range] : pieces_) {
+      const Range overlap = intersect(wanted, {start, start + range.size() * inner});
+      if (!overlap.empty()) {
+        moving = shifted({overlap.first - start, overlap.last - start}, range.first * inner);
+        const size_t done = overlap.first - wanted.first;
+        tensor->read(slice, axis_ == 0 ? out.at(done, 0, info().type) : out.at(0, done, info().type));
+      }
+      start += range.size() * inner;
+    }
+  }
+
+ private:
+  static TensorInfo joined_info(const std::vector<Piece>& pieces, size_t axis) {
+    TensorInfo info = pieces.front().tensor->info();
+    info.shape[axis] = 0;
+    for (const Piece& piece : pieces) info.shape[axis] += piece.range.size();
+    return info;
+  }
+
+  std::vector<Piece> pieces_;
+  size_t axis_;
+};
+
+/// `widths[section][part]`: each part holds its piece of every section of a fused tensor, such as Q, K and V.
+using SectionWidths = std::vector<std::vector<size_t>>;
+
+inline size_t extent_of(std::string_view name, const Tensor& tensor, size_t axis) {
+  const TensorInfo& info = tensor.info();
+  if (axis > 1 || axis >= info.shape.size()) {
+    fail<Unsupported>(info.file, ": tensor ", name, " of shape ", shape_text(info.shape), " cannot be joined on axis ",
+                      axis);
+  }
+  return info.shape[axis];
+}
+
+/// The first section of every part, then the second, and so on.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, const SectionWidths& widths) {
+  require_alike(name, parts, axis);
+  std::vector<JoinedTensor::Piece> pieces;
+  std::vector<size_t> used(parts.size());
+  bool fits = !widths.empty();
+  for (const std::vector<size_t>& section : widths) {
+    fits = fits && section.size() == parts.size();
+    for (size_t part = 0; fits && part < parts.size(); ++part) {
+      fits = section[part] <= extent_of(name, *parts[part], axis) - used[part];
+      pieces.push_back({parts[part], {used[part], used[part] + section[part]}});
+      used[part] += section[part];
+    }
+  }
+  for (size_t part = 0; part < parts.size(); ++part) {
+    if (fits && used[part] == extent_of(name, *parts[part], axis)) continue;
+    fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
+                    shape_text(parts[part]->info().shape));
+  }
+  return make_tensor<JoinedTensor>(std::move(pieces), axis);
+}
+
+/// For sections of equal size. With one section, this is concatenation.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, size_t sections = 1) {
+  std::vector<size_t> widths;
+  for (const TensorPointer& part : parts) widths.push_back(extent_of(name, *part, axis) / sections);
+  return join(name, parts, axis, SectionWidths(sections, widths));
+}
+
+/// At most the first `rows` rows.
+[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
+  if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
+  return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
+}
+
+/// A matrix whose shape is [in, out], and whose stored rows are those of `source`.
+class Transposed final : public Tensor {
+ public:
+  explicit Transposed(TensorPointer source)
+      : Tensor({source->info().type, {source->info().columns(), source->info().rows()}, source->info().file}),
+        source_(std::move(source)) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t bytes = out.element_bytes(info().type), rows = slice.rows.size(), columns = slice.columns.size();
+    std::vector<std::byte> stored(rows * columns * bytes);
+    source_->read({slice.columns, slice.rows}, {stored.data(), rows, out.as_stored});
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t column = 0; column < columns; ++column)
+        std::memcpy(out.at(row, column, info().type).data, &stored[(column * rows + row) * bytes], bytes);
+    }
+  }
+
+  [[nodiscard]] Packing packing() const override {
+    Packing own = source_->packing();
+    own.transposed = true;
+    return own;
+  }
+  void read_encoded(Block block, std::byte* out) const override { source_->read_encoded(block, out); }
+  void read_decoded(Block block, Destination out) const override { source_->read(block, out); }
+
+ private:
+  TensorPointer source_;
+};
+
+/// The copies that several ranks hold of one tensor. They are compared as they are read.
+class ReplicatedTensor final : public Tensor {
+ public:
+  ReplicatedTensor(std::string_view name, TensorList copies)
+      : Tensor(copies.front()->info()), name_(name), copies_(std::move(copies)) {
+    require_alike(name_, copies_);
+  }
+
+  void read(Block slice, Destination out) const override {
+    copies_.front()->read(slice, out);
+    const size_t row_bytes = slice.columns.size() * out.element_bytes(info().type);
+    std::vector<std::byte> other(slice.rows.size() * row_bytes);
+    for (size_t copy = 1; copy < copies_.size(); ++copy) {
+      copies_[copy]->read(slice, {other.data(), slice.columns.size(), out.as_stored});
+      for (size_t row = 0; row < slice.rows.size(); ++row) {
+        if (std::memcmp(out.at(row, 0, info().type).data, &other[row * row_bytes], row_bytes) == 0) continue;
+        fail<FileError>("tensor ", name_, " should be the same on every rank, but differs between ", info().file,
+                        " and ", copies_[copy]->info().file, ": are they from the same save?");
+      }
+    }
+  }
+
+ private:
+  std::string name_;
+  TensorList copies_;
+};
+
+/// The base of tensors that are computed, and so count as float32 whatever they are made from.
+class ComputedTensor : public Tensor {
+ public:
+  explicit ComputedTensor(const TensorInfo& source) : Tensor({ScalarType::f32, source.shape, source.file}) {}
+
+  void read(Block slice, Destination out) const final {
+    compute(slice, {reinterpret_cast<float*>(out.data), slice.rows.size(), slice.columns.size(), out.stride});
+  }
+
+ private:
+  virtual void compute(Block slice, MatrixView<float> out) const = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/deepspeed/split_by_name.hpp ----
+// Joining the pieces of tensor ranks where a checkpoint does not say how it was split. The names tell, because AutoTP
+// and Megatron agree: the matrix that ends a sublayer is split by input, the others by output.
+
+#include <array>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The pieces of each tensor, in order of rank.
+using RankPieces = std::map<std::string, TensorList, std::less<>>;
+
+[[gnu::cold]] inline RankPieces pieces_by_name(const std::vector<NamedTensors>& ranks) {
+  RankPieces all;
+  for (const NamedTensors& rank : ranks) {
+    for (const auto& [name, tensor] : rank) all[name].push_back(tensor);
+  }
+  for (const auto& [name, pieces] : all) {
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      if (ranks[rank].contains(name)) continue;
+      fail<FileError>("tensor ", name, " is in ", pieces.front()->info().file, ", but tensor rank ", rank,
+                      " lacks it: a file of that rank is missing or from another save");
+    }
+  }
+  return all;
+}
+
+/// The config.json in a folder, or an empty one.
+[[gnu::cold]] inline Config config_if_any(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "config.json";
+  return is_present(path) ? Config(path) : Config::parse("{}", path.string());
+}
+
+enum class Slicing : std::uint8_t {
+  unknown,
+  copied,
+  vocabulary,
+  by_input,
+  by_output,
+  halves_by_output,
+  thirds_by_output
+};
+
+inline Slicing split_of(std::string_view tensor_name) {
+  struct Rule {
+    Slicing split;
+    std::string_view modules;
+  };
+  static constexpr std::array<Rule, 6> rules{{
+      {Slicing::copied, " gate shared_expert_gate wg position_embeddings embed_positions wpe "},
+      {Slicing::vocabulary, " word_embeddings embed_tokens embed_in wte lm_head embed_out "},
+      {Slicing::by_input, " o_proj out_proj dense down_proj dense_4h_to_h fc2 fc_out w2 "},
+      {Slicing::by_output, " q_proj k_proj v_proj query_key_value gate_proj up_proj dense_h_to_4h fc1 fc_in w1 w3 "},
+      {Slicing::halves_by_output, " gate_up_proj "},
+      {Slicing::thirds_by_output, " Wqkv W_pack "},
+  }};
+  const std::string_view path = tensor_name.substr(0, tensor_name.rfind('.'));
+  const std::string module = concat(" ", path.substr(path.rfind('.') + 1), " ");
+  for (const Rule& rule : rules) {
+    if (rule.modules.find(module) != std::string_view::npos) return rule.split;
+  }
+  return Slicing::unknown;
+}
+
+/// An embedding or a head may be whole, or split either way; only the config can tell.
+[[gnu::cold]] inline TensorPointer join_vocabulary(std::string_view name, const TensorList& pieces,
+                                                   const Config& config) {
+  const TensorInfo& first = pieces.front()->info();
+  const size_t vocabulary = config.count("vocab_size");
+  const size_t hidden = config.count(config.first_of({"hidden_size", "n_embed", "n_embd", "d_model"}));
+  if (first.shape.size() > 1 && first.columns() < hidden) return first_rows(join(name, pieces, 1), vocabulary);
+  return first_rows(first.rows() < vocabulary ? join(name, pieces, 0) : pieces.front(), vocabulary);
+}
+
+[[gnu::cold]] inline TensorPointer join_by_name(std::string_view name, const TensorList& pieces, const Config& config) {
+  if (pieces.size() == 1) return pieces.front();
+  // These use the common names for other layouts.
+  const auto family = config.get<std::string>("model_type", "");
+  if (family == "chatglm" || family == "yuan" || family.starts_with("RefinedWeb")) {
+    config.refuse("model_type", "DeepSpeed's split of this family cannot be undone; use the original checkpoint");
+  }
+
+  const TensorInfo& first = pieces.front()->info();
+  const bool matrix = first.shape.size() == 2;
+  switch (split_of(name)) {
+    case Slicing::vocabulary:
+      return join_vocabulary(name, pieces, config);
+    case Slicing::by_output:
+      return join(name, pieces, 0);
+    case Slicing::halves_by_output:
+      return join(name, pieces, 0, 2);
+    case Slicing::thirds_by_output:
+      return join(name, pieces, 0, 3);
+    case Slicing::by_input:
+      if (matrix) return join(name, pieces, 1);
+      break;  // The bias is added once, after the sum, so every rank has all of it.
+    case Slicing::unknown:
+      if (!matrix) break;
+      fail<Unsupported>(first.file, " does not say how tensor ", name,
+                        " was split, and its name does not tell; use the original checkpoint");
+    case Slicing::copied:
+      break;
+  }
+  return make_tensor<ReplicatedTensor>(name, pieces);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/listed_file.hpp ----
+// File names that come from a file or from a server, and must not lead out of their folder.
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline bool has_control_character(std::string_view text) {
+  return std::ranges::any_of(text, [](char letter) { return static_cast<unsigned char>(letter) < ' '; });
+}
+
+/// Whether a name, appended to a folder, stays inside it as far as its spelling goes.
+inline bool stays_inside(std::string_view name) {
+  const std::string enclosed = concat("/", name, "/");
+  const auto has = [&](const char* part) { return enclosed.find(part) != std::string::npos; };
+  return name.size() <= max_name_bytes && !has("//") && !has("/./") && !has("/../") && !has("\\") &&
+         !has_control_character(name);
+}
+
+/// The path with its symbolic links resolved, or empty if there is no such file.
+inline std::filesystem::path real_path(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::canonical(path.empty() ? "." : path, absent);
+}
+
+inline bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+/// The hub's cache keeps files in "blobs", or in a folder directly below it.
+[[gnu::cold]] inline bool is_blob(const std::filesystem::path& file) {
+  const std::filesystem::path folder = file.parent_path();
+  return folder.filename() == "blobs" || folder.parent_path().filename() == "blobs";
+}
+
+/// The path of a file that `index` names. Links may take it out of the folder of `index` only into the hub's cache, or
+/// to where `index` itself is linked from, as in a folder of links to another model's files.
+[[gnu::cold]] inline std::filesystem::path listed_file(const std::filesystem::path& index, std::string_view name) {
+  require_at_most(name.size(), max_name_bytes, index, "bytes in a file's name");
+  std::string_view plain = name.substr(name.starts_with("./") ? 2 : 0);
+  if (plain.ends_with('/')) plain.remove_suffix(1);
+  if (!stays_inside(plain)) fail<FileError>(index, " names \"", name, "\", which is not a file within its folder");
+
+  std::filesystem::path path = index.parent_path() / plain;
+  const std::filesystem::path real = real_path(path);
+  if (real.empty() || lies_within(real, real_path(index.parent_path())) || is_blob(real) ||
+      lies_within(real, real_path(index).parent_path())) {
+    return path;
+  }
+  fail<FileError>(index, " names \"", name, "\", which is a link to ", real,
+                  " and not a file within its folder: move or copy it there");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/checkpoint/deepspeed/inference.hpp ----
 // The tensor-parallel folders that DeepSpeed-Inference writes to `save_mp_checkpoint_path`.
 
@@ -15289,265 +18719,2367 @@ class GroupScaledTensor final : public ComputedTensor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/checkpoint/model_path.hpp ----
-// Telling a model folder from the things that are mistaken for one.
-
-#include <filesystem>
-#include <string>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline bool has_adapter(const std::filesystem::path& folder) { return is_present(folder / "adapter_config.json"); }
-
-/// transformers applies a PEFT adapter that lies beside a model's weights.
-[[gnu::cold]] inline void warn_of_adapter(const std::filesystem::path& folder, const WarningCallback& on_warning) {
-  if (!has_adapter(folder)) return;
-  report(on_warning, concat(folder / "adapter_config.json", " describes a PEFT adapter, which is not applied: unless ",
-                            "the weights beside it already include it, use the result of PEFT's merge_and_unload()"));
-}
-
-/// For a path at which some part of a model was not found. Fails if the cause is that it is no model folder at all.
-[[gnu::cold]] inline void refuse_other_than_model(const std::filesystem::path& path) {
-  const auto refuse_gguf = [](const std::filesystem::path& file) {
-    if (file.extension() != ".gguf" || file.filename().native().starts_with('.')) return;
-    fail<Unsupported>(file, " is a GGUF file, which is not read: use the Hugging Face folder that it was made from, ",
-                      "with the dtype int8 or int4");
-  };
-  if (!is_present(path)) fail<FileError>("the model folder ", path, " does not exist");
-  if (!is_folder(path)) {
-    refuse_gguf(path);
-    fail<FileError>(path, " is not a folder: name the folder that holds the model's config.json and weights");
-  }
-  if (has_adapter(path)) {
-    fail<Unsupported>(path, " holds a PEFT adapter (adapter_config.json), not a whole model, and adapters are not ",
-                      "applied: use the result of PEFT's merge_and_unload()");
-  }
-  for (const std::string& name : list_folder(path)) refuse_gguf(path / name);
-}
-
-/// `path` is a model folder, or a config file itself.
-[[gnu::cold]] inline std::filesystem::path config_file_of(const std::filesystem::path& path) {
-  if (is_present(path / "config.json")) return path / "config.json";
-  const std::filesystem::path kind = path.extension();
-  const bool weights = kind == ".gguf" || kind == ".safetensors" || kind == ".bin" || kind == ".pt" || kind == ".pth";
-  if (is_file(path) && !weights) return path;
-  refuse_other_than_model(path);
-  fail<FileError>(path / "config.json", " is missing: name the folder that holds the model's config and weights");
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/safetensors.hpp ----
-// Reading safetensors: an 8-byte length, a JSON header of that length, then the tensors' bytes.
+// ---- tensorshard/checkpoint/gguf/cursor.hpp ----
+// Reading the values of a GGUF header, one after the other.
 
 #include <algorithm>
-#include <map>
-#include <memory>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+using Json = nlohmann::json;
+
+enum class ValueType : std::uint8_t { u8, i8, u16, i16, u32, i32, f32, flag, text, list, u64, i64, f64 };
+
+class Cursor {
+ public:
+  Cursor(const File& file, std::uint64_t position) : file_(file), position_(position), start_(position) {}
+
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+
+  template <class Number>
+  Number number() {
+    Number value{};
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+    return value;
+  }
+
+  /// Valid until the next call.
+  std::string_view text() { return take(number<std::uint64_t>()); }
+
+  /// Of a key or a tensor.
+  std::string name() {
+    const auto bytes = number<std::uint64_t>();
+    require_at_most(bytes, max_name_bytes, file_.path(), "bytes in the name of a key or a tensor");
+    return std::string(take(bytes));
+  }
+
+  ValueType type(std::string_view key) {
+    const auto id = number<std::uint32_t>();
+    if (id >= value_bytes.size()) fail<FileError>(file_.path(), ": \"", key, "\" has the unknown type ", id);
+    return static_cast<ValueType>(id);
+  }
+
+  /// Of any type but a list.
+  [[gnu::cold]] Json value(ValueType type) {
+    using enum ValueType;
+    if (type == text) return std::string(this->text());
+    if (type == f32) return decimal(number<float>());
+    if (type == f64) return decimal(number<double>());
+    const size_t bytes = value_bytes[static_cast<size_t>(type)], unused_bits = 64 - 8 * bytes;
+    std::uint64_t bits = 0;
+    take(bytes).copy(reinterpret_cast<char*>(&bits), bytes);
+    if (type == flag) return bits != 0;
+    if (type != i8 && type != i16 && type != i32 && type != i64) return bits;
+    return static_cast<std::int64_t>(bits << unused_bits) >> unused_bits;
+  }
+
+  /// Of any type but a list. `count` is within the limit.
+  void skip(ValueType type, size_t count) {
+    if (type != ValueType::text) return advance(count * value_bytes[static_cast<size_t>(type)]);
+    for (size_t item = 0; item < count; ++item) advance(number<std::uint64_t>());
+  }
+
+ private:
+  static constexpr std::array<size_t, 13> value_bytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+  static constexpr std::uint64_t buffer_bytes = 64 << 10;
+
+  /// The shortest decimal that gives the same bits, so that a config has 1e-06 as its author wrote it. What is not
+  /// finite becomes a string, which no reader takes for a number.
+  template <class Float>
+  static Json decimal(Float value) {
+    if (!std::isfinite(value)) return concat(value);
+    return parse_json(concat(value), "a number").template get<double>();
+  }
+
+  void advance(std::uint64_t bytes) {
+    file_.require(position_, bytes);
+    position_ += bytes;
+    require_at_most(position_, max_document_bytes, file_.path(), "bytes in its header");
+  }
+
+  std::string_view take(std::uint64_t bytes) {
+    const std::uint64_t first = position_;
+    advance(bytes);
+    if (position_ > start_ + buffer_.size()) {
+      start_ = first;
+      buffer_ = file_.read_text(first, std::clamp(buffer_bytes, bytes, file_.size() - first));
+    }
+    return {buffer_.data() + (first - start_), bytes};
+  }
+
+  const File& file_;
+  std::uint64_t position_;
+  std::uint64_t start_;  ///< Of the buffer, in the file.
+  std::string buffer_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/packed/packed_tensor.hpp ----
+// A matrix that another program quantised. A format says how to fill its cells, and all else follows from that.
+
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// A tensor whose type is an error only if it is read.
-class UnreadableTensor final : public Tensor {
- public:
-  UnreadableTensor(const TensorLayout& layout, std::string_view name, std::string_view type_name)
-      : Tensor({ScalarType::unreadable, {}, layout.file->path()}),
-        problem_(concat(": tensor ", name, " has the unsupported type ", type_name)) {}
-
-  void read(Block /*slice*/, Destination /*out*/) const override { fail<Unsupported>(info().file, problem_); }
-
- private:
-  std::string problem_;
-};
-
-/// One entry of a header, whose offsets count from `data_start`. A tensor of an unknown type lies as a run of bytes.
-[[gnu::cold]] inline TensorLayout safetensors_layout(const std::shared_ptr<const File>& file, std::uint64_t data_start,
-                                                     const std::string& name, const nlohmann::json& entry) {
-  const auto invalid = [&](std::string_view key) {
-    fail<FileError>(file->path(), ": tensor ", name, " has no valid \"", key, "\"");
-  };
-  const auto sizes = [&](std::string_view key) {
-    const nlohmann::json* list = find_member(entry, key);
-    if (list == nullptr || !list->is_array()) invalid(key);
-    require_at_most(list->size(), max_axes, file->path(), "axes in a tensor");
-    std::vector<size_t> values;
-    for (const nlohmann::json& item : list->get_ref<const nlohmann::json::array_t&>()) {
-      if (!item.is_number_unsigned()) invalid(key);
-      values.push_back(item.get<size_t>());
-    }
-    return values;
-  };
-
-  require_at_most(name.size(), max_name_bytes, file->path(), "bytes in a tensor's name");
-  const nlohmann::json* dtype = find_member(entry, "dtype");
-  if (dtype == nullptr || !dtype->is_string()) invalid("dtype");
-  const auto& type_name = dtype->get_ref<const std::string&>();
-  const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, type_name);
-
-  const std::vector<size_t> offsets = sizes("data_offsets");
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) invalid("data_offsets");
-  file->require(data_start, offsets[1]);
-  if (traits == nullptr)
-    return TensorLayout::dense(file, data_start + offsets[0], ScalarType::unreadable, {offsets[1] - offsets[0]});
-  TensorLayout layout = TensorLayout::dense(file, data_start + offsets[0], traits->type, sizes("shape"));
-  if (const size_t bytes = layout.checked_span(name); bytes != offsets[1] - offsets[0]) {
-    fail<FileError>(file->path(), ": tensor ", name, " has ", offsets[1] - offsets[0], " bytes, but ", type_name, " ",
-                    shape_text(layout.shape), " takes ", bytes);
+/// Decodes `slice` of packed rows that are `depth` wide. `read_cells` is given a block of whole cells.
+inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<const std::uint32_t> order, Block slice,
+                          MatrixView<float> out, FunctionRef<void(Block, std::byte*)> read_cells) {
+  Range cells{0, depth};
+  if (order.empty()) {
+    cells =
+        intersect(cells, {round_down(slice.columns.first, cell_columns), round_up(slice.columns.last, cell_columns)});
   }
-  return layout;
+  const size_t pitch = layout.row_bytes(cells.size());
+  std::vector<std::byte> rows(slice.rows.size() * pitch);
+  std::vector<float> decoded(cells.size());
+  read_cells({slice.rows, cells}, rows.data());
+  const CellDecoder decoder(layout, order);
+  for (size_t row = 0; row < out.rows; ++row) {
+    for_steps({0, cells.size()}, cell_columns, [&](Range columns) {
+      decoder.decode(&rows[row * pitch + layout.row_bytes(columns.first)], columns, decoded);
+    });
+    std::copy_n(&decoded[slice.columns.first - cells.first], out.columns, out[row].begin());
+  }
 }
 
-struct SafetensorsFile {
-  NamedTensors tensors;
-  std::map<std::string, std::string> metadata;
+class PackedTensor : public ComputedTensor {
+ public:
+  /// With an `order`, stored column j is column `order[j]` of the matrix.
+  PackedTensor(const TensorInfo& info, const PackedLayout& layout, std::vector<std::uint32_t> order = {})
+      : ComputedTensor(info), layout_(layout), encoding_(layout.name()), order_(std::move(order)) {}
+
+  [[nodiscard]] Packing packing() const override {
+    return {.encoding = encoding_, .quantized = true, .cuts_columns = true, .order = order_};
+  }
+
+ protected:
+  [[nodiscard]] const PackedLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
+
+  /// `codes` are those of a row from column `first` on, or with an order, of all of it.
+  void copy_codes(const std::vector<std::uint8_t>& codes, size_t first, Range columns, Cell& cell) const {
+    if (order_.empty()) std::copy_n(&codes[columns.first - first], columns.size(), cell.codes.begin());
+    for (size_t j = 0; !order_.empty() && j < columns.size(); ++j) cell.codes[j] = codes[order_[columns.first + j]];
+  }
+
+  /// From the code in the lowest bits of `word`.
+  [[nodiscard]] std::int8_t zero_point(std::uint32_t word) const {
+    return static_cast<std::int8_t>(static_cast<int>(word % (1U << layout_.bits)) - layout_.zero());
+  }
+
+  /// Encodes one row, for which `fill(columns, cell)` is called from left to right. Returns the end.
+  template <class Fill>
+  std::byte* write_row(Range columns, std::byte* out, const Fill& fill) const {
+    Cell cell;
+    for_steps(columns, cell_columns, [&](Range own) {
+      if (own.size() < cell_columns) cell = {};
+      fill(own, cell);
+      cell.write(layout_, own.size(), out);
+      out += layout_.fields(own.size()).end;
+    });
+    return out;
+  }
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const final {
+    decode_packed(layout_, info().columns(), order_, slice, out,
+                  [&](Block cells, std::byte* rows) { read_encoded(cells, rows); });
+  }
+
+  PackedLayout layout_;
+  std::string encoding_;
+  std::vector<std::uint32_t> order_;
 };
 
-[[gnu::cold]] inline SafetensorsFile read_safetensors(const std::filesystem::path& path) {
-  const std::shared_ptr<const File> file = std::make_shared<File>(path);
-  const auto header_bytes = file->read_number<std::uint64_t>(0);
-  if (header_bytes > max_safetensors_header) {
-    fail<FileError>(path, " is not a safetensors file: its header would have ", header_bytes, " bytes");
-  }
-  const nlohmann::json header = parse_json(file->read_text(8, header_bytes), concat("the header of ", path));
-  if (!header.is_object()) fail<FileError>("the header of ", path, " is not a JSON object");
-  require_at_most(header.size(), max_tensors, path, "tensors");
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-  SafetensorsFile result;
-  std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.
-  for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
-    if (name == "__metadata__") {
-      if (!entry.is_object()) continue;
-      for (const auto& [key, value] : entry.get_ref<const nlohmann::json::object_t&>()) {
-        if (value.is_string()) result.metadata[key] = value.get_ref<const std::string&>();
-      }
-      continue;
-    }
-    const TensorLayout layout = safetensors_layout(file, 8 + header_bytes, name, entry);
-    result.tensors[name] =
-        layout.type != ScalarType::unreadable
-            ? stored_tensor(layout)
-            : make_tensor<UnreadableTensor>(layout, name, find_member(entry, "dtype")->get_ref<const std::string&>());
-    const std::uint64_t end = layout.offset + layout.checked_span(name);
-    if (end == layout.offset) continue;
-    const auto before = extents.upper_bound(end - 1);
-    if (before != extents.begin() && std::prev(before)->second > layout.offset) {
-      fail<FileError>(path, ": tensor ", name, " overlaps another");
-    }
-    extents[layout.offset] = end;
+// ---- tensorshard/checkpoint/packed/ggml_types.hpp ----
+// The tensor types of GGUF files, and how their blocks become cells.
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Each of these reads one block into a cell. `index` is its place there, which for blocks of 256 is 0.
+namespace ggml {
+
+inline float half_at(const std::byte* place) {
+  Float16 value;
+  std::memcpy(&value, place, sizeof value);
+  return static_cast<float>(value);
+}
+
+/// Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL: the scale, the offset, the top bits in the order of their columns, the nibbles.
+template <unsigned Bits, bool Offset>
+void small_block(const std::byte* in, size_t index, Cell& cell) {
+  std::uint8_t* codes = &cell.codes[index * 32];
+  cell.scales[index] = half_at(in);
+  if (Offset) cell.offsets[index] = half_at(in + 2);
+  in += Offset ? 4 : 2;
+  read_plane<32, 4, 16>(in + (Bits == 5 ? 4 : 0), codes);
+  for (size_t byte = 0; Bits == 5 && byte < 4; ++byte, codes += 8) {
+    // Copy j of the byte keeps its bit j, which a carry takes to the top.
+    const std::uint64_t own =
+        std::to_integer<std::uint64_t>(in[byte]) * 0x0101'0101'0101'0101U & 0x8040'2010'0804'0201U;
+    std::uint64_t eight = 0;
+    std::memcpy(&eight, codes, sizeof eight);
+    eight |= (own + 0x7F7F'7F7F'7F7F'7F7FU) >> 3U & 0x1010'1010'1010'1010U;
+    std::memcpy(codes, &eight, sizeof eight);
   }
-  return result;
+}
+
+inline void q8_0(const std::byte* __restrict in, size_t index, Cell& cell) {
+  cell.scales[index] = half_at(in);
+  for (size_t j = 0; j < 32; ++j)
+    cell.codes[index * 32 + j] = std::to_integer<std::uint8_t>(in[2 + j] ^ std::byte{0x80});
+}
+
+inline void mxfp4(const std::byte* in, size_t index, Cell& cell) {
+  cell.scales[index] = std::ldexp(1.0F, std::to_integer<int>(in[0]) - 128);
+  read_plane<32, 4, 16>(in + 1, &cell.codes[index * 32]);
+}
+
+inline void q2_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  for (size_t group = 0; group < 16; ++group) {
+    cell.scale_steps[group] = std::to_integer<std::int8_t>(in[group] & std::byte{15});
+    cell.shift_steps[group] = std::to_integer<std::int8_t>(in[group] >> 4);
+  }
+  read_plane<256, 2, 32>(in + 16, cell.codes.data());
+  cell.scales[0] = half_at(in + 80);
+  cell.offsets[0] = -half_at(in + 82);
+}
+
+inline void q3_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  read_plane<256, 2, 32>(in + 32, cell.codes.data());
+  read_plane<256, 1, 32, 2>(in, cell.codes.data());
+  std::array<std::uint8_t, 16> steps{};
+  read_plane<16, 4, 8>(in + 96, steps.data());
+  read_plane<16, 2, 4, 4>(in + 104, steps.data());
+  for (size_t group = 0; group < 16; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
+  cell.scales[0] = half_at(in + 108);
+}
+
+/// Q4_K and Q5_K. The first four groups have their steps in the low six bits of a byte each. The others' have a nibble,
+/// and the two bits that those bytes leave.
+template <unsigned Bits>
+void k_with_offsets(const std::byte* in, size_t /*index*/, Cell& cell) {
+  cell.scales[0] = half_at(in);
+  cell.offsets[0] = -half_at(in + 2);
+  for (size_t group = 0; group < 4; ++group) {
+    const auto split = [&](Cell::ByGroup<std::int8_t>& steps, std::byte own, std::byte nibble) {
+      steps[group] = std::to_integer<std::int8_t>(own & std::byte{63});
+      steps[group + 4] = std::to_integer<std::int8_t>(nibble | own >> 6 << 4);
+    };
+    split(cell.scale_steps, in[4 + group], in[12 + group] & std::byte{15});
+    split(cell.shift_steps, in[8 + group], in[12 + group] >> 4);
+  }
+  read_plane<256, 4, 32>(in + (Bits == 5 ? 48 : 16), cell.codes.data());
+  if (Bits == 5) read_plane<256, 1, 32, 4>(in + 16, cell.codes.data());
+}
+
+inline void q6_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  read_plane<256, 4, 64>(in, cell.codes.data());
+  read_plane<256, 2, 32, 4>(in + 128, cell.codes.data());
+  std::memcpy(cell.scale_steps.data(), in + 192, 16);
+  cell.scales[0] = half_at(in + 208);
+}
+
+inline void iq4_xs(const std::byte* in, size_t /*index*/, Cell& cell) {
+  cell.scales[0] = half_at(in);
+  std::array<std::uint8_t, 8> steps{};
+  read_plane<8, 4, 1>(in + 4, steps.data());
+  read_plane<8, 2, 1, 4>(in + 2, steps.data());
+  for (size_t group = 0; group < 8; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
+  read_plane<256, 4, 16>(in + 8, cell.codes.data());
+}
+
+}  // namespace ggml
+
+struct GgmlType {
+  std::uint32_t id = 0;
+  std::string_view name;
+  size_t block_columns = 1;
+  size_t block_bytes = 0;
+  void (*read_block)(const std::byte* in, size_t index, Cell& cell) = nullptr;  ///< Null for plain floats.
+  PackedLayout layout{};
+};
+
+inline constexpr auto ggml_types = [] {
+  using enum Codebook;
+  using enum PackedLayout::Scales;
+  using enum PackedLayout::Shift;
+  return std::to_array<GgmlType>({
+      {0, "F32", 1, 4},
+      {1, "F16", 1, 2},
+      {30, "BF16", 1, 2},
+      {2, "Q4_0", 32, 18, ggml::small_block<4, false>, {4}},
+      {3, "Q4_1", 32, 20, ggml::small_block<4, true>, {4, linear, 32, f16, offsets}},
+      {6, "Q5_0", 32, 22, ggml::small_block<5, false>, {5}},
+      {7, "Q5_1", 32, 24, ggml::small_block<5, true>, {5, linear, 32, f16, offsets}},
+      {8, "Q8_0", 32, 34, ggml::q8_0, {8}},
+      {10, "Q2_K", 256, 84, ggml::q2_k, {2, linear, 16, f16, offsets, true}},
+      {11, "Q3_K", 256, 110, ggml::q3_k, {3, linear, 16, f16, none, true}},
+      {12, "Q4_K", 256, 144, ggml::k_with_offsets<4>, {4, linear, 32, f16, offsets, true}},
+      {13, "Q5_K", 256, 176, ggml::k_with_offsets<5>, {5, linear, 32, f16, offsets, true}},
+      {14, "Q6_K", 256, 210, ggml::q6_k, {6, linear, 16, f16, none, true}},
+      {20, "IQ4_NL", 32, 18, ggml::small_block<4, false>, {4, iq4}},
+      {23, "IQ4_XS", 256, 136, ggml::iq4_xs, {4, iq4, 32, f16, none, true}},
+      {39, "MXFP4", 32, 17, ggml::mxfp4, {4, e2m1, 32, bf16}},
+  });
+}();
+
+/// Null unless it can be read.
+inline const GgmlType* find_ggml_type(std::uint32_t id) {
+  const auto* found = std::ranges::find(ggml_types, id, &GgmlType::id);
+  return found == ggml_types.end() ? nullptr : found;
+}
+
+[[gnu::cold]] inline std::string ggml_type_name(std::uint32_t id) {
+  constexpr auto others = std::to_array<std::pair<std::uint32_t, std::string_view>>({{9, "Q8_1"},
+                                                                                     {15, "Q8_K"},
+                                                                                     {16, "IQ2_XXS"},
+                                                                                     {17, "IQ2_XS"},
+                                                                                     {18, "IQ3_XXS"},
+                                                                                     {19, "IQ1_S"},
+                                                                                     {21, "IQ3_S"},
+                                                                                     {22, "IQ2_S"},
+                                                                                     {24, "I8"},
+                                                                                     {25, "I16"},
+                                                                                     {26, "I32"},
+                                                                                     {27, "I64"},
+                                                                                     {28, "F64"},
+                                                                                     {29, "IQ1_M"},
+                                                                                     {34, "TQ1_0"},
+                                                                                     {35, "TQ2_0"},
+                                                                                     {40, "NVFP4"},
+                                                                                     {41, "Q1_0"}});
+  for (const auto& [other, name] : others) {
+    if (other == id) return std::string(name);
+  }
+  const GgmlType* known = find_ggml_type(id);
+  return known != nullptr ? std::string(known->name) : concat("number ", id);
+}
+
+/// The rows of another tensor, in each head of which the two halves alternate.
+class InterleavedHeads final : public Tensor {
+ public:
+  InterleavedHeads(TensorPointer stored, size_t head)
+      : Tensor(stored->info()), stored_(std::move(stored)), head_(head) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t bytes = out.element_bytes(info().type);
+    gather(slice, slice.columns.size() * bytes, out.data, out.stride * bytes,
+           [&](Block block, std::byte* rows) { stored_->read(block, {rows, block.columns.size(), out.as_stored}); });
+  }
+
+  [[nodiscard]] Packing packing() const override { return stored_->packing(); }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const std::optional<PackedLayout> layout = PackedLayout::named(packing().encoding);
+    if (!layout) return Tensor::read_encoded(block, out);
+    const size_t pitch = layout->row_bytes(block.columns.size());
+    gather(block, pitch, out, pitch, [&](Block heads, std::byte* rows) { stored_->read_encoded(heads, rows); });
+  }
+
+ private:
+  /// The part of a half head that is wanted lies in every other row of one run.
+  void gather(Block block, size_t row_bytes, std::byte* out, size_t pitch,
+              FunctionRef<void(Block, std::byte*)> read_stored) const {
+    std::vector<std::byte> rows(head_ * row_bytes);
+    for_steps({round_down(block.rows.first, head_), block.rows.last}, head_, [&](Range head) {
+      const Range wanted = intersect(head, block.rows);
+      const auto place = [&](size_t row) { return row % (head_ / 2) * 2 + row % head_ / (head_ / 2); };
+      const bool one_half = place(wanted.first) % 2 == place(wanted.last - 1) % 2;
+      const Range run = one_half ? Range{place(wanted.first), place(wanted.last - 1) + 1} : Range{0, head_};
+      read_stored({shifted(run, head.first), block.columns}, rows.data());
+      for (const size_t row : indices(wanted)) {
+        std::memcpy(out + (row - block.rows.first) * pitch, &rows[(place(row) - run.first) * row_bytes], row_bytes);
+      }
+    });
+  }
+
+  TensorPointer stored_;
+  size_t head_;
+};
+
+class GgmlTensor final : public PackedTensor {
+ public:
+  GgmlTensor(const TensorInfo& info, const GgmlType& type, std::shared_ptr<const File> file, std::uint64_t offset)
+      : PackedTensor(info, type.layout),
+        type_(type),
+        bytes_(TensorLayout::dense(std::move(file), offset, ScalarType::u8, {info.rows(), bytes_of(info.columns())})) {}
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const Range wanted{bytes_of(block.columns.first), bytes_of(block.columns.last)};
+    std::vector<std::byte> stored(block.rows.size() * wanted.size());
+    bytes_.read({block.rows, wanted}, {stored.data(), wanted.size(), true});
+    for (const std::byte* in = stored.data(); in != stored.data() + stored.size();) {
+      out = write_row(block.columns, out, [&](Range columns, Cell& cell) {
+        for (size_t index = 0; index * type_.block_columns < columns.size(); ++index, in += type_.block_bytes) {
+          type_.read_block(in, index, cell);
+        }
+      });
+    }
+  }
+
+ private:
+  [[nodiscard]] size_t bytes_of(size_t columns) const { return columns / type_.block_columns * type_.block_bytes; }
+
+  const GgmlType& type_;
+  StoredTensor bytes_;
+};
+
+/// `shape` is in the order of Hugging Face, and has been checked against the file and the type's blocks. A `head` that
+/// is not 0 is the even size of the heads whose halves llama.cpp's converter has interleaved, and divides the rows.
+[[gnu::cold]] inline TensorPointer ggml_tensor(std::shared_ptr<const File> file, std::uint64_t offset,
+                                               const GgmlType& type, std::vector<size_t> shape, size_t head = 0) {
+  TensorPointer tensor;
+  if (const ScalarTraits* plain = find_scalar_type(&ScalarTraits::safetensors_name, type.name)) {
+    tensor = stored_tensor(TensorLayout::dense(std::move(file), offset, plain->type, std::move(shape)));
+  } else {
+    if (shape.size() < 2) fail<Unsupported>(file->path(), " has a vector of the type ", type.name, ", not of floats");
+    const TensorInfo info{.shape = std::move(shape), .file = file->path()};
+    tensor = make_tensor<GgmlTensor>(info, type, std::move(file), offset);
+  }
+  return head == 0 ? tensor : make_tensor<InterleavedHeads>(std::move(tensor), head);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/checkpoint/checksum.hpp ----
-// XXH64, so that any language's xxHash library can verify what we store. It guards against damage, not forgery.
-// It is written out here because the core would otherwise gain libxxhash as a dependency, for one short function.
+// ---- tensorshard/checkpoint/gguf/header.hpp ----
+// One GGUF file: a version, typed keys, a record for each tensor, and then the tensors' bytes, aligned.
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstring>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+struct TensorRecord {
+  std::shared_ptr<const File> file;
+  std::uint64_t offset = 0;
+  std::uint32_t type = 0;
+  std::vector<size_t> shape{};  ///< With the columns last, which is the reverse of the file's order.
+};
+using TensorRecords = std::map<std::string, TensorRecord, std::less<>>;
+
+/// A list is read only when it is asked for, since those of a vocabulary are nearly all of a header.
+struct List {
+  ValueType type = ValueType::text;
+  size_t count = 0;
+  std::uint64_t offset = 0;
+};
+
+/// Checked against its file, as far as the tensors' types are known.
+class Header {
+ public:
+  std::shared_ptr<const File> file;
+  Config metadata = Config::parse("{}", "");  ///< For a list it has only {"list of": count}.
+  std::map<std::string, List, std::less<>> lists;
+  TensorRecords tensors;
+
+  [[gnu::cold]] explicit Header(const std::filesystem::path& path) : file(std::make_shared<File>(path)) {
+    if (file->size() >= magic.size() && !file->starts_with(magic))
+      fail<FileError>(path, " is not a GGUF file: it does not start with \"", magic, "\"");
+    Cursor cursor(*file, magic.size());
+    check_version(cursor.number<std::uint32_t>());
+    const auto tensor_count = cursor.number<std::uint64_t>();
+    const auto key_count = cursor.number<std::uint64_t>();
+    require_at_most(tensor_count, max_tensors, path, "tensors");
+    require_at_most(key_count, max_gguf_keys, path, "keys");
+    Json values = Json::object();
+    for (size_t key = 0; key < key_count; ++key) read_key(cursor, values.get_ref<Json::object_t&>());
+    metadata = config_from(std::move(values), path.string());
+    for (size_t tensor = 0; tensor < tensor_count; ++tensor) read_tensor(cursor);
+    place_tensors(cursor.position());
+  }
+
+ private:
+  void check_version(std::uint32_t version) const {
+    if (version == 2 || version == 3) return;
+    if (version == 2U << 24U || version == 3U << 24U)
+      fail<Unsupported>(file->path(), " is a big-endian GGUF file: use the little-endian one");
+    fail<Unsupported>(file->path(), " is of GGUF version ", version, ", but the versions that are read are 2 and 3");
+  }
+
+  [[gnu::cold]] void read_key(Cursor& cursor, Json::object_t& values) {
+    const std::string key = cursor.name();
+    Json& value = values[key];
+    if (!value.is_null()) fail<FileError>(file->path(), " has the key \"", key, "\" twice");
+    if (const ValueType type = cursor.type(key); type != ValueType::list) {
+      value = cursor.value(type);
+      return;
+    }
+    const List list{cursor.type(key), cursor.number<std::uint64_t>(), cursor.position()};
+    if (list.type == ValueType::list) fail<Unsupported>(file->path(), ": \"", key, "\" is a list of lists");
+    require_at_most(list.count, max_gguf_list_items, file->path(), concat("items in \"", key, "\""));
+    cursor.skip(list.type, list.count);
+    value["list of"] = list.count;
+    lists[key] = list;
+  }
+
+  [[gnu::cold]] void read_tensor(Cursor& cursor) {
+    const std::string name = cursor.name();
+    TensorRecord& tensor = tensors[name];
+    if (tensor.file) fail<FileError>(file->path(), " has tensor ", name, " twice");
+    tensor.file = file;
+    const auto axes = cursor.number<std::uint32_t>();
+    if (axes < 1 || axes > max_gguf_axes)
+      fail<FileError>(file->path(), ": tensor ", name, " has ", axes, " axes, not from 1 to ", max_gguf_axes);
+    tensor.shape.resize(axes);
+    for (size_t axis = axes; axis-- > 0;) tensor.shape[axis] = cursor.number<std::uint64_t>();
+    tensor.type = cursor.number<std::uint32_t>();
+    tensor.offset = cursor.number<std::uint64_t>();
+  }
+
+  /// One byte stands for a tensor of an unknown type, which does not keep the tokenizer from being read.
+  [[nodiscard, gnu::cold]] std::uint64_t bytes_of(const std::string& name, const TensorRecord& tensor) const {
+    size_t elements = 1;
+    for (const size_t extent : tensor.shape) {
+      if (extent == 0 || extent > (size_t{1} << 56U) / elements)
+        fail<FileError>(file->path(), ": tensor ", name, " has the impossible shape ", shape_text(tensor.shape));
+      elements *= extent;
+    }
+    const GgmlType* type = find_ggml_type(tensor.type);
+    if (type == nullptr) return 1;
+    if (tensor.shape.back() % type->block_columns != 0) {
+      fail<FileError>(file->path(), ": tensor ", name, " has rows of ", tensor.shape.back(), ", but ", type->name,
+                      " has blocks of ", type->block_columns);
+    }
+    return elements / type->block_columns * type->block_bytes;
+  }
+
+  /// Makes the offsets count from the file's start.
+  [[gnu::cold]] void place_tensors(std::uint64_t header_end) {
+    const size_t alignment = metadata.count("general.alignment", 32);
+    if (!std::has_single_bit(alignment))
+      fail<FileError>(file->path(), " has the alignment ", alignment, ", which is no power of two");
+    const std::uint64_t data_start = divide_up(header_end, alignment) * alignment;
+    std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.
+    for (auto& [name, tensor] : tensors) {
+      if (tensor.offset % alignment != 0)
+        fail<FileError>(file->path(), ": tensor ", name, " is not aligned to ", alignment, " bytes");
+      const std::uint64_t bytes = bytes_of(name, tensor);
+      file->require(data_start, tensor.offset);
+      tensor.offset += data_start;
+      file->require(tensor.offset, bytes);
+      const auto before = extents.upper_bound(tensor.offset + bytes - 1);
+      if (before != extents.begin() && std::prev(before)->second > tensor.offset)
+        fail<FileError>(file->path(), ": tensor ", name, " overlaps another");
+      extents[tensor.offset] = tensor.offset + bytes;
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/contents.hpp ----
+// What a model's GGUF file holds, together with its further parts if it is split.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+class Contents {
+ public:
+  [[gnu::cold]] explicit Contents(const std::filesystem::path& first_part) : first_(first_part) {
+    add_later_parts();
+    refuse_other_than_model();
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return first_.file->path(); }
+  [[nodiscard]] size_t part_count() const { return part_count_; }
+  [[nodiscard]] const Config& metadata() const { return first_.metadata; }
+  [[nodiscard]] const TensorRecords& tensors() const { return first_.tensors; }
+
+  [[nodiscard]] const TensorRecord* find_tensor(std::string_view name) const {
+    const auto found = tensors().find(name);
+    return found == tensors().end() ? nullptr : &found->second;
+  }
+
+  // A list that is missing counts as empty.
+
+  [[nodiscard, gnu::cold]] List list(std::string_view key) const {
+    if (const auto found = first_.lists.find(key); found != first_.lists.end()) return found->second;
+    if (metadata().has(key)) fail<FileError>(path(), ": \"", key, "\" should be a list");
+    return {};
+  }
+
+  [[gnu::cold]] void for_each_text(std::string_view key,
+                                   FunctionRef<void(size_t index, std::string_view)> visit) const {
+    const List texts = list(key);
+    if (texts.type != ValueType::text) fail<FileError>(path(), ": \"", key, "\" should be a list of strings");
+    Cursor cursor(*first_.file, texts.offset);
+    for (size_t index = 0; index < texts.count; ++index) visit(index, cursor.text());
+  }
+
+  /// Flags count as 0 and 1.
+  [[nodiscard, gnu::cold]] std::vector<double> numbers(std::string_view key) const {
+    const List items = list(key);
+    Cursor cursor(*first_.file, items.offset);
+    std::vector<double> values(items.count);
+    for (double& value : values) {
+      const Json item = items.type == ValueType::f32 ? Json(cursor.number<float>()) : cursor.value(items.type);
+      if (item.is_string()) fail<FileError>(path(), ": \"", key, "\" should be a list of numbers");
+      value = item.is_boolean() ? static_cast<double>(item.get<bool>()) : item.get<double>();
+    }
+    return values;
+  }
+
+ private:
+  [[gnu::cold]] void add_later_parts() {
+    constexpr std::string_view number_key = "split.no", count_key = "split.count", tensors_key = "split.tensors.count";
+    part_count_ = std::max<size_t>(metadata().get<size_t>(count_key, 1), 1);  // Joining parts leaves a count of 0.
+    if (part_count_ == 1) return;
+    require_at_most(part_count_, max_gguf_parts, path(), "parts");
+    const size_t own = metadata().get<size_t>(number_key) + 1, total = metadata().get<size_t>(tensors_key);
+    const std::optional<FileName> name = FileName::of(path().native());
+    if (!name || name->part != own || name->parts != part_count_) {
+      fail<FileError>(path(), " is part ", own, " of ", part_count_, " of a model, so its name must end in ",
+                      FileName{"", ".gguf", own, part_count_}.of_part(own), ", beside the other parts");
+    }
+    if (own != 1) fail<FileError>(path(), " is part ", own, " of a model: name the first, ", name->of_part(1));
+
+    for (size_t number = 2; number <= part_count_; ++number) {
+      const std::filesystem::path file = name->of_part(number);
+      if (!is_present(file)) fail<FileError>(file, " is missing: download or copy every part of the model");
+      Header part(file);
+      const auto states = [&](std::string_view key, size_t value) { return part.metadata.find<size_t>(key) == value; };
+      if (!states(number_key, number - 1) || !states(count_key, part_count_) || !states(tensors_key, total))
+        fail<FileError>(file, " is not part ", number, " of ", path(), ": it was renamed, or is of another model");
+      first_.tensors.merge(part.tensors);  // It leaves behind those whose name is taken.
+      if (!part.tensors.empty()) {
+        const std::string& twice = part.tensors.begin()->first;
+        fail<FileError>("tensor ", twice, " is in both ", find_tensor(twice)->file->path(), " and ", file);
+      }
+      require_at_most(tensors().size(), max_tensors, path(), "tensors");
+    }
+    if (tensors().size() == total) return;
+    fail<FileError>("the parts of ", path(), " have ", tensors().size(), " tensors, not ", total,
+                    ": they were not split together");
+  }
+
+  [[gnu::cold]] void refuse_other_than_model() const {
+    const bool sees = metadata().get<std::string>("general.architecture", "") == "clip";
+    const auto kind = sees ? "mmproj" : metadata().get<std::string>("general.type", "model");
+    if (kind == "adapter")
+      fail<Unsupported>(path(), " is a GGUF adapter, not a model: use the PEFT folder that it was made from");
+    if (kind == "mmproj")
+      fail<Unsupported>(path(), " is a multimodal projector, not a model: name the text model's GGUF file");
+    if (kind != "model") metadata().refuse("general.type", "the file is no model");
+  }
+
+  Header first_;  ///< With the tensors of all parts.
+  size_t part_count_ = 1;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/vocabulary.hpp ----
+// The kinds and roles of a GGUF file's tokens.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+inline constexpr std::string_view tokens_key = "tokenizer.ggml.tokens";
+
+/// The numbers are SentencePiece's too.
+enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
+
+/// "llama" for SentencePiece, "gpt2" for byte-level BPE, and empty if the file has no tokenizer.
+[[gnu::cold]] inline std::string tokenizer_model(const Contents& contents) {
+  const auto model = contents.metadata().get<std::string>("tokenizer.ggml.model", "");
+  return model == "none" || model == "no_vocab" ? "" : model;
+}
+
+/// `role` is such as "bos". An id beyond the vocabulary is how converters write that there is no such token.
+[[gnu::cold]] inline std::optional<size_t> stated_token(const Contents& contents, std::string_view role) {
+  const bool sentencepiece = tokenizer_model(contents) == "llama";
+  const std::int64_t assumed = sentencepiece && role == "bos" ? 1 : sentencepiece && role == "eos" ? 2 : -1;
+  const auto id = static_cast<size_t>(contents.metadata().get(concat("tokenizer.ggml.", role, "_token_id"), assumed));
+  const size_t listed = contents.list(tokens_key).count;
+  return id < (listed == 0 ? max_gguf_list_items : listed) ? std::optional(id) : std::nullopt;
+}
+
+/// Without the tokens' texts, which `Contents::for_each_text` gives.
+struct Vocabulary {
+  std::vector<TokenKind> kinds;
+  std::vector<size_t> end_tokens;  ///< The end of a text comes first.
+
+  [[gnu::cold]] explicit Vocabulary(const Contents& contents)
+      : kinds(contents.list(tokens_key).count, TokenKind::normal) {
+    const std::vector<double> stated = per_token(contents, "tokenizer.ggml.token_type");
+    for (size_t id = 0; id < stated.size(); ++id) {
+      if (std::isnan(stated[id]) || stated[id] < 0 || stated[id] > static_cast<double>(TokenKind::byte))
+        fail<FileError>(contents.path(), ": token ", id, " has the unknown type ", stated[id]);
+      if (stated[id] >= 1) kinds[id] = static_cast<TokenKind>(static_cast<int>(stated[id]));
+    }
+    for (const char* role : {"eos", "eot", "eom"}) {
+      if (const std::optional<size_t> id = stated_token(contents, role)) add_end(*id);
+    }
+    // Converters keep one of a model's end tokens, so the others are known only by their texts.
+    constexpr std::string_view ends[] = {"<|endoftext|>",
+                                         "<|end_of_text|>",
+                                         "<|eot_id|>",
+                                         "<|eom_id|>",
+                                         "<|im_end|>",
+                                         "<|end|>",
+                                         "<end_of_turn>",
+                                         "<eos>",
+                                         "</s>",
+                                         "<EOT>",
+                                         "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+    contents.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      if (!is_added(id) || end_tokens.size() > 2 * std::size(ends) || std::ranges::count(ends, text) == 0) return;
+      if (text != "</s>" || kinds[id] == TokenKind::control) add_end(id);  // It is also HTML's.
+    });
+  }
+
+  /// A list with a number for each token, or an empty one.
+  [[nodiscard, gnu::cold]] std::vector<double> per_token(const Contents& contents, std::string_view key) const {
+    std::vector<double> values = contents.numbers(key);
+    if (values.empty() || values.size() == kinds.size()) return values;
+    fail<FileError>(contents.path(), ": \"", key, "\" has ", values.size(), " items for ", kinds.size(), " tokens");
+  }
+
+  [[nodiscard]] bool is_special(size_t id) const {
+    return kinds[id] == TokenKind::control || kinds[id] == TokenKind::unknown;
+  }
+  /// Matched whole, before the text is split.
+  [[nodiscard]] bool is_added(size_t id) const { return is_special(id) || kinds[id] == TokenKind::user_defined; }
+
+ private:
+  void add_end(size_t id) {
+    if (std::ranges::count(end_tokens, id) == 0) end_tokens.push_back(id);
+    if (id < kinds.size() && !is_special(id)) kinds[id] = TokenKind::control;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/architectures.hpp ----
+// GGUF's architectures, each as the Hugging Face model that llama.cpp's converter made it from.
+
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
 
-inline std::uint64_t xxh64(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
-  using Word = std::uint64_t;
-  constexpr Word p1 = 0x9E3779B185EBCA87, p2 = 0xC2B2AE3D27D4EB4F, p3 = 0x165667B19E3779F9, p4 = 0x85EBCA77C2B2AE63,
-                 p5 = 0x27D4EB2F165667C5;
-  const std::byte* next = bytes.data();
-  const auto left = [&] { return static_cast<size_t>(bytes.data() + bytes.size() - next); };
-  const auto take = [&](size_t count) {
-    Word word = 0;
-    std::memcpy(&word, next, count);
-    next += count;
-    return word;
-  };
-  const auto mix = [](Word lane, Word word) { return std::rotl(lane + word * p2, 31) * p1; };
+struct Renaming {
+  std::string_view gguf;
+  std::string_view published;
+};
+using Renamings = std::span<const Renaming>;
 
-  Word hash = seed + p5;
-  if (left() >= 32) {
-    Word a = seed + p1 + p2, b = seed + p2, c = seed, d = seed - p1;
-    while (left() >= 32) {
-      a = mix(a, take(8));
-      b = mix(b, take(8));
-      c = mix(c, take(8));
-      d = mix(d, take(8));
-    }
-    hash = std::rotl(a, 1) + std::rotl(b, 7) + std::rotl(c, 12) + std::rotl(d, 18);
-    for (const Word lane : {a, b, c, d}) hash = (hash ^ mix(0, lane)) * p1 + p4;
+// Modules, without ".weight" or ".bias". Those of a layer are without its prefix, and `#` stands for an expert.
+
+inline constexpr Renaming common_modules[] = {{"token_embd", "model.embed_tokens"},
+                                              {"output_norm", "model.norm"},
+                                              {"output", "lm_head"},
+                                              {"attn_norm", "input_layernorm"},
+                                              {"attn_q", "self_attn.q_proj"},
+                                              {"attn_k", "self_attn.k_proj"},
+                                              {"attn_v", "self_attn.v_proj"},
+                                              {"attn_output", "self_attn.o_proj"},
+                                              {"attn_q_norm", "self_attn.q_norm"},
+                                              {"attn_k_norm", "self_attn.k_norm"},
+                                              {"post_attention_norm", "post_attention_layernorm"},
+                                              {"ffn_norm", "post_attention_layernorm"},
+                                              {"ffn_gate", "mlp.gate_proj"},
+                                              {"ffn_up", "mlp.up_proj"},
+                                              {"ffn_down", "mlp.down_proj"},
+                                              {"post_ffw_norm", "post_feedforward_layernorm"},
+                                              {"ffn_gate_inp", "mlp.gate"},
+                                              {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
+                                              {"ffn_up_exps", "mlp.experts.#.up_proj"},
+                                              {"ffn_down_exps", "mlp.experts.#.down_proj"},
+                                              {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+                                              {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+                                              {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+                                              {"ffn_down_shexp", "mlp.shared_expert.down_proj"}};
+inline constexpr Renaming mixtral_modules[] = {{"ffn_gate_inp", "block_sparse_moe.gate"},
+                                               {"ffn_gate_exps", "block_sparse_moe.experts.#.w1"},
+                                               {"ffn_up_exps", "block_sparse_moe.experts.#.w3"},
+                                               {"ffn_down_exps", "block_sparse_moe.experts.#.w2"}};
+inline constexpr Renaming gemma_modules[] = {{"ffn_norm", "pre_feedforward_layernorm"}};
+inline constexpr Renaming glm_modules[] = {{"ffn_up", "mlp.gate_up_proj"}};
+inline constexpr Renaming phi3_modules[] = {{"attn_qkv", "self_attn.qkv_proj"}, {"ffn_up", "mlp.gate_up_proj"}};
+inline constexpr Renaming phi_modules[] = {{"output_norm", "model.final_layernorm"},
+                                           {"attn_output", "self_attn.dense"},
+                                           {"ffn_up", "mlp.fc1"},
+                                           {"ffn_down", "mlp.fc2"}};
+inline constexpr Renaming starcoder2_modules[] = {{"ffn_up", "mlp.c_fc"}, {"ffn_down", "mlp.c_proj"}};
+inline constexpr Renaming gpt2_modules[] = {{"token_embd", "transformer.wte"},
+                                            {"position_embd", "transformer.wpe"},
+                                            {"output_norm", "transformer.ln_f"},
+                                            {"attn_norm", "ln_1"},
+                                            {"attn_qkv", "attn.c_attn"},
+                                            {"attn_output", "attn.c_proj"},
+                                            {"ffn_norm", "ln_2"},
+                                            {"ffn_up", "mlp.c_fc"},
+                                            {"ffn_down", "mlp.c_proj"}};
+
+// Keys, without the architecture's prefix, whose values go into the config as they are.
+
+inline constexpr Renaming common_keys[] = {{"embedding_length", "hidden_size"},
+                                           {"feed_forward_length", "intermediate_size"},
+                                           {"block_count", "num_hidden_layers"},
+                                           {"context_length", "max_position_embeddings"},
+                                           {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+                                           {"attention.causal", "is_causal"}};
+inline constexpr Renaming mixtral_keys[] = {{"expert_count", "num_local_experts"},
+                                            {"expert_used_count", "num_experts_per_tok"}};
+inline constexpr Renaming qwen_moe_keys[] = {{"expert_count", "num_experts"},
+                                             {"expert_used_count", "num_experts_per_tok"},
+                                             {"expert_feed_forward_length", "moe_intermediate_size"},
+                                             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}};
+inline constexpr Renaming gemma2_keys[] = {{"attn_logit_softcapping", "attn_logit_softcapping"},
+                                           {"final_logit_softcapping", "final_logit_softcapping"}};
+inline constexpr Renaming gemma3_keys[] = {{"rope.freq_base_swa", "rope_local_base_freq"},
+                                           {"final_logit_softcapping", "final_logit_softcapping"}};
+inline constexpr Renaming granite_keys[] = {{"attention.scale", "attention_multiplier"},
+                                            {"embedding_scale", "embedding_multiplier"},
+                                            {"residual_scale", "residual_multiplier"},
+                                            {"logit_scale", "logits_scaling"}};
+inline constexpr Renaming phi3_keys[] = {{"rope.scaling.original_context_length", "original_max_position_embeddings"}};
+inline constexpr Renaming phi_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_eps"}};
+inline constexpr Renaming starcoder2_keys[] = {{"attention.layer_norm_epsilon", "norm_epsilon"}};
+inline constexpr Renaming gpt2_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_epsilon"},
+                                         {"feed_forward_length", "n_inner"}};
+
+/// What the converter did to the tensors.
+enum class Change : unsigned char {
+  none,
+  interleaved,  ///< Rows i and i + half of each head of queries and keys became neighbours.
+  norms_plus_one,
+  transposed  ///< A layer's matrices were [in, out].
+};
+
+struct Mapping {
+  std::string_view architecture;
+  std::string_view model_type;
+  std::string_view model_class;
+  Change change = Change::none;
+  Renamings modules{};  ///< These two come before the common ones.
+  Renamings keys{};
+  std::string_view when{};          ///< The row holds only if this key is present and not 0.
+  std::string_view implied = "{}";  ///< Of the config.
+  std::string_view layer = "model.layers.";
+  /// If not 0, the last of so many layers has no window. Otherwise all layers have it, if there is one.
+  size_t window_period = 0;
+  /// Gemma scales its queries by the head's size, but by width over heads at this depth, which is that of the 27B.
+  size_t layers_of_27b = 0;
+};
+
+// clang-format off
+/// The first row that fits holds.
+inline constexpr Mapping mappings[] = {
+    {"chatglm", "glm", "GlmForCausalLM", Change::none, glm_modules},
+    {.architecture = "gemma2", .model_type = "gemma2", .model_class = "Gemma2ForCausalLM",
+     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma2_keys,
+     .implied = R"({"sliding_window": 4096})", .window_period = 2, .layers_of_27b = 46},
+    {.architecture = "gemma3", .model_type = "gemma3_text", .model_class = "Gemma3ForCausalLM",
+     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma3_keys,
+     .window_period = 6, .layers_of_27b = 62},
+    {.architecture = "gpt2", .model_type = "gpt2", .model_class = "GPT2LMHeadModel",
+     .change = Change::transposed, .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
+    {"granite", "granite", "GraniteForCausalLM", Change::interleaved, {}, granite_keys},
+    {"llama", "mixtral", "MixtralForCausalLM", Change::interleaved, mixtral_modules, mixtral_keys, "expert_count"},
+    {"llama", "mistral", "MistralForCausalLM", Change::interleaved, {}, {}, "attention.sliding_window"},
+    {"llama", "llama", "LlamaForCausalLM", Change::interleaved},
+    {"mistral3", "ministral3", "Ministral3ForCausalLM", Change::interleaved, {}, {}, "attention.temperature_scale"},
+    {"mistral3", "mistral", "MistralForCausalLM", Change::interleaved, {}, {}, "", R"({"sliding_window": null})"},
+    {.architecture = "olmo2", .model_type = "olmo3", .model_class = "Olmo3ForCausalLM",
+     .when = "attention.sliding_window", .window_period = 4},
+    {"olmo2", "olmo2", "Olmo2ForCausalLM"},
+    {"phi2", "phi", "PhiForCausalLM", Change::none, phi_modules, phi_keys},
+    {"phi3", "phi3", "Phi3ForCausalLM", Change::none, phi3_modules, phi3_keys},
+    {"qwen2", "qwen2", "Qwen2ForCausalLM"},
+    {"qwen2moe", "qwen2_moe", "Qwen2MoeForCausalLM", Change::none, {}, qwen_moe_keys},
+    {"qwen3", "qwen3", "Qwen3ForCausalLM"},
+    {"qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", Change::none, {}, qwen_moe_keys, "",
+     R"({"norm_topk_prob": true})"},
+    {"smollm3", "smollm3", "SmolLM3ForCausalLM", Change::interleaved},
+    {.architecture = "starcoder", .model_type = "gpt_bigcode", .model_class = "GPTBigCodeForCausalLM",
+     .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
+    {"starcoder2", "starcoder2", "Starcoder2ForCausalLM", Change::none, starcoder2_modules, starcoder2_keys}};
+// clang-format on
+
+[[gnu::cold]] inline const Mapping& mapping_of(const Contents& contents) {
+  const auto architecture = contents.metadata().get<std::string>("general.architecture");
+  std::vector<std::string> known;
+  for (const Mapping& row : mappings) {
+    if (known.empty() || known.back() != row.architecture) known.emplace_back(row.architecture);
+    if (row.architecture != architecture) continue;
+    if (row.when.empty() || contents.metadata().get(concat(architecture, ".", row.when), 0.0) != 0) return row;
   }
-  hash += bytes.size();
-  while (left() >= 8) hash = std::rotl(hash ^ mix(0, take(8)), 27) * p1 + p4;
-  if (left() >= 4) hash = std::rotl(hash ^ take(4) * p1, 23) * p2 + p3;
-  while (left() > 0) hash = std::rotl(hash ^ take(1) * p5, 11) * p1;
-
-  hash = (hash ^ hash >> 33U) * p2;
-  hash = (hash ^ hash >> 29U) * p3;
-  return hash ^ hash >> 32U;
+  fail<Unsupported>(contents.path(), " has the architecture \"", architecture,
+                    "\", which is not among those that are read from GGUF: ", comma_list(known));
 }
 
-inline std::uint64_t xxh64(std::string_view text) { return xxh64(std::as_bytes(std::span(text))); }
-
-/// Sixteen lower-case digits.
-inline std::string hexadecimal(std::uint64_t number) {
-  std::string digits;
-  for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[number >> shift & 15U];
-  return digits;
+/// Empty if neither list has the name.
+[[gnu::cold]] inline std::string_view published_name(std::string_view name, Renamings own, Renamings common) {
+  for (const Renamings list : {own, common}) {
+    for (const Renaming& entry : list) {
+      if (entry.gguf == name) return entry.published;
+    }
+  }
+  return {};
 }
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+/// The sizes of attention, by which tensors are cut and reordered.
+struct Heads {
+  size_t queries;
+  size_t keys;
+  size_t size;
 
-// ---- tensorshard/checkpoint/sharded/encoding.hpp ----
-// How a row of a tensor becomes bytes: as plain elements, or as quantised groups.
+  [[gnu::cold]] Heads(const Config& metadata, const Mapping& mapping) {
+    const auto key = [&](std::string_view name) { return concat(mapping.architecture, ".", name); };
+    queries = metadata.count(key("attention.head_count"));
+    keys = metadata.count(key("attention.head_count_kv"), queries);
+    size = metadata.count(key("attention.key_length"), divide_up(metadata.count(key("embedding_length")), queries));
+    if (metadata.count(key("attention.value_length"), size) != size)
+      metadata.refuse(key("attention.value_length"), "values must be as long as keys");
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/weights.hpp ----
+// A GGUF file's tensors, under the names and in the layouts of the model that it was made from.
 
 #include <algorithm>
-#include <array>
-#include <optional>
-#include <span>
+#include <memory>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
 
-/// A row is a run of cells, and can be cut between any two.
-struct Encoding {
-  std::string_view name;              ///< A type of safetensors, or "Q4", "Q6" or "Q8".
-  ScalarType type = ScalarType::f32;  ///< The one that holds the decoded values.
-  size_t cell_columns = 1;
-  size_t cell_bytes = 0;
-  void (*decode_group)(const std::byte*, float*) = nullptr;
+[[gnu::cold]] inline const GgmlType& type_of(std::string_view name, const TensorRecord& record) {
+  if (const GgmlType* type = find_ggml_type(record.type)) return *type;
+  fail<Unsupported>(record.file->path(), ": tensor ", name, " has the type ", ggml_type_name(record.type),
+                    ", which is not read: choose another quantisation, such as Q4_K_M");
+}
 
-  static Encoding plain(ScalarType type) { return {traits_of(type).safetensors_name, type, 1, traits_of(type).bytes}; }
+class LessOne final : public ComputedTensor {
+ public:
+  explicit LessOne(TensorPointer source) : ComputedTensor(source->info()), source_(std::move(source)) {}
 
-  static std::optional<Encoding> named(std::string_view name) {
-    for (const Encoding& encoding : {grouped<4>(), grouped<6>(), grouped<8>()}) {
-      if (encoding.name == name) return encoding;
+ private:
+  void compute(Block slice, MatrixView<float> out) const override {
+    source_->read(slice, Destination::floats(out));
+    for (size_t row = 0; row < out.rows; ++row) {
+      for (size_t column = 0; column < out.columns; ++column) out.data[row * out.stride + column] -= 1;
     }
-    const ScalarTraits* traits = find_scalar_type(&ScalarTraits::safetensors_name, name);
-    return traits == nullptr ? std::nullopt : std::optional(plain(traits->type));
   }
 
-  [[nodiscard]] bool quantized() const { return decode_group != nullptr; }
-  [[nodiscard]] size_t bytes(size_t columns) const { return divide_up(columns, cell_columns) * cell_bytes; }
+  TensorPointer source_;
+};
 
-  void decode(const std::byte* row, std::span<float> out) const {
-    if (!quantized()) return traits_of(type).widen(row, out.size(), out.data());
-    std::array<float, quantized_group> group;
-    for (size_t first = 0; first < out.size(); first += quantized_group, row += cell_bytes) {
-      decode_group(row, group.data());
-      std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
+/// A tensor that is not known keeps its name, and so shows as unused.
+class WeightNames {
+ public:
+  NamedTensors tensors;
+
+  [[gnu::cold]] explicit WeightNames(const Contents& contents)
+      : mapping_(mapping_of(contents)), heads_(contents.metadata(), mapping_) {
+    for (const auto& [name, record] : contents.tensors()) {
+      if (name != "rope_freqs.weight" && !name.starts_with("rope_factors_")) add(name, record);
     }
   }
 
  private:
-  template <unsigned Bits, class Record = GroupRecord<Bits>>
-  static Encoding grouped() {
-    return {Record::name, ScalarType::f32, quantized_group, Record::bytes, Record::decode};
+  /// A record, with its name in pieces: blk.LAYER.MODULE.weight.
+  struct Source {
+    const std::string& name;
+    const TensorRecord& record;
+    std::string layer{};  ///< As it is published; empty outside the layers.
+    std::string_view module{};
+    std::string_view kind{};  ///< With its dot.
+  };
+
+  [[nodiscard]] std::string_view published(std::string_view module) const {
+    return published_name(module, mapping_.modules, common_modules);
   }
+
+  [[gnu::cold]] void add(const std::string& name, const TensorRecord& record) {
+    Source source{name, record};
+    const size_t last_dot = std::min(name.rfind('.'), name.size());
+    source.module = std::string_view(name).substr(0, last_dot);
+    source.kind = std::string_view(name).substr(last_dot);
+    const size_t start = source.module.find('.', 4) + 1;
+    if (const auto layer = match_numbers("blk.#.", source.module.substr(0, start))) {
+      source.layer = concat(mapping_.layer, (*layer)[0], ".");
+      source.module.remove_prefix(start);
+    }
+
+    const std::string_view module = source.module;
+    const size_t dot = std::min(module.find('.'), module.size());
+    if (module.ends_with("_exps") && !published(module).empty()) {
+      add_experts(source);
+    } else if (const auto expert = match_numbers(".#", module.substr(dot))) {  // Before experts were stacked.
+      add_rows(source, concat(module.substr(0, dot), "_exps"), 0, record.shape, (*expert)[0]);
+    } else if (module == "attn_qkv" && published(module).empty()) {
+      split_qkv(source);
+    } else {
+      const bool one_row = module == "ffn_gate_inp_shexp" && record.shape.size() == 1;
+      add_rows(source, module, 0, one_row ? std::vector<size_t>{1, record.shape[0]} : record.shape);
+    }
+  }
+
+  [[noreturn]] static void misfit(const Source& source, std::string_view why) {
+    fail<FileError>(source.record.file->path(), ": tensor ", source.name, " has the shape ",
+                    shape_text(source.record.shape), ", which ", why);
+  }
+
+  [[gnu::cold]] void add_experts(const Source& source) {
+    const std::vector<size_t>& shape = source.record.shape;
+    if (shape.size() != 3) misfit(source, "is no stack of experts");
+    for (size_t expert = 0; expert < shape[0]; ++expert)
+      add_rows(source, source.module, expert * shape[1], {shape[1], shape[2]}, expert);
+  }
+
+  [[gnu::cold]] void split_qkv(const Source& source) {
+    std::vector<size_t> shape = source.record.shape;
+    const size_t queries = heads_.queries * heads_.size, keys = heads_.keys * heads_.size;
+    if (shape.size() > 2 || shape[0] != queries + 2 * keys) misfit(source, "does not fit the heads");
+    size_t first = 0;
+    for (const std::string_view module : {"attn_q", "attn_k", "attn_v"}) {
+      shape[0] = first == 0 ? queries : keys;
+      add_rows(source, module, first, shape);
+      first += shape[0];
+    }
+  }
+
+  /// Lists the part of a record that starts at `first_row` and has `shape`, as the tensor of `module`.
+  [[gnu::cold]] void add_rows(const Source& source, std::string_view module, size_t first_row,
+                              const std::vector<size_t>& shape, size_t expert = 0) {
+    const TensorRecord& record = source.record;
+    const GgmlType& type = type_of(source.name, record);
+    const size_t first = first_row * (record.shape.size() > 1 ? record.shape.back() : 1);
+    if (first % type.block_columns != 0 || shape.back() % type.block_columns != 0) misfit(source, "cuts its blocks");
+    const bool interleaved = mapping_.change == Change::interleaved && (module == "attn_q" || module == "attn_k");
+    if (interleaved && (shape.size() > 2 || heads_.size % 2 != 0 || shape[0] % heads_.size != 0))
+      misfit(source, concat("does not fit heads of ", heads_.size));
+    TensorPointer tensor = ggml_tensor(record.file, record.offset + first / type.block_columns * type.block_bytes, type,
+                                       shape, interleaved ? heads_.size : 0);
+    if (mapping_.change == Change::norms_plus_one && module.ends_with("norm")) tensor = make_tensor<LessOne>(tensor);
+    if (mapping_.change == Change::transposed && !source.layer.empty() && shape.size() == 2)
+      tensor = make_tensor<Transposed>(tensor);
+
+    std::string name = published(module).empty() ? source.name : concat(source.layer, published(module), source.kind);
+    if (const size_t mark = published(module).find('#'); mark != std::string_view::npos)
+      name.replace(source.layer.size() + mark, 1, concat(expert));
+    TensorPointer& slot = tensors[name];
+    if (slot) fail<FileError>(record.file->path(), ": tensor ", source.name, " and another both stand for ", name);
+    slot = std::move(tensor);
+    require_at_most(tensors.size(), max_tensors, record.file->path(), "tensors");
+  }
+
+  const Mapping& mapping_;
+  Heads heads_;
+};
+
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_weights(const Contents& contents) {
+  return std::make_unique<TensorTable>(WeightNames(contents).tensors, contents.part_count());
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/model_config.hpp ----
+// The config.json that a GGUF file's metadata stands for.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Under this key, a config lists those of its architecture's keys that it does not follow.
+inline constexpr std::string_view unused_keys = "unused_gguf_keys";
+
+[[gnu::cold]] inline void warn_of_unused_keys(const Config& config, const WarningCallback& on_warning) {
+  if (!config.has(unused_keys)) return;
+  report(on_warning, concat(config.name(), " has settings that are not applied: ",
+                            comma_list(config.get<std::vector<std::string>>(unused_keys))));
+}
+
+class ConfigMaker {
+ public:
+  [[gnu::cold]] explicit ConfigMaker(const Contents& contents)
+      : contents_(contents),
+        mapping_(mapping_of(contents)),
+        metadata_(watching(contents.metadata(), own_keys())),
+        heads_(metadata_, mapping_),
+        config_(parse_json(mapping_.implied, "a GGUF architecture")) {}
+
+  [[gnu::cold]] Json make() && {
+    config_["architectures"][0] = std::string(mapping_.model_class);
+    config_["model_type"] = std::string(mapping_.model_type);
+    for (const char* required : {"embedding_length", "block_count", "context_length", "feed_forward_length"})
+      std::ignore = metadata_.count(key(required));
+    for (const Renamings list : {mapping_.keys, Renamings(common_keys)}) {
+      for (const Renaming& entry : list)
+        copy(entry.gguf, config_, published_name(entry.gguf, mapping_.keys, common_keys));
+    }
+    add_attention();
+    add_windows();
+    add_rope();
+    add_vocabulary();
+    for (const std::string& unread : unread_keys(metadata_)) config_[std::string(unused_keys)].push_back(unread);
+    return std::move(config_);
+  }
+
+ private:
+  [[nodiscard]] std::string key(std::string_view name) const { return concat(mapping_.architecture, ".", name); }
+  [[nodiscard]] double number(std::string_view name, double fallback) const {
+    return metadata_.get(key(name), fallback);
+  }
+  /// Without noting that the key was read.
+  [[nodiscard]] double peek(std::string_view name) const { return contents_.metadata().get(key(name), 0.0); }
+  [[nodiscard]] bool has_tensor(std::string_view name) const { return contents_.find_tensor(name) != nullptr; }
+
+  /// Those that could change the result. A value of 0 asks for nothing.
+  [[nodiscard, gnu::cold]] std::vector<std::string> own_keys() const {
+    std::vector<std::string> keys;
+    for (const auto& [name, value] : json_of(contents_.metadata()).get_ref<const Json::object_t&>()) {
+      const bool idle = (value.is_number() && value.get<double>() == 0) || name == key("tensor_data_layout") ||
+                        (name == key("rope.scaling.finetuned") && value.is_boolean() && value.get<bool>());
+      if (name.starts_with(key("")) && !idle) keys.push_back(name);
+    }
+    return keys;
+  }
+
+  [[gnu::cold]] void copy(std::string_view name, Json& object, std::string_view published) const {
+    if (!metadata_.has(key(name))) return;
+    const Json& value = *find_member(json_of(metadata_), key(name));
+    if (!value.is_boolean()) std::ignore = metadata_.get<double>(key(name));  // So that an error names GGUF's key.
+    object[std::string(published)] = value;
+  }
+
+  [[gnu::cold]] void add_attention() {
+    config_["num_attention_heads"] = heads_.queries;
+    config_["num_key_value_heads"] = heads_.keys;
+    config_["head_dim"] = heads_.size;
+    config_["attention_bias"] = has_tensor("blk.0.attn_q.bias") || has_tensor("blk.0.attn_qkv.bias");
+    if (has_tensor("blk.0.ffn_gate.bias")) config_["mlp_bias"] = true;
+    if (mapping_.layers_of_27b == 0) return;
+    const bool by_width = metadata_.count(key("block_count")) == mapping_.layers_of_27b;
+    config_["query_pre_attn_scalar"] =
+        by_width ? metadata_.count(key("embedding_length")) / heads_.queries : heads_.size;
+  }
+
+  [[gnu::cold]] void add_windows() {
+    if (number("attention.sliding_window", 0) != 0) copy("attention.sliding_window", config_, "sliding_window");
+    if (mapping_.window_period == 0) return;
+    const std::string pattern = key("attention.sliding_window_pattern");  // A period, or a flag for each layer.
+    const size_t layers = std::min<size_t>(metadata_.count(key("block_count")), 4096);  // No family takes so many.
+    std::vector<double> slides(layers);
+    if (metadata_.is_object(pattern)) {
+      slides = contents_.numbers(pattern);
+    } else if (config_.contains("sliding_window")) {
+      const size_t period = metadata_.count(pattern, mapping_.window_period);
+      for (size_t layer = 0; layer < layers; ++layer) slides[layer] = (layer + 1) % period != 0 ? 1 : 0;
+    }
+    for (const double flag : slides)
+      config_["layer_types"].push_back(std::string(flag != 0 ? "sliding_attention" : "full_attention"));
+  }
+
+  [[gnu::cold]] void add_rope() {
+    const double theta = number("rope.freq_base", 10000);
+    config_["rope_theta"] = theta;
+    if (peek("rope.freq_base_swa") == theta) std::ignore = number("rope.freq_base_swa", 0);
+    const auto size = static_cast<double>(heads_.size), rotated = number("rope.dimension_count", size);
+    const double fraction = rotated / size;  // Readers multiply it again, and round down.
+    config_["partial_rotary_factor"] = fraction * size < rotated ? std::nextafter(fraction, 2.0) : fraction;
+
+    const std::string type_key = key("rope.scaling.type");
+    const auto type = metadata_.get<std::string>(type_key, "linear");
+    if (type != "none" && type != "linear" && type != "yarn" && type != "longrope")
+      metadata_.refuse(type_key, "the rotary scalings are none, linear, yarn and longrope");
+    double factor = number("rope.scaling.factor", number("rope.scale_linear", 1));
+    if (type == "none" || factor == 0) factor = 1;
+    Json scaling;
+    if (has_tensor("rope_freqs.weight") || has_tensor("rope_factors_long.weight") || type == "longrope") {
+      if (type == "yarn" && factor != 1) metadata_.refuse(type_key, "YaRN is not combined with a tensor of factors");
+      scaling = divided_rope(factor);
+    } else if (type == "yarn") {
+      scaling = yarn(factor);
+    } else if (factor != 1) {
+      scaling["rope_type"] = "linear";
+      scaling["factor"] = factor;
+    }
+    if (scaling.is_null()) return;
+    if (mapping_.when == "attention.temperature_scale") copy(mapping_.when, scaling, "llama_4_scaling_beta");
+    config_["rope_scaling"] = std::move(scaling);
+  }
+
+  [[nodiscard, gnu::cold]] Json stretched_rope(const char* type) const {
+    Json scaling;
+    scaling["rope_type"] = std::string(type);
+    scaling["original_max_position_embeddings"] =
+        metadata_.count(key("rope.scaling.original_context_length"), metadata_.count(key("context_length")));
+    return scaling;
+  }
+
+  [[nodiscard, gnu::cold]] Json yarn(double factor) const {
+    Json scaling = stretched_rope("yarn");
+    scaling["factor"] = factor;
+    copy("rope.scaling.yarn_beta_fast", scaling, "beta_fast");
+    copy("rope.scaling.yarn_beta_slow", scaling, "beta_slow");
+    const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+    const double amplitude =
+        boost(1) / boost(number("rope.scaling.yarn_log_multiplier", 0)) * number("rope.scaling.attn_factor", 1);
+    scaling["attention_factor"] = amplitude;
+    // Converters write two unlike settings under this key, and llama.cpp follows neither.
+    constexpr std::string_view stated = "rope.scaling.yarn_attn_factor";
+    if (std::abs(peek(stated) - amplitude) < 1e-4) std::ignore = number(stated, 0);
+    return scaling;
+  }
+
+  /// A factor for each frequency is LongRoPE. Llama 3's scaling is the case with the same factors at all lengths.
+  [[nodiscard, gnu::cold]] Json divided_rope(double factor) const {
+    Json scaling = stretched_rope("longrope");
+    const bool alike = has_tensor("rope_freqs.weight");
+    scaling["short_factor"] = rope_factors(alike ? "rope_freqs.weight" : "rope_factors_short.weight", factor);
+    scaling["long_factor"] = rope_factors(alike ? "rope_freqs.weight" : "rope_factors_long.weight", factor);
+    scaling["attention_factor"] = number("rope.scaling.attn_factor", 1);
+    scaling["factor"] = number("context_length", 0) / scaling["original_max_position_embeddings"].get<double>();
+    return scaling;
+  }
+
+  [[nodiscard, gnu::cold]] Json rope_factors(std::string_view name, double scale) const {
+    const TensorRecord* record = contents_.find_tensor(name);
+    if (record == nullptr || record->shape.size() != 1 || record->shape[0] > std::min(heads_.size, max_json_values))
+      fail<FileError>(contents_.path(), " lacks tensor ", name, " with a factor for each rotary frequency");
+    std::vector<float> values(record->shape[0]);
+    ggml_tensor(record->file, record->offset, type_of(name, *record), record->shape)
+        ->read({{0, values.size()}, {0, 1}}, Destination::floats({values.data(), values.size(), 1, 1}));
+    Json factors;
+    for (const float value : values) factors.push_back(value * scale);
+    return factors;
+  }
+
+  [[gnu::cold]] void add_vocabulary() {
+    const TensorRecord* table = contents_.find_tensor("token_embd.weight");
+    if (table == nullptr) fail<FileError>(contents_.path(), " lacks tensor token_embd.weight, so it holds no model");
+    const size_t rows = table->shape[0], listed = contents_.list(tokens_key).count;
+    for (const size_t stated : {metadata_.count(key("vocab_size"), rows), listed == 0 ? rows : listed}) {
+      if (stated == rows) continue;
+      fail<FileError>(contents_.path(), " is inconsistent: it has ", stated, " tokens, but an embedding for ", rows);
+    }
+    config_["vocab_size"] = rows;
+    config_["tie_word_embeddings"] = !has_tensor("output.weight");
+    config_["pad_token_id"] = nullptr;  // Or transformers would assume the family's.
+    for (const char* role : {"bos", "eos"}) {
+      const std::optional<size_t> id = stated_token(contents_, role);
+      config_[concat(role, "_token_id")] = id ? Json(*id) : Json();
+    }
+  }
+
+  const Contents& contents_;
+  const Mapping& mapping_;
+  Config metadata_;  ///< It notes which keys are read.
+  Heads heads_;
+  Json config_;
+};
+
+/// generation_config.json. A file does not say whether to sample, but has settings for it only if its authors do.
+[[gnu::cold]] inline Json generation_config(const Contents& contents) {
+  constexpr Renaming sampling[] = {{"temp", "temperature"},
+                                   {"top_k", "top_k"},
+                                   {"top_p", "top_p"},
+                                   {"min_p", "min_p"},
+                                   {"penalty_repeat", "repetition_penalty"},
+                                   {"mirostat", "mirostat"},
+                                   {"xtc_probability", "xtc_probability"}};
+  Json config = Json::object();
+  for (const auto& [name, published] : sampling) {
+    const Json* value = find_member(json_of(contents.metadata()), concat("general.sampling.", name));
+    if (value == nullptr) continue;
+    config[std::string(published)] = *value;
+    if (name != "penalty_repeat") config["do_sample"] = true;
+  }
+  if (const std::optional<size_t> id = stated_token(contents, "bos")) config["bos_token_id"] = *id;
+  for (const size_t id : Vocabulary(contents).end_tokens) config["eos_token_id"].push_back(id);
+  for (const double id : contents.numbers("tokenizer.ggml.suppress_tokens")) {
+    if (id >= 0 && id < max_gguf_list_items) config["suppress_tokens"].push_back(static_cast<size_t>(id));
+  }
+  return config;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/word_patterns.hpp ----
+// The regular expressions with which well-known byte-level tokenizers cut a text into words.
+
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view llama3_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
+                                                   R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view qwen2_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
+                                                  R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view tekken_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view gpt4o_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view deepseek3_pattern =
+    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
+    R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/gguf/splittings.hpp ----
+// What the values of "tokenizer.ggml.pre" stand for. A file names how it cuts text into words, and does not store it.
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+struct Splitting {
+  std::string_view names;                    ///< With spaces between them.
+  std::array<std::string_view, 5> patterns;  ///< Each cuts the words that the one before it left.
+  bool whole_words_first = false;            ///< A word that is a token needs no merges.
+  bool adds_start = false;                   ///< These two hold unless the file says otherwise.
+  bool composes = false;                     ///< NFC.
+};
+
+inline constexpr Splitting splittings[] = {
+    {"default", {R"([\p{P}$+<=>^~|]+)", gpt2_pattern, R"(\p{N}+)", "[0-9]{3}"}},
+    {"gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat a.x-4.0 mellum exaone4", {gpt2_pattern}},
+    {"smollm starcoder refact command-r codeshell exaone minerva-7b mellum2", {R"(\p{N})", gpt2_pattern}},
+    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2", {llama3_pattern}, true, true},
+    {"glm4", {llama3_pattern}, true},
+    {"dbrx smaug-bpe chatglm-bpe", {llama3_pattern}},
+    {"qwen2 deepseek-r1-qwen", {qwen2_pattern}, false, false, true},
+    {"stablelm2 megrez kormo hunyuan solar-open grok-2", {qwen2_pattern}},
+    {"tekken", {tekken_pattern}, true, true},
+    {"gpt-4o llama4 kanana2 minimax-m2", {gpt4o_pattern}},
+    {"falcon", {R"([\p{P}$+<=>^~|`]+)", gpt2_pattern, "[0-9]{3}"}},
+    {"deepseek-coder", {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[\u0800-\u9FA5\uAC00-\uD7FF]+", R"(\p{N})"}},
+    {"deepseek-v3 hunyuan-dense", {R"(\p{N}{1,3})", "[\u3040-\u30FF\u4E00-\u9FA5]+", deepseek3_pattern}}};
+
+inline constexpr std::string_view splitting_key = "tokenizer.ggml.pre";
+
+/// Null if it is unknown.
+[[gnu::cold]] inline const Splitting* find_splitting(const Config& metadata) {
+  const auto name = metadata.get<std::string>(splitting_key, "default");
+  for (const Splitting& row : splittings) {
+    if (is_listed(name, row.names)) return &row;
+  }
+  return nullptr;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/tokenizer_files.hpp ----
+// The tokenizer of a GGUF file, as the files of a model's folder. They give the ids that llama.cpp gives.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Marks a tokenizer_config.json whose tokenizer is whole, so that no class of transformers replaces its steps.
+inline constexpr const char* origin_key = "from_gguf";
+
+class TokenizerFiles {
+ public:
+  [[gnu::cold]] explicit TokenizerFiles(const Contents& contents)
+      : contents_(contents),
+        metadata_(contents.metadata()),
+        vocabulary_(contents),
+        is_sentencepiece_(tokenizer_model(contents) == "llama"),
+        splitting_(find_splitting(metadata_)) {}
+
+  /// tokenizer_config.json, with the chat templates.
+  [[nodiscard, gnu::cold]] Json settings() const {
+    Json settings = literal(R"({"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": null, "eos_token": null,
+                                "added_tokens_decoder": {}, "additional_special_tokens": []})");
+    settings[origin_key] = true;
+    const std::optional<size_t> start = added_as("bos"), end = added_as("eos");
+    if (is_sentencepiece_) {
+      settings["add_bos_token"] = start.has_value();
+      settings["add_eos_token"] = end.has_value();
+    }
+    const std::pair<const char*, std::optional<size_t>> roles[] = {{"bos_token", stated_token(contents_, "bos")},
+                                                                   {"eos_token", stated_token(contents_, "eos")},
+                                                                   {"unk_token", stated_token(contents_, "unknown")},
+                                                                   {"pad_token", stated_token(contents_, "padding")}};
+    const std::string model_name = ascii_lowercase(metadata_.get<std::string>("general.name", ""));
+    const bool phi3 = model_name.find("phi3") != std::string::npos || model_name.find("phi-3") != std::string::npos;
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      // A role would make a plain token special, and some files pad with "!".
+      if (text.empty() || !(vocabulary_.is_added(id) || id == start)) return;
+      require_utf8("token", id, text);
+      for (const auto& [role, holder] : roles) {
+        if (holder == id) settings[role] = std::string(text);
+      }
+      Json& token = settings["added_tokens_decoder"][concat(id)];
+      token["content"] = std::string(text);
+      token["special"] = vocabulary_.is_special(id);
+      token["normalized"] = token["lstrip"] = token["single_word"] = false;
+      token["rstrip"] = phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+    });
+    add_templates(start && settings["bos_token"].is_string() ? settings["bos_token"].get<std::string>() : "", settings);
+    return settings;
+  }
+
+  /// tokenizer.json.
+  [[nodiscard, gnu::cold]] Json byte_level() const {
+    if (tokenizer_model(contents_) != "gpt2")
+      metadata_.refuse("tokenizer.ggml.model", "only llama and gpt2 are implemented; pass token ids instead of text");
+    if (splitting_ == nullptr)
+      metadata_.refuse(splitting_key, "that way of splitting text is not implemented; pass token ids instead of text");
+    Json document = literal(R"({"version": "1.0", "added_tokens": [], "model": {"type": "BPE", "merges": []},
+        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}})");
+    add_normalizer(document);
+    document["pre_tokenizer"]["type"] = "Sequence";
+    Json& steps = document["pre_tokenizer"]["pretokenizers"];
+    for (const std::string_view pattern : splitting_->patterns) {
+      if (pattern.empty()) break;
+      steps.push_back(literal(R"({"type": "Split", "behavior": "Isolated", "invert": false})"));
+      steps.back()["pattern"]["Regex"] = std::string(pattern);
+    }
+    steps.push_back(document["decoder"]);
+    document["model"]["ignore_merges"] = splitting_->whole_words_first;
+    add_tokens(document);
+    add_post_processor(document);
+    return document;
+  }
+
+  /// tokenizer.model. The field numbers are those of sentencepiece_model.proto.
+  [[nodiscard, gnu::cold]] std::string sentencepiece() const {
+    using enum TokenKind;
+    const std::vector<double> scores = vocabulary_.per_token(contents_, "tokenizer.ggml.scores");
+    const size_t unknown_id = find_unknown();
+    bool has_bytes = false;
+    std::string model;
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      const bool is_byte = text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
+      has_bytes = has_bytes || is_byte;
+      // User-defined tokens are taken out before the model sees a text.
+      const TokenKind kind = id == unknown_id             ? unknown
+                             : is_byte                    ? byte
+                             : vocabulary_.is_special(id) ? control
+                                                          : normal;
+      const auto score = static_cast<float>(scores.empty() ? 0 : scores[id]);
+      std::string piece = sized_field(1, text.empty() ? concat("<empty ", id, ">") : text) + '\x15';
+      piece.append(reinterpret_cast<const char*>(&score), sizeof score);
+      model += sized_field(1, piece + number_field(3, static_cast<size_t>(kind)));
+    });
+    constexpr size_t bpe = 2;
+    model += sized_field(2, number_field(3, bpe) + number_field(35, has_bytes ? 1 : 0) + number_field(40, unknown_id));
+    const bool adds_space = metadata_.get("tokenizer.ggml.add_space_prefix", true);
+    return model +
+           sized_field(3, sized_field(1, "identity") + number_field(3, adds_space ? 1 : 0) + number_field(4, 0));
+  }
+
+ private:
+  static Json literal(std::string_view json) { return parse_json(json, "a built-in tokenizer"); }
+
+  static std::string varint(size_t value) {
+    std::string bytes;
+    for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
+    return bytes + static_cast<char>(value);
+  }
+  static std::string number_field(size_t field, size_t value) { return varint(field * 8) + varint(value); }
+  static std::string sized_field(size_t field, std::string_view bytes) {
+    return (varint(field * 8 + 2) + varint(bytes.size())).append(bytes);
+  }
+
+  /// JSON could not hold it otherwise.
+  void require_utf8(std::string_view what, size_t index, std::string_view text) const {
+    for (size_t bytes = 0; !text.empty(); text.remove_prefix(bytes)) {
+      bytes = character_bytes(text);
+      if (bytes == 0) fail<FileError>(contents_.path(), ": ", what, " ", index, " is not UTF-8");
+    }
+  }
+
+  /// The token that every text gets in this role, "bos" or "eos", if any.
+  [[nodiscard, gnu::cold]] std::optional<size_t> added_as(std::string_view role) const {
+    const bool usual = role == "bos" && (is_sentencepiece_ || (splitting_ != nullptr && splitting_->adds_start));
+    if (!metadata_.get(concat("tokenizer.ggml.add_", role, "_token"), usual)) return std::nullopt;
+    if (const std::optional<size_t> id = stated_token(contents_, role)) return id;
+    fail<FileError>(contents_.path(), " adds a ", role, " token to each text, but has none in its vocabulary");
+  }
+
+  /// The library needs exactly one, and converters often mark it as a control token.
+  [[nodiscard, gnu::cold]] size_t find_unknown() const {
+    if (const std::optional<size_t> id = stated_token(contents_, "unknown")) return *id;
+    for (const TokenKind kind : {TokenKind::unknown, TokenKind::control}) {
+      const auto found = std::ranges::find(vocabulary_.kinds, kind);
+      if (found != vocabulary_.kinds.end()) return static_cast<size_t>(found - vocabulary_.kinds.begin());
+    }
+    return 0;
+  }
+
+  /// llama.cpp puts `start` before a conversation too, so some files have had it taken out of their template.
+  [[gnu::cold]] void add_templates(const std::string& start, Json& settings) const {
+    Json named;
+    for (const std::string_view name : {"default", "tool_use"}) {
+      const std::string key = concat("tokenizer.chat_template", name == "default" ? "" : ".tool_use");
+      if (!metadata_.has(key)) continue;
+      Json& entry = named[named.size()];
+      entry["name"] = std::string(name);
+      const auto source = metadata_.get<std::string>(key);
+      const bool starts = source.find("bos_token") != std::string::npos || source.find(start) != std::string::npos;
+      entry["template"] = starts ? source : "{{ bos_token }}" + source;
+    }
+    if (named.is_null()) return;
+    settings["chat_template"] = metadata_.has("tokenizer.chat_template.tool_use") ? named : named[0]["template"];
+  }
+
+  [[gnu::cold]] void add_normalizer(Json& document) const {
+    for (const std::string& key : metadata_.keys()) {
+      if (key.starts_with("tokenizer.ggml.normalizer.") && !key.ends_with(".nfc") && metadata_.get<bool>(key))
+        metadata_.refuse(key, "that is not implemented; pass token ids instead of text");
+    }
+    if (metadata_.get("tokenizer.ggml.normalizer.nfc", splitting_->composes)) document["normalizer"]["type"] = "NFC";
+  }
+
+  /// Unused tokens only fill the embedding's spare rows, and stand for no text.
+  [[gnu::cold]] void add_tokens(Json& document) const {
+    Json& model = document["model"];
+    auto& ids = (model["vocab"] = Json::object()).get_ref<Json::object_t&>();
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      if (text.empty() || vocabulary_.kinds[id] == TokenKind::unused) return;
+      require_utf8("token", id, text);
+      Json& slot = ids[std::string(text)];
+      if (!slot.is_null()) fail<FileError>(contents_.path(), " has the token \"", text, "\" twice");
+      slot = id;
+    });
+    const Json added = std::move(settings()["added_tokens_decoder"]);
+    for (const auto& [id, token] : added.get_ref<const Json::object_t&>()) {
+      document["added_tokens"].push_back(token);
+      document["added_tokens"].back()["id"] = literal(id);
+    }
+    constexpr std::string_view merges_key = "tokenizer.ggml.merges";
+    if (!metadata_.has(merges_key)) fail<FileError>(contents_.path(), " lacks \"", merges_key, "\"");
+    Json& merges = model["merges"];
+    contents_.for_each_text(merges_key, [&](size_t rank, std::string_view text) {
+      require_utf8("merge", rank + 1, text);
+      merges.push_back(std::string(text));
+    });
+  }
+
+  /// The tokens around every text.
+  [[gnu::cold]] void add_post_processor(Json& document) const {
+    Json step = literal(R"({"type": "TemplateProcessing", "single": [], "special_tokens": {},
+        "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}]})");
+    const auto add_if = [&](const char* role) {
+      const std::optional<size_t> id = added_as(role);
+      if (!id) return;
+      step["single"].push_back(literal(concat(R"({"SpecialToken": {"type_id": 0, "id": ")", role, "\"}}")));
+      step["special_tokens"][role] =
+          literal(concat(R"({"id": ")", role, R"(", "tokens": [")", role, R"("], "ids": [)", *id, "]}"));
+    };
+    add_if("bos");
+    step["single"].push_back(step["pair"][0]);
+    add_if("eos");
+    document["post_processor"] = std::move(step);
+  }
+
+  const Contents& contents_;
+  const Config& metadata_;
+  Vocabulary vocabulary_;
+  bool is_sentencepiece_;
+  const Splitting* splitting_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/model_files.hpp ----
+// The files of a model other than its weights: those in its folder, or those that its GGUF file stands for.
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Cheap to copy. Those of a GGUF file are made each time they are read.
+class ModelFiles {
+ public:
+  /// All that a GGUF file may stand for.
+  static constexpr std::array gguf_names{"config.json", "generation_config.json", "tokenizer_config.json",
+                                         "tokenizer.json", "tokenizer.model"};
+
+  [[gnu::cold]] explicit ModelFiles(std::filesystem::path path) : path_(std::move(path)) {
+    if (const std::filesystem::path file = gguf::find_file(path_); !file.empty())
+      gguf_ = std::make_shared<gguf::Contents>(file);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool is_gguf() const { return gguf_ != nullptr; }
+
+  /// What a message should name.
+  [[nodiscard]] std::filesystem::path path_of(std::string_view name) const {
+    return gguf_ ? gguf_->path() : path_ / name;
+  }
+
+  /// A dangling link counts, so that reading it reports what is wrong.
+  [[nodiscard, gnu::cold]] bool has(std::string_view name) const {
+    if (!gguf_) return is_present(path_ / name);
+    if (name == "config.json" || name == "generation_config.json") return true;
+    const std::string model = gguf::tokenizer_model(*gguf_);
+    return !model.empty() &&
+           (name == "tokenizer_config.json" || name == (model == "llama" ? "tokenizer.model" : "tokenizer.json"));
+  }
+  [[nodiscard]] bool has_file(std::string_view name) const { return gguf_ ? has(name) : is_file(path_ / name); }
+
+  // The rest is for names that the model has.
+
+  /// Any file but JSON.
+  [[nodiscard, gnu::cold]] std::string bytes(std::string_view name, size_t limit = max_document_bytes) const {
+    return gguf_ ? gguf::TokenizerFiles(*gguf_).sentencepiece() : read_file(path_ / name, limit);
+  }
+
+  [[nodiscard, gnu::cold]] nlohmann::json json(std::string_view name) const {
+    if (!gguf_) return read_json(path_ / name);
+    if (!name.starts_with("tokenizer")) return json_of(config(name));
+    const gguf::TokenizerFiles tokenizer(*gguf_);
+    return name == "tokenizer.json" ? tokenizer.byte_level() : tokenizer.settings();
+  }
+
+  /// config.json or generation_config.json.
+  [[nodiscard, gnu::cold]] Config config(std::string_view name) const {
+    if (!gguf_) return Config(path_ / name);
+    return config_from(name == "config.json" ? gguf::ConfigMaker(*gguf_).make() : gguf::generation_config(*gguf_),
+                       gguf_->path().string());
+  }
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<const gguf::Contents> gguf_;
+};
+
+/// `path` is a model's folder, a GGUF file, or a config file itself.
+[[gnu::cold]] inline Config config_at(const std::filesystem::path& path) {
+  if (const ModelFiles files(path); files.has("config.json")) return files.config("config.json");
+  const std::filesystem::path kind = path.extension();
+  const bool weights = kind == ".safetensors" || kind == ".bin" || kind == ".pt" || kind == ".pth";
+  if (is_file(path) && !weights) return Config(path);
+  refuse_other_than_model(path);
+  fail<FileError>(path / "config.json", " is missing: name the folder that holds the model's config and weights");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/module.hpp ----
+// The tensors in which a quantised checkpoint holds one matrix, and reading their parts.
+
+#include <algorithm>
+#include <initializer_list>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A block of a tensor, widened if `T` is float, and otherwise as it is stored, in elements of that size.
+template <class T>
+std::vector<T> read_block(const Tensor& tensor, Block block) {
+  std::vector<T> values(block.rows.size() * block.columns.size());
+  if (values.empty()) return values;
+  tensor.read(block, {reinterpret_cast<std::byte*>(values.data()), block.columns.size(), !std::is_same_v<T, float>});
+  return values;
+}
+
+template <class T>
+std::vector<T> read_all(const Tensor& tensor) {
+  return read_block<T>(tensor, {{0, tensor.info().rows()}, {0, tensor.info().columns()}});
+}
+
+/// Takes apart `count` codes, a multiple of 8, that follow one another from the lowest bit up.
+template <unsigned Bits>
+void unpack_stream(const std::byte* in, size_t count, std::uint8_t* codes) {
+  for (size_t first = 0; first < count; first += 8, in += Bits) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, in, Bits);
+    // Halves, quarters and eighths move apart, until each code has a byte.
+    const auto part = [&](unsigned each, std::uint64_t starts) {
+      const std::uint64_t mask = ((std::uint64_t{1} << each * Bits) - 1) * starts;
+      word = (word & mask) | (word >> each * Bits & mask) << each * 8;
+    };
+    part(4, 1);
+    part(2, 0x1'0000'0001U);
+    part(1, 0x1'0001'0001'0001U);
+    std::memcpy(codes + first, &word, sizeof word);
+  }
+}
+
+inline void unpack_stream(const std::byte* in, size_t bits, size_t count, std::uint8_t* codes) {
+  constexpr std::array by_bits{unpack_stream<2>, unpack_stream<3>, unpack_stream<4>, unpack_stream<5>,
+                               unpack_stream<6>};
+  bits == 8 ? void(std::memcpy(codes, in, count)) : by_bits[bits - 2](in, count, codes);
+}
+
+/// The tensors whose names start with that of a module. It checks them, and notes those that it has handed out.
+class PackedModule {
+ public:
+  /// With a `matrix`, each tensor is a stack, and stands for that one of its matrices.
+  PackedModule(const NamedTensors& tensors, std::string name, std::set<std::string>& used,
+               std::optional<size_t> matrix = {})
+      : tensors_(tensors), name_(std::move(name)), used_(used), matrix_(matrix) {}
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool has(std::string_view part) const { return tensors_.contains(concat(name_, ".", part)); }
+
+  [[nodiscard, gnu::cold]] TensorPointer take(std::string_view part, std::initializer_list<ScalarType> types) const {
+    const auto found = tensors_.find(concat(name_, ".", part));
+    if (found == tensors_.end()) fail<FileError>(file(), ": tensor ", name_, ".", part, " is missing");
+    const TensorInfo& info = found->second->info();
+    if (std::ranges::count(types, info.type) == 0) {
+      fail<FileError>(info.file, ": tensor ", found->first, " is not ", traits_of(*types.begin()).torch_name);
+    }
+    used_.insert(found->first);
+    if (!matrix_) return found->second;
+    if (info.shape.size() != 3 || info.shape[0] <= *matrix_) misshapen(part, info, "that of a stack of experts");
+    return view(found->second, info.type, {info.shape[1], info.shape[2]}, *matrix_ * info.columns());
+  }
+
+  [[nodiscard, gnu::cold]] TensorPointer take(std::string_view part, std::initializer_list<ScalarType> types,
+                                              const std::vector<size_t>& shape) const {
+    TensorPointer tensor = take(part, types);
+    if (tensor->info().shape != shape) misshapen(part, tensor->info(), shape_text(shape));
+    return tensor;
+  }
+
+  /// One that has two axes, neither of them empty.
+  [[nodiscard, gnu::cold]] TensorPointer take_matrix(std::string_view part,
+                                                     std::initializer_list<ScalarType> types) const {
+    TensorPointer tensor = take(part, types);
+    if (tensor->info().shape.size() != 2 || tensor->info().elements() == 0) misshapen(part, tensor->info(), "a matrix");
+    return tensor;
+  }
+
+  /// Elements from `first` on, in another type and shape, which the caller has checked.
+  [[nodiscard, gnu::cold]] TensorPointer view(const TensorPointer& tensor, ScalarType type, std::vector<size_t> shape,
+                                              size_t first = 0) const {
+    const auto* stored = dynamic_cast<const StoredTensor*>(tensor.get());
+    if (stored == nullptr || !stored->layout().is_dense()) refuse("its tensors are not stored row by row");
+    const TensorLayout& layout = stored->layout();
+    return stored_tensor(
+        TensorLayout::dense(layout.file, layout.offset + first * traits_of(layout.type).bytes, type, std::move(shape)));
+  }
+
+  /// The rows of a matrix as bytes.
+  [[nodiscard]] TensorPointer bytes_of(const TensorPointer& tensor) const {
+    const TensorInfo& info = tensor->info();
+    return view(tensor, ScalarType::u8, {info.rows(), info.bytes() / info.rows()});
+  }
+
+  /// Completes `layout` for scales of `type`, each of which serves `group` columns of `depth`.
+  [[nodiscard, gnu::cold]] PackedLayout layout_for(PackedLayout layout, ScalarType type, size_t group,
+                                                   size_t depth) const {
+    using enum PackedLayout::Scales;
+    layout.scales = type == ScalarType::f16 ? f16 : type == ScalarType::bf16 ? bf16 : f32;
+    layout.group = group >= depth ? cell_columns : std::gcd(group, cell_columns);
+    if (!layout.is_valid()) refuse(concat("codes of ", layout.bits, " bits in groups of ", group, " are not read"));
+    return layout;
+  }
+
+  /// From each column's group, the order that brings the groups together. Empty if they lie so already.
+  [[nodiscard, gnu::cold]] std::vector<std::uint32_t> order_by_group(std::string_view part, size_t group,
+                                                                     size_t depth) const {
+    if (!has(part)) return {};
+    const std::vector<std::uint32_t> groups = read_all<std::uint32_t>(*take(part, {ScalarType::i32}, {depth}));
+    std::vector<std::uint32_t> order(depth), filled(divide_up(depth, group));
+    for (std::uint32_t column = 0; column < depth; ++column) {
+      const size_t own = groups[column];
+      if (own >= filled.size() || filled[own] == std::min(group, depth - own * group))
+        refuse(concat("its ", part, " does not deal the columns into groups of ", group));
+      order[own * group + filled[own]++] = column;
+    }
+    if (std::ranges::is_sorted(order)) order.clear();
+    return order;
+  }
+
+  [[nodiscard]] TensorInfo info(size_t rows, size_t depth) const { return {.shape = {rows, depth}, .file = file()}; }
+
+  [[noreturn]] void refuse(std::string_view why) const { fail<Unsupported>(file(), ": ", name_, ": ", why); }
+
+  [[noreturn]] void misshapen(std::string_view part, const TensorInfo& info, std::string_view wanted) const {
+    fail<FileError>(info.file, ": tensor ", name_, ".", part, " has the shape ", shape_text(info.shape), ", not ",
+                    wanted, ": check that config.json describes how these weights were quantised");
+  }
+
+ private:
+  [[nodiscard]] const std::filesystem::path& file() const {
+    return tensors_.lower_bound(name_ + ".")->second->info().file;
+  }
+
+  const NamedTensors& tensors_;
+  std::string name_;
+  std::set<std::string>& used_;
+  std::optional<size_t> matrix_;
+};
+
+inline constexpr std::initializer_list<ScalarType> scale_types{ScalarType::f16, ScalarType::bf16, ScalarType::f32};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/bitsandbytes.hpp ----
+// bitsandbytes' NF4. Its blocks run through the flattened matrix, and may cross from one row into the next.
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class Nf4Tensor final : public PackedTensor {
+ public:
+  struct Parts {
+    TensorPointer codes{};   ///< [rows, depth / 2], the high nibble first.
+    TensorPointer scales{};  ///< One for each block: floats, or bytes that are quantised in their turn.
+    size_t block = 0;
+    std::vector<float> nested_values{};
+    TensorPointer nested_scales{};
+    size_t nested_block = 1;
+    float nested_offset = 0;
+  };
+
+  Nf4Tensor(const TensorInfo& info, const PackedLayout& layout, Parts parts)
+      : PackedTensor(info, layout), parts_(std::move(parts)) {}
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const size_t depth = info().columns();
+    const Range blocks{block.rows.first * depth / parts_.block, divide_up(block.rows.last * depth, parts_.block)};
+    const std::vector<float> scales = read_scales(blocks);
+    const auto bytes =
+        read_block<std::uint8_t>(*parts_.codes, {block.rows, {block.columns.first / 2, block.columns.last / 2}});
+    const std::uint8_t* next = bytes.data();
+    for (const size_t row : indices(block.rows)) {
+      out = write_row(block.columns, out, [&](Range own, Cell& cell) {
+        for (size_t column = 0; column < own.size(); column += 2, ++next) {
+          cell.codes[column] = *next >> 4U;
+          cell.codes[column + 1] = *next & 15U;
+        }
+        for (size_t group = 0; group * layout().group < own.size(); ++group) {
+          cell.scales[group] = scales[(row * depth + own.first + group * layout().group) / parts_.block - blocks.first];
+        }
+      });
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<float> read_scales(Range blocks) const {
+    std::vector<float> scales = read_block<float>(*parts_.scales, {blocks, {0, 1}});
+    if (!parts_.nested_scales) return scales;
+    const Range outer{blocks.first / parts_.nested_block, divide_up(blocks.last, parts_.nested_block)};
+    const std::vector<float> nested = read_block<float>(*parts_.nested_scales, {outer, {0, 1}});
+    for (const size_t block : indices(blocks)) {
+      float& scale = scales[block - blocks.first];
+      // Rounded before the sum, as in PyTorch, even where the compiler would fuse the two.
+      const volatile float product =
+          parts_.nested_values[static_cast<size_t>(scale)] * nested[block / parts_.nested_block - outer.first];
+      scale = product + parts_.nested_offset;
+    }
+    return scales;
+  }
+
+  Parts parts_;
+};
+
+inline constexpr std::string_view nf4_state = "weight.quant_state.bitsandbytes__nf4";
+
+[[gnu::cold]] inline TensorPointer read_nf4(const PackedModule& module) {
+  using enum ScalarType;
+  const TensorPointer text = module.take(nf4_state, {u8});
+  const std::string source = concat(text->info().file, ": tensor ", module.name(), ".", nf4_state);
+  require_at_most(text->info().bytes(), max_document_bytes, source, "bytes");
+  const std::vector<char> letters = read_all<char>(*text);
+  const Config state = Config::parse({letters.data(), letters.size()}, source);
+
+  const auto shape = state.get<std::vector<size_t>>("shape");
+  const TensorPointer codes = module.take("weight", {u8, bf16, f16, f32});  // For FSDP, the bytes may pass for floats.
+  const size_t count = 2 * codes->info().bytes();
+  if (shape.size() != 2 || shape[0] == 0 || count == 0 || count % shape[0] != 0 || count / shape[0] != shape[1])
+    state.refuse("shape", concat("the weight has ", count, " codes"));
+
+  Nf4Tensor::Parts parts{.block = state.count("blocksize")};
+  // Groups that start with every row. No row is a single one, so the depth is given as unbounded.
+  const PackedLayout layout =
+      module.layout_for({4, Codebook::nf4}, f32, std::gcd(parts.block, shape[1]), /*depth=*/~size_t{0});
+  parts.codes = module.view(codes, u8, {shape[0], shape[1] / 2});
+  if (!std::ranges::equal(read_all<float>(*module.take("weight.quant_map", {f32}, {16})), nf4_values))
+    module.refuse("its quant_map is not that of NF4");
+  const size_t blocks = divide_up(count, parts.block);
+  const bool nested = state.has("nested_blocksize");
+  parts.scales = module.take("weight.absmax", {nested ? u8 : f32}, {blocks});
+  if (nested) {
+    parts.nested_block = state.count("nested_blocksize");
+    parts.nested_offset = state.get<float>("nested_offset");
+    parts.nested_values = read_all<float>(*module.take("weight.nested_quant_map", {f32}, {256}));
+    parts.nested_scales = module.take("weight.nested_absmax", {f32}, {divide_up(blocks, parts.nested_block)});
+  }
+  return make_tensor<Nf4Tensor>(module.info(shape[0], shape[1]), layout, std::move(parts));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/by_columns.hpp ----
+// The formats whose matrices are stored as [inputs, outputs]: GPTQ and AWQ.
+
+#include <array>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class ColumnPackedTensor final : public PackedTensor {
+ public:
+  struct Parts {
+    TensorPointer codes;   ///< Words, each with several inputs of one output (GPTQ), or eight outputs (AWQ).
+    TensorPointer scales;  ///< [groups, outputs]
+    TensorPointer zeros;   ///< [groups, words of several outputs]
+    size_t group = 0;
+    bool awq = false;
+    std::uint32_t zeros_raise = 0;  ///< Added to a whole word, since a zero of 0 has borrowed from its neighbour.
+  };
+
+  ColumnPackedTensor(const TensorInfo& info, const PackedLayout& layout, Parts parts, std::vector<std::uint32_t> order)
+      : PackedTensor(info, layout, std::move(order)), parts_(std::move(parts)), in_word_(32 / layout.bits) {}
+
+  [[nodiscard]] Packing packing() const override {
+    Packing packing = PackedTensor::packing();
+    packing.scattered = true;
+    return packing;
+  }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const Range columns = order().empty() ? block.columns : Range{0, info().columns()};
+    const Range groups{columns.first / parts_.group, divide_up(columns.last, parts_.group)};
+    const Range row_words = words_of(block.rows);
+    const Block stored = parts_.awq ? Block{columns, row_words} : Block{words_of(columns), block.rows};
+    const std::vector<std::uint32_t> words = read_block<std::uint32_t>(*parts_.codes, stored);
+    const std::vector<std::uint32_t> zeros = read_block<std::uint32_t>(*parts_.zeros, {groups, row_words});
+    const std::vector<float> scales = read_block<float>(*parts_.scales, {groups, block.rows});
+
+    std::vector<std::uint32_t> line(round_up(stored.rows.size(), 8));  // One column of `words`.
+    std::vector<std::uint8_t> codes(round_up(columns.size(), 8));
+    for (const size_t row : indices(block.rows)) {
+      const size_t word = row / in_word_ - row_words.first, shift = place_of(row) * layout().bits;
+      if (!parts_.awq || row == block.rows.first || row % in_word_ == 0) {
+        const std::uint32_t* from = &words[parts_.awq ? word : row - block.rows.first];
+        for (size_t index = 0; index < stored.rows.size(); ++index) line[index] = from[index * stored.columns.size()];
+      }
+      if (parts_.awq) {
+        take_nibbles(line.data(), shift, codes.size(), codes.data());
+      } else {
+        unpack_stream(reinterpret_cast<const std::byte*>(line.data()), layout().bits, codes.size(), codes.data());
+      }
+      out = write_row(block.columns, out, [&](Range own, Cell& cell) {
+        copy_codes(codes, columns.first, own, cell);
+        for (size_t group = 0; group * layout().group < own.size(); ++group) {
+          const size_t index = (own.first + group * layout().group) / parts_.group - groups.first;
+          cell.scales[group] = scales[index * block.rows.size() + row - block.rows.first];
+          cell.shift_steps[group] = zero_point((zeros[index * row_words.size() + word] + parts_.zeros_raise) >> shift);
+        }
+      });
+    }
+  }
+
+ private:
+  [[nodiscard]] Range words_of(Range codes) const { return {codes.first / in_word_, divide_up(codes.last, in_word_)}; }
+
+  /// Of an output in its word. AWQ has the even ones first.
+  [[nodiscard]] size_t place_of(size_t row) const { return parts_.awq ? row % 2 * 4 + row % 8 / 2 : row % in_word_; }
+
+  static void take_nibbles(const std::uint32_t* __restrict words, size_t shift, size_t count,
+                           std::uint8_t* __restrict codes) {
+    for (size_t first = 0; first < count; first += 8) {
+      for (size_t j = 0; j < 8; ++j) codes[first + j] = static_cast<std::uint8_t>(words[first + j] >> shift & 15U);
+    }
+  }
+
+  Parts parts_;
+  size_t in_word_;
+};
+
+/// GPTQModel may give a module other bits and groups than the config's, so the shapes tell them where they can.
+[[gnu::cold]] inline TensorPointer read_gptq_or_awq(const PackedModule& module, const Quantization& quantization) {
+  ColumnPackedTensor::Parts parts{module.take_matrix("qweight", {ScalarType::i32}),
+                                  module.take_matrix("scales", scale_types),
+                                  module.take_matrix("qzeros", {ScalarType::i32})};
+  parts.awq = quantization.method == Quantization::Method::awq;
+  const size_t rows = parts.scales->info().columns(), groups = parts.scales->info().rows();
+  const size_t bits = parts.zeros->info().columns() * 32 / rows;
+  if (bits != 4 && (parts.awq || (bits != 2 && bits != 8))) {
+    module.misshapen("qzeros", parts.zeros->info(), concat("that of ", rows, " codes of 2, 4 or 8 bits in a row"));
+  }
+  const size_t words = divide_up(rows * bits, 32), lines = parts.codes->info().rows();
+  const size_t depth = parts.awq ? lines : lines * 32 / bits;
+  parts.zeros = module.take("qzeros", {ScalarType::i32}, {groups, words});
+  parts.codes = module.take("qweight", {ScalarType::i32}, {lines, parts.awq ? words : rows});
+
+  const auto stated = quantization.settings.get<std::int64_t>("group_size", -1);
+  parts.group = stated > 0 ? static_cast<size_t>(stated) : depth;
+  if (divide_up(depth, parts.group) != groups) {
+    if (!quantization.settings.has("dynamic") || depth % groups != 0) {
+      module.misshapen("scales", parts.scales->info(), shape_text({divide_up(depth, parts.group), rows}));
+    }
+    parts.group = depth / groups;
+  }
+  if (!parts.awq && is_first_gptq_format(quantization.settings)) parts.zeros_raise = ~0U / ((1U << bits) - 1);
+  if (quantization.settings.get("desc_act", false) && groups > 1 && !module.has("g_idx")) {
+    module.refuse("desc_act is set, but it has no g_idx");
+  }
+  const PackedLayout layout = module.layout_for({.bits = bits, .shift = PackedLayout::Shift::zero_points},
+                                                parts.scales->info().type, parts.group, depth);
+  std::vector<std::uint32_t> order = module.order_by_group("g_idx", parts.group, depth);
+  return make_tensor<ColumnPackedTensor>(module.info(rows, depth), layout, std::move(parts), std::move(order));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/by_rows.hpp ----
+// The formats whose codes lie row by row: compressed-tensors, block FP8 and MLX.
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class RowPackedTensor final : public PackedTensor {
+ public:
+  struct Parts {
+    TensorPointer codes;  ///< Bytes: [rows, the stream of a row's codes]
+    TensorPointer scales;
+    size_t group = 0;           ///< A scale serves this many columns
+    size_t scale_rows = 1;      ///< of this many rows.
+    TensorPointer offsets{};    ///< Like the scales.
+    TensorPointer zeros{};      ///< Signed bytes like the scales, or words in which the codes of several rows follow.
+    bool signed_codes = false;  ///< In two's complement.
+  };
+
+  RowPackedTensor(const TensorInfo& info, const PackedLayout& layout, Parts parts,
+                  std::vector<std::uint32_t> order = {})
+      : PackedTensor(info, layout, std::move(order)), parts_(std::move(parts)) {}
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const size_t bits = layout().bits;
+    const Range columns = order().empty() ? block.columns : Range{0, info().columns()};
+    const Range stream{columns.first * bits / 8, divide_up(columns.last * bits, 8)};
+    std::vector<std::byte> bytes = read_block<std::byte>(*parts_.codes, {block.rows, stream});
+    bytes.resize(bytes.size() + 8);  // Codes are taken apart eight at a time.
+
+    const size_t groups = parts_.scales->info().columns();
+    const Block factors{{block.rows.first / parts_.scale_rows, divide_up(block.rows.last, parts_.scale_rows)},
+                        {0, groups}};
+    const std::vector<float> scales = read_block<float>(*parts_.scales, factors);
+    const std::vector<float> offsets = parts_.offsets ? read_block<float>(*parts_.offsets, factors) : scales;
+    const std::vector<std::int8_t> zeros = read_zeros(factors);
+
+    std::vector<std::uint8_t> codes(round_up(columns.size(), 8));
+    for (const size_t row : indices(block.rows)) {
+      unpack_stream(&bytes[(row - block.rows.first) * stream.size()], bits, codes.size(), codes.data());
+      const size_t first_factor = (row / parts_.scale_rows - factors.rows.first) * groups;
+      out = write_row(block.columns, out, [&](Range own, Cell& cell) {
+        copy_codes(codes, columns.first, own, cell);
+        finish_codes(cell, row);
+        for (size_t group = 0; group * layout().group < own.size(); ++group) {
+          const size_t factor = first_factor + (own.first + group * layout().group) / parts_.group;
+          cell.scales[group] = scales[factor];
+          cell.offsets[group] = offsets[factor];
+          cell.shift_steps[group] = zeros[factor];
+        }
+      });
+    }
+  }
+
+ private:
+  void finish_codes(Cell& cell, size_t row) const {
+    if (parts_.signed_codes) {
+      for (std::uint8_t& code : cell.codes) code ^= 0x80U;
+    } else if (layout().codebook == Codebook::e4m3) {
+      std::uint8_t largest = 0;
+      for (const std::uint8_t code : cell.codes) largest = std::max<std::uint8_t>(largest, code & 0x7FU);
+      if (largest == 0x7F) fail<FileError>(info().file, " is damaged: row ", row, " of an FP8 matrix holds a NaN");
+    }
+  }
+
+  [[nodiscard]] std::vector<std::int8_t> read_zeros(Block factors) const {
+    if (parts_.zeros && parts_.zeros->info().type == ScalarType::i8)
+      return read_block<std::int8_t>(*parts_.zeros, factors);
+    const size_t groups = factors.columns.size(), bits = layout().bits, in_word = 32 / bits;
+    std::vector<std::int8_t> zeros(factors.rows.size() * groups);
+    if (!parts_.zeros) return zeros;
+    const Range lines{factors.rows.first / in_word, divide_up(factors.rows.last, in_word)};
+    const std::vector<std::uint32_t> words = read_block<std::uint32_t>(*parts_.zeros, {lines, factors.columns});
+    for (size_t index = 0; index < zeros.size(); ++index) {
+      const size_t row = factors.rows.first + index / groups;
+      const std::uint32_t word = words[(row / in_word - lines.first) * groups + index % groups];
+      zeros[index] = zero_point(word >> row % in_word * bits);
+    }
+    return zeros;
+  }
+
+  Parts parts_;
+};
+
+/// Takes the scales of a matrix, and finds how many rows and columns each serves: from their shape, or from the size of
+/// a `block` that need not divide the matrix.
+[[gnu::cold]] inline void take_scales(const PackedModule& module, std::string_view part, size_t rows, size_t depth,
+                                      const std::vector<size_t>& block, RowPackedTensor::Parts& parts) {
+  parts.scales = module.take(part, scale_types);
+  const TensorInfo& info = parts.scales->info();
+  const auto serves = [&](size_t scale_rows, size_t group) {
+    parts.scale_rows = scale_rows;
+    parts.group = group;
+    return scale_rows > 0 && group > 0 && divide_up(rows, scale_rows) == info.rows() &&
+           divide_up(depth, group) == info.columns();
+  };
+  if (block.size() == 2 && serves(block[0], block[1])) return;
+  if (info.elements() == 0 || rows % info.rows() != 0 || depth % info.columns() != 0) {
+    module.misshapen(part, info, concat("one that divides ", shape_text({rows, depth})));
+  }
+  serves(rows / info.rows(), depth / info.columns());
+}
+
+/// Signed bytes or FP8 under the name of the weight itself.
+[[gnu::cold]] inline TensorPointer read_scaled_bytes(const PackedModule& module, std::string_view scales,
+                                                     const std::vector<size_t>& block) {
+  const TensorPointer weight = module.take_matrix("weight", {ScalarType::f8_e4m3, ScalarType::i8});
+  const size_t rows = weight->info().rows(), depth = weight->info().columns();
+  RowPackedTensor::Parts parts{module.bytes_of(weight), {}};
+  take_scales(module, scales, rows, depth, block, parts);
+  parts.signed_codes = weight->info().type == ScalarType::i8;
+  PackedLayout layout{.bits = 8, .codebook = parts.signed_codes ? Codebook::linear : Codebook::e4m3};
+  if (parts.signed_codes && module.has("weight_zero_point")) {
+    parts.zeros = module.take("weight_zero_point", {ScalarType::i8}, parts.scales->info().shape);
+    layout.shift = PackedLayout::Shift::zero_points;
+  }
+  layout = module.layout_for(layout, parts.scales->info().type, parts.group, depth);
+  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts));
+}
+
+/// compressed-tensors' `pack-quantized`. The shapes tell its bits and groups, whichever scheme the config gives it.
+[[gnu::cold]] inline TensorPointer read_pack_quantized(const PackedModule& module, const std::vector<size_t>& block) {
+  const TensorPointer words = module.take_matrix("weight_packed", {ScalarType::i32});
+  const std::vector<float> shape =
+      read_all<float>(*module.take("weight_shape", {ScalarType::i64, ScalarType::i32}, {2}));
+  const size_t rows = words->info().rows(),
+               depth = shape[1] > 0 && shape[1] < 0x1p24F ? static_cast<size_t>(shape[1]) : 1;
+  const size_t bits = divide_up(depth, 8) == words->info().columns() ? 4 : 8;
+  if (shape[0] != static_cast<float>(rows) || divide_up(depth * bits, 32) != words->info().columns()) {
+    module.misshapen("weight_packed", words->info(),
+                     concat("that of ", shape[0], " x ", shape[1], " codes of 4 or 8 bits"));
+  }
+  RowPackedTensor::Parts parts{module.bytes_of(words), {}};
+  take_scales(module, "weight_scale", rows, depth, block, parts);
+  const TensorInfo& scales = parts.scales->info();
+  PackedLayout layout{.bits = bits};
+  if (module.has("weight_zero_point")) {
+    layout.shift = PackedLayout::Shift::zero_points;
+    parts.zeros = module.take("weight_zero_point", {ScalarType::i32, ScalarType::i8});
+    const bool in_words = parts.zeros->info().type == ScalarType::i32;
+    const std::vector<size_t> packed{divide_up(scales.rows() * bits, 32), scales.columns()};
+    parts.zeros = module.take("weight_zero_point", {parts.zeros->info().type}, in_words ? packed : scales.shape);
+  }
+  layout = module.layout_for(layout, scales.type, parts.group, depth);
+  std::vector<std::uint32_t> order = module.order_by_group("weight_g_idx", parts.group, depth);
+  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts), std::move(order));
+}
+
+/// `settings` may have an entry for the module.
+[[gnu::cold]] inline TensorPointer read_mlx(const PackedModule& module, const Config& settings) {
+  const Config own = settings.is_object(module.name()) ? settings.child(module.name()) : settings;
+  require_choice(own, "mode", {"affine"});
+  const size_t bits = own.count("bits", settings.count("bits", 4));
+  const size_t group = own.count("group_size", settings.count("group_size", 64));
+  const TensorPointer scales = module.take_matrix("scales", scale_types);
+  const TensorInfo& info = scales->info();
+  const size_t depth = info.columns() * group;
+  const PackedLayout layout =
+      module.layout_for({.bits = bits, .shift = PackedLayout::Shift::offsets}, info.type, group, depth);
+  const TensorPointer words = module.take("weight", {ScalarType::u32}, {info.rows(), divide_up(depth * bits, 32)});
+  return make_tensor<RowPackedTensor>(
+      module.info(info.rows(), depth), layout,
+      RowPackedTensor::Parts{.codes = module.bytes_of(words),
+                             .scales = scales,
+                             .group = group,
+                             .offsets = module.take("biases", {info.type}, info.shape)});
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/unpack.hpp ----
+// From the tensors of a quantised checkpoint to those of the model that it was made from.
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Any module may have been left plain, so each is known by a tensor that only a quantised one has.
+class Unpacker {
+ public:
+  [[gnu::cold]] static NamedTensors unpack(const NamedTensors& stored, const Quantization& quantization) {
+    Unpacker unpacker(stored, quantization);
+    for (const auto& [name, tensor] : stored) {
+      for (const std::string_view mark : unpacker.marks()) {
+        if (name.ends_with(concat(".", mark)))
+          unpacker.add(name.substr(0, name.size() - mark.size() - 1), *tensor, mark);
+      }
+    }
+    for (const auto& [name, tensor] : stored) {
+      if (unpacker.used_.contains(name) || serves_activations(name)) continue;
+      if (quantization.method == awq && name.ends_with(".scales")) {
+        require_no_division(name, *tensor);
+      } else if (!unpacker.result_.emplace(name, tensor).second) {
+        fail<FileError>(tensor->info().file, " has ", name, " both plain and quantised");
+      }
+    }
+    return std::move(unpacker.result_);
+  }
+
+ private:
+  using enum Quantization::Method;
+
+  Unpacker(const NamedTensors& stored, const Quantization& quantization)
+      : stored_(stored), quantization_(quantization), block_(block_size(quantization)) {}
+
+  [[nodiscard]] std::vector<std::string_view> marks() const {
+    if (quantization_.method == gptq || quantization_.method == awq) return {"qweight"};
+    if (quantization_.method == bitsandbytes) return {nf4_state};
+    if (quantization_.method == mlx) return {"scales"};
+    return {"weight_scale", "weight_scale_inv"};
+  }
+
+  /// How other engines round activations and the cache. We have our own ways.
+  static bool serves_activations(std::string_view name) {
+    constexpr std::array ends{".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
+                              ".output_zero_point", ".k_scale",          ".v_scale",          ".q_scale",
+                              ".kv_scale",          ".prob_scale"};
+    return std::ranges::any_of(ends, [&](std::string_view end) { return name.ends_with(end); });
+  }
+
+  /// Where no gate can take AWQ's scales, as in Falcon, it divides the activation function's results by them.
+  [[gnu::cold]] static void require_no_division(const std::string& name, const Tensor& scales) {
+    if (std::ranges::all_of(read_all<float>(scales), [](float scale) { return scale == 1; })) return;
+    fail<Unsupported>(scales.info().file, " has ", name, ", but AWQ's scaled activation functions are not supported");
+  }
+
+  static std::vector<size_t> block_size(const Quantization& quantization) {
+    const Config groups = quantization.settings.child("config_groups");
+    for (const std::string& name : groups.keys()) {
+      const Config weights = groups.is_object(name) ? groups.child(name).child("weights") : groups;
+      if (weights.has("block_structure")) return weights.get<std::vector<size_t>>("block_structure");
+    }
+    return quantization.settings.get<std::vector<size_t>>("weight_block_size", {128, 128});
+  }
+
+  [[gnu::cold]] void add(const std::string& name, const Tensor& marked, std::string_view mark) {
+    constexpr std::string_view stack = ".switch_mlp.";
+    const size_t at = name.find(stack);
+    if (at == std::string::npos) return add(name, read({stored_, name, used_}, mark));
+
+    // MLX stacks a layer's experts, and gives Mixtral's the usual names.
+    const std::string layer = name.substr(0, at);
+    std::string own = name.substr(at + stack.size());
+    if (layer.ends_with("block_sparse_moe")) own = own == "gate_proj" ? "w1" : own == "down_proj" ? "w2" : "w3";
+    require_at_most(result_.size() + marked.info().rows(), max_tensors, marked.info().file, "tensors");
+    for (size_t expert = 0; expert < marked.info().rows(); ++expert) {
+      add(concat(layer, ".experts.", expert, ".", own), read({stored_, name, used_, expert}, mark));
+    }
+  }
+
+  void add(const std::string& name, TensorPointer weight) { result_[name + ".weight"] = std::move(weight); }
+
+  [[nodiscard]] TensorPointer read(const PackedModule& module, std::string_view mark) const {
+    if (mark == "qweight") return read_gptq_or_awq(module, quantization_);
+    if (mark == nf4_state) return read_nf4(module);
+    if (mark == "scales") return read_mlx(module, quantization_.settings);
+    return module.has("weight_packed") ? read_pack_quantized(module, block_) : read_scaled_bytes(module, mark, block_);
+  }
+
+  const NamedTensors& stored_;
+  const Quantization& quantization_;
+  std::vector<size_t> block_;
+  std::set<std::string> used_;
+  NamedTensors result_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -15564,7 +21096,7 @@ struct Encoding {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline constexpr const char* manifest_name = "tensorshard.json";
-inline constexpr size_t sharded_format_version = 1;
+inline constexpr size_t sharded_format_version = 2;
 inline constexpr const char* presharded_kind = "presharded";
 inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
@@ -15582,6 +21114,8 @@ inline bool is_companion(std::string_view name) { return name.find(':') != std::
 inline constexpr std::string_view outlier_columns_role = "outlier_columns";
 inline constexpr std::string_view outliers_role = "outliers";
 inline constexpr std::string_view lengths_role = "lengths";
+/// That of a packed matrix whose columns are stored in another order.
+inline constexpr std::string_view order_role = "order";
 
 struct ShardedTensor {
   std::vector<size_t> shape;  ///< As in the Hugging Face checkpoint.
@@ -15617,7 +21151,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 
 struct Manifest {
   std::string kind;
-  size_t version = sharded_format_version;
+  size_t version = 1;  ///< Version 2 has nothing that a training checkpoint needs.
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
   std::map<std::string, ShardedTensor, std::less<>> tensors{};
@@ -15728,6 +21262,9 @@ class ShardedCheckpoint final : public Checkpoint {
       : path_(folder / manifest_name), json_(open_manifest(folder)) {
     while (!open_save()) {
     }
+    for (const auto& entry : infos_) {
+      if (has(companion_name(entry.first, order_role))) read_order(entry.first);
+    }
   }
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -15739,7 +21276,9 @@ class ShardedCheckpoint final : public Checkpoint {
 
   [[nodiscard]] Packing packing(std::string_view name) const override {
     const ShardedTensor& stored = tensor(name);
-    return {stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+    Packing packing{stored.encoding.name, stored.encoding.quantized(), stored.transposed, /*cuts_columns=*/true};
+    if (const auto found = orders_.find(name); found != orders_.end()) packing.order = found->second;
+    return packing;
   }
 
   [[nodiscard]] const ShardedTensor& tensor(std::string_view name) const {
@@ -15778,6 +21317,10 @@ class ShardedCheckpoint final : public Checkpoint {
   void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
     const ShardedTensor& stored = tensor(name);
     require_form(name, contains(stored.whole(), block));
+    if (const std::optional<PackedLayout>& layout = stored.encoding.packed) {
+      return decode_packed(*layout, stored.whole().columns.last, packing(name).order, block, out,
+                           [&](Block cells, std::byte* rows) { read_encoded(name, cells, rows); });
+    }
     const size_t cell = stored.encoding.cell_columns;
     const Range cells =
         intersect({round_down(block.columns.first, cell), round_up(block.columns.last, cell)}, stored.whole().columns);
@@ -15814,7 +21357,7 @@ class ShardedCheckpoint final : public Checkpoint {
       return transpose(view, out);
     }
     read_decoded(name, slice, out);
-    if (tensor(name).encoding.quantized()) restore_outliers(name, slice, out);
+    if (tensor(name).encoding.decode_group != nullptr) restore_outliers(name, slice, out);
   }
 
   void read_stored(std::string_view name, Range rows, std::byte* out) const override {
@@ -15886,6 +21429,20 @@ class ShardedCheckpoint final : public Checkpoint {
     return present;
   }
 
+  [[gnu::cold]] void read_order(const std::string& matrix) {
+    const std::string name = companion_name(matrix, order_role);
+    const size_t depth = tensor(matrix).whole().columns.last;
+    require_form(name, is_plain(name, ScalarType::u32, {depth}) && tensor(matrix).encoding.packed);
+    require(name, tensor(name).whole());  // So its size is that of real bytes.
+    std::vector<std::uint32_t>& order = orders_[matrix] = std::vector<std::uint32_t>(depth);
+    read_encoded(name, tensor(name).whole(), reinterpret_cast<std::byte*>(order.data()));
+    std::vector<bool> seen(depth);
+    for (const size_t column : order) {
+      require_form(name, column < depth && !seen[column]);
+      seen[column] = true;
+    }
+  }
+
   void require_form(std::string_view name, bool sound) const {
     if (!sound) fail<FileError>(path_, ": tensor ", name, " does not fit the tensor that it belongs to");
   }
@@ -15955,12 +21512,13 @@ class ShardedCheckpoint final : public Checkpoint {
   Tensors infos_;
   std::deque<std::filesystem::path> files_;
   std::map<std::string, std::vector<Piece>, std::less<>> pieces_;
+  std::map<std::string, std::vector<std::uint32_t>, std::less<>> orders_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/checkpoint/open.hpp ----
-// Finding the weights in a model folder.
+// Finding the weights in a model folder, or in a GGUF file.
 
 #include <array>
 #include <filesystem>
@@ -16078,6 +21636,7 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
 
 /// Whether `open_checkpoint` would find something to open, be it damaged.
 [[gnu::cold]] inline bool has_weights(const std::filesystem::path& folder) {
+  if (!gguf::find_file(folder).empty()) return true;
   if (!is_folder(folder)) return false;
   const std::vector<std::string> names = list_folder(folder);
   for (const WeightFormat& format : weight_formats) {
@@ -16088,9 +21647,9 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
   return !named.empty() && is_present(folder / named);
 }
 
-/// Checks every header against its file, and reads no weight.
-[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder,
-                                                                 const Config& config) {
+/// The tensors as the files have them. Checks every header against its file, and reads no weight.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_files(const std::filesystem::path& folder, const Config& config) {
+  if (const auto file = gguf::find_file(folder); !file.empty()) return gguf::open_weights(gguf::Contents(file));
   if (!is_folder(folder)) refuse_other_than_model(folder);
   const std::vector<std::string> names = list_folder(folder);
   if (is_sharded(folder)) return std::make_unique<ShardedCheckpoint>(folder);
@@ -16110,158 +21669,18 @@ inline constexpr std::string_view named_weights_key = "transformers_weights";
   fail<FileError>(folder, " has no weights: expected model.safetensors, pytorch_model.bin, or shards of either");
 }
 
+/// The model's tensors: the codes and scales of a quantised matrix count as one.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder,
+                                                                 const Config& config) {
+  std::unique_ptr<Checkpoint> files = open_files(folder, config);
+  const auto* table = dynamic_cast<const TensorTable*>(files.get());
+  const std::optional<Quantization> quantization = table != nullptr ? quantization_of(config) : std::nullopt;
+  if (!quantization) return files;
+  return std::make_unique<TensorTable>(Unpacker::unpack(table->named(), *quantization), table->file_count());
+}
+
 inline std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
   return open_checkpoint(folder, config_if_any(folder));
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/layers/architecture.hpp ----
-// A family and a config together, as plain data: the sizes of the whole model, and a spec for each layer.
-
-#include <algorithm>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Dimensions with every default filled in, and checked against each other.
-struct Architecture : Dimensions, Topology {
-  [[gnu::cold]] Architecture(const Family& family, Config text_config)
-      : Dimensions(family.read(text_config)),
-        Topology(family.topology),
-        name(family.name),
-        names(*family.names),
-        encoder_names(*family.encoder_names),
-        config(std::move(text_config)) {
-    require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
-    check_limits(config, *this);
-    require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
-    if (kv_heads == 0) kv_heads = heads;
-    if (head_size == 0) head_size = hidden / heads;
-    if (embedding_width == 0) embedding_width = hidden;
-    if (windows.empty()) windows.resize(layers);
-    tied = config.get("tie_word_embeddings", tied);
-
-    require(windows.size() == layers, "it has ", windows.size(), " layer types for ", layers, " layers");
-    require(position != PositionKind::learned || positions > 0, "it does not say how many positions were learned");
-    require(!parallel() || encoder_layers == 0, "parallel blocks can have neither experts nor an encoder");
-    require(norm_epsilon >= 0, "the norms' epsilon is negative");
-    require(logit_cap >= 0, "the logits' soft cap is negative");
-
-    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
-    for (size_t index = 0; index < layers; ++index) {
-      LayerSpec& spec = decoder.emplace_back(layer(index, names));
-      spec.window = windows[index];
-      if (family.mix != nullptr) spec.mixer = family.mix;
-      family.describe_layer(config, *this, spec);
-      check(spec);
-    }
-  }
-
-  [[nodiscard]] NormSpec norm_spec() const {
-    const bool centred = norm == NormKind::layer;
-    return {.epsilon = norm_epsilon,
-            .centred = centred,
-            .gain = norm_gain,
-            .bias = norm_gain && centred && biases.norm,
-            .gain_offset = norm == NormKind::offset_rms ? 1.0F : 0.0F};
-  }
-
-  /// The most positions that a sequence may have, or 0 for no limit.
-  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
-
-  std::string_view name;
-  TensorNames names;
-  TensorNames encoder_names;
-  Config config;  ///< Of the text model, in a multimodal folder.
-  std::vector<LayerSpec> encoder;
-  std::vector<LayerSpec> decoder;
-
- private:
-  template <class... Parts>
-  void require(bool holds, const Parts&... problem) const {
-    if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
-  }
-
-  [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
-    LayerSpec spec{.index = index,
-                   .hidden = hidden,
-                   .norm = norm_spec(),
-                   .residual_scale = residual_scale,
-                   .biases = biases,
-                   .names = own_names,
-                   .heads = heads,
-                   .kv_heads = kv_heads,
-                   .head_size = head_size,
-                   .rope = rope,
-                   .scores = scores,
-                   .intermediate = intermediate,
-                   .activation = activation.value_or(default_activation),
-                   .topology = *this};
-    if (std::ranges::count(mixture.dense_layers, index) == 0) spec.mixture = mixture;
-    return spec;
-  }
-
-  [[gnu::cold]] void check(const LayerSpec& spec) {
-    require(spec.hidden == hidden && spec.topology == *this, "layer ", spec.index,
-            " has a hidden size or tags of its own");
-    const std::string problem = attention_problem(spec);
-    require(problem.empty(), problem);
-    const Mixture& routed = spec.mixture;
-    require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
-            routed.chosen, " of ", routed.experts, " experts");
-    require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
-
-    const size_t length = spec.rope.base_length;
-    if (!spec.rope.long_frequencies.empty()) {
-      require(long_rope_ == 0 || long_rope_ == length,
-              "its layers change their rotary frequencies at different lengths");
-      long_rope_ = length;
-    } else if (length > 0) {
-      rope_limit_ = rope_limit_ == 0 ? length : std::min(rope_limit_, length);
-    }
-  }
-
-  size_t rope_limit_ = 0;
-  size_t long_rope_ = 0;
-};
-
-[[gnu::cold]] inline void refuse_unsupported(const Config& config) {
-  if (config.has("quantization_config")) {
-    config.refuse("quantization_config", "use the unquantised checkpoint, with the dtype int8 or int4");
-  }
-  if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
-  if (!config.child("per_layer_config").keys().empty()) {
-    config.refuse("per_layer_config", "no family takes its layers' settings from there");
-  }
-}
-
-/// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
-[[gnu::cold]] inline Config text_config_of(const Config& config) {
-  constexpr std::string_view tied = "tie_word_embeddings";
-  const Config text = config.child("text_config");
-  refuse_unsupported(text);
-  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
-}
-
-[[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
-  refuse_unsupported(config);
-  const auto type = [&] { return config.get<std::string>("model_type", ""); };
-  std::string known;
-  for (const Family& family : families) {
-    if (family.accepts(config)) return {family, config};
-    if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
-      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
-    }
-    known += concat(known.empty() ? "" : ", ", family.name);
-  }
-  const auto inner =
-      config.is_object("text_config") ? config.child("text_config").get<std::string>("model_type", "") : "";
-  fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
-                    "\", which is not among this program's families: ", known);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -16292,8 +21711,8 @@ class GenerationConfig {
   [[gnu::cold]] GenerationConfig(const std::filesystem::path& folder, const Config& config, const Architecture& model,
                                  Overrides overrides = {}, WarningCallback warn = {})
       : config_(config), model_(model), overrides_(overrides), warn_(std::move(warn)) {
-    const std::filesystem::path file = folder / "generation_config.json";
-    if (is_folder(folder) && is_present(file)) own_.emplace(file);
+    constexpr std::string_view name = "generation_config.json";
+    if (const ModelFiles files(folder); files.has(name)) own_ = files.config(name);
   }
 
   [[gnu::cold]] [[nodiscard]] SamplingDefaults sampling() const {
@@ -16489,6 +21908,8 @@ class GenerationConfig {
     unsupported("dola_layers", "DoLa decoding");
     unsupported("guidance_scale", "classifier-free guidance",
                 number("guidance_scale", -largest, largest).value_or(1) != 1);
+    unsupported("mirostat", "Mirostat", count("mirostat") > 0U);
+    unsupported("xtc_probability", "XTC", number("xtc_probability", 0, 1) > 0.0F);
     unsupported("watermarking_config", "watermarking");
     unsupported("token_healing", "token healing", flag("token_healing"));
     unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
@@ -16855,59 +22276,71 @@ class Transformer {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/formats.hpp ----
-// Choosing the format of each matrix.
+// ---- tensorshard/runtime/as_published.hpp ----
+// Quantisers know only plain linear layers, and save other ones as if they were such. This undoes that.
 
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Whether `words` are whole components of a dotted name: "layers.1" is in "layers.1.mlp", but not in "layers.10.mlp".
-inline bool has_components(std::string_view name, std::string_view words) {
-  return concat(".", name, ".").find(concat(".", words, ".")) != std::string::npos;
-}
-
-/// The rows of one stored tensor share a format. So do gate and up, and the experts of a layer, which share operands.
-[[gnu::cold]] inline void choose_formats(Graph& graph, std::string_view prefix, const Kernels& kernels,
-                                         const std::vector<MatrixDtype>& exceptions) {
-  ParameterTable& table = graph.table;
-  std::vector<const Kernels*> dtype_of(table.parameters.size(), &kernels);
-  for (const MatrixDtype& exception : exceptions) {
-    if (exception.kernels == nullptr) fail<InvalidArgument>("a MatrixDtype must come from matrix_dtype()");
-    bool used = false;
-    for (ParameterId id = 0; id < table.parameters.size(); ++id) {
-      const Parameter& parameter = table.parameters[id];
-      const bool named = has_components(concat(prefix, parameter.name), exception.names) ||
-                         (!parameter.alias.empty() && has_components(parameter.alias, exception.names));
-      if (!named || parameter.role != Parameter::Role::matrix) continue;
-      dtype_of[id] = exception.kernels;
-      used = true;
-    }
-    if (!used) fail<InvalidArgument>("no weight matrix of this model has \"", exception.names, "\" in its name");
+/// Gate above up. They stay packed if they are packed alike.
+class GateAndUp final : public Tensor {
+ public:
+  GateAndUp(const TensorPointer& joined, TensorPointer gate, TensorPointer up)
+      : Tensor(joined->info()), joined_(joined), gate_(std::move(gate)), up_(std::move(up)) {
+    const Packing first = gate_->packing(), second = up_->packing();
+    if (first.encoding == second.encoding && std::ranges::equal(first.order, second.order))
+      layout_ = PackedLayout::named(first.encoding);
   }
 
-  const auto require_alike = [&](ParameterId a, ParameterId b) {
-    if (dtype_of[a]->dtype == dtype_of[b]->dtype) return;
-    fail<InvalidArgument>(table.parameters[a].name, " would be ", dtype_of[a]->dtype, " and ", table.parameters[b].name,
-                          " ", dtype_of[b]->dtype, ", but they are multiplied together: give them one dtype");
+  void read(Block slice, Destination out) const override { joined_->read(slice, out); }
+  [[nodiscard]] Packing packing() const override { return layout_ ? gate_->packing() : Tensor::packing(); }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    if (!layout_) return Tensor::read_encoded(block, out);
+    const size_t half = gate_->info().rows();
+    const Range upper = intersect(block.rows, {0, half}), lower = intersect(block.rows, {half, info().rows()});
+    if (!upper.empty()) gate_->read_encoded({upper, block.columns}, out);
+    out += upper.size() * layout_->row_bytes(block.columns.size());
+    if (!lower.empty()) up_->read_encoded({{lower.first - half, lower.last - half}, block.columns}, out);
+  }
+
+ private:
+  TensorPointer joined_, gate_, up_;
+  std::optional<PackedLayout> layout_;
+};
+
+/// For a checkpoint with a `Quantization`. GPT-2's matrices become [in, out] again, and Phi-3's gate and up one tensor.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> as_published(std::unique_ptr<Checkpoint> stored,
+                                                              const Architecture& model) {
+  const auto* table = dynamic_cast<const TensorTable*>(stored.get());
+  if (table == nullptr || (!model.transposed && model.mlp != MlpKind::fused_gated)) return stored;
+  NamedTensors tensors = table->named();
+  const auto is_table = [&](const std::string& name) {
+    return std::ranges::any_of(
+        std::array{model.names.embedding, model.names.head, model.names.positions},
+        [&](std::string_view own) { return !own.empty() && name.ends_with(concat(own, ".weight")); });
   };
-  const auto first_weight = [&](MatrixId matrix) { return table.matrices[matrix].parts[0][0].weight; };
-  for (MatrixSpec& matrix : table.matrices) {
-    const ParameterId first = matrix.parts[0][0].weight;
-    for (const std::vector<RowRun>& part : matrix.parts) {
-      for (const RowRun& run : part) require_alike(first, run.weight);
-    }
-    matrix.format = matrix.vocabulary ? &dtype_of[first]->vocabulary : &dtype_of[first]->linear;
+  constexpr std::string_view gate = "mlp.gate_proj.weight";
+  for (const auto& [name, tensor] : table->named()) {
+    if (!tensor->packing().quantized) continue;
+    if (model.transposed && !is_table(name)) tensors[name] = make_tensor<Transposed>(tensor);
+    if (model.transposed || !name.ends_with(gate)) continue;
+    const std::string layer = name.substr(0, name.size() - gate.size()),
+                      fused = concat(layer, model.names.up, ".weight");
+    const auto up = tensors.find(layer + "mlp.up_proj.weight");
+    if (up == tensors.end() || tensors.contains(fused)) continue;
+    tensors[fused] = make_tensor<GateAndUp>(join(fused, {tensor, up->second}, 0), tensor, up->second);
+    tensors.erase(up);
+    tensors.erase(name);
   }
-  for (const Node& node : graph.nodes) {
-    const auto* experts = std::get_if<op::Experts>(&node.operation);
-    for (size_t index = 1; experts != nullptr && index < experts->count; ++index) {
-      require_alike(first_weight(experts->up(0).matrices.first), first_weight(experts->up(index).matrices.first));
-      require_alike(first_weight(experts->down(0).matrices.first), first_weight(experts->down(index).matrices.first));
-    }
-  }
+  return std::make_unique<TensorTable>(std::move(tensors), table->file_count());
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -16925,7 +22358,7 @@ inline bool has_components(std::string_view name, std::string_view words) {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// Each of its tensors is a stored one, or a part of one matrix in a stored stack of matrices. The stored checkpoint is
-/// another program's, so it has no encodings or companions.
+/// another program's, so it has no companions.
 class RenamedCheckpoint final : public Checkpoint {
  public:
   struct Source {
@@ -16961,383 +22394,35 @@ class RenamedCheckpoint final : public Checkpoint {
   }
 
   void read_stored(std::string_view name, Range rows, std::byte* out) const override {
-    const auto found = sources_.find(name);
-    if (found == sources_.end() || found->second.matrix) return Checkpoint::read_stored(name, rows, out);
-    stored_->read_stored(found->second.name, rows, out);
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_stored(source->name, rows, out) : Checkpoint::read_stored(name, rows, out);
+  }
+
+  [[nodiscard]] Packing packing(std::string_view name) const override {
+    const Source* source = whole_source(name);
+    return source != nullptr ? stored_->packing(source->name) : Checkpoint::packing(name);
+  }
+
+  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_encoded(source->name, block, out) : Checkpoint::read_encoded(name, block, out);
+  }
+
+  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
+    const Source* source = whole_source(name);
+    source != nullptr ? stored_->read_decoded(source->name, block, out) : read(name, block, out);
   }
 
  private:
+  /// Null for a part of a stack.
+  [[nodiscard]] const Source* whole_source(std::string_view name) const {
+    const auto found = sources_.find(name);
+    return found == sources_.end() || found->second.matrix ? nullptr : &found->second;
+  }
+
   std::unique_ptr<Checkpoint> stored_;
   Sources sources_;
   Tensors infos_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/execute/weights.hpp ----
-// One rank's weights, as views.
-
-#include <optional>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// A rank's slice of a weight matrix, packed.
-struct Linear {
-  const MatmulKernel* kernel = nullptr;
-  const std::byte* weights = nullptr;
-  size_t panels = 0;
-  Range rows;     ///< The output features that it yields. Its last panel may write zeros past them.
-  Range inputs;   ///< The input features that it takes.
-  Range columns;  ///< The columns that are stored: `inputs`, widened to whole quantisation groups.
-  const float* bias = nullptr;
-  const float* scale = nullptr;
-  Activation activation = Activation::identity;
-  bool gated = false;
-  const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
-  const Float16* outlier_weights = nullptr;
-  std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
-
-  /// The panels that go to one thread together: gate and up.
-  [[nodiscard]] size_t fold() const { return gated ? 2 : 1; }
-};
-
-struct RankWeights {
-  std::vector<Linear> matrices;                   ///< By `MatrixId`.
-  std::vector<float*> floats;                     ///< By `ParameterId`; null but for those that stay float32.
-  std::vector<std::vector<PositionBias>> biases;  ///< For each of `Graph::biases`, one for each of the rank's heads.
-
-  /// Also null for `no_parameter`.
-  [[nodiscard]] const float* find(size_t parameter) const {
-    return parameter < floats.size() ? floats[parameter] : nullptr;
-  }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/load_list.hpp ----
-// What one rank must read, and where it goes: the parameter table, cut by its split rules. Making it takes no I/O.
-
-#include <algorithm>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// A rank's slice of a `MatrixSpec`, which may be empty.
-struct MatrixLoad {
-  const MatmulKernel* kernel = nullptr;
-  std::vector<std::vector<RowRun>> parts;  ///< One matrix, or gate and up, whose panels then alternate.
-  size_t part_panels = 0;
-  Range columns;
-  MatrixUse use = MatrixUse::every_pass;
-  std::optional<size_t> layer{};
-  std::byte* weights = nullptr;  ///< Null if it is not resident.
-  float* bias = nullptr;
-
-  // A head may have a scale for each row. These stay apart from the weights, which a tied embedding also reads.
-  HeadSpec spec{};
-  float* row_scales = nullptr;
-  // With `spec.input_gain`, it lists the columns that this gain amplifies most, and copies them in float16.
-  std::uint32_t* outlier_features = nullptr;
-  Float16* outlier_weights = nullptr;
-
-  [[nodiscard]] bool has_extras() const { return spec.normalized || spec.input_gain != no_parameter; }
-  /// Of one panel of each part.
-  [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
-  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
-};
-
-/// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
-/// slices mean anything. Matrices get no room there if they are flagged in `streamed`.
-class LoadList {
- public:
-  LoadList() = default;
-
-  [[gnu::cold]] LoadList(const Graph& graph, const Partition& partition, size_t rank, std::byte* memory = nullptr,
-                         const std::vector<bool>& streamed = {})
-      : memory_(memory) {
-    const std::vector<Parameter>& parameters = graph.table.parameters;
-    weights.floats.resize(parameters.size());
-    for (ParameterId id = 0; id < parameters.size(); ++id) {
-      if (parameters[id].role != Parameter::Role::floats) continue;
-      floats.push_back(id);
-      weights.floats[id] = take<float>(parameters[id].rows() * parameters[id].columns());
-    }
-    bias_tables_.resize(graph.biases.size());
-    for (size_t index = 0; index < graph.biases.size(); ++index) {
-      const BiasSpec& bias = graph.biases[index];
-      bias_tables_[index] = take<float>(heads_of(bias.heads, partition, rank).size() * bias.entries());
-    }
-    for (const MatrixSpec& spec : graph.table.matrices) {
-      add_matrix(spec, slice_of(spec.split, partition, rank), !streamed.empty() && streamed[matrices.size()]);
-    }
-  }
-
-  /// Once the floats have been read.
-  [[gnu::cold]] void derive_biases(const Graph& graph, const Partition& partition, size_t rank) {
-    for (size_t index = 0; index < graph.biases.size(); ++index) {
-      const BiasSpec& bias = graph.biases[index];
-      const Range heads = heads_of(bias.heads, partition, rank);
-      float* const tables = bias_tables_[index];
-      std::vector<PositionBias>& of_heads = weights.biases.emplace_back();
-      for (const size_t head : indices(heads)) {
-        of_heads.push_back(
-            bias.of_head(head, weights.find(bias.table), tables + (head - heads.first) * bias.entries()));
-      }
-    }
-  }
-
-  std::vector<MatrixLoad> matrices;  ///< By `MatrixId`.
-  std::vector<ParameterId> floats;   ///< Those that stay float32.
-  RankWeights weights;
-  size_t bytes = 0;
-
- private:
-  template <class T>
-  T* take(size_t count) {
-    const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
-    return memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + start);
-  }
-
-  [[gnu::cold]] void add_matrix(const MatrixSpec& spec, Block slice, bool streamed) {
-    const auto [rows, inputs] = slice;
-    const size_t group = spec.format->group_columns();
-    MatrixLoad load{
-        .kernel = spec.format,
-        .parts = {},
-        .part_panels = divide_up(rows.size(), panel_rows),
-        .columns = {round_down(inputs.first, group), std::min(round_up(inputs.last, group), spec.split.inputs.width)},
-        .use = spec.use,
-        .layer = spec.layer};
-    // Partial sums are added up, so only one of them may have the bias.
-    const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
-    for (const std::vector<RowRun>& part : spec.parts) {
-      std::vector<RowRun>& runs = load.parts.emplace_back();
-      for_runs(part, rows, [&](const RowRun& run, Range from, Range to) {
-        runs.push_back({run.weight, biased ? run.bias : no_parameter, from, to.first});
-      });
-    }
-    const size_t panels = load.parts.size() * load.part_panels;
-    if (!streamed) load.weights = take<std::byte>(load.bytes());
-    if (biased) load.bias = take<float>(panels * panel_rows);
-    if (spec.head) add_head(*spec.head, spec.split.inputs.width, load);
-
-    Linear linear{spec.format,
-                  load.weights,
-                  panels,
-                  rows,
-                  inputs,
-                  load.columns,
-                  load.bias,
-                  load.row_scales,
-                  spec.activation,
-                  spec.gated(),
-                  load.outlier_features,
-                  load.outlier_weights};
-    if (streamed) linear.streamed = matrices.size();
-    weights.matrices.push_back(linear);
-    matrices.push_back(std::move(load));
-  }
-
-  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
-  /// would drown the logits in noise, so they are kept apart.
-  void add_head(const HeadSpec& head, size_t width, MatrixLoad& load) {
-    load.spec = head;
-    if (head.normalized || head.scale != 1) load.row_scales = take<float>(load.part_panels * panel_rows);
-    if (load.kernel->encoding() == "F32" || width < outlier_columns) load.spec.input_gain = no_parameter;
-    if (load.spec.input_gain == no_parameter) return;
-    load.outlier_features = take<std::uint32_t>(outlier_columns);
-    load.outlier_weights = take<Float16>(load.part_panels * outlier_columns * panel_rows);
-  }
-
-  std::byte* memory_ = nullptr;
-  std::vector<float*> bias_tables_;  // For each bias, those of the rank's heads by distance.
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/tensor_source.hpp ----
-// The tensors of a parameter table, found in a checkpoint and checked, or else made up.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <string>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// What may precede a parameter's name. A base model is saved without the prefix, and a multimodal one puts a word of
-/// its own before the prefix or after it.
-[[gnu::cold]] inline std::vector<std::string> name_starts(std::string_view prefix) {
-  const std::string text_model = "language_model.", own(prefix);
-  return {own, std::string(), text_model + own, own + text_model, text_model};
-}
-
-/// The name under which `checkpoint` stores a tensor, or nothing.
-[[gnu::cold]] inline std::string stored_name(const Checkpoint& checkpoint, std::string_view prefix,
-                                             std::string_view name) {
-  for (const std::string& start : name_starts(prefix)) {
-    std::string spelling = concat(start, name);
-    if (!name.empty() && checkpoint.tensors().contains(spelling)) return spelling;
-  }
-  return {};
-}
-
-/// Why a stored tensor cannot be a weight of `shape`, to follow its name in a sentence; empty if it can.
-inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& shape) {
-  constexpr std::array readable{ScalarType::f64, ScalarType::f32, ScalarType::f16, ScalarType::bf16};
-  if (std::ranges::count(readable, info.type) == 0) return " is not float32, float16 or bfloat16";
-  return info.shape == shape ? "" : concat(" has the shape ", shape_text(info.shape), ", not ", shape_text(shape));
-}
-
-/// The stored name of each parameter. Reports everything that is missing or misshapen at once.
-[[gnu::cold]] inline std::vector<std::string> find_tensors(const Checkpoint& checkpoint,
-                                                           const std::vector<Parameter>& specs, std::string_view prefix,
-                                                           const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  constexpr size_t most_listed = 8;
-  std::string problems;
-  size_t count = 0;
-  for (const Parameter& spec : specs) {
-    std::string name = stored_name(checkpoint, prefix, spec.name);
-    if (name.empty()) name = stored_name(checkpoint, prefix, spec.alias);
-    const std::string problem = name.empty() ? " is missing" : misfit_of(checkpoint.info(name), spec.shape);
-    if (!problem.empty() && ++count <= most_listed) {
-      problems += concat(count > 1 ? "; " : "", name.empty() ? spec.name : name, problem);
-    }
-    names.push_back(std::move(name));
-  }
-  if (count > most_listed) problems += concat("; and ", count - most_listed, " more");
-  if (count == 0) return names;
-  for (const auto& entry : checkpoint.tensors()) {
-    if (entry.first.find(".lora_") == std::string::npos) continue;
-    fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
-                      ", and adapters are not applied: save the result of PEFT's merge_and_unload()");
-  }
-  fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
-}
-
-inline Encoding encoding_of(const MatmulKernel& kernel) {
-  return Encoding::named(kernel.encoding()).value_or(Encoding{});
-}
-
-class TensorSource {
- public:
-  /// Without a checkpoint, the values are random.
-  [[gnu::cold]] TensorSource(const Checkpoint* checkpoint, const std::vector<Parameter>& specs, std::string_view prefix,
-                             const std::filesystem::path& folder)
-      : checkpoint_(checkpoint), specs_(specs) {
-    if (checkpoint != nullptr) names_ = find_tensors(*checkpoint, specs, prefix, folder);
-  }
-
-  /// Null if the values are random.
-  [[nodiscard]] const Checkpoint* checkpoint() const { return checkpoint_; }
-  [[nodiscard]] bool transposed(ParameterId tensor) const { return specs_[tensor].transposed; }
-  /// Of all parameters. Empty if the values are random.
-  [[nodiscard]] const std::vector<std::string>& stored_names() const { return names_; }
-  /// As the checkpoint spells it.
-  [[nodiscard]] const std::string& name(ParameterId tensor) const {
-    return checkpoint_ != nullptr ? names_[tensor] : specs_[tensor].name;
-  }
-
-  [[nodiscard]] std::vector<std::uint32_t> outlier_columns_of(ParameterId head) const {
-    return checkpoint_ != nullptr ? checkpoint_->outlier_columns_of(name(head)) : std::vector<std::uint32_t>();
-  }
-
-  /// Fails unless the checkpoint has the files that `list` reads, in encodings that its kernels may start from.
-  [[gnu::cold]] void require(const LoadList& list) const {
-    if (checkpoint_ == nullptr) return;
-    for (const ParameterId id : list.floats) checkpoint_->require(name(id), whole(id));
-    for (const MatrixLoad& matrix : list.matrices) {
-      for (const std::vector<RowRun>& part : matrix.parts) {
-        for (const RowRun& run : part) require(matrix, run);
-      }
-    }
-  }
-
-  /// Whether all the rows of `matrix` are stored as its kernel encodes them, so that they need only be rearranged.
-  [[nodiscard]] bool holds_encoded(const MatrixLoad& matrix) const {
-    const auto holds = [&](const RowRun& run) {
-      const Packing stored = checkpoint_->packing(name(run.weight));
-      return stored.encoding == matrix.kernel->encoding() && stored.transposed == transposed(run.weight) &&
-             (stored.cuts_columns || matrix.columns == whole(run.weight).columns);
-    };
-    return checkpoint_ != nullptr &&
-           std::ranges::all_of(matrix.parts, [&](const auto& part) { return std::ranges::all_of(part, holds); });
-  }
-
-  /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
-  void read_encoded(ParameterId tensor, Block slice, std::byte* out) const {
-    checkpoint_->read_encoded(name(tensor), slice, out);
-  }
-
-  void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {
-    if (!transposed(tensor)) return read(tensor, slice, out);
-    if (checkpoint_ != nullptr && checkpoint_->packing(name(tensor)).transposed) {
-      return checkpoint_->read_decoded(name(tensor), slice, out);
-    }
-    std::vector<float> values(out.rows * out.columns);
-    const MatrixView<float> stored{values.data(), out.columns, out.rows, out.rows};
-    read(tensor, {slice.columns, slice.rows}, stored);
-    transpose(stored, out);
-  }
-
-  void read_whole(ParameterId tensor, float* out) const {
-    const Block all = whole(tensor);
-    read(tensor, all, {out, all.rows.size(), all.columns.size(), all.columns.size()});
-  }
-
-  /// `slice` is of the tensor as it is stored.
-  void read(ParameterId tensor, Block slice, MatrixView<float> out) const {
-    if (slice.rows.empty() || slice.columns.empty()) return;
-    checkpoint_ != nullptr ? checkpoint_->read(names_[tensor], slice, out) : make_up(tensor, slice, out);
-    const float offset = specs_[tensor].offset;
-    for (size_t row = 0; offset != 0 && row < out.rows; ++row) {
-      for (float& value : out[row]) value += offset;
-    }
-  }
-
- private:
-  [[nodiscard]] Block whole(ParameterId tensor) const {
-    return {{0, specs_[tensor].rows()}, {0, specs_[tensor].columns()}};
-  }
-
-  /// Values that keep activations near one, and depend only on their place.
-  void make_up(ParameterId tensor, Block slice, MatrixView<float> out) const {
-    const Parameter& spec = specs_[tensor];
-    const bool gain = spec.shape.size() == 1 && spec.name.ends_with("weight");
-    const float spread = spec.shape.size() == 1 ? 0.1F : 1 / std::sqrt(static_cast<float>(spec.shape[1]));
-    for (size_t row = 0; row < out.rows; ++row) {
-      const std::uint64_t key = random_bits(tensor, slice.rows.first + row);
-      for (size_t column = 0; column < out.columns; ++column) {
-        const auto uniform = static_cast<float>(random_fraction(key, slice.columns.first + column));
-        out[row][column] = (gain ? 1 - spec.offset : 0.0F) + spread * (2 * uniform - 1);
-      }
-    }
-  }
-
-  [[gnu::cold]] void require(const MatrixLoad& matrix, const RowRun& run) const {
-    const Packing stored = checkpoint_->packing(name(run.weight));
-    const bool as_matrix = stored.transposed == transposed(run.weight);
-    checkpoint_->require(name(run.weight),
-                         as_matrix ? Block{run.rows, matrix.columns} : Block{matrix.columns, run.rows});
-    if (run.bias != no_parameter) checkpoint_->require(name(run.bias), {run.rows, {0, 1}});
-    const Encoding wanted = encoding_of(*matrix.kernel);
-    if (stored.quantized && wanted.quantized() && stored.encoding != wanted.name) {
-      fail<Unsupported>("tensor ", name(run.weight), " is stored as ", stored.encoding,
-                        ", and is not quantised a second time, to ", wanted.name, ": load the folder as ",
-                        checkpoint_->saved_dtype(),
-                        " with any exceptions that it was saved with, or shard the original model again");
-    }
-  }
-
-  const Checkpoint* checkpoint_;
-  const std::vector<Parameter>& specs_;
-  std::vector<std::string> names_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -17460,78 +22545,10 @@ class PublishedNames {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/unused_tensors.hpp ----
-// Reporting the tensors that a checkpoint has and its model does not use.
-
-#include <algorithm>
-#include <cstring>
-#include <filesystem>
-#include <set>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Whether two tensors of one shape have the same bits as float32. Stops at the first block that differs.
-[[gnu::cold]] inline bool same_values(const Checkpoint& checkpoint, std::string_view first, std::string_view second) {
-  constexpr size_t block_elements = size_t{1} << 16U;
-  const size_t rows = checkpoint.info(first).rows(), width = checkpoint.info(first).columns();
-  const size_t step = divide_up(block_elements, width);
-  std::vector<float> ours(step * width), theirs(step * width);
-  for (size_t row = 0; row < rows; row += step) {
-    const size_t count = std::min(step, rows - row);
-    checkpoint.read(first, {{row, row + count}, {0, width}}, {ours.data(), count, width, width});
-    checkpoint.read(second, {{row, row + count}, {0, width}}, {theirs.data(), count, width, width});
-    if (std::memcmp(ours.data(), theirs.data(), count * width * sizeof(float)) != 0) return false;
-  }
-  return true;
-}
-
-/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
-[[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
-  const std::string name = concat(".", stored);
-  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
-                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
-                          ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
-    if (name.ends_with(end)) return true;
-  }
-  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
-  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
-         name.find(".multi_modal_projector.") != std::string::npos;
-}
-
-/// `used` has the stored name of each parameter of `model`, of which the first is the embedding.
-[[gnu::cold]] inline void warn_of_unused(const Checkpoint& checkpoint, const Architecture& model,
-                                         const std::vector<std::string>& used, const std::filesystem::path& folder,
-                                         const WarningCallback& on_warning) {
-  if (!on_warning || used.size() == checkpoint.tensors().size()) return;
-  std::set<std::string> known;
-  for (const std::string& name : used) known.insert(name);
-  const std::string head = stored_name(checkpoint, model.names.prefix, concat(model.names.head, ".weight"));
-  const auto copies_embedding = [&](const std::string& name, const TensorInfo& info) {
-    if (!checkpoint.saved_dtype().empty() || !misfit_of(info, checkpoint.info(used[0]).shape).empty()) return false;
-    return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
-  };
-
-  constexpr size_t most_listed = 8;
-  std::string listed;
-  size_t count = 0;
-  for (const auto& [name, info] : checkpoint.tensors()) {
-    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info)) continue;
-    if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
-  }
-  if (count > most_listed) listed += concat(", and ", count - most_listed, " more");
-  if (count == 0) return;
-  report(on_warning, concat(folder, " has tensors that this ", model.name, " does not use: ", listed,
-                            "; check that config.json describes these weights"));
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/runtime/model_folder.hpp ----
 // What a model's folder says about it, short of its weights.
 
+#include <algorithm>
 #include <filesystem>
 #include <limits>
 #include <memory>
@@ -17542,7 +22559,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 /// `path` may also be a config file itself. In a multimodal folder, the overrides reach the text model too.
 [[gnu::cold]] inline Config read_model_config(const std::filesystem::path& path, const Options& options) {
-  Config config(config_file_of(path));
+  Config config = config_at(path);
+  // Repositories of GGUF files often have a config.json with nothing but a type.
+  if (json_of(config).size() == 1 && is_folder(path) && !has_weights(path)) refuse_gguf_beside_config(path);
   std::vector<std::string> added;
   for (const auto& [key, value] : options.overrides) {
     const auto is_in = [name = key](const Config& own) { return find_member(json_of(own), name) != nullptr; };
@@ -17560,7 +22579,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                                                               const Architecture& model,
                                                               const WarningCallback& on_warning) {
   std::unique_ptr<Checkpoint> stored = open_checkpoint(folder, config);
-  warn_of_adapter(folder, on_warning);
+  gguf::warn_of_unused_keys(config, on_warning);
+  if (quantization_of(config)) stored = as_published(std::move(stored), model);
   const PublishedNames names(*stored, model);
   return names.view(std::move(stored));
 }
@@ -17580,18 +22600,608 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
+/// Whether `folder` has weights that may decide on the format of a matrix.
+[[gnu::cold]] inline bool formats_follow_weights(const std::filesystem::path& folder, const Kernels& kernels,
+                                                 const Options& options) {
+  const auto keeps = [](const MatrixDtype& each) { return each.kernels->packed_tiles != nullptr; };
+  return !options.random_weights && has_weights(folder) &&
+         (is_sharded(folder) || kernels.packed_tiles != nullptr || std::ranges::any_of(options.matrix_dtypes, keeps));
+}
+
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
 [[gnu::cold]] inline Graph graph_for_inference(Architecture& model, const Checkpoint* checkpoint,
                                                const Kernels& kernels, const Options& options) {
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
-  choose_formats(graph, model.names.prefix, kernels, options.matrix_dtypes);
+  choose_formats(graph, model.names.prefix, kernels, options, checkpoint);
   // A budget must know its bytes before the weights are read, and what a code spills depends on them.
   if (!options.plain_bf16 && options.max_memory == 0 && !options.resident_layers) {
     for (MatrixSpec& matrix : graph.table.matrices) matrix.format = &matrix.format->coded();
   }
   return graph;
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/barrier.hpp ----
+// A barrier for the threads of one process, which a failing thread can break.
+
+#include <atomic>
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Thrown at a barrier because another thread failed. That thread's exception tells the cause.
+class BarrierAborted : public Error {
+ public:
+  using Error::Error;
+};
+
+class Barrier {  // NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines to themselves.
+ public:
+  explicit Barrier(size_t parties) : parties_(parties) {}
+
+  /// Returns once all parties have called it. What they wrote before is then visible to each.
+  void wait() {
+    if (parties_ == 1) {
+      check(arrivals_.load(std::memory_order_relaxed));
+      return;
+    }
+    const std::uint64_t ticket = check(arrivals_.fetch_add(1));
+    const std::uint64_t goal = round_up(ticket + 1, parties_);
+    // Watching the counter itself saves a trip between caches, but a crowd of watchers would slow the late arrivals.
+    const bool few = parties_ <= 4;
+    if (ticket + 1 == goal) {
+      if (!few) departures_.fetch_add(parties_);
+      event_.notify_all();
+      return;
+    }
+    const auto& watched = few ? arrivals_ : departures_;
+    std::uint64_t seen = 0;
+    event_.wait([&] {
+      seen = watched.load();
+      return seen >= goal;
+    });
+    check(seen);
+  }
+
+  /// Makes present and future waits throw `BarrierAborted`.
+  void abort() noexcept {
+    arrivals_.fetch_or(aborted);
+    departures_.fetch_or(aborted);
+    event_.notify_all();
+  }
+
+  /// Undoes `abort`. No thread may be inside `wait`.
+  void reset() noexcept {
+    arrivals_ = 0;
+    departures_ = 0;
+  }
+
+ private:
+  static constexpr std::uint64_t aborted = std::uint64_t{1} << 63U;  // Past every goal, so it ends every wait.
+
+  static std::uint64_t check(std::uint64_t count) {
+    if (count >= aborted) fail<BarrierAborted>("another thread failed");
+    return count;
+  }
+
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> arrivals_{0};
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> departures_{0};
+  EventCount event_;
+  size_t parties_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/thread_pool.hpp ----
+// Threads that run parallel regions, together with the thread that asks for one.
+
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The CPUs on which a thread may run. Binding is best effort: where the system refuses, the thread stays as it was.
+class Affinity {
+ public:
+  Affinity() = default;
+  explicit Affinity(const std::vector<int>& cpus) : empty_(cpus.empty()) {
+    for (const int cpu : cpus) CPU_SET_S(static_cast<size_t>(cpu), sizeof mask_, mask_.data());
+  }
+
+  /// Binds the calling thread, and returns the affinity that undoes it. An empty affinity does nothing.
+  Affinity bind() const noexcept {  // NOLINT(modernize-use-nodiscard): a worker never undoes it.
+    Affinity before;
+    if (empty_ || sched_getaffinity(0, sizeof mask_, before.mask_.data()) != 0) return before;
+    before.empty_ = sched_setaffinity(0, sizeof mask_, mask_.data()) != 0;
+    return before;
+  }
+
+ private:
+  std::array<cpu_set_t, 4> mask_{};  // 4096 CPUs.
+  bool empty_ = true;
+};
+
+class ThreadPool {
+ public:
+  /// One worker for each list of CPUs. An empty list leaves its worker unpinned.
+  explicit ThreadPool(const std::vector<std::vector<int>>& cpus_of_worker) {
+    if (cpus_of_worker.empty()) fail<InvalidArgument>("a thread pool needs at least one worker");
+    caller_affinity_ = Affinity(cpus_of_worker[0]);
+    threads_.reserve(cpus_of_worker.size() - 1);
+    try {
+      for (size_t worker = 1; worker < cpus_of_worker.size(); ++worker) {
+        threads_.emplace_back([this, worker, affinity = Affinity(cpus_of_worker[worker])] {
+          affinity.bind();
+          serve(worker);
+        });
+      }
+    } catch (const std::exception& error) {
+      stop();
+      fail<OutOfMemory>("cannot start ", cpus_of_worker.size(), " threads (", error.what(), "): ask for fewer");
+    }
+  }
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { stop(); }
+
+  [[nodiscard]] size_t size() const { return threads_.size() + 1; }
+
+  /// Calls `work(worker)` on every worker, the caller being worker 0, and waits for all. One region at a time.
+  /// A worker that throws must first abort whatever the others may wait at. Of several exceptions, a cause is rethrown
+  /// rather than a consequence (`BarrierAborted`, or else `CommunicationError`), and the first among equals.
+  void run(FunctionRef<void(size_t worker)> work) {
+    const Affinity before = caller_affinity_.bind();
+    work_ = &work;
+    unfinished_.store(threads_.size(), std::memory_order_relaxed);
+    ++regions_;
+    start_event_.notify_all();
+    attempt(0);
+    finish_event_.wait([&] { return unfinished_.load() == 0; });
+    before.bind();
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  enum class Blame : std::uint8_t { barrier, other_rank, cause };
+
+  void serve(size_t worker) {
+    for (std::uint64_t served = 0;; ++served) {
+      start_event_.wait([&] { return regions_.load() != served; });
+      if (work_ == nullptr) return;
+      attempt(worker);
+      if (--unfinished_ == 0) finish_event_.notify_all();
+    }
+  }
+
+  void attempt(size_t worker) noexcept {
+    try {
+      (*work_)(worker);
+    } catch (const BarrierAborted&) {
+      keep_failure(Blame::barrier);
+    } catch (const CommunicationError&) {
+      keep_failure(Blame::other_rank);
+    } catch (...) {
+      keep_failure(Blame::cause);
+    }
+  }
+
+  void keep_failure(Blame blame) {
+    const std::lock_guard lock(failure_mutex_);
+    if (failure_ && blame <= blame_) return;
+    failure_ = std::current_exception();
+    blame_ = blame;
+  }
+
+  void stop() noexcept {
+    work_ = nullptr;
+    ++regions_;
+    start_event_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  EventCount start_event_;
+  EventCount finish_event_;
+  alignas(cache_line_bytes) std::atomic<std::uint64_t> regions_{0};
+  const FunctionRef<void(size_t)>* work_ = nullptr;  // Null tells the workers to end.
+  alignas(cache_line_bytes) std::atomic<size_t> unfinished_{0};
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  Blame blame_ = Blame::barrier;
+  Affinity caller_affinity_;
+  std::vector<std::thread> threads_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/adapter/low_rank.hpp ----
+// The arithmetic of LoRA and DoRA on weights, a few rows at a time.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Reads whole rows of a matrix.
+using ReadRows = FunctionRef<void(Range rows, MatrixView<float> out)>;
+
+/// One module's scale * BA, as the product of `left` and `right`. A row's bits do not depend on the rows read with it.
+class LowRank {
+ public:
+  /// If `transposed`, the matrix is [inputs, outputs], like an embedding.
+  [[gnu::cold]] LowRank(const Checkpoint& adapter, const Lora& lora, bool transposed)
+      : transposed_(transposed),
+        rank_(lora.rank),
+        rows_(transposed ? lora.inputs : lora.outputs),
+        columns_(transposed ? lora.outputs : lora.inputs),
+        left_(rows_ * rank_),
+        right_(rank_ * round_up(columns_, block)) {
+    const auto read = [&](const std::string& name, MatrixView<float> out) {
+      if (!transposed) return adapter.read(name, {{0, out.rows}, {0, out.columns}}, out);
+      std::vector<float> values(out.rows * out.columns);
+      const MatrixView<float> stored{values.data(), out.columns, out.rows, out.rows};
+      adapter.read(name, {{0, stored.rows}, {0, stored.columns}}, stored);
+      transpose(stored, out);
+    };
+    read(transposed ? lora.a : lora.b, {left_.data(), rows_, rank_, rank_});
+    read(transposed ? lora.b : lora.a, {right_.data(), rank_, columns_, right().stride});
+    for (float& value : left_) value *= lora.scale;
+    if (lora.magnitudes.empty()) return;
+    magnitudes_.resize(lora.outputs);
+    adapter.read(lora.magnitudes, {{0, lora.outputs}, {0, 1}}, {magnitudes_.data(), lora.outputs, 1, 1});
+  }
+
+  [[nodiscard]] MatrixView<const float> left() const { return {left_.data(), rows_, rank_, rank_}; }
+  [[nodiscard]] MatrixView<const float> right() const {
+    return {right_.data(), rank_, columns_, round_up(columns_, block)};
+  }
+
+  /// Adds `rows` of the product to `out`.
+  void add_to(Range rows, MatrixView<float> out) const {
+    for (size_t row = 0; row < out.rows; ++row) {
+      const std::span<const float> factors = left()[rows.first + row];
+      for (size_t first = 0; first < columns_; first += block) {
+        std::array<float, block> sums{};
+        for (size_t inner = 0; inner < rank_; ++inner) {
+          const float* terms = right()[inner].data() + first;
+#pragma GCC unroll 32
+          for (size_t column = 0; column < block; ++column) sums[column] += factors[inner] * terms[column];
+        }
+        for (size_t column = first; column < std::min(first + block, columns_); ++column)
+          out[row][column] += sums[column - first];
+      }
+    }
+  }
+
+  /// What DoRA multiplies each of `outputs` by, once the product is added to the weights that `read` gives.
+  /// Empty without DoRA.
+  [[nodiscard]] std::vector<float> dora_factors(Range outputs, ReadRows read) const {
+    if (magnitudes_.empty()) return {};
+    std::vector<double> squares(transposed_ ? columns_ : rows_);
+    std::vector<float> values(slab_rows * columns_);
+    for_steps(transposed_ ? Range{0, rows_} : outputs, slab_rows, [&](Range rows) {
+      const MatrixView<float> slab{values.data(), rows.size(), columns_, columns_};
+      read(rows, slab);
+      add_to(rows, slab);
+      for (const size_t row : indices(rows)) {
+        size_t column = 0;
+        for (const double weight : slab[row - rows.first]) squares[transposed_ ? column++ : row] += weight * weight;
+      }
+    });
+    std::vector<float> factors;
+    for (const size_t output : indices(outputs))
+      factors.push_back(static_cast<float>(magnitudes_[output] / std::max(std::sqrt(squares[output]), 1e-30)));
+    return factors;
+  }
+
+ private:
+  static constexpr size_t block = 32;  // Columns whose sums stay in registers.
+  static constexpr size_t slab_rows = 256;
+
+  bool transposed_;
+  size_t rank_, rows_, columns_;
+  std::vector<float> left_, right_, magnitudes_;
+};
+
+/// A matrix with a module's LoRA or DoRA folded in.
+class FoldedMatrix {
+ public:
+  /// DoRA reads all the weights once here.
+  [[gnu::cold]] FoldedMatrix(const Checkpoint& adapter, const Lora& lora, bool transposed, ReadRows weights)
+      : update_(adapter, lora, transposed),
+        transposed_(transposed),
+        factors_(update_.dora_factors({0, lora.outputs}, weights)) {}
+
+  /// `values` holds `rows` of the weights, and afterwards those of the result.
+  void apply(Range rows, MatrixView<float> values) const {
+    update_.add_to(rows, values);
+    for (size_t row = 0; !factors_.empty() && row < values.rows; ++row) {
+      for (size_t column = 0; column < values.columns; ++column)
+        values[row][column] *= factors_[transposed_ ? column : rows.first + row];
+    }
+  }
+
+ private:
+  LowRank update_;
+  bool transposed_;
+  std::vector<float> factors_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/adapters/layout.hpp ----
+// Where a rank's part of an adapter lies in memory. All of it is resident, and all but saved matrices is float32.
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A rank's slice of what an adapter brings for one matrix. The pointers are as in `Linear`, or null.
+struct AdaptedSlice {
+  MatrixId matrix = 0;
+  MatrixChange change{};
+  Range columns{};
+  std::byte* weights = nullptr;
+  Float16* outlier_weights = nullptr;
+  float *down = nullptr, *up = nullptr, *scale = nullptr, *bias = nullptr;
+};
+
+/// Without `memory`, only the size means anything.
+class AdapterLayout {
+ public:
+  [[gnu::cold]] AdapterLayout(const ModelPlan& plan, size_t adapter, size_t rank, std::byte* memory = nullptr)
+      : plan_(plan.adapters[adapter]), memory_(memory) {
+    const ParameterTable& table = plan.graph.table;
+    for (const ParameterId id : plan_.floats)
+      floats.emplace_back(id, take<float>(table.parameters[id].rows() * table.parameters[id].columns()));
+    for (MatrixId id = 0; id < table.matrices.size(); ++id) {
+      const MatrixSpec& spec = table.matrices[id];
+      const Block slice = slice_of(spec.split, plan.partition, rank);
+      if (id == 0) embedding = lay_out(id, spec, plan_.embedding, slice, /*looked_up=*/true);
+      if (plan_.matrices[id].any()) matrices.push_back(lay_out(id, spec, plan_.matrices[id], slice, false));
+    }
+  }
+
+  /// The rank's weights as the adapter's tokens see them.
+  [[nodiscard, gnu::cold]] AdaptedWeights over(const RankWeights& model) const {
+    AdaptedWeights weights{model, {}};
+    for (const auto& [id, values] : floats) weights.floats[id] = values;
+    for (const AdaptedSlice& slice : matrices) apply(slice, weights.matrices[slice.matrix]);
+    weights.embedding = (plan_.embeds_with_head ? weights.matrices : model.matrices)[0];
+    weights.embedding.scale = nullptr;  // A tied head's.
+    apply(embedding, weights.embedding);
+    return weights;
+  }
+
+  std::vector<std::pair<ParameterId, float*>> floats;
+  std::vector<AdaptedSlice> matrices;
+  AdaptedSlice embedding;
+  size_t bytes = 0;
+
+ private:
+  template <class T>
+  T* take(size_t count) {
+    const size_t start = std::exchange(bytes, bytes + round_up(count * sizeof(T), cache_line_bytes));
+    return memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + start);
+  }
+
+  [[gnu::cold]] AdaptedSlice lay_out(MatrixId id, const MatrixSpec& spec, const MatrixChange& change, Block block,
+                                     bool looked_up) {
+    const size_t panels = spec.parts.size() * divide_up(block.rows.size(), panel_rows);
+    AdaptedSlice slice{id, change};
+    if (change.format != nullptr) {
+      slice.columns = stored_columns(*change.format, block.columns, spec.split.inputs.width);
+      slice.weights = take<std::byte>(panels * change.format->panel_bytes(slice.columns.size()));
+      if (spec.head && !looked_up) slice.outlier_weights = take<Float16>(panels * outlier_columns * panel_rows);
+    }
+    slice.down = take<float>(spec.parts.size() * change.rank * block.columns.size());
+    slice.up = take<float>(panels * panel_rows * change.rank);
+    if (change.scales) slice.scale = take<float>(looked_up ? block.columns.size() : panels * panel_rows);
+    if (change.biases && block.columns.contains(0)) slice.bias = take<float>(panels * panel_rows);
+    return slice;
+  }
+
+  static void apply(const AdaptedSlice& slice, Linear& linear) {
+    linear.adapted = true;
+    linear.rank = slice.change.rank;
+    linear.down = slice.down;
+    linear.up = slice.up;
+    if (slice.scale != nullptr) linear.scale = slice.scale;
+    if (slice.bias != nullptr) linear.bias = slice.bias;
+    if (slice.change.format == nullptr) return;
+    linear.replaced = true;
+    linear.kernel = slice.change.format;
+    linear.weights = slice.weights;
+    linear.columns = slice.columns;
+    linear.streamed.reset();
+    if (linear.outlier_weights != nullptr) linear.outlier_weights = slice.outlier_weights;
+  }
+
+  const AdapterPlan& plan_;
+  std::byte* memory_;
+};
+
+/// Of all the adapters, on one rank.
+[[gnu::cold]] inline size_t adapter_bytes(const ModelPlan& plan, size_t rank) {
+  size_t bytes = 0;
+  for (size_t adapter = 0; adapter < plan.adapters.size(); ++adapter) bytes += AdapterLayout(plan, adapter, rank).bytes;
+  return bytes;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/adapters/adapter_loader.hpp ----
+// Filling a rank's part of an adapter.
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One thread's share of the work. The memory starts as zeros, and the model's own weights have been loaded.
+class AdapterLoader {
+ public:
+  AdapterLoader(const ParameterTable& table, const TensorSource& source, const BoundAdapter& adapter,
+                const RankWeights& model, size_t thread, size_t threads)
+      : table_(table), source_(source), adapter_(adapter), model_(model), thread_(thread), threads_(threads) {}
+
+  [[gnu::cold]] void load(const AdapterLayout& layout) {
+    for (const auto& [id, values] : layout.floats) {
+      if (takes_task()) load_floats(id, values);
+    }
+    for (const AdaptedSlice& slice : layout.matrices) {
+      if (slice.change.format != nullptr) load_panels(slice, &BoundAdapter::of_multiplied);
+      if (slice.change.rank > 0 && takes_task()) load_terms(slice);
+      if (slice.bias != nullptr && takes_task()) load_biases(slice);
+    }
+    if (layout.embedding.change.format != nullptr) load_panels(layout.embedding, &BoundAdapter::of);
+    if (layout.embedding.change.rank > 0 && takes_task()) load_embedding_term(layout.embedding);
+  }
+
+ private:
+  using ChangeOf = const TensorChange& (BoundAdapter::*)(ParameterId) const;
+
+  bool takes_task() { return tasks_++ % threads_ == thread_; }
+  [[nodiscard]] const Checkpoint& tensors() const { return *adapter_.file.weights; }
+
+  /// Whole rows of a parameter as [out, in], before LoRA: the saved ones, or else the model's.
+  void read(ParameterId id, const TensorChange& change, Range rows, MatrixView<float> out) const {
+    const Block block{rows, {0, out.columns}};
+    if (change.saved.empty()) return source_.read_rows(id, block, out);
+    std::vector<Parameter> saved{table_.parameters[id]};
+    saved[0].name = change.saved;
+    TensorSource(&tensors(), saved, "", adapter_.file.folder).read_rows(0, block, out);
+  }
+
+  /// Where a row of one part lies among the rows of all the panels.
+  static size_t interleaved(const Linear& linear, size_t part, size_t row) {
+    return (row / panel_rows * linear.fold() + part) * panel_rows + row % panel_rows;
+  }
+
+  [[gnu::cold]] void load_floats(ParameterId id, float* values) const {
+    const TensorChange& change = adapter_.of(id);
+    const Parameter& parameter = table_.parameters[id];
+    const MatrixView<float> all{values, parameter.rows(), parameter.columns(), parameter.columns()};
+    const auto weights = [&](Range rows, MatrixView<float> out) { read(id, change, rows, out); };
+    weights({0, all.rows}, all);
+    if (change.lora)
+      FoldedMatrix(tensors(), *change.lora, change.lora->of_embedding, weights).apply({0, all.rows}, all);
+  }
+
+  [[gnu::cold]] void load_panels(const AdaptedSlice& slice, ChangeOf change_of) const {
+    const MatrixSpec& spec = table_.matrices[slice.matrix];
+    const Linear& linear = model_.matrices[slice.matrix];
+    const MatmulKernel& kernel = *slice.change.format;
+    const size_t width = spec.split.inputs.width;
+    const bool is_head = slice.outlier_weights != nullptr;
+    std::vector<float> values(panel_rows * width);
+    const MatrixView<float> rows{values.data(), panel_rows, width, width};
+    for (const size_t panel : indices(even_part(slice.columns.empty() ? 0 : linear.panels, threads_, thread_))) {
+      std::ranges::fill(values, 0.0F);
+      const Range wanted = shifted({0, panel_rows}, linear.rows.first + panel / linear.fold() * panel_rows);
+      for_runs(spec.parts[panel % linear.fold()], intersect(wanted, linear.rows),
+               [&](const RowRun& run, Range from, Range to) {
+                 read(run.weight, (adapter_.*change_of)(run.weight), from, rows.block(to, {0, width}));
+               });
+      kernel.pack(rows.block({0, panel_rows}, slice.columns),
+                  slice.weights + panel * kernel.panel_bytes(slice.columns.size()));
+      for (size_t row = 0; is_head && row < panel_rows; ++row) {
+        for (size_t column = 0; linear.outlier_features != nullptr && column < outlier_columns; ++column) {
+          slice.outlier_weights[(panel * outlier_columns + column) * panel_rows + row] =
+              Float16(rows[row][linear.outlier_features[column]]);
+        }
+        if (spec.head && spec.head->normalized)
+          slice.scale[panel * panel_rows + row] = spec.head->scale / length_of(rows[row]);
+      }
+    }
+  }
+
+  static float length_of(std::span<const float> row) {
+    double squares = 0;
+    for (const double weight : row) squares += weight * weight;
+    return std::max(static_cast<float>(std::sqrt(squares)), 1e-12F);
+  }
+
+  /// The modules of a part lie side by side in its rank, and each has zeros in the rows of the others.
+  [[gnu::cold]] void load_terms(const AdaptedSlice& slice) const {
+    const MatrixSpec& spec = table_.matrices[slice.matrix];
+    const Linear& linear = model_.matrices[slice.matrix];
+    if (slice.scale != nullptr) std::fill_n(slice.scale, linear.panels * panel_rows, spec.head ? spec.head->scale : 1);
+    for (size_t part = 0; part < spec.parts.size(); ++part) {
+      size_t offset = 0;
+      for (const RowRun& module : modules_of(spec.parts[part])) {
+        const TensorChange& change = adapter_.of_multiplied(module.weight);
+        if (!change.lora) continue;
+        const LowRank term(tensors(), *change.lora, /*transposed=*/false);
+        for (size_t inner = 0; inner < change.lora->rank; ++inner) {
+          std::copy_n(term.right()[inner].data() + linear.inputs.first, linear.inputs.size(),
+                      slice.down + (part * slice.change.rank + offset + inner) * linear.inputs.size());
+        }
+        for_runs(spec.parts[part], linear.rows, [&](const RowRun& run, Range from, Range to) {
+          if (run.weight != module.weight) return;
+          const std::vector<float> factors =
+              term.dora_factors(from, [&](Range rows, MatrixView<float> out) { read(run.weight, change, rows, out); });
+          for (size_t index = 0; index < from.size(); ++index) {
+            const size_t row = interleaved(linear, part, to.first + index);
+            float* up = slice.up + (row / panel_rows * slice.change.rank + offset) * panel_rows + row % panel_rows;
+            for (const float weight : term.left()[from.first + index]) *std::exchange(up, up + panel_rows) = weight;
+            if (!factors.empty()) slice.scale[row] *= factors[index];
+          }
+        });
+        offset += change.lora->rank;
+      }
+    }
+  }
+
+  [[gnu::cold]] void load_biases(const AdaptedSlice& slice) const {
+    const MatrixSpec& spec = table_.matrices[slice.matrix];
+    const Linear& linear = model_.matrices[slice.matrix];
+    for (size_t part = 0; part < spec.parts.size(); ++part) {
+      for_runs(spec.parts[part], linear.rows, [&](const RowRun& run, Range from, Range to) {
+        std::vector<float> biases(from.size());
+        read(run.bias, adapter_.of(run.bias), from, {biases.data(), from.size(), 1, 1});
+        for (const size_t row : indices(to)) slice.bias[interleaved(linear, part, row)] = biases[row - to.first];
+      });
+    }
+  }
+
+  [[gnu::cold]] void load_embedding_term(const AdaptedSlice& slice) const {
+    const ParameterId id = table_.matrices[0].parts[0][0].weight;
+    const TensorChange& change = adapter_.of(id);
+    const Range ids = model_.matrices[0].rows;
+    if (!change.lora) return;
+    const LowRank term(tensors(), *change.lora, /*transposed=*/true);
+    const size_t rank = slice.change.rank, width = term.right().columns;
+    std::copy_n(term.left().data + ids.first * rank, ids.size() * rank, slice.up);
+    for (size_t inner = 0; inner < rank; ++inner) std::ranges::copy(term.right()[inner], slice.down + inner * width);
+    std::ranges::copy(
+        term.dora_factors({0, width}, [&](Range rows, MatrixView<float> out) { read(id, change, rows, out); }),
+        slice.scale);
+  }
+
+  const ParameterTable& table_;
+  const TensorSource& source_;
+  const BoundAdapter& adapter_;
+  const RankWeights& model_;
+  size_t thread_, threads_;
+  size_t tasks_ = 0;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -17701,6 +23311,7 @@ struct PassToken {
   size_t document_start = 0;
   const PageTable* tables = nullptr;  ///< Its sequence's, for each kind of cache.
   bool long_rope = false;
+  size_t adapter = 0;  ///< Among `ModelPlan::adapters`, if there are any.
 };
 
 /// The consecutive tokens of one sequence.
@@ -17769,299 +23380,6 @@ class WeightStream {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/execute/program.hpp ----
-// A graph lowered for one partition: the steps that every rank runs, with the collectives between them, and the few
-// buffers that their results share.
-
-#include <algorithm>
-#include <cstdint>
-#include <optional>
-#include <utility>
-#include <variant>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// An index into `Program::buffers`.
-using BufferId = size_t;
-
-/// Every buffer has all the features of its value. A rank works on its own columns, in place.
-struct BufferSpec {
-  size_t width = 0;
-  bool gathered = false;  ///< The ranks of a process share it, so only a value's own ranks may write their columns.
-};
-
-struct Step {
-  enum class Kind : std::uint8_t {
-    compute,
-    store,  ///< The keys and values of an `op::Attend` go into the cache.
-    copy,   ///< A rank's contribution goes into a buffer that can be gathered.
-    gather,
-    reduce,
-  };
-
-  Kind kind = Kind::compute;
-  const Node* node = nullptr;
-  Split split{};  ///< The columns that each rank computes, or that are gathered.
-  std::vector<BufferId> inputs{};
-  std::vector<BufferId> outputs{};
-  std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
-};
-
-/// The steps of an encoder, or of a decoder.
-struct Program {
-  std::vector<Step> steps;
-  std::vector<BufferSpec> buffers;
-  size_t caching_steps =
-      0;  ///< No later step writes the cache, so those run only on the rows whose results are wanted.
-};
-
-class Lowering {
- public:
-  [[gnu::cold]] static Program lower(const Graph& graph, const Partition& partition, bool encoder) {
-    Lowering lowering(graph, partition, encoder);
-    for (const Node& node : graph.nodes) lowering.add(node);
-    lowering.assign_buffers();
-    return std::move(lowering.program_);
-  }
-
- private:
-  enum class State : std::uint8_t {
-    whole,    // Every rank has every column.
-    split,    // Each has its own columns.
-    partial,  // Each has a term of a sum.
-  };
-
-  /// A result that is written once. Steps name these until `assign_buffers` has packed them into buffers.
-  struct Slot {
-    Split split;
-    State state;
-    bool disjoint;  // No two ranks write the same column of it.
-    bool gathered = false;
-    size_t last_use = 0;
-  };
-
-  Lowering(const Graph& graph, const Partition& partition, bool encoder)
-      : graph_(graph), partition_(partition), encoder_(encoder), slot_of_(graph.value_count()) {}
-
-  template <class... Operations>
-  static bool is(const Node& node) {
-    return (std::holds_alternative<Operations>(node.operation) || ...);
-  }
-
-  [[gnu::cold]] void add(const Node& node) {
-    if (is<op::Attend>(node) && graph_.on_source[node.inputs[1].id] == encoder_) {
-      emit({Step::Kind::store, &node, node.inputs[1].split, {own(node.inputs[1]), own(node.inputs[2])}});
-    }
-    if (graph_.encodes(node) != encoder_) return;
-    if (const auto* projection = std::get_if<op::Project>(&node.operation)) return add_projection(node, *projection);
-
-    const Value output = node.outputs[0];
-    Step step{Step::Kind::compute, &node, output.split};
-    State state = is_whole(output.split) ? State::whole : State::split;
-    if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
-    if (is<op::Attend>(node)) {
-      step.inputs = {own(node.inputs[0])};
-    } else if (is<op::Scan>(node)) {
-      for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
-    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
-      for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
-      if (is<op::Normalize>(node)) state = State::whole;
-    } else if (!node.inputs.empty()) {
-      state = add_elementwise_inputs(node, step);
-    }
-    if (state != State::split) step.split = Split::whole(output.width());
-    // The logits go to a matrix of their own.
-    if (!is<op::Logits>(node)) step.outputs = {define(output, state, output.split.group == 1)};
-    emit(std::move(step));
-    // This is the collective that separates a pass from the one before it.
-    if (is<op::Embed>(node)) whole(output);
-  }
-
-  [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
-    const MatrixId down = std::get<op::Experts>(experts.operation).down(0).matrices.first;
-    return cuts_inputs(graph_.table.matrices[down].split, partition_);
-  }
-
-  /// Whether this is a norm whose groups do not lie within heads.
-  static bool spans_ranks(const Node& node) {
-    const auto* norm = std::get_if<op::Normalize>(&node.operation);
-    const Split& split = node.outputs[0].split;
-    return norm != nullptr && (!by_heads(split) || split.head_size % norm->group != 0);
-  }
-
-  /// Returns the state of the result. What is linear in partial sums puts off their reduction.
-  [[gnu::cold]] State add_elementwise_inputs(const Node& node, Step& step) {
-    const Split& split = node.outputs[0].split;
-    const auto partial = [&](const Value& value) { return slots_[slot_of_[value.id]].state == State::partial; };
-    const Value& first = node.inputs.front();
-    const Value& last = node.inputs.back();
-    const bool by_column = is<op::Multiply>(node) && last.width() != first.width();
-    const bool linear = partial(first) && (by_column || (is<op::Add>(node) && partial(last)));
-
-    bool all_whole = true;
-    for (const Value& input : node.inputs) {
-      const bool factor = by_column && &input == &last;
-      const size_t slot = factor            ? whole(input)
-                          : linear          ? slot_of_[input.id]
-                          : is_whole(split) ? whole(input)
-                                            : own(input);
-      all_whole = all_whole && slots_[slot].state == State::whole;
-      step.inputs.push_back(slot);
-    }
-    return linear ? State::partial : all_whole && !by_heads(split) ? State::whole : State::split;
-  }
-
-  [[gnu::cold]] void add_projection(const Node& node, const op::Project& projection) {
-    for (size_t index = 0; index < projection.matrices.size(); ++index) {
-      const MatrixId matrix = projection.matrices.first + index;
-      const Value output = node.outputs[index];
-      const bool by_input = cuts_inputs(graph_.table.matrices[matrix].split, partition_);
-      const size_t input = by_input ? own(node.inputs[0]) : whole(node.inputs[0]);
-      // A product is written in whole panels, which may run on into the next rank's heads.
-      const bool disjoint =
-          output.split.group == 1 && (!by_heads(output.split) || output.split.head_size % panel_rows == 0);
-      const size_t result = define(output,
-                                   by_input                 ? State::partial
-                                   : is_whole(output.split) ? State::whole
-                                                            : State::split,
-                                   disjoint);
-
-      std::vector<Step>& steps = program_.steps;
-      if (steps.back().matrices.empty() || steps.back().inputs[0] != input)
-        emit({Step::Kind::compute, &node, {}, {input}});
-      steps.back().matrices.push_back(matrix);
-      steps.back().outputs.push_back(result);
-      slots_[result].last_use = steps.size() - 1;
-    }
-  }
-
-  size_t define(const Value& value, State state, bool disjoint) {
-    slots_.push_back({value.split, state, disjoint});
-    return slot_of_[value.id] = slots_.size() - 1;
-  }
-
-  /// The slot of a value, with at least this rank's columns complete.
-  size_t own(const Value& value) {
-    return slots_[slot_of_[value.id]].state == State::partial ? whole(value) : slot_of_[value.id];
-  }
-
-  [[gnu::cold, gnu::noinline]] size_t whole(const Value& value) {
-    size_t slot = slot_of_[value.id];
-    const Slot before = slots_[slot];
-    if (partition_.ranks() > 1 && before.state == State::partial)
-      emit({Step::Kind::reduce, nullptr, value.split, {slot}});
-    if (partition_.ranks() > 1 && before.state == State::split) {
-      if (!before.disjoint) {
-        const size_t from = std::exchange(slot, define(value, State::split, true));
-        emit({Step::Kind::copy, nullptr, value.split, {from}, {slot}});
-      }
-      emit({Step::Kind::gather, nullptr, value.split, {slot}});
-      slots_[slot].gathered = true;
-    }
-    slots_[slot].state = State::whole;
-    return slot;
-  }
-
-  [[gnu::cold, gnu::noinline]] void emit(Step step) {
-    const size_t index = program_.steps.size();
-    for (const size_t slot : step.inputs) slots_[slot].last_use = index;
-    for (const size_t slot : step.outputs) slots_[slot].last_use = index;
-    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan>(*step.node))) {
-      program_.caching_steps = index + 1;
-    }
-    program_.steps.push_back(std::move(step));
-  }
-
-  /// A buffer is free once its value has been read for the last time. A gathered one is free only after the next
-  /// collective, since another rank may still be reading it.
-  [[gnu::cold]] void assign_buffers() {
-    std::vector<BufferSpec>& buffers = program_.buffers;
-    std::vector<BufferId> buffer_of(slots_.size());
-    std::vector<size_t> busy_until;  // For each buffer, the last step that uses it.
-    size_t last_collective = 0;
-    for (size_t index = 0; index < program_.steps.size(); ++index) {
-      Step& step = program_.steps[index];
-      if (step.kind == Step::Kind::gather || step.kind == Step::Kind::reduce) last_collective = index;
-      for (size_t& slot : step.inputs) slot = buffer_of[slot];
-      for (size_t& output : step.outputs) {
-        const Slot& slot = slots_[output];
-        const auto fits = [&](BufferId buffer, size_t now) {
-          return buffers[buffer].width == slot.split.width && buffers[buffer].gathered == slot.gathered &&
-                 busy_until[buffer] < (slot.gathered ? last_collective : now);
-        };
-        BufferId chosen = 0;
-        while (chosen < buffers.size() && !fits(chosen, index)) ++chosen;
-        if (works_in_place(step) && fits(step.inputs[0], index + 1)) chosen = step.inputs[0];
-        if (chosen == buffers.size()) {
-          buffers.push_back({slot.split.width, slot.gathered});
-          busy_until.push_back(0);
-        }
-        busy_until[chosen] = slot.last_use;
-        output = buffer_of[output] = chosen;
-      }
-    }
-  }
-
-  static bool works_in_place(const Step& step) {
-    return step.kind == Step::Kind::compute &&
-           is<op::Normalize, op::Add, op::Multiply, op::Map, op::QueryScale, op::Rotate>(*step.node);
-  }
-
-  const Graph& graph_;
-  const Partition& partition_;
-  bool encoder_;
-  Program program_;
-  std::vector<Slot> slots_;
-  std::vector<size_t> slot_of_;  // For each value.
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/execute/model_plan.hpp ----
-// All that the ranks of an engine have in common. It holds no weights, and making it takes no I/O.
-
-#include <algorithm>
-#include <utility>
-#include <variant>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-struct ModelPlan {
-  /// Every matrix of `model_graph` has its format.
-  [[gnu::cold]] ModelPlan(Graph model_graph, Partition ranks, const Kernels& dtype_kernels,
-                          const CacheDtype& cache_dtype = {})
-      : graph(std::move(model_graph)),
-        partition(std::move(ranks)),
-        kernels(dtype_kernels),
-        attention(cache_dtype.kernel != nullptr ? *cache_dtype.kernel : kernels.attention),
-        encoder(Lowering::lower(graph, partition, /*encoder=*/true)),
-        decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
-        cache(graph.cache_kinds, graph.cache_entries, attention, partition) {
-    for (const MatrixSpec& spec : graph.table.matrices) {
-      product_scratch_bytes = std::max(product_scratch_bytes, spec.format->scratch_bytes(spec.split.inputs.width));
-    }
-  }
-  ModelPlan(const ModelPlan&) = delete;  // The steps point into the graph.
-  ModelPlan& operator=(const ModelPlan&) = delete;
-
-  [[nodiscard]] size_t vocabulary() const { return graph.nodes.back().outputs[0].width(); }
-  /// Of the states that the head reads.
-  [[nodiscard]] size_t hidden_width() const { return graph.nodes.back().inputs[0].width(); }
-
-  Graph graph;
-  Partition partition;
-  const Kernels& kernels;
-  const AttentionKernel& attention;  ///< That of the cache's dtype.
-  Program encoder;
-  Program decoder;
-  CacheCosts cache;
-  size_t product_scratch_bytes = 0;  ///< For each thread.
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/runtime/execute/workspace.hpp ----
 // One rank's activations. They are sized for the largest pass so far, so a steady step allocates nothing.
 
@@ -18116,16 +23434,16 @@ struct Workspace {
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
     bool gathers_experts = false;
-    for (const MatrixSpec& spec : plan.graph.table.matrices) {
+    plan.for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
       const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
       const size_t depth = spec.split.inputs.width;
-      operand_bytes =
-          std::max(operand_bytes, (of_routes ? routed : tokens) * spread_pitch(spec.format->operand_bytes(depth)));
-      if (!of_routes) continue;
+      operand_bytes = std::max(operand_bytes, (of_routes || spec.own_operands ? routed : tokens) *
+                                                  spread_pitch(format.operand_bytes(depth)));
+      if (!of_routes) return;
       expert_width = std::max(expert_width, depth);
       expert_outputs = spec.split.outputs.width;
       gathers_experts = !cuts_inputs(spec.split, plan.partition);
-    }
+    });
     operands = Buffer(operand_bytes);
     private_bytes += operand_bytes;
     expert_inner = matrix(routed, expert_width, gathers_experts);
@@ -18135,6 +23453,17 @@ struct Workspace {
     routed_tokens.resize(routed);
     expert_starts.resize(experts + 1);
     routed_matrices.reserve(2 * experts);
+
+    size_t together = 1, rank = 0;
+    for (const Program* program : {&plan.encoder, &plan.decoder}) {
+      for (const Step& step : program->steps) together = std::max(together, step.matrices.size());
+    }
+    for (const AdapterPlan& adapter : plan.adapters) {
+      for (const MatrixChange& change : adapter.matrices) rank = std::max(rank, change.rank);
+    }
+    adaptations.resize(plan.adapters.empty() ? 0 : together * tokens);
+    private_bytes += adaptations.size() * sizeof(Adaptation);
+    low_rank = matrix(adaptations.size(), 2 * rank, false);
   }
 
   size_t tokens = 0;
@@ -18146,6 +23475,8 @@ struct Workspace {
   std::vector<Activations> angles;  // For each rope: cosines, then sines.
   Buffer operands;                  // The input of the product at hand.
   std::vector<float> outlier_inputs;
+  std::vector<Adaptation> adaptations;  // [matrices of the step at hand, tokens]
+  Activations low_rank;                 // The inputs of each of those.
 
   Activations expert_inner;  // A row for each route, sorted by expert.
   Activations expert_out;
@@ -18196,6 +23527,7 @@ struct Team {
   size_t threads;
   std::vector<Block> parts;
   RankWeights weights;
+  std::vector<AdaptedWeights> adapters;  ///< As in `ModelPlan`.
   Workspace space;
   Buffer attention_scratch;
   Buffer product_scratch;
@@ -18275,6 +23607,10 @@ class Worker {
 
   [[nodiscard]] MatrixView<float> buffer(BufferId id) const {
     return (pass.encodes ? space.encoder : space.decoder)[id];
+  }
+  /// Those of the row's adapter.
+  [[nodiscard]] const RankWeights& weights_of(size_t row) const {
+    return team.adapters.empty() ? weights : team.adapters[pass.tokens[row].adapter];
   }
   [[nodiscard]] Range features(const Split& split) const { return features_of(split, partition, rank); }
   [[nodiscard]] CachePlace cache(CacheId entry) const {
@@ -18512,6 +23848,104 @@ class AttentionSchedule {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/execute/adaptations.hpp ----
+// Adapters in a product. Each token has its own, and all tokens still share one pass over the model's matrix.
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The tokens of a product: a range of the pass's rows, or of `picks`, which lists some in rising order.
+struct Tokens {
+  Range places;
+  const std::uint32_t* picks = nullptr;
+
+  [[nodiscard]] size_t size() const { return places.size(); }
+  [[nodiscard]] size_t row(size_t index) const {
+    return picks != nullptr ? picks[places.first + index] : places.first + index;
+  }
+};
+
+/// Cuts `tokens` into runs that multiply the same panels of `matrices`: the model's, or those that an adapter brings.
+inline void for_shared_weights(const Worker& worker, std::span<const MatrixId> matrices, Tokens tokens,
+                               FunctionRef<void(const RankWeights&, Tokens)> body) {
+  if (worker.team.adapters.empty()) return body(worker.weights, tokens);
+  const auto owner = [&](size_t index) {
+    const RankWeights& own = worker.weights_of(tokens.row(index));
+    return std::ranges::any_of(matrices, [&](MatrixId id) { return own.matrices[id].replaced; }) ? &own
+                                                                                                 : &worker.weights;
+  };
+  for (Range run; run.last < tokens.size();) {
+    run.first = run.last;
+    const RankWeights* weights = owner(run.first);
+    while (run.last < tokens.size() && owner(run.last) == weights) ++run.last;
+    body(*weights, {shifted(run, tokens.places.first), tokens.picks});
+  }
+}
+
+/// What the adapters of some tokens change in a few matrices of one input. It is complete after the next barrier.
+class Adaptations {
+ public:
+  /// All threads make one. If no adapter changes the matrices, that takes no barrier.
+  Adaptations(Worker& worker, std::span<const MatrixId> matrices, MatrixView<const float> input, Tokens tokens)
+      : worker_(worker), tokens_(tokens) {
+    for (size_t index = 0; !worker.team.adapters.empty() && !any_ && index < tokens.size(); ++index)
+      any_ = std::ranges::any_of(matrices, [&](MatrixId id) { return linear_of(id, index).adapted; });
+    if (!any_) return;
+    worker.begin_shared();
+    for (size_t place = 0; place < matrices.size(); ++place)
+      compute(matrices[place], place * worker.space.tokens, input);
+  }
+
+  /// For the product of `matrices[place]`.
+  [[nodiscard]] const Adaptation* of(size_t place) const {
+    return any_ ? &worker_.space.adaptations[place * worker_.space.tokens] : nullptr;
+  }
+
+ private:
+  static constexpr size_t task_rows = 4;  // Of `down`.
+
+  [[nodiscard]] const Linear& linear_of(MatrixId matrix, size_t index) const {
+    return worker_.weights_of(tokens_.row(index)).matrices[matrix];
+  }
+
+  /// Many tokens are dealt to the threads. With a few, reading `down` takes the time, so its rows are dealt instead.
+  void compute(MatrixId matrix, size_t first_slot, MatrixView<const float> input) {
+    Workspace& space = worker_.space;
+    const Range all{0, tokens_.size()}, own = worker_.own(all);
+    for (const size_t index : indices(own)) {
+      const Linear& linear = linear_of(matrix, index);
+      space.adaptations[first_slot + index] = {linear.rank, linear.up, space.low_rank[first_slot + index].data(),
+                                               linear.scale, linear.bias};
+    }
+    const bool by_token = all.size() >= task_rows * worker_.team.threads;
+    const Range mine = by_token ? own : all;
+    for (Range run{mine.first, mine.first}; run.last < mine.last;) {
+      run.first = run.last++;
+      const Linear& linear = linear_of(matrix, run.first);
+      const size_t row = tokens_.row(run.first), width = linear.inputs.size();
+      while (run.last < mine.last && &linear_of(matrix, run.last) == &linear &&
+             tokens_.row(run.last) == row + run.size())
+        ++run.last;
+      const MatrixView<const float> down{linear.down, linear.fold() * linear.rank, width, width};
+      for_steps({0, down.rows}, by_token ? down.rows : task_rows, [&](Range part) {
+        if (!by_token && tasks_++ % worker_.team.threads != worker_.thread) return;
+        worker_.kernels.rows.dots(input.block({row, row + run.size()}, linear.inputs), down.block(part, {0, width}),
+                                  space.low_rank.block(shifted(run, first_slot), part));
+      });
+    }
+  }
+
+  Worker& worker_;
+  Tokens tokens_;
+  bool any_ = false;
+  size_t tasks_ = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/execute/products.hpp ----
 // The steps that read packed matrices: projections, the embedding and the head.
 
@@ -18543,7 +23977,7 @@ inline void prepare(const Worker& worker, const Linear& linear, const float* fea
 
 /// Computes the runs `folds` of `linear.fold()` panels. Result i goes to row `first_row + i` of `out`.
 inline void multiply_panels(const Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                            size_t first_row, const Panels& panels, Range folds) {
+                            size_t first_row, const Panels& panels, Range folds, const Adaptation* adaptations) {
   if (folds.empty()) return;
   linear.kernel->multiply(
       {.weights = panels.weights,
@@ -18556,13 +23990,14 @@ inline void multiply_panels(const Worker& worker, const Linear& linear, const Op
        .gated = linear.gated,
        .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
        .first_panel = panels.range.first,
-       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes},
+       .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes,
+       .adaptations = adaptations},
       scaled(folds, linear.fold()));
 }
 
 /// Computes this thread's share of one matrix, within shared work that has begun.
 inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                     size_t first_row) {
+                     size_t first_row, const Adaptation* adaptations = nullptr) {
   if (inputs.count == 0) return;
   for (Panels panels; panels.range.last < linear.panels;) {
     if (const std::optional<size_t> matrix = linear.streamed) {
@@ -18574,13 +24009,13 @@ inline void multiply(Worker& worker, const Linear& linear, const Operands& input
       panels = {linear.weights, {0, linear.panels}};
     }
     const Range folds{panels.range.first / linear.fold(), panels.range.last / linear.fold()};
-    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds));
+    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds), adaptations);
   }
 }
 
 /// Matrices that take the same operands are dealt to the threads as if they were one.
-inline void project(Worker& worker, const Step& step, Range rows) {
-  const auto linear = [&](size_t index) -> const Linear& { return worker.weights.matrices[step.matrices[index]]; };
+inline void project(Worker& worker, const Step& step, const RankWeights& weights, Range rows) {
+  const auto linear = [&](size_t index) -> const Linear& { return weights.matrices[step.matrices[index]]; };
   const MatrixView<const float> input = worker.buffer(step.inputs[0]);
   for (Range alike; alike.last < step.matrices.size();) {
     const Linear& first = linear(alike.last);
@@ -18593,6 +24028,7 @@ inline void project(Worker& worker, const Step& step, Range rows) {
     }
     if (panels == 0) continue;
     for (const size_t row : indices(worker.own_rows(rows))) prepare(worker, first, input[row].data(), row);
+    const Adaptations adaptations(worker, std::span(step.matrices).subspan(alike.first, alike.size()), input, {rows});
 
     worker.begin_shared();
     const Operands inputs = operands_of(worker, first, rows);
@@ -18602,27 +24038,39 @@ inline void project(Worker& worker, const Step& step, Range rows) {
       const Linear& each = linear(index);
       const MatrixView<float> out = worker.buffer(step.outputs[index]);
       if (each.streamed) {
-        multiply(worker, each, inputs, out, rows.first);
+        multiply(worker, each, inputs, out, rows.first, adaptations.of(index - alike.first));
         continue;
       }
       const size_t top = std::exchange(before, before + each.panels / each.fold());
       const Range folds = intersect(mine, {top, before});
-      multiply_panels(worker, each, inputs, out, rows.first, {each.weights, {}}, {folds.first - top, folds.last - top});
+      multiply_panels(worker, each, inputs, out, rows.first, {each.weights, {}}, {folds.first - top, folds.last - top},
+                      adaptations.of(index - alike.first));
     }
   }
 }
 
+inline void project(Worker& worker, const Step& step, Range rows) {
+  for_shared_weights(worker, step.matrices, {rows},
+                     [&](const RankWeights& weights, Tokens run) { project(worker, step, weights, run.places); });
+}
+
 /// The rank that holds a token's row supplies it, and the others zeros, whose sum changes no bit.
 inline void embed(Worker& worker, const op::Embed& operation, MatrixView<float> out, Range rows) {
-  const Linear& table = worker.weights.matrices[operation.table];
+  const std::vector<AdaptedWeights>& adapters = worker.team.adapters;
   for (const size_t row : indices(worker.own_rows(rows))) {
+    const PassToken& token = worker.pass.tokens[row];
+    const Linear& table =
+        adapters.empty() ? worker.weights.matrices[operation.table] : adapters[token.adapter].embedding;
     std::fill_n(out[row].data(), out.stride, 0.0F);
-    const auto id = static_cast<size_t>(worker.pass.tokens[row].id);
+    const auto id = static_cast<size_t>(token.id);
     if (!table.rows.contains(id)) continue;
-    const size_t index = (id - table.rows.first) / panel_rows;
+    const size_t place = id - table.rows.first, index = place / panel_rows;
     const std::byte* panel = table.streamed ? worker.team.stream->look_up(*table.streamed, index, worker.thread)
                                             : table.weights + index * table.kernel->panel_bytes(out.columns);
     table.kernel->unpack_row(panel, id % panel_rows, out[row]);
+    for (size_t inner = 0; inner < table.rank; ++inner)
+      worker.kernels.rows.add(out[row], table.down + inner * out.columns, table.up[place * table.rank + inner]);
+    if (table.adapted && table.scale != nullptr) worker.kernels.rows.multiply(out[row], table.scale);
   }
 }
 
@@ -18632,6 +24080,25 @@ struct StepOutputs {
   MatrixView<float> hidden;
   bool gather_logits = true;
 };
+
+/// `tokens` are some of those that want logits.
+inline void multiply_head(Worker& worker, MatrixId matrix, const RankWeights& weights, MatrixView<float> states,
+                          Tokens tokens, MatrixView<float> logits) {
+  const Linear& head = weights.matrices[matrix];
+  const Adaptations adaptations(worker, {&matrix, 1}, states, tokens);
+  worker.begin_shared();
+  for (const size_t index : indices(worker.own({0, tokens.size()}))) {
+    const size_t row = tokens.row(index);
+    for (size_t column = 0; head.outlier_features != nullptr && column < outlier_columns; ++column) {
+      worker.space.outlier_inputs[index * outlier_columns + column] =
+          std::exchange(states[row][head.outlier_features[column]], 0.0F);
+    }
+    prepare(worker, head, states[row].data(), row);
+  }
+  worker.begin_shared();
+  multiply(worker, head, operands_of(worker, head, std::span(tokens.picks + tokens.places.first, tokens.size())),
+           logits, worker.pass.logits.first_result + tokens.places.first, adaptations.of(0));
+}
 
 /// `states` is private, and is of no use afterwards.
 inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<float> states, const StepOutputs& out) {
@@ -18643,18 +24110,11 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
   }
   if (pass.logits.rows.empty()) return;
 
-  worker.begin_shared();
-  for (const size_t index : indices(worker.own({0, pass.logits.rows.size()}))) {
-    const size_t row = pass.logits.rows[index];
-    for (size_t column = 0; head.outlier_features != nullptr && column < outlier_columns; ++column) {
-      worker.space.outlier_inputs[index * outlier_columns + column] =
-          std::exchange(states[row][head.outlier_features[column]], 0.0F);
-    }
-    prepare(worker, head, states[row].data(), row);
-  }
-  worker.begin_shared();
-  const Range results = shifted({0, pass.logits.rows.size()}, pass.logits.first_result);
-  multiply(worker, head, operands_of(worker, head, pass.logits.rows), out.logits, results.first);
+  const Range all{0, pass.logits.rows.size()}, results = shifted(all, pass.logits.first_result);
+  for_shared_weights(worker, {&operation.matrix, 1}, {all, pass.logits.rows.data()},
+                     [&](const RankWeights& weights, Tokens run) {
+                       multiply_head(worker, operation.matrix, weights, states, run, out.logits);
+                     });
   if (operation.soft_cap > 0) {
     worker.begin_shared();
     const MatrixView<float> mine = out.logits.block(results, worker.own(head.rows));
@@ -18688,28 +24148,30 @@ class ExpertStep {
   void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
     const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down(0).matrices.first].split;
     const bool partial = cuts_inputs(rule, worker_.partition);
+    const bool shared = !worker_.plan.graph.table.matrices[operation_.up(0).matrices.first].own_operands;
 
     // Every rank routes every token, with the same bits.
     for (const size_t row : indices(worker_.own_rows(rows_))) {
       operation_.route(scores[row], routes_of(row));
-      if (!mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
+      if (shared && !mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
     }
     worker_.alone([&] {
       sort_routes();
       if (worker_.team.stream != nullptr) announce_experts();
     });
 
+    if (!shared) prepare_routes(&ExpertStep::up, [&](size_t row) { return input[space_.routed_tokens[row]].data(); });
     worker_.begin_shared();
     for (const size_t expert : indices(mine_)) {
       const Range sorted = sorted_rows({expert, expert + 1});
       const std::span<const std::uint32_t> tokens(space_.routed_tokens.data() + sorted.first, sorted.size());
-      multiply(worker_, up(expert), operands_of(worker_, up(mine_.first), tokens), space_.expert_inner, sorted.first);
+      const Operands inputs =
+          shared ? operands_of(worker_, up(expert), tokens) : operands_of(worker_, up(expert), sorted);
+      multiply(worker_, up(expert), inputs, space_.expert_inner, sorted.first);
     }
     if (!partial) gather(space_.expert_inner, rule.inputs);
 
-    for (const size_t row : indices(worker_.own_rows(sorted_rows(mine_)))) {
-      prepare(worker_, down(mine_.first), space_.expert_inner[row].data(), row);
-    }
+    prepare_routes(&ExpertStep::down, [&](size_t row) { return space_.expert_inner[row].data(); });
     worker_.begin_shared();
     for (const size_t expert : indices(mine_)) {
       const Range sorted = sorted_rows({expert, expert + 1});
@@ -18736,6 +24198,17 @@ class ExpertStep {
 
   [[nodiscard]] Range sorted_rows(Range experts) const {
     return {space_.expert_starts[experts.first], space_.expert_starts[experts.last]};
+  }
+
+  /// Makes an operand for each sorted row, as its expert wants it.
+  void prepare_routes(const Linear& (ExpertStep::*projection)(size_t) const,
+                      FunctionRef<const float*(size_t row)> features) const {
+    const Range own = worker_.own_rows(sorted_rows(mine_));
+    for (const size_t expert : indices(mine_)) {
+      for (const size_t row : indices(intersect(own, sorted_rows({expert, expert + 1})))) {
+        prepare(worker_, (this->*projection)(expert), features(row), row);
+      }
+    }
   }
 
   /// A counting sort, so that each expert's weights are read once for all its tokens.
@@ -18959,22 +24432,24 @@ class Interpreter {
   void compute(const op::Experts& operation) { ExpertStep(worker_, operation, rows_).run(input(), input(1), output()); }
 
   void compute(const op::Positions& operation) {
-    const float* table = worker_.weights.floats[operation.table];
     update_rows(columns(), [&](size_t row, Row values) {
+      const float* table = worker_.weights_of(row).floats[operation.table];
       std::copy_n(table + (worker_.pass.tokens[row].position + operation.offset) * values.size(), values.size(),
                   values.begin());
     });
   }
 
   void compute(const op::Vector& operation) {
-    const float* vector = worker_.weights.floats[operation.vector] + columns().first;
-    update_rows(columns(), [&](size_t, Row values) { std::copy_n(vector, values.size(), values.begin()); });
+    const Range own = columns();
+    update_rows(own, [&](size_t row, Row values) {
+      std::copy_n(worker_.weights_of(row).floats[operation.vector] + own.first, values.size(), values.begin());
+    });
   }
 
   void compute(const op::RouterLogits& operation) {
-    const float* weights = worker_.weights.floats[operation.module.weight];
     const MatrixView<float> in = input(), out = output();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const float* weights = worker_.weights_of(row).floats[operation.module.weight];
       for (size_t index = 0; index < out.columns; ++index) {
         out[row][index] = rows_kernel_.dot(in[row], weights + index * in.columns);
       }
@@ -18982,12 +24457,12 @@ class Interpreter {
   }
 
   void compute(const op::Normalize& operation) {
-    const RankWeights& weights = worker_.weights;
-    const NormWeights norm{weights.find(operation.gain), weights.find(operation.bias), operation.epsilon,
-                           operation.centred};
     const MatrixView<float> in = input(), out = output();
     const Range own = columns();
     for (const size_t row : indices(worker_.own_rows(rows_))) {
+      const RankWeights& weights = worker_.weights_of(row);
+      const NormWeights norm{weights.find(operation.gain), weights.find(operation.bias), operation.epsilon,
+                             operation.centred};
       for (size_t first = own.first; first < own.last; first += operation.group) {
         rows_kernel_.normalize(in[row].subspan(first, operation.group), norm, &out[row][first]);
       }
@@ -19677,9 +25152,9 @@ class Packer {
   }
 
  private:
-  /// A slab should stay in L2. One that must be transposed is wider, for there a row is a read call of its own.
+  /// A slab should stay in L2. One of scattered rows is wider, for it takes a read call for every few columns.
   [[nodiscard]] size_t slab_panels(const MatrixLoad& matrix, bool encoded) const {
-    if (!encoded && !matrix.parts[0].empty() && source_.transposed(matrix.parts[0][0].weight)) return 16;
+    if (!matrix.parts[0].empty() && source_.scattered(matrix.parts[0][0].weight)) return encoded ? 64 : 16;
     const size_t depth = matrix.columns.size();
     const size_t bytes = encoded ? matrix.kernel->panel_bytes(depth) : panel_rows * depth * sizeof(float);
     return std::max<size_t>(1, (size_t{128} << 10U) / bytes);
@@ -19688,7 +25163,8 @@ class Packer {
   /// Fills the slab with encoded rows or float32 ones, and with zeros where no run lies. Returns its pitch in bytes.
   size_t read_slab(const MatrixLoad& matrix, const std::vector<RowRun>& runs, Range rows, bool encoded) {
     const size_t depth = matrix.columns.size();
-    const size_t pitch = encoded ? encoding_of(*matrix.kernel).bytes(depth) : spread_pitch(depth * sizeof(float));
+    const Encoding encoding = encoding_of(*matrix.kernel);
+    const size_t pitch = encoded ? encoding.bytes(depth) : spread_pitch(depth * sizeof(float));
     slab_.resize(std::max(slab_.size(), rows.size() * pitch));
     size_t filled = 0;
     const auto pad_to = [&](size_t row) {
@@ -19698,7 +25174,7 @@ class Packer {
       pad_to(to.first);
       std::byte* start = slab_.data() + to.first * pitch;
       if (encoded) {
-        source_.read_encoded(run.weight, {from, matrix.columns}, start);
+        source_.read_encoded(run.weight, {from, matrix.columns}, encoding, start);
       } else {
         source_.read_rows(run.weight, {from, matrix.columns},
                           {reinterpret_cast<float*>(start), to.size(), depth, pitch / sizeof(float)});
@@ -19828,7 +25304,7 @@ inline constexpr size_t budgeted_result_rows = 64;
 struct Residency {
   std::vector<bool> streamed;  ///< For each matrix of the rank's load list.
   size_t hot_slots = 0;        ///< For chunks of experts.
-  size_t resident_bytes = 0;   ///< Of weights, the hot experts among them.
+  size_t resident_bytes = 0;   ///< Of weights, the hot experts and the adapters among them.
 };
 
 /// For the ranks of one process.
@@ -19840,7 +25316,7 @@ class MemoryPlan {
     }
     for (const size_t rank : indices(ranks_here)) {
       const LoadList& list = lists_.emplace_back(plan.graph, plan.partition, rank);
-      ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes});
+      ranks.push_back({std::vector<bool>(list.matrices.size()), 0, list.bytes + adapter_bytes(plan, rank)});
       if (options.resident_layers) keep_layers(list, *options.resident_layers, ranks.back());
     }
     if (options.max_memory > 0) fit_budget(options, needs_of(plan, options, ranks_here, threads));
@@ -19858,7 +25334,7 @@ class MemoryPlan {
   static constexpr size_t default_cache_pages = 4096 / page_positions;
 
   struct Needs {
-    size_t working_bytes = 0;  ///< All but weights and cache.
+    size_t working_bytes = 0;  ///< All but the cache and the weights that could stream.
     size_t page_bytes = 0;     ///< Of all the ranks here.
     size_t widest_page = 0;
   };
@@ -19867,11 +25343,13 @@ class MemoryPlan {
     const Workspace untouched(plan, nullptr, options.chunk);
     Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
                 untouched.gathered_bytes};
+    needs.working_bytes += 2 * plan.graph.table.own_format_bytes;  // The checkpoint has them too.
     needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
-      needs.working_bytes +=
-          untouched.private_bytes + Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
-          AttentionSchedule::scratch_bytes(plan, threads) + threads * (plan.product_scratch_bytes + thread_allowance);
+      needs.working_bytes += adapter_bytes(plan, rank) + untouched.private_bytes +
+                             Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
+                             AttentionSchedule::scratch_bytes(plan, threads) +
+                             threads * (plan.product_scratch_bytes + thread_allowance);
       needs.page_bytes +=
           static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
     }
@@ -20016,6 +25494,7 @@ class StepPlanner {
         graph_(model_plan.graph),
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
+        adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
         recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         plan_{.chunk = chunk} {}
@@ -20056,14 +25535,15 @@ class StepPlanner {
   }
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
-  Sequence open(std::span<const TokenId> source) {
+  Sequence open(std::span<const TokenId> source, AdapterId adapter) {
     if (source.empty() == (model_.encoder_layers > 0)) {
       fail<InvalidArgument>(model_.name, source.empty() ? " needs source tokens for its encoder"
                                                         : " has no encoder to take source tokens");
     }
+    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
     check_ids(source, 0);
     const size_t kind = source_kind();
-    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size()});
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
     if (source.empty()) return sequence;
     const auto lock = pool_->lock();
     require_room(bytes_for_source(source.size()));
@@ -20074,7 +25554,7 @@ class StepPlanner {
     claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
     pass.runs.push_back({{0, source.size()}, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
     return sequence;
   }
 
@@ -20251,7 +25731,8 @@ class StepPlanner {
     size_t start = model_.document_end ? document_start(state.ids, positions.first, *model_.document_end) : 0;
     for (const size_t position : indices(positions)) {
       const size_t row = pass.tokens.size();
-      pass.tokens.push_back({state.ids[position], position, start, state.tables.data(), state.long_rope});
+      pass.tokens.push_back(
+          {state.ids[position], position, start, state.tables.data(), state.long_rope, state.adapter});
       if (state.ids[position] == model_.document_end) start = position + 1;
 
       const auto want = [&](Rows rows, PassOutput& output, size_t& total) {
@@ -20306,6 +25787,7 @@ class StepPlanner {
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
+  size_t adapters_;
   bool recurrent_;
   std::shared_ptr<PagePool> pool_;
   StepPlan plan_;
@@ -20375,6 +25857,19 @@ class Rank {
     team_.weights = std::move(list_.weights);
     list_ = {};
     if (stream_) stream_->start_reading();
+  }
+
+  /// Comes after `load`.
+  [[gnu::cold]] void load_adapters(size_t thread, const TensorSource& source, const BoundAdapters& adapters) {
+    for (size_t index = 0; index < plan_.adapters.size(); ++index) {
+      if (thread == 0) adapter_memory_.emplace_back(AdapterLayout(plan_, index, exchange().rank()).bytes);
+      team_.barrier.wait();
+      const AdapterLayout layout(plan_, index, exchange().rank(), adapter_memory_.back().data());
+      if (thread == 0) team_.adapters.push_back(layout.over(team_.weights));
+      if (const std::optional<BoundAdapter>& adapter = adapters.list[index])
+        AdapterLoader(plan_.graph.table, source, *adapter, team_.weights, thread, team_.threads).load(layout);
+      team_.barrier.wait();
+    }
   }
 
   /// Reserves addresses for a cache of up to `budget`, and returns for how much it could.
@@ -20456,6 +25951,7 @@ class Rank {
   LoadList list_;
   std::unique_ptr<DiskStream> stream_;
   Buffer memory_;
+  std::vector<Buffer> adapter_memory_;
   std::vector<Spill> spills_;  // One for each thread.
   Activations logits_;
   Activations hidden_;
@@ -20465,14 +25961,13 @@ class Rank {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/runtime.hpp ----
-// The backend of every engine: the ranks that this process runs, on one pool of threads.
+// The backend of every engine: the ranks that this process runs, on one pool of threads. start_up.hpp defines
+// how it is constructed.
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -20481,33 +25976,16 @@ class Runtime final : public Backend {
  public:
   /// With a `world`, this is one of its ranks. Without one, it runs all the ranks itself.
   Runtime(const std::filesystem::path& folder, const std::vector<Family>& families, const Kernels& kernels,
-          const Options& options, std::unique_ptr<Exchange> world)
-      : kernels_(kernels) {
-    if (world) exchanges_.push_back(std::move(world));
-    const FlushDenormals mode;  // The config's numbers and the rotary frequencies are rounded here.
-    try {
-      start(folder, families, options);
-    } catch (...) {
-      abandon(current_cause());
-      throw;
-    }
-  }
+          const Options& options, std::unique_ptr<Exchange> world);
 
   /// The draft model of `main`, on its threads and ranks. `folder` is that of `main`.
   Runtime(const Runtime& main, const std::filesystem::path& folder, const std::vector<Family>& families,
-          const Options& options)
-      : kernels_(*options.draft.kernels),
-        exchanges_(main.exchanges_),
-        pool_(main.pool_),
-        main_(&main),
-        is_copy_(options.draft.folder.empty()) {
-    start(is_copy_ ? folder : options.draft.folder, families, draft_model_options(options, main.kernels_.dtype));
-  }
+          const Options& options);
 
   [[nodiscard]] const ModelInfo& info() const override { return info_; }
 
-  Sequence new_sequence(std::span<const TokenId> source) override {
-    Sequence sequence = planner_->open(source);
+  Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) override {
+    Sequence sequence = planner_->open(source, adapter);
     if (!source.empty()) run_plan();
     return sequence;
   }
@@ -20598,211 +26076,22 @@ class Runtime final : public Backend {
  private:
   [[nodiscard]] Exchange& exchange() const override { return *exchanges_[0]; }
 
+  // These are in start_up.hpp.
   [[gnu::cold]] void start(const std::filesystem::path& folder, const std::vector<Family>& families,
-                           const Options& options) {
-    require_instructions();
-    if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
-    const Config config = read_model_config(folder, options);
-    model_ = std::make_unique<Architecture>(recognize(families, config));
-    info_ = describe_model(folder, config, *model_, options.overrides, options.on_warning);
-    info_.dtype = kernels_.dtype;
-    warn_of_idle_overrides(folder, config, *model_, options);
-
-    const Machine machine = Machine::detect();
-    main_ != nullptr ? join(*main_) : start_threads(machine, options);
-    Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
-
-    const std::unique_ptr<Checkpoint> checkpoint =
-        options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
-    plan_ =
-        std::make_unique<ModelPlan>(graph_for_inference(*model_, checkpoint.get(), kernels_, options),
-                                    std::move(partition), is_copy_ ? main_->kernels_ : kernels_, options.cache_dtype);
-    if (is_copy_ && checkpoint) check_draft_copy(checkpoint->saved_dtype(), kernels_);
-    const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
-    if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
-
-    if (options.on_warning) warn_if_slow(options.on_warning);
-    start_matrix_units(kernels_, options);
-    const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
-    for (const auto& end : exchanges_) {
-      ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
-      source.require(ranks_.back()->list());
-      for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
-    }
-    introduce_ranks();
-    for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
-    start_drafts(folder, families, options);
-    const std::uint64_t own_cache = reserve_cache(machine, memory, options);
-    open_streams(options);
-    result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
-    const std::uint64_t cache = agree_with_peers(own_cache, options);
-    if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
-    if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
-    if (draft_ && draft_->is_copy_) lend_cache(*draft_);
-    load(source, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
-    if (options.on_warning) warn_of_spill(options.on_warning);
-  }
-
+                           const Options& options);
   [[gnu::cold]] void start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
-                                  const Options& options) {
-    const bool recurrent = plan_->graph.is_recurrent();
-    const bool wants_model = options.draft.kernels != nullptr;
-    if (!wants_model && !options.draft.folder.empty())
-      fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
-    if (recurrent && (wants_model || main_ != nullptr))
-      fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
-    looks_up_ = options.draft.lookup && !recurrent;
-    if (!wants_model) return;
-    draft_ = std::make_unique<Runtime>(*this, folder, families, options);
-    if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
-      options.on_warning("the draft model is no smaller than the model, so it is unlikely to help");
-  }
-
-  [[gnu::cold]] void join(const Runtime& main) {
-    check_draft_model(info_, main.info_);
-    info_.ranks = main.info_.ranks;
-    info_.rank = main.info_.rank;
-    info_.threads = main.info_.threads;
-  }
-
-  /// A copy reads the keys and values that this model wrote, so it needs no prefill, and guesses better.
-  [[gnu::cold]] void lend_cache(Runtime& copy) const {
-    copy.planner_ = planner_;
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) copy.ranks_[rank]->share_cache(*ranks_[rank]);
-  }
-
-  void warn_if_slow(const WarningCallback& warn) const {
-    if (slower_than_need_be()) {
-      warn(slow_path_warning);
-    } else if (!kernels_.native) {
-      warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster,
-                  " is faster"));
-    }
-  }
-
-  /// From a third more on, 12 bits take as much as 16.
-  void warn_of_spill(const WarningCallback& warn) const {
-    size_t spilled = 0;
-    for (const auto& rank : ranks_) spilled += rank->spilled_bytes();
-    if (spilled <= matrix_bytes_ / 3) return;
-    warn(concat("these weights vary too widely for 12 bits, and take ", 100 * spilled / matrix_bytes_,
-                "% more memory than planned: plain bf16 would take less"));
-  }
-
-  [[gnu::cold]] void start_threads(const Machine& machine, const Options& options) {
-    PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
-    if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
-    const Placement placement = place(machine, request);
-    if (!placement.warning.empty() && options.on_warning) options.on_warning(placement.warning);
-    if (exchanges_.empty()) {
-      own_group_ = comm::Shm::create(placement.ranks);
-      for (comm::Shm& end : own_group_) exchanges_.push_back(erase(end));
-    }
-    pool_ = std::make_shared<ThreadPool>(placement.cpus);
-    info_.ranks = exchanges_[0]->size();
-    info_.rank = exchanges_[0]->rank();
-    info_.threads = placement.threads;
-  }
-
-  /// Each starts with its next neighbour, so that the ranks that steal tasks spread out.
-  void introduce_ranks() {
-    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-      for (size_t step = 1; step < ranks_.size(); ++step)
-        ranks_[rank]->add_sibling(*ranks_[(rank + step) % ranks_.size()]);
-    }
-  }
-
-  [[gnu::cold]] void open_streams(const Options& options) {
-    const std::filesystem::path folder =
-        options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
-    bool streams = false;
-    for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
-    if (streams && options.on_warning && is_in_memory(folder)) {
-      report(options.on_warning,
-             concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
-    }
-  }
-
-  /// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
-  [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
-    const Runtime* partner = main_ != nullptr ? main_ : draft_.get();
-    const std::uint64_t weights = resident_bytes_ + (partner != nullptr ? partner->resident_bytes_ : 0);
-    // The other processes of this host are about to load as much, unless the shares differ.
-    const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
-    if (weights * processes > machine.available_memory) {
-      fail<OutOfMemory>("the weights need ", weights * processes >> 20U, " MiB as ", kernels_.dtype, ", but only ",
-                        machine.available_memory >> 20U, " MiB of memory is available: stream them from disk under ",
-                        options.max_memory > 0 ? "a lower " : "a ",
-                        "memory budget, or use a smaller dtype or more hosts");
-    }
-    if (is_copy_) return 0;
-    std::uint64_t budget = options.cache_bytes > 0
-                               ? options.cache_bytes
-                               : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
-    const CacheCosts& costs = plan_->cache;
-    if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
-      budget =
-          budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
-    }
-    std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
-    if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
-    for (const auto& rank : ranks_) {
-      const double share = costs.share(rank->exchange().rank());
-      if (static_cast<double>(budget) < share * static_cast<double>(most)) {
-        most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
-      }
-      if (most < costs.decoder_page_bytes) {
-        fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
-                          std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
-      }
-    }
-    // A draft model is loaded first, so by the main model's turn it has its address space.
-    most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank),
-                             main_ != nullptr ? weights : resident_bytes_, exchanges_[0]->host_size(), options);
-    for (const auto& rank : ranks_) most = rank->reserve_cache(most);
-    return most;
-  }
-
-  /// Checks that all ranks will compute alike, and settles on the least room that any has. Returns that of the cache.
-  [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options) {
-    if (!has_peers()) return cache;
-    std::string setup =
-        concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
-               model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
-               options.expert_groups, ", chunk ", options.chunk);
-    setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
-    setup += model_->tied ? ", tied head" : "";
-    if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
-    for (const size_t share : options.shares) setup += concat(", share ", share);
-    for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
-    setup.resize(1024);
-    std::string first = setup;
-    broadcast(std::span(first));
-    if (first != setup) {
-      fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                            "): ", same_setup_remedy);
-    }
-    result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
-    return std::ranges::min(exchange().all_values(cache));
-  }
-
-  void load(const TensorSource& source, size_t files, const ProgressCallback& on_progress) {
-    Progress progress{.task = main_ != nullptr ? "loading the draft model" : "loading", .files = files};
-    progress.bytes_total = matrix_bytes_;
-    report(on_progress, progress);
-    std::mutex mutex;
-    bool stopped = false;
-    in_parallel([&](Rank& rank, size_t thread) {
-      rank.load(thread, source, [&](size_t bytes) {
-        if (!on_progress) return;
-        const std::lock_guard lock(mutex);
-        if (std::exchange(stopped, true)) fail<BarrierAborted>("another thread was stopped");
-        progress.bytes_done += bytes;
-        report(on_progress, progress);
-        stopped = false;
-      });
-    });
-  }
+                                  const Options& options);
+  [[gnu::cold]] void join(const Runtime& main);
+  [[gnu::cold]] void lend_cache(Runtime& copy) const;
+  [[gnu::cold]] void warn_if_slow(const WarningCallback& warn) const;
+  [[gnu::cold]] void warn_of_spill(const WarningCallback& warn) const;
+  [[gnu::cold]] void start_threads(const Machine& machine, const Options& options);
+  [[gnu::cold]] void introduce_ranks();
+  [[gnu::cold]] void open_streams(const Options& options);
+  [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options);
+  [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options);
+  [[gnu::cold]] void load(const TensorSource& source, const BoundAdapters& adapters, size_t files,
+                          const ProgressCallback& on_progress);
 
   void in_parallel(FunctionRef<void(Rank&, size_t thread)> work) {
     pool_->run([&](size_t worker) {
@@ -20884,6 +26173,260 @@ class Runtime final : public Backend {
   const Runtime* main_ = nullptr;  // Set if this is a draft model,
   bool is_copy_ = false;           // which may be the main one in another dtype.
 };
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/start_up.hpp ----
+// How a `Runtime` starts: its threads, its plan, its memory and its weights.
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline Runtime::Runtime(const std::filesystem::path& folder, const std::vector<Family>& families,
+                        const Kernels& kernels, const Options& options, std::unique_ptr<Exchange> world)
+    : kernels_(kernels) {
+  if (world) exchanges_.push_back(std::move(world));
+  const FlushDenormals mode;  // The config's numbers and the rotary frequencies are rounded here.
+  try {
+    start(folder, families, options);
+  } catch (...) {
+    abandon(current_cause());
+    throw;
+  }
+}
+
+inline Runtime::Runtime(const Runtime& main, const std::filesystem::path& folder, const std::vector<Family>& families,
+                        const Options& options)
+    : kernels_(*options.draft.kernels),
+      exchanges_(main.exchanges_),
+      pool_(main.pool_),
+      main_(&main),
+      is_copy_(options.draft.folder.empty()) {
+  start(is_copy_ ? folder : options.draft.folder, families, draft_model_options(options, main.kernels_.dtype));
+}
+
+inline void Runtime::start(const std::filesystem::path& folder, const std::vector<Family>& families,
+                           const Options& options) {
+  require_instructions();
+  if (options.chunk == 0) fail<InvalidArgument>("a chunk must have at least one token");
+  const Config config = read_model_config(folder, options);
+  model_ = std::make_unique<Architecture>(recognize(families, config));
+  info_ = describe_model(folder, config, *model_, options.overrides, options.on_warning);
+  info_.dtype = kernels_.dtype;
+  warn_of_idle_overrides(folder, config, *model_, options);
+
+  const Machine machine = Machine::detect();
+  main_ != nullptr ? join(*main_) : start_threads(machine, options);
+  Partition partition(info_.ranks, options.sharding, options.expert_groups, options.shares);
+
+  const std::unique_ptr<Checkpoint> checkpoint =
+      options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
+  Graph graph = graph_for_inference(*model_, checkpoint.get(), kernels_, options);
+  const BoundAdapters adapters(folder, *model_, graph.table, options);
+  info_.adapters = adapters.names;
+  std::vector<AdapterPlan> adapter_plans = plan_adapters(adapters, *model_, graph, kernels_, options);
+  plan_ = std::make_unique<ModelPlan>(std::move(graph), std::move(partition), is_copy_ ? main_->kernels_ : kernels_,
+                                      options.cache_dtype, std::move(adapter_plans));
+  if (is_copy_ && checkpoint) check_draft_copy(checkpoint->saved_dtype(), kernels_);
+  const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
+  if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
+
+  if (options.on_warning) warn_if_slow(options.on_warning);
+  start_matrix_units(kernels_, options);
+  const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
+  for (const auto& end : exchanges_) {
+    ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
+    source.require(ranks_.back()->list());
+    for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
+  }
+  introduce_ranks();
+  for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
+  start_drafts(folder, families, options);
+  const std::uint64_t own_cache = reserve_cache(machine, memory, options);
+  open_streams(options);
+  result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
+  const std::uint64_t cache = agree_with_peers(own_cache, options);
+  if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
+  if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
+  if (draft_ && draft_->is_copy_) lend_cache(*draft_);
+  load(source, adapters, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  if (options.on_warning) warn_of_spill(options.on_warning);
+}
+
+inline void Runtime::start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
+                                  const Options& options) {
+  const bool recurrent = plan_->graph.is_recurrent();
+  const bool wants_model = options.draft.kernels != nullptr;
+  if (!wants_model && !options.draft.folder.empty())
+    fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
+  if (recurrent && (wants_model || main_ != nullptr))
+    fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
+  looks_up_ = options.draft.lookup && !recurrent;
+  if (!wants_model) return;
+  draft_ = std::make_unique<Runtime>(*this, folder, families, options);
+  if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
+    options.on_warning("the draft model is no smaller than the model, so it is unlikely to help");
+}
+
+inline void Runtime::join(const Runtime& main) {
+  check_draft_model(info_, main.info_);
+  info_.ranks = main.info_.ranks;
+  info_.rank = main.info_.rank;
+  info_.threads = main.info_.threads;
+}
+
+/// A copy reads the keys and values that this model wrote, so it needs no prefill, and guesses better.
+inline void Runtime::lend_cache(Runtime& copy) const {
+  copy.planner_ = planner_;
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) copy.ranks_[rank]->share_cache(*ranks_[rank]);
+}
+
+inline void Runtime::warn_if_slow(const WarningCallback& warn) const {
+  if (slower_than_need_be()) {
+    warn(slow_path_warning);
+  } else if (!kernels_.native) {
+    warn(concat("this CPU does not multiply ", kernels_.dtype, ", so it is emulated; ", kernels_.faster, " is faster"));
+  }
+}
+
+/// From a third more on, 12 bits take as much as 16.
+inline void Runtime::warn_of_spill(const WarningCallback& warn) const {
+  size_t spilled = 0;
+  for (const auto& rank : ranks_) spilled += rank->spilled_bytes();
+  if (spilled <= matrix_bytes_ / 3) return;
+  warn(concat("these weights vary too widely for 12 bits, and take ", 100 * spilled / matrix_bytes_,
+              "% more memory than planned: plain bf16 would take less"));
+}
+
+inline void Runtime::start_threads(const Machine& machine, const Options& options) {
+  PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
+  if (!exchanges_.empty()) request = {1, options.threads, exchanges_[0]->host_rank(), exchanges_[0]->host_size()};
+  const Placement placement = place(machine, request);
+  if (!placement.warning.empty() && options.on_warning) options.on_warning(placement.warning);
+  if (exchanges_.empty()) {
+    own_group_ = comm::Shm::create(placement.ranks);
+    for (comm::Shm& end : own_group_) exchanges_.push_back(erase(end));
+  }
+  pool_ = std::make_shared<ThreadPool>(placement.cpus);
+  info_.ranks = exchanges_[0]->size();
+  info_.rank = exchanges_[0]->rank();
+  info_.threads = placement.threads;
+}
+
+/// Each starts with its next neighbour, so that the ranks that steal tasks spread out.
+inline void Runtime::introduce_ranks() {
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    for (size_t step = 1; step < ranks_.size(); ++step)
+      ranks_[rank]->add_sibling(*ranks_[(rank + step) % ranks_.size()]);
+  }
+}
+
+inline void Runtime::open_streams(const Options& options) {
+  const std::filesystem::path folder =
+      options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
+  bool streams = false;
+  for (const auto& rank : ranks_) streams = rank->open_stream(folder) || streams;
+  if (streams && options.on_warning && is_in_memory(folder)) {
+    report(options.on_warning,
+           concat(folder, " is in memory, so streaming from it saves none: choose a scratch folder on a disk"));
+  }
+}
+
+/// Returns the budget that all the ranks here have room for, in the prices of `CacheCosts`.
+inline std::uint64_t Runtime::reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options) {
+  const Runtime* partner = main_ != nullptr ? main_ : draft_.get();
+  const std::uint64_t weights = resident_bytes_ + (partner != nullptr ? partner->resident_bytes_ : 0);
+  // The other processes of this host are about to load as much, unless the shares differ.
+  const size_t processes = has_peers() && options.shares.empty() ? exchanges_[0]->host_size() : 1;
+  if (weights * processes > machine.available_memory) {
+    fail<OutOfMemory>("the weights need ", weights * processes >> 20U, " MiB as ", kernels_.dtype, ", but only ",
+                      machine.available_memory >> 20U, " MiB of memory is available: stream them from disk under ",
+                      options.max_memory > 0 ? "a lower " : "a ",
+                      "memory budget, or use a smaller dtype or more hosts");
+  }
+  if (is_copy_) return 0;
+  std::uint64_t budget = options.cache_bytes > 0
+                             ? options.cache_bytes
+                             : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
+  const CacheCosts& costs = plan_->cache;
+  if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
+    budget = budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
+  }
+  std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
+  if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
+  for (const auto& rank : ranks_) {
+    const double share = costs.share(rank->exchange().rank());
+    if (static_cast<double>(budget) < share * static_cast<double>(most)) {
+      most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
+    }
+    if (most < costs.decoder_page_bytes) {
+      fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
+                        std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
+    }
+  }
+  // A draft model is loaded first, so by the main model's turn it has its address space.
+  most = fit_address_space(most, costs, shifted({0, ranks_.size()}, info_.rank),
+                           main_ != nullptr ? weights : resident_bytes_, exchanges_[0]->host_size(), options);
+  for (const auto& rank : ranks_) most = rank->reserve_cache(most);
+  return most;
+}
+
+/// Checks that all ranks will compute alike, and settles on the least room that any has. Returns that of the cache.
+inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Options& options) {
+  if (!has_peers()) return cache;
+  std::string setup =
+      concat(kernels_.instruction_set, ", compiler ", __VERSION__, ", ", model_->name, " ", model_->layers, " x ",
+             model_->hidden, " as ", kernels_.dtype, ", ", plan_->partition.sharding_name(), ", expert groups ",
+             options.expert_groups, ", chunk ", options.chunk);
+  setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
+  setup += model_->tied ? ", tied head" : "";
+  if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
+  for (const size_t share : options.shares) setup += concat(", share ", share);
+  for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
+  for (size_t index = 0; index < plan_->adapters.size(); ++index) {
+    setup += concat(", adapter \"", index == 0 ? "" : info_.adapters[index - 1], "\" of ",
+                    AdapterLayout(*plan_, index, 0).bytes, " bytes");
+  }
+  std::uint64_t digest = xxh64(setup);
+  for (const MatrixSpec& matrix : plan_->graph.table.matrices)
+    digest = xxh64(concat(digest, matrix.format->encoding()));
+  setup = concat(setup.substr(0, 960), ", formats ", hexadecimal(digest));
+  setup.resize(1024);
+  std::string first = setup;
+  broadcast(std::span(first));
+  if (first != setup) {
+    fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
+                          "): ", same_setup_remedy);
+  }
+  result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
+  return std::ranges::min(exchange().all_values(cache));
+}
+
+inline void Runtime::load(const TensorSource& source, const BoundAdapters& adapters, size_t files,
+                          const ProgressCallback& on_progress) {
+  Progress progress{.task = main_ != nullptr ? "loading the draft model" : "loading", .files = files};
+  progress.bytes_total = matrix_bytes_;
+  report(on_progress, progress);
+  std::mutex mutex;
+  bool stopped = false;
+  in_parallel([&](Rank& rank, size_t thread) {
+    rank.load(thread, source, [&](size_t bytes) {
+      if (!on_progress) return;
+      const std::lock_guard lock(mutex);
+      if (std::exchange(stopped, true)) fail<BarrierAborted>("another thread was stopped");
+      progress.bytes_done += bytes;
+      report(on_progress, progress);
+      stopped = false;
+    });
+    rank.load_adapters(thread, source, adapters);
+  });
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -21449,8 +26992,24 @@ inline std::vector<std::string> settled_listing(const std::filesystem::path& fol
   return names;
 }
 
+inline void write_json(const std::filesystem::path& file, const nlohmann::json& value) {
+  write_file(file, value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
+  write_json(folder / "config.json", config);
+}
+
+inline void write_gguf_files(const ModelFiles& files, const std::filesystem::path& to) {
+  for (const std::string_view name : ModelFiles::gguf_names) {
+    if (!files.has(name) || is_present(to / name)) continue;
+    name.ends_with(".json") ? write_json(to / name, files.json(name)) : write_file(to / name, files.bytes(name));
+  }
+}
+
 /// Copies those of the model's files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (const ModelFiles files(from); files.is_gguf()) return write_gguf_files(files, to);
   const bool has_config = is_present(from / "config.json");
   const auto copy = [&](const std::filesystem::path& name) {
     if (!belongs_to_model(name.filename(), has_config) || is_folder(from / name) || is_present(to / name)) return;
@@ -21466,8 +27025,22 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
   }
 }
 
-inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
-  write_file(folder / "config.json", config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+/// Those of an adapter's folder, which it was trained with.
+inline void copy_tokenizer_files(const std::filesystem::path& from, const std::filesystem::path& to) {
+  for (const std::string& name : list_folder(from)) {
+    if (name == "config.json" || !belongs_to_model(name, /*beside_config=*/false) || is_folder(from / name)) continue;
+    write_file(to / name, read_file(from / name));
+  }
+}
+
+/// A file of the base's would overrule a template that the adapter has among its tokenizer's settings.
+inline void drop_overruling_template(const std::filesystem::path& adapter, const std::filesystem::path& to) {
+  const std::filesystem::path settings = adapter / "tokenizer_config.json";
+  if (is_present(adapter / "chat_template.jinja") || !is_present(settings) || !Config(settings).has("chat_template"))
+    return;
+  std::error_code error;
+  std::filesystem::remove(to / "chat_template.jinja", error);
+  if (error) fail<FileError>("cannot remove ", to / "chat_template.jinja", ": ", error.message());
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -21603,13 +27176,14 @@ class ShardPlan {
   struct Origin {
     ParameterId tensor = no_parameter;
     const MatmulKernel* kernel = nullptr;  ///< Null for a tensor that is copied as it is,
-    std::string_view role{};               ///< or for one that is this companion of the head.
+    std::string_view role{};               ///< or for one that is this companion.
   };
 
   /// `details` is the manifest's.
   ShardPlan(const Graph& graph, const Partition& partition, const TensorSource& source, std::string details)
       : parameters_(graph.table.parameters), source_(source) {
     manifest.kind = presharded_kind;
+    manifest.version = sharded_format_version;
     manifest.details = std::move(details);
     for (size_t rank = 0; rank < partition.ranks(); ++rank) {
       const LoadList list(graph, partition, rank);
@@ -21679,6 +27253,13 @@ class ShardPlan {
     const auto add_whole = [&](const std::string& name) { slices.push_back({name, manifest.tensors[name].whole()}); };
     for (ParameterId tensor = 0; tensor < parameters_.size(); ++tensor) {
       const std::string name = source_.name(tensor);
+      const bool packed = manifest.tensors.contains(name) && manifest.tensors[name].encoding.packed;
+      if (const size_t depth = source_.checkpoint()->packing(name).order.size(); packed && depth > 0) {
+        const std::string order = companion_name(name, order_role);
+        manifest.tensors[order] = {{depth}, Encoding::plain(ScalarType::u32)};
+        origins[order] = {.tensor = tensor, .role = order_role};
+        add_whole(order);
+      }
       if (!origins.try_emplace(name, Origin{tensor}).second) continue;
       const TensorInfo& info = source_.checkpoint()->info(name);
       manifest.tensors[name] = {info.shape, Encoding::plain(info.type)};
@@ -21711,8 +27292,25 @@ struct ShardReport {
 
 namespace detail {
 
+struct Architecture;
+class TensorSource;
+
+/// Takes the place of plain rounding.
+class Quantizer {
+ public:
+  /// Quantises every matrix, and sets its format in `graph`. `staging` is on the output's disk.
+  virtual void prepare(const Architecture& model, Graph& graph, const TensorSource& source,
+                       const std::filesystem::path& staging) = 0;
+  /// Writes encoded rows. Any number of threads may read at once.
+  virtual void read(ParameterId tensor, std::string_view encoding, Block block, std::byte* out) const = 0;
+
+ protected:
+  ~Quantizer() = default;
+};
+
 ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
-                        const std::vector<Family>& families, const Kernels& kernels, const Options& options);
+                        const std::vector<Family>& families, const Kernels& kernels, const Options& options,
+                        Quantizer* quantizer = nullptr);
 
 }  // namespace detail
 
@@ -21749,7 +27347,7 @@ inline void encode_matrix(const TensorSource& source, const ShardPlan::Origin& o
                           .parts = {{{.weight = origin.tensor, .rows = block.rows}}},
                           .part_panels = divide_up(block.rows.size(), panel_rows),
                           .columns = block.columns};
-  if (source.holds_encoded(matrix)) return source.read_encoded(origin.tensor, block, out);
+  if (source.holds_encoded(matrix)) return source.read_encoded(origin.tensor, block, encoding_of(kernel), out);
   const Buffer panels(matrix.bytes());
   Packer(source).pack(matrix, {0, matrix.part_panels}, panels.data());
   std::vector<std::byte> rows(panel_rows * row_bytes);
@@ -21771,19 +27369,36 @@ inline std::string shard_details(const Partition& partition, const Kernels& kern
 }
 
 inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source, const ShardPlan& plan,
-                        const std::string& name, Block block, std::byte* out) {
+                        const Quantizer* quantizer, const std::string& name, Block block, std::byte* out) {
   const ShardPlan::Origin& origin = plan.origins.at(name);
+  if (origin.kernel != nullptr && quantizer != nullptr)
+    return quantizer->read(origin.tensor, origin.kernel->encoding(), block, out);
   if (origin.kernel != nullptr) return encode_matrix(source, origin, block, out);
   if (origin.role.empty()) return checkpoint.read_stored(name, block.rows, out);
+  if (origin.role == order_role) {
+    const auto order =
+        checkpoint.packing(source.name(origin.tensor)).order.subspan(block.rows.first, block.rows.size());
+    std::memcpy(out, order.data(), order.size_bytes());
+    return;
+  }
   const HeadExtras extras(source, plan.head);
   if (origin.role == outliers_role) return extras.read_outliers(block.rows, reinterpret_cast<Float16*>(out));
   if (origin.role == lengths_role) return extras.read_lengths(block.rows, reinterpret_cast<float*>(out));
   std::memcpy(out, &extras.features()[block.rows.first], block.rows.size() * sizeof(std::uint32_t));
 }
 
+inline void refuse_adapters_in_shards(const std::filesystem::path& folder, const Options& options) {
+  if (options.adapters.empty()) refuse_adapter_beside(folder, "sharding");
+  for (const Adapter& adapter : options.adapters) {
+    if (adapter.folder.empty()) continue;
+    fail<Unsupported>("sharding does not apply the adapter ", adapter.folder,
+                      ": give it when you load the sharded folder, or fold it into the weights with merge first");
+  }
+}
+
 TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, const std::filesystem::path& output,
                                           const std::vector<Family>& families, const Kernels& kernels,
-                                          const Options& options) {
+                                          const Options& options, Quantizer* quantizer) {
   require_instructions();
   if (options.random_weights) fail<InvalidArgument>("random weights cannot be sharded");
   const Config config = read_model_config(folder, options);
@@ -21793,18 +27408,21 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
   const Partition partition(place(machine, {.ranks = options.ranks, .threads = 1}).ranks, options.sharding,
                             options.expert_groups, options.shares);
   const std::unique_ptr<Checkpoint> checkpoint = open_weights(folder, config, model, options.on_warning);
+  refuse_adapters_in_shards(folder, options);
   Options for_files = options;
   for_files.plain_bf16 = true;
-  const Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
+  Graph graph = graph_for_inference(model, checkpoint.get(), kernels, for_files);
   const TensorSource source(checkpoint.get(), graph.table.parameters, model.names.prefix, folder);
   warn_of_unused(*checkpoint, model, source.stored_names(), folder, options.on_warning);
+
+  require_apart(output, folder, *checkpoint);
+  OutputFolder staged(output);
+  require_expendable(output);
+  if (quantizer != nullptr) quantizer->prepare(model, graph, source, staged.path());
 
   ShardPlan plan(graph, partition, source, shard_details(partition, kernels, options));
   plan.manifest.save_id = new_save_id();
   Progress progress{"sharding", 0, encoded_bytes(plan.manifest), plan.manifest.files.size()};
-  require_apart(output, folder, *checkpoint);
-  OutputFolder staged(output);
-  require_expendable(output);
   staged.require_space(progress.bytes_total);
   if (json_of(model.config) != json_of(config)) {
     report(options.on_warning, concat("only the text model is sharded: ", output,
@@ -21822,7 +27440,7 @@ TENSORSHARD_ENTRY ShardReport shard_model(const std::filesystem::path& folder, c
       const Range panels = even_part(divide_up(block.rows.size(), panel_rows), pool.size(), worker);
       const Range rows = intersect(scaled(panels, panel_rows), {0, block.rows.size()});
       if (rows.empty()) return;
-      encode_rows(*checkpoint, source, plan, name, {shifted(rows, block.rows.first), block.columns},
+      encode_rows(*checkpoint, source, plan, quantizer, name, {shifted(rows, block.rows.first), block.columns},
                   out + rows.first * row_bytes);
     });
     progress.bytes_done += block.rows.size() * row_bytes;
@@ -22760,8 +28378,9 @@ class DeepSpeedReader {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Any checkpoint but DeepSpeed's training saves.
-inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
+/// Any checkpoint but DeepSpeed's training saves. Without `decode`, quantised safetensors stay codes and scales.
+inline DescribedCheckpoint open_described(const std::filesystem::path& folder, bool decode = true) {
+  if (!gguf::find_file(folder).empty()) return {open_checkpoint(folder), "GGUF", ""};
   if (is_sharded(folder)) {
     auto sharded = std::make_unique<ShardedCheckpoint>(folder);
     sharded->require_all();
@@ -22780,7 +28399,8 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
   }
   const bool safetensors =
       safetensors_format.is_in(list_folder(folder)) || config_if_any(folder).has(named_weights_key);
-  return {open_checkpoint(folder), safetensors ? "safetensors" : "PyTorch", ""};
+  return {decode ? open_checkpoint(folder) : open_files(folder, config_if_any(folder)),
+          safetensors ? "safetensors" : "PyTorch", ""};
 }
 
 /// Trainers put the config and the tokenizer beside a save, not in it.
@@ -22808,11 +28428,6 @@ inline ScalarType export_type(std::string_view dtype) {
   if (dtype == "bf16") return ScalarType::bf16;
   if (dtype == "f16") return ScalarType::f16;
   fail<InvalidArgument>("an export takes the dtype f32, bf16 or f16, not ", dtype);
-}
-
-/// Not the 8-bit floats, which are codes with scales.
-constexpr bool is_plain_float(ScalarType type) {
-  return type == ScalarType::f64 || type == ScalarType::f32 || type == ScalarType::f16 || type == ScalarType::bf16;
 }
 
 /// Another checkpoint with its floats in one type.
@@ -22870,6 +28485,15 @@ inline void restate_dtype(nlohmann::json& config, const std::string& dtype) {
   }
 }
 
+/// For weights that are decoded as they are read.
+inline Config without_quantization(const Config& config) {
+  nlohmann::json json = json_of(config);
+  for (const std::string_view key : quantization_keys) json.erase(std::string(key));
+  Config plain = config_from(std::move(json), config.name());
+  if (!config.is_object("text_config")) return plain;
+  return with_child(plain, "text_config", without_quantization(config.child("text_config")));
+}
+
 /// transformers casts the weights to the config's dtype, and looks for them where "transformers_weights" says.
 inline nlohmann::json export_config(const Config& config, const Checkpoint& weights) {
   nlohmann::json json = json_of(config);
@@ -22883,11 +28507,121 @@ inline nlohmann::json export_config(const Config& config, const Checkpoint& weig
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/convert/folded_adapter.hpp ----
+// A checkpoint with a PEFT adapter folded into its weights as they are read.
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Tensors keep their types. It holds the low-rank matrices of one tensor at a time, so it is for one thread.
+class FoldedCheckpoint final : public Checkpoint {
+ public:
+  /// `weights` are those of `model`, from `folder`.
+  [[gnu::cold]] FoldedCheckpoint(std::unique_ptr<Checkpoint> weights, Architecture model,
+                                 const std::filesystem::path& folder, const std::filesystem::path& adapter) {
+    const PublishedNames published(*weights, model);
+    base_ = published.view(std::move(weights));
+    infos_ = base_->tensors();
+    model.tied = ties_head(model, *base_);
+    const ParameterTable table = Transformer::graph_of(model).table;
+    const std::vector<std::string> names = find_tensors(*base_, table.parameters, model.names.prefix, folder);
+    adapter_ = std::make_unique<BoundAdapter>(adapter, model, table);
+    const BoundAdapter& bound = *adapter_;
+    if (!bound.file.changes.empty()) {
+      fail<Unsupported>(adapter, " has the tensor ", bound.file.changes.begin()->second.example(),
+                        ", and only the changes to a text model can be folded in");
+    }
+    for (ParameterId id = 0; id < names.size(); ++id) {
+      if (bound.of(id).any()) origins_[names[id]] = {names[id], &bound.of(id), table.parameters[id].transposed};
+    }
+    const ParameterId embedding = table.matrices[0].parts[0][0].weight;
+    if (!model.tied || (!bound.of(embedding).any() && !bound.of_multiplied(embedding).any())) return;
+    unties_ = model.encoder.empty();  // In T5 the key also scales the head's input, and a head that differs is enough.
+
+    // The pair may have been stored under either name, or both.
+    const std::string& stored = names[embedding];
+    const auto separate = [&](std::string_view module, std::string_view start, const TensorChange& change) {
+      std::string name = stored_name(*base_, model.names.prefix, concat(module, ".weight"));
+      if (name.empty())
+        name = concat(stored.starts_with("language_model.") ? "language_model." : "", start, module, ".weight");
+      infos_[name] = base_->info(stored);
+      origins_[name] = {stored, &change};
+    };
+    separate(model.names.embedding, model.names.prefix, bound.of(embedding));
+    separate(model.names.head, "", bound.of_multiplied(embedding));
+  }
+
+  /// The model's config, as it must be for these weights.
+  [[nodiscard]] Config restated(const Config& config) const {
+    if (!unties_) return config;
+    Config untied = config.with("tie_word_embeddings", "false");
+    if (!config.is_object("text_config")) return untied;
+    return with_child(untied, "text_config", config.child("text_config").with("tie_word_embeddings", "false"));
+  }
+
+  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
+  [[nodiscard]] size_t file_count() const override { return base_->file_count() + 1; }
+
+  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
+    const auto found = origins_.find(name);
+    if (found == origins_.end()) return base_->read(name, slice, out);
+    const Origin& origin = found->second;
+    const TensorChange& change = *origin.change;
+    const Checkpoint& adapter = *adapter_->file.weights;
+    const auto weights = [&](Range rows, MatrixView<float> values) {
+      const Block block{rows, {0, values.columns}};
+      change.saved.empty() ? base_->read(origin.name, block, values) : adapter.read(change.saved, block, values);
+    };
+    const size_t width = info(name).columns();
+    std::vector<float> values(out.rows * width);
+    const MatrixView<float> rows{values.data(), out.rows, width, width};
+    weights(slice.rows, rows);
+    if (change.lora) {
+      if (current_ != &origin) {
+        folded_ = std::make_unique<FoldedMatrix>(adapter, *change.lora, origin.transposed || change.lora->of_embedding,
+                                                 weights);
+        current_ = &origin;
+      }
+      folded_->apply(slice.rows, rows);
+    }
+    for (size_t row = 0; row < out.rows; ++row)
+      std::copy_n(&rows[row][slice.columns.first], out.columns, out[row].begin());
+  }
+
+  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
+    origins_.contains(name) ? Checkpoint::read_stored(name, rows, out) : base_->read_stored(name, rows, out);
+  }
+
+ private:
+  struct Origin {
+    std::string name;  // In `base_`.
+    const TensorChange* change = nullptr;
+    bool transposed = false;
+  };
+
+  std::unique_ptr<Checkpoint> base_;
+  std::unique_ptr<const BoundAdapter> adapter_;
+  Tensors infos_;
+  std::map<std::string, Origin, std::less<>> origins_;
+  bool unties_ = false;
+  mutable const Origin* current_ = nullptr;
+  mutable std::unique_ptr<FoldedMatrix> folded_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/convert/merge.hpp ----
-// Any sharded or training checkpoint as a plain Hugging Face folder.
+// Any sharded or training checkpoint, or a model with an adapter, as a plain Hugging Face folder.
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -22897,6 +28631,8 @@ struct MergeOptions {
   ProgressCallback on_progress{};
   WarningCallback on_warning{};
   std::string dtype{};  ///< "f32", "bf16" or "f16". By default each tensor keeps its own.
+  /// A PEFT adapter to fold into the weights, or an empty path for none. The default is any that lies beside them.
+  std::optional<std::filesystem::path> adapter{};
 };
 
 struct MergeReport {
@@ -22931,30 +28667,49 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, const std::filesystem::path& output,
                                     const MergeOptions& options) {
   using namespace detail;
-  if (!is_folder(checkpoint)) {
+  const ModelFiles own_files(checkpoint);
+  const bool is_gguf = own_files.is_gguf();
+  if (is_gguf && !options.tag.empty()) fail<InvalidArgument>(checkpoint, " is a GGUF model, which has no tags");
+  if (!is_gguf && !is_folder(checkpoint)) {
     fail<FileError>(checkpoint, is_present(checkpoint) ? " is not a folder" : " does not exist",
                     ": name the folder of the checkpoint");
   }
-  const std::optional<SaveFolder> save = find_save(checkpoint, options.tag);
+  const std::optional<SaveFolder> save = is_gguf ? std::nullopt : find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
-  const Config config = config_if_any(model_files);
+  const Config given = is_gguf ? own_files.config("config.json") : config_if_any(model_files);
+  const std::filesystem::path adapter = options.adapter.value_or(has_adapter(model_files) ? model_files : "");
+  const bool decodes = !save && (!adapter.empty() || !options.dtype.empty() || is_sharded(checkpoint));
   DescribedCheckpoint source =
-      save ? DeepSpeedReader::open(*save, config, options.on_warning) : open_described(checkpoint);
-  const bool text_only = !source.weights->saved_dtype().empty() && config.is_object("text_config");
+      save ? DeepSpeedReader::open(*save, given, options.on_warning) : open_described(checkpoint, decodes);
+  const bool text_only = !source.weights->saved_dtype().empty() && given.is_object("text_config");
+  Config config = given;
+  if (decodes && quantization_of(given)) {
+    config = without_quantization(given);
+    if (!is_sharded(checkpoint))
+      source.weights = as_published(std::move(source.weights), recognize(families_of<models::All>(), given));
+  }
+  if (!adapter.empty()) {
+    auto folded = std::make_unique<FoldedCheckpoint>(
+        std::move(source.weights), recognize(families_of<models::All>(), config_at(model_files)), checkpoint, adapter);
+    config = folded->restated(config);
+    source.weights = std::move(folded);
+    source.kind += " with a PEFT adapter";
+    require_apart(output, adapter, *source.weights);
+  }
   if (!options.dtype.empty()) {
     if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
     source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));
   }
   MergeReport report{source.kind, source.version, source.weights->tensors().size(), stored_bytes(*source.weights)};
 
-  warn_of_adapter(model_files, options.on_warning);
+  gguf::warn_of_unused_keys(given, options.on_warning);
   require_apart(output, checkpoint, *source.weights);
   OutputFolder folder(output);
   require_expendable(output);
   folder.require_space(report.bytes);
-  if (is_present(model_files / "config.json")) {
+  if (is_gguf || is_present(model_files / "config.json")) {
     const nlohmann::json stated = export_config(config, *source.weights);
-    if (stated != json_of(config)) write_config(folder.path(), stated);
+    if (stated != json_of(given)) write_config(folder.path(), stated);
   } else {
     detail::report(options.on_warning, concat(checkpoint, " has no config.json: copy the model's into ", output,
                                               " before loading it, and see that it states the dtype of these weights"));
@@ -22963,7 +28718,9 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     detail::report(options.on_warning, concat(checkpoint, " holds only the text model of a multimodal one, so ", output,
                                               " will lack the other parts, such as a vision tower"));
   }
+  if (!adapter.empty() && adapter != model_files) copy_tokenizer_files(adapter, folder.path());
   copy_model_files(model_files, folder.path());
+  if (!adapter.empty() && adapter != model_files) drop_overruling_template(adapter, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);
   folder.commit();
   return report;

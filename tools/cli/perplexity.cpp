@@ -77,7 +77,7 @@ struct Reference {
       : arguments(model), folder(model_folder) {
     arguments.matrix_dtypes.clear();
     arguments.int8_cache = false;
-    if (std::ranges::count(compiled::all_kernels(), name, &ts::detail::Kernels::dtype) > 0) {
+    if (name == "stored" || std::ranges::count(compiled::all_kernels(), name, &ts::detail::Kernels::dtype) > 0) {
       arguments.dtype.clear();
       if (const std::string stored = choose_dtype(arguments, folder); !stored.ends_with("16") && stored != "f32") {
         warn(ts::detail::concat(folder, " holds only quantised weights, so --against ", name,
@@ -132,6 +132,8 @@ void print_scores(const Scores& scores, size_t context, const PerplexityArgument
 }  // namespace
 
 void perplexity(const ModelArguments& model, const PerplexityArguments& arguments) {
+  if (arguments.against && model.options.max_memory > 0)
+    throw UsageError("--against loads two models, and --max-memory is the budget of one: use --resident instead");
   DataFile file(arguments.data);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const ts::detail::Architecture architecture = check_model(model, folder);

@@ -29,8 +29,9 @@ inline size_t draw_token(std::span<float> row, double fraction, const training::
 /// there is one, and then a random token, which sends it to a subject of its own.
 inline Sequences own_samples(Engine& engine, std::optional<TokenId> start, size_t tokens, size_t context,
                              const training::Kernels& kernels, Advance advance) {
-  constexpr size_t at_once = 32;
   const size_t vocabulary = engine.info().vocabulary, count = divide_up(tokens, context), length = tokens / count;
+  const detail::Backend& backend = backend_of(engine);
+  const size_t at_once = std::clamp<size_t>(backend.room().cache_bytes / backend.cache_bytes_for_new(0, length), 1, 32);
   Sequences samples(count);
   std::vector<float> logits;
   for_steps({0, count}, at_once, [&](Range batch) {

@@ -11,8 +11,8 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Any checkpoint but DeepSpeed's training saves.
-inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
+/// Any checkpoint but DeepSpeed's training saves. Without `decode`, quantised safetensors stay codes and scales.
+inline DescribedCheckpoint open_described(const std::filesystem::path& folder, bool decode = true) {
   if (!gguf::find_file(folder).empty()) return {open_checkpoint(folder), "GGUF", ""};
   if (is_sharded(folder)) {
     auto sharded = std::make_unique<ShardedCheckpoint>(folder);
@@ -32,7 +32,8 @@ inline DescribedCheckpoint open_described(const std::filesystem::path& folder) {
   }
   const bool safetensors =
       safetensors_format.is_in(list_folder(folder)) || config_if_any(folder).has(named_weights_key);
-  return {open_checkpoint(folder), safetensors ? "safetensors" : "PyTorch", ""};
+  return {decode ? open_checkpoint(folder) : open_files(folder, config_if_any(folder)),
+          safetensors ? "safetensors" : "PyTorch", ""};
 }
 
 /// Trainers put the config and the tokenizer beside a save, not in it.

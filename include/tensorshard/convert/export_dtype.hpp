@@ -81,7 +81,7 @@ inline void restate_dtype(nlohmann::json& config, const std::string& dtype) {
 inline Config without_quantization(const Config& config) {
   nlohmann::json json = json_of(config);
   for (const std::string_view key : quantization_keys) json.erase(std::string(key));
-  Config plain = Config::parse(json.dump(), config.name());
+  Config plain = config_from(std::move(json), config.name());
   if (!config.is_object("text_config")) return plain;
   return with_child(plain, "text_config", without_quantization(config.child("text_config")));
 }

@@ -30,11 +30,17 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   const std::optional<SaveFolder> save = is_gguf ? std::nullopt : find_save(checkpoint, options.tag);
   const std::filesystem::path model_files = save ? find_model_files(*save) : checkpoint;
   const Config given = is_gguf ? own_files.config("config.json") : config_if_any(model_files);
-  DescribedCheckpoint source =
-      save ? DeepSpeedReader::open(*save, given, options.on_warning) : open_described(checkpoint);
-  const bool text_only = !source.weights->saved_dtype().empty() && given.is_object("text_config");
-  Config config = !save && quantization_of(given) ? without_quantization(given) : given;
   const std::filesystem::path adapter = options.adapter.value_or(has_adapter(model_files) ? model_files : "");
+  const bool decodes = !save && (!adapter.empty() || !options.dtype.empty() || is_sharded(checkpoint));
+  DescribedCheckpoint source =
+      save ? DeepSpeedReader::open(*save, given, options.on_warning) : open_described(checkpoint, decodes);
+  const bool text_only = !source.weights->saved_dtype().empty() && given.is_object("text_config");
+  Config config = given;
+  if (decodes && quantization_of(given)) {
+    config = without_quantization(given);
+    if (!is_sharded(checkpoint))
+      source.weights = as_published(std::move(source.weights), recognize(families_of<models::All>(), given));
+  }
   if (!adapter.empty()) {
     auto folded = std::make_unique<FoldedCheckpoint>(
         std::move(source.weights), recognize(families_of<models::All>(), config_at(model_files)), checkpoint, adapter);
@@ -67,6 +73,7 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
   }
   if (!adapter.empty() && adapter != model_files) copy_tokenizer_files(adapter, folder.path());
   copy_model_files(model_files, folder.path());
+  if (!adapter.empty() && adapter != model_files) drop_overruling_template(adapter, folder.path());
   write_weights(*source.weights, folder.path(), "merging", options.on_progress);
   folder.commit();
   return report;

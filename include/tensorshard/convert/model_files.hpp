@@ -84,4 +84,14 @@ inline void copy_tokenizer_files(const std::filesystem::path& from, const std::f
   }
 }
 
+/// A file of the base's would overrule a template that the adapter has among its tokenizer's settings.
+inline void drop_overruling_template(const std::filesystem::path& adapter, const std::filesystem::path& to) {
+  const std::filesystem::path settings = adapter / "tokenizer_config.json";
+  if (is_present(adapter / "chat_template.jinja") || !is_present(settings) || !Config(settings).has("chat_template"))
+    return;
+  std::error_code error;
+  std::filesystem::remove(to / "chat_template.jinja", error);
+  if (error) fail<FileError>("cannot remove ", to / "chat_template.jinja", ": ", error.message());
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

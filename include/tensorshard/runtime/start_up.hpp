@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "tensorshard/checkpoint/checksum.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/core/cpu.hpp"
 #include "tensorshard/core/placement.hpp"
@@ -227,6 +228,10 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
     setup += concat(", adapter \"", index == 0 ? "" : info_.adapters[index - 1], "\" of ",
                     AdapterLayout(*plan_, index, 0).bytes, " bytes");
   }
+  std::uint64_t digest = xxh64(setup);
+  for (const MatrixSpec& matrix : plan_->graph.table.matrices)
+    digest = xxh64(concat(digest, matrix.format->encoding()));
+  setup = concat(setup.substr(0, 960), ", formats ", hexadecimal(digest));
   setup.resize(1024);
   std::string first = setup;
   broadcast(std::span(first));

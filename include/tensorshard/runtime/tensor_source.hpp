@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/checkpoint.hpp"
+#include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/sharded/encoding.hpp"
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/random.hpp"
@@ -73,7 +74,8 @@ inline std::string misfit_of(const TensorInfo& info, const std::vector<size_t>& 
     fail<Unsupported>(folder, " holds a PEFT adapter's tensors, such as ", entry.first,
                       ", among the model's own: save the adapter by itself, with PEFT's save_pretrained()");
   }
-  fail<FileError>("the weights in ", folder, " do not fit its config.json: ", problems);
+  fail<FileError>("the weights in ", folder,
+                  is_folder(folder) ? " do not fit its config.json: " : " do not fit its metadata: ", problems);
 }
 
 inline Encoding encoding_of(const MatmulKernel& kernel) {

@@ -57,6 +57,7 @@ class MemoryPlan {
     const Workspace untouched(plan, nullptr, options.chunk);
     Needs needs{process_allowance + Activations::bytes_for(budgeted_result_rows, plan.vocabulary()) +
                 untouched.gathered_bytes};
+    needs.working_bytes += 2 * plan.graph.table.own_format_bytes;  // The checkpoint has them too.
     needs.widest_page = plan.cache.decoder_page_bytes;
     for (const size_t rank : indices(ranks_here)) {
       needs.working_bytes += adapter_bytes(plan, rank) + untouched.private_bytes +
