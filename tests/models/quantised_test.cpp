@@ -152,10 +152,13 @@ TEST_CASE("merge copies a quantised checkpoint, or decodes it to the dtype that 
   ts::merge(folder_of("awq"), scratch / "copy");
   CHECK(ts::Config(scratch / "copy/config.json").has("quantization_config"));
   CHECK(safetensors_at(scratch / "copy/model.safetensors").has("model.layers.0.mlp.up_proj.qweight"));
-  ts::merge(folder_of("awq"), scratch / "plain", {.dtype = "f32"});
-  CHECK(!ts::Config(scratch / "plain/config.json").has("quantization_config"));
-  CHECK(errors_of(compiled::open_engine(scratch / "plain", "f32", Layout{}.options()), expected("awq")).back() <
-        f32_error);
+  for (const std::string name : {"awq", "gptq-fused", "gptq-transposed"}) {
+    CAPTURE(name);
+    ts::merge(folder_of(name), scratch / "plain", {.dtype = "f32"});
+    CHECK(!ts::Config(scratch / "plain/config.json").has("quantization_config"));
+    CHECK(errors_of(compiled::open_engine(scratch / "plain", "f32", Layout{}.options()), expected(name)).back() <
+          f32_error);
+  }
 }
 
 TEST_CASE("a way of quantising that is not read is refused by name") {
