@@ -24,15 +24,17 @@ constexpr std::array names{"awq",          "compressed",  "fp8",        "gptq-2"
 
 fs::path folder_of(const std::string& name) { return support::data_folder() / "quantised" / name; }
 
-Sample expected(const std::string& name) {
+Sample with_logits(const fs::path& file) {
   Sample model;
   model.ids.resize(40);
   std::iota(model.ids.begin(), model.ids.end(), 0);
-  const std::string bytes = support::read_file(folder_of(name) / "logits.f32");
+  const std::string bytes = support::read_file(file);
   model.logits.resize(bytes.size() / sizeof(float));
   std::memcpy(model.logits.data(), bytes.data(), bytes.size());
   return model;
 }
+
+Sample expected(const std::string& name) { return with_logits(folder_of(name) / "logits.f32"); }
 
 /// Activations have eight bits, which may flip a router in a few rows.
 double typical_error(ts::Engine engine, const Sample& model) { return errors_of(std::move(engine), model)[30]; }
@@ -125,6 +127,20 @@ TEST_CASE("as stored, the bits are the same on any ranks, from disk, and from a 
     ts::merge(scratch / "saved", scratch / "merged");
     CHECK(!ts::Config(scratch / "merged/config.json").has("quantization_config"));
     CHECK(errors_of(compiled::open_engine(scratch / "merged", "f32", Layout{}.options()), model).back() < f32_error);
+  }
+}
+
+// They are never made again: see tests/reference/make_kept_samples.py.
+TEST_CASE("folders of format version 2 give the logits of the weights that a NumPy reader finds in them") {
+  const fs::path kept = support::data_folder() / "sharded";
+  for (const std::string name : {"awq", "fp8", "gguf", "gptq-experts", "mlx", "nf4"}) {
+    CAPTURE(name);
+    const Sample model = with_logits(kept / "logits" / ("version-2-" + name + ".f32"));
+    const auto engine = [&](std::string_view dtype) {
+      return compiled::open_engine(kept / "version-2" / name, dtype, Layout{3}.options());
+    };
+    CHECK(errors_of(engine("f32"), model).back() < f32_error);
+    CHECK(typical_error(engine(name == "awq" ? "int4" : "stored"), model) < 0.05);
   }
 }
 

@@ -1,6 +1,6 @@
 """Have a release write samples of its stored formats, and transformers say what they must give.
 
-Usage: make_kept_samples.py CLI     (needs torch, transformers, safetensors, numpy and xxhash)
+Usage: make_kept_samples.py CLI     (needs torch, transformers, safetensors, numpy, gguf and xxhash)
 
 A sample that exists is never written again. For a quantised folder, sharded/logits has the logits of transformers on
 the weights that read_sharded.py decodes. For a training checkpoint, saved after three steps, a JSON file beside it has
@@ -14,11 +14,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gguf
+import numpy as np
 import torch
 import transformers as hf
 from make_models import weights
 from read_sharded import read
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 SHARDED = {  # The model sample and the dtype, and the layout.
@@ -32,6 +34,14 @@ SHARDED = {  # The model sample and the dtype, and the layout.
     "qwen2-moe-int4": "--tp 4 --ep 2 --sharding megatron",
     "t5-int4": "--tp 2",
     "yuan-bf16": "--tp 2",
+}
+VERSION_2 = {  # The quantised sample, and the flags.
+    "awq": "--dtype int4 --tp 2",
+    "fp8": "--tp 2 --sharding megatron",
+    "gguf": "--tp 2",
+    "gptq-experts": "--tp 2 --ep 2",
+    "mlx": "--tp 3",
+    "nf4": "--tp 1",
 }
 SIZES = {"vocab_size": 11, "hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "initializer_range": 0.5}
 SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
@@ -72,6 +82,46 @@ def sharded(cli, name, layout, scratch):
     rows.detach().numpy().astype("<f4").tofile(logits)
 
 
+def write_gguf(path):
+    """A Llama with the types whose encodings no other sample has. Each matrix repeats a few random blocks."""
+    blocks = load_file(DATA / "quantised" / "ggml.safetensors")
+    writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    sizes = {"vocab_size": 40, "embedding_length": 256, "feed_forward_length": 32, "block_count": 1}
+    sizes |= {"context_length": 64, "attention.head_count": 2, "attention.head_count_kv": 2}
+    for key, size in (sizes | {"attention.key_length": 16, "attention.value_length": 16}).items():
+        writer.add_uint32(f"llama.{key}", size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    matrices = {"token_embd": ("Q6_K", 40, 256), "output": ("Q5_K", 40, 256)}
+    layer = {"attn_q": "Q4_K", "attn_k": "Q2_K", "attn_v": "Q3_K", "ffn_gate": "IQ4_XS", "ffn_up": "IQ4_XS"}
+    matrices |= {f"blk.0.{name}": (kind, 32, 256) for name, kind in layer.items()}
+    matrices |= {"blk.0.attn_output": ("MXFP4", 256, 32), "blk.0.ffn_down": ("Q5_1", 256, 32)}
+    for name, (kind, rows, depth) in matrices.items():
+        columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+        chosen = random.choice(blocks[kind].numpy().reshape(-1, size), rows * depth // columns)
+        writer.add_tensor(f"{name}.weight", chosen.reshape(rows, -1), raw_dtype=gguf.GGMLQuantizationType[kind])
+    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
+        writer.add_tensor(f"{name}.weight", random.normal(0, 1e-4, 256).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def sharded_again(cli, name, flags, scratch):
+    folder, logits = DATA / "sharded" / "version-2" / name, DATA / "sharded" / "logits" / f"version-2-{name}.f32"
+    if not folder.exists():
+        source = DATA / "quantised" / name
+        if name == "gguf":
+            write_gguf(source := scratch / "model.gguf")
+        subprocess.run([cli, "shard", "--model", source, "--output", folder, *flags.split()], check=True)
+    if logits.exists():
+        return
+    config = {k: v for k, v in json.loads((folder / "config.json").read_text()).items() if "quantization" not in k}
+    write_model(scratch, config, {key: torch.tensor(value).float().contiguous() for key, value in read(folder)})
+    rows = hf.AutoModelForCausalLM.from_pretrained(scratch, dtype=torch.float32)(torch.arange(40)[None]).logits
+    rows.detach().numpy().astype("<f4").tofile(logits)
+
+
 def trained(cli, family, config, layout, scratch):
     folder = DATA / "train" / "saves" / f"version1-{family}"
     if folder.exists():
@@ -105,6 +155,9 @@ def main():
     for name, layout in SHARDED.items():
         with tempfile.TemporaryDirectory() as scratch:
             sharded(sys.argv[1], name, layout, Path(scratch))
+    for name, flags in VERSION_2.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            sharded_again(sys.argv[1], name, flags, Path(scratch))
     for family, (config, layout) in TRAINED.items():
         with tempfile.TemporaryDirectory() as scratch:
             trained(sys.argv[1], family, config, layout, Path(scratch))
