@@ -71,8 +71,8 @@ TEST_CASE("a user's mixer can be sharded and offloaded, also in mixed dtypes") {
   options.ranks = 2;
   options.resident_layers = 0;
   CHECK(all_logits(ts::load<ts::int4, Busy>(scratch / "sharded", options), ids) == wanted);
-  support::check_fails<ts::Unsupported>([&] { ts::load<ts::int4, Busy>(scratch / "sharded"); },
-                                        {"conv.weight", "exceptions"});
+  options.matrix_dtypes.clear();  // The folder knows each matrix's encoding.
+  CHECK(all_logits(ts::load<ts::int4, Busy>(scratch / "sharded", options), ids) == wanted);
 }
 
 TEST_CASE("a state survives forks, and cuts by a token, by a page and by many") {
