@@ -92,8 +92,8 @@ class AdapterPlanner {
 [[gnu::cold]] inline std::vector<AdapterPlan> plan_adapters(const BoundAdapters& adapters, const Architecture& model,
                                                             const Graph& graph, const Kernels& kernels,
                                                             const Options& options) {
-  const std::vector<const Kernels*> dtypes =
-      apply_exceptions(graph.table, model.names.prefix, kernels, options.matrix_dtypes);
+  std::vector<const Kernels*> dtypes = apply_exceptions(graph.table, model.names.prefix, options.matrix_dtypes);
+  std::ranges::replace(dtypes, nullptr, &kernels);
   std::vector<AdapterPlan> plans;
   plans.reserve(adapters.list.size());
   for (const std::optional<BoundAdapter>& adapter : adapters.list) {
