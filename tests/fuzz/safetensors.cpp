@@ -17,12 +17,13 @@ std::vector<Folder> seeds() {
   indexed["model.safetensors.index.json"] = R"({"metadata": {"total_size": 24},
       "weight_map": {"a": "model-00001-of-00002.safetensors", "b": "model-00002-of-00002.safetensors"}})";
   std::vector<Folder> folders{{{"model.safetensors", sample_file("checkpoint/types.safetensors")}},
-          {{"model.safetensors", one_tensor("a")}},
-          numbered,
-          indexed};
+                              {{"model.safetensors", one_tensor("a")}},
+                              numbered,
+                              indexed};
   for (const std::string name : {"awq", "compressed", "fp8", "gptq-experts", "mlx-experts", "nf4"}) {
     Folder& quantised = folders.emplace_back();
-    for (const char* file : {"config.json", "model.safetensors"}) quantised[file] = sample_file("quantised/" + name + "/" + file);
+    for (const char* file : {"config.json", "model.safetensors"})
+      quantised[file] = sample_file("quantised/" + name + "/" + file);
   }
   return folders;
 }

@@ -68,7 +68,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   std::string listed;
   size_t count = 0;
   for (const auto& [name, info] : checkpoint.tensors()) {
-    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) || is_zero_bias(checkpoint, name, info)) continue;
+    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) ||
+        is_zero_bias(checkpoint, name, info))
+      continue;
     if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
   }
   if (count > most_listed) listed += concat(", and ", count - most_listed, " more");

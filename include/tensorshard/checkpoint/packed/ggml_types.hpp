@@ -34,7 +34,8 @@ void small_block(const std::byte* in, size_t index, Cell& cell) {
   read_plane<32, 4, 16>(in + (Bits == 5 ? 4 : 0), codes);
   for (size_t byte = 0; Bits == 5 && byte < 4; ++byte, codes += 8) {
     // Copy j of the byte keeps its bit j, which a carry takes to the top.
-    const std::uint64_t own = std::to_integer<std::uint64_t>(in[byte]) * 0x0101'0101'0101'0101U & 0x8040'2010'0804'0201U;
+    const std::uint64_t own =
+        std::to_integer<std::uint64_t>(in[byte]) * 0x0101'0101'0101'0101U & 0x8040'2010'0804'0201U;
     std::uint64_t eight = 0;
     std::memcpy(&eight, codes, sizeof eight);
     eight |= (own + 0x7F7F'7F7F'7F7F'7F7FU) >> 3U & 0x1010'1010'1010'1010U;
