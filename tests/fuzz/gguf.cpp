@@ -27,7 +27,8 @@ std::vector<Folder> seeds() {
   all.push_back({{"m.gguf", small.with({"blk.0.ffn_up_exps.weight", {32, 2, 3}, 8, 384}).bytes()}});
   const Builder worded = small.with("tokenizer.ggml.tokens", texts({"a", "b", "ab"}));
   for (const char* model : {"llama", "gpt2"}) {
-    const Builder file = worded.with("tokenizer.ggml.model", text(model)).with("tokenizer.ggml.merges", texts({"a b"}));
+    const Builder file =
+        worded.with("tokenizer.ggml.model", string_value(model)).with("tokenizer.ggml.merges", texts({"a b"}));
     all.push_back({{"m.gguf", file.bytes()}});
   }
   return all;

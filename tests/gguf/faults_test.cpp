@@ -55,8 +55,8 @@ TEST_CASE("keys that are malformed") {
   check_refused(Builder().with("llama.attention.head_count", list(4, 1, raw(2))), "llama.attention.head_count");
   check_refused(Builder().with("llama.attention.head_count", count(0)), "llama.attention.head_count");
   check_refused(Builder().with("llama.rope.freq_base", number(NAN)), "should be a number");
-  check_refused(Builder().with("llama.rope.scaling.type", text("longrope")), "rope_factors_short.weight");
-  check_refused<ts::Unsupported>(Builder().with("llama.rope.scaling.type", text("other")), "\"other\"");
+  check_refused(Builder().with("llama.rope.scaling.type", string_value("longrope")), "rope_factors_short.weight");
+  check_refused<ts::Unsupported>(Builder().with("llama.rope.scaling.type", string_value("other")), "\"other\"");
   check_refused<ts::Unsupported>(Builder().with("llama.attention.value_length", count(8)), "as long as keys");
   check_refused(Builder().with("tokenizer.ggml.tokens", texts({"a"})), "1 tokens, but an embedding for 3");
 }
@@ -80,10 +80,10 @@ TEST_CASE("tensors that do not fit their file or their model") {
 }
 
 TEST_CASE("other architectures, adapters and projectors are refused by name") {
-  check_refused<ts::Unsupported>(Builder().with("general.architecture", text("mamba")), "\"mamba\"");
-  check_refused<ts::Unsupported>(Builder().with("general.type", text("adapter")), "GGUF adapter");
-  check_refused<ts::Unsupported>(Builder().with("general.architecture", text("clip")), "projector");
-  check_refused<ts::Unsupported>(Builder().with("general.type", text("imatrix")), "imatrix");
+  check_refused<ts::Unsupported>(Builder().with("general.architecture", string_value("mamba")), "\"mamba\"");
+  check_refused<ts::Unsupported>(Builder().with("general.type", string_value("adapter")), "GGUF adapter");
+  check_refused<ts::Unsupported>(Builder().with("general.architecture", string_value("clip")), "projector");
+  check_refused<ts::Unsupported>(Builder().with("general.type", string_value("imatrix")), "imatrix");
 }
 
 TEST_CASE("parts that are missing, renamed, mixed, or not the first") {

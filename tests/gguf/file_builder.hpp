@@ -19,7 +19,7 @@ inline std::string sized(std::string_view text) { return raw<std::uint64_t>(text
 inline std::string count(std::uint32_t value) { return raw(4) + raw(value); }
 inline std::string number(float value) { return raw(6) + raw(value); }
 inline std::string flag(bool value) { return raw(7) + raw(value); }
-inline std::string text(std::string_view value) { return raw(8) + sized(value); }
+inline std::string string_value(std::string_view value) { return raw(8) + sized(value); }
 inline std::string list(int type, std::uint64_t items, const std::string& bytes) {
   return raw(9) + raw(type) + raw(items) + bytes;
 }
@@ -39,10 +39,12 @@ struct Tensor {
 /// As it stands, the settings of a Llama, with its embedding and one norm.
 struct Builder {
   std::uint32_t version = 3;
-  std::multimap<std::string, std::string> keys{
-      {"general.architecture", text("llama")}, {"llama.embedding_length", count(32)},
-      {"llama.block_count", count(1)},         {"llama.feed_forward_length", count(32)},
-      {"llama.context_length", count(64)},     {"llama.attention.head_count", count(2)}};
+  std::multimap<std::string, std::string> keys{{"general.architecture", string_value("llama")},
+                                               {"llama.embedding_length", count(32)},
+                                               {"llama.block_count", count(1)},
+                                               {"llama.feed_forward_length", count(32)},
+                                               {"llama.context_length", count(64)},
+                                               {"llama.attention.head_count", count(2)}};
   std::vector<Tensor> tensors{{"token_embd.weight", {32, 3}}, {"output_norm.weight", {32}, 0, 384}};
   size_t data_bytes = 512;
 

@@ -103,7 +103,7 @@ TEST_CASE("settings that today's converter does not write") {
   CHECK(config_of(llama.with("llama.rope.scale_linear", number(4))).at("rope_scaling") ==
         R"({"rope_type": "linear", "factor": 4})"_json);
   const Builder scaled = llama.with("llama.rope.scaling.factor", number(4));
-  CHECK(!config_of(scaled.with("llama.rope.scaling.type", text("none"))).contains("rope_scaling"));
+  CHECK(!config_of(scaled.with("llama.rope.scaling.type", string_value("none"))).contains("rope_scaling"));
   const Json windowed = config_of(llama.with("llama.attention.sliding_window", count(7)));
   CHECK(windowed.at("model_type") == "mistral");
   CHECK(windowed.at("sliding_window") == 7);
@@ -121,7 +121,7 @@ TEST_CASE("settings that today's converter does not write") {
 TEST_CASE("Gemma's 27B scales its queries by width over heads") {
   for (const auto& [layers, scalar] : {std::pair{62U, 168}, {48U, 128}}) {
     const Builder gemma = Builder()
-                              .with("general.architecture", text("gemma3"))
+                              .with("general.architecture", string_value("gemma3"))
                               .with("gemma3.block_count", count(layers))
                               .with("gemma3.context_length", count(131072))
                               .with("gemma3.embedding_length", count(5376))

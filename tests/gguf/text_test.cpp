@@ -20,7 +20,7 @@ TEST_CASE("every way of splitting gives llama.cpp's ids, and the text back") {
   const std::string whole = expected().at("text");
   for (const auto& entry : expected().at("splittings").items()) {
     CAPTURE(entry.key());
-    const ts::Tokenizer own = tokenizer("gpt2", {{"tokenizer.ggml.pre", text(entry.key())}});
+    const ts::Tokenizer own = tokenizer("gpt2", {{"tokenizer.ggml.pre", string_value(entry.key())}});
     CHECK(own.encode(whole) == entry.value().get<Ids>());
     CHECK(own.decode(own.encode(whole, false), false) == whole);
   }
@@ -30,7 +30,7 @@ TEST_CASE("SentencePiece gives llama.cpp's ids under each of its settings") {
   const std::string whole = expected().at("text");
   const Json& ids = expected().at("sentencepiece");
   CHECK(tokenizer("llama").encode(whole) == ids.at("usual").get<Ids>());
-  CHECK(tokenizer("llama", {{"general.name", text("Phi3")}, {"tokenizer.ggml.add_eos_token", flag(true)}})
+  CHECK(tokenizer("llama", {{"general.name", string_value("Phi3")}, {"tokenizer.ggml.add_eos_token", flag(true)}})
             .encode(whole) == ids.at("phi3").get<Ids>());
   const ts::Tokenizer plain = tokenizer(
       "llama", {{"tokenizer.ggml.add_space_prefix", flag(false)}, {"tokenizer.ggml.add_bos_token", flag(false)}});
@@ -53,8 +53,8 @@ TEST_CASE("Qwen's text is composed first, unless the file says otherwise") {
     return own.encode("e\u0301") == own.encode("\u00E9");
   };
   const std::string key = "tokenizer.ggml.normalizer.nfc";
-  CHECK(composes({{"tokenizer.ggml.pre", text("qwen2")}}));
-  CHECK(!composes({{"tokenizer.ggml.pre", text("qwen2")}, {key, flag(false)}}));
+  CHECK(composes({{"tokenizer.ggml.pre", string_value("qwen2")}}));
+  CHECK(!composes({{"tokenizer.ggml.pre", string_value("qwen2")}, {key, flag(false)}}));
   CHECK(!composes({}));
   CHECK(composes({{key, flag(true)}}));
 }
@@ -63,10 +63,10 @@ TEST_CASE("the chat template knows the file's tokens, and another may serve tool
   const auto messages = nlohmann::ordered_json::parse(R"([{"role": "user", "content": "hi"}])");
   CHECK(ts::ChatTemplate(sample("llama")).render(messages) == "<s><|user|>hi</s>");
   CHECK(ts::ChatTemplate(sample("qwen2"), "{{ eos_token }}").render(messages) == "</s>");
-  const ts::ChatTemplate both(vocabulary("gpt2", {{"tokenizer.chat_template.tool_use", text("tools")}}).path);
+  const ts::ChatTemplate both(vocabulary("gpt2", {{"tokenizer.chat_template.tool_use", string_value("tools")}}).path);
   CHECK(both.source(true) == "tools");
   CHECK(both.render(messages) == "<s><|user|>hi</s>");
-  const Keys without_start{{"tokenizer.chat_template", text("x")}};
+  const Keys without_start{{"tokenizer.chat_template", string_value("x")}};
   CHECK(ts::ChatTemplate(vocabulary("llama", without_start).path).render(messages) == "<s>x");
   CHECK(ts::ChatTemplate(vocabulary("gpt2", without_start).path).render(messages) == "x");
   CHECK(!ts::ChatTemplate::exists_in(sample("gpt2")));
@@ -78,8 +78,9 @@ TEST_CASE("a tokenizer that is missing, unknown or inconsistent is refused") {
   const auto changed = [](const std::string& key, const std::string& value) {
     return [=] { tokenizer("gpt2", {{"tokenizer.ggml." + key, value}}); };
   };
-  support::check_fails<ts::Unsupported>(changed("pre", text("kimi-k2")), {"m.gguf", "tokenizer.ggml.pre", "kimi-k2"});
-  support::check_fails<ts::Unsupported>(changed("model", text("bert")), {"bert"});
+  support::check_fails<ts::Unsupported>(changed("pre", string_value("kimi-k2")),
+                                        {"m.gguf", "tokenizer.ggml.pre", "kimi-k2"});
+  support::check_fails<ts::Unsupported>(changed("model", string_value("bert")), {"bert"});
   support::check_fails<ts::Unsupported>(changed("normalizer.lowercase", flag(true)), {"lowercase"});
   support::check_fails<ts::FileError>(changed("token_type", list(5, 1, raw(1))), {"has 1 items for"});
   support::check_fails<ts::FileError>(changed("merges", texts({"no such"})), {"m.gguf", "merge 1"});

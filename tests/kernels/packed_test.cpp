@@ -55,7 +55,7 @@ struct RandomRows {
         td::Cell cell;
         for (size_t own = 0; own < td::most_cell_groups; ++own) {
           // Exact in all three types.
-          cell.scales[own] = static_cast<float>(draws.count(1, 100)) / (draws.coin() ? 1024 : -1024);
+          cell.scales[own] = static_cast<float>(draws.count(1, 100)) / (draws.coin() ? 1024.0F : -1024.0F);
           cell.offsets[own] = static_cast<float>(draws.count(0, 100)) / 64;
           cell.scale_steps[own] = static_cast<std::int8_t>(draws.count(0, 255));
           cell.shift_steps[own] = static_cast<std::int8_t>(draws.count(0, 255));
