@@ -23,7 +23,7 @@ void misuse(Nothing& world) {
   ts::load<ts::f32, Unmixed>("");
   // error: name the families to choose from, or models::All
   ts::load<ts::f32>("");
-  // error: the dtype must be tensorshard::f32, bf16, f16, int8 or int4
+  // error: the dtype must be tensorshard::f32, bf16, f16, int8, int4 or stored
   ts::load<Llama, Llama>("");
   // error: the cache's dtype must be tensorshard::int8
   ts::cache_dtype<ts::int4>();
