@@ -75,8 +75,10 @@ TEST_CASE("drafts change no id and no logprob, for any kind of model, on one to 
   penalised.presence_penalty = 0.5F;
   penalised.frequency_penalty = 0.02F;
   penalised.end_tokens = Ids{9};
-  const std::array<ts::GenerateOptions, 3> all{
-      {{.max_new_tokens = 30, .end_tokens = Ids()}, few_tokens(30), penalised}};
+  // Among all tokens, even a close copy sometimes draws another.
+  const ts::GenerateOptions unbiased{.max_new_tokens = 30, .temperature = 1, .seed = 6, .end_tokens = Ids()};
+  const std::array<ts::GenerateOptions, 4> all{
+      {{.max_new_tokens = 30, .end_tokens = Ids()}, few_tokens(30), penalised, unbiased}};
   size_t turn = 0;
   for_kinds([&](const Kind& kind) {
     ts::Engine plain = drafting(kind, Source::none);
