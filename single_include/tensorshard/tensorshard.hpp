@@ -2877,6 +2877,14 @@ class Admission {
     while (!make_room() && running.size() > 1) preempt(std::prev(running.end()));
     admit();
     share_out_tokens();
+    // A part may need more than all of its job's tokens: if it ends before the long frequencies start, a prefix that
+    // has those is computed again.
+    while (!parts_fit()) {
+      if (prefixes_.evict()) continue;
+      if (running.size() == 1) break;
+      preempt(std::prev(running.end()));
+      share_out_tokens();
+    }
     if (running.size() == 1) shrink_to_fit();
   }
 
@@ -2934,6 +2942,12 @@ class Admission {
 
   [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(Job& job, size_t tokens) const {
     return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+  }
+
+  [[nodiscard]] bool parts_fit() {
+    std::uint64_t needed = 0;
+    for (Job& job : running) needed += job.part > 0 ? bytes_for(job, job.part) : 0;
+    return needed <= free_bytes();
   }
 
   [[nodiscard]] size_t positions_in(std::uint64_t bytes) const {
