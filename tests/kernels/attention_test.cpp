@@ -76,7 +76,7 @@ class Head {
       }
     }
     for (size_t row = 0; row < queries.size(); ++row) {
-      kernel_.finish(states.floats() + row * stride, out.span().subspan(row * size_, size_));
+      kernel_.finish(states.floats() + row * stride, nullptr, out.span().subspan(row * size_, size_));
     }
     return out.matrix(queries.size());
   }

@@ -34,7 +34,10 @@ struct CacheEntry {
   Split split;
   size_t floats = 0;
   bool transient = false;  ///< Read only by its writer, in the same pass. It may lie where others are written later.
+  size_t latent = 0;       ///< As in `HeadShape`.
   size_t kind = 0;
+
+  [[nodiscard]] HeadShape head() const { return {split.head_size, latent}; }
 };
 
 using CacheId = size_t;

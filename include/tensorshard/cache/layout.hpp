@@ -18,7 +18,7 @@ struct CacheLayout {
     for (const CacheEntry& entry : entries) {
       const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
       size_t bytes = entry.floats * sizeof(float);
-      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
+      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.head());
       bytes =
           round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
       offsets.push_back(entry.transient ? 0 : used[entry.kind]);

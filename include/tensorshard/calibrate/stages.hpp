@@ -71,6 +71,7 @@ class StageCutter {
   void add(const op::RouterLogits& operation, const Node& /*node*/) { need({operation.module.weight}); }
   void add(const op::Normalize& operation, const Node& /*node*/) { need({operation.gain, operation.bias}); }
   void add(const op::Attend& operation, const Node& /*node*/) {
+    need({operation.sinks});
     if (operation.bias) need({graph_.biases[*operation.bias].table});
   }
   /// The others have no parameters.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -110,6 +111,11 @@ class GraphBuilder {
     for (MatrixId next = projection.matrices.first + 1; next < projection.matrices.last; ++next)
       add_output(split(next));
     return first;
+  }
+
+  /// See `op::Splice`. An input that is not whole has as many heads as the output.
+  [[gnu::cold]] Value splice(std::vector<Value> inputs, std::array<Range, 2> parts, Split output) {
+    return add(op::Splice{parts}, std::move(inputs), output);
   }
 
   CacheId cache(const CacheKind& kind, CacheEntry entry) {

@@ -5,34 +5,21 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 #include <variant>
 
 #include "tensorshard/cache/kinds.hpp"
 #include "tensorshard/graph/parameters.hpp"
 #include "tensorshard/graph/positions.hpp"
+#include "tensorshard/graph/routing.hpp"
+#include "tensorshard/graph/state_operations.hpp"
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET {
-
-/// One head at one token.
-struct ScanStep {
-  size_t head = 0;  ///< Counted over all ranks.
-  size_t position = 0;
-  std::span<const std::span<const float>> inputs;  ///< The head's features of each; all of one that is whole.
-  std::span<float> state;                          ///< Zero at position 0.
-  std::span<float> output;                         ///< Zero at each call.
-};
-
-/// Must depend on nothing but its argument. Many threads call it at once.
-using Recurrence = std::function<void(const ScanStep&)>;
-
-namespace detail::op {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::op {
 
 /// The rows of the embedding for the tokens' ids.
 struct Embed {
@@ -54,6 +41,18 @@ struct Vector {
 struct Project {
   Range modules;  ///< In the parameter table, like `matrices`.
   Range matrices;
+};
+
+/// Each head is multiplied by rows of its own, which are whole panels.
+struct ProjectHeads {
+  MatrixId matrix;
+
+  [[nodiscard]] static std::string_view name() { return "latent attention"; }
+};
+
+/// Each head of the output is `parts[i]` of that head of input i, side by side. What is whole counts as one head.
+struct Splice {
+  std::array<Range, 2> parts;
 };
 
 /// A product with a few rows that stay in float32, since their results choose among experts.
@@ -80,7 +79,7 @@ struct Multiply {};
 
 /// A function of each feature by itself.
 struct Map {
-  enum class Function : std::uint8_t { scale, clamp, soft_cap, sigmoid, activation };
+  enum class Function : std::uint8_t { scale, clamp, soft_cap, activation };
 
   Function function;
   float constant = 0;
@@ -95,9 +94,6 @@ struct Map {
         return;
       case Function::soft_cap:
         return kernel.soft_cap(row, constant);
-      case Function::sigmoid:
-        for (float& x : row) x = 1 / (1 + std::exp(-x));
-        return;
       case Function::activation:
         return kernel.activate(row, activation);
     }
@@ -108,9 +104,10 @@ struct Map {
 struct QueryScale {
   float strength;
   size_t period;
+  size_t offset;  ///< Added to the position.
 
   [[nodiscard]] float at(size_t position) const {
-    const size_t periods = position / period;
+    const size_t periods = (position + offset) / period;
     return 1 + strength * std::log(1 + static_cast<float>(periods));
   }
 };
@@ -132,7 +129,8 @@ struct Rotate {
 struct Attend {
   enum class Mask : std::uint8_t {
     causal,
-    source,  ///< All of the encoder's input, for the encoder's queries and for the decoder's.
+    chunked,  ///< Causal, within runs of `window` positions.
+    source,   ///< All of the encoder's input, for the encoder's queries and for the decoder's.
   };
 
   Mask mask = Mask::causal;
@@ -141,42 +139,27 @@ struct Attend {
   float soft_cap = 0;
   std::optional<size_t> bias{};  ///< One of `Graph::biases`.
   CacheId cache = 0;
+  bool stores = true;                ///< Or else an earlier layer has put the same keys and values into the cache.
+  ParameterId sinks = no_parameter;  ///< For each head, a score that only adds to the softmax's denominator.
 
   [[nodiscard]] Range visible_keys(size_t position, size_t document_start, size_t source_length) const {
     if (mask == Mask::source) return {0, source_length};
     const size_t end = position + 1;
+    if (mask == Mask::chunked) return {std::max(document_start, round_down(position, window)), end};
     return {std::max(document_start, window == 0 ? 0 : end - std::min(end, window)), end};
   }
 };
 
-/// Each feature becomes its values at the last `taps` positions, oldest first. Those before the start are zero.
-struct Recent {
-  size_t taps;
-  CacheId cache;
-};
-
-/// Runs a recurrence along each sequence, for each head by itself.
-struct Scan {
-  static constexpr std::string_view name = "a scan";
-  static constexpr size_t max_inputs = 8;
-
-  size_t recurrence;  ///< One of `Graph::recurrences`.
-  CacheId cache;
-};
-
-/// A token's choice of an expert.
-struct Route {
-  std::uint32_t expert;
-  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
-  float weight;
-};
-
-/// Takes the tokens and the router's scores. No token is ever dropped.
+/// Takes the tokens, the router's logits, and any vectors that `choice_bias` and `factors` point to. No token is ever
+/// dropped.
 struct Experts {
   size_t count;
   size_t chosen;
-  bool renormalize;
-  Project first_up{};  ///< The other experts' follow in the parameter table.
+  Routing routing;
+  bool weighs_inputs = false;  ///< A route's weight multiplies what the expert takes, rather than what it gives.
+  std::optional<size_t> choice_bias{};
+  std::optional<size_t> factors{};  ///< On each expert's weight.
+  Project first_up{};               ///< The other experts' follow in the parameter table.
   Project first_down{};
 
   [[nodiscard]] Project up(size_t expert) const { return of_expert(first_up, expert); }
@@ -184,23 +167,6 @@ struct Experts {
   [[nodiscard]] Project of_expert(Project first, size_t expert) const {
     return {shifted(first.modules, expert * (first_down.modules.last - first_up.modules.first)),
             shifted(first.matrices, 2 * expert)};
-  }
-
-  /// Turns one token's scores into probabilities, and lists the likeliest experts in falling order.
-  void route(std::span<float> scores, std::span<Route> routes) const {
-    const float highest = std::ranges::max(scores);
-    float all = 0, taken = 0;
-    for (float& score : scores) all += score = std::exp(score - highest);
-    for (Route& route : routes) {
-      const auto best = std::ranges::max_element(scores);
-      route = {.expert = static_cast<std::uint32_t>(best - scores.begin()), .weight = *best};
-      taken += std::exchange(*best, -1.0F);
-    }
-    for (Route& route : routes) {
-      scores[route.expert] = route.weight;
-      route.weight /= renormalize ? taken : all;
-    }
-    for (float& score : scores) score /= all;
   }
 };
 
@@ -212,9 +178,7 @@ struct Logits {
 };
 
 /// All are plain data, for a variant of anything else is slow to compile.
-using Operation = std::variant<Embed, Positions, Vector, Project, RouterLogits, Normalize, Add, Multiply, Map,
-                               QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
+using Operation = std::variant<Embed, Positions, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
+                               Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
 
-}  // namespace detail::op
-
-}}  // namespace tensorshard::TENSORSHARD_TARGET
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::op

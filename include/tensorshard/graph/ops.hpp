@@ -92,7 +92,7 @@ class Ops {
 
   Value scale(Value x, float factor) { return factor == 1 ? x : map(x, {Function::scale, factor}); }
   Value activate(Value x, Activation activation) { return map(x, {Function::activation, 0, activation}); }
-  Value sigmoid(Value x) { return map(x, {Function::sigmoid}); }
+  Value sigmoid(Value x) { return activate(x, Activation::sigmoid); }
 
   /// Each feature becomes its values at the last `taps` tokens, oldest first, and zero before the start. A `linear`
   /// on the result is a causal convolution.

@@ -103,7 +103,9 @@ struct MatrixSpec {
   std::optional<HeadSpec> head{};
   std::optional<size_t> layer{};         ///< Counting the encoder's first.
   const MatmulKernel* format = nullptr;  ///< For inference, once it has been chosen.
-  bool own_operands = false;             ///< Of a layer's first expert: the others prepare their inputs otherwise.
+  GateClamp clamp{};
+  bool by_head = false;       ///< Each head of the outputs has an input of its own, as wide as `split.inputs`.
+  bool own_operands = false;  ///< Of a layer's first expert: each route needs an operand of its own.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };

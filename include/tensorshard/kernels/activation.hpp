@@ -31,6 +31,13 @@ template <class S, class Floats = typename S::Floats>
   return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
 }
 
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats clamped_gate(Floats gate, Floats up, GateClamp form) {
+  gate = S::min(S::set(form.limit), gate);
+  return S::mul(times_sigmoid<S>(gate, S::mul(gate, S::set(form.sharpness))),
+                S::add(clamp<S>(up, -form.limit, form.limit), S::set(1.0F)));
+}
+
 /// cap * tanh(x / cap). Near zero, where 2 sigmoid(2u) - 1 would cancel, tanh(u) / u is its Taylor series.
 template <class S, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats soft_cap(Floats x, float cap) {
@@ -53,6 +60,10 @@ template <class S, class Floats = typename S::Floats>
       return gelu_tanh<S>(x);
     case Activation::gelu_erf:
       return gelu_erf<S>(x);
+    case Activation::relu_squared:
+      return S::mul(S::max(S::set(0.0F), x), x);
+    case Activation::sigmoid:
+      return times_sigmoid<S>(S::set(1.0F), x);
   }
   return x;
 }

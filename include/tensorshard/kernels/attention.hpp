@@ -2,6 +2,7 @@
 //
 // Keys and values are stored as weight panels, so scores and outputs both come from the matmul's register tiles. In a
 // page, a head has page_positions / 16 panels of keys (a key per row), then panels of values (a feature per row).
+// A latent head has only the keys, which are transposed into values as they are needed.
 #pragma once
 
 #include <algorithm>
@@ -19,12 +20,15 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 template <class S, class Cache>
 class Attention final : public AttentionKernel {
  public:
-  [[nodiscard]] size_t head_bytes(size_t head_size) const override {
-    return Cache::values_at(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
+  [[nodiscard]] size_t head_bytes(HeadShape head) const override {
+    if (!keys_only(head)) return Cache::values_at(head.size) + divide_up(head.size, panel_rows) * value_panel_bytes;
+    const size_t read = round_up(head.latent, panel_rows);
+    return Cache::values_at(head.size) + Format::panel_bytes(read - std::min(read, head.size));
   }
 
-  [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + operand_stride(head_size) + softmax_state_floats(head_size)) * sizeof(float);
+  [[nodiscard]] size_t scratch_bytes(HeadShape head) const override {
+    return made_panels * value_panel_bytes +
+           task_queries * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) * sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -33,17 +37,17 @@ class Attention final : public AttentionKernel {
   }
 
   void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
-    const size_t stride = softmax_state_floats(task.head_size);
-    auto* scores = reinterpret_cast<float*>(scratch);                               // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;                         // [queries, operand_stride]
-    float* span_states = operands + task_queries * operand_stride(task.head_size);  // [queries, stride]
+    const size_t stride = softmax_state_floats(task.head.value_size());
+    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);  // [queries, score_stride]
+    float* operands = scores + task_queries * score_stride;                              // [queries, operand_stride]
+    float* span_states = operands + task_queries * operand_stride(task.head.size);       // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
       const Query& query = task.queries[row];
       all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
-      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head_size));
-      Cache::prepare_query({query.vector, task.head_size}, task.scale, operand);
+      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head.size));
+      Cache::prepare_query({query.vector, task.head.size}, task.scale, operand);
       std::fill_n(states + row * stride, stride, 0.0F);
     }
 
@@ -55,30 +59,31 @@ class Attention final : public AttentionKernel {
       for (size_t row = 0; row < task.queries.size(); ++row) {
         weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
       }
-      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
+      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values, scratch);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        merge(states + row * stride, span_states + row * stride, task.head_size);
+        merge(states + row * stride, span_states + row * stride, task.head.value_size());
       }
     }
   }
 
-  void merge(float* state, const float* later, size_t head_size) const override {
+  void merge(float* state, const float* later, size_t value_size) const override {
     if (later[total] == 0) return;
     if (state[total] == 0) {
-      std::copy_n(later, softmax_state_floats(head_size), state);
+      std::copy_n(later, softmax_state_floats(value_size), state);
       return;
     }
     const float both = std::max(state[peak], later[peak]);
     const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
     // This also merges the totals, which lie in the first vector.
-    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
+    for (size_t i = 0; i < softmax_state_floats(value_size); i += S::lanes) {
       S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
     }
     state[peak] = both;
   }
 
-  void finish(const float* state, std::span<float> out) const override {
-    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
+  void finish(const float* state, const float* sink, std::span<float> out) const override {
+    const float sunk = sink == nullptr ? 0 : std::exp(*sink - state[peak]);
+    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / (state[total] + sunk));
     for_vectors<S>(out.size(),
                    [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
   }
@@ -91,6 +96,10 @@ class Attention final : public AttentionKernel {
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
   static constexpr bool rough = requires { requires Format::narrow_operands; };  // Weights are rounded to bfloat16.
   static constexpr float masked = -std::numeric_limits<float>::infinity();
+
+  static constexpr size_t made_panels = 8;  // Of a latent head's values at a time, so that they stay in L1.
+
+  static bool keys_only(HeadShape head) { return head.latent > 0 && !Cache::quantized; }
 
   /// The floats from one query's operand to the next.
   static size_t operand_stride(size_t head_size) {
@@ -115,34 +124,51 @@ class Attention final : public AttentionKernel {
     });
   }
 
-  /// scores[query][key - keys.first], in whole panels. Meanwhile the same page's values are prefetched.
+  /// scores[query][key - keys.first], in whole panels. Meanwhile the page's values are prefetched, or the next keys.
   static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
       const std::byte* page = task.cache.page_of(first);
-      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head_size);
+      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head.size);
       const Tile tile{.weights = page,
-                      .panel_bytes = Format::panel_bytes(task.head_size),
-                      .depth = task.head_size,
+                      .panel_bytes = Format::panel_bytes(task.head.size),
+                      .depth = task.head.size,
                       .out = scores + (first - keys.first),
                       .out_stride = score_stride,
-                      .ahead = page + Cache::values_at(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head_size),
+                      .ahead = keys_only(task.head)
+                                   ? task.cache.page_of(std::min(first + page_positions, keys.last - 1))
+                                   : page + Cache::values_at(task.head.size)};
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head.size),
                   divide_up(std::min(page_positions, keys.last - first), panel_rows));
     }
   }
 
   /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
-  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
+  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out,
+                            std::byte* made) {
+    const Range panels{0, divide_up(task.head.value_size(), panel_rows)};
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
-      const Tile tile{.weights = task.cache.page_of(first) + Cache::values_at(task.head_size),
-                      .panel_bytes = value_panel_bytes,
-                      .depth = multiplied(std::min(page_positions, keys.last - first)),
-                      .out = out,
-                      .out_stride = softmax_state_floats(task.head_size),
-                      .resume = first > keys.first,
-                      .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
-      const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
-      for_queries(task, tile, inputs, score_stride, divide_up(task.head_size, panel_rows));
+      const std::byte* page = task.cache.page_of(first);
+      const std::byte* ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1));
+      const size_t count = multiplied(std::min(page_positions, keys.last - first));
+      const auto multiply = [&](const std::byte* values, Range part) {
+        const Tile tile{.weights = values,
+                        .panel_bytes = value_panel_bytes,
+                        .depth = count,
+                        .out = out + part.first * panel_rows,
+                        .out_stride = softmax_state_floats(task.head.value_size()),
+                        .resume = first > keys.first,
+                        .ahead = ahead + part.first * value_panel_bytes};
+        const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
+        for_queries(task, tile, inputs, score_stride, part.size());
+      };
+      if (!keys_only(task.head)) {
+        multiply(page + Cache::values_at(task.head.size), panels);
+      } else if constexpr (!Cache::quantized) {
+        for_steps(panels, made_panels, [&](Range part) {
+          Cache::values_of_keys(page, task.head.size, count, part, made);
+          multiply(made, part);
+        });
+      }
     }
   }
 
@@ -157,7 +183,7 @@ class Attention final : public AttentionKernel {
     }
     if constexpr (Cache::quantized) {
       for (size_t key = 0; key < count; key += page_positions) {
-        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head_size, scores + key);
+        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head.size, scores + key);
       }
     }
     for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
@@ -189,7 +215,7 @@ class Attention final : public AttentionKernel {
     }
     if constexpr (Cache::quantized) {
       for (size_t key = 0; key < count; key += page_positions) {
-        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head_size, scores + key,
+        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head.size, scores + key,
                                operand + Format::operand_bytes(key));
       }
     }

@@ -68,10 +68,15 @@ void finish_outputs(const Product& product, const float* scale, const float* bia
     return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
   };
   const Activation activation = product.activation;
+  const GateClamp clamp = product.clamp;
   const size_t fold = product.gated ? 2 : 1;
   out += panels.first / fold * panel_rows;
   for (size_t panel = panels.first; panel < panels.last; panel += fold) {
     for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
+      if (clamp.limit > 0) {
+        S::store(out, clamped_gate<S>(linear(row), linear(row + panel_rows), clamp));
+        continue;
+      }
       const auto x = activate<S>(activation, linear(row));
       S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
     }

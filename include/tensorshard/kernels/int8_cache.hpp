@@ -26,6 +26,7 @@ class Int8Cache {
 
   static void store(std::byte* page, size_t slot, std::span<const float> key, std::span<const float> value,
                     bool /*newest*/) {
+    if (value.empty()) value = key;  // A latent is kept twice, for its rotated codes would not serve as values.
     const size_t size = key.size();
     auto* scales = reinterpret_cast<float*>(page + scales_at(size));
     std::byte* keys = page + slot / panel_rows * Format::panel_bytes(size);

@@ -17,7 +17,13 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
-enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf };
+enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf, relu_squared, sigmoid };
+
+/// gpt-oss's form of a gated SiLU: g sigmoid(sharpness g) (u + 1), for a gate g of at most `limit`, and u within it.
+struct GateClamp {
+  float limit = 0;  ///< 0 for the plain form.
+  float sharpness = 1;
+};
 
 namespace detail {
 
@@ -72,6 +78,7 @@ struct Product {
   bool one_stream = prefers_one_stream();   ///< A few tokens read one panel at a time. The bits are the same.
   std::byte* scratch = nullptr;             ///< The thread's own. Without it, many tokens may take longer.
   const Adaptation* adaptations = nullptr;  ///< If set, one for each token.
+  GateClamp clamp{};
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
@@ -183,35 +190,47 @@ struct HeadCache {
   }
 };
 
+/// The sizes of a head of keys and values.
+struct HeadShape {
+  constexpr HeadShape(size_t key_size = 0, size_t latent_size = 0) : size(key_size), latent(latent_size) {}
+
+  [[nodiscard]] constexpr size_t value_size() const { return latent > 0 ? latent : size; }
+
+  size_t size;
+  size_t latent;  ///< If not 0, the first so many features of a key are its value.
+};
+
 /// Queries that share their keys and values.
 struct AttentionTask {
   std::span<const Query> queries;
   HeadCache cache;
-  size_t head_size = 0;
+  HeadShape head;
   float scale = 1;
   float soft_cap = 0;  ///< If not 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
 };
 
-/// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
+/// A softmax over some of a query's keys: a row of `softmax_state_floats(value_size)`, which holds the largest score,
 /// the sum of the weights, and from `softmax_state_values` on the weighted sum of the values.
 inline constexpr size_t softmax_state_values = panel_rows;
-constexpr size_t softmax_state_floats(size_t head_size) {
-  return softmax_state_values + round_up(head_size, panel_rows);
+constexpr size_t softmax_state_floats(size_t value_size) {
+  return softmax_state_values + round_up(value_size, panel_rows);
 }
 
 class AttentionKernel {
  public:
   /// The bytes that one head takes in a page.
-  [[nodiscard]] virtual size_t head_bytes(size_t head_size) const = 0;
-  [[nodiscard]] virtual size_t scratch_bytes(size_t head_size) const = 0;
+  [[nodiscard]] virtual size_t head_bytes(HeadShape head) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(HeadShape head) const = 0;
 
-  /// `newest` says that the next position is not being stored along with this one, perhaps by another thread.
+  /// `newest` says that the next position is not being stored along with this one, perhaps by another thread. A latent
+  /// head has an empty `value`.
   virtual void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
                      bool newest) const = 0;
   /// Writes each query's softmax state over `spans`, merging them left to right.
   virtual void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const = 0;
-  virtual void merge(float* state, const float* later, size_t head_size) const = 0;
-  virtual void finish(const float* state, std::span<float> out) const = 0;
+  virtual void merge(float* state, const float* later, size_t value_size) const = 0;
+  /// `sink`, if set, is the score of one more key, whose value is zero.
+  virtual void finish(const float* state, const float* sink, std::span<float> out) const = 0;
 
  protected:
   ~AttentionKernel() = default;
@@ -255,6 +274,7 @@ inline constexpr Kernel kernel_instance{};
 
 struct PackedLayout;
 class PackedTiles;
+class RecurrenceKernel;
 
 struct Kernels {
   std::string_view dtype;
@@ -268,6 +288,7 @@ struct Kernels {
   std::span<const MatmulKernel* const> encodings{};  ///< Those in which a matrix of this dtype may be stored.
   /// Set for the dtype that keeps what another program has quantised.
   const PackedTiles& (*packed_tiles)(const PackedLayout&) = nullptr;
+  const RecurrenceKernel* recurrences = nullptr;
 
   /// Null unless it is one of `encodings`.
   [[nodiscard]] const MatmulKernel* for_encoding(std::string_view name) const {

@@ -24,6 +24,8 @@ struct Architecture : Dimensions, Topology {
         config(std::move(text_config)) {
     require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
     check_limits(config, *this);
+    if (!family.reads_layer_configs && !config.child("per_layer_config").keys().empty())
+      config.refuse("per_layer_config", "this family does not take its layers' settings from there");
     require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
     if (kv_heads == 0) kv_heads = heads;
     if (head_size == 0) head_size = hidden / heads;
@@ -84,6 +86,7 @@ struct Architecture : Dimensions, Topology {
                    .head_size = head_size,
                    .rope = rope,
                    .scores = scores,
+                   .latent = latent,
                    .intermediate = intermediate,
                    .activation = activation.value_or(default_activation),
                    .topology = *this};
@@ -99,6 +102,11 @@ struct Architecture : Dimensions, Topology {
     const Mixture& routed = spec.mixture;
     require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
             routed.chosen, " of ", routed.experts, " experts");
+    const ExpertGroups& groups = routed.groups;
+    require(groups.kept > 0 && groups.kept <= groups.count && routed.experts % groups.count == 0 &&
+                (routed.experts == 0 || routed.experts / groups.count * groups.kept >= routed.chosen),
+            "it routes a token to ", routed.chosen, " experts in ", groups.kept, " of ", groups.count,
+            " equal groups, and has ", routed.experts);
     require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
 
     const size_t length = spec.rope.base_length;
@@ -118,9 +126,6 @@ struct Architecture : Dimensions, Topology {
 [[gnu::cold]] inline void refuse_unsupported(const Config& config) {
   quantization_of(config);
   if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
-  if (!config.child("per_layer_config").keys().empty()) {
-    config.refuse("per_layer_config", "no family takes its layers' settings from there");
-  }
 }
 
 /// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.

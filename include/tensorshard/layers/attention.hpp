@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "tensorshard/layers/layer_spec.hpp"
@@ -46,14 +47,73 @@ inline float score_scale(const LayerSpec& layer) {
   return biases.size() - 1;
 }
 
+[[gnu::cold]] inline Value clip(Ops& ops, Value x, const LayerSpec& layer) {
+  const float bound = layer.scores.clip;
+  return bound > 0 ? builder_of(ops).apply(op::Map{op::Map::Function::clamp, bound}, x) : x;
+}
+
+[[gnu::cold]] inline Value normalize_plainly(Ops& ops, Value x, const LayerSpec& layer) {
+  return ops.normalize(x, {}, {.epsilon = layer.norm.epsilon, .gain = false}, layer.head_size);
+}
+
 /// From the output of a projection to queries or keys that know their position.
 [[gnu::cold]] inline Value position_heads(Ops& ops, Value x, const LayerSpec& layer, std::string_view norm_name) {
   GraphBuilder& builder = builder_of(ops);
   const Scores& scores = layer.scores;
+  x = clip(ops, x, layer);
   if (scores.normalize_heads) x = ops.normalize(x, norm_name, layer.norm, scores.across_heads ? 0 : layer.head_size);
   if (!layer.topology.rotary() || layer.rope.frequencies.empty()) return x;
   const bool adjacent = layer.topology.position == PositionKind::rotary_adjacent;
-  return builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
+  x = builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
+  return scores.normalize_rotated ? normalize_plainly(ops, x, layer) : x;
+}
+
+[[gnu::cold]] inline Value position_queries(Ops& ops, Value x, const LayerSpec& layer) {
+  const Scores& scores = layer.scores;
+  x = position_heads(ops, x, layer, layer.names.query_norm);
+  if (scores.temperature == 0) return x;
+  return builder_of(ops).apply(op::QueryScale{scores.temperature, scores.temperature_period, scores.temperature_offset},
+                               x);
+}
+
+/// All but its cache.
+[[gnu::cold]] inline op::Attend attend_operation(GraphBuilder& builder, const LayerSpec& layer) {
+  using Mask = op::Attend::Mask;
+  return {.mask = builder.encodes ? Mask::source
+                  : layer.chunked ? Mask::chunked
+                                  : Mask::causal,
+          .window = layer.window,
+          .scale = score_scale(layer),
+          .soft_cap = layer.scores.soft_cap,
+          .bias = position_bias(builder, layer),
+          .sinks = layer.scores.sinks ? builder.parameter(layer.names.sinks, "", {layer.heads}) : no_parameter};
+}
+
+/// Caches the keys and values, and attends to them. With a `latent`, the values are the start of the keys.
+[[gnu::cold]] inline Value attend(GraphBuilder& builder, Value queries, Value keys, Value values,
+                                  const LayerSpec& layer, size_t latent = 0) {
+  CacheKind kind{.source = builder.encodes};
+  if (layer.window > 0) kind.lookback = layer.window - 1;
+  op::Attend operation = attend_operation(builder, layer);
+  operation.cache =
+      builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes, latent});
+  return builder.add(operation, {queries, keys, values},
+                     latent > 0 ? Split::heads(layer.heads, latent) : queries.split);
+}
+
+/// Attends to what the layer `keys_of` has cached.
+[[gnu::cold]] inline Value attend_again(GraphBuilder& builder, Value queries, const LayerSpec& layer) {
+  for (const Node& node : builder.graph.nodes) {
+    const auto* owner = std::get_if<op::Attend>(&node.operation);
+    if (owner == nullptr || node.layer != layer.keys_of) continue;
+    if (node.inputs[1].split != layer.kv_split() || owner->window != layer.window) break;
+    op::Attend operation = attend_operation(builder, layer);
+    operation.cache = owner->cache;
+    operation.stores = false;
+    return builder.add(operation, {queries, node.inputs[1], node.inputs[2]}, queries.split);
+  }
+  fail<FileError>("layer ", layer.index, " would share the keys of layer ", layer.keys_of.value_or(0),
+                  ", which is not an earlier one with the same heads and window");
 }
 
 }  // namespace detail
@@ -66,26 +126,11 @@ inline float score_scale(const LayerSpec& layer) {
   require_sound(builder, layer);
   builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
                   "attention needs its inputs split as the layer's query_split() and kv_split()");
-  const Scores& scores = layer.scores;
-  for (Value* x : {&queries, &keys, &values}) {
-    if (scores.clip > 0) *x = builder.apply(op::Map{op::Map::Function::clamp, scores.clip}, *x);
-  }
-  queries = position_heads(ops, queries, layer, layer.names.query_norm);
+  queries = position_queries(ops, queries, layer);
   keys = position_heads(ops, keys, layer, layer.names.key_norm);
-  if (scores.temperature != 0) {
-    queries = builder.apply(op::QueryScale{scores.temperature, scores.temperature_period}, queries);
-  }
-
-  CacheKind kind{.source = builder.encodes};
-  if (layer.window > 0) kind.lookback = layer.window - 1;
-  const op::Attend attend{
-      .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
-      .window = layer.window,
-      .scale = score_scale(layer),
-      .soft_cap = scores.soft_cap,
-      .bias = position_bias(builder, layer),
-      .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
-  return builder.add(attend, {queries, keys, values}, queries.split);
+  values = clip(ops, values, layer);
+  if (layer.scores.normalize_values) values = normalize_plainly(ops, values, layer);
+  return attend(builder, queries, keys, values, layer);
 }
 
 namespace detail {
@@ -119,18 +164,42 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
   return part;
 }
 
-[[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
+/// Of a matrix that has `stride` rows for each head, those `within` them.
+[[gnu::cold]] inline FusedPart part_of_heads(size_t heads, size_t stride, Range within) {
+  FusedPart part{Split::heads(heads, within.size()), {}};
+  for (size_t head = 0; head < heads; ++head) part.rows.push_back(shifted(within, head * stride));
+  return part;
+}
+
+struct Projected {
+  Value queries{}, keys{}, values{};  ///< The last two are unset in a layer that shares another's.
+  std::optional<Value> gate{};
+};
+
+[[gnu::cold]] inline Projected project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
   const TensorNames& names = layer.names;
-  const Split queries = layer.query_split(), kv = layer.kv_split();
   const LinearOptions options{.bias = layer.biases.qkv};
-  if (layer.topology.qkv == QkvKind::separate) {
-    return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
-            ops.linear(x, names.value, kv, options)};
+  if (layer.topology.qkv == QkvKind::fused) {
+    const std::vector<Value> parts = ops.fused_linear(
+        x, {names.qkv},
+        {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
+        options.bias);
+    return {parts[0], parts[1], parts[2]};
   }
-  return ops.fused_linear(
-      x, {names.qkv},
-      {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
-      options.bias);
+  Projected result;
+  if (const size_t size = layer.head_size; layer.scores.output_gate) {
+    const std::vector<Value> parts = ops.fused_linear(
+        x, {names.query},
+        {part_of_heads(layer.heads, 2 * size, {0, size}), part_of_heads(layer.heads, 2 * size, {size, 2 * size})},
+        options.bias);
+    result = {.queries = parts[0], .gate = parts[1]};
+  } else {
+    result.queries = ops.linear(x, names.query, layer.query_split(), options);
+  }
+  if (layer.keys_of) return result;
+  result.keys = ops.linear(x, names.key, layer.kv_split(), options);
+  result.values = layer.scores.keys_as_values ? result.keys : ops.linear(x, names.value, layer.kv_split(), options);
+  return result;
 }
 
 }  // namespace detail
@@ -138,9 +207,12 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
 /// The default mixer. The family's `Qkv` and `Position` say which form it takes.
 struct SelfAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
-    detail::require_sound(builder_of(ops), layer);
-    const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
-    const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
+    using namespace detail;
+    require_sound(builder_of(ops), layer);
+    const auto [queries, keys, values, gate] = project_qkv(ops, x, layer);
+    Value attended = layer.keys_of ? attend_again(builder_of(ops), position_queries(ops, queries, layer), layer)
+                                   : self_attend(ops, queries, keys, values, layer);
+    if (gate) attended = ops.multiply(attended, ops.sigmoid(*gate));
     return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
   }
 };
@@ -155,11 +227,11 @@ namespace detail {
   const Value queries = ops.linear(x, names.cross_query, layer.query_split(), options);
   const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), options);
   const Value values = ops.linear(source, names.cross_value, layer.kv_split(), options);
-  const op::Attend attend{
+  const op::Attend operation{
       .mask = op::Attend::Mask::source,
       .scale = score_scale(layer),
       .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
-  const Value attended = builder.add(attend, {queries, keys, values}, queries.split);
+  const Value attended = builder.add(operation, {queries, keys, values}, queries.split);
   return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
 }
 

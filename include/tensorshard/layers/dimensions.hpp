@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorshard/graph/positions.hpp"
+#include "tensorshard/graph/routing.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -29,6 +30,13 @@ struct Scores {
   float soft_cap = 0;            ///< If not 0, a score x becomes soft_cap * tanh(x / soft_cap).
   float temperature = 0;  ///< Queries at position p are multiplied by 1 + temperature * ln(1 + floor(p / period)).
   size_t temperature_period = 0;
+  size_t temperature_offset = 0;   ///< Added to p.
+  bool normalize_rotated = false;  ///< Each head of queries and keys passes through a norm with no gain afterwards.
+  bool normalize_values = false;   ///< So does each head of values.
+  bool keys_as_values = false;     ///< The projection of the keys gives the values too.
+  bool sinks = false;              ///< Each head has a learned score that only adds to the softmax's denominator.
+  bool output_gate =
+      false;  ///< Each head of queries is followed by a gate, whose sigmoid multiplies the head's output.
 };
 
 /// A mixture of experts.
@@ -39,6 +47,26 @@ struct Mixture {
   size_t shared_width = 0;  ///< Of an expert that every token takes, behind a sigmoid gate.
   bool renormalize = true;  ///< The chosen experts' weights sum to one.
   std::vector<size_t> dense_layers{};
+  Scoring scoring = Scoring::softmax;
+  ExpertGroups groups{};
+  float scale = 1;  ///< A factor on the chosen experts' weights.
+  bool router_bias = false;
+  bool choice_bias = false;    ///< A bias on the scores, which counts only in choosing.
+  bool weighs_inputs = false;  ///< An expert's weight multiplies its input instead of its output.
+  bool shared_gate = true;     ///< Otherwise the shared expert is added as it is.
+  bool beside_mlp = false;     ///< Gemma 4's form: the layer keeps its MLP, and each of the two has norms of its own.
+  bool gated = true;           ///< Otherwise the experts, the shared one too, have no gate matrix.
+  GateClamp clamp{};
+  size_t latent_width = 0;  ///< If not 0, projections lead to this width before the routed experts, and back.
+};
+
+/// Attention whose keys and values all come from one short vector for each token.
+struct Latent {
+  size_t rank = 0;        ///< The size of that vector; 0 for ordinary attention.
+  size_t query_rank = 0;  ///< If not 0, queries too pass through so many features.
+  size_t rotary = 0;      ///< The last features of a head, which are rotated. All heads share these of a key.
+  size_t value_size = 0;
+  bool adjacent_pairs = true;
 };
 
 struct Dimensions {
@@ -69,6 +97,9 @@ struct Dimensions {
   float residual_scale = 1;      ///< A factor on every branch.
   float logit_cap = 0;           ///< If not 0, a soft cap on the logits.
   TokenId default_padding = -1;  ///< The "pad_token_id" of a config that has none. Looking it up trains nothing.
+  Latent latent{};
+  size_t layer_embedding_width =
+      0;  ///< If not 0, a token has a second embedding, with so many features for each layer.
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -23,6 +23,7 @@ struct Family {
   Dimensions (*read)(const Config&);
   void (*describe_layer)(const Config&, const Dimensions&, LayerSpec&);
   Mix mix;  ///< Null for attention.
+  bool reads_layer_configs;
 };
 
 template <class F>
@@ -63,12 +64,12 @@ void list_families(std::vector<Family>& list, const F* /*policy*/) {
                             F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
                             F::Head::tied,  F::transposed};
     list.push_back({F::name, F::multimodal_type, topology, &F::names, &F::encoder_names, &F::accepts, &F::read,
-                    &F::describe_layer, mixer_of<F>()});
+                    &F::describe_layer, mixer_of<F>(), F::reads_layer_configs});
   }
 }
 
 template <class... Each>
-void list_families(std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
+void list_families([[maybe_unused]] std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
   (list_families(list, static_cast<const Each*>(nullptr)), ...);
 }
 

@@ -1,7 +1,6 @@
-// The feed-forward branch: an MLP, or a mixture of them.
+// The feed-forward branch: an MLP.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "tensorshard/layers/layer_spec.hpp"
@@ -21,11 +20,10 @@ struct MlpProjections {
                                                 const MlpNames& names, Split inner, Split outer) {
   const size_t width = inner.width;
   const bool bias = layer.biases.mlp;
-  if (kind == MlpKind::gated) builder.module(names.gate, width, layer.hidden, bias);
-  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias);
-  const op::Project up =
-      builder.projection(Split::whole(layer.hidden), inner, layer.activation, kind != MlpKind::plain);
-  builder.module(names.down, layer.hidden, width, bias);
+  if (kind == MlpKind::gated) builder.module(names.gate, width, outer.width, bias);
+  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, outer.width, bias);
+  const op::Project up = builder.projection(Split::whole(outer.width), inner, layer.activation, kind != MlpKind::plain);
+  builder.module(names.down, outer.width, width, bias);
   return {up, builder.projection(inner, outer)};
 }
 
@@ -36,52 +34,9 @@ struct MlpProjections {
   return builder.project(builder.project(x, up), down);
 }
 
-[[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
-  const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
-  return builder.add(op::RouterLogits{module}, {x}, Split::whole(count));
-}
-
-/// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.
-[[gnu::cold]] inline Value mixture_of_experts(Ops& ops, Value x, const LayerSpec& layer) {
-  GraphBuilder& builder = builder_of(ops);
-  const Mixture& mixture = layer.mixture;
-  const TensorNames& names = layer.names;
-  const MlpNames expert_names{names.expert_gate, names.expert_up, names.expert_down};
-  const std::string layer_prefix = builder.prefix;
-
-  const Value scores = router_scores(builder, x, names.router, mixture.experts);
-  op::Experts experts{mixture.experts, mixture.chosen, mixture.renormalize};
-  for (size_t index = 0; index < mixture.experts; ++index) {
-    builder.prefix = layer_prefix + indexed(names.expert, index);
-    builder.expert = index;
-    const auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
-                                        expert_features(layer.hidden));
-    for (const MatrixId id : {up.matrices.first, down.matrices.first}) {
-      MatrixSpec& matrix = builder.graph.table.matrices[id];
-      matrix.use = MatrixUse::routed;
-      matrix.split.experts = mixture.experts;
-      matrix.split.expert = index;
-    }
-    if (index > 0) continue;
-    experts.first_up = up;
-    experts.first_down = down;
-  }
-  builder.expert.reset();
-  builder.prefix = layer_prefix;
-  const Value routed = builder.add(experts, {x, scores}, Split::features(layer.hidden));
-  if (mixture.shared_width == 0) return routed;
-
-  const Value gate = ops.sigmoid(router_scores(builder, x, names.shared_expert_gate, 1));
-  builder.prefix += names.shared_expert;
-  const Value shared = mlp(builder, x, layer, MlpKind::gated, expert_names, mixture.shared_width);
-  builder.prefix = layer_prefix;
-  return ops.add(routed, ops.multiply(shared, gate));
-}
-
-[[gnu::cold]] inline Value feed_forward(Ops& ops, Value x, const LayerSpec& layer) {
-  if (layer.has_experts()) return mixture_of_experts(ops, x, layer);
-  const TensorNames& names = layer.names;
-  return mlp(builder_of(ops), x, layer, layer.topology.mlp, {names.gate, names.up, names.down}, layer.intermediate);
+/// With the family's names and form.
+[[gnu::cold]] inline Value dense_mlp(GraphBuilder& builder, Value x, const LayerSpec& layer, size_t width) {
+  return mlp(builder, x, layer, layer.topology.mlp, {layer.names.gate, layer.names.up, layer.names.down}, width);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

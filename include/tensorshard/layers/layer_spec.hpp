@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "tensorshard/graph/ops.hpp"
@@ -18,12 +20,16 @@ struct LayerSpec;
 /// residual. Both are `hidden` wide.
 using TokenMixer = std::function<Value(Ops&, Value, const LayerSpec&)>;
 
+enum class Branches : std::uint8_t { both, mixer, feed_forward };
+
 /// It starts out as the family's tags and `Dimensions` say. The family's `describe_layer` may then change it.
 struct LayerSpec {
   size_t index = 0;  ///< Within the decoder, or within the encoder.
   size_t hidden = 0;
   NormSpec norm{};
   float residual_scale = 1;
+  Branches branches = Branches::both;  ///< A lone one of either kind follows `names.attention_norm`.
+  bool learned_scale = false;          ///< The layer ends by multiplying the residual by `names.layer_scale`.
   Biases biases{};
   TensorNames names{};  ///< Views, so a new one must be a literal.
 
@@ -31,9 +37,12 @@ struct LayerSpec {
   size_t heads = 0;
   size_t kv_heads = 0;
   size_t head_size = 0;
-  size_t window = 0;  ///< The keys that a token sees, its own included; 0 for all.
-  Rope rope{};        ///< Empty in a layer that does not rotate.
+  size_t window = 0;     ///< The keys that a token sees, its own included; 0 for all.
+  bool chunked = false;  ///< The window does not slide: a token sees those in its own run of `window`.
+  Rope rope{};           ///< Empty in a layer that does not rotate.
   Scores scores{};
+  Latent latent{};
+  std::optional<size_t> keys_of{};  ///< An earlier layer, whose keys and values this one reads instead of its own.
 
   size_t intermediate = 0;
   Activation activation = Activation::identity;
@@ -69,6 +78,13 @@ namespace detail {
   if (layer.topology.qkv_layout == QkvLayout::quarters && (heads % 4 != 0 || kv_heads != heads)) {
     return concat("its ", heads, " attention heads do not fall into four sections");
   }
+  if (const Latent& latent = layer.latent; latent.rank > 0) {
+    if (latent.rotary == 0 || latent.rotary >= size || latent.value_size == 0) return "a size is zero";
+    if (std::max(latent.rank + latent.rotary, latent.value_size) > max_head_size)
+      return concat("a latent or a value has more features than the most, ", max_head_size);
+    if (2 * rope.frequencies.size() > latent.rotary) return "it rotates more features than a key shares";
+  }
+  if (layer.chunked && layer.window == 0) return "its chunks of attention have no size";
   if (scores.soft_cap < 0) return "the scores' soft cap is negative";
   return scores.temperature != 0 && scores.temperature_period == 0 ? "the queries' temperature has no period" : "";
 }

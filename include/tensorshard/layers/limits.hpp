@@ -1,6 +1,7 @@
 // Bounds on the sizes in a config, so that a damaged one gives an error before anything is allocated for it.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "tensorshard/checkpoint/config.hpp"
@@ -27,6 +28,10 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.intermediate, widest, "features in an MLP");
   limit(model.mixture.width, widest, "features in an expert");
   limit(model.mixture.shared_width, widest, "features in a shared expert");
+  limit(model.mixture.latent_width, widest, "features around the experts");
+  limit(model.mixture.groups.count, max_expert_groups, "groups of experts");
+  limit(model.latent.query_rank, widest, "features before the queries");
+  limit(model.layer_embedding_width, widest / std::max<size_t>(model.layers, 1), "features in a layer's embedding");
   limit(model.mixture.experts, 4096, "experts in a layer");
   limit(model.mixture.experts * model.layers, size_t{1} << 17U, "experts in all");
   limit(model.mixture.dense_layers.size(), 2 * max_layers, "layers without experts");

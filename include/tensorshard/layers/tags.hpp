@@ -72,6 +72,7 @@ struct FusedQkv : detail::QkvTag<detail::QkvKind::fused, Layout> {};
 
 // FeedForward. Where `Dimensions::mixture` has experts, each is a gated MLP with this activation.
 struct Relu : detail::ActivationTag<Activation::relu> {};
+struct ReluSquared : detail::ActivationTag<Activation::relu_squared> {};
 struct Silu : detail::ActivationTag<Activation::silu> {};
 struct GeluTanh : detail::ActivationTag<Activation::gelu_tanh> {};
 struct GeluErf : detail::ActivationTag<Activation::gelu_erf> {};
@@ -121,6 +122,7 @@ struct DecoderDefaults {
   static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
   /// The type of the multimodal models whose "text_config" this family may accept.
   static constexpr std::string_view multimodal_type{};
+  static constexpr bool reads_layer_configs = false;  ///< Otherwise a "per_layer_config" is refused.
 
   /// May change what one layer of the decoder is.
   static void describe_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}

@@ -1,12 +1,21 @@
 // What a family's checkpoints call their tensors.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "tensorshard/core/range.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How a family publishes the experts of a layer.
+enum class ExpertStack : std::uint8_t {
+  none,         ///< One by one.
+  by_output,    ///< [experts, out, in], with the gate's outputs before up's.
+  by_input,     ///< [experts, in, out], likewise.
+  interleaved,  ///< [experts, in, out], where gate and up alternate. Biases are stacked too.
+};
 
 /// Module names, without ".weight" or ".bias"; `#` stands for an index. The defaults are the commonest spellings, and
 /// a name that the topology does not need is never looked up.
@@ -45,7 +54,7 @@ struct TensorNames {
   std::string_view down = "mlp.down_proj";
   std::string_view router = "mlp.gate";
   std::string_view expert = "mlp.experts.#.";
-  std::string_view shared_expert = "mlp.shared_expert.";
+  std::string_view shared_expert = "mlp.shared_expert.";  ///< If empty, it has the names and the form of the MLP.
   std::string_view shared_expert_gate = "mlp.shared_expert_gate";
 
   // Within an expert.
@@ -57,6 +66,20 @@ struct TensorNames {
   std::string_view attention_output_norm = "post_attention_layernorm";
   std::string_view mlp_output_norm = "post_feedforward_layernorm";
   std::string_view cross_output_norm{};
+
+  // Whole names of tensors, after what precedes the number in `expert`.
+  ExpertStack expert_stack = ExpertStack::none;
+  std::string_view stacked_up = "gate_up_proj";
+  std::string_view stacked_down = "down_proj";
+
+  // Whole names of tensors, within a layer.
+  std::string_view choice_bias = "mlp.gate.e_score_correction_bias";
+  std::string_view sinks = "self_attn.sinks";
+  std::string_view layer_scale = "layer_scalar";
+
+  // Within a layer whose experts have a `latent_width`.
+  std::string_view into_experts{};
+  std::string_view out_of_experts{};
 };
 
 namespace detail {

@@ -11,6 +11,7 @@
 
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/layers/block.hpp"
+#include "tensorshard/layers/layer_embeddings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -84,10 +85,15 @@ class Transformer {
                             std::optional<Value> source) {
     builder_.encodes = &layers == &model_.encoder;
     Value x = embed();
+    const size_t own_width = model_.layer_embedding_width;
+    const Value for_layers = own_width > 0 ? embed_for_layers(ops_, x, model_, model_.norm_spec()) : Value{};
     for (size_t index = 0; index < layers.size(); ++index) {
       builder_.layer = builder_.encodes ? index : model_.encoder.size() + index;
-      builder_.prefix = indexed(layers[index].names.layer, index);
-      x = block(ops_, x, layers[index], source, model_.normed_residual);
+      const LayerSpec& layer = layers[index];
+      builder_.prefix = indexed(layer.names.layer, index);
+      x = block(ops_, x, layer, source, model_.normed_residual);
+      if (own_width > 0) x = add_layer_embedding(ops_, x, for_layers, own_width, layer);
+      if (layer.learned_scale) x = ops_.multiply(x, ops_.parameter(layer.names.layer_scale, Split::whole(1)));
     }
     builder_.layer.reset();
     builder_.prefix.clear();

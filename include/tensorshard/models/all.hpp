@@ -4,15 +4,21 @@
 #include "tensorshard/models/baichuan.hpp"
 #include "tensorshard/models/bloom.hpp"
 #include "tensorshard/models/chatglm.hpp"
+#include "tensorshard/models/deepseek.hpp"
 #include "tensorshard/models/falcon.hpp"
 #include "tensorshard/models/gemma.hpp"
+#include "tensorshard/models/gemma4.hpp"
 #include "tensorshard/models/glm.hpp"
+#include "tensorshard/models/glm4_moe.hpp"
 #include "tensorshard/models/gpt2.hpp"
 #include "tensorshard/models/gpt_neo.hpp"
 #include "tensorshard/models/gpt_neox.hpp"
+#include "tensorshard/models/gpt_oss.hpp"
 #include "tensorshard/models/gptj.hpp"
 #include "tensorshard/models/granite.hpp"
+#include "tensorshard/models/hybrids.hpp"
 #include "tensorshard/models/llama.hpp"
+#include "tensorshard/models/llama4.hpp"
 #include "tensorshard/models/ministral3.hpp"
 #include "tensorshard/models/mistral.hpp"
 #include "tensorshard/models/mpt.hpp"
@@ -28,8 +34,9 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gemma2, Gemma3, Glm, Gpt2, GptJ, GptNeo, GptNeoX, Granite,
-                  Llama, Ministral3, Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen2, Qwen2Moe,
-                  Qwen3, Qwen3Moe, SmolLm3, StarCoder, StarCoder2, T5, Yuan>;
+using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
+                  Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3,
+                  Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe,
+                  Qwen3Vl, Qwen3VlMoe, SmolLm3, StarCoder, StarCoder2, T5, Yuan, Hybrids>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models

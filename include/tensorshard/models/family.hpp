@@ -31,10 +31,11 @@ inline void require_switch(const Config& config, std::string_view key, bool supp
 
 /// The activation that `key` names in transformers' words, if the config has it.
 inline std::optional<Activation> read_activation(const Config& config, std::string_view key) {
-  constexpr std::array<std::pair<std::string_view, Activation>, 11> names{{
+  constexpr std::array<std::pair<std::string_view, Activation>, 12> names{{
       {"silu", Activation::silu},
       {"swish", Activation::silu},
       {"relu", Activation::relu},
+      {"relu2", Activation::relu_squared},
       {"gelu", Activation::gelu_erf},
       {"gelu_python", Activation::gelu_erf},
       {"gelu_new", Activation::gelu_tanh},
@@ -48,7 +49,7 @@ inline std::optional<Activation> read_activation(const Config& config, std::stri
   for (const auto& [name, activation] : names) {
     if (name == config.get<std::string>(key)) return activation;
   }
-  config.refuse(key, "the activations are silu, relu, linear, and gelu in its erf and tanh forms");
+  config.refuse(key, "the activations are silu, relu, relu2, linear, and gelu in its erf and tanh forms");
 }
 
 /// What a family's config class assumes for keys that are missing.
@@ -131,5 +132,32 @@ inline std::vector<size_t> read_windows(
   }
   return windows;
 }
+
+namespace detail {
+
+/// The layers that the list `key` calls `type`. It may call the rest only `other`.
+inline std::vector<size_t> layers_of_type(const Config& config, std::string_view key, size_t layers,
+                                          std::string_view type, std::string_view other) {
+  const auto types = config.get<std::vector<std::string>>(key);
+  if (types.size() != layers) config.refuse(key, concat("the model has ", layers, " layers"));
+  std::vector<size_t> found;
+  for (size_t layer = 0; layer < layers; ++layer) {
+    if (types[layer] != type && types[layer] != other)
+      config.refuse(key, concat("the types are ", type, " and ", other));
+    if (types[layer] == type) found.push_back(layer);
+  }
+  return found;
+}
+
+/// Despite its name, "no_rope_layers" has a 1 for each layer that does rotate.
+inline bool layer_rotates(const Config& config, size_t layer) {
+  const auto listed = config.get<std::vector<size_t>>("no_rope_layers", {});
+  if (listed.empty()) return (layer + 1) % config.count("no_rope_layer_interval", 4) != 0;
+  if (layer >= listed.size() || listed.size() > max_layers)
+    config.refuse("no_rope_layers", "it needs a 0 or a 1 for each layer");
+  return listed[layer] != 0;
+}
+
+}  // namespace detail
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

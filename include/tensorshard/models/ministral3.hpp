@@ -12,8 +12,7 @@ struct Ministral3 : DecoderDefaults {
   static bool accepts(const Config& config) { return is_model_type(config, {"ministral3"}); }
 
   static Dimensions read(const Config& stated) {
-    const bool has_rope = stated.has("rope_scaling") || stated.has("rope_parameters");
-    const Config config = has_rope ? stated : stated.with("rope_parameters", default_rope);
+    const Config config = detail::with_default_rope(stated, default_rope);
     Dimensions model =
         read_sizes(config, {.kv_heads = 8, .head_size = 128, .positions = 262144, .norm_epsilon = 1e-5F});
     model.rope = read_rope(config, model);

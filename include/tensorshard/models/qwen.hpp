@@ -1,4 +1,4 @@
-// Qwen2 (also 1.5 and 2.5) and Qwen3, dense and with experts.
+// Qwen2 (also 1.5 and 2.5) and Qwen3, dense and with experts, and Qwen3-VL's text model.
 #pragma once
 
 #include "tensorshard/models/family.hpp"
@@ -21,12 +21,12 @@ struct Qwen2 : DecoderDefaults {
   using WindowRule = bool (*)(size_t layer, size_t border);
   static bool upper_layers(size_t layer, size_t border) { return layer >= border; }
 
-  static Dimensions read_common(const Config& config, SizeDefaults defaults, WindowRule rule) {
+  static Dimensions read_common(const Config& config, SizeDefaults defaults, WindowRule rule, double theta = 10000) {
     if (config.has("dual_chunk_attention_config"))
       config.refuse("dual_chunk_attention_config", "set it to null for plain attention, as in transformers");
-    defaults.positions = 32768;
+    if (defaults.positions == SizeDefaults{}.positions) defaults.positions = 32768;
     Dimensions model = read_sizes(config, defaults);
-    model.rope = read_rope(config, model);
+    model.rope = read_rope(config, model, {theta});
     const size_t window = config.get("use_sliding_window", false) ? read_window(config, 4096) : 0;
     const auto border = config.get<size_t>("max_window_layers", 28);
     model.windows = read_windows(config, model, window, [&](size_t layer) { return rule(layer, border); });
@@ -71,8 +71,9 @@ struct Qwen3 : Qwen2 {
   }
 
  protected:
-  static Dimensions read_third(const Config& config, const SizeDefaults& defaults, WindowRule rule) {
-    Dimensions model = read_common(config, defaults, rule);
+  static Dimensions read_third(const Config& config, const SizeDefaults& defaults, WindowRule rule,
+                               double theta = 10000) {
+    Dimensions model = read_common(config, defaults, rule, theta);
     model.biases.qkv = model.biases.output = config.get("attention_bias", false);
     model.scores.normalize_heads = true;
     return model;
@@ -87,6 +88,33 @@ struct Qwen3Moe : Qwen3 {
   static Dimensions read(const Config& config) {
     Dimensions model = read_third(config, {.kv_heads = 4}, [](size_t, size_t) { return true; });
     model.mixture = read_mixture(config, model.layers, {.experts = 128, .chosen = 8, .width = 768});
+    return model;
+  }
+};
+
+/// Its rotary sections differ only for images: for text they are plain rotary.
+struct Qwen3Vl : Qwen3 {
+  static constexpr std::string_view name = "Qwen3-VL";
+  static constexpr std::string_view multimodal_type = "qwen3_vl";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_vl_text"}); }
+  static Dimensions read(const Config& config) {
+    return read_third(config, {.kv_heads = 32, .head_size = 128, .positions = 128000}, upper_layers, 500000);
+  }
+};
+
+struct Qwen3VlMoe : Qwen3 {
+  static constexpr std::string_view name = "Qwen3-VL-MoE";
+  static constexpr std::string_view multimodal_type = "qwen3_vl_moe";
+  using Head = TiedHead;
+  static constexpr TensorNames names{.expert_stack = ExpertStack::by_input};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_vl_moe_text"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_third(config, {.kv_heads = 16, .positions = 128000}, upper_layers, 500000);
+    model.mixture = read_mixture(config, model.layers, {.experts = 60, .chosen = 4, .width = 1408});
+    model.mixture.renormalize = true;
     return model;
   }
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,17 @@ inline std::vector<float> rope_frequencies(double theta, size_t features) {
   return frequencies;
 }
 
+/// YaRN's factor on queries and on keys, for a context that is `extension` times as long.
+inline double yarn_boost(double extension, double strength) {
+  return extension <= 1 ? 1 : 0.1 * strength * std::log(extension) + 1;
+}
+
+/// For a family whose config class has rotary settings of its own. `settings` is JSON.
+inline Config with_default_rope(const Config& config, std::string_view settings) {
+  return config.has("rope_scaling") || config.has("rope_parameters") ? config
+                                                                     : config.with("rope_parameters", settings);
+}
+
 /// One set of rotary settings, which may lean on keys at the top of the config.
 class RopeReader {
  public:
@@ -49,13 +61,17 @@ class RopeReader {
     const std::string_view part =
         inside ? common.fraction_key : config.first_of({defaults.fraction_key, common.fraction_key});
     const double fraction = holder.get(part, defaults.fraction.value_or(1));
-    if (!defaults.fraction && fraction != 1) holder.refuse(part, "this family rotates whole heads");
+    const bool proportional = settings.get<std::string>(settings.first_of({"rope_type", "type"}), "") == "proportional";
+    if (!defaults.fraction && !proportional && fraction != 1) holder.refuse(part, "this family rotates whole heads");
     if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
     if (sizes.head_size == 0 && sizes.heads == 0) fail<InvalidArgument>("read_rope needs the heads or their size");
     const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
-    features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
+    const auto turned = static_cast<size_t>(static_cast<double>(head_size) * fraction);
+    features_ = proportional ? head_size : turned;
     if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);
     rope_.frequencies = rope_frequencies(theta_, features_);
+    // Proportional pairs span the whole head, but only the first of them turn.
+    std::ranges::fill(std::span(rope_.frequencies).subspan(turned / 2), 0.0F);
   }
 
   Rope read() && {
@@ -63,6 +79,8 @@ class RopeReader {
     const auto kind = settings_.get<std::string>(key, "default");
     if (kind == "linear") {
       stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor"));
+    } else if (kind == "proportional") {
+      stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor", 1));
     } else if (kind == "dynamic") {
       // Up to there it changes nothing; beyond, it would outdate the cache at each step.
       rope_.base_length = positions_;
@@ -73,7 +91,8 @@ class RopeReader {
     } else if (kind == "yarn") {
       yarn();
     } else if (kind != "default") {
-      settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
+      settings_.refuse(key,
+                       "the rotary scalings are default, linear, proportional, dynamic, llama3, yarn and longrope");
     }
     const auto finite = [](float value) { return std::isfinite(value); };
     if (!finite(rope_.amplitude) || !std::ranges::all_of(rope_.frequencies, finite) ||
@@ -131,7 +150,7 @@ class RopeReader {
     stretch([&](size_t pair, double) { return (static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low); },
             factor);
 
-    const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+    const auto boost = [&](double strength) { return yarn_boost(factor, strength); };
     const double own = settings_.get("mscale", 0.0), all = settings_.get("mscale_all_dim", 0.0);
     rope_.amplitude = static_cast<float>(
         settings_.get("attention_factor", own != 0 && all != 0 ? boost(own) / boost(all) : boost(1)));

@@ -20,24 +20,13 @@ struct SmolLm3 : DecoderDefaults {
     model.rope = read_rope(config, model, {.theta = 2e6});
     const bool slides = config.get("use_sliding_window", false);
     model.windows = read_windows(config, model, read_window(config),
-                                 [&](size_t layer) { return slides && !rotates(config, layer); });
+                                 [&](size_t layer) { return slides && !detail::layer_rotates(config, layer); });
     model.default_padding = 128004;
     return model;
   }
 
   static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
-    if (!rotates(config, layer.index)) layer.rope = {};
-  }
-
- private:
-  /// Despite its name, "no_rope_layers" has a 1 for each layer that does rotate.
-  static bool rotates(const Config& config, size_t layer) {
-    if (!config.has("no_rope_layers")) return (layer + 1) % config.count("no_rope_layer_interval", 4) != 0;
-    const auto flags = config.get<std::vector<size_t>>("no_rope_layers");
-    if (layer >= flags.size() || flags.size() > detail::max_layers) {
-      config.refuse("no_rope_layers", "it needs a 0 or a 1 for each layer");
-    }
-    return flags[layer] != 0;
+    if (!detail::layer_rotates(config, layer.index)) layer.rope = {};
   }
 };
 

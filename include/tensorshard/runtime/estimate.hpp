@@ -114,8 +114,10 @@ class Estimator {
       if (!step.matrices.empty()) {
         move(rank, row_bytes(matrices_[rank][step.matrices[0]].columns.size()));  // To make the operands.
         for (const MatrixId matrix : step.matrices) multiply(rank, matrix, rows());
+      } else if (const auto* by_head = std::get_if<op::ProjectHeads>(operation)) {
+        multiply(rank, by_head->matrix, rows());
       } else if (std::get_if<op::RouterLogits>(operation) != nullptr) {
-        const size_t weights = step.node->inputs[0].width() * step.split.width;
+        const size_t weights = step.node->inputs[0].width() * features_of(step.split, partition_, rank).size();
         product(rank, real(weights * sizeof(float)), 2 * real(weights) * rows());
       } else {
         const size_t matrices = step.inputs.size() + step.outputs.size();
@@ -130,12 +132,13 @@ class Estimator {
     for (const size_t position : indices(batch_.positions)) pairs += seen(position).size();
     const size_t keys = seen(batch_.positions.last - 1).last - seen(batch_.positions.first).first;
     const Split& kv_split = step.node->inputs[1].split;
-    const double key_bytes = real(plan_.attention.head_bytes(kv_split.head_size)) / page_positions;
+    const HeadShape head = plan_.graph.cache_entries[operation.cache].head();
+    const double key_bytes = real(plan_.attention.head_bytes(head)) / page_positions;
     for (size_t rank = 0; rank < ranks_; ++rank) {
       const double bytes =
           real(batch_.sequences * keys) * real(heads_of(kv_split, partition_, rank).size()) * key_bytes;
-      const double operations =
-          4 * real(batch_.sequences) * real(pairs) * real(features_of(step.split, partition_, rank).size());
+      const double operations = 2 * real(batch_.sequences) * real(pairs) * real(head.size + head.value_size()) *
+                                real(heads_of(step.split, partition_, rank).size());
       cost_.cache_bytes += bytes;
       cost_.attention_operations += operations;
       busy_[rank] += overlapped(bytes / speeds_.bandwidth[rank], operations / speeds_.attention_peak[rank]);

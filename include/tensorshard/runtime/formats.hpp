@@ -91,7 +91,7 @@ inline bool has_components(std::string_view name, std::string_view words) {
     if (!as_stored) fail<InvalidArgument>("the dtype stored needs the weights: download them, or name another dtype");
     as_stored->choose(set, dtype);
     const auto differs = [&](MatrixId id) { return table.matrices[id].format != table.matrices[set[0]].format; };
-    table.matrices[set[0]].own_operands = std::ranges::any_of(set, differs);
+    if (std::ranges::any_of(set, differs)) table.matrices[set[0]].own_operands = true;
   }
   if (as_stored) as_stored->warn_of_widened(options.on_warning);
 }

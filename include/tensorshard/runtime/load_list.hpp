@@ -121,7 +121,8 @@ class LoadList {
                   spec.activation,
                   spec.gated(),
                   load.outlier_features,
-                  load.outlier_weights};
+                  load.outlier_weights,
+                  spec.clamp};
     if (streamed) linear.streamed = matrices.size();
     weights.matrices.push_back(linear);
     matrices.push_back(std::move(load));

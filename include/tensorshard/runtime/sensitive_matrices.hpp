@@ -27,6 +27,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     if (const auto* projection = std::get_if<op::Project>(&node.operation)) {
       source = projection->matrices;
       if (layers >= least_deep_layers && (node.layer == 0U || node.layer == layers - 1)) mark(source);
+    } else if (const auto* by_head = std::get_if<op::ProjectHeads>(&node.operation)) {
+      sensitive[by_head->matrix] = true;
     } else if (std::holds_alternative<op::Attend>(node.operation)) {
       if (node.inputs[1].split.group > 1) mark(made_by[node.inputs[1].id]);
       mark(made_by[node.inputs[2].id]);

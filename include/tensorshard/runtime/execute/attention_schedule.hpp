@@ -1,4 +1,4 @@
-// Dealing the attention of a pass to a rank's threads.
+// Attention's steps: caching a pass's keys and values, and dealing its queries to a rank's threads.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,24 @@
 #include "tensorshard/runtime/execute/worker.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
+  const std::vector<PassToken>& tokens = worker.pass.tokens;
+  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
+  const CachePlace cache = worker.cache(operation.cache);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const HeadShape shape = worker.plan.graph.cache_entries[operation.cache].head();
+  const size_t size = shape.size, head_bytes = worker.plan.attention.head_bytes(shape);
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = tokens[row];
+    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
+    for (const size_t head : indices(heads)) {
+      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                  keys[row].subspan(head * size, size),
+                                  values[row].subspan(head * size, shape.latent > 0 ? 0 : size), newest);
+    }
+  }
+}
 
 /// From the queries and the cache to the rank's columns of the output.
 ///
@@ -22,8 +40,9 @@ class AttentionSchedule {
         kernel_(worker.plan.attention),
         job_(job),
         rows_(rows),
-        head_size_(job.kv_split.head_size),
-        head_bytes_(kernel_.head_bytes(head_size_)),
+        head_(worker.plan.graph.cache_entries[job.operation->cache].head()),
+        value_size_(head_.value_size()),
+        head_bytes_(kernel_.head_bytes(head_)),
         threads_(worker.team.threads),
         scratch_(worker.team.attention_scratch.data()) {}
 
@@ -103,15 +122,15 @@ class AttentionSchedule {
 
   /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
-    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(head_size_);
+    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
+    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(value_size_);
   }
 
   void attend(const Task& task, Range spans, float* states) {
     for (const size_t query : indices(task.queries)) {
       const size_t row = task.row(query), head = task.head(query);
       queries_[query - task.queries.first] = {
-          .vector = &job_.queries[row][head * head_size_],
+          .vector = &job_.queries[row][head * head_.size],
           .position = worker_.pass.tokens[row].position,
           .keys = keys_of(task.run, row),
           .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
@@ -119,14 +138,17 @@ class AttentionSchedule {
     const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
                                           (task.kv_head - job_.kv_heads.first) * head_bytes_);
     const op::Attend& operation = *job_.operation;
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, operation.scale, operation.soft_cap},
-                   spans, states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_, operation.scale, operation.soft_cap}, spans,
+                   states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_));
   }
 
   void finish(const Task& task, const float* states) const {
     for (const size_t query : indices(task.queries)) {
-      kernel_.finish(states, job_.out[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
-      states += softmax_state_floats(head_size_);
+      const size_t row = task.row(query), head = task.head(query);
+      const float* sinks = worker_.weights_of(row).find(job_.operation->sinks);
+      kernel_.finish(states, sinks != nullptr ? sinks + head : nullptr,
+                     job_.out[row].subspan(head * value_size_, value_size_));
+      states += softmax_state_floats(value_size_);
     }
   }
 
@@ -162,7 +184,7 @@ class AttentionSchedule {
 
   /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
   void run_by_span(size_t longest) {
-    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(head_size_);
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(value_size_);
     for (size_t done = 0; done < longest; done += wave) {
       const auto spans_in_wave = [&](const Task& task) {
         const Range spans = spans_of(task);
@@ -190,7 +212,7 @@ class AttentionSchedule {
         if (done == 0) std::fill_n(running, task.queries.size() * stride, 0.0F);
         for (size_t span = 0; span < spans_in_wave(task).size(); ++span) {
           for (size_t query = 0; query < task.queries.size(); ++query) {
-            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, head_size_);
+            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, value_size_);
           }
         }
         if (last_wave) finish(task, running);
@@ -203,7 +225,8 @@ class AttentionSchedule {
   const AttentionKernel& kernel_;
   const AttentionJob& job_;
   Range rows_;
-  size_t head_size_;
+  HeadShape head_;
+  size_t value_size_;
   size_t head_bytes_;
   size_t threads_;
   std::byte* scratch_;  // That of this thread's rank, whoever's the job is.

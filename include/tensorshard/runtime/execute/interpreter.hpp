@@ -77,7 +77,24 @@ class Interpreter {
   void compute(const op::Logits& operation) { apply_head(worker_, operation, input(), outputs_); }
   void compute(const op::Recent& operation) { gather_recent(worker_, operation, input(), output()); }
   void compute(const op::Scan& operation) { scan(worker_, operation, *step_); }
-  void compute(const op::Experts& operation) { ExpertStep(worker_, operation, rows_).run(input(), input(1), output()); }
+  void compute(const op::Experts& operation) { ExpertStep(worker_, operation, *step_, rows_).run(); }
+  void compute(const op::RouterLogits& operation) { router_logits(worker_, operation, *step_, rows_); }
+  void compute(const op::ProjectHeads& operation) { project_heads(worker_, operation, *step_, rows_); }
+
+  void compute(const op::Splice& operation) {
+    const Range own = columns();
+    const size_t size = by_heads(step_->split) ? step_->split.head_size : own.size();
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      float* out = output()[row].data() + own.first;
+      for (size_t head = own.first / size; head < own.last / size; ++head) {
+        for (size_t index = 0; index < step_->inputs.size(); ++index) {
+          const Split& split = step_->node->inputs[index].split;
+          const Range part = shifted(operation.parts[index], by_heads(split) ? head * split.head_size : 0);
+          out = std::copy_n(&input(index)[row][part.first], part.size(), out);
+        }
+      }
+    }
+  }
 
   void compute(const op::Positions& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
@@ -92,16 +109,6 @@ class Interpreter {
     update_rows(own, [&](size_t row, Row values) {
       std::copy_n(worker_.weights_of(row).floats[operation.vector] + own.first, values.size(), values.begin());
     });
-  }
-
-  void compute(const op::RouterLogits& operation) {
-    const MatrixView<float> in = input(), out = output();
-    for (const size_t row : indices(worker_.own_rows(rows_))) {
-      const float* weights = worker_.weights_of(row).floats[operation.module.weight];
-      for (size_t index = 0; index < out.columns; ++index) {
-        out[row][index] = rows_kernel_.dot(in[row], weights + index * in.columns);
-      }
-    }
   }
 
   void compute(const op::Normalize& operation) {

@@ -45,14 +45,13 @@ inline void multiply_panels(const Worker& worker, const Linear& linear, const Op
        .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
        .first_panel = panels.range.first,
        .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes,
-       .adaptations = adaptations},
+       .adaptations = adaptations,
+       .clamp = linear.clamp},
       scaled(folds, linear.fold()));
 }
 
-/// Computes this thread's share of one matrix, within shared work that has begun.
-inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                     size_t first_row, const Adaptation* adaptations = nullptr) {
-  if (inputs.count == 0) return;
+/// Hands over this thread's share of one matrix, as it arrives, within shared work that has begun.
+inline void for_own_folds(Worker& worker, const Linear& linear, FunctionRef<void(const Panels&, Range folds)> use) {
   for (Panels panels; panels.range.last < linear.panels;) {
     if (const std::optional<size_t> matrix = linear.streamed) {
       worker.alone(
@@ -63,8 +62,38 @@ inline void multiply(Worker& worker, const Linear& linear, const Operands& input
       panels = {linear.weights, {0, linear.panels}};
     }
     const Range folds{panels.range.first / linear.fold(), panels.range.last / linear.fold()};
-    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds), adaptations);
+    use(panels, worker.own(folds));
   }
+}
+
+inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
+                     size_t first_row, const Adaptation* adaptations = nullptr) {
+  if (inputs.count == 0) return;
+  for_own_folds(worker, linear, [&](const Panels& panels, Range folds) {
+    multiply_panels(worker, linear, inputs, out, first_row, panels, folds, adaptations);
+  });
+}
+
+/// The operands are [heads, rows].
+inline void project_heads(Worker& worker, const op::ProjectHeads& operation, const Step& step, Range rows) {
+  const Linear& linear = worker.weights.matrices[operation.matrix];
+  const MatrixView<const float> input = worker.buffer(step.inputs[0]);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const size_t head_panels = step.split.head_size / panel_rows;
+  const auto operands_of_head = [&](size_t index) { return scaled({index, index + 1}, rows.size()); };
+  worker.begin_shared();
+  for (const size_t place : indices(worker.own({0, heads.size() * rows.size()}))) {
+    const size_t head = heads.first + place / rows.size();
+    prepare(worker, linear, &input[rows.first + place % rows.size()][head * linear.columns.size()], place);
+  }
+  worker.begin_shared();
+  for_own_folds(worker, linear, [&](const Panels& panels, Range own) {
+    for (size_t index = own.first / head_panels; index * head_panels < own.last; ++index) {
+      multiply_panels(worker, linear, operands_of(worker, linear, operands_of_head(index)),
+                      worker.buffer(step.outputs[0]), rows.first, panels,
+                      intersect(own, scaled({index, index + 1}, head_panels)), nullptr);
+    }
+  });
 }
 
 /// Matrices that take the same operands are dealt to the threads as if they were one.
@@ -113,8 +142,8 @@ inline void embed(Worker& worker, const op::Embed& operation, MatrixView<float> 
   const std::vector<AdaptedWeights>& adapters = worker.team.adapters;
   for (const size_t row : indices(worker.own_rows(rows))) {
     const PassToken& token = worker.pass.tokens[row];
-    const Linear& table =
-        adapters.empty() ? worker.weights.matrices[operation.table] : adapters[token.adapter].embedding;
+    const Linear& table = adapters.empty() || operation.table > 0 ? worker.weights.matrices[operation.table]
+                                                                  : adapters[token.adapter].embedding;
     std::fill_n(out[row].data(), out.stride, 0.0F);
     const auto id = static_cast<size_t>(token.id);
     if (!table.rows.contains(id)) continue;

@@ -81,7 +81,8 @@ class Lowering {
   }
 
   [[gnu::cold]] void add(const Node& node) {
-    if (is<op::Attend>(node) && graph_.on_source[node.inputs[1].id] == encoder_) {
+    const auto* attention = std::get_if<op::Attend>(&node.operation);
+    if (attention != nullptr && attention->stores && graph_.on_source[node.inputs[1].id] == encoder_) {
       emit({Step::Kind::store, &node, node.inputs[1].split, {own(node.inputs[1]), own(node.inputs[2])}});
     }
     if (graph_.encodes(node) != encoder_) return;
@@ -91,8 +92,10 @@ class Lowering {
     Step step{Step::Kind::compute, &node, output.split};
     State state = is_whole(output.split) ? State::whole : State::split;
     if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
-    if (is<op::Attend>(node)) {
+    if (is<op::Attend, op::ProjectHeads>(node)) {
       step.inputs = {own(node.inputs[0])};
+    } else if (is<op::Splice>(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(by_heads(input.split) ? own(input) : whole(input));
     } else if (is<op::Scan>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
     } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {

@@ -1,4 +1,4 @@
-// The steps that write the cache: keys and values, recent rows, and the states of a scan.
+// The steps that write the cache: recent rows, and the states of a scan.
 #pragma once
 
 #include <algorithm>
@@ -8,22 +8,6 @@
 #include "tensorshard/runtime/execute/worker.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
-  const std::vector<PassToken>& tokens = worker.pass.tokens;
-  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
-  const CachePlace cache = worker.cache(operation.cache);
-  const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const size_t size = step.split.head_size, head_bytes = worker.plan.attention.head_bytes(size);
-  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
-    const PassToken& token = tokens[row];
-    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
-    for (const size_t head : indices(heads)) {
-      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
-                                  keys[row].subspan(head * size, size), values[row].subspan(head * size, size), newest);
-    }
-  }
-}
 
 /// The rows go through the cache, since the earlier ones may be from another pass.
 inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixView<const float> input,

@@ -29,6 +29,7 @@ struct Linear {
   bool gated = false;
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
+  GateClamp clamp{};
   std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
 
   // Among the weights of an adapter.

@@ -46,33 +46,38 @@ struct Workspace {
     for (const BufferSpec& spec : plan.decoder.buffers) decoder.push_back(matrix(tokens, spec.width, spec.gathered));
     for (const Rope& rope : plan.graph.ropes) angles.push_back(matrix(tokens, 2 * rope.frequencies.size(), false));
 
-    size_t routed = 0, experts = 0;
+    size_t routed = 0, experts = 0, weighed = 0;
     for (const Node& node : plan.graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation)) {
         routed = std::max(routed, tokens * mixture->chosen);
         experts = std::max(experts, mixture->count);
+        if (mixture->weighs_inputs) weighed = std::max(weighed, node.inputs[0].width());
       }
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
     bool gathers_experts = false;
     plan.for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
-      const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
+      const bool of_routes = spec.use == MatrixUse::routed && !is_whole(spec.split.inputs);
       const size_t depth = spec.split.inputs.width;
-      operand_bytes = std::max(operand_bytes, (of_routes || spec.own_operands ? routed : tokens) *
-                                                  spread_pitch(format.operand_bytes(depth)));
+      const size_t rows = of_routes || spec.own_operands ? routed : tokens;
+      const size_t heads = spec.by_head ? head_count(spec.split.outputs) : 1;
+      operand_bytes = std::max(operand_bytes, rows * heads * spread_pitch(format.operand_bytes(depth)));
       if (!of_routes) return;
       expert_width = std::max(expert_width, depth);
-      expert_outputs = spec.split.outputs.width;
+      expert_outputs = std::max(expert_outputs, spec.split.outputs.width);
       gathers_experts = !cuts_inputs(spec.split, plan.partition);
     });
     operands = Buffer(operand_bytes);
     private_bytes += operand_bytes;
     expert_inner = matrix(routed, expert_width, gathers_experts);
     expert_out = matrix(routed, expert_outputs, gathers_experts);
+    expert_scores = matrix(tokens, experts, false);
+    weighed_inputs = matrix(routed, weighed, false);
     outlier_inputs.resize(tokens * outlier_columns);
     routes.resize(routed);
     routed_tokens.resize(routed);
     expert_starts.resize(experts + 1);
+    busy_experts.reserve(experts);
     routed_matrices.reserve(2 * experts);
 
     size_t together = 1, rank = 0;
@@ -99,11 +104,14 @@ struct Workspace {
   std::vector<Adaptation> adaptations;  // [matrices of the step at hand, tokens]
   Activations low_rank;                 // The inputs of each of those.
 
+  Activations expert_scores;
   Activations expert_inner;  // A row for each route, sorted by expert.
   Activations expert_out;
-  std::vector<op::Route> routes;             // [tokens, chosen]
+  Activations weighed_inputs;
+  std::vector<Route> routes;                 // [tokens, chosen]
   std::vector<std::uint32_t> routed_tokens;  // The token of each sorted row.
   std::vector<size_t> expert_starts;         // The first sorted row of each expert, and the end.
+  std::vector<size_t> busy_experts;          // Those of the rank that got a token.
   std::vector<size_t> routed_matrices;       // Those that must come from disk.
 };
 

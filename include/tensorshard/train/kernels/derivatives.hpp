@@ -112,6 +112,12 @@ class Derivatives final : public DerivativeKernel {
         break;
       case Activation::relu:
         return {S::max(zero, x), S::if_less(zero, x, one, zero)};
+      case Activation::relu_squared:
+        return {S::mul(S::max(zero, x), x), S::max(zero, S::add(x, x))};
+      case Activation::sigmoid: {
+        const Floats value = times_sigmoid<S>(one, x);
+        return {value, S::mul(value, S::sub(one, value))};
+      }
       case Activation::silu:
         return sigmoid_tangent(x, x, x);
       case Activation::gelu_tanh: {

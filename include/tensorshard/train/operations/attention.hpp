@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -18,15 +20,16 @@ struct AttentionInputs {
   const Tokens& key_tokens;
   Variable queries, keys, values;
   Matrix learned_bias;
+  Matrix sinks;
 
   [[nodiscard]] size_t heads() const { return queries.columns / kv_split.head_size; }
   [[nodiscard]] size_t tasks() const { return query_tokens.sequences.size() * heads(); }
 };
 
 /// Heads that share keys and values may run at once, so each has columns of its own in `keys` and `values`. Each task
-/// has a row of `bias`.
+/// has a row of `bias` and of `sinks`.
 struct AttentionGradients {
-  Matrix queries, keys, values, bias;
+  Matrix queries, keys, values, bias, sinks;
 };
 
 /// One query head on one sequence, for one thread. Queries go in bands, each against only the keys that it can see.
@@ -66,12 +69,17 @@ class AttentionHead {
     const MatrixView<float> dk = Target{own_part(out.keys, key_rows_)}.cleared();
     const MatrixView<float> dv = Target{own_part(out.values, key_rows_)}.cleared();
     std::vector<float> d_by_distance(by_distance_.size());
+    float d_sink = 0;
     for_bands([&](Range band, Range keys, MatrixView<float> probabilities) {
       const Factor dy = Factor::of(own_part(gradient, query_rows_).block(band, features_));
       const MatrixView<float> d_scores = scratch(1, band, keys);
       multiply(Factor::of(probabilities).transpose(), dy, {dv.block(keys, features_), true});
       multiply(dy, values_.block(keys, features_).transpose(), {d_scores});
       for (size_t row = 0; row < band.size(); ++row) {
+        if (has_sink()) {
+          const float sunk = 1 - std::accumulate(probabilities[row].begin(), probabilities[row].end(), 0.0F);
+          d_sink -= sunk * context_.kernels.rows.dot(probabilities[row], d_scores[row].data());
+        }
         context_.kernels.derivatives.softmax_backward(probabilities[row].data(), plain() ? scale() : 1, d_scores[row]);
         if (!plain())
           undo_adjustments(band.first + row, keys, scratch(2, band, keys)[row], d_scores[row], d_by_distance);
@@ -79,6 +87,10 @@ class AttentionHead {
       multiply(Factor::of(d_scores), keys_.block(keys, features_), {dq.block(band, features_)});
       multiply(Factor::of(d_scores).transpose(), queries_.block(band, features_), {dk.block(keys, features_), true});
     });
+    if (has_sink()) {
+      std::ranges::fill(out.sinks[task_], 0.0F);
+      out.sinks[task_][head_] = d_sink;
+    }
     if (d_by_distance.empty()) return;
     std::ranges::fill(out.bias[task_], 0.0F);
     for (size_t entry = 0; entry < d_by_distance.size(); ++entry) {
@@ -89,7 +101,8 @@ class AttentionHead {
  private:
   [[nodiscard]] float scale() const { return in_.operation.scale; }
   /// Whether the scores are only scaled, which the softmax does on its way.
-  [[nodiscard]] bool plain() const { return in_.bias == nullptr && in_.operation.soft_cap == 0; }
+  [[nodiscard]] bool plain() const { return in_.bias == nullptr && in_.operation.soft_cap == 0 && !has_sink(); }
+  [[nodiscard]] bool has_sink() const { return in_.operation.sinks != no_parameter; }
 
   [[nodiscard]] Range columns_of(size_t head) const { return scaled({head, head + 1}, features_.size()); }
   [[nodiscard]] MatrixView<float> own_part(const Matrix& matrix, Range rows) const {
@@ -136,8 +149,10 @@ class AttentionHead {
         const Range seen = seen_by(query);
         const std::span<float> row = scores[query - band.first];
         if (!plain()) adjust(query, keys, row, scratch(2, band, keys)[query - band.first]);
-        context_.kernels.derivatives.softmax(row.subspan(seen.first - keys.first, seen.size()), plain() ? scale() : 1,
-                                             1);
+        const std::span<float> own = row.subspan(seen.first - keys.first, seen.size());
+        const float share =
+            has_sink() ? 1 / (1 + std::exp(in_.sinks[0][head_] - context_.kernels.rows.log_sum_exp(own))) : 1;
+        context_.kernels.derivatives.softmax(own, plain() ? scale() : 1, share);
         std::ranges::fill(row.first(seen.first - keys.first), 0.0F);
         std::ranges::fill(row.subspan(seen.last - keys.first), 0.0F);
       }
@@ -195,9 +210,11 @@ inline Variable attend(Context& context, const AttentionInputs& in) {
     MatrixPool& pool = context.tape.pool;
     const AttentionGradients out{pool.take(gradient.rows, gradient.columns), pool.take(in.keys.rows, gradient.columns),
                                  pool.take(in.keys.rows, gradient.columns),
-                                 pool.take(in.tasks(), in.learned_bias.columns)};
+                                 pool.take(in.tasks(), in.learned_bias.columns),
+                                 pool.take(in.tasks(), in.sinks.columns)};
     for_heads(context, in, [&](const AttentionHead& head) { head.backward(gradient, out); });
     if (in.bias != nullptr) context.add_to_vector(in.bias->table, out.bias);
+    context.add_to_vector(in.operation.sinks, out.sinks);
     join_groups(context, out.values, in.kv_split, in.values.gradient);
     join_groups(context, out.keys, in.kv_split, in.keys.gradient);
     context.tape.give(in.queries.gradient, out.queries);

@@ -15,7 +15,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 /// A route is one choice of one token: route `token * chosen + i` is its i-th.
-struct Routing {
+struct Choices {
   Variable weights;             ///< [tokens, chosen]
   std::vector<size_t> experts;  ///< For each route.
 };
@@ -56,41 +56,58 @@ inline void add_balance_gradient(Context& context, const Matrix& gradient) {
   }
 }
 
-/// Only the decoder's routes are `balanced`.
-inline Routing route(Context& context, Variable scores, const op::Experts& mixture, bool balanced) {
-  const Gradient d_scores = scores.gradient;
-  const Matrix probabilities = context.tape.writable(std::move(scores));
-  Routing routing{context.tape.variable(probabilities.rows, mixture.chosen),
-                  std::vector<size_t>(probabilities.rows * mixture.chosen)};
-  std::vector<op::Route> routes(routing.experts.size());
-  std::vector<float> totals(probabilities.rows, mixture.renormalize ? 0 : 1);
-  context.team.for_rows(probabilities.rows, [&](size_t row) {
+/// Only the decoder's routes are `balanced`. `bias` only sways the choices, which are constants: its gradient is zero.
+inline Choices route(Context& context, Variable logits, const Variable* bias, const op::Experts& mixture,
+                     bool balanced) {
+  const Routing& routing = mixture.routing;
+  const Gradient d_logits = logits.gradient;
+  const Matrix scores = context.tape.writable(std::move(logits));
+  Choices choices{context.tape.variable(scores.rows, mixture.chosen),
+                  std::vector<size_t>(scores.rows * mixture.chosen)};
+  std::vector<Route> routes(choices.experts.size());
+  std::vector<float> totals(scores.rows);
+  context.team.for_rows(scores.rows, [&](size_t row) {
     const std::span own(&routes[row * mixture.chosen], mixture.chosen);
-    mixture.route(probabilities[row], own);
+    routing.route(scores[row], bias != nullptr ? (*bias)[row].data() : nullptr, own);
+    totals[row] = routing.total(scores[row], own);
     for (size_t i = 0; i < own.size(); ++i) {
-      routing.experts[row * own.size() + i] = own[i].expert;
-      routing.weights[row][i] = own[i].weight;
-      if (mixture.renormalize) totals[row] += probabilities[row][own[i].expert];
+      choices.experts[row * own.size() + i] = own[i].expert;
+      choices.weights[row][i] = own[i].weight;
     }
   });
-  if (balanced && !context.tape.replaying()) count_routes(context, probabilities, routing.experts, mixture.chosen);
+  if (balanced && !context.tape.replaying()) count_routes(context, scores, choices.experts, mixture.chosen);
 
-  context.tape.record(routing.weights, [&context, &mixture, probabilities, d_scores, routing, totals,
-                                        balanced](const Matrix& gradient) {
-    const Matrix d_probabilities = context.tape.pool.take(probabilities.rows, probabilities.columns);
-    std::ignore = Target{d_probabilities}.cleared();
-    if (balanced) add_balance_gradient(context, d_probabilities);
-    context.team.for_rows(probabilities.rows, [&](size_t row) {
+  context.tape.record(choices.weights, [=, &context, &routing](const Matrix& gradient) {
+    const Matrix d_scores = context.tape.pool.take(scores.rows, scores.columns);
+    std::ignore = Target{d_scores}.cleared();
+    if (balanced) add_balance_gradient(context, d_scores);
+    context.team.for_rows(scores.rows, [&](size_t row) {
       const float shared =
-          mixture.renormalize ? context.kernels.rows.dot(gradient[row], routing.weights[row].data()) : 0;
-      for (size_t i = 0; i < mixture.chosen; ++i) {
-        d_probabilities[row][routing.experts[row * mixture.chosen + i]] += (gradient[row][i] - shared) / totals[row];
+          routing.renormalize ? context.kernels.rows.dot(gradient[row], choices.weights[row].data()) : 0;
+      for (size_t i = 0; i < gradient.columns; ++i) {
+        const size_t expert = choices.experts[row * gradient.columns + i];
+        const float score = scores[row][expert], slope = routing.scoring == Scoring::sigmoid ? score * (1 - score) : 1;
+        d_scores[row][expert] += (routing.scale * gradient[row][i] - shared) / totals[row] * slope;
       }
-      context.kernels.derivatives.softmax_backward(probabilities[row].data(), 1, d_probabilities[row]);
+      if (routing.scoring == Scoring::softmax)
+        context.kernels.derivatives.softmax_backward(scores[row].data(), 1, d_scores[row]);
     });
-    context.tape.give(d_scores, d_probabilities);
+    context.tape.give(d_logits, d_scores);
   });
-  return routing;
+  return choices;
+}
+
+/// A matrix of the given shape, whose element i is element `sources[i]` of `x`. Both are counted row by row.
+inline Variable pick(Context& context, const Variable& x, size_t rows, size_t columns, std::vector<size_t> sources) {
+  Variable y = context.tape.variable(rows, columns);
+  for (size_t i = 0; i < sources.size(); ++i)
+    y[i / columns][i % columns] = x[sources[i] / x.columns][sources[i] % x.columns];
+  context.tape.record(y, [&context, dx = x.gradient, columns, from = std::move(sources)](const Matrix& gradient) {
+    const MatrixView<float> sums = context.tape.target(dx).cleared();
+    for (size_t i = 0; i < from.size(); ++i)
+      sums[from[i] / sums.columns][from[i] % sums.columns] += gradient[i / columns][i % columns];
+  });
+  return y;
 }
 
 /// Copies each token's row to `row_of` each of its routes.
@@ -143,9 +160,17 @@ inline size_t expert_at(const Context& context, size_t experts, size_t place) {
   }
 }
 
-inline Variable routed_experts(Context& context, const Variable& x, Variable scores, const op::Experts& mixture,
-                               bool balanced) {
-  const Routing routing = route(context, std::move(scores), mixture, balanced);
+/// `in` are the inputs of `mixture`. Sigmoid scores are no probabilities, so they have no balance loss.
+inline Variable routed_experts(Context& context, std::vector<Variable>& in, const op::Experts& mixture, bool decodes) {
+  Choices routing = route(context, std::move(in[1]), mixture.choice_bias ? &in[*mixture.choice_bias] : nullptr, mixture,
+                          decodes && mixture.routing.scoring == Scoring::softmax);
+  const size_t tokens = in[0].rows, routes = routing.experts.size();
+  if (mixture.factors) {
+    std::vector<size_t> places(routes);
+    for (size_t i = 0; i < routes; ++i) places[i] = i / mixture.chosen * mixture.count + routing.experts[i];
+    routing.weights = multiply(context, routing.weights,
+                               pick(context, in[*mixture.factors], tokens, mixture.chosen, std::move(places)));
+  }
   std::vector<size_t> counts(mixture.count), next_row(counts.size()), row_of;
   for (const size_t expert : routing.experts) ++counts[expert];
   std::exclusive_scan(counts.begin(), counts.end(), next_row.begin(), size_t{0});
@@ -159,7 +184,15 @@ inline Variable routed_experts(Context& context, const Variable& x, Variable sco
     apply_to(dispatch.rows_of(place), context.graph.table.modules_in(mixture.up(expert).modules), up);
     apply_to(dispatch.rows_of(place), context.graph.table.modules_in(mixture.down(expert).modules), down);
   }
-  Variable rows = dispatch.to_experts(spread_routes(context, x, row_of, mixture.chosen));
+  Variable rows = spread_routes(context, in[0], row_of, mixture.chosen);
+  if (mixture.weighs_inputs) {
+    std::vector<size_t> route_of(routes);
+    for (size_t i = 0; i < routes; ++i) route_of[row_of[i]] = i;
+    rows = multiply(context, rows, pick(context, routing.weights, routes, 1, std::move(route_of)));
+    routing.weights = context.tape.variable(tokens, mixture.chosen);
+    for (size_t token = 0; token < tokens; ++token) std::ranges::fill(routing.weights[token], 1.0F);
+  }
+  rows = dispatch.to_experts(rows);
   rows = apply_activation(context, apply_blocks(context, rows, std::move(up)),
                           context.graph.table.matrices[mixture.up(0).matrices.first]);
   rows = dispatch.from_experts(apply_blocks(context, rows, std::move(down)));

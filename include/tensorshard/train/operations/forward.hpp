@@ -36,10 +36,10 @@ class Forward {
         }
       }
       std::visit(
-          [&]<class Operation>(const Operation& /*operation*/) {
+          [&]<class Operation>([[maybe_unused]] const Operation& operation) {
             if constexpr (!Differentiable<Operation>) {
               fail<Unsupported>("the family ", family, " cannot be trained: layer ", node.layer.value_or(0), " has ",
-                                Operation::name, ", which has no derivative");
+                                operation.name(), ", which has no derivative");
             }
           },
           node.operation);

@@ -116,6 +116,7 @@ inline std::vector<Range> columns_of(const MatrixSpec& matrix, std::span<const M
 }
 
 inline Variable apply_activation(Context& context, const Variable& x, const MatrixSpec& matrix) {
+  if (matrix.clamp.limit > 0) return clamped_gate(context, x, matrix.clamp);
   return matrix.split.activated ? activate(context, x, matrix.activation, matrix.gated()) : x;
 }
 

@@ -84,6 +84,38 @@ inline Variable activate(Context& context, const Variable& x, Activation functio
   return y;
 }
 
+/// A row of `x` is the gate, and then up.
+inline Variable clamped_gate(Context& context, const Variable& x, GateClamp form) {
+  const size_t width = x.columns / 2;
+  struct Terms {
+    float gate, sigmoid, up;
+  };
+  const auto terms = [=](size_t row, size_t i) {
+    const float gate = std::min(x[row][i], form.limit);
+    return Terms{gate, 1 / (1 + std::exp(-form.sharpness * gate)),
+                 std::clamp(x[row][width + i], -form.limit, form.limit) + 1};
+  };
+  Variable y = context.tape.variable(x.rows, width);
+  context.team.for_rows(x.rows, [&](size_t row) {
+    for (size_t i = 0; i < width; ++i) {
+      const auto [gate, sigmoid, up] = terms(row, i);
+      y[row][i] = gate * sigmoid * up;
+    }
+  });
+  context.tape.record(y, [=, &context](const Matrix& gradient) {
+    context.team.for_rows(x.rows, [&](size_t row) {
+      for (size_t i = 0; i < width; ++i) {
+        const auto [gate, sigmoid, up] = terms(row, i);
+        const float dy = gradient[row][i], slope = sigmoid * (1 + form.sharpness * gate * (1 - sigmoid));
+        x[row][i] = x[row][i] > form.limit ? 0 : dy * up * slope;
+        x[row][width + i] = std::abs(x[row][width + i]) > form.limit ? 0 : dy * gate * sigmoid;
+      }
+    });
+    context.tape.give(x.gradient, x);
+  });
+  return y;
+}
+
 /// The slope of a soft cap at the point where its value is `y`.
 inline float soft_cap_slope(float y, float cap) { return 1 - (y / cap) * (y / cap); }
 
@@ -98,7 +130,6 @@ inline Variable map(Context& context, Variable x, const op::Map& operation) {
   context.team.for_rows(y.rows, [&](size_t row) { operation.apply(context.kernels.rows, y[row]); });
   context.tape.record(y, [&context, dx, result = Matrix(y), operation](const Matrix& gradient) {
     const auto slope = [&](float value) {
-      if (operation.function == Function::sigmoid) return value * (1 - value);
       if (operation.function == Function::soft_cap) return soft_cap_slope(value, operation.constant);
       return std::abs(value) < operation.constant ? 1.0F : 0.0F;
     };

@@ -51,7 +51,11 @@ class TapedOperations {
     return recent(context_, in[0], operation.taps, tokens(node));
   }
   Variable compute(const op::Experts& operation, const Node& node, Inputs& in) {
-    return routed_experts(context_, in[0], std::move(in[1]), operation, !graph_.encodes(node));
+    return routed_experts(context_, in, operation, !graph_.encodes(node));
+  }
+  /// Only latent attention splices heads, and it has no derivative.
+  Variable compute(const op::Splice& operation, const Node& /*node*/, Inputs& in) {
+    return select(context_, in[0], {operation.parts[0]});
   }
 
   Variable compute(const op::QueryScale& operation, const Node& node, Inputs& in) {
@@ -70,7 +74,8 @@ class TapedOperations {
   Variable compute(const op::Attend& operation, const Node& node, Inputs& in) {
     const BiasSpec* bias = operation.bias ? &graph_.biases[*operation.bias] : nullptr;
     return attend(context_, {operation, bias, node.inputs[1].split, tokens(node), context_.tokens_of(node.inputs[1]),
-                             in[0], in[1], in[2], context_.vector(bias != nullptr ? bias->table : no_parameter)});
+                             in[0], in[1], in[2], context_.vector(bias != nullptr ? bias->table : no_parameter),
+                             context_.vector(operation.sinks)});
   }
 
   Variable compute(const op::Logits& operation, const Node& /*node*/, Inputs& in) {
