@@ -12,17 +12,19 @@ in tests/support/samples.hpp.
 import argparse
 import json
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import mixture_samples
+import model_samples
 import numpy as np
 import torch
 import transformers as hf
 from make_models import OUTPUT as MODELS
-from make_models import from_authors, from_transformers, stored_in, weights
-from model_samples import SAMPLES
+from make_models import SAMPLES, from_authors, from_transformers, stored_in, weights
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 OUTPUT = MODELS.parent / "train"
@@ -76,13 +78,32 @@ def stored_gradients(model: Any, name: str) -> dict[str, torch.Tensor]:
     for key, parameter in model.named_parameters():
         if is_text(key):
             parameter.data = parameter.grad
+    for buffer in model.buffers():
+        buffer.zero_()
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         return {key: value for key, value in stored_in(Path(folder), SAMPLES[name]).items() if is_text(key)}
 
 
 def is_text(tensor: str) -> bool:
-    return "vision_tower." not in tensor and "multi_modal_projector." not in tensor
+    return not re.search(r"(vision_tower|vision_model|visual|multi_modal_projector)\.", tensor)
+
+
+def one_by_one(stored: dict[str, torch.Tensor], config: Any) -> dict[str, torch.Tensor]:
+    """Stacked experts as a training checkpoint has them: each by itself, [out, in]."""
+    tensors = {}
+    for key, stack in stored.items():
+        found = re.fullmatch(r"(.*experts)\.(gate_up|down)_proj(_bias)?", key)
+        if not found:
+            tensors[key] = stack
+            continue
+        layer, role, bias = found.groups()
+        by_input = not bias and stack.shape[2 if role == "down" else 1] == config.hidden_size
+        for index, own in enumerate(stack.mT if by_input else stack):
+            halves = (own[::2], own[1::2]) if config.model_type == "gpt_oss" else own.chunk(2)
+            parts = {"down": own} if role == "down" else dict(zip(("gate", "up"), halves, strict=True))
+            tensors |= {f"{layer}.{index}.{part}_proj.{'bias' if bias else 'weight'}": v for part, v in parts.items()}
+    return tensors
 
 
 def gradients(name: str, router_loss: float = 0, authors: Path | None = None) -> dict[str, Any]:
@@ -96,6 +117,7 @@ def gradients(name: str, router_loss: float = 0, authors: Path | None = None) ->
     (loss + router_loss * balance).backward()
     stored = stored_gradients(model, name)
     assert set(stored) == set(filter(is_text, record["tensors"]))
+    stored = one_by_one(stored, model.config.get_text_config())
     summaries = [
         [gradient.norm(), *((gradient.double() * weights(seed, key, 1, gradient.shape)).sum() for seed in (1, 2))]
         for key, gradient in sorted(stored.items())
@@ -218,7 +240,8 @@ def main() -> None:
     if arguments.names:
         write_gradients([(name, 0) for name in arguments.names], arguments.authors)
         return
-    names = [name for name, sample in SAMPLES.items() if not sample.authors] + ["yuan", "yuan-no-mask"]
+    names = [name for name, sample in model_samples.SAMPLES.items() if not sample.authors]
+    names += ["yuan", "yuan-no-mask", *mixture_samples.TRAINED]
     write_gradients([(name, 0) for name in names] + [("mixtral", 0.5), ("qwen3-moe", 0.5)], arguments.authors)
     write("runs.json", [run("rope-llama3", "f32"), run("gpt2", "bf16"), run("qwen2-moe", "f32", 0.1)])
     write("adamw.json", [{"ranks": ranks, "steps": list(adamw(ranks))} for ranks in (1, 3)])

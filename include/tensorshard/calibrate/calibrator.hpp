@@ -75,16 +75,7 @@ class Calibrator final : public Quantizer {
       fail<InvalidArgument>("calibration chooses the bits of each matrix itself, so none can be given a dtype");
     if (model.encoder_layers > 0)
       fail<Unsupported>("calibration needs a decoder-only model, and ", model.name, " has an encoder");
-    for (const Node& node : graph.nodes) {
-      std::visit(
-          [&]<class Operation>(const Operation& /*operation*/) {
-            if constexpr (!training::Differentiable<Operation>) {
-              fail<Unsupported>("the family ", model.name, " cannot be calibrated: layer ", node.layer.value_or(0),
-                                " has ", Operation::name, ", which has no derivative");
-            }
-          },
-          node.operation);
-    }
+    training::Forward::require_derivatives(graph, model.name, "calibrated");
     for (const std::string& name : source.stored_names()) {
       if (const Packing stored = source.checkpoint()->packing(name); stored.quantized) {
         fail<Unsupported>("tensor ", name, " is already quantised, as ", stored.encoding,

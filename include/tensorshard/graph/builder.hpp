@@ -113,6 +113,11 @@ class GraphBuilder {
     return first;
   }
 
+  /// The vector of exactly this name, which PyTorch keeps as a buffer: training leaves it as it is.
+  [[gnu::cold]] Value buffer(std::string_view name, size_t width) {
+    return add(op::Vector{parameter(name, "", {width}), false}, {}, Split::whole(width));
+  }
+
   /// See `op::Splice`. An input that is not whole has as many heads as the output.
   [[gnu::cold]] Value splice(std::vector<Value> inputs, std::array<Range, 2> parts, Split output) {
     return add(op::Splice{parts}, std::move(inputs), output);

@@ -35,6 +35,7 @@ struct Positions {
 /// A vector, in every row.
 struct Vector {
   ParameterId vector;
+  bool trained = true;
 };
 
 /// An output for each of `matrices`, which between them hold every row of `modules` once.

@@ -38,7 +38,7 @@ inline MlpNames expert_names(const TensorNames& names) {
   std::vector<Value> inputs{x, logits};
   if (mixture.choice_bias) {
     experts.choice_bias = inputs.size();
-    inputs.push_back(ops.parameter(layer.names.choice_bias, Split::whole(mixture.experts)));
+    inputs.push_back(builder.buffer(layer.names.choice_bias, mixture.experts));
   }
   if (factors) {
     experts.factors = inputs.size();

@@ -29,7 +29,7 @@ struct LayerSpec {
   NormSpec norm{};
   float residual_scale = 1;
   Branches branches = Branches::both;  ///< A lone one of either kind follows `names.attention_norm`.
-  bool learned_scale = false;          ///< The layer ends by multiplying the residual by `names.layer_scale`.
+  bool scales_residual = false;        ///< The layer ends by multiplying the residual by `names.layer_scale`.
   Biases biases{};
   TensorNames names{};  ///< Views, so a new one must be a literal.
 

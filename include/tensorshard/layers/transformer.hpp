@@ -93,7 +93,7 @@ class Transformer {
       builder_.prefix = indexed(layer.names.layer, index);
       x = block(ops_, x, layer, source, model_.normed_residual);
       if (own_width > 0) x = add_layer_embedding(ops_, x, for_layers, own_width, layer);
-      if (layer.learned_scale) x = ops_.multiply(x, ops_.parameter(layer.names.layer_scale, Split::whole(1)));
+      if (layer.scales_residual) x = ops_.multiply(x, builder_.buffer(layer.names.layer_scale, 1));
     }
     builder_.layer.reset();
     builder_.prefix.clear();

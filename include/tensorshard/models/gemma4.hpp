@@ -35,7 +35,7 @@ struct Gemma4Text : DecoderDefaults {
   }
 
   static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
-    layer.learned_scale = true;
+    layer.scales_residual = true;
     layer.scores.keys_as_values = layer.window == 0 && config.get("attention_k_eq_v", false);
     read_heads(config, layer);
     Dimensions sizes = model;

@@ -48,6 +48,9 @@ class Run {
     if (options_.expert_groups > 1 && std::ranges::none_of(model_.decoder, &LayerSpec::has_experts)) {
       fail<InvalidArgument>("this ", model_.name, " has no experts to deal to ", options_.expert_groups, " groups");
     }
+    if (options_.router_loss > 0 && model_.mixture.scoring == Scoring::sigmoid) {
+      fail<InvalidArgument>("this ", model_.name, " scores its experts by sigmoids, which have no balance loss");
+    }
     check_data();
     check_settings();
   }

@@ -56,7 +56,7 @@ inline void add_balance_gradient(Context& context, const Matrix& gradient) {
   }
 }
 
-/// Only the decoder's routes are `balanced`. `bias` only sways the choices, which are constants: its gradient is zero.
+/// Only the decoder's routes are `balanced`. `bias` only sways the choices, which are constants.
 inline Choices route(Context& context, Variable logits, const Variable* bias, const op::Experts& mixture,
                      bool balanced) {
   const Routing& routing = mixture.routing;

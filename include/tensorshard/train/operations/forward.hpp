@@ -25,7 +25,22 @@ class Forward {
   using Variables = std::map<size_t, Variable>;
   using Inputs = TapedOperations::Inputs;
 
+  /// `purpose` follows "cannot be" in the message.
+  static void require_derivatives(const Graph& graph, std::string_view family, std::string_view purpose) {
+    for (const Node& node : graph.nodes) {
+      std::visit(
+          [&]<class Operation>([[maybe_unused]] const Operation& operation) {
+            if constexpr (!Differentiable<Operation>) {
+              fail<Unsupported>("the family ", family, " cannot be ", purpose, ": layer ", node.layer.value_or(0),
+                                " has ", operation.name(), ", which has no derivative");
+            }
+          },
+          node.operation);
+    }
+  }
+
   static void require_differentiable(const Graph& graph, std::string_view family) {
+    require_derivatives(graph, family, "trained");
     size_t experts = 0;
     for (const Node& node : graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation); mixture != nullptr && !graph.encodes(node)) {
@@ -35,14 +50,6 @@ class Forward {
                             " cannot be trained: the balance loss needs as many experts in every layer");
         }
       }
-      std::visit(
-          [&]<class Operation>([[maybe_unused]] const Operation& operation) {
-            if constexpr (!Differentiable<Operation>) {
-              fail<Unsupported>("the family ", family, " cannot be trained: layer ", node.layer.value_or(0), " has ",
-                                operation.name(), ", which has no derivative");
-            }
-          },
-          node.operation);
     }
   }
 

@@ -27,7 +27,8 @@ class TapedOperations {
     return look_up(context_, operation.table, tokens(node).positions, operation.offset);
   }
   Variable compute(const op::Vector& operation, const Node& node, Inputs& /*in*/) {
-    return broadcast_vector(context_, operation.vector, tokens(node).size());
+    const Variable rows = broadcast_vector(context_, operation.vector, tokens(node).size());
+    return operation.trained ? rows : Tape::variable_of(rows);
   }
   std::vector<Variable> compute(const op::Project& operation, const Node& /*node*/, Inputs& in) {
     return project(context_, in[0], operation);
