@@ -1,4 +1,5 @@
-// Whole steps on two ranks, with random weights: a dense model, and one that is nearly all experts.
+// Whole steps on two ranks, with random weights: a dense model, one that is nearly all experts, and one with 128 small
+// ones.
 #include <numeric>
 
 #include "ceilings.hpp"
@@ -14,7 +15,8 @@ Cost cost_of_token(const ts::Config& config, std::string_view dtype) {
   const size_t hidden = config.count("hidden_size"), heads = config.count("num_attention_heads");
   const size_t attention =
       2 * (heads + config.count("num_key_value_heads", heads)) * config.count("head_dim", hidden / heads);
-  const size_t mlp = 3 * config.count("intermediate_size") * config.count("num_experts_per_tok", 1);
+  const size_t mlp = 3 * config.count(config.first_of({"moe_intermediate_size", "intermediate_size"})) *
+                     config.count("num_experts_per_tok", 1);
   const size_t layer_rows = config.count("num_hidden_layers") * (attention + mlp),
                head_rows = config.count("vocab_size");
   const size_t bytes =
@@ -42,10 +44,13 @@ void steps(benchmark::State& state, const char* shape, std::string_view dtype) {
 
 void decode(benchmark::State& state, std::string_view dtype) { steps(state, "llama-1.1b.json", dtype); }
 void experts(benchmark::State& state, std::string_view dtype) { steps(state, "experts.json", dtype); }
+void small_experts(benchmark::State& state, std::string_view dtype) { steps(state, "small-experts.json", dtype); }
 
 BENCHMARK_CAPTURE(decode, bf16, "bf16")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(decode, int8, "int8")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(decode, int4, "int4")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
 BENCHMARK_CAPTURE(experts, int8, "int8")->ArgName("tokens")->Arg(1)->Arg(512)->Apply(beside_ceiling);
+BENCHMARK_CAPTURE(small_experts, int8, "int8")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
+BENCHMARK_CAPTURE(small_experts, int4, "int4")->ArgName("tokens")->Arg(1)->Apply(beside_ceiling);
 
 }}  // namespace bench

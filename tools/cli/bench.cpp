@@ -24,12 +24,12 @@ class Workload {
     if (tokens > 0) step(encodes ? 1 : tokens);
   }
 
-  /// Decodes `tokens`, and then goes back to the start. A cut would not do, since a window frees what lies behind it.
-  void decode(size_t tokens) {
+  /// Takes `steps` of `tokens`, and then goes back. A cut would not do, since a window frees what lies behind it.
+  void extend(size_t steps, size_t tokens) {
     std::vector<ts::Sequence> starts;
     starts.reserve(sequences_.size());
     for (const ts::Sequence& sequence : sequences_) starts.push_back(sequence.fork());
-    for (size_t done = 0; done < tokens; ++done) step(1);
+    for (size_t done = 0; done < steps; ++done) step(tokens);
     sequences_ = std::move(starts);
   }
 
@@ -117,13 +117,16 @@ void bench(const ModelArguments& model, const BenchArguments& arguments) {
     return tokens / median;
   };
   if (arguments.prompt_tokens > 0) {
-    const double speed = rate("prefill", arguments.prompt_tokens, [&] { workload.prefill(arguments.prompt_tokens); });
+    const size_t tokens = arguments.prompt_tokens, depth = arguments.prompt_depth;
+    if (depth > 0) workload.prefill(depth);
+    const double speed =
+        rate("prefill", tokens, [&] { depth > 0 ? workload.extend(1, tokens) : workload.prefill(tokens); });
     report["prefill_tokens_per_s"] = speed;
     text += concat("prefill  ", fixed(speed, 1), " tokens/s\n");
   }
   if (arguments.new_tokens > 0) {
     workload.prefill(arguments.depth);
-    const double speed = rate("decode", arguments.new_tokens, [&] { workload.decode(arguments.new_tokens); });
+    const double speed = rate("decode", arguments.new_tokens, [&] { workload.extend(arguments.new_tokens, 1); });
     report["decode_tokens_per_s"] = speed;
     report["ms_per_token"] = 1000 / speed;
     text += concat("decode   ", fixed(speed, 1), " tokens/s, ", fixed(1000 / speed, 2), " ms/token\n");

@@ -81,6 +81,7 @@ struct PerplexityArguments {
 struct BenchArguments {
   size_t prompt_tokens = 512;
   size_t new_tokens = 64;
+  size_t prompt_depth = 0;
   size_t depth = 0;
   size_t batch = 1;
   size_t repeat = 3;

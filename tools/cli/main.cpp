@@ -237,6 +237,7 @@ class Program {
         command("bench", "Time loading, prefill and decoding", [&] { bench(with_adapters(model_), bench_); }));
     count(app, "--prompt-tokens", "Tokens to prefill in each sequence; 0 skips it", bench_.prompt_tokens, 0);
     count(app, "--new-tokens", "Tokens to decode in each sequence; 0 skips it", bench_.new_tokens, 0);
+    count(app, "--prompt-depth", "Tokens cached before prefilling [0]", bench_.prompt_depth, 0);
     count(app, "--depth", "Tokens cached before decoding [0]", bench_.depth, 0);
     count(app, "--batch", "Sequences", bench_.batch, 1);
     count(app, "--repeat", "Runs, of which the median counts", bench_.repeat, 1);
