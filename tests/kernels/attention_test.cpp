@@ -1,3 +1,4 @@
+#include <limits>
 #include <numeric>
 
 #include "kernels/helpers.hpp"
@@ -39,14 +40,17 @@ class Head {
  public:
   static constexpr float scale = 0.1875F;
 
-  Head(const Cache& format, size_t size, size_t length, Draws& draws)
-      : keys(format.int8 ? unrotated(bytes(draws, length, size)) : coarse(draws, length, size)),
-        values(format.int8 ? bytes(draws, length, size) : coarse(draws, length, size)),
+  Head(const Cache& format, td::HeadShape shape, size_t length, Draws& draws)
+      : keys(format.int8 ? unrotated(bytes(draws, length, shape.size)) : coarse(draws, length, shape.size)),
+        values(shape.latent > 0 ? Matrix(keys.leftCols(at(shape.latent)))
+               : format.int8    ? bytes(draws, length, shape.size)
+                                : coarse(draws, length, shape.size)),
         kernel_(format.kernel),
-        size_(size),
-        queries_(coarse(draws, td::task_queries, size)),
+        shape_(shape),
+        size_(shape.size),
+        queries_(coarse(draws, td::task_queries, size_)),
         pages_(td::divide_up(length, td::page_positions) + 2),
-        pool_(pages_.size() * 2 * kernel_.head_bytes(size)) {
+        pool_(pages_.size() * 2 * kernel_.head_bytes(shape)) {
     std::iota(pages_.begin(), pages_.end(), 0);
     for (size_t i = 1; i < pages_.size(); ++i) std::swap(pages_[i], pages_[draws.count(0, i)]);
   }
@@ -56,33 +60,37 @@ class Head {
     const Fenced key_rows(keys), value_rows(values);
     for (size_t position = positions.last; position-- > positions.first;) {
       kernel_.store(cache(), position, key_rows.span().subspan(position * size_, size_),
-                    value_rows.span().subspan(position * size_, size_), position + 1 == positions.last);
+                    shape_.latent > 0 ? std::span<float>() : value_rows.span().subspan(position * size_, size_),
+                    position + 1 == positions.last);
     }
   }
 
   [[nodiscard]] const float* query_vector(size_t index) const { return queries_.floats() + index * size_; }
 
   /// With `by_span`, each span is a call of its own, and the states are merged afterwards.
-  [[nodiscard]] Matrix attend(std::span<const td::Query> queries, bool by_span = false) const {
-    const size_t stride = td::softmax_state_floats(size_), spans = td::divide_up(rows_of(keys), td::span_positions);
-    const Fenced scratch(kernel_.scratch_bytes(size_)), out(queries.size() * size_ * sizeof(float));
+  [[nodiscard]] Matrix attend(std::span<const td::Query> queries, bool by_span = false,
+                              const float* sink = nullptr) const {
+    const size_t width = shape_.value_size();
+    const size_t stride = td::softmax_state_floats(width), spans = td::divide_up(rows_of(keys), td::span_positions);
+    const Fenced scratch(kernel_.scratch_bytes(shape_)), out(queries.size() * width * sizeof(float));
     const Fenced states(queries.size() * stride * sizeof(float)), later(queries.size() * stride * sizeof(float));
-    const td::AttentionTask task{queries, cache(), size_, scale};
+    const td::AttentionTask task{queries, cache(), shape_, scale};
     kernel_.attend(task, {0, by_span ? 1 : spans}, states.floats(), scratch.bytes());
     for (size_t span = 1; by_span && span < spans; ++span) {
       kernel_.attend(task, {span, span + 1}, later.floats(), scratch.bytes());
       for (size_t row = 0; row < queries.size(); ++row) {
-        kernel_.merge(states.floats() + row * stride, later.floats() + row * stride, size_);
+        kernel_.merge(states.floats() + row * stride, later.floats() + row * stride, width);
       }
     }
     for (size_t row = 0; row < queries.size(); ++row) {
-      kernel_.finish(states.floats() + row * stride, nullptr, out.span().subspan(row * size_, size_));
+      kernel_.finish(states.floats() + row * stride, sink, out.span().subspan(row * width, width));
     }
     return out.matrix(queries.size());
   }
 
-  [[nodiscard]] Matrix twin(std::span<const td::Query> queries) const {
-    Matrix out(queries.size(), size_);
+  [[nodiscard]] Matrix twin(std::span<const td::Query> queries,
+                            double sink = -std::numeric_limits<double>::infinity()) const {
+    Matrix out(queries.size(), shape_.value_size());
     for (size_t row = 0; row < queries.size(); ++row) {
       const td::Query& query = queries[row];
       const auto seen = [&](const Matrix& all) { return all.middleRows(at(query.keys.first), at(query.keys.size())); };
@@ -90,7 +98,8 @@ class Head {
       Matrix scores = dot_rows(vector, seen(keys));
       for (const size_t key : td::indices(query.keys)) scores(at(key - query.keys.first)) += bias_of(query, key);
       const Matrix weights = mapped(scores - scores.maxCoeff(), [](double x) { return std::exp(x); });
-      out.row(at(row)) = dot_rows(weights, seen(values).transpose()) / weights.sum();
+      out.row(at(row)) =
+          dot_rows(weights, seen(values).transpose()) / (weights.sum() + std::exp(sink - scores.maxCoeff()));
     }
     return out;
   }
@@ -132,10 +141,11 @@ class Head {
 
   /// The second of two heads in each page.
   [[nodiscard]] td::HeadCache cache() const {
-    return {pool_.bytes() + kernel_.head_bytes(size_), 2 * kernel_.head_bytes(size_), pages_.data()};
+    return {pool_.bytes() + kernel_.head_bytes(shape_), 2 * kernel_.head_bytes(shape_), pages_.data()};
   }
 
   const td::AttentionKernel& kernel_;
+  td::HeadShape shape_;
   size_t size_;
   Fenced queries_;
   std::vector<td::PageId> pages_;
@@ -183,6 +193,40 @@ TEST_CASE("attention matches its twin, with the same bits however queries are gr
         CHECK(same_bits(head.attend(std::span(queries).subspan(first, count)),
                         together.middleRows(at(first), at(count))));
       }
+    }
+  });
+}
+
+TEST_CASE("a latent head's values are the start of its keys, which a cache of floats holds only once") {
+  for_caches([&](const Cache& cache) {
+    Draws draws(5);
+    for (size_t trial = 0; trial < 8; ++trial) {
+      const size_t latent = draws.count(1, 200), length = draws.count(1, 330);
+      const td::HeadShape shape(latent + draws.count(1, 20), latent);
+      INFO("a latent of ", latent, " in ", shape.size, ", length ", length);
+      const Head head(cache, shape, length, draws);
+      head.store({0, length});
+      std::vector<td::Query> queries;
+      for (size_t end = length; end > 0 && queries.size() < 7; --end)
+        queries.push_back({head.query_vector(queries.size()), end - 1, {0, end}});
+      const Matrix together = head.attend(queries);
+      // As values, these keys are not exact in bytes.
+      CHECK(excess(together, head.twin(queries), cache.int8 ? 0.02 : cache.tolerance) <= 1);
+      CHECK(same_bits(head.attend(std::span(queries).last(1), true), together.bottomRows(1)));
+    }
+    if (!cache.int8) CHECK(2 * cache.kernel.head_bytes({576, 512}) == cache.kernel.head_bytes(576));
+  });
+}
+
+TEST_CASE("a sink counts once, however many spans there are and however large it is") {
+  for_caches([&](const Cache& cache) {
+    Draws draws(6);
+    const Head head(cache, 12, 600, draws);
+    head.store({0, 600});
+    const std::array query{td::Query{head.query_vector(0), 599, {0, 600}}};
+    for (const float sink : {-200.0F, 3.0F, 7.0F, 200.0F}) {
+      CAPTURE(sink);
+      CHECK(excess(head.attend(query, true, &sink), head.twin(query, sink), cache.tolerance) <= 1);
     }
   });
 }

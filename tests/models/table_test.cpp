@@ -2,6 +2,9 @@
 #include <map>
 
 #include "models/helpers.hpp"
+#include "tensorshard/checkpoint/gguf/architectures.hpp"
+#include "tensorshard/layers/transformer.hpp"
+#include "tensorshard/train/operations/forward.hpp"
 
 namespace models_test {
 
@@ -10,7 +13,34 @@ struct Evidence {
   std::set<std::string> published;
   std::string reference;
   size_t samples = 0;
+  std::set<std::string> caches;
+  std::set<std::string> gguf;
+  bool experts = false;
+  std::string obstacle;  // To training.
 };
+
+inline void add_features(const ts::detail::Architecture& model, Evidence& evidence) {
+  using namespace ts::detail;
+  const Graph graph = Transformer::graph_of(model);
+  for (const CacheEntry& entry : graph.cache_entries) {
+    const bool keys = entry.contents == CacheEntry::Contents::keys_and_values;
+    evidence.caches.insert(!keys                                    ? "state"
+                           : entry.latent > 0                       ? "latent"
+                           : graph.cache_kinds[entry.kind].lookback ? "window"
+                                                                    : "full");
+  }
+  for (const gguf::Mapping& mapping : gguf::mappings) {
+    if (mapping.model_type == model.config.get<std::string>("model_type")) evidence.gguf.emplace(mapping.architecture);
+  }
+  evidence.experts = evidence.experts || std::ranges::any_of(model.decoder, &ts::LayerSpec::has_experts);
+  try {
+    training::Forward::require_differentiable(graph, model.name);
+  } catch (const ts::Unsupported& refusal) {
+    const std::string message = refusal.what();
+    const size_t start = message.find(" has ") + 5;
+    evidence.obstacle = message.substr(start, message.find(", which") - start);
+  }
+}
 
 inline std::map<std::string_view, Evidence> evidence_by_family() {
   std::map<std::string_view, Evidence> all;
@@ -20,27 +50,31 @@ inline std::map<std::string_view, Evidence> evidence_by_family() {
     evidence.types.insert(model.config.at("model_type").get<std::string>());
     evidence.reference = model.reference.substr(0, model.reference.find(','));
     ++evidence.samples;
+    add_features(architecture_of(model.config), evidence);
   }
   for (const Json& record : Json::parse(support::read_file(support::data_folder() / "models" / "published.json")))
     all[architecture_of(record.at("config")).name].published.insert(record.at("model").get<std::string>());
   return all;
 }
 
-inline std::string as_code(const std::set<std::string>& words) {
+inline std::string listed(const std::set<std::string>& words, const char* quote = "`") {
   std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "`" : ", `") + word + "`";
+  for (const std::string& word : words) text += ts::detail::concat(text.empty() ? "" : ", ", quote, word, quote);
   return text;
 }
 
 TEST_CASE("every family has a sample, and docs/models.md lists them all") {
   auto all = evidence_by_family();
   std::string table =
-      "| Family | `model_type` | Reference | Samples | Published models tested |\n|---|---|---|---|---|\n";
+      "| Family | `model_type` | GGUF | Cache | Experts | Trains | Reference | Samples | Published models tested |\n"
+      "|---|---|---|---|---|---|---|---|---|\n";
   for (const ts::detail::Family& family : compiled::families()) {
     const Evidence& evidence = all[family.name];
     CHECK_MESSAGE(evidence.samples > 0, std::string(family.name), " has no sample in tests/reference/model_samples.py");
-    table += ts::detail::concat("| ", family.name, " | ", as_code(evidence.types), " | ", evidence.reference, " | ",
-                                evidence.samples, " | ", as_code(evidence.published), " |\n");
+    table += ts::detail::concat("| ", family.name, " | ", listed(evidence.types), " | ", listed(evidence.gguf), " | ",
+                                listed(evidence.caches, ""), " | ", evidence.experts ? "yes" : "", " | ",
+                                evidence.obstacle.empty() ? "yes" : "no: ", evidence.obstacle, " | ",
+                                evidence.reference, " | ", evidence.samples, " | ", listed(evidence.published), " |\n");
   }
   const std::string page = support::read_file(support::data_folder() / "../../docs/models.md");
   const bool current = page.find("\n" + table + "\n") != std::string::npos;

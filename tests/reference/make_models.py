@@ -21,6 +21,7 @@ from itertools import product
 from pathlib import Path
 
 import hybrid_samples
+import mixture_samples
 import model_samples
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ from model_samples import Sample
 from safetensors.torch import load_file, save_file
 from transformers.models.t5.modeling_t5 import T5Attention
 
-SAMPLES = model_samples.SAMPLES | hybrid_samples.SAMPLES
+SAMPLES = model_samples.SAMPLES | mixture_samples.SAMPLES | hybrid_samples.SAMPLES
 OUTPUT = Path(__file__).parent.parent / "data" / "models"
 COPIES = "intel-extension-for-pytorch/tests/cpu/hf_configs"
 AUTHORS = {  # folder, config class, model class
