@@ -82,7 +82,7 @@ TEST_SUITE("emulated" * doctest::skip()) {
   }
 
   TEST_CASE("a set that the CPU lacks is refused") {
-    check_refused(with_set("avx512", "Haswell"), "this CPU lacks avx512f");
+    check_refused(with_set("avx512_vnni_bf16", "Haswell"), "this CPU lacks avx512f");
   }
 }
 

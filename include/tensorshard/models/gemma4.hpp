@@ -40,6 +40,7 @@ struct Gemma4Text : DecoderDefaults {
     read_heads(config, layer);
     Dimensions sizes = model;
     sizes.head_size = layer.head_size;
+    detail::check_limits(config, sizes);
     layer.rope = read_layer_rope(detail::with_default_rope(config, default_rope), sizes, layer, 10000);
 
     // The last layers read the cache of the last one before them with their window.
