@@ -79,6 +79,21 @@ TEST_CASE("tensors that do not fit their file or their model") {
   support::check_fails<ts::FileError>([&] { open(Written(llama.bytes()).path); }, {"q_proj.weight is missing"});
 }
 
+TEST_CASE("sizes that do not fit the layers or the tensors that are rearranged") {
+  const auto changed = [](const char* name, const std::string& key, const std::string& value) {
+    return with_key(support::read_file(sample(name)), key, value) + std::string(32, 0);  // The weights may move.
+  };
+  const std::string kv_heads = "lfm2.attention.head_count_kv";
+  check_refused(changed("lfm2", kv_heads, list(4, 1, raw(1))), "a whole number for each block");
+  check_refused(changed("lfm2", kv_heads, list(5, 2, raw(-1) + raw(1))), "a whole number for each block");
+  check_refused<ts::Unsupported>(changed("lfm2", kv_heads, list(4, 2, raw(2) + raw(1))), "must agree");
+  check_refused<ts::Unsupported>(changed("glm4moe", "glm4moe.nextn_predict_layers", count(3)), "leaves no layer");
+  check_refused<ts::Unsupported>(changed("deepseek2-v3", "deepseek2.expert_gating_func", count(4)), "gating_func");
+  check_refused<ts::Unsupported>(changed("qwen35", "qwen35.ssm.group_count", count(4)), "must divide");
+  check_refused(changed("qwen35", "qwen35.ssm.state_size", count(5)), "in_proj_qkv.weight has 34 rows, not 38");
+  check_refused(changed("qwen3next-older", "qwen3next.ssm.state_size", count(5)), "in_proj_qkvz.weight has 52 rows");
+}
+
 TEST_CASE("other architectures, adapters and projectors are refused by name") {
   check_refused<ts::Unsupported>(Builder().with("general.architecture", string_value("mamba")), "\"mamba\"");
   check_refused<ts::Unsupported>(Builder().with("general.type", string_value("adapter")), "GGUF adapter");

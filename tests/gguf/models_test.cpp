@@ -19,6 +19,7 @@ double error_of(const std::vector<float>& logits, const std::string& name) {
 }
 
 TEST_CASE("every architecture gives transformers' logits without a warning, and the same bits on three ranks") {
+  const auto name_of = [](const auto& row) { return ts::detail::concat(row.architecture, " as ", row.model_type); };
   std::set<std::string> covered;
   for (const auto& entry : expected().at("logits").items()) {
     CAPTURE(entry.key());
@@ -26,14 +27,18 @@ TEST_CASE("every architecture gives transformers' logits without a warning, and 
     const std::vector<float> logits = logits_of(open(sample(entry.key()), {.ranks = 1, .on_warning = warn}));
     CHECK(error_of(logits, entry.key()) < support::f32_error);
     CHECK(logits_of(open(sample(entry.key()), {.ranks = 3})) == logits);
-    covered.insert(ts::detail::config_at(sample(entry.key())).get<std::string>("model_type"));
+    const ts::detail::gguf::Contents contents(sample(entry.key()));
+    covered.insert(name_of(mapping_of(ts::detail::gguf::Settings(contents))));
   }
-  covered.insert("mistral");  // The converter drops its window, and so makes it a Llama.
-  for (const auto& row : ts::detail::gguf::mappings) CHECK(covered.contains(std::string(row.model_type)));
+  for (const auto& row : ts::detail::gguf::mappings) {
+    // The converter drops Mistral's window, and so makes it a Llama.
+    CHECK_MESSAGE((row.model_type == "mistral" || covered.contains(name_of(row))), name_of(row));
+  }
 }
 
-TEST_CASE("stacked experts and transposed matrices run as they are stored, and are sharded so") {
-  for (const char* name : {"mixtral-q8_0", "gpt2-q8_0"}) {
+TEST_CASE(
+    "matrices that the converter stacked, transposed, split or reordered run as they are stored, and are sharded so") {
+  for (const char* name : {"mixtral-q8_0", "gpt2-q8_0", "deepseek2-v3-q8_0", "granitehybrid-q8_0", "qwen35-q8_0"}) {
     CAPTURE(name);
     const std::vector<float> logits = logits_of(open(sample(name), {.ranks = 1}, "stored"));
     const double error = error_of(logits, name);
@@ -63,7 +68,8 @@ TEST_CASE("a model is named by its file in any case, by its first part, or by a 
 }
 
 TEST_CASE("shard and merge write folders that need the file no more") {
-  for (const char* name : {"llama", "qwen2", "gemma3", "gpt2", "llama3", "mixtral-q8_0"}) {
+  for (const char* name : {"llama", "qwen2", "gemma3", "gpt2", "llama3", "mixtral-q8_0", "deepseek2-v3-q8_0", "gpt-oss",
+                           "gemma4-experts", "granitehybrid", "qwen35-q8_0"}) {
     CAPTURE(name);
     const support::ScratchFolder scratch;
     const fs::path file = sample(name);
@@ -130,6 +136,20 @@ TEST_CASE("Gemma's 27B scales its queries by width over heads") {
                               .with("gemma3.attention.key_length", count(128));
     CHECK(config_of(gemma).at("query_pre_attn_scalar") == scalar);
   }
+}
+
+TEST_CASE("Llama 4 gets what the converter drops from the configs of Scout and Maverick") {
+  const Builder llama4 = Builder()
+                             .with("general.architecture", string_value("llama4"))
+                             .with("llama4.block_count", count(4))
+                             .with("llama4.context_length", count(131072))
+                             .with("llama4.embedding_length", count(32))
+                             .with("llama4.attention.head_count", count(2));
+  const Json scout = config_of(llama4.with("llama4.expert_count", count(16)));
+  CHECK(scout.at("attention_chunk_size") == 8192);
+  CHECK(scout.at("no_rope_layers") == Json{1, 1, 1, 0});
+  CHECK(scout.at("use_qk_norm") == true);
+  CHECK(config_of(llama4.with("llama4.expert_count", count(128))).at("use_qk_norm") == false);
 }
 
 TEST_CASE("keys and tensors that are not used give a warning") {

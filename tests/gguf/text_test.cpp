@@ -1,5 +1,6 @@
 // The tokenizer and the chat template inside a GGUF file, against llama.cpp's ids.
 #include "gguf/helpers.hpp"
+#include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/chat_template.hpp"
 
 namespace gguf_test {
@@ -36,6 +37,25 @@ TEST_CASE("SentencePiece gives llama.cpp's ids under each of its settings") {
       "llama", {{"tokenizer.ggml.add_space_prefix", flag(false)}, {"tokenizer.ggml.add_bos_token", flag(false)}});
   CHECK(plain.encode(whole) == ids.at("plain").get<Ids>());
   CHECK(plain.decode(plain.encode(whole, false), false) == whole);
+}
+
+TEST_CASE("Gemma 4's merges of characters give llama.cpp's ids, and the text back") {
+  const std::string whole = expected().at("text");
+  const ts::Tokenizer own = tokenizer("gemma4", {{"tokenizer.ggml.add_bos_token", flag(false)}});
+  CHECK(own.encode(whole) == expected().at("characters").get<Ids>());
+  CHECK(own.decode(own.encode(whole, false), false) == whole);
+}
+
+TEST_CASE("<|end|> ends a text, but not in gpt-oss's vocabulary, where it only ends a message") {
+  const auto ends_of = [](const std::vector<std::string>& tokens) {
+    const Written file(Builder()
+                           .with("tokenizer.ggml.tokens", texts(tokens))
+                           .with("tokenizer.ggml.token_type", list(5, 3, raw(3) + raw(3) + raw(3)))
+                           .bytes());
+    return ts::detail::ModelFiles(file.path).json("generation_config.json").at("eos_token_id").get<Ids>();
+  };
+  CHECK(ends_of({"<|end|>", "<|user|>", "<turn|>"}) == Ids{0, 2});
+  CHECK(ends_of({"<|end|>", "<|return|>", "<|call|>"}) == Ids{1, 2});
 }
 
 TEST_CASE("control tokens are special, user-defined ones are text, and unused ones are nothing") {
@@ -78,8 +98,8 @@ TEST_CASE("a tokenizer that is missing, unknown or inconsistent is refused") {
   const auto changed = [](const std::string& key, const std::string& value) {
     return [=] { tokenizer("gpt2", {{"tokenizer.ggml." + key, value}}); };
   };
-  support::check_fails<ts::Unsupported>(changed("pre", string_value("kimi-k2")),
-                                        {"m.gguf", "tokenizer.ggml.pre", "kimi-k2"});
+  support::check_fails<ts::Unsupported>(changed("pre", string_value("viking")),
+                                        {"m.gguf", "tokenizer.ggml.pre", "viking"});
   support::check_fails<ts::Unsupported>(changed("model", string_value("bert")), {"bert"});
   support::check_fails<ts::Unsupported>(changed("normalizer.lowercase", flag(true)), {"lowercase"});
   support::check_fails<ts::FileError>(changed("token_type", list(5, 1, raw(1))), {"has 1 items for"});

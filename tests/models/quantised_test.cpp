@@ -1,4 +1,5 @@
-// Checkpoints that other programs quantised. tests/reference/make_quantised.py wrote the samples.
+// Checkpoints that other programs quantised. tests/reference/make_quantised.py and make_quantised_experts.py wrote the
+// samples.
 #include <cstring>
 #include <numeric>
 
@@ -18,9 +19,11 @@ using checkpoint_support::safetensors_at;
 using checkpoint_support::values_of;
 using support::check_fails;
 
-constexpr std::array names{"awq",          "compressed",  "fp8",        "gptq-2",          "gptq-8-rows",
-                           "gptq-experts", "gptq-orders", "gptq-fused", "gptq-transposed", "mlx",
-                           "mlx-experts",  "nf4"};
+constexpr std::array names{"awq",           "compressed",         "fp8",
+                           "gptq-2",        "gptq-8-rows",        "gptq-experts",
+                           "gptq-orders",   "gptq-fused",         "gptq-transposed",
+                           "mlx",           "mlx-experts",        "nf4",
+                           "mxfp4-experts", "fp8-latent-experts", "fp8-turned-experts"};
 
 fs::path folder_of(const std::string& name) { return support::data_folder() / "quantised" / name; }
 
@@ -168,7 +171,7 @@ TEST_CASE("merge copies a quantised checkpoint, or decodes it to the dtype that 
   ts::merge(folder_of("awq"), scratch / "copy");
   CHECK(ts::Config(scratch / "copy/config.json").has("quantization_config"));
   CHECK(safetensors_at(scratch / "copy/model.safetensors").has("model.layers.0.mlp.up_proj.qweight"));
-  for (const std::string name : {"awq", "gptq-fused", "gptq-transposed"}) {
+  for (const std::string name : {"awq", "gptq-fused", "gptq-transposed", "mxfp4-experts", "fp8-latent-experts"}) {
     CAPTURE(name);
     ts::merge(folder_of(name), scratch / "plain", {.dtype = "f32"});
     CHECK(!ts::Config(scratch / "plain/config.json").has("quantization_config"));
@@ -206,6 +209,8 @@ TEST_CASE("a quantised module whose tensors do not fit together is named") {
                                                          {"gptq-2", "down_proj.scales"},
                                                          {"compressed", "down_proj.weight_packed"},
                                                          {"fp8", "down_proj.weight"},
+                                                         {"mxfp4-experts", "down_proj_scales"},
+                                                         {"fp8-latent-experts", "experts.down_proj"},
                                                          {"mlx", "down_proj.biases"},
                                                          {"nf4", "down_proj.weight.absmax"}}) {
     CAPTURE(name);
@@ -222,6 +227,9 @@ TEST_CASE("a quantised module whose tensors do not fit together is named") {
   stated.check_refused<ts::FileError>({"scales", "config.json"});
   damaged.change("down_proj.weight", [](auto&, std::vector<std::byte>& bytes) { bytes[300] = std::byte{0xFF}; });
   damaged.check_refused<ts::FileError>({"row 1", "NaN"});
+  const Copy exponents("mxfp4-experts");
+  exponents.change("down_proj_scales", [](auto&, std::vector<std::byte>& bytes) { bytes[7] = std::byte{0xFF}; });
+  exponents.check_refused<ts::FileError>({"MXFP4", "NaN"});
   const Copy scaled("awq");
   scaled.change("down_proj.qweight", drop);
   scaled.check_refused<ts::Unsupported>({"down_proj.scales", "scaled activation"});

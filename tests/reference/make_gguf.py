@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the samples in tests/data/gguf: tiny models as llama.cpp's converter writes them, and two vocabularies.
+"""Write the samples in tests/data/gguf: tiny models as llama.cpp's converter writes them, and three vocabularies.
 
 Usage: make_gguf.py SOURCES PROGRAMS     (needs torch, transformers 5, tokenizers and sentencepiece)
 
@@ -11,19 +11,21 @@ import argparse
 import importlib
 import io
 import json
+import math
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import sentencepiece
 import tokenizers
 import torch
 import transformers as hf
+from gguf_samples import MODELS
 from make_models import from_transformers, spread_of, weights
 from model_samples import eager
+from safetensors.torch import save_file
 
 ROOT = Path(__file__).parent.parent.parent
 OUTPUT = ROOT / "tests" / "data" / "gguf"
@@ -34,68 +36,8 @@ TEXT = (
 )
 TEMPLATE = "{{ bos_token }}{% for m in messages %}<|user|>{{ m.content }}{{ eos_token }}{% endfor %}"
 ADDED = {"<|im_end|>": 3, "<|user|>": 3, "<think>": 4, "<|endoftext|>": 3}  # With their token types.
-
-SIZES = dict(vocab_size=23, hidden_size=16, intermediate_size=12, num_hidden_layers=1, max_position_embeddings=64)
-SIZES |= dict(num_attention_heads=2, num_key_value_heads=1, bos_token_id=1, eos_token_id=2, pad_token_id=0)
-GPT = dict(vocab_size=23, n_embd=8, n_layer=1, n_head=2, n_positions=16, n_ctx=16, layer_norm_epsilon=0.01)
-EXPERTS = dict(num_experts=3, num_experts_per_tok=2, moe_intermediate_size=8)
-GEMMA = dict(hidden_size=8, intermediate_size=4, head_dim=6, query_pre_attn_scalar=6, sliding_window=3)
-YARN = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=16)
-LLAMA3 = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0)
-LONG = dict(type="longrope", short_factor=[1.0, 1.5, 2.0], long_factor=[3.0, 4.0, 9.0])
-
-
-def model(model_type, **keys):
-    return dict(model_type=model_type, rms_norm_eps=0.01, rope_theta=100.0) | SIZES | keys
-
-
-MODELS = {
-    "chatglm": model("glm", head_dim=8, rms_norm_eps=1e-5, rope_theta=1e4),  # The converter assumes these two.
-    "gemma2": model("gemma2", **GEMMA, num_hidden_layers=2, rope_theta=1e4)
-    | dict(attn_logit_softcapping=0.5, final_logit_softcapping=2.0),
-    "gemma3": model(
-        "gemma3_text",
-        **GEMMA,
-        num_hidden_layers=6,
-        rope_local_base_freq=30.0,
-        rope_scaling=dict(rope_type="linear", factor=8.0),
-    ),
-    "gpt2": dict(model_type="gpt2") | GPT,
-    "gpt2-q8_0": dict(model_type="gpt2") | GPT | dict(n_embd=32),
-    "granite": model(
-        "granite", attention_multiplier=0.6, embedding_multiplier=3.0, residual_multiplier=0.4, logits_scaling=2.0
-    ),
-    "llama": model("llama", num_attention_heads=4, num_key_value_heads=2, head_dim=6, vocab_size=None),
-    "llama-biases": model("llama", attention_bias=True, mlp_bias=True, tie_word_embeddings=True),
-    "llama-fused": model("llama", attention_bias=True),
-    "llama3": model("llama", rope_scaling=LLAMA3 | dict(original_max_position_embeddings=32)),
-    "ministral3": model(
-        "ministral3",
-        head_dim=8,
-        rope_parameters=YARN
-        | dict(rope_theta=100.0, original_max_position_embeddings=4, factor=16.0)
-        | dict(mscale=1.0, mscale_all_dim=0.5, llama_4_scaling_beta=0.5),
-    ),
-    "mixtral-q8_0": model("mixtral", hidden_size=32, intermediate_size=32, num_local_experts=3, num_experts_per_tok=2),
-    "olmo2": model("olmo2"),
-    "olmo3": model("olmo3", num_hidden_layers=2, rope_theta=5e5, rope_scaling=YARN)
-    | dict(sliding_window=3, layer_types=["full_attention", "sliding_attention"]),
-    "phi2": model("phi", num_key_value_heads=2, intermediate_size=64, layer_norm_eps=0.01, rope_theta=1e4)
-    | dict(partial_rotary_factor=0.5),
-    "phi3": model(
-        "phi3", rope_scaling=LONG, original_max_position_embeddings=8, partial_rotary_factor=0.75, sliding_window=5
-    ),
-    "qwen2": model("qwen2", vocab_size=None, tie_word_embeddings=True),
-    "qwen2moe": model("qwen2_moe", **EXPERTS, shared_expert_intermediate_size=10),
-    "qwen3": model("qwen3", head_dim=12, rope_scaling=YARN | dict(beta_fast=2.0, beta_slow=0.5)),
-    "qwen3moe": model("qwen3_moe", **EXPERTS, norm_topk_prob=True),
-    "smollm3": model("smollm3", hidden_size=8, intermediate_size=4, num_hidden_layers=4),
-    "starcoder": dict(model_type="gpt_bigcode") | GPT,
-    "starcoder2": model("starcoder2", norm_epsilon=0.01),
-}
-for config in MODELS.values():
-    if config["model_type"] in ("phi", "starcoder2"):
-        del config["rms_norm_eps"]
+# The converter does not understand these as transformers 5 saves their configs.
+RESPELLED = ("granitemoehybrid", "nemotron_h")
 
 
 def sentencepiece_vocabulary():
@@ -129,9 +71,41 @@ def byte_level_vocabulary(pre):
     )
 
 
+def character_vocabulary():
+    """Gemma 4's kind: merges of characters, and bytes for those that it lacks."""
+    spelled = re.sub(r"<.*?>|[分\U0001f600\r\n]", "", TEXT).replace(" ", "▁")
+    merges = list(dict.fromkeys(zip(spelled, spelled[1:], strict=False)))[::-1]
+    plain, fallback = [*sorted(set(spelled)), "\n", *map("".join, merges)], [f"<0x{byte:02X}>" for byte in range(256)]
+    return dict(
+        tokenizer_model="gemma4",
+        token_list=["<pad>", "<s>", "</s>", *fallback, *plain, *ADDED],
+        token_types=[3, 3, 3, *[6] * len(fallback), *[1] * len(plain), *ADDED.values()],
+        token_merges=[" ".join(merge) for merge in merges],
+    )
+
+
 def add_vocabulary(writer, vocabulary):
     for key, value in (vocabulary | dict(bos_token_id=1, eos_token_id=2, chat_template=TEMPLATE)).items():
         getattr(writer, f"add_{key}")(value)
+
+
+def as_earlier_converter(inner):
+    """It left latent attention's kv_b_proj and Qwen3-Next's in_proj_qkvz whole."""
+    modify, describe, config = inner.modify_tensors, inner.set_gguf_parameters, inner.hparams
+
+    def modify_tensors(tensor, name, layer):
+        whole = "kv_b_proj" in name or "in_proj_qkvz" in name
+        return [(inner.map_tensor_name(name), tensor)] if whole else modify(tensor, name, layer)
+
+    def set_gguf_parameters():
+        describe()
+        keys = inner.gguf_writer.kv_data[0]
+        if "kv_lora_rank" in config:
+            for key in ("deepseek2.attention.key_length", "deepseek2.attention.value_length"):
+                keys[key] = keys.pop(f"{key}_mla")
+            inner.gguf_writer.add_head_count_kv(config["num_attention_heads"])
+
+    inner.modify_tensors, inner.set_gguf_parameters = modify_tensors, set_gguf_parameters
 
 
 def convert(name, config, vocabulary, scratch):
@@ -139,29 +113,46 @@ def convert(name, config, vocabulary, scratch):
     gguf, converter = importlib.import_module("gguf"), importlib.import_module("conversion")
     quantised = name.endswith("q8_0")
     sample = eager(config | dict(vocab_size=len(vocabulary["token_list"])) if vocabulary else config)
+    tensors = {}
 
     def make_tensor(key, shape):
-        values = weights(0, key, spread_of(sample, key, shape), shape)
-        if not quantised or len(shape) == 1 or key.endswith(("gate.weight", "wpe.weight")):
+        stacked = len(shape) == 3 and "conv" not in key
+        spread = spread_of(sample, key, shape[1:] if stacked else shape)
+        values = weights(0, key, spread, shape)
+        if not quantised or len(shape) == 1:
             return values
-        turn = np.transpose if ".c_" in key else np.asarray  # GPT-2's matrices are [in, out].
-        kind = gguf.GGMLQuantizationType.Q8_0  # So that the converter rounds nothing.
-        return torch.from_numpy(turn(gguf.dequantize(gguf.quantize(turn(values.numpy()), kind), kind)).copy())
+        # With 127 steps of a power of two in each weight, the converter rounds nothing, however it groups them.
+        return torch.where(values < 0, -127.0, 127.0) * 2.0 ** round(math.log2(spread / 220))
 
-    original = from_transformers(sample, lambda stored: {key: make_tensor(key, t.shape) for key, t in stored.items()})
+    def make_tensors(stored):
+        tensors.update({key: make_tensor(key, tensor.shape) for key, tensor in stored.items()})
+        return tensors
+
+    original = from_transformers(sample, make_tensors).eval()
     folder = scratch / name
-    original.eval().save_pretrained(folder)
+    original.save_pretrained(folder)
+    if original.config.model_type in RESPELLED:
+        (folder / "config.json").write_text(json.dumps(sample.config | dict(architectures=[type(original).__name__])))
+    if "num_nextn_predict_layers" in config:
+        further = {f"model.layers.{config['num_hidden_layers']}.eh_proj.weight": torch.ones(2, 2)}
+        save_file(tensors | further, folder / "model.safetensors")
+    if original.config.model_type == "qwen3_vl_moe":  # As published, and not as transformers saves them.
+        turned = {key: tensor.mT.contiguous() for key, tensor in original.state_dict().items() if ".experts." in key}
+        save_file(tensors | turned, folder / "model.safetensors")
     if vocabulary:
         (folder / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 20, "top_p": 0.9}')
     (folder / "tokenizer.json").write_text(json.dumps(dict(model=dict(vocab=[0] * 23), added_tokens=[])))
     kind = converter.get_model_class(type(original).__name__)
+    kind.no_mtp = "num_nextn_predict_layers" not in config
     file_type = gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.MOSTLY_BF16
-    fused = dict(fuse_qkv=True) if name.endswith("fused") else {}
+    fused = dict(fuse_qkv=True, fuse_gate_up_exps=True) if name.endswith("fused") else {}
     outer = kind(folder, file_type, OUTPUT / f"{name}.gguf", eager=True, model_name="tiny", **fused)
     inner = getattr(outer, "impl", outer)
     inner.set_vocab = lambda: add_vocabulary(inner.gguf_writer, vocabulary) if vocabulary else None
+    if name.endswith("older"):
+        as_earlier_converter(inner)
     outer.write()
-    return [float(f"{logit:.7g}") for logit in original(torch.tensor([IDS])).logits[0, -1]]
+    return [float(f"{logit:.7g}") for logit in original(torch.tensor([IDS]), use_cache=False).logits[0, -1]]
 
 
 def write_vocabulary(path, vocabulary):
@@ -201,6 +192,8 @@ def main():
         run("llama-gguf-split", "--split-max-tensors", "7", OUTPUT / "llama-biases.gguf", OUTPUT / "split")
         write_vocabulary(OUTPUT / "vocabulary-gpt2.gguf", byte_level_vocabulary("default"))
         write_vocabulary(OUTPUT / "vocabulary-llama.gguf", pieces)
+        write_vocabulary(OUTPUT / "vocabulary-gemma4.gguf", character_vocabulary())
+        characters = ids_of(character_vocabulary())
 
         table = (ROOT / "include/tensorshard/checkpoint/gguf/splittings.hpp").read_text()
         splittings = {pre: ids_of(byte_level_vocabulary(pre)) for pre in re.findall(r'^ +\{"([^ "]+)', table, re.M)}
@@ -210,6 +203,7 @@ def main():
         sentencepieces = dict(usual=ids_of(pieces), plain=ids_of(plain), phi3=ids_of(phi3))
 
     record = dict(ids=IDS, text=TEXT, logits=logits, splittings=splittings, sentencepiece=sentencepieces)
+    record |= dict(characters=characters)
     (OUTPUT / "expected.json").write_text(json.dumps(record, separators=(",", ":")).replace('],"', '],\n"') + "\n")
 
 

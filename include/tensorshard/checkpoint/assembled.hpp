@@ -1,6 +1,9 @@
 // Tensors that are put together from others as they are read.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -116,6 +119,30 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
   return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
 }
 
+/// Goes in bands of 16 rows, so that the lines that it reads stay in the first-level cache.
+template <size_t Bytes>
+void copy_transposed(const std::byte* in, size_t rows, size_t columns, std::byte* out, size_t out_stride) {
+  for_steps({0, rows}, 16, [&](Range band) {
+    for (size_t column = 0; column < columns; ++column) {
+      for (size_t row = band.first; row < band.last; ++row)
+        std::memcpy(out + (column * out_stride + row) * Bytes, in + (row * columns + column) * Bytes, Bytes);
+    }
+  });
+}
+
+/// The rows of `block` become the columns of `out`.
+inline void read_transposed(const Tensor& source, Block block, Destination out) {
+  constexpr std::array by_size{copy_transposed<1>, copy_transposed<2>, copy_transposed<4>, copy_transposed<8>};
+  const size_t bytes = out.element_bytes(source.info().type), width = block.columns.size();
+  const size_t step = std::min(block.rows.size(), round_up(divide_up(size_t{128} << 10U, width * bytes), 16));
+  std::vector<std::byte> stored(step * width * bytes);
+  for_steps(block.rows, step, [&](Range rows) {
+    source.read({rows, block.columns}, {stored.data(), width, out.as_stored});
+    by_size[std::bit_width(bytes) - 1](stored.data(), rows.size(), width,
+                                       out.data + (rows.first - block.rows.first) * bytes, out.stride);
+  });
+}
+
 /// A matrix whose shape is [in, out], and whose stored rows are those of `source`.
 class Transposed final : public Tensor {
  public:
@@ -124,13 +151,7 @@ class Transposed final : public Tensor {
         source_(std::move(source)) {}
 
   void read(Block slice, Destination out) const override {
-    const size_t bytes = out.element_bytes(info().type), rows = slice.rows.size(), columns = slice.columns.size();
-    std::vector<std::byte> stored(rows * columns * bytes);
-    source_->read({slice.columns, slice.rows}, {stored.data(), rows, out.as_stored});
-    for (size_t row = 0; row < rows; ++row) {
-      for (size_t column = 0; column < columns; ++column)
-        std::memcpy(out.at(row, column, info().type).data, &stored[(column * rows + row) * bytes], bytes);
-    }
+    read_transposed(*source_, {slice.columns, slice.rows}, out);
   }
 
   [[nodiscard]] Packing packing() const override {
@@ -140,6 +161,7 @@ class Transposed final : public Tensor {
   }
   void read_encoded(Block block, std::byte* out) const override { source_->read_encoded(block, out); }
   void read_decoded(Block block, Destination out) const override { source_->read(block, out); }
+  [[nodiscard]] TensorPointer packed_transpose() const override { return source_; }
 
  private:
   TensorPointer source_;
@@ -184,5 +206,31 @@ class ComputedTensor : public Tensor {
  private:
   virtual void compute(Block slice, MatrixView<float> out) const = 0;
 };
+
+/// A function of each element.
+class MappedTensor final : public ComputedTensor {
+ public:
+  MappedTensor(TensorPointer source, float (*function)(float))
+      : ComputedTensor(source->info()), source_(std::move(source)), function_(function) {}
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const override {
+    source_->read(slice, Destination::floats(out));
+    for (size_t row = 0; row < out.rows; ++row) std::ranges::transform(out[row], out[row].begin(), function_);
+  }
+
+  TensorPointer source_;
+  float (*function_)(float);
+};
+
+/// If their types differ, all become float32.
+[[gnu::cold]] inline TensorList in_one_type(TensorList parts) {
+  const auto differs = [first = parts[0]->info().type](const TensorPointer& part) {
+    return part->info().type != first;
+  };
+  if (std::ranges::none_of(parts, differs)) return parts;
+  for (TensorPointer& part : parts) part = make_tensor<MappedTensor>(part, [](float value) { return value; });
+  return parts;
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

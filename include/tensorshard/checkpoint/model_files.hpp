@@ -55,13 +55,13 @@ class ModelFiles {
     if (!gguf_) return read_json(path_ / name);
     if (!name.starts_with("tokenizer")) return json_of(config(name));
     const gguf::TokenizerFiles tokenizer(*gguf_);
-    return name == "tokenizer.json" ? tokenizer.byte_level() : tokenizer.settings();
+    return name == "tokenizer.json" ? tokenizer.merging() : tokenizer.settings();
   }
 
   /// config.json or generation_config.json.
   [[nodiscard, gnu::cold]] Config config(std::string_view name) const {
     if (!gguf_) return Config(path_ / name);
-    return config_from(name == "config.json" ? gguf::ConfigMaker(*gguf_).make() : gguf::generation_config(*gguf_),
+    return config_from(name == "config.json" ? gguf::model_config(*gguf_) : gguf::generation_config(*gguf_),
                        gguf_->path().string());
   }
 

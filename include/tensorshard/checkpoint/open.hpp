@@ -12,6 +12,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/checkpoint/deepspeed/inference.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/gguf/weights.hpp"
 #include "tensorshard/checkpoint/listed_file.hpp"
 #include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/checkpoint/packed/unpack.hpp"

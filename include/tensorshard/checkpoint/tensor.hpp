@@ -47,6 +47,9 @@ class Tensor {
   virtual void read_encoded(Block block, std::byte* out) const { read(block, {out, block.columns.size(), true}); }
   virtual void read_decoded(Block block, Destination out) const { read(block, out); }
 
+  /// The transpose of a matrix, if that is packed. Otherwise null.
+  [[nodiscard]] virtual std::shared_ptr<const Tensor> packed_transpose() const { return nullptr; }
+
  private:
   TensorInfo info_;
 };
@@ -58,6 +61,13 @@ using NamedTensors = std::map<std::string, TensorPointer, std::less<>>;
 template <class Kind, class... Arguments>
 TensorPointer make_tensor(Arguments&&... arguments) {
   return TensorPointer(static_cast<const Tensor*>(new Kind(std::forward<Arguments>(arguments)...)));
+}
+
+/// Removes it from `tensors`.
+[[gnu::cold]] inline TensorPointer take_tensor(NamedTensors& tensors, const std::string& name) {
+  auto node = tensors.extract(name);
+  if (node.empty()) fail<FileError>("the checkpoint has no tensor ", name);
+  return std::move(node.mapped());
 }
 
 class TensorTable final : public Checkpoint {

@@ -13,6 +13,7 @@
 #include "tensorshard/convert/merge.hpp"
 #include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
+#include "tensorshard/convert/published_form.hpp"
 #include "tensorshard/models/all.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -49,6 +50,8 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     source.kind += " with a PEFT adapter";
     require_apart(output, adapter, *source.weights);
   }
+  if (is_gguf || is_sharded(checkpoint) || !adapter.empty() || (decodes && quantization_of(given)))
+    source.weights = in_published_form(std::move(source.weights), families_of<models::All>(), given);
   if (!options.dtype.empty()) {
     if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
     source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));

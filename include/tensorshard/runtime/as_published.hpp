@@ -4,43 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "tensorshard/checkpoint/assembled.hpp"
-#include "tensorshard/kernels/packed/layout.hpp"
+#include "tensorshard/checkpoint/rearranged.hpp"
 #include "tensorshard/layers/architecture.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Gate above up. They stay packed if they are packed alike.
-class GateAndUp final : public Tensor {
- public:
-  GateAndUp(const TensorPointer& joined, TensorPointer gate, TensorPointer up)
-      : Tensor(joined->info()), joined_(joined), gate_(std::move(gate)), up_(std::move(up)) {
-    const Packing first = gate_->packing(), second = up_->packing();
-    if (first.encoding == second.encoding && std::ranges::equal(first.order, second.order))
-      layout_ = PackedLayout::named(first.encoding);
-  }
-
-  void read(Block slice, Destination out) const override { joined_->read(slice, out); }
-  [[nodiscard]] Packing packing() const override { return layout_ ? gate_->packing() : Tensor::packing(); }
-
-  void read_encoded(Block block, std::byte* out) const override {
-    if (!layout_) return Tensor::read_encoded(block, out);
-    const size_t half = gate_->info().rows();
-    const Range upper = intersect(block.rows, {0, half}), lower = intersect(block.rows, {half, info().rows()});
-    if (!upper.empty()) gate_->read_encoded({upper, block.columns}, out);
-    out += upper.size() * layout_->row_bytes(block.columns.size());
-    if (!lower.empty()) up_->read_encoded({{lower.first - half, lower.last - half}, block.columns}, out);
-  }
-
- private:
-  TensorPointer joined_, gate_, up_;
-  std::optional<PackedLayout> layout_;
-};
 
 /// For a checkpoint with a `Quantization`. GPT-2's matrices become [in, out] again, and Phi-3's gate and up one tensor.
 [[gnu::cold]] inline std::unique_ptr<Checkpoint> as_published(std::unique_ptr<Checkpoint> stored,
@@ -62,7 +33,7 @@ class GateAndUp final : public Tensor {
                       fused = concat(layer, model.names.up, ".weight");
     const auto up = tensors.find(layer + "mlp.up_proj.weight");
     if (up == tensors.end() || tensors.contains(fused)) continue;
-    tensors[fused] = make_tensor<GateAndUp>(join(fused, {tensor, up->second}, 0), tensor, up->second);
+    tensors[fused] = join_packed(fused, {tensor, up->second});
     tensors.erase(up);
     tensors.erase(name);
   }

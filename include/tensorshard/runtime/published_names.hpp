@@ -1,15 +1,14 @@
-// From the names in a saved state_dict() to those that a family's published checkpoints have.
+// From the names in a saved state_dict() to those that the graph asks for.
 #pragma once
 
 #include <algorithm>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "tensorshard/checkpoint/renamed.hpp"
-#include "tensorshard/layers/architecture.hpp"
+#include "tensorshard/runtime/expert_stacks.hpp"
+#include "tensorshard/runtime/latent_matrices.hpp"
 #include "tensorshard/runtime/tensor_source.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -18,7 +17,7 @@ class PublishedNames {
  public:
   /// Learns from `stored` how the model was wrapped.
   [[gnu::cold]] PublishedNames(const Checkpoint& stored, const Architecture& model)
-      : names_(model.names), experts_(names_.expert.substr(0, names_.expert.find('#'))) {
+      : names_(model.names), stacks_(model), latent_(model) {
     if (find_wrapper(stored, concat(names_.embedding, ".weight"), names_.prefix)) return;
     // An encoder and its decoder each have a name of their own for the embedding that they share.
     for (const char* name : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
@@ -29,18 +28,20 @@ class PublishedNames {
     find_wrapper(stored, concat(names_.head, ".weight"), "");  // A tied pair may be stored as the head alone.
   }
 
-  /// `stored` itself, unless it has the names of a wrapped model, or those that transformers 5 uses in memory.
+  /// Without the words of wrappers, and with stacked experts and latent attention's matrix taken apart. Our own folders
+  /// are so already.
   [[nodiscard, gnu::cold]] std::unique_ptr<Checkpoint> view(std::unique_ptr<Checkpoint> stored) const {
-    if (!stored->saved_dtype().empty()) return stored;
-    RenamedCheckpoint::Sources sources;
-    for (const auto& entry : stored->tensors()) add(*stored, entry.first, sources);
-    if (sources.empty()) return stored;
-    std::set<std::string> renamed;
-    for (const auto& entry : sources) renamed.insert(entry.second.name);
-    for (const auto& entry : stored->tensors()) {
-      if (!renamed.contains(entry.first)) sources[entry.first] = {entry.first};
+    const auto* table = dynamic_cast<const TensorTable*>(stored.get());
+    if (table == nullptr) return stored;
+    NamedTensors tensors;
+    for (const auto& [name, tensor] : table->named()) {
+      // If the other name is taken, it keeps its own, and shows as unused.
+      const std::string other = published(name);
+      tensors[table->named().contains(other) || tensors.contains(other) ? name : other] = tensor;
     }
-    return std::make_unique<RenamedCheckpoint>(std::move(stored), std::move(sources));
+    stacks_.take_apart(tensors);
+    latent_.take_apart(tensors);
+    return std::make_unique<TensorTable>(std::move(tensors), table->file_count());
   }
 
  private:
@@ -76,44 +77,23 @@ class PublishedNames {
     return found > 0;
   }
 
-  /// Lists a stored tensor in `sources` if it has another name, or several. If that name is taken, it keeps its own,
-  /// and shows as unused.
-  [[gnu::cold]] void add(const Checkpoint& checkpoint, const std::string& stored,
-                         RenamedCheckpoint::Sources& sources) const {
-    const TensorInfo& info = checkpoint.info(stored);
+  [[nodiscard, gnu::cold]] std::string published(const std::string& stored) const {
     std::string name = unwrapped(stored);
     if (name.starts_with(wrapper_)) name.erase(0, wrapper_.size() - 1);
     // In memory, every block of experts is "mlp", and the head is "lm_head".
     if (names_.expert != TensorNames{}.expert) {
       replace(name, ".mlp.gate.", concat(".", names_.router, "."));
-      replace(name, ".mlp.experts.", concat(".", experts_));
+      replace(name, ".mlp.experts.", concat(".", names_.expert.substr(0, names_.expert.find('#'))));
+      if (names_.router.ends_with(".router.layer")) replace(name, ".router.weight", ".router.layer.weight");  // Granite
     }
     if (name == ".lm_head.weight" || name == ".lm_head.bias") replace(name, "lm_head", names_.head);
     name.erase(0, 1);
-    if (name == embedding_) name = concat(names_.embedding, ".weight");
-
-    const auto claim = [&](const std::string& published, RenamedCheckpoint::Source source) {
-      if (!checkpoint.tensors().contains(published) && !sources.contains(published))
-        sources[published] = std::move(source);
-      require_at_most(sources.size(), max_tensors, info.file, "tensors");
-    };
-    // A layer's experts are stacked: [experts, gate's rows and then up's, hidden] and [experts, hidden, width].
-    const bool gate_up = name.ends_with(concat(experts_, "gate_up_proj"));
-    if (info.shape.size() != 3 || !(gate_up || name.ends_with(concat(experts_, "down_proj"))))
-      return claim(name, {stored});
-    require_at_most(info.shape[0], max_tensors, info.file, "tensors");
-    const std::string layer = name.substr(0, name.rfind(experts_));
-    const size_t rows = info.shape[1], half = rows / 2;
-    for (size_t expert = 0; expert < info.shape[0]; ++expert) {
-      const std::string own = layer + indexed(names_.expert, expert);
-      if (gate_up) claim(concat(own, names_.expert_gate, ".weight"), {stored, expert, {0, half}});
-      claim(concat(own, gate_up ? names_.expert_up : names_.expert_down, ".weight"),
-            {stored, expert, {gate_up ? half : 0, rows}});
-    }
+    return name == embedding_ ? concat(names_.embedding, ".weight") : name;
   }
 
   const TensorNames& names_;
-  std::string_view experts_;    ///< What precedes an expert's number.
+  ExpertStacks stacks_;
+  LatentMatrices latent_;
   std::string wrapper_ = ".";   ///< With a dot at each end.
   std::string_view embedding_;  ///< The name under which it is stored, if that is not its own.
 };

@@ -9,10 +9,10 @@
 
 #include "tensorshard/checkpoint/checkpoint.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
+#include "tensorshard/checkpoint/packed/packed_tensor.hpp"
 #include "tensorshard/checkpoint/sharded/encoding.hpp"
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/random.hpp"
-#include "tensorshard/kernels/packed/cell.hpp"
 #include "tensorshard/runtime/load_list.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -137,15 +137,10 @@ class TensorSource {
 
   /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
   void read_encoded(ParameterId tensor, Block slice, const Encoding& wanted, std::byte* out) const {
+    const auto read_rows = [&](std::byte* to) { checkpoint_->read_encoded(name(tensor), slice, to); };
     const std::string_view stored = checkpoint_->packing(name(tensor)).encoding;
-    const std::optional<PackedLayout> own = stored == wanted.name ? std::nullopt : PackedLayout::named(stored);
-    if (!own || !wanted.packed) return checkpoint_->read_encoded(name(tensor), slice, out);
-    const size_t depth = slice.columns.size(), pitch = own->row_bytes(depth);
-    std::vector<std::byte> rows(slice.rows.size() * pitch);
-    checkpoint_->read_encoded(name(tensor), slice, rows.data());
-    for (size_t row = 0; row < slice.rows.size(); ++row) {
-      widen_packed_row(*own, &rows[row * pitch], depth, *wanted.packed, out + row * wanted.bytes(depth));
-    }
+    if (!wanted.packed || stored == wanted.name) return read_rows(out);
+    read_widened(stored, *wanted.packed, slice, out, read_rows);
   }
 
   void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {

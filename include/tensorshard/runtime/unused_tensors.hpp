@@ -30,7 +30,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return true;
 }
 
-/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
+/// Buffers that follow from the config, which older code saved, the parts of a multimodal model that see or hear, and
+/// the module that predicts further tokens.
 [[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
   const std::string name = concat(".", stored);
   for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
@@ -38,9 +39,29 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                           ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
     if (name.ends_with(end)) return true;
   }
-  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
-  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
-         name.find(".multi_modal_projector.") != std::string::npos;
+  for (const char* part : {".vision_tower.", ".vision_model.", ".visual.", ".vision_embedder.", ".embed_vision.",
+                           ".audio_tower.", ".embed_audio.", ".multi_modal_projector.", ".mtp."}) {
+    if (name.find(part) != std::string::npos) return true;
+  }
+  return name.ends_with(".bias") && info.shape.size() == 4;  // A causal mask.
+}
+
+/// What the names start with of the tensors that the config itself leaves idle: those of the layers after the last,
+/// which predict further tokens, and the keys and values of layers that read another's cache.
+[[gnu::cold]] inline std::vector<std::string> idle_modules(const Architecture& model) {
+  const size_t further = std::min(model.config.get<size_t>("num_nextn_predict_layers", 0), model.layers);
+  const TensorNames& names = model.names;
+  std::vector<std::string> modules;
+  for (const std::string& start : name_starts(names.prefix)) {
+    for (const size_t layer : indices(shifted({0, further}, model.layers)))
+      modules.push_back(start + indexed(names.layer, layer));
+    for (const LayerSpec& layer : model.decoder) {
+      if (!layer.keys_of) continue;
+      for (const std::string_view module : {names.key, names.value, names.key_norm})
+        modules.push_back(concat(start, indexed(names.layer, layer.index), module, "."));
+    }
+  }
+  return modules;
 }
 
 /// AutoGPTQ gave every module a bias, which is zero where the model has none.
@@ -64,11 +85,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
   };
 
+  const std::vector<std::string> idle = idle_modules(model);
+  const auto is_idle = [&](const std::string& name) {
+    return std::ranges::any_of(idle, [&](const std::string& module) { return name.starts_with(module); });
+  };
+
   constexpr size_t most_listed = 8;
   std::string listed;
   size_t count = 0;
   for (const auto& [name, info] : checkpoint.tensors()) {
-    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) ||
+    if (known.contains(name) || is_harmless(name, info) || is_idle(name) || copies_embedding(name, info) ||
         is_zero_bias(checkpoint, name, info))
       continue;
     if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);

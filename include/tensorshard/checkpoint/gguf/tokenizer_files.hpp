@@ -24,6 +24,7 @@ class TokenizerFiles {
         metadata_(contents.metadata()),
         vocabulary_(contents),
         is_sentencepiece_(tokenizer_model(contents) == "llama"),
+        by_characters_(tokenizer_model(contents) == "gemma4"),
         splitting_(find_splitting(metadata_)) {}
 
   /// tokenizer_config.json, with the chat templates.
@@ -60,23 +61,15 @@ class TokenizerFiles {
   }
 
   /// tokenizer.json.
-  [[nodiscard, gnu::cold]] Json byte_level() const {
-    if (tokenizer_model(contents_) != "gpt2")
-      metadata_.refuse("tokenizer.ggml.model", "only llama and gpt2 are implemented; pass token ids instead of text");
-    if (splitting_ == nullptr)
-      metadata_.refuse(splitting_key, "that way of splitting text is not implemented; pass token ids instead of text");
-    Json document = literal(R"({"version": "1.0", "added_tokens": [], "model": {"type": "BPE", "merges": []},
-        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}})");
-    add_normalizer(document);
-    document["pre_tokenizer"]["type"] = "Sequence";
-    Json& steps = document["pre_tokenizer"]["pretokenizers"];
-    for (const std::string_view pattern : splitting_->patterns) {
-      if (pattern.empty()) break;
-      steps.push_back(literal(R"({"type": "Split", "behavior": "Isolated", "invert": false})"));
-      steps.back()["pattern"]["Regex"] = std::string(pattern);
+  [[nodiscard, gnu::cold]] Json merging() const {
+    if (tokenizer_model(contents_) != "gpt2" && !by_characters_) {
+      metadata_.refuse("tokenizer.ggml.model",
+                       "only llama, gpt2 and gemma4 are implemented; pass token ids instead of text");
     }
-    steps.push_back(document["decoder"]);
-    document["model"]["ignore_merges"] = splitting_->whole_words_first;
+    Json document = by_characters_ ? steps_on_characters() : steps_on_bytes();
+    document["version"] = "1.0";
+    document["added_tokens"] = document["model"]["merges"] = Json::array();
+    document["model"]["type"] = "BPE";
     add_tokens(document);
     add_post_processor(document);
     return document;
@@ -112,6 +105,32 @@ class TokenizerFiles {
  private:
   static Json literal(std::string_view json) { return parse_json(json, "a built-in tokenizer"); }
 
+  [[nodiscard, gnu::cold]] Json steps_on_bytes() const {
+    if (splitting_ == nullptr)
+      metadata_.refuse(splitting_key, "that way of splitting text is not implemented; pass token ids instead of text");
+    Json document = literal(R"({"pre_tokenizer": {"type": "Sequence"},
+        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}})");
+    add_normalizer(document);
+    Json& steps = document["pre_tokenizer"]["pretokenizers"];
+    for (const std::string_view pattern : splitting_->patterns) {
+      if (pattern.empty()) break;
+      steps.push_back(literal(R"({"type": "Split", "behavior": "Isolated", "invert": false})"));
+      steps.back()["pattern"]["Regex"] = std::string(pattern);
+    }
+    steps.push_back(document["decoder"]);
+    document["model"]["ignore_merges"] = splitting_->whole_words_first;
+    return document;
+  }
+
+  /// Spaces are written as in SentencePiece, and the text is not split.
+  [[gnu::cold]] static Json steps_on_characters() {
+    return literal(R"({"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+        "model": {"byte_fallback": true},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+            {"type": "ByteFallback"}, {"type": "Fuse"}]}})");
+  }
+
   static std::string varint(size_t value) {
     std::string bytes;
     for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
@@ -132,6 +151,7 @@ class TokenizerFiles {
 
   /// The token that every text gets in this role, "bos" or "eos", if any.
   [[nodiscard, gnu::cold]] std::optional<size_t> added_as(std::string_view role) const {
+    if (role == "bos" && by_characters_) return stated_token(contents_, role);  // Early files wrongly say otherwise.
     const bool usual = role == "bos" && (is_sentencepiece_ || (splitting_ != nullptr && splitting_->adds_start));
     if (!metadata_.get(concat("tokenizer.ggml.add_", role, "_token"), usual)) return std::nullopt;
     if (const std::optional<size_t> id = stated_token(contents_, role)) return id;
@@ -218,6 +238,7 @@ class TokenizerFiles {
   const Config& metadata_;
   Vocabulary vocabulary_;
   bool is_sentencepiece_;
+  bool by_characters_;
   const Splitting* splitting_;
 };
 

@@ -18,7 +18,7 @@ inline constexpr std::string_view tokens_key = "tokenizer.ggml.tokens";
 /// The numbers are SentencePiece's too.
 enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
 
-/// "llama" for SentencePiece, "gpt2" for byte-level BPE, and empty if the file has no tokenizer.
+/// "llama" for SentencePiece, "gpt2" for byte-level BPE, "gemma4" for BPE on characters, and empty for no tokenizer.
 [[gnu::cold]] inline std::string tokenizer_model(const Contents& contents) {
   const auto model = contents.metadata().get<std::string>("tokenizer.ggml.model", "");
   return model == "none" || model == "no_vocab" ? "" : model;
@@ -56,12 +56,22 @@ struct Vocabulary {
                                          "<|eom_id|>",
                                          "<|im_end|>",
                                          "<|end|>",
+                                         "<|return|>",
+                                         "<|call|>",
+                                         "<|eot|>",
+                                         "<|eom|>",
                                          "<end_of_turn>",
+                                         "<turn|>",
+                                         "<|tool_response>",
                                          "<eos>",
                                          "</s>",
                                          "<EOT>",
                                          "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+    bool harmony = false;  // There, <|end|> only ends one message of an answer.
+    contents.for_each_text(tokens_key,
+                           [&](size_t id, std::string_view text) { harmony |= is_added(id) && text == "<|return|>"; });
     contents.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      if (harmony && text == "<|end|>") return;
       if (!is_added(id) || end_tokens.size() > 2 * std::size(ends) || std::ranges::count(ends, text) == 0) return;
       if (text != "</s>" || kinds[id] == TokenKind::control) add_end(id);  // It is also HTML's.
     });

@@ -9,6 +9,7 @@
 
 #include "tensorshard/checkpoint/packed/module.hpp"
 #include "tensorshard/checkpoint/packed/quantization.hpp"
+#include "tensorshard/checkpoint/rearranged.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -57,6 +58,17 @@ class RowPackedTensor final : public PackedTensor {
         }
       });
     }
+  }
+
+  /// Bytes whose scales serve blocks of rows can be grouped along either axis.
+  [[nodiscard, gnu::cold]] TensorPointer packed_transpose() const override {
+    PackedLayout turned = layout();
+    turned.group = std::gcd(parts_.scale_rows, cell_columns);
+    if (turned.codebook != Codebook::e4m3 || !turned.is_valid() || parts_.scales->info().shape.size() != 2)
+      return nullptr;
+    const TensorInfo own{.shape = {info().columns(), info().rows()}, .file = info().file};
+    return make_tensor<RowPackedTensor>(
+        own, turned, Parts{transposed(parts_.codes), transposed(parts_.scales), parts_.scale_rows, parts_.group});
   }
 
  private:
@@ -110,8 +122,9 @@ class RowPackedTensor final : public PackedTensor {
 
 /// Signed bytes or FP8 under the name of the weight itself.
 [[gnu::cold]] inline TensorPointer read_scaled_bytes(const PackedModule& module, std::string_view scales,
-                                                     const std::vector<size_t>& block) {
-  const TensorPointer weight = module.take_matrix("weight", {ScalarType::f8_e4m3, ScalarType::i8});
+                                                     const std::vector<size_t>& block,
+                                                     std::string_view codes = "weight") {
+  const TensorPointer weight = module.take_matrix(codes, {ScalarType::f8_e4m3, ScalarType::i8});
   const size_t rows = weight->info().rows(), depth = weight->info().columns();
   RowPackedTensor::Parts parts{module.bytes_of(weight), {}};
   take_scales(module, scales, rows, depth, block, parts);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -10,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/checkpoint/packed/mxfp4.hpp"
 #include "tensorshard/checkpoint/packed/packed_tensor.hpp"
 #include "tensorshard/checkpoint/stored_tensor.hpp"
 
@@ -50,7 +50,7 @@ inline void q8_0(const std::byte* __restrict in, size_t index, Cell& cell) {
 }
 
 inline void mxfp4(const std::byte* in, size_t index, Cell& cell) {
-  cell.scales[index] = std::ldexp(1.0F, std::to_integer<int>(in[0]) - 128);
+  cell.scales[index] = mxfp4_scale(std::to_integer<std::uint32_t>(in[0]));
   read_plane<32, 4, 16>(in + 1, &cell.codes[index * 32]);
 }
 
@@ -175,48 +175,6 @@ inline const GgmlType* find_ggml_type(std::uint32_t id) {
   return known != nullptr ? std::string(known->name) : concat("number ", id);
 }
 
-/// The rows of another tensor, in each head of which the two halves alternate.
-class InterleavedHeads final : public Tensor {
- public:
-  InterleavedHeads(TensorPointer stored, size_t head)
-      : Tensor(stored->info()), stored_(std::move(stored)), head_(head) {}
-
-  void read(Block slice, Destination out) const override {
-    const size_t bytes = out.element_bytes(info().type);
-    gather(slice, slice.columns.size() * bytes, out.data, out.stride * bytes,
-           [&](Block block, std::byte* rows) { stored_->read(block, {rows, block.columns.size(), out.as_stored}); });
-  }
-
-  [[nodiscard]] Packing packing() const override { return stored_->packing(); }
-
-  void read_encoded(Block block, std::byte* out) const override {
-    const std::optional<PackedLayout> layout = PackedLayout::named(packing().encoding);
-    if (!layout) return Tensor::read_encoded(block, out);
-    const size_t pitch = layout->row_bytes(block.columns.size());
-    gather(block, pitch, out, pitch, [&](Block heads, std::byte* rows) { stored_->read_encoded(heads, rows); });
-  }
-
- private:
-  /// The part of a half head that is wanted lies in every other row of one run.
-  void gather(Block block, size_t row_bytes, std::byte* out, size_t pitch,
-              FunctionRef<void(Block, std::byte*)> read_stored) const {
-    std::vector<std::byte> rows(head_ * row_bytes);
-    for_steps({round_down(block.rows.first, head_), block.rows.last}, head_, [&](Range head) {
-      const Range wanted = intersect(head, block.rows);
-      const auto place = [&](size_t row) { return row % (head_ / 2) * 2 + row % head_ / (head_ / 2); };
-      const bool one_half = place(wanted.first) % 2 == place(wanted.last - 1) % 2;
-      const Range run = one_half ? Range{place(wanted.first), place(wanted.last - 1) + 1} : Range{0, head_};
-      read_stored({shifted(run, head.first), block.columns}, rows.data());
-      for (const size_t row : indices(wanted)) {
-        std::memcpy(out + (row - block.rows.first) * pitch, &rows[(place(row) - run.first) * row_bytes], row_bytes);
-      }
-    });
-  }
-
-  TensorPointer stored_;
-  size_t head_;
-};
-
 class GgmlTensor final : public PackedTensor {
  public:
   GgmlTensor(const TensorInfo& info, const GgmlType& type, std::shared_ptr<const File> file, std::uint64_t offset)
@@ -244,19 +202,14 @@ class GgmlTensor final : public PackedTensor {
   StoredTensor bytes_;
 };
 
-/// `shape` is in the order of Hugging Face, and has been checked against the file and the type's blocks. A `head` that
-/// is not 0 is the even size of the heads whose halves llama.cpp's converter has interleaved, and divides the rows.
+/// `shape` is in the order of Hugging Face, and has been checked against the file and the type's blocks.
 [[gnu::cold]] inline TensorPointer ggml_tensor(std::shared_ptr<const File> file, std::uint64_t offset,
-                                               const GgmlType& type, std::vector<size_t> shape, size_t head = 0) {
-  TensorPointer tensor;
-  if (const ScalarTraits* plain = find_scalar_type(&ScalarTraits::safetensors_name, type.name)) {
-    tensor = stored_tensor(TensorLayout::dense(std::move(file), offset, plain->type, std::move(shape)));
-  } else {
-    if (shape.size() < 2) fail<Unsupported>(file->path(), " has a vector of the type ", type.name, ", not of floats");
-    const TensorInfo info{.shape = std::move(shape), .file = file->path()};
-    tensor = make_tensor<GgmlTensor>(info, type, std::move(file), offset);
-  }
-  return head == 0 ? tensor : make_tensor<InterleavedHeads>(std::move(tensor), head);
+                                               const GgmlType& type, std::vector<size_t> shape) {
+  if (const ScalarTraits* plain = find_scalar_type(&ScalarTraits::safetensors_name, type.name))
+    return stored_tensor(TensorLayout::dense(std::move(file), offset, plain->type, std::move(shape)));
+  if (shape.size() < 2) fail<Unsupported>(file->path(), " has a vector of the type ", type.name, ", not of floats");
+  const TensorInfo info{.shape = std::move(shape), .file = file->path()};
+  return make_tensor<GgmlTensor>(info, type, std::move(file), offset);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

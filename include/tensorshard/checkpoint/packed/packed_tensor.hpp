@@ -33,6 +33,18 @@ inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<co
   }
 }
 
+/// Writes `block` in a layout from `common_layout`. `read_rows` writes it in its own `encoding`.
+inline void read_widened(std::string_view encoding, const PackedLayout& wanted, Block block, std::byte* out,
+                         FunctionRef<void(std::byte*)> read_rows) {
+  const PackedLayout own = PackedLayout::named(encoding).value_or(wanted);
+  if (own == wanted) return read_rows(out);
+  const size_t depth = block.columns.size(), pitch = own.row_bytes(depth);
+  std::vector<std::byte> rows(block.rows.size() * pitch);
+  read_rows(rows.data());
+  for (size_t row = 0; row < block.rows.size(); ++row)
+    widen_packed_row(own, &rows[row * pitch], depth, wanted, out + row * wanted.row_bytes(depth));
+}
+
 class PackedTensor : public ComputedTensor {
  public:
   /// With an `order`, stored column j is column `order[j]` of the matrix.

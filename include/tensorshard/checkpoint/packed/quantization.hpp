@@ -16,7 +16,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Quantization {
-  enum class Method : std::uint8_t { gptq, awq, compressed_tensors, fp8, bitsandbytes, mlx };
+  enum class Method : std::uint8_t { gptq, awq, compressed_tensors, fp8, bitsandbytes, mxfp4, mlx };
 
   Method method;
   Config settings;
@@ -74,8 +74,8 @@ inline bool is_first_gptq_format(const Config& settings) {
   const bool early = settings.has("load_in_4bit") || settings.has("load_in_8bit");
   Quantization::Method method = early ? bitsandbytes : mlx;
   if (settings.has("quant_method")) {
-    method = static_cast<Quantization::Method>(
-        require_choice(settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "bitsandbytes"}));
+    method = static_cast<Quantization::Method>(require_choice(
+        settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "bitsandbytes", "mxfp4"}));
   } else if (!early && !settings.has("group_size")) {
     config.refuse(*key, "it names no quant_method");
   }
@@ -96,7 +96,7 @@ inline bool is_first_gptq_format(const Config& settings) {
   } else if (method == bitsandbytes) {
     require_unset(settings, "load_in_8bit", "of bitsandbytes' types, only nf4 is read");
     require_choice(settings, "bnb_4bit_quant_type", {"nf4"});
-  } else {
+  } else if (method == mlx) {
     require_choice(settings, "mode", {"affine"});
   }
   return Quantization{method, settings};

@@ -12,6 +12,7 @@
 #include "tensorshard/checkpoint/packed/bitsandbytes.hpp"
 #include "tensorshard/checkpoint/packed/by_columns.hpp"
 #include "tensorshard/checkpoint/packed/by_rows.hpp"
+#include "tensorshard/checkpoint/packed/mxfp4.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -21,6 +22,8 @@ class Unpacker {
   [[gnu::cold]] static NamedTensors unpack(const NamedTensors& stored, const Quantization& quantization) {
     Unpacker unpacker(stored, quantization);
     for (const auto& [name, tensor] : stored) {
+      if (quantization.method == mxfp4) unpacker.add_stack(name, "_blocks");
+      if (quantization.method == fp8) unpacker.add_stack(name, "_scale_inv");
       for (const std::string_view mark : unpacker.marks()) {
         if (name.ends_with(concat(".", mark)))
           unpacker.add(name.substr(0, name.size() - mark.size() - 1), *tensor, mark);
@@ -47,13 +50,14 @@ class Unpacker {
     if (quantization_.method == gptq || quantization_.method == awq) return {"qweight"};
     if (quantization_.method == bitsandbytes) return {nf4_state};
     if (quantization_.method == mlx) return {"scales"};
+    if (quantization_.method == mxfp4) return {};
     return {"weight_scale", "weight_scale_inv"};
   }
 
   /// How other engines round activations and the cache. We have our own ways.
   static bool serves_activations(std::string_view name) {
-    constexpr std::array ends{".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
-                              ".output_zero_point", ".k_scale",          ".v_scale",          ".q_scale",
+    constexpr std::array ends{".input_scale",       ".input_zero_point", "activation_scale", ".output_scale",
+                              ".output_zero_point", ".k_scale",          ".v_scale",         ".q_scale",
                               ".kv_scale",          ".prob_scale"};
     return std::ranges::any_of(ends, [&](std::string_view end) { return name.ends_with(end); });
   }
@@ -88,6 +92,24 @@ class Unpacker {
     }
   }
 
+  /// A stack of experts is no module, so its tensors have names such as experts.down_proj_blocks.
+  [[gnu::cold]] void add_stack(const std::string& marked, std::string_view mark) {
+    const size_t dot = marked.rfind('.');
+    if (dot == std::string::npos || !marked.ends_with(concat("_proj", mark))) return;
+    const std::string name = marked.substr(0, marked.size() - mark.size()), module = name.substr(0, dot),
+                      stack = name.substr(dot + 1);
+    const TensorInfo& info = stored_.at(marked)->info();
+    require_at_most(stacked_ += info.rows(), max_tensors, info.file, "tensors");
+    if (quantization_.method == mxfp4) {
+      result_[name] = read_mxfp4({stored_, module, used_}, stack);
+      return;
+    }
+    TensorList experts;
+    for (size_t expert = 0; expert < std::max<size_t>(info.rows(), 1); ++expert)
+      experts.push_back(read_scaled_bytes({stored_, module, used_, expert}, concat(stack, mark), block_, stack));
+    result_[name] = make_tensor<Stack>(name, std::move(experts));
+  }
+
   void add(const std::string& name, TensorPointer weight) { result_[name + ".weight"] = std::move(weight); }
 
   [[nodiscard]] TensorPointer read(const PackedModule& module, std::string_view mark) const {
@@ -102,6 +124,7 @@ class Unpacker {
   std::vector<size_t> block_;
   std::set<std::string> used_;
   NamedTensors result_;
+  size_t stacked_ = 0;  // The matrices in its stacks.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
