@@ -6,7 +6,7 @@ target_include_directories(plain_kernels PRIVATE ..)
 set_source_files_properties(plain_builds.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 tensorshard_test(kernels OPTIMIZE SOURCES attention_test.cpp coded_test.cpp matmul_test.cpp matrix_unit_test.cpp quantize_test.cpp
-                 packed_test.cpp rows_test.cpp
+                 packed_test.cpp recurrence_test.cpp rows_test.cpp
                  LIBRARIES tensorshard_kernels plain_kernels Eigen3::Eigen)
 include(../support/skip.cmake)
 tensorshard_skippable_suite(kernels_matrix_unit kernels_test "matrix unit")

@@ -7,6 +7,7 @@
 #include "support/errors.hpp"
 #include "tensorshard/checkpoint/sharded/reader.hpp"
 #include "tensorshard/convert/shard.hpp"
+#include "tensorshard/generate/draft_policy.hpp"
 #include "tensorshard/generate/generate.hpp"
 #include "tensorshard/runtime/model.hpp"
 #include "tensorshard/train/train.hpp"
@@ -98,7 +99,7 @@ TEST_CASE("a state survives forks, and cuts by a token, by a page and by many") 
   }
 }
 
-TEST_CASE("a mixer is drafted for unless it has a scan, whose state cannot take a guess back") {
+TEST_CASE("a mixer is drafted for, with or without a scan") {
   for (const bool scans : {false, true}) {
     const ScratchFolder folder;
     busy_model({.scans = scans}).write(folder.path());
@@ -109,11 +110,26 @@ TEST_CASE("a mixer is drafted for unless it has a scan, whose state cannot take 
     };
     const ts::Completion drafted = complete({});
     CHECK(drafted.logprobs == complete({.lookup = false}).logprobs);
-    CHECK((drafted.accepted_tokens > 0) == !scans);
-    if (!scans) continue;
-    support::check_fails<ts::Unsupported>([&] { complete(ts::draft_model<ts::f32>(folder.path())); },
-                                          {"recurrent state"});
+    CHECK(drafted.accepted_tokens > 0);
   }
+}
+
+TEST_CASE("a wrong guess makes a state compute no token again") {
+  const ScratchFolder folder;
+  busy_model({}).write(folder.path());
+  size_t steps = 0;
+  Rewired::wiring = [&](ts::Ops& ops, ts::Value x, const ts::LayerSpec& layer) {
+    return ops.scan({x}, ts::Split::heads(1, layer.hidden), 1, [&](const ts::ScanStep&) { ++steps; });
+  };
+  ts::Engine engine = ts::load<ts::f32, Rewired>(folder.path(), {.ranks = 1, .threads = 1, .random_weights = true});
+  backend_of(engine).draft_policy = std::make_shared<ts::detail::DraftPolicy>(
+      0, ts::detail::StepCosts(ts::detail::StepCosts::Exponents{}), /*fixed=*/true);
+  const ts::GenerateOptions options{
+      .max_new_tokens = 150, .temperature = 1, .seed = 1, .end_tokens = Ids(), .logit_bias = {{3, 12}, {4, 10}}};
+  const ts::Completion made = ts::generate(engine, std::vector<Ids>{Ids(10, 3)}, options)[0];
+  const size_t wrong = made.drafted_tokens - made.accepted_tokens;
+  CHECK((made.accepted_tokens > 0 && wrong > 0));
+  CHECK(steps == Sizes().layers * (10 + 149 + wrong));
 }
 
 TEST_CASE("a user's mixer trains with no code for it, and has the gradients of its twin") {

@@ -1,8 +1,8 @@
-// Guesses change nothing but the speed. Costs are made up here, so that no test depends on timing.
+// Guesses change nothing but the speed.
 #include <thread>
 
 #include "compiled/catalog.hpp"
-#include "runtime/helpers.hpp"
+#include "runtime/service.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/generate/generate.hpp"
@@ -11,18 +11,10 @@
 namespace runtime_test { namespace drafts {
 
 using Completions = std::vector<ts::Completion>;
-using Exponents = ts::detail::StepCosts::Exponents;
 
 enum class Source : std::uint8_t { none, lookup, copy, model };
 
 constexpr std::array sources{Source::lookup, Source::copy, Source::model};
-constexpr Exponents free_rows{}, dear_rows{1, 1, 1, 1, 1, 1, 1, 1, 1};
-
-ts::Engine with_costs(ts::Engine engine, const Exponents& exponents = free_rows, double draft_share = 0.1) {
-  backend_of(engine).draft_policy =
-      std::make_shared<ts::detail::DraftPolicy>(draft_share, ts::detail::StepCosts(exponents), /*fixed=*/true);
-  return engine;
-}
 
 /// Random weights depend on their names, so a `draft_kind` that is like `kind` guesses well.
 ts::Engine drafting(const Kind& kind, Source source, ts::Options options = {.ranks = 1, .threads = 1},

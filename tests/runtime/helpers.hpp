@@ -53,13 +53,16 @@ inline constexpr Kind filter{"yuan", "bf16",
                              R"("reset_attention_mask": true, "reset_position_ids": true, "eod_token": 7)"};
 inline constexpr Kind encoder{"t5", "bf16",
                               R"("d_model": 48, "d_ff": 100, "d_kv": 8, "num_layers": 2, "num_heads": 6)"};
+inline constexpr Kind delta_net{"qwen3_5_text", "int8", R"("head_dim": 8, "full_attention_interval": 2,
+    "num_key_value_heads": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 5,
+    "linear_value_head_dim": 40)"};
 
 }  // namespace kinds
 
 inline void for_kinds(ts::detail::FunctionRef<void(const Kind&)> test) {
   using namespace kinds;
   for (const Kind& kind :
-       {llama, long_rope, window, two_caches, int8_cache, experts, learned_positions, filter, encoder}) {
+       {llama, long_rope, window, two_caches, int8_cache, experts, learned_positions, filter, encoder, delta_net}) {
     INFO(concat(kind.name, " as ", kind.dtype));
     test(kind);
   }
@@ -82,14 +85,17 @@ inline ts::Engine open(const Kind& kind, ts::Options options = {.ranks = 1, .thr
   return compiled::open_engine(folder.path(), kind.dtype, options, std::move(world));
 }
 
-/// Options with a cache that holds `positions` of a model without an encoder.
+inline bool is_recurrent(ts::Engine& engine) { return backend_of(engine).room().state_bytes > 0; }
+
+/// Options with a cache that holds `positions` of a model without an encoder, and three states.
 inline ts::Options with_cache_for(const Kind& kind, size_t positions) {
   ts::Engine engine = open(kind);
   const ts::detail::Room room = backend_of(engine).room();
   const auto bytes = static_cast<double>(room.cache_bytes) / static_cast<double>(room.cache_positions);
-  return {.ranks = 1,
-          .threads = 1,
-          .cache_bytes = static_cast<std::uint64_t>(bytes * 1.01 * static_cast<double>(positions))};
+  return {
+      .ranks = 1,
+      .threads = 1,
+      .cache_bytes = static_cast<std::uint64_t>(bytes * 1.01 * static_cast<double>(positions)) + 3 * room.state_bytes};
 }
 
 /// A model with an encoder gets the source that `seed` stands for.

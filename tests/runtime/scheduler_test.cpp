@@ -3,38 +3,12 @@
 
 #include <thread>
 
-#include "runtime/helpers.hpp"
+#include "runtime/service.hpp"
 #include "support/threads.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/generate/generate.hpp"
 
 namespace runtime_test {
-
-using Answer = std::future<std::vector<ts::Completion>>;
-
-/// A scheduler whose thread starts when it is asked to, so that a test can fill the queue first.
-class Service : public ts::Scheduler {
- public:
-  using Scheduler::Scheduler;
-
-  void start() {
-    thread_ = std::jthread([this](const std::stop_token& token) { run(token); });
-  }
-
- private:
-  std::jthread thread_;
-};
-
-ts::GenerateOptions scored(size_t tokens, std::uint64_t seed = 1) {
-  return {.max_new_tokens = tokens, .temperature = 1, .seed = seed, .end_tokens = Ids(), .logprobs = 2};
-}
-
-void check_same(const ts::Completion& completion, const ts::Completion& expected) {
-  CHECK(completion.error == "");
-  CHECK(completion.ids == expected.ids);
-  CHECK(completion.logprobs == expected.logprobs);
-  CHECK(completion.prompt_logprobs == expected.prompt_logprobs);
-}
 
 TEST_CASE("a request has the same ids and logprobs alone, among 32 others, from a warm prefix and after preemption") {
   for_kinds([](const Kind& kind) {
@@ -52,7 +26,7 @@ TEST_CASE("a request has the same ids and logprobs alone, among 32 others, from 
       check_same(answers[16].get()[0], alone);
       const ts::Completion warm = service.submit(prompt, scored(70)).get()[0];
       check_same(warm, alone);
-      CHECK(warm.cached_tokens == (engine.info().has_encoder ? 0 : 69));
+      CHECK(warm.cached_tokens == (engine.info().has_encoder ? 0 : is_recurrent(engine) ? 64 : 69));
     }
     CHECK(backend_of(engine).room().free_cache_bytes == backend_of(engine).room().cache_bytes);
 

@@ -34,7 +34,7 @@ TEST_CASE("each request of a ragged batch gives the bits that it gives alone, wh
       REQUIRE(results.size() == requests.size());
 
       for (size_t index = 0; index < requests.size(); ++index) {
-        const auto [sequence, added, logits, hidden] = requests[index];
+        const auto [sequence, added, logits, hidden, tentative] = requests[index];
         ts::Sequence twin = start(alone, static_cast<size_t>(sequence - sequences.data()));
         const ts::Request whole{&twin, sequence->ids(), Rows::all, Rows::all};
         const ts::Result expected = alone.step({&whole, 1})[0];

@@ -70,10 +70,12 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
     const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes + td::adapter_bytes(plan, rank);
     streams = streams || residencies[rank].resident_bytes < bytes;
-    size_t token_bytes = 0, late_token_bytes = 0;
+    size_t token_bytes = 0, late_token_bytes = 0, state_bytes = 0;
     for (size_t index = 0; index < plan.graph.cache_kinds.size(); ++index) {
       const td::CacheKind& kind = plan.graph.cache_kinds[index];
-      const size_t own = kind.source ? 0 : plan.cache.layouts[rank].page_bytes[index] / td::page_positions;
+      const size_t page = plan.cache.layouts[rank].page_bytes[index],
+                   own = kind.grows() ? page / td::page_positions : 0;
+      state_bytes += kind.recurrent ? page : 0;
       token_bytes += own;
       late_token_bytes += kind.lookback ? 0 : own;
     }
@@ -83,9 +85,14 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
                                {"weight_bytes", bytes},
                                {"resident_bytes", residencies[rank].resident_bytes},
                                {"cache_bytes_per_token", token_bytes},
-                               {"cache_bytes_per_token_past_windows", late_token_bytes}});
+                               {"cache_bytes_per_token_past_windows", late_token_bytes},
+                               {"state_bytes", state_bytes}});
     text += table_row({td::concat(rank), spelled(heads), spelled(kv_heads), spelled(experts), readable_bytes(bytes),
                        readable_bytes(residencies[rank].resident_bytes), readable_bytes(token_bytes)});
+  }
+  if (plan.cache.state_bytes > 0) {
+    text += td::concat("A sequence's state takes up to ", readable_bytes(plan.cache.state_bytes),
+                       " of a rank's cache, and so does each snapshot of it.\n");
   }
   if (arguments.estimate) {
     const size_t limit = architecture.position_limit();

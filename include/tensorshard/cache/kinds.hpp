@@ -11,8 +11,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// A sequence has a page table for each kind, since the kinds keep their pages for different times.
 struct CacheKind {
   std::optional<size_t> lookback{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
-  bool recurrent = false;            ///< A page holds one state: that after the last of its positions so far.
+  bool recurrent = false;            ///< Its pages are not in a table. Each is a `Snapshot`.
   bool source = false;               ///< The positions are those of the encoder's input.
+
+  /// Whether new tokens add pages to its table.
+  [[nodiscard]] bool grows() const { return !recurrent && !source; }
 
   /// The first page that the token at `position` reads.
   [[nodiscard]] size_t first_read(size_t position) const {

@@ -43,9 +43,17 @@ struct CacheCosts {
         page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
       }
     }
-    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
+    for (size_t kind = 0; kind < kinds.size(); ++kind) {
+      if (kinds[kind].grows()) decoder_page_bytes += page_bytes[kind];
+      if (kinds[kind].recurrent) state_bytes = page_bytes[kind];
+    }
     decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
   }
+
+  /// What the shortest sequence takes.
+  [[nodiscard]] size_t least_bytes() const { return state_bytes + decoder_page_bytes; }
+  /// A page, and its part of the state of a sequence of a few thousand tokens.
+  [[nodiscard]] size_t typical_page_bytes() const { return decoder_page_bytes + state_bytes / 16; }
 
   /// The most that `rank` really spends of each byte of a budget.
   [[nodiscard]] double share(size_t rank) const {
@@ -60,6 +68,7 @@ struct CacheCosts {
   std::vector<CacheLayout> layouts;
   std::vector<size_t> page_bytes;  ///< For each kind.
   size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+  size_t state_bytes = 0;          ///< One snapshot.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -35,12 +35,16 @@ struct SchedulerStatistics {
 namespace detail {
 
 /// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
-/// it, kept prefixes go first. Then the youngest jobs give up their pages, and compute them again in their next turn.
+/// it, kept prefixes go first, and spare snapshots next. Then the youngest jobs give up their pages, and compute them
+/// again in their next turn.
 class Admission {
  public:
   /// With `continued`, there is one job, which borrows that sequence until it ends.
   Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
-      : backend_(backend_of(engine)), options_(options), continued_(continued) {
+      : backend_(backend_of(engine)),
+        options_(options),
+        continued_(continued),
+        recurrent_(backend_.room().state_bytes > 0) {
     const Room room = backend_.room();
     if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
     options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
@@ -54,7 +58,9 @@ class Admission {
 
   [[nodiscard]] size_t used_positions() const {
     const Room room = backend_.room();
-    return positions_in(room.cache_bytes - room.free_cache_bytes);
+    const double share =
+        static_cast<double>(room.cache_bytes - room.free_cache_bytes) / static_cast<double>(room.cache_bytes);
+    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
   }
 
   /// Sets the `part` of every running job.
@@ -65,7 +71,7 @@ class Admission {
     // A part may need more than all of its job's tokens: if it ends before the long frequencies start, a prefix that
     // has those is computed again.
     while (!parts_fit()) {
-      if (prefixes_.evict()) continue;
+      if (prefixes_.evict() || shed_spare_snapshots()) continue;
       if (running.size() == 1) break;
       preempt(std::prev(running.end()));
       share_out_tokens();
@@ -81,7 +87,8 @@ class Admission {
   /// Whether the cache has room for the job's part as things are.
   [[nodiscard]] bool part_fits(Job& job) const { return bytes_for(job, job.part) <= free_bytes(); }
 
-  /// Keeps the sequence of a job that has just run its prompt: a window will have left it behind when the job ends.
+  /// Keeps the sequence of a job that has just run its prompt, or reached its branch: a window or a state will have
+  /// left it behind when the job ends.
   [[gnu::cold]] void keep_prompt(const Job& job) {
     if (worth_keeping(job.sequence)) keep(job.sequence.fork());
   }
@@ -135,21 +142,25 @@ class Admission {
     return needed <= free_bytes();
   }
 
-  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const {
-    const Room room = backend_.room();
-    const double share = static_cast<double>(bytes) / static_cast<double>(room.cache_bytes);
-    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
+  /// Returns whether the running jobs had any.
+  [[gnu::cold]] bool shed_spare_snapshots() {
+    bool any = false;
+    for (Job& job : running) any = shed_snapshots(job.sequence) || any;
+    return any;
   }
 
   /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does. For an `optional` job, it
   /// evicts nothing in vain.
   [[gnu::noinline]] bool make_room(std::uint64_t more = 0, bool optional = false) {
-    for (;; optional = false) {
+    for (;;) {
       std::uint64_t needed = more;
       for (Job& job : running) needed += bytes_for(job, job.pending().size());
       if (needed <= free_bytes()) return true;
-      if (optional && needed > free_bytes() + prefixes_.bytes(backend_)) return false;
-      if (!prefixes_.evict()) return false;
+      if (!optional || needed <= free_bytes() + prefixes_.bytes(backend_)) {
+        optional = false;
+        if (prefixes_.evict()) continue;
+      }
+      if (!shed_spare_snapshots()) return false;
     }
   }
 
@@ -210,7 +221,8 @@ class Admission {
   }
 
   /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
-  /// one: then it had better wait.
+  /// one: then it had better wait. A state can be shared only where a snapshot was left, so whichever job next passes
+  /// the place where two prompts part stops there.
   [[gnu::cold]] bool open_from_prefix(Job& job) {
     PrefixMatch match{backend_, job.adapter, job.ids, job.first_wanted()};
     if (continued_ != nullptr) {
@@ -219,13 +231,19 @@ class Admission {
     } else {
       prefixes_.search(match);
       size_t coming = 0;
-      for (const Job& other : running) {
+      Job* leader = nullptr;
+      for (Job& other : running) {
         if (other.adapter != job.adapter) continue;
         match.consider(other.sequence);
         const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
-        if (common > other.sequence.size()) coming = std::max(coming, common);
+        if (common > other.sequence.size() && common > coming) coming = common, leader = &other;
       }
-      if (coming >= match.tokens + PrefixCache::shortest) return false;
+      if (coming >= match.tokens + PrefixCache::shortest || (coming > match.tokens && coming == leader->branch)) {
+        if (recurrent_) leader->branch = std::min(coming, leader->next_stop());
+        return false;
+      }
+      const bool lost = recurrent_ && match.longest_common >= match.tokens + 2 * page_positions;
+      job.branch = lost ? match.longest_common : 0;
       if (match.tokens < least_shared) match.tokens = 0;
       job.sequence = match.tokens > 0 ? match.best->fork() : backend_.new_sequence({}, job.adapter);
     }
@@ -247,7 +265,7 @@ class Admission {
     const Room room = backend_.room();
     size_t spare_rows = room.result_rows - running.size();
     const auto give = [&](Job& job, size_t tokens) {
-      tokens = std::min(tokens, job.pending().size() - job.part);
+      tokens = std::min(tokens, job.next_stop() - job.sequence.size() - job.part);
       if (job.unscored > 0) {
         const size_t own_row = job.part == 0 && tokens > 0 ? 1 : 0;
         tokens = std::min(tokens, spare_rows + own_row);
@@ -283,12 +301,20 @@ class Admission {
 
   [[gnu::cold]] void keep(Sequence sequence) {
     prefixes_.keep(backend_, std::move(sequence));
-    while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
+    while (prefixes_.size() > 1 && (prefixes_.positions(backend_) > options_.prefix_tokens || crowds_out_snapshots()))
+      prefixes_.evict();
+  }
+
+  /// Without its spare snapshots, the next prompt would be of little use as a prefix.
+  [[nodiscard]] bool crowds_out_snapshots() const {
+    const Room room = backend_.room();
+    return recurrent_ && room.free_cache_bytes < room_beside_snapshots(room.cache_bytes) + 3 * room.state_bytes;
   }
 
   Backend& backend_;
   SchedulerOptions options_;
   Sequence* continued_;
+  bool recurrent_;
   PrefixCache prefixes_;
 };
 

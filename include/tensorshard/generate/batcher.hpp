@@ -163,6 +163,8 @@ class Batcher {
     const size_t accepted = decision.drafted - decision.wrong_guesses;
     job.confirm_guesses(job.guesses - decision.wrong_guesses);  // Rank 0 has done so already.
     job.keep_guesses(0);
+    if (accepted > 0) settle_guesses(job.sequence);
+    if (job.sequence.size() == job.branch) admission_.keep_prompt(job);
     admission_.totals.drafted_tokens += decision.drafted;
     admission_.totals.accepted_tokens += accepted;
     admission_.totals.generated_tokens += accepted;
@@ -197,7 +199,7 @@ class Batcher {
       Job& job = *rows[row];
       const bool chooses = job.part == job.pending().size();
       const Rows wanted = job.unscored > 0 || job.guesses > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
-      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted});
+      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted, Rows::none, job.guesses});
       for (size_t depth = 0; chooses && depth <= job.guesses; ++depth) places_.push_back({row, depth});
     }
     results_ = {};

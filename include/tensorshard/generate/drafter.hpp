@@ -113,7 +113,8 @@ class Drafter {
   void set_limits(const Room& room) {
     const auto bytes_for = [&](Job& job, size_t guesses) {
       static constexpr std::array<TokenId, 1 + most_guesses> any{};
-      return backend_.cache_bytes_for({&job.sequence, std::span(any).first(1 + guesses)});
+      return backend_.cache_bytes_for(
+          {&job.sequence, std::span(any).first(1 + guesses), Rows::all, Rows::none, guesses});
     };
     std::uint64_t free = room.free_cache_bytes;
     for (const auto& job : rows_) free -= std::min(free, bytes_for(*job, 0));
@@ -121,11 +122,9 @@ class Drafter {
       const size_t length = job->ids.size();
       job->guess_limit = std::min(
           {most_guesses, spare_rows_, job->max_new_tokens - job->new_tokens - 1, positions_left(backend_, length)});
-      if (const std::uint64_t more = bytes_for(*job, job->guess_limit) - bytes_for(*job, 0); more <= free) {
-        free -= more;
-      } else {
-        job->guess_limit = std::min(job->guess_limit, round_up(length, page_positions) - length);
-      }
+      const std::uint64_t certain = bytes_for(*job, 0);
+      while (bytes_for(*job, job->guess_limit) - certain > free) --job->guess_limit;
+      free -= bytes_for(*job, job->guess_limit) - certain;
     }
   }
 
@@ -211,9 +210,16 @@ class Drafter {
   }
 
   [[nodiscard]] std::uint64_t draft_cache_bytes(Job& job) const {
+    if (draft_sequence(job).size() == 0) return sources_.model->cache_bytes_for_new(job.source.size(), job.ids.size());
+    return sources_.model->cache_bytes_for(draft_request(job));
+  }
+
+  /// All that a copy has cached is taken back, the newest certain token too.
+  [[nodiscard]] Request draft_request(Job& job) const {
     Sequence& sequence = draft_sequence(job);
-    if (sequence.size() == 0) return sources_.model->cache_bytes_for_new(job.source.size(), job.ids.size());
-    return sources_.model->cache_bytes_for({&sequence, std::span(job.ids).subspan(sequence.size())});
+    return {.sequence = &sequence,
+            .ids = std::span(job.ids).subspan(sequence.size()),
+            .tentative = job.guesses + (sources_.shares_cache ? 1 : 0)};
   }
 
   /// Lets lookup add what it can, and keeps the guesses that pay for their rows.
@@ -256,7 +262,7 @@ class Drafter {
       Job& job = *rows_[row];
       Sequence& sequence = draft_sequence(job);
       if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source, default_adapter);
-      requests_.push_back({&sequence, std::span(job.ids).subspan(sequence.size())});
+      requests_.push_back(draft_request(job));
       tokens += requests_.back().ids.size();
       unconfirmed += std::min(requests_.back().ids.size(), 1 + job.guesses);
     }

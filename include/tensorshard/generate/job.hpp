@@ -44,6 +44,7 @@ struct Job {
   bool reads_all_logits = false;  ///< Else each rank's best few will do.
   bool started = false;
   size_t part = 0;          ///< How many tokens it runs in this step.
+  size_t branch = 0;        ///< If ahead, a part ends here, where other prompts part from this one.
   Sequence sequence;        ///< Has pages only while the job is running.
   Sequence draft_sequence;  ///< In the cache of a draft model that has its own. It may lag.
   FinishReason finish_reason = FinishReason::length;
@@ -88,6 +89,8 @@ struct Job {
 
   /// The tokens that the sequence lacks.
   [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
+  /// Where its part ends at the latest.
+  [[nodiscard]] size_t next_stop() const { return branch > sequence.size() ? branch : ids.size(); }
   /// The first position whose logits are wanted.
   [[nodiscard]] size_t first_wanted() const { return ids.size() - 1 - unscored; }
   [[nodiscard]] Completion& completion() const { return client->completions[prompt * client->options.n + choice]; }

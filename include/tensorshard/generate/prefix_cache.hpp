@@ -23,11 +23,13 @@ struct PrefixMatch {
   size_t most;  ///< The tokens from here on must run, for their logits.
   const Sequence* best = nullptr;
   size_t tokens = 0;
+  size_t longest_common = 0;  ///< It is more than `tokens` if the cache for it is gone.
 
   /// How many of the prompt's tokens `sequence` saves.
   [[gnu::noinline]] size_t consider(const Sequence& sequence) {
     const size_t common = adapter_of(sequence) == adapter ? common_prefix(ids.first(most), sequence.ids()) : 0;
     const size_t saved = common == 0 ? 0 : backend.reusable_tokens(sequence, common, ids.size());
+    longest_common = std::max(longest_common, common);
     if (saved > tokens) {
       best = &sequence;
       tokens = saved;
@@ -47,6 +49,7 @@ class PrefixCache {
 
   /// What evicting all would free.
   [[nodiscard]] std::uint64_t bytes(const Backend& backend) const { return backend.cache_bytes_freed_by(sequences_); }
+  [[nodiscard]] size_t positions(const Backend& backend) const { return backend.cache_positions_freed_by(sequences_); }
 
   /// The best match counts as used.
   [[gnu::cold]] void search(PrefixMatch& match) {

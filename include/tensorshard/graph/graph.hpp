@@ -48,9 +48,6 @@ struct Graph {
   }
 
   [[nodiscard]] bool uses_long_rope(size_t length) const { return length > short_rope_length(); }
-
-  /// Whether a layer keeps a state, from which single tokens cannot be taken back.
-  [[nodiscard]] bool is_recurrent() const { return !recurrences.empty(); }
 };
 
 }  // namespace detail

@@ -10,6 +10,15 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
+namespace detail {
+
+/// So many floats for each head, in every snapshot.
+inline CacheId declare_state(GraphBuilder& builder, Split heads, size_t floats) {
+  return builder.cache({.recurrent = true}, {CacheEntry::Contents::state, heads, floats});
+}
+
+}  // namespace detail
+
 struct NormSpec {
   float epsilon = 1e-5F;
   bool centred = false;  ///< LayerNorm rather than RMSNorm.
@@ -118,10 +127,10 @@ class Ops {
                                            head_count(split) * split.group == head_count(outputs)),
                        "a scan's inputs must be whole, or split by as many heads as its output");
     }
-    const CacheId cache =
-        builder_.cache({.lookback = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
+    const op::Scan operation{.recurrence = builder_.graph.recurrences.size(),
+                             .cache = declare_state(builder_, outputs, state_floats)};
     builder_.graph.recurrences.push_back(std::move(step));
-    return builder_.add(op::Scan{builder_.graph.recurrences.size() - 1, cache}, std::move(inputs), outputs);
+    return builder_.add(operation, std::move(inputs), outputs);
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "tensorshard/kernels/float_format.hpp"
 #include "tensorshard/kernels/integer_format.hpp"
 #include "tensorshard/kernels/matmul.hpp"
+#include "tensorshard/kernels/recurrences.hpp"
 #include "tensorshard/kernels/rows.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -93,7 +94,8 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                                                                               : f32::name,
                                     .instruction_set = target_name,
                                     .encodings = Dtype::template encodings<S>,
-                                    .packed_tiles = Dtype::template packed_tiles<S>};
+                                    .packed_tiles = Dtype::template packed_tiles<S>,
+                                    .recurrences = &kernel_instance<Recurrences<S>>};
 
 /// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
 const Kernels& dispatched_kernels(std::string_view dtype);

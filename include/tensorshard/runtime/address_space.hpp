@@ -30,7 +30,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   const double allowed = static_cast<double>(room - weight_bytes) / 2;
   if (static_cast<double>(budget) * reserved <= allowed) return budget;
   const std::uint64_t fitted =
-      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.decoder_page_bytes);
+      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.least_bytes());
   if (options.cache_bytes > 0 && options.on_warning)
     options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
   return fitted;

@@ -27,6 +27,9 @@ struct Request {
   std::span<const TokenId> ids{};  ///< Appended to the sequence.
   Rows logits = Rows::last;
   Rows hidden = Rows::none;  ///< The states that the head reads.
+  /// So many of the sequence's last tokens may be taken back. A recurrent model keeps its state before each, if the
+  /// cache has room. It changes no result.
+  size_t tentative = 0;
 };
 
 /// Views that last until the engine's next step.
@@ -104,10 +107,11 @@ using Nominate =
 struct Room {
   std::uint64_t cache_bytes = 0;
   std::uint64_t free_cache_bytes = 0;
-  size_t cache_positions = 0;  ///< What `cache_bytes` hold.
+  size_t cache_positions = 0;  ///< What `cache_bytes` hold of one sequence.
   size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
   size_t chunk = 0;
-  size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
+  size_t short_rope_length = 0;   ///< A sequence that grows past this is computed again, with other frequencies.
+  std::uint64_t state_bytes = 0;  ///< Of one snapshot, in a recurrent model.
 };
 
 /// The most guesses for one sequence in one step. A window can take them back without computing anything again.
@@ -153,6 +157,8 @@ class Backend {
   [[nodiscard]] virtual std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const = 0;
   /// What these sequences hold, and no others do.
   [[nodiscard]] virtual std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const = 0;
+  /// The same in positions.
+  [[nodiscard]] virtual size_t cache_positions_freed_by(const std::list<Sequence>& sequences) const = 0;
   /// How many tokens need not be computed again if a sequence is cut to `kept` and then grows to `length`.
   [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
 

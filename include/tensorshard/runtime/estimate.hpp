@@ -106,6 +106,7 @@ class Estimator {
     const op::Operation* operation = step.kind == Step::Kind::compute ? &step.node->operation : nullptr;
     if (const auto* routed = std::get_if<op::Experts>(operation)) return add_experts(*routed);
     if (const auto* attend = std::get_if<op::Attend>(operation)) return add_attention(*attend, step);
+    if (const auto* scan = std::get_if<op::Scan>(operation)) add_state(*scan, step);
     if (const auto* logits = std::get_if<op::Logits>(operation)) {
       for (size_t rank = 0; rank < ranks_; ++rank) multiply(rank, logits->matrix, rows());
       return gather(Split::features(plan_.vocabulary()));
@@ -139,6 +140,19 @@ class Estimator {
           real(batch_.sequences * keys) * real(heads_of(kv_split, partition_, rank).size()) * key_bytes;
       const double operations = 2 * real(batch_.sequences) * real(pairs) * real(head.size + head.value_size()) *
                                 real(heads_of(step.split, partition_, rank).size());
+      cost_.cache_bytes += bytes;
+      cost_.attention_operations += operations;
+      busy_[rank] += overlapped(bytes / speeds_.bandwidth[rank], operations / speeds_.attention_peak[rank]);
+    }
+  }
+
+  /// A pass reads and writes each state once. For each token, a float of it takes about four multiply-adds.
+  void add_state(const op::Scan& operation, const Step& step) {
+    if (operation.kind == op::Scan::Kind::convolution) return;
+    for (size_t rank = 0; rank < ranks_; ++rank) {
+      const double floats =
+          real(heads_of(step.split, partition_, rank).size() * plan_.graph.cache_entries[operation.cache].floats);
+      const double bytes = 2 * real(batch_.sequences * sizeof(float)) * floats, operations = 8 * rows() * floats;
       cost_.cache_bytes += bytes;
       cost_.attention_operations += operations;
       busy_[rank] += overlapped(bytes / speeds_.bandwidth[rank], operations / speeds_.attention_peak[rank]);

@@ -85,7 +85,7 @@ class Rank {
         team_.cache = {plan_.cache, exchange().rank(), budget};
         return budget;
       } catch (const OutOfMemory&) {
-        if (budget / 2 < plan_.cache.decoder_page_bytes) throw;
+        if (budget / 2 < plan_.cache.least_bytes()) throw;
       }
     }
   }

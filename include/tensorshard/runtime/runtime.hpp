@@ -65,6 +65,10 @@ class Runtime final : public Backend {
     return planner_->bytes_freed_by(sequences);
   }
 
+  [[nodiscard]] size_t cache_positions_freed_by(const std::list<Sequence>& sequences) const override {
+    return planner_->positions_freed_by(sequences);
+  }
+
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const override {
     return planner_->reusable_tokens(sequence, kept, length);
   }

@@ -96,13 +96,10 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
 
 inline void Runtime::start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
                                   const Options& options) {
-  const bool recurrent = plan_->graph.is_recurrent();
   const bool wants_model = options.draft.kernels != nullptr;
   if (!wants_model && !options.draft.folder.empty())
     fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
-  if (recurrent && (wants_model || main_ != nullptr))
-    fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
-  looks_up_ = options.draft.lookup && !recurrent;
+  looks_up_ = options.draft.lookup;
   if (!wants_model) return;
   draft_ = std::make_unique<Runtime>(*this, folder, families, options);
   if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
@@ -191,18 +188,21 @@ inline std::uint64_t Runtime::reserve_cache(const Machine& machine, const Memory
                              : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
   const CacheCosts& costs = plan_->cache;
   if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
-    budget = budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
+    const size_t own = costs.typical_page_bytes();
+    budget = budget / (own + partner->plan_->cache.typical_page_bytes()) * own;
   }
   std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
-  if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
+  if (memory.cache_pages > 0)
+    most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes + costs.state_bytes);
   for (const auto& rank : ranks_) {
     const double share = costs.share(rank->exchange().rank());
     if (static_cast<double>(budget) < share * static_cast<double>(most)) {
       most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
     }
-    if (most < costs.decoder_page_bytes) {
-      fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
-                        std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
+    if (most < costs.least_bytes()) {
+      fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page",
+                        costs.state_bytes > 0 ? " beside a state" : "", ", which takes ",
+                        std::llround(share * static_cast<double>(costs.least_bytes())));
     }
   }
   // A draft model is loaded first, so by the main model's turn it has its address space.

@@ -11,6 +11,7 @@
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/execute/model_plan.hpp"
 #include "tensorshard/runtime/execute/pass.hpp"
+#include "tensorshard/runtime/state_planner.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -44,8 +45,8 @@ class StepPlanner {
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
         adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
-        recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
+        states_(*pool_, kinds_, model_plan.cache),
         plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
@@ -54,14 +55,16 @@ class StepPlanner {
     const auto lock = pool_->lock();
     return {.cache_bytes = pool_->budget(),
             .free_cache_bytes = pool_->available(),
-            .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
+            .cache_positions = positions_in(pool_->budget() - states_.bytes()),
             .chunk = plan_.chunk,
-            .short_rope_length = graph_.short_rope_length()};
+            .short_rope_length = graph_.short_rope_length(),
+            .state_bytes = states_.bytes()};
   }
 
   [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
     const auto lock = pool_->lock();
-    return bytes_needed(request.sequence->state_, request.ids.size());
+    return bytes_needed(request.sequence->state_, request.ids.size()) +
+           std::min(request.tentative, request.ids.size()) * states_.bytes();
   }
 
   [[nodiscard]] std::uint64_t bytes_for_new(size_t source_tokens, size_t tokens) const {
@@ -70,13 +73,16 @@ class StepPlanner {
 
   [[nodiscard]] std::uint64_t bytes_freed_by(const std::list<Sequence>& sequences) const {
     const auto lock = pool_->lock();
-    return pool_->freed_by([&](const auto& visit) {
-      for (const Sequence& sequence : sequences) {
-        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
-        }
-      }
-    });
+    return page_bytes_freed_by(sequences) + state_bytes_freed_by(sequences);
+  }
+
+  /// A state may be as large as the keys and values of thousands of positions. It counts as a few pages at most, or a
+  /// limit that suits other models would hold hardly two conversations.
+  [[nodiscard]] size_t positions_freed_by(const std::list<Sequence>& sequences) const {
+    const auto lock = pool_->lock();
+    const std::uint64_t states = state_bytes_freed_by(sequences) / std::max<std::uint64_t>(states_.bytes(), 1);
+    const std::uint64_t price = std::min<std::uint64_t>(states_.bytes(), 4 * decoder_page_bytes_);
+    return divide_up((page_bytes_freed_by(sequences) + states * price) * page_positions, decoder_page_bytes_);
   }
 
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const {
@@ -93,6 +99,7 @@ class StepPlanner {
     check_ids(source, 0);
     const size_t kind = source_kind();
     Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
+    sequence.state_.snapshots.kind = states_.kind();
     if (source.empty()) return sequence;
     const auto lock = pool_->lock();
     require_room(bytes_for_source(source.size()));
@@ -110,14 +117,15 @@ class StepPlanner {
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
+    if (states_.bytes() > 0) shed_if_need_be(requests);
     const auto lock = pool_->lock();
-    std::uint64_t bytes = 0;
-    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
+    const std::uint64_t bytes = bytes_needed(requests);
     require_room(bytes);
 
     clear_plan();
+    states_.begin_step(pool_->available() - bytes);
     for (const Request& request : requests) add(request);
-    free_behind_windows();
+    end_pass();
     outgrown_.clear();
   }
 
@@ -152,6 +160,26 @@ class StepPlanner {
     return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
   }
 
+  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const { return bytes / decoder_page_bytes_ * page_positions; }
+
+  [[nodiscard]] std::uint64_t page_bytes_freed_by(const std::list<Sequence>& sequences) const {
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
+        }
+      }
+    });
+  }
+
+  [[nodiscard]] std::uint64_t state_bytes_freed_by(const std::list<Sequence>& sequences) const {
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (const Snapshot& each : sequence.state_.snapshots.list) visit(states_.kind(), each.page);
+      }
+    });
+  }
+
   void check(std::span<const Request> requests) {
     seen_.clear();
     for (const Request& request : requests) {
@@ -164,19 +192,32 @@ class StepPlanner {
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
   }
 
+  /// No step is refused for the snapshots that its own sequences can do without.
+  void shed_if_need_be(std::span<const Request> requests) {
+    const auto fits = [&] {
+      const auto lock = pool_->lock();
+      return bytes_needed(requests) <= pool_->available();
+    };
+    if (fits()) return;
+    for (const Request& request : requests) shed_snapshots(*request.sequence);
+  }
+
   void require_room(std::uint64_t bytes) const {
     if (bytes <= pool_->available()) return;
-    fail<OutOfMemory>("the cache has room for ", pool_->available() / decoder_page_bytes_ * page_positions,
-                      " more of its ", pool_->budget() / decoder_page_bytes_ * page_positions, " positions, but ",
-                      divide_up(bytes, decoder_page_bytes_) * page_positions,
-                      " are needed: use fewer or shorter sequences, or a larger cache");
+    constexpr const char* remedy = " are needed: use fewer or shorter sequences, or a larger cache";
+    if (states_.bytes() > 0) {
+      fail<OutOfMemory>("the cache has ", pool_->available(), " of its ", pool_->budget(),
+                        " bytes free, and each sequence's state takes ", states_.bytes(), ", but ", bytes, remedy);
+    }
+    fail<OutOfMemory>("the cache has room for ", positions_in(pool_->available()), " more of its ",
+                      positions_in(pool_->budget()), " positions, but ",
+                      positions_in(round_up(bytes, decoder_page_bytes_)), remedy);
   }
 
   /// The first position whose cache is of no use, if the sequence is cut to `kept` tokens and grows to `length`.
   [[nodiscard]] size_t first_computed(const SequenceState& state, size_t kept, size_t length) const {
     if (graph_.uses_long_rope(length) != state.long_rope) return 0;
-    // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const size_t start = recurrent_ && state.computed != kept ? round_down(kept, page_positions) : kept;
+    const size_t start = states_.bytes() > 0 ? state.snapshots.last_within(kept) : kept;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].first_read(start) < state.tables[kind].first) return 0;
     }
@@ -192,7 +233,7 @@ class StepPlanner {
   /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
   /// page of tokens never means computing the whole sequence again, even if a recurrence goes back a further page.
   [[nodiscard]] size_t kept_positions(size_t kind) const {
-    return kinds_[kind].lookback.value_or(0) + (recurrent_ ? 2 : 1) * page_positions;
+    return kinds_[kind].lookback.value_or(0) + (states_.bytes() > 0 ? 2 : 1) * page_positions;
   }
 
   static Range pages_of(Range positions) {
@@ -201,10 +242,10 @@ class StepPlanner {
 
   /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
   [[nodiscard]] std::uint64_t bytes_needed(const SequenceState& state, size_t added) const {
-    const Range written = pages_of(positions_of(state, added));
-    std::uint64_t bytes = 0;
+    const Range positions = positions_of(state, added), written = pages_of(positions);
+    std::uint64_t bytes = states_.bytes_needed(state.snapshots, positions.first);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].source) continue;
+      if (!kinds_[kind].grows()) continue;
       const PageTable& table = state.tables[kind];
       const auto unshared = [&](Range pages) {
         size_t count = 0;
@@ -224,6 +265,12 @@ class StepPlanner {
     return bytes;
   }
 
+  [[nodiscard]] std::uint64_t bytes_needed(std::span<const Request> requests) const {
+    std::uint64_t bytes = 0;
+    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
+    return bytes;
+  }
+
   /// Gives a sequence a page of its own for each of `positions`.
   void claim_pages(size_t kind, PageTable& table, Range positions, Pass& pass) {
     std::vector<PageId>& pages = table.pages;
@@ -237,7 +284,8 @@ class StepPlanner {
   }
 
   /// Ends the planning of a pass. The pages that its sequences have left behind can then serve later passes.
-  void free_behind_windows() {
+  void end_pass() {
+    states_.end_pass();
     for (SequenceState* state : in_pass_) {
       for (size_t kind = 0; kind < kinds_.size(); ++kind) {
         if (!kinds_[kind].lookback) continue;
@@ -257,11 +305,19 @@ class StepPlanner {
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
       if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
+    if (request.ids.size() - 1 > request.tentative) state.prompt_end = positions.last;
+    states_.resume(state.snapshots, positions.first, rule_of(request));
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
-      if (full) free_behind_windows();
+      if (full) end_pass();
       add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
+  }
+
+  /// Once the request's tokens have been appended.
+  [[nodiscard]] SnapshotRule rule_of(const Request& request) const {
+    const SequenceState& state = request.sequence->state_;
+    return {state.ids.size(), request.tentative, state.prompt_end, states_.spacing()};
   }
 
   /// Adds as many of the positions that remain as the pass has room for.
@@ -271,9 +327,10 @@ class StepPlanner {
     const Range positions =
         shifted({0, std::min(length - state.computed, plan_.chunk - pass.tokens.size())}, state.computed);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
+      if (kinds_[kind].grows()) claim_pages(kind, state.tables[kind], positions, pass);
     }
     pass.runs.push_back({shifted({0, positions.size()}, pass.tokens.size()), state.source_length});
+    if (states_.bytes() > 0) states_.add_legs(state.snapshots, rule_of(request), positions, pass);
     state.computed = positions.last;
     in_pass_.push_back(&state);
 
@@ -303,6 +360,7 @@ class StepPlanner {
       outgrown.swap(state.ids);
     }
     for (PageTable& table : state.tables) table.pages.reserve(divide_up(state.ids.capacity(), page_positions));
+    if (states_.bytes() > 0) state.snapshots.list.reserve(states_.most_snapshots(state.ids.capacity()));
     for (const TokenId id : ids) state.ids.push_back(id);
   }
 
@@ -323,9 +381,11 @@ class StepPlanner {
     pass.moves.clear();
     pass.tokens.clear();
     pass.runs.clear();
+    pass.legs.clear();
     pass.logits.rows.clear();
     pass.hidden.rows.clear();
     pass.tokens.reserve(plan_.room_for(1));
+    pass.legs.reserve(plan_.room_for(1));
     pass.logits.rows.reserve(plan_.room_for(1));
     pass.logits.first_result = plan_.logit_rows;
     pass.hidden.first_result = plan_.hidden_rows;
@@ -337,8 +397,8 @@ class StepPlanner {
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
   size_t adapters_;
-  bool recurrent_;
   std::shared_ptr<PagePool> pool_;
+  StatePlanner states_;
   StepPlan plan_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.

@@ -23,6 +23,14 @@ struct PassRun {
   size_t source_length = 0;
 };
 
+/// A part of a run, over which the recurrent states go from one snapshot to the next. The two may be the same page.
+struct StateLeg {
+  size_t run = 0;
+  Range rows;
+  PageId from = no_page;  ///< None at the start of a sequence.
+  PageId to = no_page;
+};
+
 /// The rows of the pass that give one kind of result, in rising order, and the first result row that they fill.
 struct PassOutput {
   std::vector<std::uint32_t> rows;
@@ -34,6 +42,7 @@ struct Pass {
   std::vector<PageMove> moves;  ///< Made before anything is written.
   std::vector<PassToken> tokens;
   std::vector<PassRun> runs;
+  std::vector<StateLeg> legs;  ///< In the order of their rows.
   PassOutput logits;
   PassOutput hidden;
 

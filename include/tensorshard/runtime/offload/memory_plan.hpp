@@ -38,7 +38,7 @@ class MemoryPlan {
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< Of each kind, as far as the budget leaves room; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 without a budget.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -46,11 +46,13 @@ class MemoryPlan {
   static constexpr size_t thread_allowance = 2 * chunk_bytes;
   /// Unless the user sizes it, the cache gets a quarter of what is spare, up to this, before weights get any.
   static constexpr size_t default_cache_pages = 4096 / page_positions;
+  static constexpr size_t default_snapshots = 4;
 
   struct Needs {
     size_t working_bytes = 0;  ///< All but the cache and the weights that could stream.
     size_t page_bytes = 0;     ///< Of all the ranks here.
     size_t widest_page = 0;
+    size_t widest_state = 0;
   };
 
   [[gnu::cold]] static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
@@ -59,13 +61,17 @@ class MemoryPlan {
                 untouched.gathered_bytes};
     needs.working_bytes += 2 * plan.graph.table.own_format_bytes;  // The checkpoint has them too.
     needs.widest_page = plan.cache.decoder_page_bytes;
+    needs.widest_state = plan.cache.state_bytes;
     for (const size_t rank : indices(ranks_here)) {
       needs.working_bytes += adapter_bytes(plan, rank) + untouched.private_bytes +
                              Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
                              AttentionSchedule::scratch_bytes(plan, threads) +
                              threads * (plan.product_scratch_bytes + thread_allowance);
-      needs.page_bytes +=
-          static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
+      const auto own = [&](size_t price) {
+        return static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(price)));
+      };
+      needs.working_bytes += own(needs.widest_state);
+      needs.page_bytes += own(needs.widest_page);
     }
     return needs;
   }
@@ -112,7 +118,9 @@ class MemoryPlan {
 
   [[gnu::cold]] void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
-    cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
+    const std::uint64_t beside_state =
+        options.cache_bytes - std::min<std::uint64_t>(options.cache_bytes, needs.widest_state);
+    cache_pages = std::max<size_t>(beside_state / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
     std::vector<size_t> wishes;  // What each rank needs beyond its least, to keep everything.
     size_t wished = 0;
@@ -128,8 +136,9 @@ class MemoryPlan {
 
     size_t spare = options.max_memory - smallest;
     if (options.cache_bytes == 0) {
-      const size_t more = std::max(std::min(spare / 4 / page_bytes, default_cache_pages - 1),
-                                   (spare - std::min(spare, wished)) / page_bytes);
+      const size_t usual = default_cache_pages + default_snapshots * needs.widest_state / needs.widest_page;
+      const size_t more =
+          std::max(std::min(spare / 4 / page_bytes, usual - 1), (spare - std::min(spare, wished)) / page_bytes);
       cache_pages += more;
       spare -= more * page_bytes;
     }
