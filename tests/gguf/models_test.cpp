@@ -38,7 +38,8 @@ TEST_CASE("every architecture gives transformers' logits without a warning, and 
 
 TEST_CASE(
     "matrices that the converter stacked, transposed, split or reordered run as they are stored, and are sharded so") {
-  for (const char* name : {"mixtral-q8_0", "gpt2-q8_0", "deepseek2-v3-q8_0", "granitehybrid-q8_0", "qwen35-q8_0"}) {
+  for (const char* name :
+       {"mixtral-q8_0", "gpt2-q8_0", "deepseek2-v3-q8_0", "gpt-oss-q8_0", "granitehybrid-q8_0", "qwen35-q8_0"}) {
     CAPTURE(name);
     const std::vector<float> logits = logits_of(open(sample(name), {.ranks = 1}, "stored"));
     const double error = error_of(logits, name);

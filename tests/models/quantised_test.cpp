@@ -166,6 +166,10 @@ TEST_CASE("weights stay packed, unless gate and up cannot be multiplied together
   }
 }
 
+TEST_CASE("a checkpoint in which only stacks are quantised counts as quantised") {
+  CHECK(td::open_checkpoint(folder_of("mxfp4-experts"))->packing("model.layers.0.mlp.experts.down_proj").quantized);
+}
+
 TEST_CASE("merge copies a quantised checkpoint, or decodes it to the dtype that is asked for") {
   const support::ScratchFolder scratch;
   ts::merge(folder_of("awq"), scratch / "copy");

@@ -134,6 +134,8 @@ MODELS |= {
     "glm4moe": model("glm4_moe", **GROUPED, num_hidden_layers=2, first_k_dense_replace=1, head_dim=12,
         attention_bias=True, use_qk_norm=True, partial_rotary_factor=0.5, num_nextn_predict_layers=1),
     "gpt-oss": model("gpt_oss", **OSS),
+    "gpt-oss-q8_0": model("gpt_oss", **OSS | dict(hidden_size=32, intermediate_size=32, num_experts_per_tok=3,
+        rope_scaling=dict(rope_type="default"))),
     "granitehybrid": model("granitemoehybrid", **GRANITE, num_local_experts=3, num_experts_per_tok=2),
     "granitehybrid-q8_0": model("granitemoehybrid", **GRANITE | dict(hidden_size=32, mamba_d_head=16,
         shared_intermediate_size=32, num_local_experts=0, num_experts_per_tok=0)),

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/tensor.hpp"
+#include "tensorshard/core/memory.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -119,27 +120,30 @@ inline TensorPointer join(std::string_view name, const TensorList& parts, size_t
   return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
 }
 
-/// Goes in bands of 16 rows, so that the lines that it reads stay in the first-level cache.
+/// Strides are in elements.
 template <size_t Bytes>
-void copy_transposed(const std::byte* in, size_t rows, size_t columns, std::byte* out, size_t out_stride) {
-  for_steps({0, rows}, 16, [&](Range band) {
-    for (size_t column = 0; column < columns; ++column) {
-      for (size_t row = band.first; row < band.last; ++row)
-        std::memcpy(out + (column * out_stride + row) * Bytes, in + (row * columns + column) * Bytes, Bytes);
-    }
-  });
+void copy_transposed(const std::byte* in, size_t in_stride, size_t rows, size_t columns, Destination out) {
+  for (size_t column = 0; column < columns; ++column) {
+    std::byte* to = out.data + column * out.stride * Bytes;
+#pragma GCC unroll 8
+    for (size_t row = 0; row < rows; ++row)
+      std::memcpy(to + row * Bytes, in + (row * in_stride + column) * Bytes, Bytes);
+  }
 }
 
-/// The rows of `block` become the columns of `out`.
+/// The rows of `block` become the columns of `out`. They are read in bands, of which a line of each row stays in the
+/// first-level cache.
 inline void read_transposed(const Tensor& source, Block block, Destination out) {
   constexpr std::array by_size{copy_transposed<1>, copy_transposed<2>, copy_transposed<4>, copy_transposed<8>};
-  const size_t bytes = out.element_bytes(source.info().type), width = block.columns.size();
-  const size_t step = std::min(block.rows.size(), round_up(divide_up(size_t{128} << 10U, width * bytes), 16));
-  std::vector<std::byte> stored(step * width * bytes);
-  for_steps(block.rows, step, [&](Range rows) {
-    source.read({rows, block.columns}, {stored.data(), width, out.as_stored});
-    by_size[std::bit_width(bytes) - 1](stored.data(), rows.size(), width,
-                                       out.data + (rows.first - block.rows.first) * bytes, out.stride);
+  constexpr size_t band = 128;
+  const ScalarType type = source.info().type;
+  const size_t bytes = out.element_bytes(type), width = block.columns.size(),
+               stride = spread_pitch(width * bytes) / bytes;
+  std::vector<std::byte> stored(std::min(band, block.rows.size()) * stride * bytes);
+  for_steps(block.rows, band, [&](Range rows) {
+    source.read({rows, block.columns}, {stored.data(), stride, out.as_stored});
+    by_size[std::bit_width(bytes) - 1](stored.data(), stride, rows.size(), width,
+                                       out.at(0, rows.first - block.rows.first, type));
   });
 }
 

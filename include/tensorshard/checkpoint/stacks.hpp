@@ -19,6 +19,11 @@ class Stack final : public Tensor {
 
   [[nodiscard]] const TensorPointer& member(size_t index) const { return members_[index]; }
 
+  /// Only a member can be read packed.
+  [[nodiscard]] Packing packing() const override {
+    return {Tensor::packing().encoding, members_[0]->packing().quantized};
+  }
+
   void read(Block slice, Destination out) const override {
     const size_t width = members_[0]->info().columns();
     for (const size_t index : indices(slice.rows)) {

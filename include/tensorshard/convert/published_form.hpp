@@ -45,7 +45,7 @@ class TensorOfCheckpoint final : public Tensor {
   std::optional<Architecture> model;
   try {
     model.emplace(recognize(families, config));
-  } catch (const Unsupported&) {
+  } catch (const Error&) {
     return weights;
   }
   if (model->names.expert_stack == ExpertStack::none && model->latent.rank == 0) return weights;

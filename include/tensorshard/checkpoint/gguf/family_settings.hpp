@@ -98,7 +98,9 @@ template <size_t WindowPeriod = 0>
 /// The converter drops that YaRN's ramp does not start and end on whole pairs.
 [[gnu::cold]] inline void describe_gpt_oss(Settings& file) {
   describe_plain<2>(file);
-  if (file.get<std::string>("rope.scaling.type", "") == "yarn") file.config["rope_scaling"]["truncate"] = false;
+  Json& scaling = file.config["rope_scaling"];
+  if (scaling.is_null()) scaling["rope_type"] = "default";  // The family would assume YaRN.
+  if (scaling["rope_type"] == "yarn") scaling["truncate"] = false;
 }
 
 /// The converter drops the chunks' size, the queries' temperature and the layers without positions, which are alike in
