@@ -1,6 +1,7 @@
 // One rank's matrices that are not resident: packed once into a scratch file, and streamed from there.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <vector>
 
@@ -21,8 +22,12 @@ class DiskStream final : public WeightStream {
         routed_(file_, table_.chunks, table_.largest(MatrixUse::routed)),
         hot_(table_.chunks.size(), hot_slots, table_.largest(MatrixUse::routed)) {
     order_.reserve(table_.chunks.size());
-    // The first matrix is the embedding.
-    const size_t panel_bytes = table_.of_matrix[0].empty() ? 0 : table_.chunks[0].panel_bytes;
+    size_t panel_bytes = 0;
+    for (const Chunk& chunk : table_.chunks) {
+      // The first matrix is the embedding, even where it is the head too.
+      if (chunk.matrix == 0 || chunk.use == MatrixUse::looked_up)
+        panel_bytes = std::max(panel_bytes, chunk.panel_bytes);
+    }
     lookup_bytes_ = round_up(panel_bytes, disk_block_bytes) + disk_block_bytes;
     lookups_ = Buffer(threads * lookup_bytes_);
   }
