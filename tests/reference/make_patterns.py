@@ -14,6 +14,7 @@ PATTERNS = r"""
     \u6F22\u5b57 [\u3040-\u309f]+ \x{6F22} \x61+ []a]+ [^]a]+ [a[bC]]+ \{\,
     \p{Letter}+ \p{Uppercase_Letter}+ \p{Cased_Letter}+ \p{Punct}+ [\p{Punctuation}\p{Symbol}]+ \p{Digit}+ \p{Number}+
     \p{Mark} \p{XDigit}+ \p{Cntrl}+ \p{Space}+ \p{Alpha}+ \p{Upper}+ \p{Lower}+ \p{Separator}+ \p{Other}+
+    [\p{L}&&[^\p{Han}]]+ [a-z&&[^ae]]{2}? x?[\p{Lo}\p{Lm}&&[^]\p{Han}]]+|[a]
     (?m:a.b) a.b a(?i)b|c (a(?i)b|c)|x (?i:'s|'t) (?i:[sdmt]|ll) (?i)'s|[^\p{L}]+ (?i)a(?-i)B (?<=a)a(?!a) (a)\1
 """.split()  # noqa: SIM905
 

@@ -36,7 +36,7 @@ def rendered(tokenizer, source):
 def main():
     ids = {}
     for name, case in json.loads((DATA / "cases.json").read_text()).items():
-        if name in ("baichuan", "chatglm", "yuan"):  # Their special tokens are named by code outside transformers.
+        if name in ("baichuan", "chatglm", "yuan", "kimi"):  # Code outside transformers names their special tokens.
             continue
         with tempfile.TemporaryDirectory() as scratch:
             assemble(case["files"], path := Path(scratch))

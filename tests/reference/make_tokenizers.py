@@ -1,6 +1,7 @@
 """Writes tests/data/text: the tokenizers of tokenizer_cases.py, and the ids and texts that their references give.
 
-Needs transformers 5, tokenizers, sentencepiece, protobuf, and the hub for three models, whose file is written last.
+Needs transformers 5, tokenizers, sentencepiece, protobuf, tiktoken, and the hub for three models, whose file is
+written last.
 """
 
 import json
@@ -8,7 +9,16 @@ import tempfile
 from pathlib import Path
 
 import sentencepiece
-from tokenizer_cases import byte_level_cases, gemma_cases, sentencepiece_cases, word_end_cases
+import tiktoken
+from tiktoken.load import load_tiktoken_bpe
+from tokenizer_cases import (
+    KIMI_PATTERN,
+    byte_level_cases,
+    current_cases,
+    gemma_cases,
+    sentencepiece_cases,
+    word_end_cases,
+)
 from tokenizer_vocabularies import DATA, TEXTS, dump, fuzzed, write_shared_files
 from transformers import AutoTokenizer
 
@@ -71,6 +81,29 @@ def remote_code_results(name, path, texts):
     return [None if any(s in text for s in specials) else [prefix + processor.encode(text)] for text in texts]
 
 
+def tiktoken_results(path, texts):
+    """Kimi's own class calls tiktoken, and adds no token around a text."""
+    listed = json.loads((path / "tokenizer_config.json").read_text())["added_tokens_decoder"]
+    encoding = tiktoken.Encoding(
+        "kimi",
+        pat_str=KIMI_PATTERN,
+        mergeable_ranks=load_tiktoken_bpe(str(path / "tiktoken.model")),
+        special_tokens={token["content"]: int(index) for index, token in listed.items()},
+    )
+    rows = []
+    for text in texts:
+        ids = encoding.encode(text, allowed_special="all")
+        skipped = encoding.decode([index for index in ids if not listed.get(str(index), {}).get("special")])
+        rows.append([ids, 0 if skipped == text else skipped, 0 if skipped == text else text])
+    return rows
+
+
+def reference_results(name, path, texts):
+    if name in ("baichuan", "chatglm"):
+        return remote_code_results(name, path, texts)
+    return tiktoken_results(path, texts) if name == "kimi" else results(auto_tokenizer(name, path), texts)
+
+
 def write_entries(file, entries):
     (DATA / file).write_text("{\n" + ",\n".join(dump({k: v})[1:-2] for k, v in entries.items()) + "\n}\n")
 
@@ -80,11 +113,11 @@ def main():
     write_shared_files()
     texts = TEXTS + fuzzed(16)
     cases = {}
-    for name, files in (byte_level_cases() | sentencepiece_cases() | gemma_cases() | word_end_cases()).items():
+    folders = byte_level_cases() | sentencepiece_cases() | gemma_cases() | word_end_cases() | current_cases()
+    for name, files in folders.items():
         with tempfile.TemporaryDirectory() as scratch:
             assemble(files, path := Path(scratch))
-            remote = name in ("baichuan", "chatglm")
-            rows = remote_code_results(name, path, texts) if remote else results(auto_tokenizer(name, path), texts)
+            rows = reference_results(name, path, texts)
         cases[name] = {"files": files, "results": rows}
     (DATA / "texts.json").write_text(dump(texts))
     write_entries("cases.json", cases)

@@ -9,6 +9,17 @@ from functools import partial
 
 from tokenizer_vocabularies import DATA, END, step
 
+LEAD, ENDING, SPACES = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def cased_words(exclusion=""):
+    capitals = rf"[\p{{Lu}}\p{{Lt}}\p{{Lm}}\p{{Lo}}\p{{M}}{exclusion}]"
+    small = rf"[\p{{Ll}}\p{{Lm}}\p{{Lo}}\p{{M}}{exclusion}]"
+    return f"{LEAD}{capitals}*{small}+{ENDING}?|{LEAD}{capitals}+{small}*{ENDING}?"
+
+
+KIMI_PATTERN = r"[\p{Han}]+|" + cased_words(r"&&[^\p{Han}]") + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
+
 
 def byte_step(use_regex=True, add_prefix_space=False):
     return step("ByteLevel", add_prefix_space=add_prefix_space, trim_offsets=False, use_regex=use_regex)
@@ -216,6 +227,47 @@ def byte_level_cases():
         "ministral": folder("ministral", "GPT2Tokenizer", mistral),
         "ministral3": folder("ministral3", "TokenizersBackend", mistral, extra_special_tokens=["<s>", "<pad>"]),
         "mistral3": folder("mistral3", "LlamaTokenizerFast", mistral, add_bos_token=True, legacy=True),
+    }
+
+
+def current_cases():
+    """Where a family's class brings its own steps, the file has others, so that the choice of class shows."""
+    plain = "PreTrainedTokenizerFast"
+    chat = added("byte_level.json", token("<|user|>", True), token("<|end|>", normalized=False))
+    listed = {"added_tokens_decoder": by_id(chat), "additional_special_tokens": ["<|user|>", "<|end|>"]}
+    o200k = cased_words() + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
+    cl100k = rf"{ENDING}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+    deepseek = r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + SPACES
+
+    def splitting(*patterns, **patch):
+        return byte_json(*map(split, patterns), byte_step(False), added_tokens=chat, **patch)
+
+    first = len((DATA / "tiktoken.model").read_text().splitlines())
+    named = [token(END, True) | {"id": first}, token("<|user|>", True) | {"id": first + 2}]
+    named.append(token("<|end|>", normalized=False) | {"id": first + 257})
+    return {
+        "deepseek_v3": folder(
+            "deepseek_v3",
+            "LlamaTokenizerFast",
+            splitting(
+                r"\p{N}{1,3}",
+                "[\u4e00-\u9fa5\u3040-\u30ff]+",
+                deepseek,
+                normalizer=step("Sequence", normalizers=[]),
+                post_processor=byte_step(),
+            ),
+            add_bos_token=True,
+            bos_token=END,
+        ),
+        "gpt_oss": folder("gpt_oss", plain, splitting(o200k, model={"ignore_merges": True})),
+        "glm4_moe": folder("glm4_moe", "GPT2Tokenizer", splitting(cl100k, model={"ignore_merges": True}), **listed),
+        "granite_hybrid": folder("granitemoehybrid", "GPT2Tokenizer", splitting(cl100k), **listed),
+        "qwen3_next": folder("qwen3_next", None, splitting(o200k), **listed),
+        "qwen3_5": folder("qwen3_5", "Qwen2Tokenizer", splitting(o200k), **listed),
+        "kimi": folder(
+            "kimi_k2", "TikTokenTokenizer", {"tiktoken.model": "tiktoken.model"}, added_tokens_decoder=by_id(named)
+        ),
+        "kimi_converted": folder("deepseek_v3", plain, splitting(KIMI_PATTERN, model={"ignore_merges": True})),
     }
 
 

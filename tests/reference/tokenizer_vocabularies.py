@@ -10,6 +10,7 @@ from pathlib import Path
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.tokenization_utils_base import generate_merges
 
 DATA = Path(__file__).resolve().parent.parent / "data" / "text"
@@ -103,6 +104,13 @@ def write_word_ends(corpus):
     (DATA / "word_ends.json").write_text(dump(json.loads(tokenizer.to_str())))
 
 
+def write_tiktoken(pieces):
+    """Kimi's kind, from the pieces of a byte-level vocabulary."""
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    tokens = [base64.b64encode(bytes(map(byte_of.get, piece))).decode() for piece in pieces]
+    (DATA / "tiktoken.model").write_text("".join(f"{token} {rank}\n" for rank, token in enumerate(tokens)))
+
+
 def write_shared_files():
     corpus = [*PROSE * 2, *fuzzed(150, seed=1)]
     corpus = [line.replace(END, "").replace("</s>", "").replace("<s>", "") for line in corpus]
@@ -122,6 +130,7 @@ def write_shared_files():
     (DATA / "vocab.json").write_text(dump(document["model"]["vocab"]))
     (DATA / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in document["model"]["merges"]))
 
+    write_tiktoken([piece for piece in document["model"]["vocab"] if piece != END])
     write_word_ends(plain)
 
     bpe = train_sentencepiece(

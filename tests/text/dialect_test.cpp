@@ -22,8 +22,9 @@ TEST_CASE("a pattern matches what it does in the tokenizers library") {
 }
 
 TEST_CASE("a pattern that PCRE2 cannot match alike is refused") {
-  for (const char* pattern : {"(?i:ß)", "(?i)ss", "(?i:St)", "(?i:fl)", R"((?i:\u00DF))", R"((?i)[\p{L}]x)",
-                              R"((?i)[^\p{Lu}])", R"(\pL)", R"(\Qa\E)", R"(\xC3\xA9)", "(?x)a b", "[a-[bc]]", "a\\"}) {
+  for (const char* pattern :
+       {"(?i:ß)", "(?i)ss", "(?i:St)", "(?i:fl)", R"((?i:\u00DF))", R"((?i)[\p{L}]x)", R"((?i)[^\p{Lu}])", R"(\pL)",
+        R"(\Qa\E)", R"(\xC3\xA9)", "(?x)a b", "[a-[bc]]", "[a&&b]", "[a&&[^b]c]", "[^a&&[^b]]", "a\\"}) {
     support::check_fails<ts::Unsupported>([&] { ts::detail::text::Pattern::regex(pattern); },
                                           {pattern, "not implemented"});
   }

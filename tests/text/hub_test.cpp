@@ -76,6 +76,10 @@ TEST_CASE_FIXTURE(MockHub, "only the files that are needed come") {
     CHECK(files_in(download()) ==
           Names{"config.json", "pytorch_model.bin", "vocab.json", "merges.txt", "tokenizer_config.json"});
   }
+  SUBCASE("tiktoken's vocabulary, and a processor's template") {
+    files = {{"config.json", files["config.json"]}, {"tiktoken.model", "a"}, {"processor_config.json", "{}"}};
+    CHECK(files_in(download({.weights = false})) == Names{"config.json", "tiktoken.model", "processor_config.json"});
+  }
   SUBCASE("the shards that the index names") {
     files.erase("model.safetensors");
     files["1.safetensors"] = files["more/2.safetensors"] = files["consolidated.safetensors"] = "shard";

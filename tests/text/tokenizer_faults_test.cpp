@@ -144,7 +144,8 @@ TEST_CASE("an id beyond the tokenizer decodes to nothing") {
 TEST_CASE("a damaged file is named") {
   const std::initializer_list<std::pair<const char*, const char*>> files = {
       {"gpt2", "tokenizer.json"}, {"gpt2", "tokenizer_config.json"},   {"opt", "vocab.json"},
-      {"opt", "merges.txt"},      {"llama2_model", "tokenizer.model"}, {"t5_model", "spiece.model"}};
+      {"opt", "merges.txt"},      {"llama2_model", "tokenizer.model"}, {"t5_model", "spiece.model"},
+      {"kimi", "tiktoken.model"}};
   for (const auto& entry : files) {
     const CaseFolder folder(entry.first);
     const std::filesystem::path file = folder / entry.second;
@@ -172,6 +173,25 @@ TEST_CASE("values of the wrong kind are errors, not crashes") {
   folder.patch("tokenizer_config.json", Json::parse(R"({"add_prefix_space": "yes"})"));
   support::check_fails<ts::FileError>([&] { (void)ts::Tokenizer(folder.path()); },
                                       {"tokenizer_config.json", "add_prefix_space"});
+}
+
+TEST_CASE("a tiktoken.model needs Kimi's class, every byte, and its ids in order") {
+  const CaseFolder folder("kimi");
+  const auto load = [&] { return ts::Tokenizer(folder.path()); };
+  const std::string lines = shared_file("tiktoken.model");
+  const auto size = static_cast<ts::TokenId>(std::ranges::count(lines, '\n'));
+  CHECK(load().encode(ts::detail::concat("<|reserved_token_", size + 1, "|>")) == Ids{size + 1});
+  const auto check = [&](const std::string& contents, std::string_view mention) {
+    support::write_file(folder / "tiktoken.model", contents);
+    support::check_fails<ts::FileError>(load, {"tiktoken.model", mention});
+  };
+  check("YQ== 0\r\nYg== 2\n", "line 2");
+  check("YQ== 0\nYQ== 1\n", "repeats");
+  check("Y*== 0\n", "base64");
+  check("YQ== 0\n", "the byte 0");
+  check(ts::detail::concat(lines, "YWJjZGVm ", size), "added_tokens_decoder");
+  folder.patch("tokenizer_config.json", {{"tokenizer_class", "QWenTokenizer"}});
+  support::check_fails<ts::Unsupported>(load, {"tiktoken.model", "add a tokenizer.json"});
 }
 
 TEST_CASE("a folder without a tokenizer says what it lacks") {

@@ -25,16 +25,17 @@ inline FileNames present_among(FileNames names, HasFile has) {
 inline FileNames config_files(HasFile has) { return present_among({"generation_config.json", "config.json"}, has); }
 
 inline FileNames tokenizer_files(HasFile has) {
-  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"};
+  FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "processor_config.json"};
   names.insert(names.end(), {"chat_template.jinja", "chat_template.json", "additional_chat_templates/default.jinja",
                              "additional_chat_templates/tool_use.jinja", "tokenizer.json"});
   if (!has("tokenizer.json"))
-    names.insert(names.end(), {"tokenizer.model", "spiece.model", "merges.txt", "vocab.json"});
+    names.insert(names.end(), {"tokenizer.model", "spiece.model", "tiktoken.model", "merges.txt", "vocab.json"});
   return present_among(names, has);
 }
 
 inline bool has_vocabulary(HasFile has) {
-  return has("tokenizer.json") || has("tokenizer.model") || has("spiece.model") || has("vocab.json");
+  return has("tokenizer.json") || has("tokenizer.model") || has("spiece.model") || has("tiktoken.model") ||
+         has("vocab.json");
 }
 
 /// A PEFT adapter, alone or beside the weights.

@@ -27,6 +27,10 @@ class Bpe final : public WordModel {
       refuse_step("BPE option", "dropout");
     }
     unknown_piece_ = string_or(model, "unk_token");
+    if (flag_or(model, "merges_by_id")) {
+      for (TokenId id = 0; id < vocabulary.id_limit(); ++id) add_merges_into(id);
+      return;
+    }
     std::uint32_t rank = 0;
     for (const Json& merge : model.at("merges")) add_merge(merge, rank++);
   }
@@ -83,6 +87,17 @@ class Bpe final : public WordModel {
       return id;
     };
     merges_.assign(id_of(left), id_of(right), {rank, id_of(concat(left, right))});
+  }
+
+  /// tiktoken has no list of merges: any two pieces that make a token merge, and the lower its id, the sooner.
+  void add_merges_into(TokenId id) {
+    const std::string_view piece = vocabulary_.piece(id);
+    require_within(piece.size(), max_searched_bytes, "bytes in a token");
+    for (size_t cut = 1; cut < piece.size(); ++cut) {
+      const TokenId left = vocabulary_.find(piece.substr(0, cut));
+      const TokenId right = left == no_token ? no_token : vocabulary_.find(piece.substr(cut));
+      if (right != no_token) merges_.assign(left, right, {static_cast<std::uint32_t>(id), id});
+    }
   }
 
   void spell(std::string_view word, std::vector<TokenId>& symbols) const {

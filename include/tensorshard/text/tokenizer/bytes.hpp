@@ -1,4 +1,4 @@
-// The two ways in which vocabularies spell raw bytes.
+// The ways in which tokenizers' files spell raw bytes.
 #pragma once
 
 #include <array>
@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "tensorshard/core/error.hpp"
 #include "tensorshard/text/tokenizer/unicode.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
@@ -58,6 +59,22 @@ inline std::optional<char> byte_of_piece(std::string_view piece) {
   unsigned char byte = 0;
   if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return std::nullopt;
   return static_cast<char>(byte);
+}
+
+/// `what` names the text in a refusal.
+inline std::string from_base64(std::string_view text, std::string_view what) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  size_t bits = 0;
+  size_t count = 0;
+  for (const char digit : text.substr(0, text.find('='))) {
+    const size_t value = digits.find(digit);
+    if (value == std::string_view::npos) fail<FileError>(what, " is not base64");
+    bits = (bits << 6U) | value;
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -14,21 +14,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
-inline std::string from_base64(std::string_view text) {
-  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  size_t bits = 0;
-  size_t count = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    const size_t value = digits.find(digit);
-    if (value == std::string_view::npos) fail<FileError>("precompiled_charsmap is not base64");
-    bits = (bits << 6U) | value;
-    count += 6;
-    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
-  return bytes;
-}
-
 /// The blob holds the size of a trie, the trie (a Darts-clone double array), and replacements that each end in NUL.
 class CharacterMap {
  public:

@@ -18,6 +18,8 @@ enum class TokenizerClass : unsigned char {
   gpt2,
   gpt_neox,
   qwen2,
+  qwen3_5,
+  tiktoken,
   llama,
   gemma,
   openai_gpt,
@@ -38,14 +40,19 @@ struct ClassEntry {
 /// The first takes the files as they are, and serves every name that is not listed.
 inline constexpr ClassEntry tokenizer_classes[] = {
     {TokenizerClass::plain, "", "",
-     "glm gpt_bigcode granite ministral ministral3 mistral mistral3 mixtral olmo2 olmo3 phi3", "{}"},
+     "glm glm4 glm4_moe glm4_moe_lite gpt_bigcode granite granitemoe granitemoehybrid granitemoeshared ministral "
+     "ministral3 mistral mistral3 mixtral olmo2 olmo3 phi3",
+     "{}"},
     {TokenizerClass::gpt2, "GPT2Tokenizer CodeGenTokenizer", "codegen gpt2 gpt_neo gptj opt phi starcoder2", "",
      R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})"},
     {TokenizerClass::gpt_neox, "GPTNeoXTokenizer", "gpt_neox mpt", "",
      R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>",
          "pad_token": "<|padding|>"})"},
-    {TokenizerClass::qwen2, "Qwen2Tokenizer", "qwen2_moe qwen3 qwen3_moe", "qwen2",
+    {TokenizerClass::qwen2, "Qwen2Tokenizer", "qwen2_moe qwen3 qwen3_moe qwen3_next qwen3_vl qwen3_vl_moe", "qwen2",
      R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})"},
+    {TokenizerClass::qwen3_5, "Qwen3_5Tokenizer", "qwen3_5_text", "qwen3_5 qwen3_5_moe qwen3_5_moe_text",
+     R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})"},
+    {TokenizerClass::tiktoken, "TikTokenTokenizer", "kimi_k2", "", "{}"},  // Kimi's own code.
     {TokenizerClass::llama, "LlamaTokenizer CodeLlamaTokenizer", "yuan", "",
      R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"})"},
     {TokenizerClass::gemma, "GemmaTokenizer", "gemma2 gemma3 gemma3_text", "",
@@ -124,11 +131,13 @@ struct ClassOptions {
     steps = json_of(R"({"model": {"type": "BPE"}, "normalizer": {"type": "NFC"}, "decoder": {"type": "ByteLevel"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]}})");
     Json& splits = steps["pre_tokenizer"]["pretokenizers"];
-    splits[0]["pattern"]["Regex"] = qwen2_pattern;
+    const bool has_pattern = kind != gpt2 && kind != gpt_neox;
+    splits[0]["pattern"]["Regex"] = kind == tiktoken ? kimi_pattern : kind == qwen3_5 ? qwen3_5_pattern : qwen2_pattern;
     splits[1]["add_prefix_space"] = prefix_space;
-    splits[1]["use_regex"] = kind != qwen2;
-    if (kind != qwen2) splits[0] = nullptr;
-    if (kind == gpt2) steps["normalizer"] = nullptr;
+    splits[1]["use_regex"] = !has_pattern;
+    if (!has_pattern) splits[0] = nullptr;
+    if (kind == gpt2 || kind == tiktoken) steps["normalizer"] = nullptr;
+    if (kind == tiktoken) steps["model"].update(json_of(R"({"ignore_merges": true, "merges_by_id": true})"));
   }
   if (kind == gemma || kind == openai_gpt) steps["model"]["unk_token"] = options.unknown_token;
   return steps;

@@ -154,13 +154,25 @@ class Dialect {
   }
 
   [[gnu::cold]] void class_item() {
+    if (depth_ == 1 && !negated_ && !excludes_ && skip("&&[^")) return open_exclusion();
     for (const std::string_view construct : {"[^", "[:", "&&", "-[", "\\W", "\\B"}) {
       if (rest_.starts_with(construct)) refuse(concat(construct, " within a class"));
     }
     if (skip("[")) return open_class();
     if (skip("\\")) return escape();
     if (!skip("]")) return literal();
-    if (--depth_ == 0) out_ += ']';
+    if (--depth_ > 0) return;
+    out_ += ']';
+    if (!std::exchange(excludes_, false)) return;
+    if (!skip("]")) refuse("more after &&[^...] within a class");
+    out_ += ')';
+  }
+
+  /// [A&&[^B]], which Kimi has, becomes (?:(?=[A])[^B]).
+  [[gnu::cold]] void open_exclusion() {
+    if (caseless_) refuse("&& while it ignores case");
+    out_.insert(atom_, "(?:(?=").append(skip("]") ? "])[^\\]" : "])[^");
+    excludes_ = true;
   }
 
   /// Outside a class, Oniguruma also counts Latin-1's superscripts and fractions.
@@ -248,6 +260,7 @@ class Dialect {
   size_t atom_ = 0;   ///< Where in the output the thing starts that a quantifier would repeat.
   size_t depth_ = 0;  ///< Of classes.
   bool negated_ = false;
+  bool excludes_ = false;  ///< Within the second half of [A&&[^B]].
   bool caseless_ = false;
   char previous_ = 0;  ///< The letter just before, while case is ignored.
 };

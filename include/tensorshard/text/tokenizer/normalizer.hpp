@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/text/tokenizer/bytes.hpp"
 #include "tensorshard/text/tokenizer/character_map.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
@@ -112,8 +113,9 @@ class Normalizer {
     if (type == "Precompiled") {
       // Raw bytes, rather than base64, where the step was made from a SentencePiece model.
       const Json& raw = member(step, "bytes");
-      return bounded(
-          CharacterMap(raw.is_null() ? from_base64(string_of(step.at("precompiled_charsmap"))) : string_of(raw)));
+      return bounded(CharacterMap(raw.is_null()
+                                      ? from_base64(string_of(step.at("precompiled_charsmap")), "precompiled_charsmap")
+                                      : string_of(raw)));
     }
     refuse_step("normalizer", type);
   }

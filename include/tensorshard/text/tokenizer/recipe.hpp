@@ -16,12 +16,13 @@
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 #include "tensorshard/text/tokenizer/settings.hpp"
+#include "tensorshard/text/tokenizer/tiktoken_file.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// The name of the file that holds the vocabulary, or nothing.
 inline std::string_view vocabulary_name(const ModelFiles& files) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "tiktoken.model"}) {
     if (files.has_file(name)) return name;
   }
   return files.has_file("vocab.json") && files.has_file("merges.txt") ? "vocab.json" : "";
@@ -49,7 +50,11 @@ class Recipe {
     source = files.path_of(name_);
     if (name_ == "tokenizer.json") document = read_object(files_, "tokenizer.json");
     read_settings();
-    if (name_.ends_with(".model")) read_sentencepiece();
+    if (name_ == "tiktoken.model") {
+      read_tiktoken();
+    } else if (name_.ends_with(".model")) {
+      read_sentencepiece();
+    }
     if (name_ == "vocab.json") read_vocabulary_and_merges();
     read_added_tokens();
     interpreting(files_.path_of("tokenizer_config.json"), [&] { apply_settings(); });
@@ -93,6 +98,7 @@ class Recipe {
         refuse_step("setting", "fix_mistral_regex");
     });
     const ClassEntry* chosen = &choose_class(declared, model_type, byte_level);
+    if (chosen->kind == tiktoken && name_ != "tiktoken.model") chosen = tokenizer_classes;  // Someone has converted it.
     if (chosen->kind == plain && name_ == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
     class_ = chosen->kind;
     settings_ = json_of(chosen->settings);
@@ -111,6 +117,27 @@ class Recipe {
       require_at_most(merges.size() + 1, max_json_values, files_.path_of("merges.txt"), "lines");
       merges.push_back(lines.substr(start, end - start));
     }
+  }
+
+  /// The file has neither the pattern nor the special tokens. Those are in the code of the class that reads it.
+  [[gnu::cold]] void read_tiktoken() {
+    if (class_ != tiktoken) {
+      fail<Unsupported>(source, " is read only for Kimi's TikTokenTokenizer, since the file does not say how to split ",
+                        "text: add a tokenizer.json, which transformers' convert_tiktoken_to_fast writes");
+    }
+    const std::string lines = files_.bytes(name_);
+    interpreting(source, [&] { document["model"]["vocab"] = tiktoken_vocabulary(lines); });
+  }
+
+  /// Kimi keeps ids for special tokens after its vocabulary, and its settings name only some.
+  [[gnu::cold]] void reserve_tokens(std::map<TokenId, AddedToken>& listed) const {
+    constexpr TokenId reserved = 256;
+    const auto first = static_cast<TokenId>(document.at("model").at("vocab").size());
+    if (!listed.empty() && listed.begin()->first < first)
+      fail<FileError>("added_tokens_decoder has the id ", listed.begin()->first, ", which tiktoken.model has too");
+    const TokenId end = std::max(first + reserved, listed.empty() ? 0 : listed.rbegin()->first + 1);
+    require_within(static_cast<size_t>(end - first), max_unused_ids, "reserved tokens");
+    for (TokenId id = first; id < end; ++id) listed.try_emplace(id, AddedToken{concat("<|reserved_token_", id, "|>")});
   }
 
   [[gnu::cold]] void read_sentencepiece() {
@@ -218,6 +245,7 @@ class Recipe {
       for (auto entry = decoder.begin(); entry != decoder.end(); ++entry) {
         listed[token_id_of(parse_json(entry.key(), "a key of added_tokens_decoder"))] = AddedToken::read(*entry);
       }
+      if (class_ == tiktoken) reserve_tokens(listed);
     });
     for (auto& [id, token] : listed) added_tokens.push_back(std::move(token));
   }
