@@ -3,6 +3,8 @@
 
 #include <doctest/doctest.h>
 
+#include <functional>
+
 #include "support/draws.hpp"
 
 namespace parser_test {
@@ -15,7 +17,9 @@ constexpr std::string_view hermes = "<tool_call> </think>", qwen_xml = "<tool_ca
                            glm = "<tool_call> <arg_key> </think>",
                            llama = "<|start_header_id|> \"parameters\": ", mistral_list = "[TOOL_CALLS]",
                            mistral = "[TOOL_CALLS] [ARGS] [THINK]", deepseek_r1 = "<｜tool▁sep｜> ```json </think>",
-                           deepseek = "<｜tool▁sep｜> </think>", harmony = "<|channel|> <|call|>";
+                           deepseek = "<｜tool▁sep｜> </think>", harmony = "<|channel|> <|call|>",
+                           gemma = "<|tool_call> <channel|>", kimi = "<|tool_calls_section_begin|> </think>",
+                           nemotron = "<TOOLCALL> </think>", lfm2 = "<|tool_call_start|>", llama4 = "<|header_start|>";
 
 struct Setting {
   std::string_view source;
@@ -113,6 +117,101 @@ TEST_CASE("each form gives its reasoning, content and calls, wherever the text i
         {"Hm.", "Yes."});
 }
 
+TEST_CASE("Gemma, Kimi, Nemotron, LFM2 and Llama 4 have forms of their own") {
+  const Parts all{"Hm.", "Wait.", "find", found, "now", "{}"}, calls{"", "", "find", found, "now", "{}"};
+  const std::string gemma_calls =
+      R"(<|tool_call>call:find{city:<|"|>Zürich "}<<|"|>,days:3}<tool_call|><|tool_call>call:now{}<tool_call|>)";
+  check({gemma}, "<|channel>thought\nHm.\n<channel|>Wait." + gemma_calls, all);
+  check({gemma, "<tool_response|><|channel>thought\n"}, "Hm.<channel|>Wait." + gemma_calls, all);
+  check({gemma, "<|channel>thought\n<channel|>"}, gemma_calls, calls);
+  check({gemma, "<|channel>thought\n<channel|>"}, "<|channel>thought\n<channel|>Yes.<channel|>", {"", "Yes."});
+
+  const std::string section =
+      "<|tool_calls_section_begin|><|tool_call_begin|>functions.find:0<|tool_call_argument_begin|>" + found +
+      "<|tool_call_end|>\n<|tool_call_begin|> functions.now:1 <|tool_call_argument_begin|> {}<|tool_call_end|>"
+      "<|tool_calls_section_end|>";
+  check({kimi}, "<think>Hm.</think>Wait." + section, all);
+  check({kimi}, "<think>Hm." + section, {"Hm.", "", "find", found, "now", "{}"});
+
+  check({nemotron, "Assistant\n<think>\n"},
+        "Hm.\n</think>\n\nWait.\n<TOOLCALL>[{\"name\": \"find\", \"arguments\": " + found +
+            "}, {\"name\": \"now\", \"arguments\": {}}]</TOOLCALL>\n",
+        all);
+
+  const std::string list = R"([find(city='Zürich \"}<', days=3), now()])";
+  check({lfm2}, "<|tool_call_start|>" + list + "<|tool_call_end|>Wait.", {"", "Wait.", "find", found, "now", "{}"});
+  const std::string objects = R"({"name": "find", "parameters": )" + found + R"(}{"name": "now", "parameters": {}})";
+  for (const std::string& written : {list, objects}) {
+    check({llama4}, written, calls);
+    check({llama4}, "<|python_start|>" + written + "<|python_end|>", calls);
+    check({llama4}, "<|python_start|>Wait.<|python_end|>" + written, {"", "Wait.", "find", found, "now", "{}"});
+  }
+}
+
+TEST_CASE("Harmony's messages go by their channels and recipients, and each is a paragraph") {
+  const auto then = [](const std::string& header) {
+    return "<|end|><|start|>assistant<|channel|>" + header + "<|message|>";
+  };
+  const std::string thought = "<|channel|>analysis<|message|>Hm. ";
+  check({harmony},
+        thought + then("commentary") + "Wait.\n" + then("analysis") + " Ah." + then("final") + "Yes.\n\n No.",
+        {"Hm.\n\nAh.", "Wait.\n\nYes.\n\n No."});
+  check({harmony}, thought + then("final <|constrain|>json") + "{}", {"Hm.", "{}"});
+  check({harmony}, thought + "<|start|>assistant<|channel|>final<|message|>Yes.", {"Hm.", "Yes."});
+  check({harmony}, thought + "<|channel|>final<|message|>Yes.", {"Hm.", "Yes."});
+  for (const std::string header :
+       {"analysis to=functions.now", "commentary to=now json", "commentary to=functions.now<|channel|>commentary"})
+    check({harmony}, thought + then(header) + "{}", {"Hm.", "", "now", "{}"});
+  check({harmony}, thought + then("commentary to=python code") + "print(1)", {"Hm.\n\nprint(1)", ""});
+  check({harmony}, thought + "<|end|><|start|>assistant<|channel|>commentary to=functions.fi", {"Hm.", ""});
+  check({harmony}, thought + "<|start|>assi", {"Hm.", ""});
+}
+
+TEST_CASE("arguments in Python's and Gemma's notation become JSON") {
+  const auto check_python = [](const std::string& written, const char* json) {
+    const std::string text = "<|tool_call_start|>[find(" + written + ")]<|tool_call_end|>";
+    const Parts parts = parse_pieces({lfm2}, {text});
+    check({lfm2}, text, {"", "", "find", parts.at(3)});
+    CHECK_MESSAGE(Json::parse(parts[3], nullptr, false) == Json::parse(json), parts[3]);
+  };
+  check_python("a=True, b = None,c=-1.5e-07, d=false,", R"({"a": true, "b": null, "c": -1.5e-7, "d": false})");
+  check_python(R"(a=[1, ('x', "y",), []], b={'k': {"l": None}, 2: ''})",
+               R"({"a": [1, ["x", "y"], []], "b": {"k": {"l": null}, "2": ""}})");
+  check_python(R"(a='\'\"\\\n\t\xe9\u5206\U0001F600', b="\d\x4\
+")",
+               R"({"a": "'\"\\\n\té分😀", "b": "\\d\\x4"})");
+  check_python("a='''it's\n\"x\", 'y', z'''', b=\"\"\"\"\"\"", R"({"a": "it's\n\"x\", 'y', z'", "b": ""})");
+  check_python("a='it's the dogs' bone' , b='f(x), [y]'", R"({"a": "it's the dogs' bone", "b": "f(x), [y]"})");
+  check_python("a=max(1, 2), b=http://x, c=Bern", R"j({"a": "max(1, 2)", "b": "http://x", "c": "Bern"})j");
+  check({gemma}, R"(<|tool_call>call:find{a b:{<|"|>k<|"|>:[1,{l:<|"|>\n', }<|"|>}],m:true},n:None}<tool_call|>)",
+        {"", "", "find", R"({"a b": {"k": [1, {"l": "\\n', }"}], "m": true}, "n": null})"});
+}
+
+TEST_CASE("any JSON object passes through Gemma's notation unchanged") {
+  support::Draws draws(19);
+  const std::function<Json(std::size_t)> draw = [&](std::size_t depth) -> Json {
+    const auto text = [&] {
+      const std::vector<std::string> pieces{"\"", "'", "\\", " ", ",", ":", "}", "<", "\n", "\x01", "u", "é"};
+      std::string drawn;
+      for (std::size_t left = draws.count(0, 4); left > 0; --left) drawn += pieces[draws.count(0, pieces.size() - 1)];
+      return drawn;
+    };
+    const std::size_t kind = depth == 0 ? 0 : draws.count(depth < 3 ? 0 : 2, 4);
+    if (kind >= 2) return kind == 2 ? Json::array({nullptr, true, -2, 1e-9})[draws.count(0, 3)] : Json(text());
+    Json value = kind == 0 ? Json::object() : Json::array();
+    for (std::size_t left = draws.count(0, 3); left > 0; --left)
+      (kind == 0 ? value[text()] : value.emplace_back()) = draw(depth + 1);
+    return value;
+  };
+  for (int round = 0; round < 300; ++round) {
+    const Json arguments = draw(0);
+    const std::string text =
+        "<|tool_call>call:find" + arguments.dump(round % 2 - 1, ' ', round % 3 == 0) + "<tool_call|>";
+    INFO(text);
+    REQUIRE(Json::parse(parse_pieces({gemma}, bytes_of(text)).at(3)) == arguments);
+  }
+}
+
 TEST_CASE("reasoning comes first or not at all") {
   check({hermes}, " Use <think> tags. \n", {"", " Use <think> tags. \n"});
   check({hermes, "<think>\n\n</think>\n\n"}, "<think>a</think>", {"", "<think>a</think>"});
@@ -157,6 +256,10 @@ TEST_CASE("what is no call stays content") {
   check_kept(llama, R"({"name": "Ada", "parameters": {}})");
   check_kept(llama, R"( {"age": 3, "name": "find"})");
   check_kept(llama, R"(<|python_tag|>search.call(query="a"))");
+  check_kept(llama4, "[1, 2] and [find](a)");
+  check_kept(llama4, "[max(a=1)]");
+  check_kept(lfm2, "<|tool_call_start|>[find a city]");
+  check_kept(gemma, "<|tool_call>call:a b{}");
   check_kept(harmony, "No header at all");
 }
 
@@ -165,6 +268,9 @@ TEST_CASE("a call that breaks off keeps what it has") {
   check({hermes}, R"(<tool_call>{"name": "find", "arguments": {"days": 1</tool_call>Sorry)",
         {"", "Sorry", "find", R"({"days": 1)"});
   check({hermes}, R"(<tool_call>{"name": "now", "arguments": {}} oops)", {"", "oops", "now", "{}"});
+  check({gemma}, "<|tool_call>call:find{tags:[1,2", {"", "", "find", R"({"tags": [1, 2)"});
+  check({gemma}, "<|tool_call>call:find{days:1<tool_call|>Sorry", {"", "Sorry", "find", R"({"days": 1)"});
+  check({lfm2}, "<|tool_call_start|>[find('Bern')]", {"", "", "find", R"({"Bern"})"});
   check({glm}, "<tool_call>find<arg_key>tags</arg_key><arg_value>[1, ", {"", "", "find", R"({"tags": [1, )"});
   check({glm}, "<tool_call>find<arg_key>days</arg_key> oops", {"", "<arg_key>days</arg_key> oops", "find", "{}"});
 }
@@ -186,10 +292,10 @@ TEST_CASE("text and arguments are passed on as they come") {
 
 TEST_CASE("any jumble of markers is parsed alike at every cut, and loses no word") {
   support::Draws draws(16);
-  for (const std::string_view source :
-       {hermes, qwen_xml, glm, llama, mistral_list, mistral, deepseek_r1, deepseek, harmony}) {
+  for (const std::string_view source : {hermes, qwen_xml, glm, llama, mistral_list, mistral, deepseek_r1, deepseek,
+                                        harmony, gemma, kimi, nemotron, lfm2, llama4}) {
     std::vector<std::string> pieces = expect({source})->markers();
-    pieces.insert(pieces.end(), {"Q", "Q", "find", " ", "\n", "{", "}", "\"", "\\", "to=functions.now",
+    pieces.insert(pieces.end(), {"Q", "Q", "find", " ", "\n", "{", "}", "\"", "\\", "'", "=", "to=functions.now",
                                  R"({"name": "find", "arguments": {)"});
     for (int round = 0; round < 300; ++round) {
       std::string text;
@@ -197,7 +303,8 @@ TEST_CASE("any jumble of markers is parsed alike at every cut, and loses no word
       INFO(text);
       const Parts parts = parse_pieces({source}, {text});
       REQUIRE(parse_pieces({source}, bytes_of(text)) == parts);
-      if (source == harmony || text.find("[CALL_ID]") != std::string::npos) continue;  // Headers and ids are dropped.
+      // Headers and ids are dropped.
+      if (source == harmony || reply::mentions(text, source == kimi ? ":" : "[CALL_ID]")) continue;
       std::ptrdiff_t kept = 0;
       for (const std::string& part : parts) kept += std::ranges::count(part, 'Q');
       REQUIRE(kept == std::ranges::count(text, 'Q'));

@@ -27,6 +27,13 @@ struct Fixture {
     return Json::parse(llm.tokenizer().decode(turn.prompt()))[0];
   }
 
+  /// The prompt that a template makes.
+  [[nodiscard]] std::string prompt(const std::string& source, const Json& messages,
+                                   const ts::ChatOptions& options = {}) const {
+    const ts::Chat chat(llm.tokenizer(), ts::ChatTemplate(folder.path(), source));
+    return llm.tokenizer().decode(chat.prepare(messages, options).prompt(), false);
+  }
+
   ts::Reply reply(const ts::Chat& chat, ts::ChatOptions options) {
     options.sampling.end_tokens = {support::ChatFolder::end_of_text};
     ts::Sequence sequence;
@@ -114,11 +121,55 @@ TEST_CASE_FIXTURE(Fixture, "messages reach the template in the shape that it exp
   }
   const Json for_harmony = seen(R"({"role": "assistant", "content": "b", "reasoning": "a",
       "tool_calls": [{"function": {"name": "now", "arguments": ""}}]})",
-                                "<|call|>");
+                                "<|channel|> <|call|>");
   CHECK((for_harmony["reasoning_content"] == "a\n\nb" && for_harmony["content"].get<std::string>().empty()));
   const std::string id = seen(calling, "[TOOL_CALLS]")["tool_calls"][0]["id"];
   CHECK(id.size() == 9);
   CHECK(seen(R"({"role": "tool", "content": "4", "tool_call_id": "call_1"})", "[TOOL_CALLS]")["tool_call_id"] == id);
+}
+
+TEST_CASE_FIXTURE(Fixture, "no call, result or instruction is lost to a template's habits") {
+  const Messages talk{{"system", "A"},
+                      {"user", "B"},
+                      {"assistant", "C", "", "D", {{"x", "roll", R"({"sides": 6, "as": "é"})"}, {"y", "now", "{}"}}},
+                      {"tool", "noon", "y"},
+                      {"tool", "4", "x"},
+                      {"system", "E"}};
+  const std::string listing =
+      "{% for m in messages %}{{ m.role[0] }}{{ m.tool_call_id }}:{{ m.thinking }}/{{ m.content }}"
+      "{% for call in m.tool_calls or [] %}({{ call.id }}){% endfor %} {% endfor %}";
+  CHECK(prompt("{# <|channel|> <|call|> #}" + listing, talk) == "s:/A\n\nE u:/B a:D\n\nC/(x) tx:/4 a:/(y) ty:/noon ");
+  CHECK(prompt("{# <|tool_call> #}" + listing, talk) == "s:/A u:/B a:D\n\nC/(x)(y) ty:/noon tx:/4 s:/E ");
+  Messages answered = talk;
+  answered.back().role = "assistant";
+  CHECK(prompt("{# <|tool_call> #}{{ messages[-1]['tool_responses'] | tojson }}{{ messages[-1].content }}", answered) ==
+        R"([{"name": "roll", "response": "4"}, {"name": "now", "response": "noon"}]E)");
+  CHECK(prompt("{# <|tool_calls_section_begin|> #}" + listing, talk) ==
+        "s:/A u:/B a:D/C(functions.roll:0)(functions.now:1) tfunctions.now:1:/noon tfunctions.roll:0:/4 s:/E ");
+  CHECK(prompt("{# <|im_start|> List of tools: #}{{ messages[2].content }}{{ messages | length }}", talk) ==
+        R"(C<|tool_call_start|>[roll(sides=6, as="é"), now()]<|tool_call_end|>6)");
+  CHECK(prompt("{% for message in messages if message.role == 'assistant' and message['content'] is none %}"
+               "{% for tool in message.tool_calls %}{{ tool['function']['arguments'] + ';' }}{% endfor %}{% endfor %}",
+               talk) == R"({"sides":6,"as":"é"};{};)");
+  CHECK(prompt("{# <|channel|> <|call|> #}{{ '//' + tools[0].function.description }}", talk, {.tools = tools}) == "//");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a level of effort and a switch of reasoning stand in for each other") {
+  const auto shown = [&](const std::string& source, const char* variables) {
+    return prompt(source + ".", Messages{{"user", "a"}}, {.variables = Json::parse(variables)});
+  };
+  const std::string levels = "{# <|channel|> #}{{ reasoning_effort }}", toggle = "{{ enable_thinking }}";
+  CHECK(shown(levels, "{}") == ".");
+  CHECK(shown(levels, R"({"reasoning_effort": "medium"})") == "medium.");
+  CHECK(shown(levels, R"({"reasoning_effort": "minimal"})") == "low.");
+  CHECK(shown(levels, R"({"reasoning_effort": "max"})") == "high.");
+  CHECK(shown(levels, R"({"enable_thinking": false})") == "low.");
+  support::check_fails<ts::ChatError>([&] { shown(levels, R"({"reasoning_effort": "hard"})"); }, {"reasoning_effort"});
+  CHECK(shown(toggle, "{}") == ".");
+  CHECK(shown(toggle, R"({"reasoning_effort": "none"})") == "False.");
+  CHECK(shown(toggle, R"({"reasoning_effort": "low"})") == "True.");
+  CHECK(shown(toggle, R"({"reasoning_effort": "low", "enable_thinking": false})") == "False.");
+  CHECK(shown("{{ thinking if thinking is defined }}", R"({"enable_thinking": true})") == "True.");
 }
 
 TEST_CASE_FIXTURE(Fixture, "a refusal names its field") {
@@ -141,6 +192,8 @@ TEST_CASE_FIXTURE(Fixture, "a refusal names its field") {
   check(R"({"role": "usr", "content": "a"})", {}, "messages", "\"usr\"");
   check(R"({"role": "user"})", {}, "messages", "content");
   check(R"({"role": "user", "content": [{"type": "image_url"}]})", {}, "messages", "no images");
+  check(R"({"role": "user", "content": [{"video": "a.mp4"}]})", {}, "messages", "content[0] is of the type \"video\"");
+  check(R"({"role": "user", "content": "a", "images": ["AAAA"]})", {}, "messages", "messages[0].images");
   check(R"({"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": 1}}]})", {}, "messages",
         "tool_calls[0].function.arguments");
   check(plain, {.tools = Json::array({tools[0], tools[0]})}, "tools", "second tool");
@@ -162,6 +215,11 @@ TEST_CASE_FIXTURE(Fixture, "a required call is written in the model's own form w
       {"tools <｜tool▁sep｜> ```json", "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function"},
       {"tools <|start_header_id|> \"parameters\": ", "{\"name\": \""},
       {"tools <|channel|> <|call|>", "<|channel|>commentary to=functions."},
+      {"tools <|tool_call>", "<|tool_call>call:"},
+      {"tools <|tool_calls_section_begin|>", "<|tool_calls_section_begin|><|tool_call_begin|>functions."},
+      {"tools <TOOLCALL>", "<TOOLCALL>[{"},
+      {"tools <|header_start|>", "{\"name\": \""},
+      {"tools <|tool_call_start|>", "{\"name\": \""},
       {"tools <tool_call> <arg_key>", "{\"name\": \""},
       {"<tool_call>", "{\"name\": \""},
       {"", "{\"name\": \""}};
@@ -169,11 +227,12 @@ TEST_CASE_FIXTURE(Fixture, "a required call is written in the model's own form w
     const ts::Chat chat = chat_with(form);
     for (std::uint64_t seed = 0; seed < 4; ++seed) {
       // The bias keeps Harmony from its analysis, which this model would never end, and the calls few.
-      const ts::Reply said = reply(
-          chat, {.sampling = {.temperature = 20, .seed = seed, .logit_bias = {{'a', -500}, {'\n', -500}, {256, 10}}},
-                 .tools = tools,
-                 .tool_choice = ts::ToolChoice::required,
-                 .required_tool = seed == 0 ? "roll" : ""});
+      const ts::Reply said = reply(chat, {.sampling = {.temperature = 20,
+                                                       .seed = seed,
+                                                       .logit_bias = {{'a', -500}, {'\n', -500}, {'s', 25}, {256, 10}}},
+                                          .tools = tools,
+                                          .tool_choice = ts::ToolChoice::required,
+                                          .required_tool = seed == 0 ? "roll" : ""});
       INFO(said.completion.text);
       CHECK(said.completion.text.starts_with(start));
       CHECK(said.content.empty());

@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import CITY, MESSAGES, RESPONSES, TOOLS, ServerCase, ask
+from harness import CHAT, CITY, MESSAGES, RESPONSES, TEXT, TOOLS, ServerCase, ask
 from tiny_model import CONCLUSION, CONTEXT, GREETING, THOUGHT
 
 CITIES = [{"city": "Paris"}, {"city": "Rome"}]
@@ -106,6 +106,27 @@ class Messages(DialectCase):
             self.assertEqual((reply.status, reply.json()["type"], reply.json()["error"]["type"]),
                              (400, "error", "invalid_request_error"))
             self.assertIn(words, reply.json()["error"]["message"])
+
+
+class Media(ServerCase):
+    def test_every_route_refuses_them(self):
+        def result(kind):
+            return {"type": "tool_result", "tool_use_id": "7", "content": [{"type": kind}]}
+
+        requests = [
+            *((CHAT, ask([{"type": kind}])) for kind in ("image_url", "input_audio", "video_url", "file")),
+            (CHAT, {"messages": [{"role": "user", "content": "hi", "images": ["AAAA"]}]}),
+            (CHAT, ask("hi", modalities=["text", "audio"])), (CHAT, ask("hi", image_data="AAAA")),
+            (TEXT, {"prompt": "hi", "multi_modal_data": {"image": "AAAA"}}), ("/tokenize", ask([{"image": "a.png"}])),
+            *((MESSAGES, ask([block])) for block in ({"type": "image"}, {"type": "document"}, result("image"))),
+            *((RESPONSES, {"input": [item]}) for item in (
+                {"role": "user", "content": [{"type": "input_image"}]}, {"type": "input_audio"},
+                {"type": "function_call_output", "call_id": "7", "output": [{"type": "input_file"}]}))]
+        for path, request in requests:
+            reply = self.server.raw(path, request)
+            self.assertEqual(reply.status, 400, request)
+            self.assertIn("only text is supported", reply.json()["error"]["message"])
+        self.server.json(CHAT, ask("hi", modalities=["text"], audio=None, images=[]))
 
 
 class Responses(DialectCase):

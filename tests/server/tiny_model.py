@@ -6,6 +6,7 @@ a script by the last message. After any plain byte, the model babbles bytes with
 
 import json
 import random
+import re
 import struct
 from array import array
 from itertools import pairwise
@@ -21,9 +22,20 @@ SCRIPTS = [
      "</tool_call>", END],
     ["<|markup|>", MARKUP, END],
 ]
-WORDS = list(dict.fromkeys(["<|im_start|>", *(word for script in SCRIPTS for word in script if word != "!")]))
-IDS = {"!": ord("!")} | {word: 256 + index for index, word in enumerate(WORDS)}
-VOCABULARY = 256 + len(WORDS)
+
+
+class Vocabulary:
+    """The bytes, and then the words of some scripts."""
+
+    def __init__(self, scripts):
+        self.scripts = scripts
+        self.words = list(dict.fromkeys(["<|im_start|>", *(word for each in scripts for word in each if word != "!")]))
+        self.ids = {"!": ord("!")} | {word: 256 + index for index, word in enumerate(self.words)}
+        self.size = 256 + len(self.words)
+
+
+USUAL = Vocabulary(SCRIPTS)
+IDS, VOCABULARY = USUAL.ids, USUAL.size
 
 TEMPLATE = """\
 {%- if tools %}<|im_start|>system
@@ -38,20 +50,20 @@ Call these as <tool_call>{"name": NAME, "arguments": OBJECT}</tool_call>: {{ too
 {%- elif cue == 'markup' %}<|markup|>{% elif cue == 'babble' %}~{% else %}<|greet|>{% endif %}"""
 
 
-def tokenizer():
+def tokenizer(vocabulary):
     """Byte-level, without merges: a byte's id is its value."""
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in visible]
-    vocabulary = {chr(byte): byte for byte in visible} | {chr(256 + at): byte for at, byte in enumerate(hidden)}
+    pieces = {chr(byte): byte for byte in visible} | {chr(256 + at): byte for at, byte in enumerate(hidden)}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
-    added = [{"id": IDS[word], "content": word, "special": word.startswith("<|"), "normalized": False}
-             for word in WORDS]
+    added = [{"id": vocabulary.ids[word], "content": word, "special": bool(re.fullmatch(r"<\|\w+\|>", word)),
+              "normalized": False} for word in vocabulary.words]
     return {"added_tokens": added, "pre_tokenizer": byte_level, "decoder": byte_level,
-            "model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+            "model": {"type": "BPE", "vocab": pieces, "merges": []}}
 
 
-def weights():
-    draw = random.Random(1)
+def weights(vocabulary=USUAL):
+    draw, ids, scripts = random.Random(1), vocabulary.ids, vocabulary.scripts
 
     def noise(rows, columns, scale):
         return [[draw.gauss(0, scale) for _ in range(columns)] for _ in range(rows)]
@@ -59,18 +71,19 @@ def weights():
     def by_byte(scale):
         rows = [[0.0] * SCRIPTED + row for row in noise(256, HIDDEN - SCRIPTED, scale)]
         rows[ord("!")] = [0.0] * HIDDEN
-        return rows + [[0.0] * HIDDEN for _ in WORDS]
+        return rows + [[0.0] * HIDDEN for _ in vocabulary.words]
 
     embedding, head, ones = by_byte(1), by_byte(0.3), [1.0] * HIDDEN
-    for feature, (word, following) in enumerate(pair for script in SCRIPTS for pair in pairwise(script)):
-        embedding[IDS[word]][feature], head[IDS[following]][feature] = 8, 4
-    for word in WORDS:  # Babbling never turns into a script, and goes on after an end token.
-        head[IDS[word]][-1] = -1
-    for token in {*range(256), IDS[END]} - {ord("!")}:
+    for feature, (word, following) in enumerate(pair for script in scripts for pair in pairwise(script)):
+        embedding[ids[word]][feature], head[ids[following]][feature] = 8, 4
+    for word in vocabulary.words:  # Babbling never turns into a script, and goes on after an end token.
+        head[ids[word]][-1] = -1
+    for token in {*range(256), *(ids[script[-1]] for script in scripts)} - {ord("!")}:
         embedding[token][-1] = 8
     for token in range(256):
         head[token][-1] = -2 if chr(token) in "!< \t\r\n" else 1
-    head[IDS["<tool_call>"]][-1] = 0  # Under a constraint it calls at once, rather than think without end.
+    if "<tool_call>" in ids:
+        head[ids["<tool_call>"]][-1] = 0  # Under a constraint it calls at once, rather than think without end.
     tensors = {"model.embed_tokens": embedding, "model.norm": ones, "lm_head": head}
     for layer in ("model.layers.0.", "model.layers.1."):
         tensors |= {layer + name: ones for name in ("input_layernorm", "post_attention_layernorm")}
@@ -105,15 +118,15 @@ def write_adapter(folder, seed, *, saves_head=False):
     return folder
 
 
-def write(folder, *, with_tokenizer=True, with_template=True):
+def write(folder, *, with_tokenizer=True, with_template=True, vocabulary=USUAL, template=TEMPLATE, end=END):
     folder.mkdir()
-    write_tensors(folder / "model.safetensors", weights())
-    files = {"config.json": {"model_type": "llama", "vocab_size": VOCABULARY, "hidden_size": HIDDEN,
+    write_tensors(folder / "model.safetensors", weights(vocabulary))
+    files = {"config.json": {"model_type": "llama", "vocab_size": vocabulary.size, "hidden_size": HIDDEN,
                              "intermediate_size": HIDDEN, "num_hidden_layers": 2, "num_attention_heads": 4,
-                             "max_position_embeddings": CONTEXT, "eos_token_id": IDS[END]}}
+                             "max_position_embeddings": CONTEXT, "eos_token_id": vocabulary.ids[end]}}
     if with_tokenizer:
-        files["tokenizer.json"] = tokenizer()
-        files["tokenizer_config.json"] = {"eos_token": END} | ({"chat_template": TEMPLATE} if with_template else {})
+        files["tokenizer.json"] = tokenizer(vocabulary)
+        files["tokenizer_config.json"] = {"eos_token": end} | ({"chat_template": template} if with_template else {})
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
     return folder

@@ -119,6 +119,10 @@ TEST_CASE("a template is found where transformers looks") {
   support::write_file(folder / "chat_template.json", R"({"chat_template": "a"})");
   CHECK(ts::ChatTemplate::exists_in(folder.path()));
   CHECK(both() == "aa");
+  support::write_file(folder / "processor_config.json", R"({"image_seq_length": 1})");
+  CHECK(both() == "aa");
+  folder.patch("processor_config.json", {{"chat_template", "p"}});
+  CHECK(both() == "pp");
   folder.patch("tokenizer_config.json", {{"chat_template", "b"}});
   CHECK(both() == "bb");
   folder.patch("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": "{% unused"},
@@ -157,6 +161,8 @@ TEST_CASE("what is no conversation is refused") {
   check(OrderedJson::array({"a"}), {}, "array of objects");
   check(OrderedJson::array(), {}, "empty");
   check(said("\xC3"), {}, "UTF-8");
+  for (const char* part : {R"({"type": "image"})", R"({"type": "input_audio"})", R"({"type": "text", "video": "a"})"})
+    check(OrderedJson::array({{{"content", OrderedJson::array({OrderedJson::parse(part)})}}}), {}, "only text");
   check(said(""), {.tools = "a"}, "tools");
   check(said(""), {.variables = 1}, "variables");
   check(said(""), {.variables = {{"messages", 1}}}, "replace messages");

@@ -70,6 +70,7 @@ ts::ChatOptions read_options(const AnswerArguments& arguments) {
                           .sampling = arguments.sampling,
                           .special_tokens_in_messages = conversation.special_tokens_in_messages};
   options.sampling.on_warning = warn;
+  if (!conversation.reasoning_effort.empty()) options.variables["reasoning_effort"] = conversation.reasoning_effort;
   if (!conversation.tools.empty()) options.tools = read_once([&] { return read_objects(conversation.tools, "tools"); });
   if (!arguments.schema.empty()) {
     options.schema = read_once([&] { return read_ordered_json(arguments.schema); });

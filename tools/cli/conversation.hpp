@@ -9,12 +9,13 @@
 
 namespace cli {
 
-/// Each string is a file, or empty if it was not given.
+/// A string is empty if it was not given. The first three are files.
 struct ConversationArguments {
   std::string messages;
   std::string tools;
   std::string chat_template;
   bool special_tokens_in_messages = false;
+  std::string reasoning_effort;
 };
 
 /// Keeps the order of keys, which a prompt shows. "-" is standard input.

@@ -23,6 +23,7 @@ void check_usage(const GenerateArguments& arguments) {
   if (is_chat(arguments) || !arguments.input.empty()) return;
   for (const auto& [flag, given] : {std::pair{"--system", arguments.answer.system.has_value()},
                                     {"--tools", !conversation.tools.empty()},
+                                    {"--reasoning-effort", !conversation.reasoning_effort.empty()},
                                     {"--chat-template", !conversation.chat_template.empty()},
                                     {"--special-tokens-in-messages", conversation.special_tokens_in_messages}}) {
     if (given) throw UsageError(ts::detail::concat(flag, " needs --chat or --messages"));

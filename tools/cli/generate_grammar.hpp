@@ -3,6 +3,7 @@
 
 #include "cli/conversation_grammar.hpp"
 #include "cli/grammar.hpp"
+#include "tensorshard/core/strings.hpp"
 
 namespace cli {
 
@@ -10,6 +11,12 @@ namespace cli {
 inline void add_answer_options(CLI::App& app, AnswerArguments& arguments, const std::string& length) {
   option(app, "--system", "TEXT", "The system message of a chat [the template's]",
          [&](const std::string& text) { arguments.system = text; });
+  option(app, "--reasoning-effort", "LEVEL",
+         "In a chat: none, minimal, low, medium, high, xhigh or max [the template's]", [&](const std::string& text) {
+           if (!ts::detail::is_listed(text, "none minimal low medium high xhigh max"))
+             throw CLI::ValidationError("--reasoning-effort", "must be none, minimal, low, medium, high, xhigh or max");
+           arguments.conversation.reasoning_effort = text;
+         });
   ts::GenerateOptions& options = arguments.sampling;
   number(app, "--max-new-tokens", "The most tokens to add [" + length + "]", arguments.max_new_tokens);
   number(app, "--temperature", "0 is greedy [this and the next four: from generation_config.json]",

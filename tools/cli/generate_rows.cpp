@@ -85,6 +85,7 @@ class RowFeeder {
     if (given == nullptr && messages == nullptr) fields.refuse("prompt", "or messages is required");
     if (given != nullptr && messages != nullptr) fields.refuse("prompt", "and messages exclude each other");
 
+    fields.refuse_media();
     ts::ChatOptions options = defaults_;
     read_chat_options(fields, model_, options);
     if (const OrderedJson* schema = fields.find("schema")) options.schema = *schema;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "tensorshard/text/media.hpp"
 #include "tensorshard/text/ordered_json.hpp"
 
 namespace cli {
@@ -167,6 +168,11 @@ void Fields::refuse(std::string_view name, std::string_view problem) const {
   throw FieldError(field, ts::detail::printable(concat(field, " ", problem)));
 }
 
+void Fields::refuse_media() const {
+  if (const std::string name = ts::detail::media_member(*object_); !name.empty())
+    refuse(name, concat("is given, but ", ts::detail::only_text));
+}
+
 std::vector<std::string> Fields::unread() const {
   std::vector<std::string> names;
   for (const auto& [name, value] : object_->get_ref<const OrderedJson::object_t&>()) {
@@ -266,7 +272,7 @@ void read_chat_options(const Fields& fields, const ts::ModelInfo& model, ts::Cha
   if (const OrderedJson* tools = fields.find("tools")) options.tools = *tools;
   read_tool_choice(fields, options);
   options.parallel_tool_calls = fields.flag("parallel_tool_calls").value_or(options.parallel_tool_calls);
-  if (fields.object("chat_template_kwargs")) options.variables = fields.require("chat_template_kwargs");
+  if (fields.object("chat_template_kwargs")) options.variables.update(fields.require("chat_template_kwargs"));
   if (const auto effort = fields.text("reasoning_effort")) options.variables["reasoning_effort"] = *effort;
 }
 

@@ -53,6 +53,9 @@ class Fields {
   /// Throws "NAME PROBLEM".
   [[noreturn]] void refuse(std::string_view name, std::string_view problem) const;
 
+  /// Throws if a member holds images, audio or video, which must not be ignored as other members are.
+  void refuse_media() const;
+
   /// The members that nobody has asked for.
   [[nodiscard]] std::vector<std::string> unread() const;
 

@@ -2,6 +2,7 @@
 #include "server/job.hpp"
 #include "server/openai.hpp"
 #include "server/routes.hpp"
+#include "tensorshard/text/media.hpp"
 
 namespace server {
 namespace {
@@ -92,6 +93,10 @@ ts::Turn prepare_turn(const Call& call, Aliases aliases) try {
   if (request.find("functions") != nullptr) request.refuse("functions", "is not supported: give tools");
   for (const auto& [name, usual] : {std::pair{"add_generation_prompt", true}, {"continue_final_message", false}}) {
     if (request.flag(name) == !usual) request.refuse(name, "cannot be changed: the assistant always starts a message");
+  }
+  request.refuse_media();
+  for (const std::string& kind : request.texts("modalities").value_or(std::vector<std::string>())) {
+    if (kind != "text") request.refuse("modalities", concat("has \"", kind, "\", but ", ts::detail::only_text));
   }
   ts::ChatOptions options{.special_tokens_in_messages = call.service.special_tokens_in_messages};
   cli::read_chat_options(request, call.service.model, options);

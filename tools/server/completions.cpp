@@ -73,6 +73,7 @@ void read_prompts(const Service& service, const Fields& request, Work& work) {
 void completions(Call& call) {
   constexpr size_t usual_max_tokens = 16;  // OpenAI's.
   const Fields request(call.body);
+  request.refuse_media();
   Work work;
   ts::GenerateOptions& options = work.options;
   cli::read_sampling(request, call.service.model, options);

@@ -1,5 +1,6 @@
 // Anthropic's API: POST /v1/messages and /v1/messages/count_tokens.
 #include "server/routes.hpp"
+#include "tensorshard/text/media.hpp"
 #include "tensorshard/text/ordered_json.hpp"
 
 namespace server {
@@ -78,7 +79,8 @@ std::string text_of_blocks(const Fields& holder, std::string_view name, std::str
   if (value != nullptr && value->is_string()) return value->get<std::string>();
   std::string joined;
   for (const Fields& block : objects_in(holder, name, path)) {
-    if (block.text("type") != "text") block.refuse("type", R"(must be "text": this model reads nothing else)");
+    if (const std::string type = required_text(block, "type"); type != "text")
+      block.refuse("type", concat("is \"", type, "\", but ", ts::detail::only_text));
     const std::string text = required_text(block, "text");
     // Claude Code's differs in each request, which would defeat the prefix cache.
     if (name != "system" || !text.starts_with("x-anthropic-billing-header"))
@@ -108,6 +110,8 @@ void add_message(const Fields& given, const std::string& path, std::vector<ts::M
           {required_text(block, "id"), required_text(block, "name"), dump(block.require("input"))});
     } else if (!assistant && type == "tool_result") {
       messages.push_back({"tool", text_of_blocks(block, "content", path), required_text(block, "tool_use_id")});
+    } else if (ts::detail::names_media(type) || type == "document") {
+      block.refuse("type", concat("is \"", type, "\", but ", ts::detail::only_text));
     } else {
       block.refuse("type", concat("is \"", type, "\", which this model cannot read from the ", message.role));
     }
@@ -125,6 +129,7 @@ Json tool_choice_of(const Fields& choice) {
 
 const Aliases message_aliases{{"stop_token_ids", "stop_token_ids"},
                               {"stop", "stop_sequences"},
+                              {"reasoning_effort", "output_config.effort"},
                               {"response_format.json_schema", "output_config.format"},
                               {"response_format", "output_config.format"}};
 
@@ -154,6 +159,7 @@ void rewrite_messages_request(Service& service, Json& body) {
   const auto config = request.object("output_config");
   if (const auto format = config && config->find("format") ? config->object("format") : request.object("output_format"))
     chat["response_format"] = {{"type", "json_schema"}, {"json_schema", {{"schema", format->require("schema")}}}};
+  if (const auto effort = config ? config->text("effort") : std::nullopt) chat["reasoning_effort"] = *effort;
   if (const auto thinking = request.object("thinking")) {
     if (request.object("chat_template_kwargs")) chat["chat_template_kwargs"] = request.require("chat_template_kwargs");
     chat["chat_template_kwargs"]["enable_thinking"] = required_text(*thinking, "type") != "disabled";

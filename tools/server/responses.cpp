@@ -1,5 +1,6 @@
 // OpenAI's POST /v1/responses, without the stored state.
 #include "server/routes.hpp"
+#include "tensorshard/text/media.hpp"
 
 namespace server {
 namespace {
@@ -134,8 +135,8 @@ std::string text_of_parts(const Fields& holder, std::string_view name, std::stri
   if (value != nullptr && value->is_string()) return value->get<std::string>();
   std::string joined;
   for (const Fields& part : objects_in(holder, name, path)) {
-    if (!required_text(part, "type").ends_with("text"))
-      part.refuse("type", "must be text: this model reads nothing else");
+    if (const std::string type = required_text(part, "type"); !type.ends_with("text"))
+      part.refuse("type", concat("is \"", type, "\", but ", ts::detail::only_text));
     joined += (joined.empty() ? "" : "\n") + required_text(part, "text");
   }
   return joined;
@@ -164,6 +165,8 @@ void add_item(const Fields& item, const std::string& path, std::vector<ts::Messa
             {required_text(item, "call_id"), required_text(item, "name"), required_text(item, "arguments")});
   } else if (type == "function_call_output") {
     messages.push_back({"tool", text_of_parts(item, "output", path), required_text(item, "call_id")});
+  } else if (ts::detail::names_media(type)) {
+    item.refuse("type", concat("is \"", type, "\", but ", ts::detail::only_text));
   } else {
     item.refuse("type", R"(must be "message", "reasoning", "function_call" or "function_call_output")");
   }
@@ -216,9 +219,11 @@ void rewrite_responses_request(Service& service, Json& body) {
 void responses(Call& call) {
   auto writer = std::make_unique<ResponseWriter>(Fields(call.body));
   rewrite_responses_request(call.service, call.body);
-  answer_turn(
-      call, std::move(writer),
-      {{"messages", "input"}, {"response_format.json_schema", "text.format"}, {"response_format", "text.format"}});
+  answer_turn(call, std::move(writer),
+              {{"messages", "input"},
+               {"reasoning_effort", "reasoning.effort"},
+               {"response_format.json_schema", "text.format"},
+               {"response_format", "text.format"}});
 }
 
 }  // namespace server

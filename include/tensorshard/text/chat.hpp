@@ -34,7 +34,7 @@ struct ChatOptions {
   nlohmann::ordered_json schema{};          ///< The content matches this JSON Schema,
   bool json = false;                        ///< or is any JSON object,
   std::vector<std::string> choices{};       ///< or is one of these.
-  nlohmann::ordered_json variables{};       ///< An object for the template, with such members as enable_thinking.
+  nlohmann::ordered_json variables{};       ///< An object for the template, with such members as reasoning_effort.
   bool special_tokens_in_messages = false;  ///< Otherwise text that spells a special token stays text.
 };
 
@@ -98,7 +98,8 @@ class Turn {
   std::vector<TokenId> prompt_;
   GenerateOptions options_;
   std::optional<size_t> max_new_tokens_;
-  std::vector<TokenId> end_tokens_;  // Beyond the model's.
+  std::vector<TokenId> end_tokens_;    // Beyond the model's.
+  std::vector<TokenId> inner_tokens_;  // Those of the model's that end only a part of a reply.
   std::shared_ptr<const detail::reply::Expectation> expectation_;
 };
 

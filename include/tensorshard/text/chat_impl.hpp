@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tensorshard/text/chat.hpp"
-#include "tensorshard/text/chat_input.hpp"
+#include "tensorshard/text/chat_fitting.hpp"
 #include "tensorshard/text/constraints.hpp"
 #include "tensorshard/text/reply/grammar.hpp"
 #include "tensorshard/text/reply/parser.hpp"
@@ -63,6 +63,10 @@ inline Constraint constrain(const Constraints& constraints, const Expectation& e
   };
   if (forces_call(options))
     return blaming("tools", [&] { return compile(calls_grammar(expected, options.required_tool)); });
+  // Where a call has a channel of its own, it could not stay in the content. So the model must choose the other.
+  const bool forbids_call = options.tool_choice == ToolChoice::none && !options.tools.empty();
+  if (!content && forbids_call && expected.first == Part::header)
+    return compile(as_content(expected, grammar::any_text()));
   if (!content) return {};
   Constraint alone = blaming("response_format", [&] { return compile(as_content(expected, *content)); });
   if (expected.calls == nullptr) return alone;
@@ -70,15 +74,20 @@ inline Constraint constrain(const Constraints& constraints, const Expectation& e
       "tools", [&] { return compile(grammar::one_of({as_content(expected, *content), calls_grammar(expected, "")})); });
 }
 
+/// The special token that `text` starts with, if any.
+inline std::vector<TokenId> leading_special(const Tokenizer& tokenizer, std::string_view text) {
+  const std::vector<TokenId> ids = tokenizer.encode(text, false);
+  if (ids.empty() || !tokenizer.decode({ids.data(), 1}, true).empty()) return {};
+  const std::string spelling = tokenizer.decode({ids.data(), 1}, false);
+  return !spelling.empty() && text.starts_with(spelling) ? std::vector{ids[0]} : std::vector<TokenId>();
+}
+
 /// The special token with which the template ends the assistant's message, usually the tokenizer's eos_token, and those
 /// that end a call. Many configs list only the end token of the base model.
 inline std::vector<TokenId> end_tokens_of(const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
   std::vector<TokenId> tokens;
   const auto add_first = [&](std::string_view text) {
-    const std::vector<TokenId> ids = tokenizer.encode(text, false);
-    if (ids.empty() || !tokenizer.decode({ids.data(), 1}, true).empty()) return;
-    const std::string spelling = tokenizer.decode({ids.data(), 1}, false);
-    if (!spelling.empty() && text.starts_with(spelling)) tokens.push_back(ids[0]);
+    for (const TokenId id : leading_special(tokenizer, text)) tokens.push_back(id);
   };
   if (const CallForm* form = call_form_of(chat_template.source(true)))
     std::ranges::for_each(form->end_tokens, add_first);
@@ -142,6 +151,7 @@ TENSORSHARD_ENTRY GenerateOptions Turn::options(const ModelInfo& model) const {
   for (const TokenId id : end_tokens_) {
     if (!is_end(id) && std::cmp_less(id, model.vocabulary)) ends.push_back(id);
   }
+  for (const TokenId id : inner_tokens_) std::erase(ends, id);
   return options;
 }
 
@@ -165,16 +175,21 @@ struct Chat::Parts {
   ChatTemplate chat_template;
   Constraints constraints{tokenizer};
   std::vector<TokenId> end_tokens = detail::reply::end_tokens_of(tokenizer, chat_template);
+  // Harmony's <|end|> closes the reasoning, but ends a whole turn of other models, and so is in some lists.
+  std::vector<TokenId> inner_tokens =
+      detail::reply::leading_special(tokenizer, detail::reply::reasoning_form_of(chat_template.source(true)).close);
 };
 
 TENSORSHARD_ENTRY Chat::Chat(const std::filesystem::path& folder) : Chat(Tokenizer(folder), ChatTemplate(folder)) {}
 
-TENSORSHARD_ENTRY Chat::Chat(Tokenizer tokenizer, ChatTemplate chat_template)
-    : parts_(std::make_shared<const Parts>(Parts{std::move(tokenizer), std::move(chat_template)})) {}
+TENSORSHARD_ENTRY Chat::Chat(Tokenizer tokenizer, ChatTemplate chat_template) {
+  chat_template = chat_template.after(detail::reply::prelude_of);
+  parts_ = std::make_shared<const Parts>(Parts{std::move(tokenizer), std::move(chat_template)});
+}
 
 TENSORSHARD_ENTRY Turn Chat::prepare(const nlohmann::ordered_json& messages, const ChatOptions& options) const {
   using namespace detail::reply;
-  const auto& [tokenizer, chat_template, constraints, end_tokens] = *parts_;
+  const auto& [tokenizer, chat_template, constraints, end_tokens, inner_tokens] = *parts_;
   Tools tools(options.tools);
   check_chat_options(options, tools);
   const auto content = blaming("response_format", [&] { return detail::content_grammar(options); });
@@ -182,11 +197,12 @@ TENSORSHARD_ENTRY Turn Chat::prepare(const nlohmann::ordered_json& messages, con
   const std::string& source = chat_template.source(has_tools);
 
   Turn turn(tokenizer);
+  const TemplateOptions fitted{.tools = fitted_tools(source, std::move(tools.described)),
+                               .variables = fitted_variables(source, options.variables),
+                               .special_tokens_in_messages = options.special_tokens_in_messages};
   turn.prompt_ = blaming("messages", [&] {
-    return parts_->chat_template.encode(parts_->tokenizer, messages_for(source, messages),
-                                        {.tools = std::move(tools.described),
-                                         .variables = options.variables,
-                                         .special_tokens_in_messages = options.special_tokens_in_messages});
+    return parts_->chat_template.encode(parts_->tokenizer, fitted_messages(source, messages_for(source, messages)),
+                                        fitted);
   });
   if (turn.prompt_.empty()) refuse("messages", "the chat template makes no prompt of these messages");
 
@@ -201,6 +217,7 @@ TENSORSHARD_ENTRY Turn Chat::prepare(const nlohmann::ordered_json& messages, con
   turn.options_.constraint = constrain(constraints, expected, options, content);
   turn.max_new_tokens_ = options.max_new_tokens;
   turn.end_tokens_ = end_tokens;
+  turn.inner_tokens_ = inner_tokens;
   turn.expectation_ = std::make_shared<const Expectation>(std::move(expected));
   return turn;
 }

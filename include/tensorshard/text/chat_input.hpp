@@ -9,6 +9,7 @@
 
 #include "tensorshard/core/random.hpp"
 #include "tensorshard/text/chat_messages.hpp"
+#include "tensorshard/text/media.hpp"
 #include "tensorshard/text/ordered_json.hpp"
 #include "tensorshard/text/reply/expectation.hpp"
 
@@ -44,6 +45,7 @@ class MessageReader {
 
   [[nodiscard]] OrderedJson read(const OrderedJson& given) const {
     if (!given.is_object()) fault(" must be an object");
+    if (const std::string media = media_fault(given); !media.empty()) fault(media);
     OrderedJson message = OrderedJson::object();
     for (const auto& [key, value] : given.get_ref<const OrderedJson::object_t&>()) {
       if (!value.is_null() && !(key == "tool_calls" && value.empty())) message[key] = value;
@@ -77,8 +79,10 @@ class MessageReader {
   }
 
   void read_content(OrderedJson& message) const {
-    if (message.contains("reasoning") && !message.contains("reasoning_content"))
-      message["reasoning_content"] = text_of(member(message, "reasoning"), ".reasoning");
+    for (const std::string name : {"thinking", "reasoning"}) {
+      if (message.contains(name) && !message.contains("reasoning_content"))
+        message["reasoning_content"] = text_of(member(message, name), "." + name);
+    }
     const OrderedJson& content = member(message, "content");
     if (content.is_string()) return;
     const OrderedJson& role = member(message, "role");
@@ -90,7 +94,7 @@ class MessageReader {
       const std::string path = concat(".content[", index, "]");
       const std::string type = part.is_string() ? "" : text_of(member(part, "type"), path + ".type");
       if (!type.empty() && type != "text" && type != "input_text" && type != "output_text" && type != "refusal")
-        fault(path, " is of the type \"", type, "\", but the model reads only text: no images, audio or files");
+        fault(path, " is of the type \"", type, "\", but ", only_text);
       const std::string key = type == "refusal" ? type : "text";
       text +=
           concat(index == 0 ? "" : "\n", text_of(part.is_string() ? part : member(part, key), concat(path, ".", key)));
@@ -107,12 +111,6 @@ class MessageReader {
       if (!call.contains("type")) call["type"] = "function";
       if (!member(call, "id").is_null()) fit_id(call["id"], path + ".id");
       read_arguments(call["function"]["arguments"], path + ".function.arguments");
-    }
-    // Harmony has one place for the words before a call, and its template refuses to choose.
-    auto& content = message["content"].get_ref<std::string&>();
-    if (const OrderedJson& reasoning = member(message, "reasoning_content");
-        mentions(source_, "<|call|>") && reasoning.is_string() && !content.empty()) {
-      message["reasoning_content"] = concat(reasoning.get<std::string>(), "\n\n", std::exchange(content, {}));
     }
   }
 

@@ -61,7 +61,8 @@ class ChatError : public InvalidArgument {
  public:
   ChatError(const char* field, const std::string& message) : InvalidArgument(message), field_(field) {}
 
-  /// As OpenAI's API names it: "messages", "tools", "tool_choice", "response_format" or "chat_template_kwargs".
+  /// As OpenAI's API names it: "messages", "tools", "tool_choice", "response_format", "reasoning_effort" or
+  /// "chat_template_kwargs".
   [[nodiscard]] const char* field() const { return field_; }
 
  private:

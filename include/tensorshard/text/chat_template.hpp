@@ -36,7 +36,7 @@ class ChatTemplate {
   [[nodiscard]] const std::string& source(bool with_tools = false) const;
 
   /// `messages` is an array of objects in OpenAI's shape, but with a tool call's `arguments` as an object.
-  /// Throws `InvalidArgument` if the template refuses them, fails on them, or passes a limit.
+  /// Throws `InvalidArgument` for images, audio and video, and if the template refuses them, fails or passes a limit.
   [[nodiscard]] std::string render(const nlohmann::ordered_json& messages, const TemplateOptions& options = {}) const;
 
   /// The ids of what `render` gives. Only the template itself can write a special token, unless the options allow more.
@@ -44,6 +44,11 @@ class ChatTemplate {
                                             const TemplateOptions& options = {}) const;
 
  private:
+  friend class Chat;
+
+  /// The same, but each template runs after the Jinja that `prelude_of` gives for its source.
+  [[nodiscard]] ChatTemplate after(std::string (*prelude_of)(std::string_view source)) const;
+
   std::shared_ptr<const detail::text::ModelTemplates> templates_;
 };
 

@@ -23,6 +23,7 @@ class ModelTemplates {
  public:
   struct Parsed {
     std::string source;
+    std::string with_prelude;  ///< What `program` is made from, if that is more than the source.
     jinja::Program program;
   };
 
@@ -50,6 +51,20 @@ class ModelTemplates {
       } catch (const jinja::Fault& fault) {
         if (found.file.empty()) fail<InvalidArgument>("the chat template cannot be read, at ", fault.what());
         fail<FileError>("the chat template in ", found.file, " cannot be read, at ", fault.what());
+      }
+    }
+  }
+
+  ModelTemplates(const ModelTemplates& own, std::string (*prelude_of)(std::string_view))
+      : special_tokens_(own.special_tokens_) {
+    for (const auto& [name, found] : own.templates_) {
+      Parsed& parsed = templates_[name];
+      parsed.source = found.source;
+      parsed.with_prelude = prelude_of(found.source) + found.source;
+      try {
+        jinja::Parser::parse(parsed.with_prelude, parsed.program);
+      } catch (const jinja::Fault& fault) {
+        fail<InvalidArgument>("the chat template cannot be read, at ", fault.what());
       }
     }
   }
@@ -87,6 +102,12 @@ TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder
 TENSORSHARD_ENTRY ChatTemplate::ChatTemplate(const std::filesystem::path& folder, std::string_view source)
     : templates_(std::make_shared<detail::text::ModelTemplates>(
           detail::ModelFiles(folder), detail::text::TemplateSources{{"default", {{}, std::string(source)}}})) {}
+
+TENSORSHARD_ENTRY ChatTemplate ChatTemplate::after(std::string (*prelude_of)(std::string_view)) const {
+  ChatTemplate amended = *this;
+  amended.templates_ = std::make_shared<detail::text::ModelTemplates>(*templates_, prelude_of);
+  return amended;
+}
 
 TENSORSHARD_ENTRY bool ChatTemplate::exists_in(const std::filesystem::path& folder) {
   return !detail::text::find_templates(detail::ModelFiles(folder)).empty();

@@ -11,6 +11,7 @@
 
 #include "tensorshard/checkpoint/limits.hpp"
 #include "tensorshard/text/jinja/strings.hpp"
+#include "tensorshard/text/media.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::jinja {
 
@@ -37,6 +38,10 @@ inline size_t input_bytes(const nlohmann::ordered_json& messages, const nlohmann
   };
   if (!lists_objects(messages)) fail<InvalidArgument>("the messages must be an array of objects");
   if (messages.empty()) fail<InvalidArgument>("the messages are empty: a conversation needs at least one");
+  for (size_t index = 0; index < messages.size(); ++index) {
+    if (const std::string media = media_fault(messages[index]); !media.empty())
+      fail<InvalidArgument>("messages[", index, "]", media);
+  }
   if (!tools.is_null() && !lists_objects(tools)) fail<InvalidArgument>("the tools must be an array of objects");
   if (!variables.is_null() && !variables.is_object())
     fail<InvalidArgument>("the template's variables must be an object");

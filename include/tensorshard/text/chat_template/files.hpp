@@ -38,7 +38,7 @@ using TemplateSources = std::map<std::string, TemplateSource>;
   return found;
 }
 
-/// Files of their own come first. chat_template.json is a processor's, so it counts only if the tokenizer has none.
+/// Files of their own come first. Those of a multimodal model's processor count only if the tokenizer has none.
 [[gnu::cold]] inline TemplateSources find_templates(const ModelFiles& files) {
   TemplateSources found;
   const auto read = [&](const char* name, std::string_view file) {
@@ -50,8 +50,10 @@ using TemplateSources = std::map<std::string, TemplateSource>;
   read("default", "chat_template.jinja");
   read("default", "additional_chat_templates/default.jinja");
   read("tool_use", "additional_chat_templates/tool_use.jinja");
-  if (found.empty()) found = templates_in_json(files, "tokenizer_config.json");
-  return found.empty() ? templates_in_json(files, "chat_template.json") : found;
+  for (const char* file : {"tokenizer_config.json", "processor_config.json", "chat_template.json"}) {
+    if (found.empty()) found = templates_in_json(files, file);
+  }
+  return found;
 }
 
 /// `bos_token` and the like.

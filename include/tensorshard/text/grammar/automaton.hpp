@@ -81,6 +81,11 @@ inline Automaton automaton_of(std::vector<Word> words, Budget& budget) {
   return automaton;
 }
 
+inline Automaton automaton_of_any_text(Budget& budget) {
+  const auto step = [](const Word& state, Symbol /*symbol*/) { return std::optional(state); };
+  return explore(Word(), Alphabet({}, budget), budget, step, [](const Word& /*state*/) { return true; });
+}
+
 /// Any text that ends at the first `marker`. Each of `specials` counts as the word that it spells, since whoever reads
 /// the text cannot tell them apart.
 inline Automaton automaton_until(const Word& marker, const std::map<Symbol, Word>& specials, Budget& budget) {

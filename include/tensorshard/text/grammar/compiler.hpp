@@ -39,6 +39,8 @@ class Translation {
         return one_of_strings(expression.parts);
       case Expression::text_until:
         return text_until(checked(expression.text));
+      case Expression::any_text:
+        return rules_.terminal(automaton_of_any_text(rules_.budget));
       case Expression::whitespace:
         return rules_.whitespace();
       case Expression::schema:

@@ -31,7 +31,7 @@ struct Bounds {
 
 /// Made by the functions below.
 struct Expression {
-  enum Kind : std::uint8_t { literal, strings, text_until, whitespace, schema, sequence, one_of, repeat };
+  enum Kind : std::uint8_t { literal, strings, text_until, any_text, whitespace, schema, sequence, one_of, repeat };
 
   Kind kind;
   std::string text{};
@@ -51,6 +51,9 @@ inline Expression one_of_strings(const std::vector<std::string>& texts) {
 
 /// Any text, up to and including the first `marker`. The special tokens that `marker` spells are allowed in it.
 inline Expression text_until(std::string marker) { return {Expression::text_until, std::move(marker)}; }
+
+/// Without special tokens.
+inline Expression any_text() { return {Expression::any_text}; }
 
 /// Nothing, a space, or up to two line feeds and a short indentation.
 inline Expression whitespace() { return {Expression::whitespace}; }

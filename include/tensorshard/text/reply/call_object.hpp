@@ -14,7 +14,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 inline constexpr std::string_view spaces = " \t\r\n";
 
-constexpr bool is_space(char byte) { return spaces.find(byte) != std::string_view::npos; }
+constexpr bool is_among(char byte, std::string_view set) { return set.find(byte) != std::string_view::npos; }
+constexpr bool is_space(char byte) { return is_among(byte, spaces); }
 
 constexpr std::string_view trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(spaces);

@@ -15,9 +15,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 inline constexpr size_t max_name_bytes = 256;  ///< Of a tool or a parameter.
 
 /// Any other byte shows that the model is writing about a marker, and not making a call.
-constexpr bool fits_name(char byte) {
-  return static_cast<unsigned char>(byte) > ' ' && !mentions("\"<>[]{}\\`", {&byte, 1});
-}
+constexpr bool fits_name(char byte) { return static_cast<unsigned char>(byte) > ' ' && !is_among(byte, "\"<>[]{}\\`"); }
 
 constexpr bool is_name(std::string_view text) {
   return !text.empty() && text.size() <= max_name_bytes && std::ranges::all_of(text, fits_name);

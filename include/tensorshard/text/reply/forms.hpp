@@ -21,6 +21,7 @@ enum class Part : std::uint8_t {
   name,       ///< Of the tool.
   id,         ///< The model's own for the call.
   arguments,  ///< As JSON.
+  literals,   ///< The arguments, in Python's or Gemma's notation.
   key,        ///< Of one argument between tags.
   value,
   // The gaps have only white space. Any other text there is content.
@@ -39,6 +40,7 @@ struct Rule {  // NOLINT(clang-analyzer-optin.performance.Padding): the tables r
   Part from;
   std::string_view marker;
   Part to;
+  bool stays = false;  ///< The marker is also the start of the next part's text.
 };
 
 /// What a constraint puts around each name and its JSON arguments. Empty for a form with other arguments.
@@ -48,11 +50,21 @@ struct CallSpelling {
   bool several = true;  ///< Whether a reply can have more than one call.
 };
 
+/// What a form's templates expect of a conversation. text/chat_fitting.hpp sees to it.
+struct Habits {
+  bool no_words_before_call = false;  ///< Only reasoning has a place there.
+  bool one_call = false;              ///< In a message.
+  bool one_system_message = false;
+  bool described_tools = false;
+  bool numbered_ids = false;  ///< As functions.NAME:0
+};
+
 struct CallForm {
   std::array<std::string_view, 2> signature{};  ///< The source of the template has both.
   std::span<const Rule> rules{};
   CallSpelling spelling{};
   std::array<std::string_view, 2> end_tokens{};  ///< Some configs lack those that end a call.
+  Habits habits{};
 };
 
 struct ReasoningForm {
@@ -74,11 +86,52 @@ inline constexpr Rule channels[] = {{header, "<|message|>", body},
                                     {reasoning, "<|end|>", header},
                                     {content, "<|end|>", header},
                                     {after_call, "<|end|>", header},
-                                    {after_call, "<|start|>", header}};
+                                    {reasoning, "<|start|>", header, true},
+                                    {content, "<|start|>", header, true},
+                                    {reasoning, "<|channel|>", header, true},
+                                    {content, "<|channel|>", header, true}};
+inline constexpr Rule gemma_thought[] = {{start, "<|channel>thought", reasoning},
+                                         {content, "<|channel>thought", reasoning},
+                                         {reasoning, "<channel|>", answer},
+                                         {content, "<channel|>", content}};
 
-inline constexpr Rule plain[] = {{answer, "{", object}, {after_call, "{", object}};
-inline constexpr Rule llama[] = {
-    {answer, "{", object}, {content, "<|python_tag|>", object}, {after_call, "{", object}, {after_call, ";", answer}};
+inline constexpr Rule plain[] = {{answer, "{", object, true}, {after_call, "{", object, true}};
+inline constexpr Rule llama[] = {{answer, "{", object, true},
+                                 {content, "<|python_tag|>", object},
+                                 {after_call, "{", object, true},
+                                 {after_call, ";", answer}};
+inline constexpr Rule llama4[] = {{answer, "{", object, true},
+                                  {after_call, "{", object, true},
+                                  {after_call, ";", answer},
+                                  {answer, "[", name},
+                                  {name, "(", literals},
+                                  {after_call, ",", name},
+                                  {after_call, "]", answer},
+                                  {content, "<|python_start|>", answer},
+                                  {content, "<|python_end|>", answer}};
+inline constexpr Rule lfm2[] = {{content, "<|tool_call_start|>", before_call},
+                                {before_call, "[", name},
+                                {name, "(", literals},
+                                {after_call, ",", name},
+                                {after_call, "]", after_call},
+                                {after_call, "<|tool_call_end|>", content}};
+inline constexpr Rule gemma[] = {{content, "<|tool_call>call:", name},
+                                 {name, "{", literals},
+                                 {literals, "<|\"|>", literals},
+                                 {after_call, "<tool_call|>", content}};
+inline constexpr Rule kimi[] = {{content, "<|tool_calls_section_begin|>", before_call},
+                                {reasoning, "<|tool_calls_section_begin|>", before_call},
+                                {before_call, "<|tool_call_begin|>", name},
+                                {name, ":", id},
+                                {name, "<|tool_call_argument_begin|>", arguments},
+                                {id, "<|tool_call_argument_begin|>", arguments},
+                                {after_call, "<|tool_call_end|>", before_call},
+                                {before_call, "<|tool_calls_section_end|>", content}};
+inline constexpr Rule nemotron[] = {{content, "<TOOLCALL>", before_call},
+                                    {before_call, "[", object},
+                                    {after_call, ",", object},
+                                    {after_call, "]", after_call},
+                                    {after_call, "</TOOLCALL>", content}};
 inline constexpr Rule hermes[] = {{content, "<tool_call>", object}, {after_call, "</tool_call>", content}};
 inline constexpr Rule qwen_xml[] = {{content, "<tool_call>", before_call},
                                     {before_call, "<function=", name},
@@ -124,7 +177,25 @@ inline constexpr CallForm call_forms[] = {
     {{"<|channel|>", "<|call|>"},
      {},
      {"", "<|channel|>commentary to=functions.", " <|constrain|>json<|message|>", "", "", "", false},
-     {"<|call|>", "<|return|>"}},
+     {"<|call|>", "<|return|>"},
+     {.no_words_before_call = true, .one_call = true, .one_system_message = true, .described_tools = true}},
+    // Its notation has room for JSON, which a constraint can hold to a schema.
+    {{"<|tool_call>"},
+     rules::gemma,
+     {"", "<|tool_call>call:", "", "<tool_call|>"},
+     {"<|tool_response>", "<turn|>"},
+     {.no_words_before_call = true}},
+    {{"<|tool_calls_section_begin|>"},
+     rules::kimi,
+     {"<|tool_calls_section_begin|>", "<|tool_call_begin|>functions.", ":0<|tool_call_argument_begin|>",
+      "<|tool_call_end|>", "<|tool_calls_section_end|>"},
+     {},
+     {.numbered_ids = true}},
+    {{"<TOOLCALL>"},
+     rules::nemotron,
+     {"<TOOLCALL>[", R"({"name": ")", R"(", "arguments": )", "}", "]</TOOLCALL>", ", "}},
+    {{"<|tool_call_start|>"}, rules::lfm2},
+    {{"List of tools: ", "<|im_start|>"}, rules::lfm2},  // Its first templates never write a call.
     {{"<tool_call>", "<arg_key>"}, rules::glm, {}, {"<|observation|>", "<|user|>"}},
     {{"<tool_call>", "<function="}, rules::qwen_xml},
     {{"<tool_call>"},
@@ -144,13 +215,15 @@ inline constexpr CallForm call_forms[] = {
     {{"<|start_header_id|>", R"("parameters": )"},
      rules::llama,
      {"", R"({"name": ")", R"(", "parameters": )", "}", "", "", false},
-     {"<|eom_id|>", "<|eot_id|>"}}};
+     {"<|eom_id|>", "<|eot_id|>"}},
+    {{"<|header_start|>"}, rules::llama4, {"", R"({"name": ")", R"(", "parameters": )", "}"}, {"<|eom|>", "<|eot|>"}}};
 
 inline constexpr ReasoningForm no_reasoning{};
 
 inline constexpr ReasoningForm reasoning_forms[] = {
     {"<|channel|>", rules::channels, Part::header, "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant",
-     "<|channel|>final<|message|>", "<|channel|><|constrain|>"},
+     "<|channel|>final<|message|>", "<|constrain|>"},
+    {"<channel|>", rules::gemma_thought, Part::start, "<|channel>thought", "<channel|>"},
     {"</think>", rules::think, Part::start, "<think>", "</think>"},
     {"[THINK]", rules::mistral_think, Part::start, "[THINK]", "[/THINK]"}};
 

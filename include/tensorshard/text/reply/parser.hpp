@@ -9,8 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/core/strings.hpp"
 #include "tensorshard/text/reply/deltas.hpp"
 #include "tensorshard/text/reply/expectation.hpp"
+#include "tensorshard/text/reply/literal_arguments.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::reply {
 
@@ -54,21 +56,29 @@ class Parser {
   // Whatever takes text returns false if it has only changed the part, which then gets the same text.
 
   bool follow(const Rule& rule) {
-    if (part_ == Part::name && !is_name(trimmed(word_))) return give_up();
-    if (part_ == Part::name) begin_call(trimmed(word_));
+    if (part_ == Part::literals) {
+      literals_.toggle_verbatim();
+      add_arguments(literals_.take());
+      return true;
+    }
+    if (part_ == Part::name) {
+      const std::string name = tool_named(trimmed(word_));
+      if (!is_name(name) || (unmarked_ && !expected_->tools.contains(name))) return give_up();
+      begin_call(name);
+    }
     if (part_ == Part::value) add_arguments(tagged_.end_value());
     if (rule.to == Part::body) return begin_body();
 
     const bool closes = part_ == Part::after_call && rule.to != Part::object && rule.to != Part::name;
-    const bool starts_object = rule.marker == "{";
-    if (closes || part_ == Part::value || part_ == Part::reasoning) {
+    if (closes || part_ == Part::value || part_ == Part::reasoning || rule.to == Part::answer) {
       held_.clear();
-    } else if (!starts_object) {
+    } else if (!rule.stays) {
       held_ += rule.marker;
     }
+    if (part_ == Part::reasoning || rule.to == Part::header) deltas_.end_message();
+    unmarked_ = rule.stays || part_ == Part::answer;
     enter(rule.to);
-    unmarked_ = starts_object;
-    return !starts_object;
+    return !rule.stays;
   }
 
   void enter(Part part) {
@@ -86,6 +96,10 @@ class Parser {
         return;
       case Part::arguments:
         json_ = {};
+        break;
+      case Part::literals:
+        literals_ = {};
+        add_arguments(literals_.take());
         break;
       case Part::value:
         add_arguments(tagged_.begin_value(std::string(trimmed(word_))));
@@ -118,6 +132,8 @@ class Parser {
         return take_of_object(byte);
       case Part::arguments:
         return take_of_arguments(byte);
+      case Part::literals:
+        return take_of_literals(byte);
       case Part::name:
       case Part::key:
       case Part::id:
@@ -173,14 +189,30 @@ class Parser {
     return step != Step::beyond;
   }
 
+  bool take_of_literals(char byte) {
+    const Step step = literals_.push(byte);
+    add_arguments(literals_.take());
+    if (step != Step::inside) enter(Part::after_call);
+    return step != Step::beyond;
+  }
+
+  /// Harmony and Kimi put the tools in a namespace.
+  [[nodiscard]] std::string tool_named(std::string_view written) const {
+    constexpr std::string_view space = "functions.";
+    const bool within = written.starts_with(space) && !expected_->tools.contains(std::string(written));
+    return std::string(written.substr(within ? space.size() : 0));
+  }
+
   /// A header is such as "<|start|>assistant<|channel|>commentary to=functions.NAME <|constrain|>json".
   bool begin_body() {
-    constexpr std::string_view recipient = "to=functions.";
-    const size_t at = held_.find(recipient);
-    const std::string rest = at == std::string::npos ? "" : held_.substr(at + recipient.size());
-    const std::string_view name(rest.begin(), std::ranges::find_if_not(rest, fits_name));
-    if (name.empty()) {
+    const size_t at = held_.find("to=");
+    const std::string rest = at == std::string::npos ? "" : held_.substr(at + 3);
+    const std::string_view recipient(rest.begin(), std::ranges::find_if_not(rest, fits_name));
+    const std::string name = tool_named(recipient);
+    if (name.empty() || is_listed(recipient, "assistant user all")) {
       enter(mentions(held_, "<|channel|>analysis") ? Part::reasoning : Part::content);
+    } else if (name == recipient && !expected_->tools.contains(name)) {
+      enter(Part::reasoning);  // To a tool that the model knows from its training, such as python.
     } else if (expected_->most_calls == 0) {
       return give_up();
     } else {
@@ -221,8 +253,9 @@ class Parser {
 
   void finish() {
     if (part_ == Part::value) add_arguments(tagged_.break_off());
-    const bool bare_header = part_ == Part::header && held_.starts_with("<|") && !mentions(held_, "to=");
-    if (!bare_header) release();
+    if (part_ == Part::literals) add_arguments(literals_.break_off());
+    const bool within_header = part_ == Part::header && (mentions(held_, "<|") || trimmed(held_).starts_with("to="));
+    if (!within_header) release();
     deltas_.finish();
   }
 
@@ -235,7 +268,8 @@ class Parser {
   CallObject object_;
   JsonValue json_;
   TaggedArguments tagged_;
-  bool unmarked_ = false;  // Whether the object had no marker before it.
+  LiteralArguments literals_;
+  bool unmarked_ = false;  // Whether the object or the name had no marker before it.
   bool in_call_ = false, has_arguments_ = false;
 };
 

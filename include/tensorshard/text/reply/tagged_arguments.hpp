@@ -35,6 +35,11 @@ inline std::string escaped(std::string_view text) {
   return result;
 }
 
+/// Templates print these as Python does, and so the models learned them.
+constexpr std::string_view python_as_json(std::string_view word) {
+  return word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : word;
+}
+
 /// The types that a tool's parameter may have, as the first letters of their JSON values. Empty if it does not say.
 inline std::string initials_of(const OrderedJson& parameters, const std::string& key) {
   constexpr std::pair<std::string_view, std::string_view> types[] = {
@@ -85,9 +90,7 @@ class TaggedArguments {
   std::string end_value() {
     if (is_string_) return "\"";
     const std::string value = std::exchange(value_, {});
-    std::string_view json = trimmed(value);
-    // Templates print these as Python does, and so the models learned them.
-    json = json == "True" ? "true" : json == "False" ? "false" : json == "None" ? "null" : json;
+    const std::string_view json = python_as_json(trimmed(value));
     const bool typed = !json.empty() && json[0] != '"' && OrderedJson::accept(std::string(json)) &&
                        (initials_.find('"') == std::string::npos || initials_.find(json[0]) != std::string::npos);
     return typed ? std::string(json) : '"' + escaped(value) + '"';
