@@ -180,7 +180,7 @@ TEST_CASE("a sequence continues as its tokens would as a prompt, and keeps what 
     const ts::Completion second = ts::generate(engine, sequence, {}, options);
     made.insert(made.end(), second.ids.begin(), second.ids.end());
     CHECK(made == expected);
-    CHECK(second.cached_tokens == all.size() + 8);
+    CHECK(second.cached_tokens == (is_recurrent(engine) ? 64 : all.size() + 8));
     all.insert(all.end(), made.begin(), made.end());
     CHECK(ids_of(sequence) == all);
   });

@@ -9,6 +9,7 @@
 
 #include "tensorshard/kernels/activation.hpp"
 #include "tensorshard/kernels/recurrence_kernel.hpp"
+#include "tensorshard/simd/transpose.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -59,21 +60,38 @@ class Recurrences final : public RecurrenceKernel {
     float* after;
   };
 
+  using TapRows =
+      std::array<std::array<float, spread_pitch(block_channels * sizeof(float)) / sizeof(float)>, most_taps>;
+
+  /// Checkpoints keep a channel's taps together. Nearly all have four, which turn in registers.
+  static void transpose_taps(MatrixView<const float> weights, TapRows& rows) {
+    const size_t turned = weights.columns == 4 ? round_down(weights.rows, 4) : 0;
+    for (size_t first = 0; first < turned; first += 4) {
+      Square<float, 4>::transpose([&](size_t channel) TENSORSHARD_INLINE { return weights[first + channel].data(); },
+                                  [&](size_t tap) TENSORSHARD_INLINE { return &rows[tap][first]; });
+    }
+    for (size_t tap = 0; tap < weights.columns; ++tap) {
+      for (size_t channel = turned; channel < weights.rows; ++channel) rows[tap][channel] = weights[channel][tap];
+    }
+  }
+
   static void convolve_block(const ConvolutionTask& task, Range channels) {
-    constexpr size_t pitch = spread_pitch(block_channels * sizeof(float)) / sizeof(float), rows_ahead = 4;
+    constexpr size_t rows_ahead = 4;
     const size_t taps = task.weights.columns, count = channels.size();
-    // The input of token t lies in row (t + taps - 1) % taps of the ring.
-    alignas(cache_line_bytes) std::array<std::array<float, pitch>, most_taps> weights, ring;
-    for (size_t tap = 0; tap < taps; ++tap) {
-      for (const size_t channel : indices(channels))
-        weights[tap][channel - channels.first] = task.weights[channel][tap];
-      if (tap + 1 == taps) break;
-      if (task.before.data == nullptr) std::fill_n(ring[tap].data(), count, 0.0F);
-      if (task.before.data != nullptr) std::copy_n(&task.before[tap][channels.first], count, ring[tap].data());
+    // Decoding finds the earlier inputs in no cache, and they are too short for the prefetchers.
+    for (size_t tap = 0; task.before.data != nullptr && tap + 1 < taps; ++tap) {
+      for (size_t first = channels.first; first < channels.last; first += cache_line_bytes / sizeof(float))
+        __builtin_prefetch(&task.before[tap][first]);
+    }
+    alignas(cache_line_bytes) TapRows weights, ring;
+    transpose_taps(task.weights.block(channels, {0, taps}), weights);
+    for (size_t tap = 0; tap + 1 < taps; ++tap) {
+      task.before.data == nullptr ? std::fill_n(ring[tap].data(), count, 0.0F)
+                                  : std::copy_n(&task.before[tap][channels.first], count, ring[tap].data());
     }
 
     const float* bias = task.bias != nullptr ? task.bias + channels.first : nullptr;
-    std::array<float*, most_taps> inputs{};
+    std::array<float*, most_taps> inputs{};  // The rows of the ring, the oldest first.
     for (size_t tap = 0; tap < taps; ++tap) inputs[tap] = ring[tap].data();
     for (size_t token = 0; token < task.in.rows; ++token) {
       const float* in = &task.in[token][channels.first];
