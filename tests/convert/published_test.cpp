@@ -25,7 +25,7 @@ std::string check_logits(const Sample& model) {
 }
 
 TEST_CASE("merge gives a pre-sharded model back the tensors that transformers saved") {
-  for (const char* name : {"deepseek-v3", "gemma4-moe", "gpt-oss", "llama4", "granite-hybrid", "qwen3.5-moe-text"}) {
+  for (const char* name : {"deepseek-v3", "gemma4-moe", "gpt-oss", "llama4", "granite-hybrid", "qwen3-next"}) {
     CAPTURE(name);
     const ScratchFolder scratch;
     ts::detail::shard_model(support::sample_folder(name), scratch / "sharded", compiled::families(),
@@ -35,6 +35,17 @@ TEST_CASE("merge gives a pre-sharded model back the tensors that transformers sa
     CHECK(merged.tensors().size() == support::sample(name).tensors.size());
     convert_support::check_weights(merged, support::sample(name), "bf16");
   }
+}
+
+TEST_CASE("merge says so if it cannot tell how a family publishes its experts") {
+  const ScratchFolder scratch;
+  ts::detail::shard_model(support::sample_folder("gpt-oss"), scratch / "sharded", compiled::families(),
+                          compiled::kernels("bf16"), {.ranks = 1, .threads = 1});
+  support::write_file(scratch / "sharded/config.json", R"({"model_type": "own"})");
+  std::string warnings;
+  ts::merge(scratch / "sharded", scratch / "merged", {.on_warning = [&](std::string_view text) { warnings += text; }});
+  CHECK(warnings.find("stay so") != std::string::npos);
+  CHECK(safetensors_at(scratch / "merged/model.safetensors").has("model.layers.0.mlp.experts.0.up_proj.weight"));
 }
 
 TEST_CASE("the names that transformers 5 has in memory are understood for Granite and Nemotron-H") {

@@ -1,4 +1,5 @@
 #include "tensorshard/convert/shard.hpp"
+#include "support/state_dict.hpp"
 
 #include "checkpoint/helpers.hpp"
 #include "compiled/catalog.hpp"
@@ -214,6 +215,28 @@ TEST_CASE_FIXTURE(Sharding, "a head that was trained apart from a tied embedding
   CHECK(logits_of(load("int8"), input) == untied);
 }
 
+/// transformers saves the experts of two families otherwise than their makers publish them.
+Sample published_text_model(const std::string& name) {
+  Sample model = sample(name);
+  std::erase_if(model.tensors, [](const auto& entry) {
+    return std::ranges::any_of(std::array{"vision_", "visual.", "multi_modal_projector."},
+                               [&](const char* tower) { return entry.first.find(tower) != std::string::npos; });
+  });
+  if (name == "qwen3.5-moe") {
+    model = support::as_state_dict(support::renamed(std::move(model), "model.language_model.", "model."));
+    return support::renamed(std::move(model), "model.", "model.language_model.");
+  }
+  for (auto& [key, stack] : model.tensors) {
+    if (name != "qwen3-vl-moe" || stack.shape.size() != 3) continue;
+    const size_t rows = stack.shape[1], columns = stack.shape[2];
+    const std::vector<float> saved = stack.values;
+    for (size_t first = 0; first < saved.size(); first += rows * columns)
+      ts::detail::transpose({&saved[first], rows, columns, columns}, {&stack.values[first], columns, rows, rows});
+    std::swap(stack.shape[1], stack.shape[2]);
+  }
+  return model;
+}
+
 TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, and decoded from codes") {
   for (const char* dtype : {"bf16", "int8", "int4"}) {
     for (const std::string& name : one_of_each_family()) {
@@ -221,10 +244,7 @@ TEST_CASE_FIXTURE(Sharding, "merge gives back the weights: exactly from floats, 
       save(name, dtype, {3, megatron});
       const ts::MergeReport report = ts::merge(saved, path() / "merged");
       CHECK(concat(report.kind, " ", report.version) == "tensorshard presharded 2");
-      Sample text_model = sample(name);
-      std::erase_if(text_model.tensors, [](const auto& entry) {
-        return entry.first.starts_with("vision_tower.") || entry.first.starts_with("multi_modal_projector.");
-      });
+      const Sample text_model = published_text_model(name);
       CHECK(report.tensors == text_model.tensors.size());
       check_weights(safetensors_at(path() / "merged/model.safetensors"), text_model, dtype);
     }

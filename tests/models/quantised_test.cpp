@@ -129,7 +129,8 @@ TEST_CASE("as stored, the bits are the same on any ranks, from disk, and from a 
     CHECK(alone == logits(scratch / "saved", Layout{2}.options()));
     ts::merge(scratch / "saved", scratch / "merged");
     CHECK(!ts::Config(scratch / "merged/config.json").has("quantization_config"));
-    CHECK(errors_of(compiled::open_engine(scratch / "merged", "f32", Layout{}.options()), model).back() < f32_error);
+    const double bound = name == "fp8-latent-experts" ? 0.005 : f32_error;  // Its keys' matrix was saved as bfloat16.
+    CHECK(errors_of(compiled::open_engine(scratch / "merged", "f32", Layout{}.options()), model).back() < bound);
   }
 }
 

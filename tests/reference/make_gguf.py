@@ -131,8 +131,6 @@ def convert(name, config, vocabulary, scratch):
     original = from_transformers(sample, make_tensors).eval()
     folder = scratch / name
     original.save_pretrained(folder)
-    if original.config.model_type in RESPELLED:
-        (folder / "config.json").write_text(json.dumps(sample.config | dict(architectures=[type(original).__name__])))
     if "num_nextn_predict_layers" in config:
         further = {f"model.layers.{config['num_hidden_layers']}.eh_proj.weight": torch.ones(2, 2)}
         save_file(tensors | further, folder / "model.safetensors")
@@ -145,8 +143,10 @@ def convert(name, config, vocabulary, scratch):
     kind = converter.get_model_class(type(original).__name__)
     kind.no_mtp = "num_nextn_predict_layers" not in config
     file_type = gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.MOSTLY_BF16
-    fused = dict(fuse_qkv=True, fuse_gate_up_exps=True) if name.endswith("fused") else {}
-    outer = kind(folder, file_type, OUTPUT / f"{name}.gguf", eager=True, model_name="tiny", **fused)
+    options = dict(fuse_qkv=True, fuse_gate_up_exps=True) if name.endswith("fused") else {}
+    if original.config.model_type in RESPELLED:
+        options["hparams"] = sample.config | dict(architectures=[type(original).__name__])
+    outer = kind(folder, file_type, OUTPUT / f"{name}.gguf", eager=True, model_name="tiny", **options)
     inner = getattr(outer, "impl", outer)
     inner.set_vocab = lambda: add_vocabulary(inner.gguf_writer, vocabulary) if vocabulary else None
     if name.endswith("older"):
@@ -198,6 +198,11 @@ def main():
         table = (ROOT / "include/tensorshard/checkpoint/gguf/splittings.hpp").read_text()
         splittings = {pre: ids_of(byte_level_vocabulary(pre)) for pre in re.findall(r'^ +\{"([^ "]+)', table, re.M)}
         splittings["glm4"] = splittings["llama-bpe"][1:]  # Only later versions of llama.cpp take its words whole.
+        # tiktoken takes a word that is a token whole, which llama.cpp leaves to the merges.
+        twelve, three, whole = map(byte_level_vocabulary("")["token_list"].index, ("12", "3", "123"))
+        at = splittings["kimi-k2"].index(twelve)
+        assert splittings["kimi-k2"][at + 1] == three
+        splittings["kimi-k2"][at : at + 2] = [whole]
         plain = pieces | dict(add_space_prefix=False, add_bos_token=False)
         phi3 = pieces | dict(name="Phi3", add_eos_token=True)
         sentencepieces = dict(usual=ids_of(pieces), plain=ids_of(plain), phi3=ids_of(phi3))

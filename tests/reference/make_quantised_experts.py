@@ -13,7 +13,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 OUTPUT = Path(__file__).resolve().parents[1] / "data" / "quantised"
 SIZES = dict(vocab_size=40, hidden_size=64, num_attention_heads=2, num_key_value_heads=2, num_hidden_layers=1)
-SIZES |= dict(num_experts_per_tok=2, initializer_range=0.12)
+SIZES |= dict(intermediate_size=96, num_experts_per_tok=2, initializer_range=0.12)
 BLOCK = [32, 64]  # Not square, so that a transposed stack shows which way its scales run.
 
 
@@ -52,7 +52,7 @@ LATENT = dict(kv_lora_rank=64, q_lora_rank=96, qk_nope_head_dim=16, qk_rope_head
 LATENT |= dict(topk_group=1, first_k_dense_replace=0, n_routed_experts=3, moe_intermediate_size=32)
 SAMPLES = {
     "mxfp4-experts": (
-        dict(model_type="gpt_oss", head_dim=16, intermediate_size=96, num_local_experts=3),
+        dict(model_type="gpt_oss", head_dim=16, num_local_experts=3),
         dict(quant_method="mxfp4"),
         mxfp4,
     ),

@@ -51,7 +51,8 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     require_apart(output, adapter, *source.weights);
   }
   if (is_gguf || is_sharded(checkpoint) || !adapter.empty() || (decodes && quantization_of(given)))
-    source.weights = in_published_form(std::move(source.weights), families_of<models::All>(), given);
+    source.weights =
+        in_published_form(std::move(source.weights), families_of<models::All>(), given, options.on_warning);
   if (!options.dtype.empty()) {
     if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
     source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));

@@ -1,6 +1,7 @@
 // From the tensors that the graph names back to those that transformers loads.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/core/progress.hpp"
 #include "tensorshard/runtime/expert_stacks.hpp"
 #include "tensorshard/runtime/latent_matrices.hpp"
 
@@ -41,11 +43,19 @@ class TensorOfCheckpoint final : public Tensor {
 /// `weights` are decoded. Those of a model that is of none of the `families` stay as they are.
 [[gnu::cold]] inline std::unique_ptr<Checkpoint> in_published_form(std::unique_ptr<Checkpoint> weights,
                                                                    const std::vector<Family>& families,
-                                                                   const Config& config) {
+                                                                   const Config& config,
+                                                                   const WarningCallback& on_warning) {
   std::optional<Architecture> model;
   try {
     model.emplace(recognize(families, config));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    const auto may_differ = [](const auto& entry) {
+      return entry.first.find(".0.up_proj.") != std::string::npos ||
+             entry.first.find(".k_b_proj.") != std::string::npos;
+    };
+    if (std::ranges::any_of(weights->tensors(), may_differ))
+      report(on_warning,
+             concat("tensors that were taken apart, such as stacked experts, stay so, since ", error.what()));
     return weights;
   }
   if (model->names.expert_stack == ExpertStack::none && model->latent.rank == 0) return weights;

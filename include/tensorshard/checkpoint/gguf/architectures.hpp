@@ -36,18 +36,20 @@ struct Mapping {
 inline bool has_experts(const Settings& file) { return file.peek("expert_count") != 0; }
 inline bool has_window(const Settings& file) { return file.peek("attention.sliding_window") != 0; }
 inline bool has_temperature(const Settings& file) { return file.peek("attention.temperature_scale") != 0; }
-inline bool has_no_choice_bias(const Settings& file) { return !file.any_layer_has("exp_probs_b.bias"); }
-inline bool names_its_gating(const Settings& file) { return file.peek("expert_gating_func") != 0; }
+inline bool names_sigmoid_gating(const Settings& file) { return file.peek("expert_gating_func") == sigmoid_gating; }
+inline bool has_softmax_gating(const Settings& file) {
+  return !names_sigmoid_gating(file) && !file.any_layer_has("exp_probs_b.bias");
+}
 
 // clang-format off
 /// The first row that fits holds.
 inline constexpr Mapping mappings[] = {
     {"chatglm", "glm", "GlmForCausalLM", Change::none, glm_modules},
     {.architecture = "deepseek2", .model_type = "deepseek_v2", .model_class = "DeepseekV2ForCausalLM",
-     .modules = deepseek_modules, .keys = deepseek_keys, .fits = has_no_choice_bias,
-     .implied = R"({"first_k_dense_replace": 0})", .describe = describe_deepseek},
+     .modules = deepseek_modules, .keys = deepseek_keys, .fits = has_softmax_gating,
+     .implied = R"({"first_k_dense_replace": 0})", .describe = describe_deepseek_v2},
     {.architecture = "deepseek2", .model_type = "deepseek_v3", .model_class = "DeepseekV3ForCausalLM",
-     .modules = deepseek_modules, .keys = deepseek_keys, .fits = names_its_gating,
+     .modules = deepseek_modules, .keys = deepseek_keys, .fits = names_sigmoid_gating,
      .implied = R"({"first_k_dense_replace": 0})", .describe = describe_deepseek},
     {.architecture = "deepseek2", .model_type = "glm4_moe_lite", .model_class = "Glm4MoeLiteForCausalLM",
      .modules = deepseek_modules, .keys = deepseek_keys, .implied = R"({"first_k_dense_replace": 0})",

@@ -148,8 +148,6 @@ inline constexpr size_t softmax_gating = 1, sigmoid_gating = 2;
   Json& config = file.config;
   describe_frequencies(file);
   describe_grouped_routing(file);
-  if (!file.any_layer_has("exp_probs_b.bias"))
-    config["topk_method"] = std::string(config["n_group"].get<size_t>() > 1 ? "group_limited_greedy" : "greedy");
   const size_t rotated = file.count("rope.dimension_count"),
                size = file.count("attention.key_length_mla", file.count("attention.key_length"));
   if (rotated >= size) file.refuse("rope.dimension_count", "a part of each head must stay unrotated");
@@ -160,6 +158,12 @@ inline constexpr size_t softmax_gating = 1, sigmoid_gating = 2;
   config["attention_bias"] = file.any_layer_has("attn_kv_a_mqa.bias");
   config["num_key_value_heads"] = file.count("attention.head_count");
   file.pass_over({"attention.head_count_kv"});
+}
+
+[[gnu::cold]] inline void describe_deepseek_v2(Settings& file) {
+  describe_deepseek(file);
+  file.config["topk_method"] =
+      std::string(file.config["n_group"].get<size_t>() > 1 ? "group_limited_greedy" : "greedy");
 }
 
 [[gnu::cold]] inline void describe_glm4_moe_lite(Settings& file) {
