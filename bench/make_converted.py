@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import save_file
 
 Tensors = dict[str, torch.Tensor]
 BLOCK = 1_000_003  # A prime, so that rows differ although the values repeat.
@@ -56,7 +55,9 @@ def with_mxfp4_experts(tensors: Tensors) -> Tensors:
 def write(folder: Path, file: Path, config: dict[str, Any], tensors: Tensors) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    importlib.import_module("safetensors.torch").save_file(
+        tensors, folder / "model.safetensors", metadata={"format": "pt"}
+    )
     kind = importlib.import_module("conversion").get_model_class(config["architectures"][0])
     kind.no_mtp = True
     converter = kind(folder, importlib.import_module("gguf").LlamaFileType.MOSTLY_Q8_0, file)
