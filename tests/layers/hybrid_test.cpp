@@ -49,7 +49,7 @@ TEST_CASE("a hybrid's config that is unsound, or too large, is refused by its ke
            {"nemotron-h", "mlp_bias", "true"},
            {"nemotron-h", "sliding_window", "8"},
            {"lfm2", "conv_L_cache", "100"},
-           {"lfm2", "tie_embedding", "false"},
+           {"lfm2-options", "tie_embedding", "false"},
            {"lfm2", "block_ffn_dim_multiplier", "-1"}}) {
     INFO(std::string(each.sample), " with ", std::string(each.value));
     const ts::Config config = ts::Config::parse(support::sample(each.sample).config.dump(), "config.json");

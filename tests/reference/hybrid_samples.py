@@ -5,8 +5,14 @@ from functools import partial
 from model_samples import EXPERTS, FAINT_TOKENS, GENTLE_NORMS, GQA, Sample, model, without
 
 SLOW_DECAY = {"A_log": 2}  # Or no head would remember more than a few tokens.
-hybrid = partial(Sample, boost=SLOW_DECAY)
-qwen = partial(Sample, boost=SLOW_DECAY | GENTLE_NORMS | {"linear_attn.norm": 2.5})
+# These mixers multiply several projections, and a state carries an expert's flip on to all later tokens. Where branches
+# outweigh the residual, that magnifies the rounding of the narrow dtypes many times.
+STEADY = {"embed_tokens": 7, "embeddings": 7, "out_proj": 0.4, "down_proj": 0.4, "w2": 0.4}
+QWEN_NORMS = GENTLE_NORMS | {"linear_attn.norm": 2.5}
+granite = partial(Sample, boost=SLOW_DECAY)  # Its multipliers do the same.
+hybrid = partial(Sample, boost=SLOW_DECAY | STEADY)
+qwen = partial(Sample, boost=SLOW_DECAY | STEADY | QWEN_NORMS)
+tied = partial(Sample, boost=SLOW_DECAY | QWEN_NORMS | FAINT_TOKENS)
 
 
 def multimodal(model_type, text, **keys):
@@ -40,20 +46,20 @@ SAMPLES = {
         linear_num_key_heads=1, linear_num_value_heads=3, linear_value_head_dim=40, linear_conv_kernel_dim=2,
         hidden_act="gelu", norm_topk_prob=False, mlp_only_layers=[0, 1],
         rope_parameters=dict(rope_type="default", rope_theta=500.0))),
-    "qwen3.5": Sample(multimodal("qwen3_5", DELTA_3_5 | dict(tie_word_embeddings=True), tie_word_embeddings=True), 37,
-        boost=SLOW_DECAY | FAINT_TOKENS | {"linear_attn.norm": 2.5}),
+    "qwen3.5": qwen(multimodal("qwen3_5", DELTA_3_5), 37),
+    "qwen3.5-tied": tied(multimodal("qwen3_5", DELTA_3_5 | dict(tie_word_embeddings=True), tie_word_embeddings=True)),
     "qwen3.5-text-defaults": qwen(model("qwen3_5_text", NARROW, num_hidden_layers=2, full_attention_interval=2), 12),
     "qwen3.5-text-long": qwen(model("qwen3_5_text", DELTA, num_hidden_layers=4, linear_num_value_heads=3), 150),
     "qwen3.5-moe": qwen(multimodal("qwen3_5_moe", without(DELTA_3_5, "intermediate_size") | SHARED), 37),
     "qwen3.5-moe-text": qwen(model("qwen3_5_moe_text", DELTA | SHARED, num_hidden_layers=1)),
 
-    "granite-hybrid": hybrid(model("granitemoehybrid", GRANITE, layer_types=["mamba", "attention", "mamba"],
+    "granite-hybrid": granite(model("granitemoehybrid", GRANITE, layer_types=["mamba", "attention", "mamba"],
         position_embedding_type="nope", num_local_experts=5, intermediate_size=20, mamba_d_head=16), 37),
-    "granite-hybrid-dense": hybrid(model("granitemoehybrid", GRANITE, layer_types=LINEAR_FIRST, num_local_experts=0,
+    "granite-hybrid-dense": granite(model("granitemoehybrid", GRANITE, layer_types=LINEAR_FIRST, num_local_experts=0,
         num_experts_per_tok=0, position_embedding_type="rope", rope_theta=1000.0, attention_bias=True,
         mamba_n_groups=2, mamba_expand=1, mamba_d_head="auto", mamba_d_conv=3, mamba_conv_bias=False,
         mamba_proj_bias=True, time_step_limit=[0.4, 0.9])),
-    "granite-hybrid-defaults": hybrid(model("granitemoehybrid", NARROW, hidden_size=64, num_attention_heads=2,
+    "granite-hybrid-defaults": granite(model("granitemoehybrid", NARROW, hidden_size=64, num_attention_heads=2,
         num_hidden_layers=1, mamba_chunk_size=4), 12),
 
     "nemotron-h": hybrid(model("nemotron_h", NEMOTRON | ROUTED, hybrid_override_pattern="ME*M-", num_hidden_layers=5,
@@ -64,10 +70,10 @@ SAMPLES = {
     "nemotron-h-latent": hybrid(model("nemotron_h", NEMOTRON | ROUTED, mamba_num_heads=8, moe_latent_size=24, n_group=3,
         topk_group=2, norm_topk_prob=False)),
 
-    "lfm2": Sample(model("lfm2", LFM, block_ff_dim=100, block_multiple_of=12, block_ffn_dim_multiplier=0.9), 37,
-        boost={"embed_tokens": 0.4}),
-    "lfm2-options": Sample(model("lfm2", THREE, hidden_size=60, full_attn_idxs=[2], conv_bias=True, conv_L_cache=5,
-        block_auto_adjust_ff_dim=False, tie_word_embeddings=False, norm_eps=0.01, rope_theta=1000.0)),
-    "lfm2-moe": Sample(model("lfm2_moe", LFM | EXPERTS, num_dense_layers=1, routed_scaling_factor=1.5), 37,
-        boost={"embed_tokens": 0.4}),
+    "lfm2": hybrid(model("lfm2", LFM, block_ff_dim=100, block_multiple_of=12, block_ffn_dim_multiplier=0.9,
+        tie_word_embeddings=False), 37),
+    "lfm2-options": tied(model("lfm2", THREE, hidden_size=60, full_attn_idxs=[2], conv_bias=True, conv_L_cache=5,
+        block_auto_adjust_ff_dim=False, norm_eps=0.01, rope_theta=1000.0)),
+    "lfm2-moe": hybrid(model("lfm2_moe", LFM | EXPERTS, num_dense_layers=1, routed_scaling_factor=1.5,
+        tie_word_embeddings=False), 37),
 }
