@@ -1,7 +1,7 @@
 // The table in docs/models.md, made from the families that the command line has and the samples that test them.
 #include <map>
 
-#include "models/helpers.hpp"
+#include "models/encoder_helpers.hpp"
 #include "tensorshard/checkpoint/gguf/architectures.hpp"
 #include "tensorshard/layers/transformer.hpp"
 #include "tensorshard/train/operations/forward.hpp"
@@ -23,6 +23,7 @@ inline void add_features(const ts::detail::Architecture& model, Evidence& eviden
   using namespace ts::detail;
   const Graph graph = Transformer::graph_of(model);
   for (const CacheEntry& entry : graph.cache_entries) {
+    if (entry.transient) continue;
     const bool keys = entry.contents == CacheEntry::Contents::keys_and_values;
     evidence.caches.insert(!keys                                    ? "state"
                            : entry.latent > 0                       ? "latent"
@@ -44,8 +45,11 @@ inline void add_features(const ts::detail::Architecture& model, Evidence& eviden
 
 inline std::map<std::string_view, Evidence> evidence_by_family() {
   std::map<std::string_view, Evidence> all;
-  for (const std::string& name : support::sample_names()) {
-    const Sample& model = sample(name);
+  std::vector<const Sample*> samples;
+  for (const std::string& name : support::sample_names()) samples.push_back(&sample(name));
+  for (const EncoderSample& each : encoder_samples()) samples.push_back(&each.model);
+  for (const Sample* each : samples) {
+    const Sample& model = *each;
     Evidence& evidence = all[architecture_of(model.config).name];
     evidence.types.insert(model.config.at("model_type").get<std::string>());
     evidence.reference = model.reference.substr(0, model.reference.find(','));

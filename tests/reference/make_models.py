@@ -24,13 +24,14 @@ import hybrid_samples
 import mixture_samples
 import model_samples
 import numpy as np
+import seq2seq_samples
 import torch
 import transformers as hf
 from model_samples import Sample
 from safetensors.torch import load_file, save_file
 from transformers.models.t5.modeling_t5 import T5Attention
 
-SAMPLES = model_samples.SAMPLES | mixture_samples.SAMPLES | hybrid_samples.SAMPLES
+SAMPLES = model_samples.SAMPLES | mixture_samples.SAMPLES | hybrid_samples.SAMPLES | seq2seq_samples.SAMPLES
 OUTPUT = Path(__file__).parent.parent / "data" / "models"
 COPIES = "intel-extension-for-pytorch/tests/cpu/hf_configs"
 AUTHORS = {  # folder, config class, model class
@@ -98,7 +99,9 @@ def from_transformers(sample, make_tensors):
         if sample.own_head:
             model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
         model.save_pretrained(folder)
-        save_file(make_tensors(stored_in(folder, sample)), folder / "model.safetensors", metadata={"format": "pt"})
+        stored = stored_in(folder, sample)
+        computed = {name: stored.pop(name) for name in list(stored) if any(word in name for word in sample.computed)}
+        save_file(make_tensors(stored) | computed, folder / "model.safetensors", metadata={"format": "pt"})
         (folder / "config.json").write_text(text)
         model, report = auto.from_pretrained(
             folder, dtype=torch.float32, attn_implementation=sample.attention, output_loading_info=True

@@ -21,6 +21,7 @@ from typing import Any
 import mixture_samples
 import model_samples
 import numpy as np
+import seq2seq_samples
 import torch
 import transformers as hf
 from make_models import OUTPUT as MODELS
@@ -76,7 +77,7 @@ def stored_gradients(model: Any, name: str) -> dict[str, torch.Tensor]:
     if SAMPLES[name].authors:
         return {key: parameter.grad for key, parameter in model.named_parameters()}
     for key, parameter in model.named_parameters():
-        if is_text(key):
+        if is_text(key) and parameter.requires_grad:
             parameter.data = parameter.grad
     for buffer in model.buffers():
         buffer.zero_()
@@ -241,7 +242,7 @@ def main() -> None:
         write_gradients([(name, 0) for name in arguments.names], arguments.authors)
         return
     names = [name for name, sample in model_samples.SAMPLES.items() if not sample.authors]
-    names += ["yuan", "yuan-no-mask", *mixture_samples.TRAINED]
+    names += ["yuan", "yuan-no-mask", *mixture_samples.TRAINED, *seq2seq_samples.TRAINED]
     write_gradients([(name, 0) for name in names] + [("mixtral", 0.5), ("qwen3-moe", 0.5)], arguments.authors)
     write("runs.json", [run("rope-llama3", "f32"), run("gpt2", "bf16"), run("qwen2-moe", "f32", 0.1)])
     write("adamw.json", [{"ranks": ranks, "steps": list(adamw(ranks))} for ranks in (1, 3)])

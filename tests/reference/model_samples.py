@@ -26,6 +26,7 @@ class Sample:
     note: str = ""  # What the reference then is.
     attention: str | None = None  # transformers' implementation, if not its default.
     renames: dict[str, str] = field(default_factory=dict)  # Patterns in the names that transformers saves.
+    computed: tuple[str, ...] = ()  # Words in the names of tensors that are left out, as transformers makes them.
 
     def stored_name(self, name):
         for pattern, replacement in self.renames.items():

@@ -47,6 +47,7 @@ struct CacheCosts {
       if (kinds[kind].grows()) decoder_page_bytes += page_bytes[kind];
       if (kinds[kind].recurrent) state_bytes = page_bytes[kind];
     }
+    if (kinds.size() == 1 && kinds[0].source) decoder_page_bytes = page_bytes[0];  // There is no decoder.
     decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
   }
 

@@ -40,6 +40,7 @@ class GraphBuilder {
   std::optional<size_t> expert;
   bool encodes = false;
   bool transposed = false;
+  Value embedding{};  ///< What the first layer of the stack took.
 
   /// The output has the rows of the first input.
   [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs, Split output) {
@@ -113,14 +114,55 @@ class GraphBuilder {
     return first;
   }
 
-  /// The vector of exactly this name, which PyTorch keeps as a buffer: training leaves it as it is.
+  /// The tensor of exactly this name, which training leaves as it is.
+  [[gnu::cold]] ParameterId untrained(std::string_view name, std::vector<size_t> shape) {
+    const ParameterId id = parameter(name, "", std::move(shape));
+    graph.table.parameters[id].trained = false;
+    return id;
+  }
+
+  /// Such a vector, as the row of every token.
   [[gnu::cold]] Value buffer(std::string_view name, size_t width) {
-    return add(op::Vector{parameter(name, "", {width}), false}, {}, Split::whole(width));
+    return add(op::Vector{untrained(name, {width})}, {}, Split::whole(width));
   }
 
   /// See `op::Splice`. An input that is not whole has as many heads as the output.
   [[gnu::cold]] Value splice(std::vector<Value> inputs, std::array<Range, 2> parts, Split output) {
     return add(op::Splice{parts}, std::move(inputs), output);
+  }
+
+  /// The weight `name`, which belongs to no layer, as an `op::Table`. All layers that ask for it get the same value,
+  /// which `finish` has made of it.
+  [[gnu::cold]] Value table(std::string_view name, size_t rows, size_t width, FunctionRef<Value(Value)> finish) {
+    for (const auto& [known, value] : tables_) {
+      if (known == name) return value;
+    }
+    const std::string layer_prefix = std::exchange(prefix, {});
+    const Value stored = add(op::Table{parameter(name, ".weight", {rows, width})}, {}, Split::whole(width));
+    graph.table_rows.back() = rows;
+    tables_.emplace_back(name, finish(stored));
+    prefix = layer_prefix;
+    return tables_.back().second;
+  }
+
+  /// An input is whole, or has as many heads as the output. `what` must be a literal.
+  [[gnu::cold]] Value relate(std::string_view what, std::vector<Value> inputs, Split output, Relation relation) {
+    require(encodes && inputs.size() <= op::Relate::max_inputs, "a relation needs an encoder, and few inputs");
+    graph.relations.push_back(std::move(relation));
+    return add(op::Relate{graph.relations.size() - 1, what}, std::move(inputs), output);
+  }
+
+  /// Adds `nodes` again, with the same weights. They have one output each, and read only each other and one more value,
+  /// for which `x` then stands.
+  [[gnu::cold]] Value repeat(Range nodes, Value x = {}) {
+    const size_t first = graph.nodes[nodes.first].outputs[0].id, shift = graph.value_count() - first;
+    Value last;
+    for (const size_t index : indices(nodes)) {
+      Node node = graph.nodes[index];
+      for (Value& input : node.inputs) input = input.id < first ? x : Value{input.id + shift, input.split};
+      last = add(node.operation, std::move(node.inputs), node.outputs[0].split);
+    }
+    return last;
   }
 
   CacheId cache(const CacheKind& kind, CacheEntry entry) {
@@ -145,6 +187,7 @@ class GraphBuilder {
     Node& node = graph.nodes.back();
     const Value value{graph.value_count(), split};
     graph.on_source.push_back(node.inputs.empty() ? encodes : bool{graph.on_source[node.inputs[0].id]});
+    graph.table_rows.push_back(node.inputs.empty() ? 0 : size_t{graph.table_rows[node.inputs[0].id]});
     graph.values.push_back(value);
     node.outputs.push_back(value);
     return value;
@@ -164,6 +207,7 @@ class GraphBuilder {
     }
   }
 
+  std::vector<std::pair<std::string, Value>> tables_;
   size_t projected_ = 0;  // The modules that belong to a projection.
 };
 

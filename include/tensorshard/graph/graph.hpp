@@ -27,10 +27,12 @@ struct Node {
 
 struct Graph {
   ParameterTable table;
-  std::vector<Node> nodes;      ///< The last gives the logits.
-  std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<Node> nodes;         ///< The last gives the logits.
+  std::vector<bool> on_source;     ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<size_t> table_rows;  ///< For each value: its rows if they are those of an `op::Table`, or else 0.
   std::vector<Value> values;
   std::vector<Recurrence> recurrences;
+  std::vector<Relation> relations;
   std::vector<Rope> ropes;
   std::vector<BiasSpec> biases;
   std::vector<CacheKind> cache_kinds;

@@ -18,6 +18,7 @@
 #include "tensorshard/graph/positions.hpp"
 #include "tensorshard/graph/routing.hpp"
 #include "tensorshard/graph/state_operations.hpp"
+#include "tensorshard/graph/text_operations.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::op {
 
@@ -26,16 +27,34 @@ struct Embed {
   MatrixId table;
 };
 
-/// Row `position + offset` of a table.
+/// Row `position + offset` of a table, or that of the token's type.
 struct Positions {
+  enum class Index : std::uint8_t { position, type, none };
+
   ParameterId table;
   size_t offset;
+  Index index = Index::position;
+};
+
+/// The sines of `position + offset` at falling frequencies, and then the cosines.
+struct Sinusoids {
+  size_t offset;
+  double steps;  ///< In so many, the frequency falls by 10,000 times.
+
+  void write(size_t position, std::span<float> row) const {
+    const size_t half = row.size() / 2;
+    const double ratio = std::pow(1e-4, 1 / steps);
+    double angle = static_cast<double>(position + offset);
+    for (size_t index = 0; index < half; ++index, angle *= ratio) {
+      row[index] = static_cast<float>(std::sin(angle));
+      row[half + index] = static_cast<float>(std::cos(angle));
+    }
+  }
 };
 
 /// A vector, in every row.
 struct Vector {
   ParameterId vector;
-  bool trained = true;
 };
 
 /// An output for each of `matrices`, which between them hold every row of `modules` once.
@@ -131,7 +150,7 @@ struct Attend {
   enum class Mask : std::uint8_t {
     causal,
     chunked,  ///< Causal, within runs of `window` positions.
-    source,   ///< All of the encoder's input, for the encoder's queries and for the decoder's.
+    source,   ///< The encoder's input, for its own queries and for the decoder's. A window reaches both ways.
   };
 
   Mask mask = Mask::causal;
@@ -144,7 +163,9 @@ struct Attend {
   ParameterId sinks = no_parameter;  ///< For each head, a score that only adds to the softmax's denominator.
 
   [[nodiscard]] Range visible_keys(size_t position, size_t document_start, size_t source_length) const {
-    if (mask == Mask::source) return {0, source_length};
+    if (mask == Mask::source && window == 0) return {0, source_length};
+    if (mask == Mask::source)
+      return {position - std::min(position, window - 1), std::min(position + window, source_length)};
     const size_t end = position + 1;
     if (mask == Mask::chunked) return {std::max(document_start, round_down(position, window)), end};
     return {std::max(document_start, window == 0 ? 0 : end - std::min(end, window)), end};
@@ -171,15 +192,17 @@ struct Experts {
   }
 };
 
-/// The head. Its matrix has a `HeadSpec`.
+/// The head. Its matrix has a `HeadSpec`, unless only its input is ever wanted.
 struct Logits {
   Module module;
   MatrixId matrix;
   float soft_cap;
+  ParameterId offsets = no_parameter;  ///< Added to the logits.
 };
 
 /// All are plain data, for a variant of anything else is slow to compile.
-using Operation = std::variant<Embed, Positions, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
-                               Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
+using Operation =
+    std::variant<Embed, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
+                 Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Relate, Pool, Table, Experts, Logits>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::op

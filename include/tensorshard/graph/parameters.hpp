@@ -32,6 +32,7 @@ struct Parameter {
   float offset = 0;         ///< Added to each value as it is read.
   std::string alias{};      ///< The other half of a tied pair, which serves if this one is not stored.
   std::optional<size_t> expert{};
+  bool trained = true;  ///< False for what PyTorch keeps as a buffer.
 
   /// As it is stored: its first axis, and all the others.
   [[nodiscard]] size_t rows() const { return shape[0]; }

@@ -62,6 +62,8 @@ template <class S, class Floats = typename S::Floats>
       return gelu_erf<S>(x);
     case Activation::relu_squared:
       return S::mul(S::max(S::set(0.0F), x), x);
+    case Activation::tanh:
+      return soft_cap<S>(x, 1);
     case Activation::sigmoid:
       return times_sigmoid<S>(S::set(1.0F), x);
   }

@@ -17,7 +17,7 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
-enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf, relu_squared, sigmoid };
+enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf, relu_squared, sigmoid, tanh };
 
 /// gpt-oss's form of a gated SiLU: g sigmoid(sharpness g) (u + 1), for a gate g of at most `limit`, and u within it.
 struct GateClamp {

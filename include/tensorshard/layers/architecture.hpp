@@ -9,6 +9,7 @@
 
 #include "tensorshard/checkpoint/packed/quantization.hpp"
 #include "tensorshard/layers/family.hpp"
+#include "tensorshard/layers/heads.hpp"
 #include "tensorshard/layers/limits.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -39,14 +40,48 @@ struct Architecture : Dimensions, Topology {
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
     require(logit_cap >= 0, "the logits' soft cap is negative");
 
-    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
+    require((position != PositionKind::sinusoids && position != PositionKind::fairseq_sinusoids) ||
+                (hidden % 2 == 0 && hidden > 2),
+            "its sines and cosines cannot share ", hidden, " features");
+
+    for (size_t index = 0; index < encoder_layers; ++index) {
+      LayerSpec& spec = encoder.emplace_back(layer(index, encoder_names));
+      spec.causal = false;
+      family.describe_encoder_layer(config, *this, spec);
+      check(spec);
+    }
     for (size_t index = 0; index < layers; ++index) {
       LayerSpec& spec = decoder.emplace_back(layer(index, names));
       spec.window = windows[index];
+      spec.causal = !encoder_parts.alone;
       if (family.mix != nullptr) spec.mixer = family.mix;
       family.describe_layer(config, *this, spec);
       check(spec);
     }
+    if (encoder_parts.alone) make_encoder();
+  }
+
+  [[nodiscard]] bool has_decoder() const { return !decoder.empty(); }
+  [[nodiscard]] Task task() const {
+    return has_decoder() ? Task::generate : encoder_parts.head.kind == HeadKind::none ? Task::embed : Task::classify;
+  }
+
+  /// Leaves out what `wanted` does not need. A decoder that only embeds or classifies runs as an encoder does, with no
+  /// cache, though its tokens still see only earlier ones.
+  [[gnu::cold]] void fit_to(Task wanted) {
+    if (wanted == Task::automatic || wanted == task()) return;
+    if (wanted == Task::generate) refuse_generating();
+    if (wanted == Task::classify) encoder_parts.head = scoring_head();
+    if (wanted == Task::embed) encoder_parts.head = {};
+    if (encoder.empty()) make_encoder();
+    decoder.clear();
+    layers = 0;
+  }
+
+  [[noreturn]] void refuse_generating() const {
+    fail<Unsupported>(name,
+                      has_decoder() || encoder_parts.alone ? " has no decoder" : " was loaded without its decoder",
+                      ", so it cannot generate: it can embed texts, or with a head classify them");
   }
 
   [[nodiscard]] NormSpec norm_spec() const {
@@ -59,7 +94,9 @@ struct Architecture : Dimensions, Topology {
   }
 
   /// The most positions that a sequence may have, or 0 for no limit.
-  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
+  [[nodiscard]] size_t position_limit() const {
+    return position == PositionKind::learned || position == PositionKind::sinusoids ? positions : rope_limit_;
+  }
 
   std::string_view name;
   TensorNames names;
@@ -72,6 +109,28 @@ struct Architecture : Dimensions, Topology {
   template <class... Parts>
   void require(bool holds, const Parts&... problem) const {
     if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
+  }
+
+  void make_encoder() {
+    encoder = std::exchange(decoder, {});
+    encoder_names = names;
+    encoder_layers = std::exchange(layers, 0);
+    for (const LayerSpec& spec : encoder) {
+      if (spec.keys_of || (spec.causal && spec.mixer && spec.latent.rank == 0))
+        fail<Unsupported>("layer ", spec.index, " of this ", name, " needs a cache, so the model can only generate");
+    }
+  }
+
+  /// What transformers puts on a decoder to classify texts.
+  [[nodiscard]] TaskHead scoring_head() const {
+    if (!encoder.empty() || head_kind_of(config) != HeadKind::text) {
+      fail<Unsupported>(config.name(), " names no head that this ", name, " can classify with, in \"architectures\"");
+    }
+    return {.output = "score",
+            .pooling = Pooling::last,
+            .output_bias = false,
+            .kind = HeadKind::text,
+            .labels = label_count(config)};
   }
 
   [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {

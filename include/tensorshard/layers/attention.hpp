@@ -25,7 +25,7 @@ inline float score_scale(const LayerSpec& layer) {
   return layer.scores.divide_by_layer ? scale / static_cast<float>(layer.index + 1) : scale;
 }
 
-/// All layers of a stack share one learned table, which is stored in the first.
+/// All layers of a stack share one learned table, which is stored in the first or outside them.
 [[gnu::cold]] inline std::optional<size_t> position_bias(GraphBuilder& builder, const LayerSpec& layer) {
   using Kind = PositionBias::Kind;
   std::vector<BiasSpec>& biases = builder.graph.biases;
@@ -35,12 +35,16 @@ inline float score_scale(const LayerSpec& layer) {
     const Kind kind = position == PositionKind::alibi ? Kind::linear : Kind::linear_bf16;
     return intern(biases, {kind, layer.query_split(), scores.alibi_maximum});
   }
-  if (position != PositionKind::buckets) return std::nullopt;
+  if (!layer.has_buckets()) return std::nullopt;
   if (layer.index == 0) {
+    const bool outside = !layer.names.stack_position_bias.empty();
+    const std::string prefix = std::exchange(builder.prefix, outside ? "" : builder.prefix);
     biases.push_back({.kind = Kind::table,
                       .heads = layer.query_split(),
-                      .buckets = {scores.buckets, scores.bucket_distance, builder.encodes},
-                      .table = builder.parameter(layer.names.position_bias, ".weight", {scores.buckets, layer.heads})});
+                      .buckets = {scores.buckets, scores.bucket_distance, !layer.causal},
+                      .table = builder.parameter(outside ? layer.names.stack_position_bias : layer.names.position_bias,
+                                                 ".weight", {scores.buckets, layer.heads})});
+    builder.prefix = prefix;
   }
   builder.require(!biases.empty() && biases.back().heads == layer.query_split(),
                   "a bucketed bias needs attention with the same heads in layer 0");
@@ -79,7 +83,7 @@ inline float score_scale(const LayerSpec& layer) {
 /// All but its cache.
 [[gnu::cold]] inline op::Attend attend_operation(GraphBuilder& builder, const LayerSpec& layer) {
   using Mask = op::Attend::Mask;
-  return {.mask = builder.encodes ? Mask::source
+  return {.mask = !layer.causal   ? Mask::source
                   : layer.chunked ? Mask::chunked
                                   : Mask::causal,
           .window = layer.window,
@@ -93,7 +97,7 @@ inline float score_scale(const LayerSpec& layer) {
 [[gnu::cold]] inline Value attend(GraphBuilder& builder, Value queries, Value keys, Value values,
                                   const LayerSpec& layer, size_t latent = 0) {
   CacheKind kind{.source = builder.encodes};
-  if (layer.window > 0) kind.lookback = layer.window - 1;
+  if (layer.window > 0 && !builder.encodes) kind.lookback = layer.window - 1;
   op::Attend operation = attend_operation(builder, layer);
   operation.cache =
       builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes, latent});

@@ -23,6 +23,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
   const auto open_branch = [&](std::string_view norm) {
     if (kind == BlockKind::post_norm || kind == BlockKind::output_norm) return x;
+    if (norm.empty() && layer.norm.gain) return x;
     const Value normed = ops.normalize(x, norm, layer.norm);
     if (normed_residual) x = normed;
     return normed;

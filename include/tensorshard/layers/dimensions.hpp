@@ -6,6 +6,7 @@
 
 #include "tensorshard/graph/positions.hpp"
 #include "tensorshard/graph/routing.hpp"
+#include "tensorshard/layers/task.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -100,6 +101,7 @@ struct Dimensions {
   Latent latent{};
   size_t layer_embedding_width =
       0;  ///< If not 0, a token has a second embedding, with so many features for each layer.
+  detail::EncoderParts encoder_parts{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

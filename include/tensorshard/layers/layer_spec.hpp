@@ -29,11 +29,12 @@ struct LayerSpec {
   NormSpec norm{};
   float residual_scale = 1;
   Branches branches = Branches::both;  ///< A lone one of either kind follows `names.attention_norm`.
-  bool scales_residual = false;        ///< The layer ends by multiplying the residual by `names.layer_scale`.
   Biases biases{};
   TensorNames names{};  ///< Views, so a new one must be a literal.
 
-  TokenMixer mixer{};  ///< If empty, attention.
+  TokenMixer mixer{};    ///< If empty, attention.
+  TokenMixer closing{};  ///< If set, it takes the residual at the end of the layer, and gives the new one.
+  bool causal = true;    ///< False in an encoder.
   size_t heads = 0;
   size_t kv_heads = 0;
   size_t head_size = 0;
@@ -51,6 +52,9 @@ struct LayerSpec {
   detail::Topology topology{};  ///< The family's tags, which no layer may change.
 
   [[nodiscard]] bool has_experts() const { return mixture.experts > 0; }
+  [[nodiscard]] bool has_buckets() const {
+    return topology.position == detail::PositionKind::buckets || !names.stack_position_bias.empty();
+  }
   [[nodiscard]] Split query_split() const { return Split::heads(heads, head_size); }
   [[nodiscard]] Split kv_split() const {
     return Split::heads(kv_heads, head_size, heads / std::max<size_t>(kv_heads, 1));
@@ -71,8 +75,7 @@ namespace detail {
   if (!rope.long_frequencies.empty() && rope.long_frequencies.size() != rope.frequencies.size()) {
     return "its long rotary frequencies are not as many as the others";
   }
-  if (layer.topology.position == PositionKind::buckets &&
-      (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
+  if (layer.has_buckets() && (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
     return concat(scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
   }
   if (layer.topology.qkv_layout == QkvLayout::quarters && (heads % 4 != 0 || kv_heads != heads)) {

@@ -30,6 +30,7 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.mixture.shared_width, widest, "features in a shared expert");
   limit(model.mixture.latent_width, widest, "features around the experts");
   limit(model.mixture.groups.count, max_expert_groups, "groups of experts");
+  limit(model.encoder_parts.head.kind == HeadKind::masked_word ? 0 : model.encoder_parts.head.labels, widest, "labels");
   limit(model.latent.query_rank, widest, "features before the queries");
   limit(model.layer_embedding_width, widest / std::max<size_t>(model.layers, 1), "features in a layer's embedding");
   limit(model.mixture.experts, 4096, "experts in a layer");

@@ -64,6 +64,12 @@ struct Alibi : detail::PositionTag<detail::PositionKind::alibi> {};
 struct ScaledAlibi : detail::PositionTag<detail::PositionKind::alibi_bf16> {};
 /// A learned bias for each head and logarithmic bucket of distances.
 struct BucketedBias : detail::PositionTag<detail::PositionKind::buckets> {};
+/// Adds the sines and then the cosines of the position to the embedding.
+struct Sinusoidal : detail::PositionTag<detail::PositionKind::sinusoids> {};
+/// The same as fairseq has it: from position 2 on, and with a last frequency of exactly 1 / 10,000.
+struct FairseqSinusoidal : detail::PositionTag<detail::PositionKind::fairseq_sinusoids, 2> {};
+/// The mixer knows of positions in a way of its own.
+struct NoPositions : detail::PositionTag<detail::PositionKind::none> {};
 
 // Qkv.
 struct SeparateQkv : detail::QkvTag<detail::QkvKind::separate> {};
@@ -126,6 +132,8 @@ struct DecoderDefaults {
 
   /// May change what one layer of the decoder is.
   static void describe_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
+  /// The same for an encoder that stands before a decoder.
+  static void describe_encoder_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
 };
 
 /// Families, or lists of them, of which the first that accepts a config is taken.

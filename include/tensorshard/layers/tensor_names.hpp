@@ -75,11 +75,16 @@ struct TensorNames {
   // Whole names of tensors, within a layer.
   std::string_view choice_bias = "mlp.gate.e_score_correction_bias";
   std::string_view sinks = "self_attn.sinks";
-  std::string_view layer_scale = "layer_scalar";
 
   // Within a layer whose experts have a `latent_width`.
   std::string_view into_experts{};
   std::string_view out_of_experts{};
+
+  // Outside the layers.
+  std::string_view types = "embeddings.token_type_embeddings";
+  std::string_view tasks = "embeddings.task_type_embeddings";
+  std::string_view stack_position_bias{};  ///< If set, the layers have bucketed biases, whatever their `Position`.
+  std::string_view logit_offsets{};        ///< The whole name of a [1, vocabulary] tensor, which is zero if missing.
 };
 
 namespace detail {

@@ -17,7 +17,17 @@ enum class QkvLayout : std::uint8_t {
 namespace detail {
 
 enum class NormKind : std::uint8_t { rms, offset_rms, layer };
-enum class PositionKind : std::uint8_t { rotary, rotary_adjacent, learned, alibi, alibi_bf16, buckets };
+enum class PositionKind : std::uint8_t {
+  rotary,
+  rotary_adjacent,
+  learned,
+  alibi,
+  alibi_bf16,
+  buckets,
+  sinusoids,
+  fairseq_sinusoids,
+  none
+};
 enum class QkvKind : std::uint8_t { separate, fused };
 enum class MlpKind : std::uint8_t { plain, gated, fused_gated };
 enum class BlockKind : std::uint8_t { pre_norm, post_norm, sandwich_norm, output_norm, parallel, parallel_one_norm };

@@ -11,6 +11,7 @@
 
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/layers/block.hpp"
+#include "tensorshard/layers/embedding.hpp"
 #include "tensorshard/layers/layer_embeddings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -21,17 +22,24 @@ class Transformer {
     Transformer wiring(model);
     std::optional<Value> source;
     if (!model.encoder.empty()) source = wiring.stack(model.encoder, model.encoder_names, std::nullopt);
-    wiring.head(wiring.stack(model.decoder, model.names, source));
+    if (source && !model.has_decoder()) {
+      wiring.task_head(*source);
+    } else {
+      wiring.head(wiring.stack(model.decoder, model.names, source));
+    }
     wiring.require_distinct_names();
+    if (model.encoder_parts.alone) wiring.allow_old_norm_names();
     return std::move(wiring.builder_.graph);
   }
 
  private:
-  [[gnu::cold]] explicit Transformer(const Architecture& model) : model_(model) {
+  [[gnu::cold]] explicit Transformer(const Architecture& model)
+      : model_(model),
+        tied_(model.tied && (model.has_decoder() || model.encoder_parts.head.kind == HeadKind::masked_word)) {
     const TensorNames& names = model.names;
-    embedding_ = vocabulary_matrix(names.embedding, model.tied);
+    embedding_ = vocabulary_matrix(names.embedding, tied_);
     if (model.tied) table().parameters[embedding_.module.weight].alias = concat(names.head, ".weight");
-    if (!model.tied) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
+    if (!tied_) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
     builder_.transposed = model.transposed;
   }
 
@@ -40,60 +48,50 @@ class Transformer {
   [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
     const size_t rows = model_.vocabulary, width = model_.embedding_width;
     builder_.module(name, rows, width, false, {rows, width});
-    Module& module = table().modules.back();
-    if (is_head && model_.biases.head) {
-      module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
+    const TaskHead& task = model_.encoder_parts.head;
+    if (is_head && (model_.has_decoder() ? model_.biases.head : task.output_bias)) {
+      table().modules.back().bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
+      if (!model_.has_decoder()) table().parameters.back().alias = task.output;
     }
-    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(rows));
+    return output_matrix(width);
+  }
+
+  /// Of the last module.
+  [[gnu::cold]] op::Logits output_matrix(size_t width) {
+    const Module module = table().modules.back();
+    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(module.outputs));
     table().matrices.back().vocabulary = true;
     return {module, lookup.matrices.first, model_.logit_cap};
   }
 
-  /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
-  [[gnu::cold]] Value embed() {
-    Graph& graph = builder_.graph;
-    if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
-    const TensorNames& names = model_.names;
-    const Split hidden = Split::whole(model_.hidden);
-    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, Split::whole(model_.embedding_width));
-    x = ops_.scale(x, model_.embedding_scale);
-    if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
-    if (model_.position == PositionKind::learned) {
-      const size_t offset = model_.position_offset;
-      const ParameterId rows =
-          builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
-      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, hidden));
-    }
-    if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
-    embedding_nodes_ = {0, graph.nodes.size()};
+  /// Unless it `embeds_apart`, an encoder embeds its tokens with the decoder's tensors, which only the first declares.
+  [[gnu::cold]] Value embed(const TensorNames& own_names) {
+    if (model_.encoder_parts.embeds_apart) return embed_tokens(ops_, embedding_.matrix, model_, own_names);
+    if (!embedding_nodes_.empty()) return builder_.repeat(embedding_nodes_);
+    const Value x = embed_tokens(ops_, embedding_.matrix, model_, model_.names);
+    embedding_nodes_ = {0, builder_.graph.nodes.size()};
     return x;
-  }
-
-  /// Adds the first nodes of the graph again. They read only each other.
-  [[gnu::cold]] Value repeat(Range nodes) {
-    const size_t shift = builder_.graph.value_count();
-    Value last;
-    for (const size_t index : indices(nodes)) {
-      Node node = builder_.graph.nodes[index];
-      for (Value& input : node.inputs) input.id += shift;
-      last = builder_.add(node.operation, std::move(node.inputs), node.outputs[0].split);
-    }
-    return last;
   }
 
   [[gnu::cold]] Value stack(const std::vector<LayerSpec>& layers, const TensorNames& names,
                             std::optional<Value> source) {
     builder_.encodes = &layers == &model_.encoder;
-    Value x = embed();
+    Value x = builder_.embedding = embed(names);
     const size_t own_width = model_.layer_embedding_width;
     const Value for_layers = own_width > 0 ? embed_for_layers(ops_, x, model_, model_.norm_spec()) : Value{};
+    Range first_layer{builder_.graph.nodes.size(), 0};
     for (size_t index = 0; index < layers.size(); ++index) {
       builder_.layer = builder_.encodes ? index : model_.encoder.size() + index;
+      if (index > 0 && model_.encoder_parts.shares_layers) {
+        x = builder_.repeat(first_layer, x);
+        continue;
+      }
       const LayerSpec& layer = layers[index];
       builder_.prefix = indexed(layer.names.layer, index);
       x = block(ops_, x, layer, source, model_.normed_residual);
       if (own_width > 0) x = add_layer_embedding(ops_, x, for_layers, own_width, layer);
-      if (layer.scales_residual) x = ops_.multiply(x, builder_.buffer(layer.names.layer_scale, 1));
+      if (layer.closing) x = layer.closing(ops_, x, layer);
+      first_layer.last = builder_.graph.nodes.size();
     }
     builder_.layer.reset();
     builder_.prefix.clear();
@@ -105,12 +103,30 @@ class Transformer {
     HeadSpec head{model_.logit_scale, model_.normalize_head};
     if (x.width() != model_.embedding_width) {
       x = ops_.linear(x, names.project_out, Split::whole(model_.embedding_width));
-    } else if (model_.final_norm) {
-      head.input_gain = std::get<op::Normalize>(builder_.graph.nodes.back().operation).gain;
+    } else if (const auto* norm = std::get_if<op::Normalize>(&builder_.graph.nodes.back().operation);
+               norm != nullptr && (model_.final_norm || !model_.encoder.empty())) {
+      head.input_gain = norm->gain;
     }
-    const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
+    op::Logits logits = tied_ ? embedding_ : vocabulary_matrix(names.head, true);
+    if (!names.logit_offsets.empty()) logits.offsets = builder_.untrained(names.logit_offsets, {1, model_.vocabulary});
     table().matrices[logits.matrix].head = head;
     builder_.add(logits, {x}, Split::features(model_.vocabulary));
+  }
+
+  /// With no head, the last node is there only for its input.
+  [[gnu::cold]] void task_head(Value x) {
+    const TaskHead& task = model_.encoder_parts.head;
+    const bool words = task.kind == HeadKind::masked_word;
+    x = before_output(ops_, x, task, words ? model_.embedding_width : model_.hidden, model_.norm_spec());
+    if (words) return head(x);
+    op::Logits logits = embedding_;
+    if (task.kind != HeadKind::none) {
+      builder_.module(task.output, task.labels, x.width(), task.output_bias, {task.labels, x.width()});
+      logits = output_matrix(x.width());
+      logits.soft_cap = 0;
+      table().matrices.back().head = HeadSpec{};
+    }
+    builder_.add(logits, {x}, Split::features(logits.module.outputs));
   }
 
   [[gnu::cold]] void require_distinct_names() {
@@ -121,7 +137,17 @@ class Transformer {
     }
   }
 
+  /// Files that came from TensorFlow still have them.
+  [[gnu::cold]] void allow_old_norm_names() {
+    for (Parameter& parameter : table().parameters) {
+      const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
+      if (module.ends_with("LayerNorm"))
+        parameter.alias = module + (parameter.name.ends_with("bias") ? ".beta" : ".gamma");
+    }
+  }
+
   const Architecture& model_;
+  bool tied_;  // The embedding is multiplied too.
   GraphBuilder builder_;
   Ops ops_{builder_};
   op::Logits embedding_{};

@@ -31,7 +31,7 @@ inline void require_switch(const Config& config, std::string_view key, bool supp
 
 /// The activation that `key` names in transformers' words, if the config has it.
 inline std::optional<Activation> read_activation(const Config& config, std::string_view key) {
-  constexpr std::array<std::pair<std::string_view, Activation>, 12> names{{
+  constexpr std::array<std::pair<std::string_view, Activation>, 13> names{{
       {"silu", Activation::silu},
       {"swish", Activation::silu},
       {"relu", Activation::relu},
@@ -43,13 +43,14 @@ inline std::optional<Activation> read_activation(const Config& config, std::stri
       {"gelu_accurate", Activation::gelu_tanh},
       {"gelu_pytorch_tanh", Activation::gelu_tanh},
       {"gelu_python_tanh", Activation::gelu_tanh},
+      {"tanh", Activation::tanh},
       {"linear", Activation::identity},
   }};
   if (!config.has(key)) return std::nullopt;
   for (const auto& [name, activation] : names) {
     if (name == config.get<std::string>(key)) return activation;
   }
-  config.refuse(key, "the activations are silu, relu, relu2, linear, and gelu in its erf and tanh forms");
+  config.refuse(key, "the activations are silu, relu, relu2, tanh, linear, and gelu in its erf and tanh forms");
 }
 
 /// What a family's config class assumes for keys that are missing.

@@ -35,7 +35,9 @@ struct Gemma4Text : DecoderDefaults {
   }
 
   static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
-    layer.scales_residual = true;
+    layer.closing = [](Ops& ops, Value x, const LayerSpec&) {
+      return ops.multiply(x, builder_of(ops).buffer("layer_scalar", 1));
+    };
     layer.scores.keys_as_values = layer.window == 0 && config.get("attention_k_eq_v", false);
     read_heads(config, layer);
     Dimensions sizes = model;

@@ -1,8 +1,9 @@
-// T5, and its successors with a gated MLP: T5 1.1 and Flan-T5.
+// T5, and its successors with a gated MLP: T5 1.1, Flan-T5, mT5 and LongT5.
 #pragma once
 
 #include <cmath>
 
+#include "tensorshard/layers/sparse_attention.hpp"
 #include "tensorshard/models/family.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
@@ -92,5 +93,48 @@ struct FlanT5 : OriginalT5 {
 };
 
 using T5 = AnyOf<OriginalT5, FlanT5>;
+
+struct MT5 : FlanT5 {
+  static constexpr std::string_view name = "mT5";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mt5"}); }
+
+  static Dimensions read(const Config& stated) {
+    const Config config = stated.has("feed_forward_proj") ? stated : stated.with("feed_forward_proj", "gated-gelu");
+    if (!gated(config)) config.refuse("feed_forward_proj", "the MLP of this family is gated");
+    return FlanT5::read(config.with("scale_decoder_outputs", "false"));
+  }
+};
+
+struct LongT5 : FlanT5 {
+  static constexpr std::string_view name = "LongT5";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"longt5"}); }
+
+  static Dimensions read(const Config& config) {
+    if (!gated(config)) config.refuse("feed_forward_proj", "the MLP of this family is gated");
+    return FlanT5::read(config);
+  }
+
+  static void describe_encoder_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    layer.window = config.count("local_radius", 127) + 1;
+    TensorNames& own = layer.names;
+    const auto type = config.get<std::string>("encoder_attention_type", "local");
+    if (type == "local") {
+      own.query = "0.LocalSelfAttention.q";
+      own.key = "0.LocalSelfAttention.k";
+      own.value = "0.LocalSelfAttention.v";
+      own.output = "0.LocalSelfAttention.o";
+      own.position_bias = "0.LocalSelfAttention.relative_attention_bias";
+      return;
+    }
+    if (type != "transient-global") config.refuse("encoder_attention_type", "the types are local and transient-global");
+    own.query = "0.TransientGlobalSelfAttention.q";
+    own.key = "0.TransientGlobalSelfAttention.k";
+    own.value = "0.TransientGlobalSelfAttention.v";
+    own.output = "0.TransientGlobalSelfAttention.o";
+    layer.mixer = detail::TransientGlobalAttention{config.count("global_block_size", 16)};
+  }
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models

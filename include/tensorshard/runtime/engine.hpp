@@ -14,6 +14,7 @@
 #include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/core/function_ref.hpp"
 #include "tensorshard/core/matrix_view.hpp"
+#include "tensorshard/layers/task.hpp"
 #include "tensorshard/runtime/generation_rules.hpp"
 #include "tensorshard/runtime/sequence.hpp"
 
@@ -36,6 +37,12 @@ struct Request {
 struct Result {
   MatrixView<const float> logits;
   MatrixView<const float> hidden;
+};
+
+/// One whole text, or a pair of them, for `Engine::encode`.
+struct EncoderInput {
+  std::span<const TokenId> ids;
+  std::span<const TokenId> type_ids{};  ///< One for each id, or empty for all 0.
 };
 
 /// How a model's authors suggest sampling from it.
@@ -61,6 +68,10 @@ struct ModelInfo {
   SamplingDefaults sampling{};
   detail::GenerationRules rules{};
   std::vector<std::string> adapters{};  ///< The names of those that can be chosen.
+  Task task = Task::generate;
+  HeadKind head = HeadKind::none;
+  std::vector<std::string> labels{};  ///< Of a head for texts or tokens.
+  size_t token_types = 0;             ///< 0 if the model takes none.
 };
 
 namespace detail {
@@ -139,6 +150,7 @@ class Backend {
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
   virtual Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
+  virtual MatrixView<const float> encode(std::span<const EncoderInput> texts) = 0;
 
   /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> claim() {
@@ -228,6 +240,13 @@ class Engine {
     const auto claim = backend_->claim();
     const Request request{&sequence, ids, rows};
     return step({&request, 1})[0].logits;
+  }
+
+  /// For a model that embeds or classifies. Gives the last state of every token, or the head's rows of logits, text
+  /// after text. A text's rows have the same bits in any batch. The view lasts until the next call.
+  MatrixView<const float> encode(std::span<const EncoderInput> texts) {
+    const auto claim = backend_->claim();
+    return backend_->encode(texts);
   }
 
  private:

@@ -60,6 +60,13 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
+/// Embedders often keep the "architectures" of the model that they were trained from, but not its head.
+[[gnu::cold]] inline bool lacks_head(const Architecture& model, const Checkpoint& checkpoint) {
+  const TaskHead& head = model.encoder_parts.head;
+  const std::string_view module = head.kind == HeadKind::masked_word ? head.dense : head.output;
+  return head.kind != HeadKind::none && stored_name(checkpoint, model.names.prefix, concat(module, ".weight")).empty();
+}
+
 /// Whether `folder` has weights that may decide on the format of a matrix.
 [[gnu::cold]] inline bool formats_follow_weights(const std::filesystem::path& folder, const Kernels& kernels,
                                                  const Options& options) {
@@ -71,6 +78,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
 [[gnu::cold]] inline Graph graph_for_inference(Architecture& model, const Checkpoint* checkpoint,
                                                const Kernels& kernels, const Options& options) {
+  model.fit_to(options.task == Task::automatic && checkpoint != nullptr && lacks_head(model, *checkpoint)
+                   ? Task::embed
+                   : options.task);
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options, checkpoint);

@@ -260,4 +260,16 @@ class GenerationConfig {
           .rules = generation.rules()};
 }
 
+/// Once the model has been fitted to its task.
+[[gnu::cold]] inline void describe_task(const Architecture& model, ModelInfo& info) {
+  const TaskHead& head = model.encoder_parts.head;
+  info.task = model.task();
+  info.head = head.kind;
+  info.token_types = model.encoder_parts.types;
+  if (head.kind != HeadKind::text && head.kind != HeadKind::token) return;
+  const Config names = model.config.child("id2label");
+  for (size_t label = 0; label < head.labels; ++label)
+    info.labels.push_back(names.get(concat(label), concat("LABEL_", label)));
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensorshard/core/progress.hpp"
+#include "tensorshard/layers/task.hpp"
 #include "tensorshard/shard/partition.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -59,6 +60,7 @@ struct Options {
   Draft draft{};
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
   std::vector<Adapter> adapters{};
+  Task task = Task::automatic;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -13,11 +13,21 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+class Zeros final : public ComputedTensor {
+ public:
+  explicit Zeros(std::vector<size_t> shape) : ComputedTensor({.type = ScalarType::f32, .shape = std::move(shape)}) {}
+
+ private:
+  void compute(Block /*slice*/, MatrixView<float> out) const override {
+    for (size_t row = 0; row < out.rows; ++row) std::ranges::fill(out[row], 0.0F);
+  }
+};
+
 class PublishedNames {
  public:
   /// Learns from `stored` how the model was wrapped.
   [[gnu::cold]] PublishedNames(const Checkpoint& stored, const Architecture& model)
-      : names_(model.names), stacks_(model), latent_(model) {
+      : names_(model.names), vocabulary_(model.vocabulary), stacks_(model), latent_(model) {
     if (find_wrapper(stored, concat(names_.embedding, ".weight"), names_.prefix)) return;
     // An encoder and its decoder each have a name of their own for the embedding that they share.
     for (const char* name : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
@@ -39,6 +49,8 @@ class PublishedNames {
       const std::string other = published(name);
       tensors[table->named().contains(other) || tensors.contains(other) ? name : other] = tensor;
     }
+    if (const std::string offsets(names_.logit_offsets); !offsets.empty() && !tensors.contains(offsets))
+      tensors[offsets] = make_tensor<Zeros>(std::vector<size_t>{1, vocabulary_});
     stacks_.take_apart(tensors);
     latent_.take_apart(tensors);
     return std::make_unique<TensorTable>(std::move(tensors), table->file_count());
@@ -92,6 +104,7 @@ class PublishedNames {
   }
 
   const TensorNames& names_;
+  size_t vocabulary_;
   ExpertStacks stacks_;
   LatentMatrices latent_;
   std::string wrapper_ = ".";   ///< With a dot at each end.

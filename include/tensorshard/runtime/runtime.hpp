@@ -44,6 +44,17 @@ class Runtime final : public Backend {
     return results_;
   }
 
+  MatrixView<const float> encode(std::span<const EncoderInput> texts) override {
+    planner_->admit(texts);
+    ++steps_begun_;
+    run_plan();
+    const StepPlan& plan = planner_->plan();
+    const MatrixView<const float> all = info_.task == Task::embed ? ranks_[0]->hidden() : ranks_[0]->logits();
+    const MatrixView<const float> rows = all.block({0, plan.hidden_rows + plan.logit_rows}, {0, all.columns});
+    for (size_t row = 0; row < rows.rows; ++row) require_finite(kernels_.rows.all_finite(rows[row]));
+    return rows;
+  }
+
   [[nodiscard]] Room room() const override {
     Room room = planner_->room();
     room.result_rows = result_rows_;

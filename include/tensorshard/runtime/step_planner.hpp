@@ -28,8 +28,12 @@ struct StepPlan {
     return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
   }
 
-  /// In tokens. Every pass but the last is full.
-  [[nodiscard]] size_t longest_pass() const { return pass_count == 0 ? 0 : passes[0].tokens.size(); }
+  /// In tokens.
+  [[nodiscard]] size_t longest_pass() const {
+    size_t longest = 0;
+    for (size_t index = 0; index < pass_count; ++index) longest = std::max(longest, passes[index].tokens.size());
+    return longest;
+  }
 };
 
 constexpr size_t result_rows(Rows rows, size_t tokens) {
@@ -91,6 +95,7 @@ class StepPlanner {
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
   Sequence open(std::span<const TokenId> source, AdapterId adapter) {
+    if (!model_.has_decoder()) model_.refuse_generating();
     if (source.empty() == (model_.encoder_layers > 0)) {
       fail<InvalidArgument>(model_.name, source.empty() ? " needs source tokens for its encoder"
                                                         : " has no encoder to take source tokens");
@@ -129,6 +134,30 @@ class StepPlanner {
     outgrown_.clear();
   }
 
+  /// Plans passes of whole texts, for a model with no decoder. Each pass has the cache to itself.
+  void admit(std::span<const EncoderInput> texts) {
+    if (model_.has_decoder()) fail<InvalidArgument>("this ", model_.name, " was loaded to generate: set Options::task");
+    for (const EncoderInput& text : texts) check(text);
+    const auto lock = pool_->lock();
+    for (const EncoderInput& text : texts) require_room(bytes_for_source(text.ids.size()));
+
+    clear_plan();
+    text_tables_.resize(texts.size());
+    for (Range packed; packed.last < texts.size();) {
+      Pass& pass = new_pass();
+      pass.encodes = true;
+      for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
+        const size_t tokens = texts[packed.last].ids.size();
+        const bool fits = pass.tokens.size() + tokens <= plan_.chunk && bytes_for_source(tokens) <= pool_->available();
+        if (!fits && !packed.empty()) break;
+        add_text(texts[packed.last], text_tables_[packed.last], pass);
+      }
+      for (const size_t text : indices(packed)) {
+        for (const PageId page : text_tables_[text].pages) pool_->release(0, page);
+      }
+    }
+  }
+
   /// Takes back an admitted step whose results are of no use.
   static void withdraw(std::span<const Request> requests) {
     for (const Request& request : requests) request.sequence->truncate(request.sequence->size() - request.ids.size());
@@ -157,7 +186,7 @@ class StepPlanner {
   }
 
   [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
-    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+    return tokens == 0 || kinds_.empty() ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
   }
 
   [[nodiscard]] size_t positions_in(std::uint64_t bytes) const { return bytes / decoder_page_bytes_ * page_positions; }
@@ -190,6 +219,36 @@ class StepPlanner {
     }
     std::ranges::sort(seen_);
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
+  }
+
+  void check(const EncoderInput& text) const {
+    if (text.ids.empty()) fail<InvalidArgument>("a text needs at least one token");
+    check_ids(text.ids, 0);
+    if (!text.type_ids.empty() && text.type_ids.size() != text.ids.size())
+      fail<InvalidArgument>("a text has ", text.ids.size(), " ids but ", text.type_ids.size(), " type ids");
+    const size_t types = model_.encoder_parts.types;
+    for (const TokenId type : text.type_ids) {
+      if (type < 0 || static_cast<size_t>(type) >= std::max<size_t>(types, 1))
+        fail<InvalidArgument>("type id ", type, " is not among the model's ", types, " types");
+    }
+  }
+
+  /// The only kind of cache is then the source's, if there is any.
+  void add_text(const EncoderInput& text, PageTable& table, Pass& pass) {
+    const size_t tokens = text.ids.size();
+    table.pages.clear();
+    if (!kinds_.empty()) claim_pages(0, table, {0, tokens}, pass);
+    pass.runs.push_back({shifted({0, tokens}, pass.tokens.size()), tokens});
+    for (size_t position = 0; position < tokens; ++position) {
+      const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
+      pass.tokens.push_back(
+          {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
+    }
+    const HeadKind head = model_.encoder_parts.head.kind;
+    std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
+    const size_t results = head == HeadKind::text ? 1 : tokens;
+    for (size_t result = 0; result < results; ++result) rows.push_back(static_cast<std::uint32_t>(rows.size()));
+    (head == HeadKind::none ? plan_.hidden_rows : plan_.logit_rows) += results;
   }
 
   /// No step is refused for the snapshots that its own sequences can do without.
@@ -400,6 +459,7 @@ class StepPlanner {
   std::shared_ptr<PagePool> pool_;
   StatePlanner states_;
   StepPlan plan_;
+  std::vector<PageTable> text_tables_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.

@@ -34,8 +34,25 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// the module that predicts further tokens.
 [[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
   const std::string name = concat(".", stored);
-  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
-                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
+  for (const char* end : {".inv_freq",
+                          ".cos_cached",
+                          ".sin_cached",
+                          ".position_ids",
+                          ".embed_positions",
+                          ".embed_positions.weight",
+                          ".embed_positions.weights",
+                          ".embed_positions._float_tensor",
+                          "coder.version",
+                          ".e2e_query.weight",
+                          ".e2e_query.bias",
+                          ".e2w_query.weight",
+                          ".e2w_query.bias",
+                          ".w2e_query.weight",
+                          ".w2e_query.bias",
+                          ".masked_bias",
+                          ".causal_mask",
+                          ".future_mask",
+                          "._extra_state",
                           ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
     if (name.ends_with(end)) return true;
   }
@@ -86,7 +103,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   };
 
   const std::vector<std::string> idle = idle_modules(model);
+  // Around an encoder's layers lie poolers, heads for other tasks, and perhaps a decoder.
+  const std::string_view layers = model.encoder_names.layer.substr(0, model.encoder_names.layer.find('#'));
   const auto is_idle = [&](const std::string& name) {
+    if (!model.has_decoder() && name.find(layers) == std::string::npos) return true;
     return std::ranges::any_of(idle, [&](const std::string& module) { return name.starts_with(module); });
   };
 

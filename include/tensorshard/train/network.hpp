@@ -80,7 +80,8 @@ class Network {
           "a rank has memory for ", most_elements_,
           " weights, and this model has more: check its config.json, or use bf16 or fewer ranks on a host");
     }
-    return layout.add(parameter.rows(), parameter.columns(), /*decays=*/parameter.shape.size() > 1);
+    return layout.add(parameter.rows(), parameter.columns(),
+                      /*decays=*/parameter.trained && parameter.shape.size() > 1);
   }
 
   /// `ids` are those of a layer's experts, which are alike. The i-th experts of all groups of ranks share their flat

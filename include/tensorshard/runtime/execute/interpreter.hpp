@@ -8,6 +8,7 @@
 #include "tensorshard/runtime/execute/attention_schedule.hpp"
 #include "tensorshard/runtime/execute/experts.hpp"
 #include "tensorshard/runtime/execute/state.hpp"
+#include "tensorshard/runtime/execute/texts.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -19,14 +20,18 @@ class Interpreter {
   void run() {
     const Pass& pass = worker_.pass;
     const Program& program = pass.encodes ? worker_.plan.encoder : worker_.plan.decoder;
-    rows_ = pass.all_rows();
+    const bool has_tables = worker_.space.has_tables;
+    Range token_rows = rows_ = pass.all_rows();
     write_all_angles();
     for (size_t index = 0; index < program.steps.size(); ++index) {
-      if (index == program.caching_steps) rows_ = pass.wanted_rows();
-      if (rows_.empty()) return;
+      if (index == program.caching_steps) token_rows = pass.wanted_rows();
+      if (token_rows.empty()) break;
       step_ = &program.steps[index];
-      run_step();
+      rows_ = step_->table_rows > 0 ? Range{0, step_->table_rows} : token_rows;
+      if (step_->table_rows == 0 || !has_tables) run_step();
     }
+    // The other threads have read it by now, for a pass has barriers.
+    if (pass.encodes && !has_tables && worker_.thread == 0) worker_.space.has_tables = true;
   }
 
  private:
@@ -75,6 +80,8 @@ class Interpreter {
   void compute(const op::Embed& operation) { embed(worker_, operation, output(), rows_); }
   void compute(const op::Project& /*operation*/) { project(worker_, *step_, rows_); }
   void compute(const op::Logits& operation) { apply_head(worker_, operation, input(), outputs_); }
+  void compute(const op::Relate& operation) { relate(worker_, operation, *step_); }
+  void compute(const op::Pool& operation) { pool(worker_, operation, input(), output()); }
   void compute(const op::Recent& operation) { gather_recent(worker_, operation, input(), output()); }
   void compute(const op::Scan& operation) { scan(worker_, operation, *step_); }
   void compute(const op::Experts& operation) { ExpertStep(worker_, operation, *step_, rows_).run(); }
@@ -99,8 +106,23 @@ class Interpreter {
   void compute(const op::Positions& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
       const float* table = worker_.weights_of(row).floats[operation.table];
-      std::copy_n(table + (worker_.pass.tokens[row].position + operation.offset) * values.size(), values.size(),
-                  values.begin());
+      const PassToken& token = worker_.pass.tokens[row];
+      using Index = op::Positions::Index;
+      const size_t index = operation.index == Index::position ? token.position
+                           : operation.index == Index::type   ? token.type
+                                                              : 0;
+      std::copy_n(table + (index + operation.offset) * values.size(), values.size(), values.begin());
+    });
+  }
+
+  void compute(const op::Sinusoids& operation) {
+    update_rows(columns(), [&](size_t row, Row values) { operation.write(worker_.pass.tokens[row].position, values); });
+  }
+
+  void compute(const op::Table& operation) {
+    const float* table = worker_.weights.floats[operation.parameter];
+    update_rows(columns(), [&](size_t row, Row values) {
+      std::copy_n(table + row * values.size(), values.size(), values.begin());
     });
   }
 

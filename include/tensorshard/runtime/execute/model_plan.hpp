@@ -42,6 +42,8 @@ struct ModelPlan {
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
         cache(graph.cache_kinds, graph.cache_entries, attention, partition),
         adapters(std::move(adapter_plans)) {
+    if (!adapters.empty() && std::ranges::max(graph.table_rows) > 0)
+      fail<Unsupported>("an adapter cannot run on a model with tables of relative positions: merge it first");
     for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
       product_scratch_bytes = std::max(product_scratch_bytes, format.scratch_bytes(spec.split.inputs.width));
     });

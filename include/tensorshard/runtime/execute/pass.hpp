@@ -15,6 +15,7 @@ struct PassToken {
   const PageTable* tables = nullptr;  ///< Its sequence's, for each kind of cache.
   bool long_rope = false;
   size_t adapter = 0;  ///< Among `ModelPlan::adapters`, if there are any.
+  size_t type = 0;
 };
 
 /// The consecutive tokens of one sequence.

@@ -198,10 +198,14 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
                      [&](const RankWeights& weights, Tokens run) {
                        multiply_head(worker, operation.matrix, weights, states, run, out.logits);
                      });
-  if (operation.soft_cap > 0) {
+  if (const float* offsets = worker.weights.find(operation.offsets); offsets != nullptr || operation.soft_cap > 0) {
     worker.begin_shared();
-    const MatrixView<float> mine = out.logits.block(results, worker.own(head.rows));
-    for (size_t row = 0; row < mine.rows; ++row) worker.kernels.rows.soft_cap(mine[row], operation.soft_cap);
+    const Range columns = worker.own(head.rows);
+    for (const size_t row : indices(results)) {
+      const std::span<float> mine = out.logits[row].subspan(columns.first, columns.size());
+      if (offsets != nullptr) worker.kernels.rows.add(mine, offsets + columns.first, 1);
+      if (operation.soft_cap > 0) worker.kernels.rows.soft_cap(mine, operation.soft_cap);
+    }
   }
   if (out.gather_logits) worker.gather(out.logits, results, Split::features(out.logits.columns));
 }

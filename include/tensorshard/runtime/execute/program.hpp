@@ -19,6 +19,7 @@ using BufferId = size_t;
 /// Every buffer has all the features of its value. A rank works on its own columns, in place.
 struct BufferSpec {
   size_t width = 0;
+  size_t table_rows = 0;  ///< As in `Graph`. Such a buffer keeps its one value from pass to pass.
   bool gathered = false;  ///< The ranks of a process share it, so only a value's own ranks may write their columns.
 };
 
@@ -36,6 +37,7 @@ struct Step {
   Split split{};  ///< The columns that each rank computes, or that are gathered.
   std::vector<BufferId> inputs{};
   std::vector<BufferId> outputs{};
+  size_t table_rows = 0;             ///< As in `Graph`.
   std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
 };
 
@@ -44,7 +46,7 @@ struct Program {
   std::vector<Step> steps;
   std::vector<BufferSpec> buffers;
   size_t caching_steps =
-      0;  ///< No later step writes the cache, so those run only on the rows whose results are wanted.
+      0;  ///< No later step writes the cache or pools, so those run only on the rows whose results are wanted.
 };
 
 class Lowering {
@@ -68,6 +70,7 @@ class Lowering {
     Split split;
     State state;
     bool disjoint;  // No two ranks write the same column of it.
+    size_t table_rows;
     bool gathered = false;
     size_t last_use = 0;
   };
@@ -96,9 +99,9 @@ class Lowering {
       step.inputs = {own(node.inputs[0])};
     } else if (is<op::Splice>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(by_heads(input.split) ? own(input) : whole(input));
-    } else if (is<op::Scan>(node)) {
+    } else if (is<op::Scan, op::Relate>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
-    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Pool, op::Logits>(node) || spans_ranks(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
       if (is<op::Normalize>(node)) state = State::whole;
     } else if (!node.inputs.empty()) {
@@ -171,7 +174,7 @@ class Lowering {
   }
 
   size_t define(const Value& value, State state, bool disjoint) {
-    slots_.push_back({value.split, state, disjoint});
+    slots_.push_back({value.split, state, disjoint, graph_.table_rows[value.id]});
     return slot_of_[value.id] = slots_.size() - 1;
   }
 
@@ -201,9 +204,10 @@ class Lowering {
     const size_t index = program_.steps.size();
     for (const size_t slot : step.inputs) slots_[slot].last_use = index;
     for (const size_t slot : step.outputs) slots_[slot].last_use = index;
-    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan>(*step.node))) {
+    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan, op::Pool>(*step.node))) {
       program_.caching_steps = index + 1;
     }
+    if (step.kind == Step::Kind::compute) step.table_rows = graph_.table_rows[step.node->outputs[0].id];
     program_.steps.push_back(std::move(step));
   }
 
@@ -221,14 +225,15 @@ class Lowering {
       for (size_t& output : step.outputs) {
         const Slot& slot = slots_[output];
         const auto fits = [&](BufferId buffer, size_t now) {
-          return buffers[buffer].width == slot.split.width && buffers[buffer].gathered == slot.gathered &&
+          return slot.table_rows == 0 && buffers[buffer].table_rows == 0 && buffers[buffer].width == slot.split.width &&
+                 buffers[buffer].gathered == slot.gathered &&
                  busy_until[buffer] < (slot.gathered ? last_collective : now);
         };
         BufferId chosen = 0;
         while (chosen < buffers.size() && !fits(chosen, index)) ++chosen;
         if (works_in_place(step) && fits(step.inputs[0], index + 1)) chosen = step.inputs[0];
         if (chosen == buffers.size()) {
-          buffers.push_back({slot.split.width, slot.gathered});
+          buffers.push_back({slot.split.width, slot.table_rows, slot.gathered});
           busy_until.push_back(0);
         }
         busy_until[chosen] = slot.last_use;

@@ -42,7 +42,11 @@ struct Workspace {
       (gathered ? gathered_bytes : private_bytes) += Activations::bytes_for(rows, columns);
       return Activations(rows, columns, gathered ? exchange : nullptr);
     };
-    for (const BufferSpec& spec : plan.encoder.buffers) encoder.push_back(matrix(tokens, spec.width, spec.gathered));
+    size_t table_rows = 0;
+    for (const BufferSpec& spec : plan.encoder.buffers) {
+      encoder.push_back(matrix(spec.table_rows > 0 ? spec.table_rows : tokens, spec.width, spec.gathered));
+      table_rows = std::max(table_rows, spec.table_rows);
+    }
     for (const BufferSpec& spec : plan.decoder.buffers) decoder.push_back(matrix(tokens, spec.width, spec.gathered));
     for (const Rope& rope : plan.graph.ropes) angles.push_back(matrix(tokens, 2 * rope.frequencies.size(), false));
 
@@ -59,7 +63,7 @@ struct Workspace {
     plan.for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
       const bool of_routes = spec.use == MatrixUse::routed && !is_whole(spec.split.inputs);
       const size_t depth = spec.split.inputs.width;
-      const size_t rows = of_routes || spec.own_operands ? routed : tokens;
+      const size_t rows = of_routes || spec.own_operands ? routed : std::max(tokens, table_rows);
       const size_t heads = spec.by_head ? head_count(spec.split.outputs) : 1;
       operand_bytes = std::max(operand_bytes, rows * heads * spread_pitch(format.operand_bytes(depth)));
       if (!of_routes) return;
@@ -93,6 +97,7 @@ struct Workspace {
   }
 
   size_t tokens = 0;
+  bool has_tables = false;  // A pass has made all that comes of them.
   size_t private_bytes = 0;
   size_t gathered_bytes = 0;  // The ranks of a process share these.
 

@@ -118,6 +118,10 @@ class Derivatives final : public DerivativeKernel {
         const Floats value = times_sigmoid<S>(one, x);
         return {value, S::mul(value, S::sub(one, value))};
       }
+      case Activation::tanh: {
+        const Floats value = soft_cap<S>(x, 1);
+        return {value, S::sub(one, S::mul(value, value))};
+      }
       case Activation::silu:
         return sigmoid_tangent(x, x, x);
       case Activation::gelu_tanh: {

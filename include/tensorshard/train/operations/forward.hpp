@@ -27,6 +27,8 @@ class Forward {
 
   /// `purpose` follows "cannot be" in the message.
   static void require_derivatives(const Graph& graph, std::string_view family, std::string_view purpose) {
+    if (graph.encodes(graph.nodes.back()))
+      fail<Unsupported>("the family ", family, " cannot be ", purpose, ": it has no decoder");
     for (const Node& node : graph.nodes) {
       std::visit(
           [&]<class Operation>([[maybe_unused]] const Operation& operation) {

@@ -146,7 +146,7 @@ inline Variable broadcast_vector(Context& context, ParameterId vector, size_t ro
   Variable y = context.tape.variable(rows, values.columns);
   context.team.for_rows(rows, [&](size_t row) { std::ranges::copy(values[0], y[row].begin()); });
   context.tape.record(y, [&context, vector](const Matrix& gradient) { context.add_to_vector(vector, gradient); });
-  return y;
+  return context.network.parameters[vector].trained ? y : Tape::variable_of(y);
 }
 
 inline Variable normalize(Context& context, const Variable& x, const op::Normalize& norm) {

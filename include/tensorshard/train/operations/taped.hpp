@@ -27,8 +27,13 @@ class TapedOperations {
     return look_up(context_, operation.table, tokens(node).positions, operation.offset);
   }
   Variable compute(const op::Vector& operation, const Node& node, Inputs& /*in*/) {
-    const Variable rows = broadcast_vector(context_, operation.vector, tokens(node).size());
-    return operation.trained ? rows : Tape::variable_of(rows);
+    return broadcast_vector(context_, operation.vector, tokens(node).size());
+  }
+  Variable compute(const op::Sinusoids& operation, const Node& node, Inputs& /*in*/) {
+    const Tokens& own = tokens(node);
+    Variable rows = context_.tape.variable(own.size(), node.outputs[0].width());
+    context_.team.for_rows(rows.rows, [&](size_t row) { operation.write(own.positions[row], rows[row]); });
+    return rows;
   }
   std::vector<Variable> compute(const op::Project& operation, const Node& /*node*/, Inputs& in) {
     return project(context_, in[0], operation);
@@ -85,8 +90,9 @@ class TapedOperations {
     const ParameterId late_bias = head.normalized ? std::exchange(module.bias, no_parameter) : no_parameter;
     Variable logits = apply_modules(context_, scale(context_, std::move(in[0]), head.scale), {&module, 1});
     if (head.normalized) logits = divide_by_lengths(context_, logits, module.weight);
-    if (late_bias != no_parameter) {
-      const Variable bias = broadcast_vector(context_, late_bias, logits.rows);
+    for (const ParameterId vector : {late_bias, operation.offsets}) {
+      if (vector == no_parameter) continue;
+      const Variable bias = broadcast_vector(context_, vector, logits.rows);
       logits = add(context_, std::move(logits), bias, 1);
     }
     if (operation.soft_cap == 0) return logits;
