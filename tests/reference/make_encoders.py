@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write the samples in tests/data/encoders: tiny models, with the states and logits that transformers gives.
 
-Usage: make_encoders.py [NAME ...]     (needs torch, transformers 5 and numpy)
+Usage: make_encoders.py [NAME ...]     (needs torch, transformers 5 and numpy; NeZha needs transformers 4.44)
 
 They have the form of make_models.py's. NAME.f32 holds the last states, and the record the head's logits.
 """
@@ -64,6 +64,7 @@ SAMPLES = {
     "albert": sample("albert", "Albert", TEXT, NARROW, num_hidden_layers=3),
     "albert-word": sample("albert", "Albert", WORD, NARROW),
     "roformer": sample("roformer", "RoFormer", TEXT, NARROW),
+    "nezha": sample("nezha", "Nezha", TEXT, max_relative_position=5, max_position_embeddings=32),
     "yoso": sample("yoso", "Yoso", TEXT, max_position_embeddings=32),
     "esm": sample("esm", "Esm", WORD, ESM, token_dropout=True),
     "modernbert": sample("modernbert", "ModernBert", TEXT, MODERN, classifier_pooling="mean"),
@@ -92,7 +93,7 @@ def make(own: Sample):
         stored |= {name: weights(0, name, *recipe) for name, recipe in recipes.items()}
         save_file(stored, folder / "model.safetensors", metadata={"format": "pt"})
         (folder / "config.json").write_text(text)
-        model = model_class.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+        model = model_class.from_pretrained(folder, attn_implementation="eager").float().eval()
 
     ids = np.random.default_rng(0).integers(3, 23, own.length).tolist()
     typed = getattr(model.config, "type_vocab_size", 0) > 1
@@ -114,6 +115,9 @@ def main():
     hf.logging.set_verbosity_error()
     OUTPUT.mkdir(exist_ok=True)
     for name in sys.argv[1:] or SAMPLES:
+        if not hasattr(hf, SAMPLES[name].config["architectures"][0]):
+            print(f"{name}: skipped, for this release of transformers lacks it")
+            continue
         record, states = make(SAMPLES[name])
         lines = (f"{json.dumps(key)}:{json.dumps(value, separators=(',', ':'))}" for key, value in record.items())
         (OUTPUT / f"{name}.json").write_text("{" + ",\n".join(lines) + "}\n")

@@ -8,6 +8,7 @@ are a function of the seed, the tensor's name and the index, here and in tests/s
 
 Baichuan, ChatGLM and Yuan are not in transformers, so they run on their authors' code. For those, FOLDER must hold
 clones of github.com/baichuan-inc/Baichuan-7B and github.com/intel/intel-extension-for-pytorch, which keeps copies.
+So do the first Qwen and Arctic, whose copy is in github.com/EfficientMoE/MoE-Infinity; these two need transformers 4.44.
 """
 
 import argparse
@@ -49,6 +50,12 @@ AUTHORS = {  # folder, config class, model class
         f"{COPIES}/chatglm",
         "configuration_chatglm.ChatGLMConfig",
         "modeling_chatglm.ChatGLMForConditionalGeneration",
+    ),
+    "qwen": (f"{COPIES}/qwen", "configuration_qwen.QWenConfig", "modeling_qwen.QWenLMHeadModel"),
+    "arctic": (
+        "MoE-Infinity/moe_infinity/models/modeling_arctic",
+        "configuration_arctic.ArcticConfig",
+        "modeling_arctic.ArcticForCausalLM",
     ),
     "yuan": (f"{COPIES}/yuan", "configuration_yuan.YuanConfig", "yuan_hf_model.YuanForCausalLM"),
 }

@@ -36,7 +36,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     if (kind == BlockKind::post_norm) x = ops.normalize(x, norm, layer.norm);
   };
 
-  const Value input = open_branch(names.attention_norm);
+  const Value layer_input = x, input = open_branch(names.attention_norm);
   if (layer.branches == Branches::feed_forward) {
     close_branch(feed_forward(ops, input, x, layer), names.attention_norm, names.attention_output_norm);
     return x;
@@ -54,6 +54,10 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
                  names.cross_output_norm);
   }
   if (layer.branches == Branches::mixer) return x;
+  if (layer.mixture.beside_layer) {
+    close_branch(dense_mlp(builder_of(ops), open_branch("residual_layernorm"), layer, layer.intermediate), {}, {});
+    return ops.add(x, mixture_of_experts(ops, ops.normalize(layer_input, names.mlp_norm, layer.norm), layer));
+  }
   const Value mlp_input = open_branch(names.mlp_norm);
   close_branch(feed_forward(ops, mlp_input, x, layer), names.mlp_norm, names.mlp_output_norm);
   return x;

@@ -1,7 +1,9 @@
 // The list of all families.
 #pragma once
 
+#include "tensorshard/models/arctic.hpp"
 #include "tensorshard/models/baichuan.hpp"
+#include "tensorshard/models/qwen1.hpp"
 #include "tensorshard/models/bart.hpp"
 #include "tensorshard/models/bert.hpp"
 #include "tensorshard/models/bloom.hpp"
@@ -39,13 +41,13 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, Roberta,
+using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, NeZha, Roberta,
                        RoFormer, Splinter, Yoso>;
 using EncoderDecoders = AnyOf<Bart, BigBirdPegasus, LongT5, M2M100, Marian, MBart, MT5, Pegasus, T5>;
 
-using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
+using All = AnyOf<Arctic, Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
                   Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3,
-                  Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe,
+                  Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen1, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe,
                   Qwen3Vl, Qwen3VlMoe, SmolLm3, StarCoder, StarCoder2, Xglm, Yuan, Hybrids, EncoderDecoders, Encoders>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models

@@ -1,8 +1,9 @@
-// BERT, and the encoders that differ from it only in their embeddings, their names and their heads.
+// BERT, and the encoders that have its layers, under other names or with other embeddings, scores or heads.
 #pragma once
 
 #include "tensorshard/layers/collision_attention.hpp"
 #include "tensorshard/layers/heads.hpp"
+#include "tensorshard/layers/relative_attention.hpp"
 #include "tensorshard/models/family.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
@@ -255,6 +256,20 @@ struct RoFormer : Bert {
     model.rope = read_rope(config, model);
     model.rope.base_length = model.positions;
     return with_head(config, model, {projector.dense, Activation::identity, {}, projector.output});
+  }
+};
+
+struct NeZha : Bert {
+  static constexpr std::string_view name = "NeZha";
+  using Position = NoPositions;
+  static constexpr TensorNames names = renamed("nezha.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"nezha"}); }
+
+  static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    const size_t reach = config.count("max_relative_position", 64);
+    if (reach > 1024) config.refuse("max_relative_position", "the most is 1024");
+    layer.mixer = detail::RelativeAttention{reach};
   }
 };
 
