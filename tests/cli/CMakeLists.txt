@@ -8,7 +8,7 @@ target_sources(cli_test PRIVATE outputs_test.cpp outside_test.cpp terminal_test.
 target_link_libraries(cli_test PRIVATE tensorshard::hub)
 target_compile_definitions(cli_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
                            TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
-target_sources(cli_test PRIVATE chat_test.cpp conversation_test.cpp data_test.cpp)
+target_sources(cli_test PRIVATE chat_test.cpp conversation_test.cpp data_test.cpp encoding_test.cpp)
 add_dependencies(cli_test tensorshard_cli)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORSHARD_INSTRUCTION_SETS AND NOT CMAKE_CXX_FLAGS MATCHES "-march|-fsan")

@@ -1,5 +1,6 @@
 // The program under an MPI launcher. The environment names the launcher and the programs: see CMakeLists.txt.
 #include "cli/helpers.hpp"
+#include "support/encoder_folder.hpp"
 
 namespace cli_test {
 namespace {
@@ -45,6 +46,14 @@ TEST_SUITE("launched" * doctest::skip()) {
   TEST_CASE("processes give the bits of one rank, even sixteen") {
     check_bits_of_one_rank(on_one_host(3), "mpi");
     check_bits_of_one_rank(on_one_host(16), "hybrid");
+  }
+
+  TEST_CASE("processes embed a file as one rank does, and all end at a bad text") {
+    const support::EncoderFolder folder("prompts");
+    const Words embed{"embed", "--model", folder.path(), "--input", "-"};
+    CHECK(launched_output(on_one_host(3), embed, "the rank\na shard\n") == output_of(embed, "the rank\na shard\n"));
+    check_launched_error(1, on_one_host(2), {"embed", "--model", folder.path(), "--ids", "2,3", "--type-ids", "0,9"},
+                         "rank ");
   }
 
   TEST_CASE("two hosts give the bits of one rank") {

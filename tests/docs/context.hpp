@@ -13,6 +13,7 @@
 #include "tensorshard/tensorshard.hpp"
 #include "tensorshard/text/hub.hpp"
 #include "tensorshard/text/pipeline.hpp"
+#include "tensorshard/text/text_encoder.hpp"
 #include "tensorshard/train/optimizers.hpp"
 #include "tensorshard/train/train.hpp"
 

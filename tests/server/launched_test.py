@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from encoders_test import EMBEDDINGS, TEXTS, encoder, vectors
 from harness import CHAT, ENDLESS, PATIENCE, TEXT, TOOLS, Server, adapter, ask, scratch
 
 REQUESTS = [
@@ -19,6 +20,12 @@ REQUESTS = [
 
 
 class Launched(unittest.TestCase):
+    def test_two_ranks_embed_as_one(self):
+        launcher = [Path(__file__).parent.parent / "comm/one_host.sh", os.environ["MPIEXEC"], "2"]
+        with Server(folder=encoder(False)) as alone, Server(folder=encoder(False), launcher=launcher) as server:
+            self.assertEqual(server.raw(EMBEDDINGS, {"input": [99]}).status, 400)
+            self.assertEqual(vectors(server, TEXTS * 60), vectors(alone, TEXTS * 60))
+
     def test_two_ranks_answer_as_one(self):
         flags = ("--adapter", f"tuned={adapter(2)}")
         with Server(*flags) as alone:

@@ -92,13 +92,13 @@ def weights(vocabulary=USUAL):
     return tensors
 
 
-def write_tensors(file, tensors):
+def write_tensors(file, tensors, suffix=".weight"):
     header, data = {}, b""
     for name, rows in tensors.items():
         matrix = isinstance(rows[0], list)
         values = array("f", [value for row in rows for value in row] if matrix else rows).tobytes()
-        header[f"{name}.weight"] = {"dtype": "F32", "shape": [len(rows), len(rows[0])] if matrix else [len(rows)],
-                                    "data_offsets": [len(data), len(data) + len(values)]}
+        header[name + suffix] = {"dtype": "F32", "shape": [len(rows), len(rows[0])] if matrix else [len(rows)],
+                                 "data_offsets": [len(data), len(data) + len(values)]}
         data += values
     text = json.dumps(header).encode()
     file.write_bytes(struct.pack("<Q", len(text)) + text + data)

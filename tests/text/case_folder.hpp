@@ -1,4 +1,4 @@
-// The tokenizers that tests/reference/make_tokenizers.py wrote, as model folders.
+// The tokenizers that tests/reference/make_tokenizers.py and make_encoder_tokenizers.py wrote, as model folders.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -17,7 +17,11 @@ inline std::string shared_file(const std::string& name) {
 }
 
 inline const Json& cases() {
-  static const Json all = Json::parse(shared_file("cases.json"));
+  static const Json all = [] {
+    Json both = Json::parse(shared_file("cases.json"));
+    both.update(Json::parse(shared_file("encoder_cases.json")));
+    return both;
+  }();
   return all;
 }
 

@@ -37,6 +37,19 @@ TEST_CASE("a libcrypto that is missing or unfit is an error that names its packa
                                         {"libssl3", "EVP_sha1"});
 }
 
+TEST_CASE_FIXTURE(MockHub, "a sentence-transformers folder comes with its modules, and without its exported copies") {
+  files.erase("tokenizer.json");
+  const Names wanted{"config.json",         "model.safetensors",         "modules.json",
+                     "vocab.txt",           "sentence_bert_config.json", "1_Pooling/config.json",
+                     "2_Dense/config.json", "2_Dense/model.safetensors"};
+  for (const std::string& name : wanted) files.try_emplace(name, "{}");
+  for (const char* name :
+       {"2_Dense/pytorch_model.bin", "onnx/config.json", "onnx/model.onnx", "openvino/openvino_model.bin"})
+    files[name] = "{}";
+  files["modules.json"] = R"([{"path": ""}, {"path": "1_Pooling"}, {"path": "2_Dense"}, {"path": "3_Normalize"}])";
+  CHECK(files_in(download()) == wanted);
+}
+
 TEST_CASE_FIXTURE(MockHub, "a download has the layout of huggingface_hub, and happens once") {
   ts::Progress last;
   const ts::HubOptions options{.on_progress = [&](const ts::Progress& progress) {

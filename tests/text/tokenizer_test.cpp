@@ -13,6 +13,48 @@ TEST_CASE("every family's tokenizer gives the ids and the text of its reference"
   }
 }
 
+TEST_CASE("pairs have the ids, the types, the cuts and the offsets of their reference") {
+  for (const auto& entry : cases().items()) {
+    if (!entry.value().contains("pairs")) continue;
+    const ts::Tokenizer tokenizer = tokenizer_of(entry.key());
+    for (const Json& row : entry.value().at("pairs")) {
+      INFO(entry.key(), " ", row["text"].dump(), " ", row["limit"].dump());
+      const auto pair = row["pair"].is_null() ? std::nullopt : std::optional(row["pair"].get<std::string>());
+      const auto tokens = tokenizer.tokenize(row["text"].get<std::string>(), pair, {row["limit"], true});
+      CHECK(Json(tokens.ids).dump() == row["ids"].dump());
+      CHECK(tokenizer.tokenize(row["text"].get<std::string>(), pair, {row["limit"]}).ids == tokens.ids);
+      CHECK(tokens.truncated_tokens == row["dropped"].get<size_t>());
+      if (!row.contains("bytes")) continue;
+      CHECK(Json(tokens.type_ids).dump() == row["type_ids"].dump());
+      Json bytes;
+      for (const ts::TokenPlace& place : tokens.places)
+        bytes.push_back(place.bytes.empty() ? Json() : Json::array({place.bytes.first, place.bytes.last}));
+      CHECK(bytes.dump() == row["bytes"].dump());
+    }
+  }
+  CHECK_THROWS_AS((void)tokenizer_of("bert").tokenize("a", "a", {.max_tokens = 3}), ts::InvalidArgument);
+}
+
+TEST_CASE("every tokenizer's places are whole characters of the text, in order") {
+  const std::vector<std::string> texts = Json::parse(shared_file("texts.json"));
+  for (const std::string name :
+       {"bert", "albert", "deberta", "roberta", "esm", "llama2", "qwen2", "gemma2", "t5", "openai_gpt"}) {
+    const ts::Tokenizer tokenizer = tokenizer_of(name);
+    for (const std::string& text : texts) {
+      INFO(name, " ", text);
+      const ts::TokenizedText tokens = tokenizer.tokenize(text, {}, {.places = true});
+      CHECK(tokens.ids == tokenizer.encode(text));
+      size_t reached = 0;
+      for (const ts::TokenPlace& place : tokens.places) {
+        if (place.bytes.empty()) continue;
+        CHECK(std::exchange(reached, place.bytes.first) <= place.bytes.first);
+        REQUIRE(place.bytes.last <= text.size());
+        CHECK_NOTHROW((void)Json(text.substr(place.bytes.first, place.bytes.size())).dump());
+      }
+    }
+  }
+}
+
 TEST_CASE("special tokens around a text are optional") {
   const ts::Tokenizer tokenizer = tokenizer_of("llama2_model");
   Ids wrapped = tokenizer.encode("the rank", false);

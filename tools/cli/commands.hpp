@@ -51,6 +51,7 @@ struct GenerateArguments {
   AnswerArguments answer;
   bool chat = false;
   bool json = false;
+  std::string source_language, target_language;
 };
 
 struct LogitsArguments {

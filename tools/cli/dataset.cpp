@@ -27,27 +27,6 @@ bool starts_with_symbols(std::string_view text, std::string_view symbols) {
   return true;
 }
 
-std::string format_of(TextInput& input, const std::string& column) {
-  const std::string extension = column_key(std::filesystem::path(input.name()).extension().string());
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return "json";
-  if (extension == ".csv" || extension == ".tsv") return "csv";
-  const std::string_view start = input.peek();
-  for (const char* symbols : {"{\"", "[{\""}) {
-    if (starts_with_symbols(start, symbols)) return "json";
-  }
-  if (starts_with_symbols(start, "[\"")) {
-    ts::detail::fail<ts::FileError>(input.name(),
-                                    " starts like a JSON array of strings, but a row should be an object ",
-                                    R"(such as {"text": "..."}. If it is plain text, give --format text)");
-  }
-  if (!column.empty()) return "csv";
-  if (starts_with_header(start, column)) {
-    ts::detail::fail<ts::FileError>(input.name(), " starts like a table, but its name does not end in .csv or .tsv: ",
-                                    "give --format csv, or --format text");
-  }
-  return "text";
-}
-
 class DatasetBuilder {
  public:
   explicit DatasetBuilder(const DatasetRules& rules) : rules_(rules) {}
@@ -126,6 +105,27 @@ class DatasetBuilder {
 };
 
 }  // namespace
+
+std::string format_of(TextInput& input, const std::string& column) {
+  const std::string extension = column_key(std::filesystem::path(input.name()).extension().string());
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return "json";
+  if (extension == ".csv" || extension == ".tsv") return "csv";
+  const std::string_view start = input.peek();
+  for (const char* symbols : {"{\"", "[{\""}) {
+    if (starts_with_symbols(start, symbols)) return "json";
+  }
+  if (starts_with_symbols(start, "[\"")) {
+    ts::detail::fail<ts::FileError>(input.name(),
+                                    " starts like a JSON array of strings, but a row should be an object ",
+                                    R"(such as {"text": "..."}. If it is plain text, give --format text)");
+  }
+  if (!column.empty()) return "csv";
+  if (starts_with_header(start, column)) {
+    ts::detail::fail<ts::FileError>(input.name(), " starts like a table, but its name does not end in .csv or .tsv: ",
+                                    "give --format csv, or --format text");
+  }
+  return "text";
+}
 
 Dataset read_dataset(TextInput& input, DatasetRules rules) {
   std::string& column = rules.rows.column;

@@ -29,6 +29,9 @@ struct Dataset {
   std::vector<std::vector<tensorshard::TokenId>> sources;  ///< For an encoder: none, or one for each sequence.
 };
 
+/// "text", "json" or "csv", by the file's name and start.
+std::string format_of(TextInput& input, const std::string& column);
+
 /// Holds the ids, but only a piece or a row of the text.
 Dataset read_dataset(TextInput& input, DatasetRules rules);
 

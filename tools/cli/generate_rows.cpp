@@ -132,12 +132,6 @@ class RowFeeder {
   std::optional<ts::Chat> chat_;  // Opened by the first row that needs it.
 };
 
-std::uint64_t size_of_file(const std::string& path) {
-  std::error_code error;
-  const std::uint64_t bytes = std::filesystem::file_size(path == "-" ? "/dev/stdin" : path, error);
-  return error ? 0 : bytes;
-}
-
 }  // namespace
 
 void generate_rows(const ModelArguments& model, const GenerateArguments& arguments) {

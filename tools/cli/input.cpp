@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "tensorshard/checkpoint/file.hpp"
@@ -10,6 +11,12 @@
 namespace cli {
 
 namespace ts = tensorshard;
+
+std::uint64_t size_of_file(const std::string& path) {
+  std::error_code error;
+  const std::uint64_t bytes = std::filesystem::file_size(path == "-" ? "/dev/stdin" : path, error);
+  return error ? 0 : bytes;
+}
 
 TextInput::TextInput(const std::string& path, bool keeps_bad_bytes)
     : name_(path == "-" ? "standard input" : path),
@@ -30,6 +37,7 @@ std::string_view TextInput::peek() {
 void TextInput::skip(std::size_t bytes) {
   line_ += static_cast<std::size_t>(std::ranges::count(std::string_view(piece_).substr(offset_, bytes), '\n'));
   offset_ += bytes;
+  taken_ += bytes;
 }
 
 std::string TextInput::read_line() {

@@ -1,12 +1,16 @@
 // The text of a user's file, pipe or standard input, a piece at a time.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <string>
 #include <string_view>
 
 namespace cli {
+
+/// 0 for a pipe.
+std::uint64_t size_of_file(const std::string& path);
 
 /// Refuses whatever is not UTF-8, and NUL. Drops a byte-order mark, and turns CR LF and CR into LF, as Python does.
 class TextInput {
@@ -20,6 +24,7 @@ class TextInput {
   [[nodiscard]] const std::string& name() const { return name_; }
   /// The file and the line that reading has reached.
   [[nodiscard]] std::string place() const;
+  [[nodiscard]] std::uint64_t bytes_taken() const { return taken_; }
 
   /// The unread part of the current piece, which ends with a whole character. Empty only at the end of the text.
   std::string_view peek();
@@ -39,6 +44,7 @@ class TextInput {
   std::string piece_;
   std::size_t offset_ = 0;  ///< In the piece.
   std::size_t line_ = 1;
+  std::uint64_t taken_ = 0;
   bool keeps_bad_bytes_;
   bool at_start_ = true;
   bool after_return_ = false;

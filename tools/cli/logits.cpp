@@ -2,20 +2,14 @@
 
 #include "cli/job.hpp"
 #include "cli/models.hpp"
-#include "cli/result_file.hpp"
+#include "cli/npy_file.hpp"
 #include "cli/signals.hpp"
 
 namespace cli {
 namespace {
 
-/// NumPy format 1.0: a magic string, the header's length, and a header padded so that the data start at 128.
 void write_npy(const std::string& path, ts::MatrixView<const float> matrix) {
-  std::string header = ts::detail::concat(std::string_view("\x93NUMPY\x01\x00\x76\x00", 10),
-                                          "{'descr': '<f4', 'fortran_order': False, 'shape': (", matrix.rows, ", ",
-                                          matrix.columns, "), }");
-  header.resize(127, ' ');
-  header += '\n';
-
+  const std::string header = npy_header(matrix.rows, matrix.columns);
   ResultFile file(path);
   file.write(std::as_bytes(std::span(header)));
   for (size_t row = 0; row < matrix.rows; ++row) {

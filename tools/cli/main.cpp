@@ -9,6 +9,7 @@
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/conversation_grammar.hpp"
+#include "cli/encoding_grammar.hpp"
 #include "cli/generate_grammar.hpp"
 #include "cli/grammar.hpp"
 #include "cli/job.hpp"
@@ -29,6 +30,7 @@ class Program {
     add_chat();
     add_generate();
     add_serve();
+    add_encoding();
     add_logits();
     add_tokenize();
     add_perplexity();
@@ -179,17 +181,22 @@ class Program {
     return group;
   }
 
+  /// For the commands that need a decoder, so that an encoder is refused before its weights are fetched.
+  [[nodiscard]] ModelArguments generator() const {
+    ModelArguments model = with_adapters(model_);
+    model.options.task = ts::Task::generate;
+    return model;
+  }
+
   void add_generate() {
-    CLI::App& app =
-        with_drafts(command("generate", "Continue prompts", [&] { generate(with_adapters(model_), generate_); }));
+    CLI::App& app = with_drafts(command("generate", "Continue prompts", [&] { generate(generator(), generate_); }));
     add_generate_options(app, with_prompts(app, generate_.prompts), generate_);
     json_flag(app, generate_.json);
   }
 
   void add_chat() {
     add_chat_options(
-        with_drafts(command("chat", "Talk with a model in the terminal", [&] { chat(with_adapters(model_), chat_); })),
-        chat_);
+        with_drafts(command("chat", "Talk with a model in the terminal", [&] { chat(generator(), chat_); })), chat_);
   }
 
   void add_serve() {
@@ -198,9 +205,22 @@ class Program {
                       serve_);
   }
 
+  void add_encoding() {
+    add_embed_options(
+        with_model(command("embed", "Turn texts into vectors", [&] { embed(with_adapters(model_), encoding_); })),
+        encoding_);
+    add_classify_options(
+        with_model(command("classify", "Label texts, or find entities, answers or masked words in them",
+                           [&] { classify(with_adapters(model_), encoding_); })),
+        encoding_);
+    add_rerank_options(
+        with_model(command("rerank", "Score documents for a query", [&] { rerank(with_adapters(model_), encoding_); })),
+        encoding_);
+  }
+
   void add_logits() {
-    CLI::App& app = with_model(
-        command("logits", "Write the logits of every position", [&] { logits(with_adapters(model_), logits_); }));
+    CLI::App& app =
+        with_model(command("logits", "Write the logits of every position", [&] { logits(generator(), logits_); }));
     ids(app, "--ids", "Token ids; the encoder's, if there is one", [&](Ids list) {
       logits_.ids = std::move(list);
     })->required();
@@ -224,7 +244,7 @@ class Program {
 
   void add_perplexity() {
     CLI::App& app = with_model(command("perplexity", "Score text or rows, in windows that do not overlap",
-                                       [&] { perplexity(with_adapters(model_), perplexity_); }));
+                                       [&] { perplexity(generator(), perplexity_); }));
     add_data_options(app, "--file", perplexity_.data);
     option(app, "--against", "DTYPE|MODEL",
            "Also give the KL divergence from this, and how often their best tokens agree",
@@ -233,8 +253,8 @@ class Program {
   }
 
   void add_bench() {
-    CLI::App& app = with_model(
-        command("bench", "Time loading, prefill and decoding", [&] { bench(with_adapters(model_), bench_); }));
+    CLI::App& app =
+        with_model(command("bench", "Time loading, prefill and decoding", [&] { bench(generator(), bench_); }));
     count(app, "--prompt-tokens", "Tokens to prefill in each sequence; 0 skips it", bench_.prompt_tokens, 0);
     count(app, "--new-tokens", "Tokens to decode in each sequence; 0 skips it", bench_.new_tokens, 0);
     count(app, "--prompt-depth", "Tokens cached before prefilling [0]", bench_.prompt_depth, 0);
@@ -305,6 +325,7 @@ class Program {
   AnswerArguments chat_;
   GenerateArguments generate_;
   ServeArguments serve_;
+  EncodingArguments encoding_;
   LogitsArguments logits_;
   TokenizeArguments tokenize_;
   PerplexityArguments perplexity_;

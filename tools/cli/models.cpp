@@ -108,7 +108,9 @@ void warn_of_adapter_templates(const ModelArguments& model, const ConversationAr
 }
 
 ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder) {
-  return ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
+  auto architecture = ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
+  architecture.fit_to(model.options.task);
+  return architecture;
 }
 
 }  // namespace cli

@@ -51,6 +51,9 @@ class ResultFile {
     require(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
   }
 
+  /// Not for a stream.
+  void rewind() { require(std::fseek(file_.get(), 0, SEEK_SET) == 0); }
+
   void commit() {
     require(std::fflush(file_.get()) == 0);
     if (!work_) return;

@@ -12,7 +12,7 @@ configure_file(page.hpp.in include/server/page.hpp @ONLY)
 
 # Two units: http.cpp has Boost, and the others share the library's headers.
 add_library(tensorshard_server STATIC http.cpp access.cpp chat_completions.cpp completions.cpp failure.cpp job.cpp json.cpp
-            messages.cpp metrics.cpp responses.cpp router.cpp serve.cpp service.cpp tokens.cpp)
+            embeddings.cpp encoder_queue.cpp messages.cpp metrics.cpp responses.cpp router.cpp serve.cpp service.cpp tokens.cpp)
 target_include_directories(tensorshard_server PRIVATE ${PROJECT_SOURCE_DIR}/tools ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_link_libraries(tensorshard_server PRIVATE tensorshard_catalog tensorshard::text Boost::headers)
 target_compile_options(tensorshard_server PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)

@@ -264,7 +264,7 @@ void start_job(const Call& call, Work work, std::unique_ptr<Writer> writer) {
         }
       };
       const auto on_token = [job, prompt](const ts::Token& token) { job->add(token, prompt); };
-      service.scheduler.submit(ids, std::move(options), on_token, detokenizers);
+      service.scheduler->submit(ids, std::move(options), on_token, detokenizers);
     }
     job->accepted();
   } catch (const std::exception&) {

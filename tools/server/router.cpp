@@ -5,6 +5,7 @@
 
 #include "server/page.hpp"
 #include "server/routes.hpp"
+#include "tensorshard/core/strings.hpp"
 
 namespace server {
 namespace {
@@ -36,7 +37,7 @@ http::Response get_health(Service& /*service*/, const std::string& /*path*/) { r
 
 http::Response get_metrics(Service& service, const std::string& /*path*/) {
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = service.metrics.text(service.scheduler.statistics())};
+          .body = service.metrics.text(service.statistics())};
 }
 
 http::Response get_models(Service& service, const std::string& /*path*/) {
@@ -54,6 +55,8 @@ struct Route {
   std::string_view path;
   http::Response (*get)(Service&, const std::string& path);
   void (*post)(Call&);
+  Ability needs = Ability::any;
+  bool json = true;  ///< Whether the body is parsed.
 };
 
 constexpr std::array routes{
@@ -61,11 +64,16 @@ constexpr std::array routes{
     Route{"/metrics", get_metrics, nullptr},
     Route{"/v1/models", get_models, nullptr},
     Route{one_model, get_model, nullptr},
-    Route{"/v1/chat/completions", nullptr, chat_completions},
-    Route{"/v1/completions", nullptr, completions},
-    Route{"/v1/responses", nullptr, responses},
-    Route{"/v1/messages", nullptr, messages},
-    Route{"/v1/messages/count_tokens", nullptr, count_message_tokens},
+    Route{"/v1/chat/completions", nullptr, chat_completions, Ability::generate},
+    Route{"/v1/completions", nullptr, completions, Ability::generate},
+    Route{"/v1/responses", nullptr, responses, Ability::generate},
+    Route{"/v1/messages", nullptr, messages, Ability::generate},
+    Route{"/v1/messages/count_tokens", nullptr, count_message_tokens, Ability::generate},
+    Route{"/v1/embeddings", nullptr, embeddings, Ability::embed},
+    Route{"/v1/rerank", nullptr, rerank, Ability::rerank},
+    Route{"/v2/rerank", nullptr, rerank, Ability::rerank},
+    Route{"/rerank", nullptr, rerank, Ability::rerank},
+    Route{"/classify", nullptr, classify, Ability::classify},
     Route{"/tokenize", nullptr, tokenize},
     Route{"/detokenize", nullptr, detokenize},
 };
@@ -84,10 +92,25 @@ http::Response page_response(const PageFile& file) {
                        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"}}};
 }
 
+void require_ability(const Service& service, const Route& route) {
+  if (service.can(route.needs)) return;
+  std::vector<std::string> served;
+  for (const Route& other : routes) {
+    if (other.needs != Ability::any && service.can(other.needs)) served.emplace_back(other.path);
+  }
+  throw Failure(400,
+                concat("the model \"", service.name, "\" cannot serve ", route.path, ", but serves ",
+                       ts::detail::comma_list(served),
+                       route.needs == Ability::embed ? ". To embed with it, give serve --task embed" : ""),
+                "", "unsupported_route");
+}
+
 void run_post(const Route& route, const http::Request& request, Call call) {
   try {
     if (call.responder->cancel.stop_requested()) return;
-    call.body = parse_object(request.body);
+    require_ability(call.service, route);
+    call.request = &request;
+    call.body = route.json ? parse_object(request.body) : Json::object();
     if (const auto name = Fields(call.body).text("model"); name && !name->empty())
       call.adapter = adapter_for(call.service, *name);
     route.post(call);

@@ -16,7 +16,8 @@ struct Call {
   Json body;
   std::shared_ptr<http::Responder> responder;
   Clock::time_point arrival;
-  std::string adapter{};  ///< The one that the request names as its model, if any.
+  std::string adapter{};                   ///< The one that the request names as its model, if any.
+  const http::Request* request = nullptr;  ///< While the route runs.
 };
 
 void chat_completions(Call& call);
@@ -24,6 +25,9 @@ void completions(Call& call);
 void responses(Call& call);
 void messages(Call& call);
 void count_message_tokens(Call& call);
+void embeddings(Call& call);
+void rerank(Call& call);
+void classify(Call& call);
 void tokenize(Call& call);
 void detokenize(Call& call);
 

@@ -7,6 +7,7 @@
 #include "cli/signals.hpp"
 #include "server/arguments.hpp"
 #include "server/router.hpp"
+#include "tensorshard/text/encoder/module_list.hpp"
 
 namespace server { namespace {
 
@@ -20,6 +21,16 @@ std::string choose_key(const cli::ServeArguments& arguments) {
                                  " must be one or more ASCII characters, without spaces"));
   }
   return key;
+}
+
+/// A folder with pooling embeds, even if it holds a decoder. So does an encoder with only the head of its pre-training.
+ts::Task task_of(const ts::detail::Architecture& model, const std::filesystem::path& folder) {
+  const auto modules = ts::detail::sentence::listed_modules(folder);
+  const bool pools = std::ranges::any_of(modules, [](const auto& module) { return module.type == "Pooling"; });
+  if (pools || model.encoder_parts.head.kind == ts::HeadKind::masked_word) return ts::Task::embed;
+  const bool scores =
+      model.has_decoder() && model.encoder.empty() && ts::detail::head_kind_of(model.config) == ts::HeadKind::text;
+  return scores ? ts::Task::classify : ts::Task::automatic;
 }
 
 /// Listens from its construction on, so that a port that is taken shows before the model loads.
@@ -38,15 +49,15 @@ class Front {
   void run(Service& service) {
     cli::catch_interruptions();
     router_.open(service);
-    // However the scheduler ends, this closes the router before the service goes.
+    // However its work ends, this closes the router before the service goes.
     const std::jthread watcher([&](const std::stop_token& ended) {
       while (!ended.stop_requested() && !cli::interrupted())
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      service.scheduler.stop();
+      service.stop();
       router_.close();
     });
     cli::print(concat("Serving ", service.name, " at ", listener_.url(), "\n"));
-    service.scheduler.run();
+    service.run();
   }
 
  private:
@@ -61,19 +72,25 @@ void cli::serve(const ModelArguments& given, ServeArguments arguments) {
   std::optional<server::Front> front;
   if (job().rank() == 0) front.emplace(arguments, server::choose_key(arguments));
   job().barrier();
-  const ModelArguments model = with_adapters(given, /*named=*/true);
+  ModelArguments model = with_adapters(given, /*named=*/true);
+  model.options.task = arguments.task;
   if (std::ranges::count(model.options.adapters, arguments.name, &ts::Adapter::name) > 0)
     throw UsageError("--adapter: \"" + arguments.name + "\" is the name of the model itself");
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
+  if (arguments.task == ts::Task::automatic) model.options.task = server::task_of(check_model(model, folder), folder);
+  const bool generates = check_model(model, folder).has_decoder();
+  if (!generates &&
+      std::ranges::any_of(model.options.adapters, [](const ts::Adapter& each) { return !each.name.empty(); }))
+    throw UsageError("--adapter: a model that embeds or classifies takes one adapter, without a name");
+  if (!generates && model.draft == "lookup") model.draft = "none";
   if (!front) {
     ts::Engine engine = open_model(model, folder);
     catch_interruptions();  // A launcher signals every rank, and it is for the first to end the others.
-    return ts::Scheduler(engine, arguments.scheduler).run();
+    return generates ? ts::Scheduler(engine, arguments.scheduler).run() : ts::TextEncoder::follow(engine);
   }
-  check_model(model, folder);
   warn_of_adapter_templates(model, arguments.conversation, folder);
-  server::TextParts text(folder, arguments.conversation);
+  server::TextParts text(folder, arguments.conversation, generates);
   ts::Engine engine = open_model(model, folder);
-  server::Service service(engine, std::move(text), arguments);
+  server::Service service(engine, folder, std::move(text), arguments);
   front->run(service);
 }

@@ -18,33 +18,54 @@ size_t context_of(ts::Engine& engine) {
 
 }  // namespace
 
-TextParts::TextParts(const std::filesystem::path& folder, const cli::ConversationArguments& arguments) {
+TextParts::TextParts(const std::filesystem::path& folder, const cli::ConversationArguments& arguments, bool generates) {
   const bool demanded = !arguments.chat_template.empty();
   try {
     if (demanded || ts::Tokenizer::exists_in(folder)) {
-      constraints.emplace(tokenizer.emplace(folder));
-      if (demanded || ts::ChatTemplate::exists_in(folder))
+      tokenizer.emplace(folder);
+      if (generates) constraints.emplace(*tokenizer);
+      if (demanded || (generates && ts::ChatTemplate::exists_in(folder)))
         chat.emplace(*tokenizer, cli::open_template(arguments, folder));
     }
   } catch (const ts::Error& error) {
     if (demanded) throw;
     cli::warn(error.what());
   }
-  if (chat) return;
+  if (!generates) why_no_chat = "the model does not chat";
+  if (chat || !generates) return;
   why_no_chat = tokenizer
                     ? "the model has no usable chat template: use /v1/completions, or serve it with --chat-template"
                     : "the model has no usable tokenizer: use /v1/completions with prompts of token ids";
   cli::warn(why_no_chat);
 }
 
-Service::Service(ts::Engine& engine, TextParts text, const cli::ServeArguments& arguments)
+Service::Service(ts::Engine& engine, const std::filesystem::path& folder, TextParts text,
+                 const cli::ServeArguments& arguments)
     : name(arguments.name),
       model(engine.info()),
-      context(context_of(engine)),
+      generates(model.task == ts::Task::generate),
       most_choices(arguments.scheduler.max_waiting),
       special_tokens_in_messages(arguments.conversation.special_tokens_in_messages),
-      scheduler(engine, arguments.scheduler),
+      scheduler(generates ? std::make_unique<ts::Scheduler>(engine, arguments.scheduler) : nullptr),
+      turns(arguments.scheduler.max_waiting),
+      encoding(model.task == ts::Task::generate
+                   ? nullptr
+                   : std::make_unique<EncoderQueue>(engine, folder, turns, metrics, arguments.scheduler.max_waiting)),
+      context(!encoding                     ? context_of(engine)
+              : encoder().max_tokens() != 0 ? encoder().max_tokens()
+                                            : ts::detail::max_document_bytes),
       text_(std::move(text)) {}
+
+bool Service::can(Ability ability) const {
+  if (ability == Ability::generate) return generates;
+  if (ability == Ability::embed) return model.task == ts::Task::embed;
+  if (ability == Ability::classify) return model.task == ts::Task::classify;
+  return ability == Ability::any || (model.head == ts::HeadKind::text && model.labels.size() == 1);
+}
+
+ts::SchedulerStatistics Service::statistics() const {
+  return generates ? scheduler->statistics() : encoding ? encoding->statistics() : ts::SchedulerStatistics();
+}
 
 const ts::Tokenizer& Service::tokenizer(const char* field) const {
   if (!text_.tokenizer) throw FieldError(field, concat(field, " needs a tokenizer, which the model lacks"));
@@ -97,7 +118,7 @@ void Service::check_prompt(const Ids& prompt, bool continued, const char* field)
     throw Failure(
         400,
         concat("the prompt is too long: ", prompt.size(), " tokens, but the model's maximum context length is ",
-               context, " tokens, the answer included"),
+               context, generates ? " tokens, the answer included" : " tokens"),
         field, "context_length_exceeded");
   }
   check_ids(prompt, field);

@@ -3,12 +3,14 @@
 
 #include <ctime>
 #include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "server/arguments.hpp"
+#include "server/encoder_queue.hpp"
 #include "server/json.hpp"
 #include "server/metrics.hpp"
 #include "tensorshard/text/constraints.hpp"
@@ -18,7 +20,7 @@ namespace server {
 /// A model may lack any of these, and is then served as far as it can be.
 struct TextParts {
   /// Warns of what is missing or unusable, but throws if that is a template which the arguments name.
-  TextParts(const std::filesystem::path& folder, const cli::ConversationArguments& arguments);
+  TextParts(const std::filesystem::path& folder, const cli::ConversationArguments& arguments, bool generates);
 
   std::optional<ts::Tokenizer> tokenizer;
   std::optional<ts::Constraints> constraints;
@@ -26,10 +28,22 @@ struct TextParts {
   std::string why_no_chat;
 };
 
+/// What a route asks of the model.
+enum class Ability : std::uint8_t { any, generate, embed, classify, rerank };
+
 /// Any thread may use it. What it refuses, it blames on the request's `field`.
 class Service {
  public:
-  Service(ts::Engine& engine, TextParts text, const cli::ServeArguments& arguments);
+  Service(ts::Engine& engine, const std::filesystem::path& folder, TextParts text,
+          const cli::ServeArguments& arguments);
+
+  /// On the engine's thread, until `stop`.
+  void run() { generates ? scheduler->run() : turns.run(); }
+  void stop() { generates ? scheduler->stop() : turns.stop(); }
+
+  [[nodiscard]] bool can(Ability ability) const;
+  [[nodiscard]] ts::SchedulerStatistics statistics() const;
+  [[nodiscard]] const ts::TextEncoder& encoder() const { return encoding->encoder(); }
 
   [[nodiscard]] const ts::Tokenizer& tokenizer(const char* field) const;
   [[nodiscard]] const ts::Chat& chat() const;
@@ -52,11 +66,14 @@ class Service {
   const std::string name;
   const ts::ModelInfo model;
   const std::time_t started = std::time(nullptr);
-  const size_t context;       ///< The most tokens of a prompt and its completion together.
+  const bool generates;
   const size_t most_choices;  ///< Of one request.
   const bool special_tokens_in_messages;
   Metrics metrics;
-  ts::Scheduler scheduler;
+  const std::unique_ptr<ts::Scheduler> scheduler;  ///< If it `generates`.
+  Turns turns;                                     ///< If not.
+  const std::unique_ptr<EncoderQueue> encoding;    ///< If it embeds or classifies.
+  const size_t context;                            ///< The most tokens of a prompt and its completion together.
 
  private:
   TextParts text_;

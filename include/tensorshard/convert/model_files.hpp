@@ -25,8 +25,9 @@ inline bool matches_any(const std::string& name, std::initializer_list<const cha
 /// Files are chosen by name, since a trainer's folder also holds stale weights, adapters, state, logs and data.
 /// Code and documents count only beside a config: without one, the folder may be any.
 inline bool belongs_to_model(const std::string& name, bool beside_config) {
-  return matches_any(name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json",
-                            "*.jinja"}) ||
+  return matches_any(
+             name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json", "*.jinja",
+                    "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"}) ||
          matches_any(name, {"*tokenizer*.json", "tokenizer.model.v*", "*.model", "*.tiktoken", "*.spm", "*.tokenizer",
                             "tekken.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "dict.txt",
                             "special_tokens_map.json", "added_tokens.json", "normalizer.json", "emoji.json",
@@ -58,6 +59,20 @@ inline void write_gguf_files(const ModelFiles& files, const std::filesystem::pat
   }
 }
 
+/// The pooling and the dense layers of sentence-transformers, whose folders have names such as 1_Pooling.
+inline void copy_modules(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (!is_present(from / "modules.json")) return;
+  for (const std::string& module : settled_listing(from)) {
+    if (!matches_any(module, {"[0-9]*_*"}) || !is_folder(from / module) || is_present(to / module)) continue;
+    std::error_code ignored;  // Creating a file reports it.
+    std::filesystem::create_directory(to / module, ignored);
+    for (const char* name : {"config.json", "model.safetensors", "pytorch_model.bin"}) {
+      if (is_file(from / module / name)) write_file(to / module / name, read_file(from / module / name));
+    }
+    sync_folder(to / module);
+  }
+}
+
 /// Copies those of the model's files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (const ModelFiles files(from); files.is_gguf()) return write_gguf_files(files, to);
@@ -74,6 +89,7 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
     for (const std::string& name : settled_listing(from / inner)) copy(inner / name);
     sync_folder(to / inner);
   }
+  copy_modules(from, to);
 }
 
 /// Those of an adapter's folder, which it was trained with.

@@ -141,6 +141,7 @@ class Download {
     if (entry.empty())
       fail<Unsupported>(name_, " has neither model.safetensors nor pytorch_model.bin, whole or in shards");
     if (entry.ends_with(".json")) repository.fetch({entry});
+    for (const std::string& file : module_files(snapshot, listed)) files.push_back(file);
     for (const std::string& file : adapter_files(listed)) files.push_back(file);
     files.push_back(entry);
     for (const std::string& shard : shards_of(snapshot / entry)) files.push_back(shard);
@@ -165,7 +166,9 @@ class Download {
     if (!unfit.empty() || !options_.weights) return unfit;
     const std::string entry = weights_entry(snapshot, had);
     if (entry.empty()) return "the weights";
-    unfit = first_unfit({entry});
+    FileNames files = module_files(snapshot, had);
+    files.push_back(entry);
+    unfit = first_unfit(files);
     return unfit.empty() ? first_unfit(shards_of(snapshot / entry)) : unfit;
   }
 

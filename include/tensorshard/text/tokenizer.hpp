@@ -4,6 +4,7 @@
 #include <any>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 
 #include "tensorshard/core/error.hpp"
 #include "tensorshard/core/range.hpp"
+#include "tensorshard/text/tokenized_text.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::text {
@@ -25,8 +27,8 @@ struct EncodeOptions {
 /// Cheap to copy, and safe to use from many threads at once.
 class Tokenizer {
  public:
-  /// Reads tokenizer.json, else a SentencePiece model, else vocab.json with merges.txt; and their settings.
-  /// `folder` may also be a GGUF file.
+  /// Reads tokenizer.json, else a SentencePiece model, else vocab.json with merges.txt, else vocab.txt; and their
+  /// settings. `folder` may also be a GGUF file.
   explicit Tokenizer(const std::filesystem::path& folder);
 
   static bool exists_in(const std::filesystem::path& folder);
@@ -34,6 +36,14 @@ class Tokenizer {
   /// Throws `InvalidArgument` unless `text` is UTF-8. Special tokens that it spells out are recognised either way.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const;
+
+  /// For an encoder: a text or a pair with their special tokens and type ids, cut to length.
+  [[nodiscard]] TokenizedText tokenize(std::string_view text, std::optional<std::string_view> pair = {},
+                                       const TokenizeOptions& options = {}) const;
+
+  /// The most tokens that its settings say the model takes, or 0.
+  [[nodiscard]] size_t longest_input() const;
+  [[nodiscard]] std::optional<TokenId> mask_id() const;
 
   /// Always UTF-8: bytes that form no character become U+FFFD. An id that the tokenizer lacks gives nothing.
   [[nodiscard]] std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = true) const;

@@ -3,6 +3,7 @@
 
 #include <any>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,6 +33,17 @@ TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode(std::string_view text, 
 TENSORSHARD_ENTRY std::vector<TokenId> Tokenizer::encode_prompt(std::string_view text,
                                                                 std::span<const Range> quoted) const {
   return codec_->encode(text, false, quoted);
+}
+
+TENSORSHARD_ENTRY TokenizedText Tokenizer::tokenize(std::string_view text, std::optional<std::string_view> pair,
+                                                    const TokenizeOptions& options) const {
+  return codec_->tokenize(text, pair, options);
+}
+
+TENSORSHARD_ENTRY size_t Tokenizer::longest_input() const { return codec_->longest_input(); }
+
+TENSORSHARD_ENTRY std::optional<TokenId> Tokenizer::mask_id() const {
+  return codec_->mask() == detail::text::no_token ? std::nullopt : std::optional(codec_->mask());
 }
 
 TENSORSHARD_ENTRY std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

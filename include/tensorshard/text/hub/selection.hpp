@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <string>
 #include <vector>
@@ -22,20 +23,43 @@ inline FileNames present_among(FileNames names, HasFile has) {
   return names;
 }
 
-inline FileNames config_files(HasFile has) { return present_among({"generation_config.json", "config.json"}, has); }
+inline FileNames config_files(HasFile has) {
+  return present_among({"preprocessor_config.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+                        "modules.json", "generation_config.json", "config.json"},
+                       has);
+}
+
+inline constexpr std::array vocabularies{"tokenizer.json", "tokenizer.model",         "spiece.model",
+                                         "spm.model",      "tiktoken.model",          "vocab.json",
+                                         "vocab.txt",      "sentencepiece.bpe.model", "source.spm"};
 
 inline FileNames tokenizer_files(HasFile has) {
   FileNames names = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "processor_config.json"};
   names.insert(names.end(), {"chat_template.jinja", "chat_template.json", "additional_chat_templates/default.jinja",
                              "additional_chat_templates/tool_use.jinja", "tokenizer.json"});
-  if (!has("tokenizer.json"))
-    names.insert(names.end(), {"tokenizer.model", "spiece.model", "tiktoken.model", "merges.txt", "vocab.json"});
+  if (has("tokenizer.json")) return present_among(names, has);
+  names.insert(names.end(), {"target.spm", "merges.txt"});
+  names.insert(names.end(), vocabularies.begin() + 1, vocabularies.end());
   return present_among(names, has);
 }
 
-inline bool has_vocabulary(HasFile has) {
-  return has("tokenizer.json") || has("tokenizer.model") || has("spiece.model") || has("tiktoken.model") ||
-         has("vocab.json");
+inline bool has_vocabulary(HasFile has) { return std::ranges::any_of(vocabularies, has); }
+
+/// Those of the modules that a snapshot's modules.json lists. One that is malformed is left for loading to report.
+inline FileNames module_files(const fs::path& snapshot, HasFile has) {
+  const fs::path path = snapshot / "modules.json";
+  if (!is_file(path)) return {};
+  const auto modules = nlohmann::json::parse(read_file(path), nullptr, false);
+  require_at_most(modules.size(), max_listed_files, path, "modules");
+  FileNames names;
+  for (const nlohmann::json& module : modules) {
+    const nlohmann::json* folder = find_member(module, "path");
+    if (folder == nullptr || !folder->is_string() || !stays_inside(folder->get<std::string>())) continue;
+    const auto inner = [&](const char* name) { return concat(folder->get<std::string>(), "/", name); };
+    names.push_back(inner(has(inner("model.safetensors")) ? "model.safetensors" : "pytorch_model.bin"));
+    names.push_back(inner("config.json"));
+  }
+  return present_among(names, has);
 }
 
 /// A PEFT adapter, alone or beside the weights.

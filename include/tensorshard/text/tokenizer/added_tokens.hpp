@@ -80,9 +80,9 @@ class AddedTokens {
     return found;
   }
 
-  /// Appends the ids of the leftmost longest matches, and hands over the text between them, all in order.
-  void split(std::string_view text, bool normalized, FunctionRef<bool(Range)> may_be_special, std::vector<TokenId>& ids,
-             Allowance& allowance, FunctionRef<void(Range)> encode_between) const {
+  /// Hands over the leftmost longest matches and the text between them, all in order.
+  void split(std::string_view text, bool normalized, FunctionRef<bool(Range)> may_be_special, Allowance& allowance,
+             FunctionRef<void(TokenId, Range)> take_match, FunctionRef<void(Range)> encode_between) const {
     size_t done = 0;
     for (size_t at = 0; at < text.size();) {
       Range match{at, at + 1};
@@ -99,7 +99,7 @@ class AddedTokens {
       if (token.lstrip) match.first = done + trim_right(slice(text, {done, match.first})).size();
       if (token.rstrip) at = text.size() - trim_left(text.substr(at)).size();
       if (done < match.first) encode_between({done, match.first});
-      ids.push_back(id);
+      take_match(id, match);
       done = at;
     }
     if (done < text.size()) encode_between({done, text.size()});

@@ -88,16 +88,6 @@ class CharacterMap {
                    "bytes that a rule of its precompiled_charsmap inserts");
   }
 
-  static std::string_view take_grapheme(std::string_view& text) {
-    const std::string_view start = text;
-    utf8proc_int32_t state = 0;
-    CodePoint last = code_point(take_character(text));
-    while (!text.empty() && !utf8proc_grapheme_break_stateful(last, code_point(first_character(text)), &state)) {
-      last = code_point(take_character(text));
-    }
-    return start.substr(0, start.size() - text.size());
-  }
-
   [[nodiscard]] std::uint32_t word(size_t index) const {
     std::uint32_t value = 0;
     for (size_t i = 4; i-- > 0;) value = (value << 8U) | byte_at(blob_, 4 * index + i);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,9 +14,12 @@
 
 #include "tensorshard/text/tokenizer/bpe.hpp"
 #include "tensorshard/text/tokenizer/decoder.hpp"
+#include "tensorshard/text/tokenizer/layout.hpp"
 #include "tensorshard/text/tokenizer/recipe.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece.hpp"
 #include "tensorshard/text/tokenizer/unigram.hpp"
+#include "tensorshard/text/tokenizer/word_parts.hpp"
+#include "tensorshard/text/tokenizer/word_piece.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
@@ -34,12 +39,19 @@ class Codec {
         pre_tokenizer_(member(document, "pre_tokenizer")),
         model_(make_model(recipe, document.at("model"))),
         added_(recipe.added_tokens, vocabulary_, normalizer_),
-        rules_(member(document, "decoder"),
-               recipe.tidy_spaces && (recipe.tidy_bpe || type_of(document.at("model")) == "Unigram")),
-        match_special_(recipe.match_special) {
+        rules_(
+            member(document, "decoder"),
+            recipe.tidy_spaces && (recipe.tidy_bpe || is_listed(type_of(document.at("model")), "Unigram WordPiece"))),
+        match_special_(recipe.match_special),
+        truncates_left_(recipe.truncates_left),
+        longest_input_(recipe.longest_input),
+        mask_(added_.find(recipe.mask)) {
+    if (type_of(document.at("model")) == "WordPiece") continuation_ = continuation_of(document.at("model"));
     const Json& post_processor = member(document, "post_processor");
     for_each_step(post_processor, "processors", [&](const std::string& type, const Json& step) {
       if (type == "TemplateProcessing") return add_template(step);
+      if (type == "BertProcessing" || type == "RobertaProcessing")
+        return add_separators(step, type == "RobertaProcessing");
       if (type != "ByteLevel") refuse_step("post_processor", type);  // ByteLevel only adjusts offsets.
     });
     if (post_processor.is_null()) {
@@ -51,16 +63,13 @@ class Codec {
   /// What spells a special token stays text if it touches a `quoted` range. Those are in order.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
                                             std::span<const Range> quoted) const {
-    if (text.size() > max_text_bytes) {
-      fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ",
-                            max_text_bytes);
-    }
-    if (!is_utf8(text)) fail<InvalidArgument>("the text is not valid UTF-8 at byte ", valid_utf8_length(text));
+    check_text(text);
     std::vector<TokenId> ids;
     if (add_special_tokens) ids = before_;
     Allowance allowance(text.size());
     const auto may_be_special = [&](Range match) { return match_special_ && touching(quoted, match).empty(); };
-    added_.split(text, false, may_be_special, ids, allowance, [&](Range raw) {
+    const auto take_match = [&](TokenId id, Range /*match*/) { ids.push_back(id); };
+    added_.split(text, false, may_be_special, allowance, take_match, [&](Range raw) {
       const std::span<const Range> inside = touching(quoted, raw);
       const auto encode_part = [&](Range part, bool match_special) {
         if (!part.empty()) encode_between(text, part, match_special, !inside.empty(), ids, allowance);
@@ -79,6 +88,26 @@ class Codec {
     if (add_special_tokens) ids.insert(ids.end(), after_.begin(), after_.end());
     return ids;
   }
+
+  [[nodiscard]] TokenizedText tokenize(std::string_view text, std::optional<std::string_view> pair,
+                                       const TokenizeOptions& options) const {
+    using enum TokenPlace::Text;
+    if (options.places && dynamic_cast<const SentencePiece*>(model_.get()) != nullptr)
+      fail<Unsupported>("a SentencePiece model does not tell where its tokens are: add a tokenizer.json");
+    Layout layout = pair ? pair_ : Layout();
+    if (layout.empty()) {
+      append_text(layout, before_, first, after_);
+      if (pair) append_text(layout, before_, second, after_);
+    }
+    const auto count = [&](TokenPlace::Text which) { return std::ranges::count(layout, which, &LayoutItem::text); };
+    if (pair && (count(first) != 1 || count(second) != 1))
+      fail<Unsupported>("the tokenizer's template for pairs does not hold each text exactly once");
+    return lay_out(layout, {bare_tokens(text, options), bare_tokens(pair.value_or(""), options)}, options,
+                   truncates_left_);
+  }
+
+  [[nodiscard]] size_t longest_input() const { return longest_input_; }
+  [[nodiscard]] TokenId mask() const { return mask_; }
 
   [[nodiscard]] Decoding start_decoding() const { return Decoding(rules_); }
 
@@ -101,6 +130,56 @@ class Codec {
   [[nodiscard]] TokenId id_limit() const { return std::max(vocabulary_.id_limit(), added_.id_limit()); }
 
  private:
+  static void check_text(std::string_view text) {
+    if (text.size() > max_text_bytes) {
+      fail<InvalidArgument>("a text of ", text.size(), " bytes is too long; encode it in parts of at most ",
+                            max_text_bytes);
+    }
+    if (!is_utf8(text)) fail<InvalidArgument>("the text is not valid UTF-8 at byte ", valid_utf8_length(text));
+  }
+
+  /// The ids of one text without the special tokens around it, and perhaps their places.
+  [[nodiscard]] TokenizedText bare_tokens(std::string_view text, const TokenizeOptions& options) const {
+    check_text(text);
+    TokenizedText tokens;
+    Allowance allowance(text.size());
+    const auto may_be_special = [&](Range /*match*/) { return match_special_; };
+    const auto add = [&](TokenId id, Range bytes, bool starts_word = true) {
+      tokens.ids.push_back(id);
+      if (!options.places) return;
+      bytes.first = bytes.last - trim_left(slice(text, bytes)).size();
+      bytes.last = bytes.first + trim_right(slice(text, bytes)).size();
+      tokens.places.push_back({.bytes = bytes, .starts_word = starts_word});
+    };
+    added_.split(text, false, may_be_special, allowance, add, [&](Range raw) {
+      Origins origins(text, options.places ? raw : Range());
+      Origins* const traced = options.places ? &origins : nullptr;
+      std::string normal(slice(text, raw));
+      if (options.lowercase) normal = lowercase_(normal, allowance, traced);
+      normal = normalizer_(normal, allowance, traced);
+      const auto take_match = [&](TokenId id, Range match) { add(id, origins.of(match)); };
+      added_.split(normal, true, may_be_special, allowance, take_match, [&](Range part) {
+        const bool starts_input = raw.first == 0 && part.first == 0;
+        if (!options.places)
+          return model_->encode(pre_tokenizer_(slice(normal, part), starts_input, allowance), tokens.ids);
+        Origins own(origins, part);
+        place_tokens(pre_tokenizer_(slice(normal, part), starts_input, allowance, &own), add);
+      });
+    });
+    return tokens;
+  }
+
+  void place_tokens(const Words& words, FunctionRef<void(TokenId, Range bytes, bool starts_word)> add) const {
+    for (const Range range : words.ranges) {
+      const std::string_view word = slice(words.text, range);
+      std::vector<TokenId> ids;
+      model_->encode({std::string(word), {{0, word.size()}}}, ids);
+      const std::vector<Range> parts = word_parts(word, ids, vocabulary_, continuation_);
+      for (size_t token = 0; token < ids.size(); ++token)
+        add(ids[token], words.origins->of(shifted(parts[token], range.first)), token == 0);
+    }
+  }
+
   static std::span<const Range> touching(std::span<const Range> ranges, Range part) {
     return {std::ranges::upper_bound(ranges, part.first, {}, &Range::last),
             std::ranges::lower_bound(ranges, part.last, {}, &Range::first)};
@@ -111,7 +190,8 @@ class Codec {
                       std::vector<TokenId>& ids, Allowance& allowance) const {
     const std::string normal = normalizer_(slice(text, raw), allowance);
     const auto may_be_special = [&](Range /*match*/) { return match_special; };
-    added_.split(normal, true, may_be_special, ids, allowance, [&](Range part) {
+    const auto take_match = [&](TokenId id, Range /*match*/) { ids.push_back(id); };
+    added_.split(normal, true, may_be_special, allowance, take_match, [&](Range part) {
       const size_t first = ids.size();
       const Words words = pre_tokenizer_(slice(normal, part), raw.first == 0 && part.first == 0, allowance);
       model_->encode(words, ids);
@@ -136,6 +216,7 @@ class Codec {
     const std::string type = type_of(model);
     if (type == "BPE") return std::make_unique<Bpe>(model, vocabulary_);
     if (type == "Unigram") return std::make_unique<Unigram>(model, vocabulary_);
+    if (type == "WordPiece") return std::make_unique<WordPiece>(model, vocabulary_);
     if (type == "SentencePiece") return std::make_unique<SentencePiece>(model, recipe.sentencepiece);
     refuse_step("model", type);
   }
@@ -169,20 +250,23 @@ class Codec {
 
   /// Wraps what earlier templates made.
   void add_template(const Json& step) {
+    const auto named = [&](const std::string& token) { return id_of(token); };
+    if (step.contains("pair")) pair_ = read_template(step, "pair", named);
     std::vector<TokenId> before;
     size_t texts = 0;
-    for (const Json& item : step.at("single")) {
-      if (item.contains("Sequence")) {
-        ++texts;
-        continue;
-      }
-      for (const Json& id : step.at("special_tokens").at(string_of(item.at("SpecialToken").at("id"))).at("ids")) {
-        (texts == 0 ? before : after_).push_back(token_id_of(id));
-        require_within(before.size() + before_.size() + after_.size(), max_template_tokens, "tokens around a text");
-      }
+    for (const LayoutItem& item : read_template(step, "single", named)) {
+      if (item.id == no_token) ++texts;
+      if (item.id != no_token) (texts == 0 ? before : after_).push_back(item.id);
     }
+    require_within(before.size() + before_.size() + after_.size(), max_template_tokens, "tokens around a text");
     if (texts != 1) refuse_step("post_processor", "template that does not hold the text exactly once");
     before_.insert(before_.begin(), before.begin(), before.end());
+  }
+
+  void add_separators(const Json& step, bool roberta) {
+    before_.insert(before_.begin(), token_id_of(step.at("cls").at(1)));
+    after_.push_back(token_id_of(step.at("sep").at(1)));
+    pair_ = separated_pair(before_.front(), after_.back(), roberta);
   }
 
   Vocabulary vocabulary_;
@@ -192,7 +276,13 @@ class Codec {
   AddedTokens added_;
   DecodingRules rules_;
   bool match_special_;
+  bool truncates_left_;
+  size_t longest_input_;
+  TokenId mask_;
+  std::string continuation_;
   std::vector<TokenId> before_, after_;
+  Layout pair_;  ///< If empty, each text has the tokens that it would have alone.
+  Normalizer lowercase_{json_of(R"({"type": "Lowercase"})")};
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -25,7 +25,17 @@ enum class TokenizerClass : unsigned char {
   openai_gpt,
   t5,
   baichuan,
-  chatglm
+  chatglm,
+  // Those of encoder_classes.hpp: with WordPiece, with BPE, and from `xlm_roberta` on with Unigram.
+  bert,
+  splinter,
+  mpnet,
+  esm,
+  roberta,
+  xlm_roberta,
+  camembert,
+  albert,
+  deberta
 };
 
 /// Each list is words with spaces between them.
@@ -37,11 +47,16 @@ struct ClassEntry {
   std::string_view settings;     ///< The keys of tokenizer_config.json that it assumes where they are absent.
 };
 
+inline constexpr std::string_view bert_tokens = R"({"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]",
+    "cls_token": "[CLS]", "mask_token": "[MASK]"})";
+inline constexpr std::string_view roberta_tokens = R"({"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>",
+    "cls_token": "<s>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"})";
+
 /// The first takes the files as they are, and serves every name that is not listed.
 inline constexpr ClassEntry tokenizer_classes[] = {
     {TokenizerClass::plain, "", "",
      "glm glm4 glm4_moe glm4_moe_lite gpt_bigcode granite granitemoe granitemoehybrid granitemoeshared ministral "
-     "ministral3 mistral mistral3 mixtral olmo2 olmo3 phi3",
+     "ministral3 mistral mistral3 mixtral modernbert olmo2 olmo3 phi3",
      "{}"},
     {TokenizerClass::gpt2, "GPT2Tokenizer CodeGenTokenizer", "codegen gpt2 gpt_neo gptj opt phi starcoder2", "",
      R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})"},
@@ -59,11 +74,35 @@ inline constexpr ClassEntry tokenizer_classes[] = {
      R"({"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>",
          "mask_token": "<mask>"})"},
     {TokenizerClass::openai_gpt, "OpenAIGPTTokenizer", "openai-gpt", "", R"({"unk_token": "<unk>"})"},
-    {TokenizerClass::t5, "T5Tokenizer", "t5", "",
+    {TokenizerClass::t5, "T5Tokenizer", "longt5 mt5 t5", "",
      R"({"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>", "extra_ids": 100})"},
     {TokenizerClass::baichuan, "BaichuanTokenizer BaiChuanTokenizer", "baichuan", "",
      R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "add_bos_token": true})"},
-    {TokenizerClass::chatglm, "ChatGLMTokenizer", "chatglm", "", R"({"eos_token": "</s>", "unk_token": "<unk>"})"}};
+    {TokenizerClass::chatglm, "ChatGLMTokenizer", "chatglm", "", R"({"eos_token": "</s>", "unk_token": "<unk>"})"},
+    {TokenizerClass::bert, "BertTokenizer DistilBertTokenizer ElectraTokenizer", "bert distilbert electra ernie", "",
+     bert_tokens},
+    {TokenizerClass::splinter, "SplinterTokenizer", "splinter", "",
+     R"({"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]",
+         "mask_token": "[MASK]", "question_token": "[QUESTION]"})"},
+    {TokenizerClass::mpnet, "MPNetTokenizer", "mpnet", "",
+     R"({"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>", "unk_token": "[UNK]",
+         "pad_token": "<pad>", "mask_token": {"content": "<mask>", "lstrip": true}})"},
+    {TokenizerClass::esm, "EsmTokenizer", "esm", "",
+     R"({"unk_token": "<unk>", "cls_token": "<cls>", "pad_token": "<pad>", "mask_token": "<mask>",
+         "eos_token": "<eos>"})"},
+    {TokenizerClass::roberta, "RobertaTokenizer BartTokenizer MvpTokenizer LukeTokenizer", "bart luke mvp roberta", "",
+     roberta_tokens},
+    {TokenizerClass::xlm_roberta, "XLMRobertaTokenizer", "xlm-roberta", "", roberta_tokens},
+    {TokenizerClass::camembert, "CamembertTokenizer", "camembert", "",
+     R"({"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>", "unk_token": "<unk>",
+         "pad_token": "<pad>", "mask_token": {"content": "<mask>", "lstrip": true},
+         "additional_special_tokens": ["<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"]})"},
+    {TokenizerClass::albert, "AlbertTokenizer", "albert yoso", "",
+     R"({"bos_token": "[CLS]", "eos_token": "[SEP]", "unk_token": "<unk>", "sep_token": "[SEP]",
+         "pad_token": "<pad>", "cls_token": "[CLS]", "mask_token": "[MASK]"})"},
+    {TokenizerClass::deberta, "DebertaV2Tokenizer", "deberta-v2", "",
+     R"({"bos_token": "[CLS]", "eos_token": "[SEP]", "unk_token": "[UNK]", "sep_token": "[SEP]",
+         "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]"})"}};
 
 /// AutoTokenizer's choice, from `tokenizer_class` and `model_type`.
 [[gnu::cold]] inline const ClassEntry& choose_class(std::string_view declared, std::string_view model_type,

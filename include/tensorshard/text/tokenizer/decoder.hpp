@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,7 +16,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 /// A tokenizer's decoder steps, which must come in the order of these fields.
 struct DecodingRules {
-  std::string separator;  ///< Between pieces.
+  std::string separator;                    ///< Between pieces.
+  std::optional<std::string> continuation;  ///< WordPiece's: a later piece loses this mark, or else gains a space.
   std::vector<std::pair<std::string, std::string>> replacements;
   std::string dropped_from_first;  ///< What Metaspace removes from the first piece instead of replacing it.
   std::string word_end;            ///< BPEDecoder's: a space, but nothing in the last piece.
@@ -31,6 +33,11 @@ struct DecodingRules {
       const bool whole_pieces = !fused && !byte_fallback && word_end.empty();
       if (type == "Replace" && whole_pieces) {
         add_replacement(string_or(step.at("pattern"), "String"), string_of(step.at("content")));
+      } else if (type == "WordPiece" && whole_pieces && replacements.empty()) {
+        continuation = string_or(step, "prefix", "##");
+        for (const char* ending : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
+          if (flag_or(step, "cleanup", true)) add_replacement(concat(" ", ending), ending);
+        }
       } else if (type == "Metaspace" && whole_pieces) {
         add_replacement(visible_space_of(step), " ");
         if (prepend_scheme_of(step) != Prepend::never) dropped_from_first = replacements.back().first;
@@ -52,9 +59,14 @@ struct DecodingRules {
     });
   }
 
+  [[nodiscard]] std::string continuing(std::string_view piece) const {
+    if (!continuation) return std::string(piece);
+    return piece.starts_with(*continuation) ? std::string(piece.substr(continuation->size())) : concat(" ", piece);
+  }
+
   /// What a piece adds to a text when it is neither the first nor the last.
   [[nodiscard]] std::string inner_bytes(std::string_view piece) const {
-    std::string text(piece);
+    std::string text = continuing(piece);
     for (const auto& [from, to] : replacements) text = replace_all(text, from, to);
     return separator + bytes_spelled_by(word_end.empty() ? text : replace_all(text, word_end, " "));
   }
@@ -81,7 +93,7 @@ class Decoding {
   explicit Decoding(const DecodingRules& rules) : rules_(&rules), strips_left_(rules.strip_count) {}
 
   std::string push(std::string_view piece) {
-    std::string text(piece);
+    std::string text = first_ ? std::string(piece) : rules_->continuing(piece);
     if (first_ && !rules_->dropped_from_first.empty()) text = replace_all(text, rules_->dropped_from_first, "");
     if (!std::exchange(first_, false)) bytes_ += rules_->separator;
     for (const auto& [from, to] : rules_->replacements) text = replace_all(text, from, to);

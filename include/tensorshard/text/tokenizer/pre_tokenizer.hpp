@@ -9,6 +9,7 @@
 
 #include "tensorshard/checkpoint/word_patterns.hpp"
 #include "tensorshard/text/tokenizer/bytes.hpp"
+#include "tensorshard/text/tokenizer/origins.hpp"
 #include "tensorshard/text/tokenizer/steps.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
@@ -17,7 +18,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 struct Words {
   std::string text;
   std::vector<Range> ranges;
-  bool start_input = false;  ///< Whether the first word is the very start of what is being encoded.
+  bool start_input = false;    ///< Whether the first word is the very start of what is being encoded.
+  Origins* origins = nullptr;  ///< Of `text`, if they are wanted.
 };
 
 class PreTokenizer {
@@ -26,8 +28,8 @@ class PreTokenizer {
     for_each_step(section, "pretokenizers", [&](const std::string& type, const Json& step) { add(type, step); });
   }
 
-  Words operator()(std::string_view text, bool starts_input, Allowance& allowance) const {
-    Words words{std::string(text), {{0, text.size()}}, starts_input};
+  Words operator()(std::string_view text, bool starts_input, Allowance& allowance, Origins* origins = nullptr) const {
+    Words words{std::string(text), {{0, text.size()}}, starts_input, origins};
     for (const auto& step : steps_) step(words, allowance);
     return words;
   }
@@ -75,30 +77,56 @@ class PreTokenizer {
 
   void add_byte_level(const Json& step) {
     if (flag_or(step, "add_prefix_space", true)) {
-      add_rewrite([](std::string& out, std::string_view word, bool) {
-        out.append(word.starts_with(' ') ? "" : " ").append(word);
-      });
+      add_rewrite([](std::string& out, std::string_view part) { out += part; }, " ",
+                  [](std::string_view word, bool) { return !word.starts_with(' '); });
     }
     if (flag_or(step, "use_regex", true)) add_split(Pattern::regex(gpt2_pattern), Delimiter::isolated);
-    add_rewrite([](std::string& out, std::string_view word, bool) { append_in_byte_alphabet(out, word); });
+    add_rewrite(append_in_byte_alphabet);
   }
 
   void add_metaspace(const Json& step) {
     const std::string space = visible_space_of(step);
-    add_rewrite([space, scheme = prepend_scheme_of(step)](std::string& out, std::string_view word, bool starts_input) {
-      const bool wanted = scheme == Prepend::always || (scheme == Prepend::first && starts_input);
-      if (wanted && !word.starts_with(' ') && !word.starts_with(space)) out += space;
-      out += replace_all(word, " ", space);
-    });
+    add_rewrite([space](std::string& out, std::string_view part) { out += replace_all(part, " ", space); }, space,
+                [space, scheme = prepend_scheme_of(step)](std::string_view word, bool starts_input) {
+                  const bool wanted = scheme == Prepend::always || (scheme == Prepend::first && starts_input);
+                  return wanted && !word.starts_with(' ') && !word.starts_with(space);
+                });
     if (flag_or(step, "split", true)) add_split(Pattern::literal(space), Delimiter::with_next);
   }
 
-  void add_rewrite(std::function<void(std::string& out, std::string_view word, bool starts_input)> rewrite) {
-    steps_.emplace_back([rewrite = std::move(rewrite)](Words& words, Allowance& allowance) {
+  using Spell = std::function<void(std::string& out, std::string_view part)>;
+
+  static void trace_spelling(std::string_view text, Range word, const Spell& spell, Rewritten rewritten) {
+    for (size_t at = word.first; at < word.last;) {
+      const std::string_view character = first_character(text.substr(at));
+      std::string spelled;
+      spell(spelled, character);
+      rewritten({at, at + character.size()}, spelled.size());
+      at += character.size();
+    }
+  }
+
+  /// `spell` sees no further than a character. The words for which `is_prefixed` holds also get `prefix`.
+  void add_rewrite(Spell spell, std::string prefix = "",
+                   std::function<bool(std::string_view word, bool starts_input)> is_prefixed = {}) {
+    steps_.emplace_back([spell = std::move(spell), prefix = std::move(prefix), is_prefixed = std::move(is_prefixed)](
+                            Words& words, Allowance& allowance) {
+      const auto prefix_of = [&](const Range& word) {
+        const bool starts_input = words.start_input && &word == words.ranges.data();
+        return is_prefixed && is_prefixed(slice(words.text, word), starts_input) ? prefix : std::string_view();
+      };
+      if (words.origins != nullptr) {
+        words.origins->rewrite([&](Rewritten rewritten) {
+          for (const Range& word : words.ranges) {
+            rewritten({word.first, word.first}, prefix_of(word).size());
+            trace_spelling(words.text, word, spell, rewritten);
+          }
+        });
+      }
       std::string text;
       for (Range& range : words.ranges) {
         const size_t first = text.size();
-        rewrite(text, slice(words.text, range), words.start_input && first == 0);
+        spell(text += prefix_of(range), slice(words.text, range));
         allowance.resize(range.size(), text.size() - first);
         range = {first, text.size()};
       }

@@ -14,6 +14,7 @@
 #include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
+#include "tensorshard/text/tokenizer/encoder_classes.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 #include "tensorshard/text/tokenizer/settings.hpp"
 #include "tensorshard/text/tokenizer/tiktoken_file.hpp"
@@ -22,10 +23,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 /// The name of the file that holds the vocabulary, or nothing.
 inline std::string_view vocabulary_name(const ModelFiles& files) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "tiktoken.model"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "spm.model", "tiktoken.model"}) {
     if (files.has_file(name)) return name;
   }
-  return files.has_file("vocab.json") && files.has_file("merges.txt") ? "vocab.json" : "";
+  if (files.has_file("vocab.json") && files.has_file("merges.txt")) return "vocab.json";
+  return files.has_file("vocab.txt") ? "vocab.txt" : "";
 }
 
 class Recipe {
@@ -37,15 +39,19 @@ class Recipe {
   std::vector<std::string> before, after;  ///< The special tokens around a text, where there is no post-processor.
   bool match_special = true;
   bool tidy_spaces = false;
-  bool tidy_bpe = false;  ///< Even the text of a BPE model, whose spaces are exact.
+  bool tidy_bpe = false;     ///< Even the text of a BPE model, whose spaces are exact.
+  std::string mask;          ///< Empty if there is no such token.
+  size_t longest_input = 0;  ///< `model_max_length`, or 0.
+  bool truncates_left = false;
 
   [[gnu::cold]] explicit Recipe(const ModelFiles& files) : files_(files), name_(vocabulary_name(files)) {
     if (name_.empty()) {
       if (files.is_gguf()) fail<FileError>(files.path(), " has no tokenizer: pass token ids instead of text");
       if (!files.has("config.json")) refuse_other_than_model(files.path());
-      fail<FileError>(files.path(),
-                      " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, or vocab.json with "
-                      "merges.txt; or pass token ids instead of text");
+      fail<FileError>(
+          files.path(),
+          " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, vocab.txt, or vocab.json with "
+          "merges.txt; or pass token ids instead of text");
     }
     source = files.path_of(name_);
     if (name_ == "tokenizer.json") document = read_object(files_, "tokenizer.json");
@@ -56,9 +62,13 @@ class Recipe {
       read_sentencepiece();
     }
     if (name_ == "vocab.json") read_vocabulary_and_merges();
+    if (name_ == "vocab.txt") read_lines();
     read_added_tokens();
     interpreting(files_.path_of("tokenizer_config.json"), [&] { apply_settings(); });
-    interpreting(source, [&] { apply_class(class_, options_, document); });
+    interpreting(source, [&] {
+      is_encoder_class(class_) ? EncoderClass::apply(class_, settings_, document)
+                               : apply_class(class_, options_, document);
+    });
     // transformers would merge in the order of the ids, but the model was trained with the order of the scores.
     if (class_ == llama && name_.ends_with(".model")) document["model"]["type"] = "SentencePiece";
   }
@@ -96,10 +106,13 @@ class Recipe {
       if (byte_level && !tekken && is_listed(model_type, "mistral mistral3 ministral") &&
           flag_or(stated, "fix_mistral_regex"))
         refuse_step("setting", "fix_mistral_regex");
+      if (declared.empty() ? model_type == "roformer" : declared.starts_with("RoFormerTokenizer"))
+        refuse_step("class", "RoFormerTokenizer, which splits words with Jieba,");
     });
     const ClassEntry* chosen = &choose_class(declared, model_type, byte_level);
     if (chosen->kind == tiktoken && name_ != "tiktoken.model") chosen = tokenizer_classes;  // Someone has converted it.
     if (chosen->kind == plain && name_ == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
+    if (chosen->kind == plain && name_ == "vocab.txt") chosen = &choose_class("BertTokenizer", "", false);
     class_ = chosen->kind;
     settings_ = json_of(chosen->settings);
     settings_.update(stated);
@@ -117,6 +130,26 @@ class Recipe {
       require_at_most(merges.size() + 1, max_json_values, files_.path_of("merges.txt"), "lines");
       merges.push_back(lines.substr(start, end - start));
     }
+  }
+
+  /// A token's id is its line.
+  [[gnu::cold]] void read_lines() {
+    if (class_ < bert || class_ > esm) refuse_class();
+    const std::string lines = replace_all(files_.bytes(name_), "\r\n", "\n");
+    if (!is_utf8(lines)) fail<FileError>(source, " is not valid UTF-8 at byte ", valid_utf8_length(lines));
+    Json& vocabulary = document["model"]["vocab"] = Json::object();
+    for (size_t start = 0, end = 0, id = 0; start < lines.size(); start = end + 1, ++id) {
+      end = std::min(lines.find('\n', start), lines.size());
+      require_at_most(id + 1, max_tokens, source, "lines");
+      const std::string piece = lines.substr(start, end - start);
+      vocabulary[piece] = id;
+      // ESM's letters need no spaces between them.
+      if (class_ == esm) added_tokens.push_back({.content = piece, .special = false});
+    }
+  }
+
+  [[noreturn]] void refuse_class() const {
+    fail<FileError>(source, " does not suit the tokenizer class of ", files_.path(), "; add its tokenizer.json");
   }
 
   /// The file has neither the pattern nor the special tokens. Those are in the code of the class that reads it.
@@ -150,8 +183,8 @@ class Recipe {
     for (const auto& piece : sentencepiece.pieces) append(piece.text, piece.score);
     if (class_ == llama) {
       sentencepiece.drop_normalizer();  // The class has its own steps, and the library only merges.
-    } else if (class_ == t5) {
-      for (size_t i = sentinel_count(); i-- > 0;) append(sentinel(i), 0);
+    } else if (class_ == t5 || class_ == albert || class_ == deberta) {
+      for (size_t i = class_ == t5 ? sentinel_count() : 0; i-- > 0;) append(sentinel(i), 0);
       if (!sentencepiece.character_map.empty()) {
         document["normalizer"]["type"] = "Precompiled";
         document["normalizer"]["bytes"] = sentencepiece.character_map;
@@ -165,7 +198,7 @@ class Recipe {
         for (const std::string_view piece : chatglm_pieces) append(piece, 0);
       }
     } else {
-      fail<FileError>(source, " does not suit the tokenizer class of ", files_.path(), "; add its tokenizer.json");
+      refuse_class();
     }
   }
 
@@ -280,6 +313,12 @@ class Recipe {
     options_.legacy = flag_or(settings_, "legacy");
     if (const Json& unknown = member(settings_, "unk_token"); unknown.is_string() || unknown.is_object())
       options_.unknown_token = AddedToken::read(unknown).content;
+    if (const Json& token = member(settings_, "mask_token"); token.is_string() || token.is_object())
+      mask = AddedToken::read(token).content;
+    // Those without a limit state 1e30.
+    const Json& length = member(settings_, settings_.contains("model_max_length") ? "model_max_length" : "max_len");
+    if (length.is_number() && length >= 1 && length < 1e9) longest_input = length.get<size_t>();
+    truncates_left = string_or(settings_, "truncation_side") == "left";
     match_special = !flag_or(settings_, "split_special_tokens");
     tidy_spaces = flag_or(settings_, "clean_up_tokenization_spaces");
     tidy_bpe = flag_or(settings_, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output");

@@ -86,6 +86,16 @@ constexpr CodePoint code_point(std::string_view character) {
   return static_cast<CodePoint>(value);
 }
 
+inline std::string_view take_grapheme(std::string_view& text) {
+  const std::string_view start = text;
+  utf8proc_int32_t state = 0;
+  CodePoint last = code_point(take_character(text));
+  while (!text.empty() && !utf8proc_grapheme_break_stateful(last, code_point(first_character(text)), &state)) {
+    last = code_point(take_character(text));
+  }
+  return start.substr(0, start.size() - text.size());
+}
+
 inline void append_character(std::string& text, CodePoint point) {
   std::array<utf8proc_uint8_t, 4> bytes{};
   text.append(reinterpret_cast<const char*>(bytes.data()),
@@ -166,15 +176,20 @@ inline std::string normal_form(std::string_view text, bool compatibility, bool c
   return result;
 }
 
-/// NFD, less the marks that take no space.
-inline std::string without_accents(std::string_view text) {
-  const std::string decomposed = normal_form(text, false, false);
+/// Without the characters of a category from `first` to `last`.
+inline std::string without_categories(std::string_view text, utf8proc_category_t first, utf8proc_category_t last) {
   std::string result;
-  for (std::string_view rest = decomposed; !rest.empty();) {
-    const std::string_view character = take_character(rest);
-    if (utf8proc_category(code_point(character)) != UTF8PROC_CATEGORY_MN) result += character;
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    const utf8proc_category_t category = utf8proc_category(code_point(character));
+    if (category < first || category > last) result += character;
   }
   return result;
+}
+
+/// NFD, less the marks that take no space.
+inline std::string without_accents(std::string_view text) {
+  return without_categories(normal_form(text, false, false), UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN);
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

@@ -1,0 +1,130 @@
+#include "cli/passages.hpp"
+
+#include "cli/data.hpp"
+#include "cli/request_fields.hpp"
+#include "cli/rows.hpp"
+
+namespace cli {
+namespace {
+
+/// Names the place in whatever is wrong with a text.
+ts::Passage passage_at(const std::string& place, ts::detail::FunctionRef<ts::Passage()> prepare) {
+  try {
+    return prepare();
+  } catch (const ts::InvalidArgument& error) {
+    ts::detail::fail<ts::InvalidArgument>(place, ": ", error.what());
+  }
+}
+
+/// A table's empty cell is an empty text.
+std::optional<std::string> text_in(const nlohmann::json& row, const std::string& column, bool is_table) {
+  const auto found = row.find(is_table ? column_key(column) : column);
+  if (found == row.end() || (found->is_null() && !is_table)) return std::nullopt;
+  if (found->is_null()) return "";
+  if (!found->is_string()) ts::detail::fail<ts::InvalidArgument>(excerpt(column), " is not a string");
+  return found->get<std::string>();
+}
+
+Ids id_list_in(const nlohmann::json& row, const char* column) {
+  if (!row.contains(column)) return {};
+  const nlohmann::json& value = row.at(column);
+  auto ids =
+      as_ids(value.is_string() ? OrderedJson::parse(value.get<std::string>(), nullptr, false) : OrderedJson(value));
+  if (!ids) ts::detail::fail<ts::InvalidArgument>(excerpt(column), " is not a list of ids");
+  return std::move(*ids);
+}
+
+/// Empty for "text", or for "input_ids" in its place.
+std::string text_column(const EncodingArguments& arguments, const ts::TextEncoder& encoder) {
+  return arguments.input.column.empty() && encoder.info().head == ts::HeadKind::span ? "question"
+                                                                                     : arguments.input.column;
+}
+
+}  // namespace
+
+PassageReader::PassageReader(const EncodingArguments& arguments, bool ranks)
+    : arguments_(arguments), ranks_(ranks), texts_(read_prompts(arguments.prompts)) {
+  using ts::detail::concat;
+  if (!arguments.type_ids.empty() && arguments.type_ids.size() != arguments.ids.size())
+    throw UsageError(concat("--type-ids: give one for each of the ", arguments.ids.size(), " --ids, or none"));
+  if (arguments.pairs.size() > 1 && arguments.pairs.size() != texts_.size())
+    throw UsageError("--pair: give one for all texts, or one for each --prompt");
+  if (ranks && !arguments.query && !texts_.empty()) throw UsageError("--query is required");
+  if (job().rank() != 0 || !texts_.empty() || !arguments.ids.empty()) return;
+  input_.emplace(arguments.input.file);
+  file_bytes_ = size_of_file(arguments.input.file);
+}
+
+double PassageReader::share_read() const {
+  if (!input_ || file_bytes_ == 0) return 0;
+  return std::min(static_cast<double>(input_->bytes_taken()) / static_cast<double>(file_bytes_), 1.0);
+}
+
+void PassageReader::read(const ts::TextEncoder& encoder, Visitor visit) {
+  prompt_ = arguments_.prompt_name ? encoder.prompt(*arguments_.prompt_name) : arguments_.prefix;
+  if (input_) return read_file(*input_, encoder, visit);
+  for (size_t index = 0; index < texts_.size() + arguments_.ids.size(); ++index) {
+    const std::string place = ts::detail::concat("text ", index + 1);
+    visit(passage_at(place,
+                     [&] {
+                       if (!texts_.empty()) return from_text(encoder, texts_[index], given_other(index));
+                       return encoder.prepare_ids(arguments_.ids[index],
+                                                  arguments_.type_ids.empty() ? Ids() : arguments_.type_ids[index]);
+                     }),
+          {}, place);
+  }
+}
+
+void PassageReader::read_file(TextInput& input, const ts::TextEncoder& encoder, Visitor visit) const {
+  const DataArguments& data = arguments_.input;
+  const std::string format = data.format.empty() ? format_of(input, data.column) : data.format;
+  const auto visit_row = [&](const nlohmann::json& row, const std::string& place) {
+    visit(passage_at(place, [&] { return from_row(encoder, row, format == "csv"); }), row.value("id", nlohmann::json()),
+          place);
+  };
+  if (format == "json") return read_json_rows(input, visit_row);
+  if (format == "csv") return read_table_rows(input, text_column(arguments_, encoder), visit_row);
+  if (!data.column.empty() || !arguments_.pair_column.empty())
+    throw UsageError(input.name() + " is read as lines of text, which have no columns");
+  while (!input.peek().empty()) {
+    const std::string place = input.place();
+    std::string line = input.read_line();
+    if (line.ends_with('\n')) line.pop_back();
+    visit(passage_at(place, [&] { return from_text(encoder, std::move(line), given_other(0)); }), {}, place);
+  }
+}
+
+ts::Passage PassageReader::from_row(const ts::TextEncoder& encoder, const nlohmann::json& row, bool is_table) const {
+  if (arguments_.input.column.empty() && row.contains("input_ids"))
+    return encoder.prepare_ids(id_list_in(row, "input_ids"), id_list_in(row, "token_type_ids"));
+  const auto required = [&](const std::string& column) {
+    std::optional<std::string> text = text_in(row, column, is_table);
+    if (!text) ts::detail::fail<ts::InvalidArgument>("the row has no ", excerpt(column));
+    return std::move(*text);
+  };
+  const std::string column = text_column(arguments_, encoder);
+  std::string text = required(column.empty() ? "text" : column);
+  std::optional<std::string> other = given_other(0);
+  if (!arguments_.pair_column.empty()) {
+    other = required(arguments_.pair_column);
+  } else if (!other && (ranks_ || encoder.info().head == ts::HeadKind::span)) {
+    other = required(ranks_ ? "query" : "context");
+  } else if (!other) {
+    other = text_in(row, "text_pair", is_table);
+  }
+  return from_text(encoder, std::move(text), std::move(other));
+}
+
+ts::Passage PassageReader::from_text(const ts::TextEncoder& encoder, std::string text,
+                                     std::optional<std::string> other) const {
+  if (!ranks_) return encoder.prepare({std::move(text), std::move(other)}, prompt_);
+  if (!other) throw UsageError("--query is required");
+  return encoder.prepare({std::move(*other), std::move(text)});
+}
+
+std::optional<std::string> PassageReader::given_other(size_t index) const {
+  const std::vector<std::string>& pairs = arguments_.pairs;
+  return pairs.empty() ? arguments_.query : pairs[std::min(index, pairs.size() - 1)];
+}
+
+}  // namespace cli

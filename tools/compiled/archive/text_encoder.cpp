@@ -1,0 +1,1 @@
+#include "tensorshard/text/text_encoder_impl.hpp"
