@@ -101,6 +101,18 @@ TEST_CASE("generate takes its sampling options") {
   CHECK(sample({"--temperature", "9", "--top-p", "0.01"}) == greedy);
 }
 
+TEST_CASE("generate searches with beams, for rows too, and takes languages") {
+  const Words two = {"--prompt", "a", "--beams", "3", "-n", "2", "--length-penalty", "0", "--max-new-tokens", "2", "--json"};
+  const Json choices = json_lines(on_reciter("generate", two))[0]["choices"];
+  CHECK(choices[0]["text"] == "bc");
+  CHECK(choices[0]["score"] == doctest::Approx(2 * (5 - std::log(std::exp(5) + 259))));
+  CHECK(choices[1]["score"] < choices[0]["score"]);
+  const std::string row = R"({"prompt": "a", "num_beams": 3, "n": 2, "length_penalty": 0, "max_tokens": 2})";
+  CHECK(json_lines(on_reciter("generate", {"--input", "-"}), row)[0]["choices"] == choices);
+  check_error(2, on_reciter("generate", {"--prompt", "a", "--beams", "2", "--temperature", "1"}), "sampling");
+  check_error(1, on_reciter("generate", {"--prompt", "a", "--target-language", "de"}), "no target language");
+}
+
 TEST_CASE("a prompt arrives as it was typed") {
   for (const std::string prompt :
        {"[1, 2]", "[]", "[[a]]", "a,b", "-x", "--json", "-", "", " a ", "'a'", "\"a\"", "%%", "++", "{}", "a\nb"}) {

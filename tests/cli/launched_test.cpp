@@ -85,6 +85,12 @@ TEST_SUITE("launched" * doctest::skip()) {
     CHECK(launched_output(on_one_host(3), dots("int4")) == expected);
   }
 
+  TEST_CASE("processes find the beams of one rank") {
+    const Words search = on_reciter("generate", {"--prompt", "a", "--prompt", "c", "--beams", "3", "-n", "2", "--json",
+                                                 "--max-new-tokens", "6"});
+    CHECK(launched_output(on_one_host(3), search) == output_of(search));
+  }
+
   TEST_CASE("a prompt that cannot run costs the others nothing") {
     const Words batch = on_reciter("generate", {"--ids", "97", "--ids", "260", "--ids", "99", "--json"});
     const Outcome outcome = run(batch, "", "", on_one_host(2));

@@ -88,7 +88,8 @@ TEST_CASE("a key that cannot be followed is named, and changes nothing") {
     CHECK(ts::generate(engine, Prompts{llama.prompt}, {.max_new_tokens = 12})[0].ids == llama.greedy);
     return all;
   };
-  const Json unusable = R"({"num_beams": 3, "penalty_alpha": 0.6, "guidance_scale": 1.5, "dola_layers": "high",
+  const Json unusable = R"({"num_beams": 65, "num_beam_groups": 2, "early_stopping": "soon", "length_penalty": 9,
+      "penalty_alpha": 0.6, "guidance_scale": 1.5, "dola_layers": "high",
       "watermarking_config": {"bias": 2}, "token_healing": true, "force_words_ids": [[3]], "constraints": [],
       "num_return_sequences": 2, "cache_implementation": "quantized", "bad_words_ids": [[89], 41], "min_p": 2,
       "sequence_bias": {"41": -9}, "forced_eos_token_id": 101, "no_repeat_ngram_size": -1, "stop_strings": [""],

@@ -139,4 +139,18 @@ TEST_CASE("ranks that only follow get the same text") {
   CHECK(texts[1] == texts[0]);
 }
 
+TEST_CASE("the results of a search have their texts, which a stop string cuts") {
+  BigramFolder folder;
+  folder.follow('a', 'b', 20);  // Greedy decoding takes this, after which all tokens are alike.
+  folder.follow('a', 'c', 19);
+  folder.recite("cdef");
+  Pipeline pipeline(folder.save(), one_thread);
+  CHECK(pipeline.generate("a", {.max_new_tokens = 4}).text.starts_with('b'));
+  CHECK(pipeline.generate("a", {.max_new_tokens = 4, .beams = 2}).text == "cdef");
+  const ts::Completion cut = pipeline.generate("a", {.max_new_tokens = 4, .stop = {"e"}, .beams = 2});
+  CHECK(cut.text == "cd");
+  CHECK(cut.finish_reason == FinishReason::stop_string);
+  check_fails<ts::InvalidArgument>([&] { pipeline.translate({"a"}, {.target = "de"}); }, {"no target language"});
+}
+
 }  // namespace generate_test

@@ -4,6 +4,7 @@
 Usage: make_generation.py     (needs what make_models.py needs)
 
 A greedy case has the new `ids`. A sampling case has the `probabilities` of the first new token, by id.
+beams.json has the `ids` and the `scores` of all the results of a search.
 """
 
 import json
@@ -64,8 +65,33 @@ SAMPLING = [
     {"top_k": 11, "top_p": 0.9, "min_p": 0.2, "typical_p": 0.8, "epsilon_cutoff": 0.1, "suppress_tokens": [89]},
 ]
 
+SUMMARY = {"decoder_start_token_id": 0, "forced_bos_token_id": 1, "forced_eos_token_id": 33, "eos_token_id": 33}
+SUMMARY |= {"min_length": 5, "no_repeat_ngram_size": 3, "length_penalty": 2.0, "early_stopping": True}
+ENDS = {"eos_token_id": [80, 63, 44], "max_new_tokens": 20}
+BEAMS = [
+    ("llama", LONG, {"num_beams": 3}),
+    *(("llama", LONG, ENDS | {"num_beams": 3, "early_stopping": stopping}) for stopping in (True, False, "never")),
+    *(
+        ("llama", LONG, ENDS | {"num_beams": 4, "length_penalty": penalty, "early_stopping": stopping})
+        for penalty in (-1.0, 0.0, 2.0)
+        for stopping in (False, "never")
+    ),
+    ("llama", LONG, {"num_beams": 2, "repetition_penalty": 1.7, "sequence_bias": [[[7, 5], 2.0]]}),
+    ("llama", LONG * 10, {"num_beams": 5, "no_repeat_ngram_size": 2}),
+    ("mistral-window", LONG * 10, {"num_beams": 3}),
+    ("granite-hybrid", LONG, {"num_beams": 3}),
+    ("t5", LONG, {"num_beams": 4, "decoder_start_token_id": 0, "encoder_no_repeat_ngram_size": 1}),
+    ("bart", LONG, SUMMARY | {"num_beams": 4, "max_length": 16}),
+    ("bart", LONG * 9, SUMMARY | {"num_beams": 30, "max_length": 7}),
+    (
+        "marian",
+        LONG,
+        {"num_beams": 4, "decoder_start_token_id": 0, "bad_words_ids": [[81]], "renormalize_logits": True},
+    ),
+]
 
-def generate(name, prompt, settings):
+
+def run(name, prompt, settings, **options):
     record = json.loads((OUTPUT / f"{name}.json").read_text())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -78,8 +104,26 @@ def generate(name, prompt, settings):
     length = {} if settings.keys() & {"max_new_tokens", "max_length"} else {"max_new_tokens": 12}
     ids = torch.tensor([prompt])
     outputs = {"output_scores": True, "return_dict_in_generate": True}
-    result = model.generate(ids, attention_mask=torch.ones_like(ids), use_cache=False, **outputs, **length)
+    return model.generate(ids, attention_mask=torch.ones_like(ids), use_cache=False, **outputs, **length, **options)
+
+
+def generate(name, prompt, settings):
+    result = run(name, prompt, settings)
     return result.sequences[0, -len(result.scores) :].tolist(), torch.cat(result.scores)
+
+
+def search(name, prompt, settings):
+    result = run(name, prompt, settings, num_return_sequences=settings["num_beams"])
+    new = result.sequences[:, -result.beam_indices.shape[1] :]
+    ids = [row[beams >= 0].tolist() for row, beams in zip(new, result.beam_indices, strict=True)]
+    scores = [round(score, 6) for score in result.sequences_scores.tolist()]
+    return {"model": name, "prompt": prompt, "settings": settings, "ids": ids, "scores": scores}
+
+
+def write(name, cases):
+    path = OUTPUT.parent / "generate" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("[" + ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases) + "]\n")
 
 
 def main():
@@ -97,9 +141,8 @@ def main():
         first = generate("llama", LONG, settings)[1][0].softmax(0).tolist()
         probabilities = [[token, round(value, 5)] for token, value in enumerate(first) if value > 0]
         cases.append({"model": "llama", "prompt": LONG, "settings": settings, "probabilities": probabilities})
-    path = OUTPUT.parent / "generate" / "settings.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text("[" + ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases) + "]\n")
+    write("settings.json", cases)
+    write("beams.json", [search(*case) for case in BEAMS])
 
 
 if __name__ == "__main__":

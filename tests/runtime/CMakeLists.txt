@@ -1,6 +1,6 @@
 tensorshard_test(runtime SOURCES adapter_test.cpp batch_test.cpp cache_test.cpp load_test.cpp offload_test.cpp read_ahead_test.cpp
                  choices_test.cpp draft_policy_test.cpp draft_test.cpp estimate_test.cpp scheduler_test.cpp step_test.cpp
-                 state_test.cpp window_test.cpp
+                 beam_test.cpp state_test.cpp window_test.cpp
                  LIBRARIES tensorshard_engine)
 target_sources(runtime_test PRIVATE meters.cpp)
 set_source_files_properties(meters.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -52,6 +52,7 @@ Json choice_json(const ts::Completion& completion, std::optional<ts::ReplyParser
     if (!reply.reasoning.empty()) json["reasoning"] = reply.reasoning;
     if (!reply.tool_calls.empty()) json["tool_calls"] = Json(ts::Message(reply))["tool_calls"];
   }
+  if (completion.score) json["score"] = *completion.score;
   if (!completion.logprobs.empty()) json["logprobs"] = logprobs_json(completion, tokenizer);
   if (!completion.error.empty()) json["error"] = completion.error;
   return json;

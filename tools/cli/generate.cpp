@@ -6,6 +6,7 @@
 #include "cli/job.hpp"
 #include "cli/models.hpp"
 #include "tensorshard/text/generate_text.hpp"
+#include "tensorshard/text/translation.hpp"
 
 namespace cli {
 namespace {
@@ -16,10 +17,16 @@ bool is_chat(const GenerateArguments& arguments) {
   return arguments.chat || !arguments.answer.conversation.messages.empty();
 }
 
+bool names_language(const GenerateArguments& arguments) {
+  return !arguments.source_language.empty() || !arguments.target_language.empty();
+}
+
 void check_usage(const GenerateArguments& arguments) {
   const ConversationArguments& conversation = arguments.answer.conversation;
   if (is_chat(arguments) && arguments.prompts.split_special_tokens)
     throw UsageError("--split-special-tokens is not for a chat, whose messages stay text by default");
+  if (is_chat(arguments) && names_language(arguments))
+    throw UsageError("--source-language and --target-language are not for a chat: ask for a translation in words");
   if (is_chat(arguments) || !arguments.input.empty()) return;
   for (const auto& [flag, given] : {std::pair{"--system", arguments.answer.system.has_value()},
                                     {"--tools", !conversation.tools.empty()},
@@ -68,7 +75,7 @@ void generate(const ModelArguments& model, const GenerateArguments& arguments) {
   const std::vector<OrderedJson> conversations = conversations_of(arguments, texts);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const auto tokenizer =
-      open_tokenizer(folder, arguments.ids.empty() || !given.sampling.stop.empty() || !given.schema.is_null());
+      open_tokenizer(folder, arguments.ids.empty() || names_language(arguments) || !given.sampling.stop.empty() || !given.schema.is_null());
 
   Batch batch{.prompts = arguments.ids};
   ts::GenerateOptions options;
@@ -84,6 +91,11 @@ void generate(const ModelArguments& model, const GenerateArguments& arguments) {
         return tokenizer->encode(text, {.split_special_tokens = arguments.prompts.split_special_tokens});
       });
       batch = {.prompts = std::move(encoded.ids), .errors = std::move(encoded.errors)};
+    }
+    if (tokenizer) {
+      const ts::Translation translation(*tokenizer, {arguments.source_language, arguments.target_language});
+      for (Ids& prompt : batch.prompts) prompt = translation.marked(std::move(prompt));
+      options = translation.options(std::move(options));
     }
   }
   ts::Engine engine = open_model(model, folder);

@@ -49,7 +49,21 @@ inline void add_generate_options(CLI::App& app, CLI::App& prompts, GenerateArgum
   app.add_flag("--chat", arguments.chat, "Take each prompt as a user's message, in the chat template")
       ->excludes(as_ids);
   add_answer_options(app, arguments.answer, "in a chat, until the model ends; else the model's setting, or 128");
-  count(app, "-n", "Completions of each prompt", arguments.answer.sampling.n, 1, 128);
+  ts::GenerateOptions& options = arguments.answer.sampling;
+  number(app, "--beams", "The width of a beam search; 1 for none [this and the next two: from generation_config.json]",
+         options.beams);
+  number(app, "--length-penalty", "Above 0, beams favour longer results", options.length_penalty);
+  option(app, "--early-stopping", "", "Whether a search ends as soon as it has a result for each beam",
+         [&](const std::string& text) {
+           using enum ts::EarlyStopping;
+           options.early_stopping = text == "true" ? when_full : text == "false" ? heuristic : never;
+         })
+      ->check(CLI::IsMember({"true", "false", "never"}));
+  option(app, "--source-language", "CODE", "For a multilingual model, in its own codes [its tokenizer's]",
+         [&](const std::string& text) { arguments.source_language = text; });
+  option(app, "--target-language", "CODE", "The language to translate into [the model's]",
+         [&](const std::string& text) { arguments.target_language = text; });
+  count(app, "-n", "Completions of each prompt; with beams, the best", arguments.answer.sampling.n, 1, 128);
   number(app, "--logprobs", "Add each token's log probability, and those of the N best; implies --json",
          arguments.answer.sampling.logprobs);
 }

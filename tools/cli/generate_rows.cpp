@@ -1,5 +1,6 @@
 // `generate --input`: one thread reads rows and submits them, while the main thread runs the scheduler and prints.
 #include <future>
+#include <tuple>
 
 #include "cli/input.hpp"
 #include "cli/job.hpp"
@@ -7,6 +8,7 @@
 #include "cli/row_printer.hpp"
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/text/ordered_json.hpp"
+#include "tensorshard/text/translation.hpp"
 
 namespace cli {
 namespace {
@@ -113,7 +115,13 @@ class RowFeeder {
     } else {
       fields.refuse("prompt", "must be a string, or an array of token ids");
     }
-    return plain_options(options, constraints_);
+    const ts::Languages languages{fields.text("source_language").value_or(arguments_.source_language),
+                                  fields.text("target_language").value_or(arguments_.target_language)};
+    if (languages.source.empty() && languages.target.empty()) return plain_options(options, constraints_);
+    if (!tokenizer_) ts::detail::fail<ts::InvalidArgument>("the model has no tokenizer, so it knows no languages");
+    const ts::Translation translation(*tokenizer_, languages);
+    prompt = translation.marked(std::move(prompt));
+    return translation.options(plain_options(options, constraints_));
   }
 
   [[nodiscard]] const ts::Tokenizer& tokenizer() const {
@@ -139,7 +147,9 @@ void generate_rows(const ModelArguments& model, const GenerateArguments& argumen
   std::optional<TextInput> input;
   if (job().rank() == 0) input.emplace(arguments.input, true);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
-  const auto tokenizer = open_tokenizer(folder, arguments.chat);
+  const ts::Languages languages{arguments.source_language, arguments.target_language};
+  const auto tokenizer = open_tokenizer(folder, arguments.chat || !languages.source.empty() || !languages.target.empty());
+  if (tokenizer) std::ignore = ts::Translation(*tokenizer, languages);  // So that a wrong code fails once, and at once.
   warn_of_adapter_templates(model, arguments.answer.conversation, folder);
   if (arguments.chat) open_template(arguments.answer.conversation, folder);  // So that it fails once, and at once.
   ts::Engine engine = open_model(model, folder);

@@ -214,6 +214,9 @@ void read_sampling(const Fields& fields, const ts::ModelInfo& model, ts::Generat
   options.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(options.presence_penalty);
   options.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(options.frequency_penalty);
   options.n = fields.count("n", 1, most_choices).value_or(options.n);
+  if (const auto beams = fields.count("num_beams", 1, ts::detail::most_beams)) options.beams = beams;
+  constexpr float most_penalty = ts::detail::most_length_penalty;
+  set(options.length_penalty, fields.number("length_penalty", -most_penalty, most_penalty));
   // In vLLM, -1 keeps all.
   if (const auto top_k = fields.integer("top_k", -1, Limits::max())) options.top_k = std::max<std::int64_t>(*top_k, 0);
   if (const auto seed = fields.integer("seed", Limits::min(), Limits::max())) options.seed = *seed;

@@ -15,7 +15,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct SchedulerOptions {
   size_t max_waiting = 1024;  ///< Completions that may wait for their turn. More are refused.
-  size_t max_running = 0;     ///< Completions in one step; 0 for as many as gain from it.
+  size_t max_running = 0;     ///< Completions or beams in one step; 0 for as many as gain from it.
   size_t step_tokens = 256;   ///< Prompts are cut so that a step has about this many tokens; 0 for the engine's chunk.
   size_t prefix_tokens = 32768;  ///< Positions of cache kept for later prompts; the latest sequence stays unless 0.
 };
@@ -81,6 +81,10 @@ class Admission {
 
   [[gnu::cold]] void preempt(Jobs::iterator job) {
     put_back(job, waiting.begin());
+    if (job->beams > 1) {
+      job->restart_search();
+      job->awaited_ends = ends_ + 1;  // Its prompt alone would fit at once, and its beams again would not.
+    }
     ++totals.preemptions;
   }
 
@@ -96,6 +100,7 @@ class Admission {
   [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
     job->keep_guesses(0);
     job->finish_reason = reason;
+    ++ends_;
     finished.splice(finished.end(), from, job);
     if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
     release(*job, &from == &running);
@@ -113,6 +118,7 @@ class Admission {
 
   struct Load {
     size_t decoding = 0, prefilling = 0, prefill_tokens = 0;
+    size_t rows = 0;  // Of logits, once all have their beams.
   };
 
   [[gnu::noinline]] [[nodiscard]] Load load() const {
@@ -120,6 +126,8 @@ class Admission {
     for (const Job& job : running) {
       const size_t tokens = job.pending().size();
       ++(tokens == 1 ? load.decoding : load.prefilling);
+      load.decoding += job.rivals.size();
+      load.rows += job.beams;
       if (tokens > 1) load.prefill_tokens += tokens;
     }
     return load;
@@ -133,7 +141,9 @@ class Admission {
   [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
 
   [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(Job& job, size_t tokens) const {
-    return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+    std::uint64_t bytes = backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+    for (Rival& rival : job.rivals) bytes += backend_.cache_bytes_for({&rival.sequence, {&rival.id, 1}});
+    return bytes;
   }
 
   [[nodiscard]] bool parts_fit() {
@@ -145,7 +155,9 @@ class Admission {
   /// Returns whether the running jobs had any.
   [[gnu::cold]] bool shed_spare_snapshots() {
     bool any = false;
-    for (Job& job : running) any = shed_snapshots(job.sequence) || any;
+    for (Job& job : running) {
+      for (size_t beam = 0; beam <= job.rivals.size(); ++beam) any = shed_snapshots(job.sequence_of(beam)) || any;
+    }
     return any;
   }
 
@@ -167,6 +179,7 @@ class Admission {
   [[gnu::cold]] void release(Job& job, bool was_running) {
     Sequence sequence = std::move(job.sequence);
     job.draft_sequence = {};
+    job.rivals.clear();
     if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
   }
 
@@ -179,14 +192,16 @@ class Admission {
   [[gnu::cold]] void give_up(Jobs& from, Jobs::iterator job) {
     job->error = cache_too_small((job->source.empty() ? job->prompt_tokens() : job->source.size()) + job->new_tokens,
                                  backend_.room());
+    if (job->beams > 1) job->error += concat(", or fewer than ", job->beams, " beams");
     finish(from, job, FinishReason::error);
   }
 
   void admit() {
     size_t passed = 0, encoded = 0;
-    for (auto next = waiting.begin(); next != waiting.end() && running.size() < options_.max_running;) {
+    for (auto next = waiting.begin(); next != waiting.end();) {
       const Load now = load();
       if (now.prefilling >= parallel_prompts && now.prefill_tokens >= prefill_budget(now)) return;
+      if (!running.empty() && (now.rows + next->beams > options_.max_running || next->awaited_ends > ends_)) return;
       const auto job = next++;
       const Start start = try_to_start(job, next);
       if (start == Start::awaits_room || (start == Start::awaits_prefix && ++passed == most_passed)) return;
@@ -263,7 +278,7 @@ class Admission {
     if (shortest == nullptr) return;
 
     const Room room = backend_.room();
-    size_t spare_rows = room.result_rows - running.size();
+    size_t spare_rows = room.result_rows - load().rows;
     const auto give = [&](Job& job, size_t tokens) {
       tokens = std::min(tokens, job.next_stop() - job.sequence.size() - job.part);
       if (job.unscored > 0) {
@@ -315,6 +330,7 @@ class Admission {
   SchedulerOptions options_;
   Sequence* continued_;
   bool recurrent_;
+  size_t ends_ = 0;
   PrefixCache prefixes_;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -54,7 +55,7 @@ class Batcher {
       // Side by side, the jobs of an adapter read its own matrices once.
       if (job->part > 0) rows_.insert(std::ranges::upper_bound(rows_, job->adapter, {}, &Job::adapter), job);
     }
-    if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
+    if (!rows_.empty()) run(rows_, /*timed=*/!has_beams(rows_) && drafter_.draft(rows_));
   }
 
   /// Calls back for the jobs that have ended, and drops them.
@@ -87,6 +88,10 @@ class Batcher {
   struct Place {
     size_t row = 0, depth = 0;
   };
+
+  static bool has_beams(std::span<const Row> rows) {
+    return std::ranges::any_of(rows, [](const Row& job) { return job->beams > 1; });
+  }
 
   void share_news() {
     struct {
@@ -139,9 +144,17 @@ class Batcher {
       return find_fault(rows);
     }
     decisions_.assign(rows.size(), {});
+    branches_.clear();
     if (rows[0]->client) decide(rows);
     backend_.broadcast(std::span(decisions_));
-    for (size_t row = 0; row < rows.size(); ++row) apply(rows[row], decisions_[row]);
+    if (has_beams(rows)) backend_.broadcast_whole(branches_);
+    std::span<const Branch> branches = branches_;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const size_t count = decisions_[row].branches;
+      if (count > 0) rows[row]->branch_out(branches.first(count));
+      branches = branches.subspan(count);
+      apply(rows[row], decisions_[row]);
+    }
   }
 
   /// Runs the rows again without their guesses, and then each alone.
@@ -193,14 +206,17 @@ class Batcher {
   void compute(std::span<const Row> rows, bool timed) {
     const auto start = std::chrono::steady_clock::now();
     requests_.clear();
+    first_requests_.clear();
     places_.clear();
     places_.reserve(rows.size() * (1 + most_guesses));
     for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
       const bool chooses = job.part == job.pending().size();
       const Rows wanted = job.unscored > 0 || job.guesses > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
+      first_requests_.push_back(requests_.size());
       requests_.push_back({&job.sequence, job.pending().first(job.part), wanted, Rows::none, job.guesses});
-      for (size_t depth = 0; chooses && depth <= job.guesses; ++depth) places_.push_back({row, depth});
+      for (Rival& rival : job.rivals) requests_.push_back({&rival.sequence, {&rival.id, 1}});
+      for (size_t depth = 0; chooses && job.beams == 1 && depth <= job.guesses; ++depth) places_.push_back({row, depth});
     }
     results_ = {};
     if (const size_t width = places_.empty() ? 0 : list_width(rows); width == 0) {
@@ -214,16 +230,51 @@ class Batcher {
     if (timed) drafter_.record_step(rows.size(), places_.size(), seconds_since(start));
   }
 
-  /// On rank 0: chooses and announces a token for each job, and again for those that had guessed it. Each round is what
-  /// a step without guesses would do, so hooks, constraints and callbacks see the same.
+  [[nodiscard]] MatrixView<const float> logits_of(size_t row, size_t beam = 0) const {
+    return results_[first_requests_[row] + beam].logits;
+  }
+
+  /// On rank 0. All that reads the logits comes before any callback, since a step of its own would overwrite them.
   void decide(std::span<const Row> rows) {
-    const size_t step = backend_.steps_begun();
     for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
       decisions_[row].drafted = decisions_[row].wrong_guesses = job.guesses;
       job.completion().drafted_tokens += job.guesses;
-      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, results_[row].logits); });
+      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, logits_of(row)); });
+      if (job.search && job.pending().empty()) job.client->guard([&] { search(job, row); });
     }
+    choose_tokens(rows);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Decision& decision = decisions_[row];
+      if (rows[row]->search && (decision.branches > 0 || decision.finish))
+        rows[row]->client->guard([&] { rows[row]->announce_results(decision); });
+    }
+  }
+
+  /// One step of a job's beam search.
+  [[gnu::noinline]] void search(Job& job, size_t row) {
+    const auto last_logits = [&](size_t beam) { return logits_of(row, beam)[logits_of(row, beam).rows - 1]; };
+    History history = job.history();
+    for (size_t beam = 0; beam <= job.rivals.size(); ++beam) {
+      history.ids = job.sequence_of(beam).ids();
+      const size_t count = job.beams + job.sampling.end_tokens.size();
+      job.search->offer(beam, sampler_.likeliest(job.sampling, last_logits(beam), history, count, backend_));
+    }
+    const auto annotate = [&](Branch branch) -> std::shared_ptr<const TokenLogprobs> {
+      const std::optional<size_t> top = job.client->options.logprobs;
+      return top ? std::make_shared<TokenLogprobs>(score(last_logits(branch.parent), branch.id, *top)) : nullptr;
+    };
+    const std::span<const Branch> next =
+        job.search->advance(job.sampling, is_last(job) && !job.search->repeats(), annotate);
+    branches_.insert(branches_.end(), next.begin(), next.end());
+    decisions_[row] = next.empty() ? Decision{.finish = FinishReason::length}
+                                   : Decision{.id = next[0].id, .branches = next.size()};
+  }
+
+  /// Chooses and announces a token for each job, and again for those that had guessed it. Each round is what a step
+  /// without guesses would do, so hooks, constraints and callbacks see the same.
+  void choose_tokens(std::span<const Row> rows) {
+    const size_t step = backend_.steps_begun();
     open_.clear();
     for (size_t place = 0; place < places_.size(); ++place) {
       if (places_[place].depth == 0) open_.push_back(place);
@@ -253,7 +304,7 @@ class Batcher {
       return;
     }
     const TokenId id = results_.empty() ? sampler_.elect(job.sampling, lists_[place], job.history(), job.seed)
-                                        : pick(job, results_[places_[place].row].logits);
+                                        : pick(job, logits_of(places_[place].row));
     if (id != no_choice) drafter_.record_token(job, id);
     decision.id = id;
     decision.finish = ending(job, id);
@@ -274,10 +325,14 @@ class Batcher {
 
   [[nodiscard]] std::optional<FinishReason> ending(const Job& job, TokenId id) const {
     if (id == no_choice || job.sampling.is_end(id)) return FinishReason::end_token;
+    return is_last(job) ? std::optional(FinishReason::length) : std::nullopt;
+  }
+
+  /// Whether no token may follow the one that is being chosen.
+  [[nodiscard]] bool is_last(const Job& job) const {
     const std::optional<float> seconds = engine_.info().rules.max_time;
     const bool late = seconds && seconds_since(job.first_turn) > *seconds;
-    const bool last = late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
-    return last ? std::optional(FinishReason::length) : std::nullopt;
+    return late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
   }
 
   /// `logits` are those of the part that has just run. After a preemption, some were scored before.
@@ -308,11 +363,13 @@ class Batcher {
   Drafter drafter_;
   std::vector<Row> rows_;  // These are for one step.
   std::vector<Request> requests_;
+  std::vector<size_t> first_requests_;  // For each row. Those of its other beams follow.
   std::vector<Place> places_;
   std::vector<size_t> open_;  // The places of this round.
   std::span<const Result> results_;
   MatrixView<const Candidate> lists_;  // For each place.
   std::vector<Decision> decisions_;
+  std::vector<Branch> branches_;  // Of all searches, in the order of their rows.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -21,6 +21,15 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// What rules out a search with so many beams, or nothing.
+[[gnu::cold]] inline std::string_view obstacle_to_beams(const GenerateOptions& options, size_t beams,
+                                                        float temperature) {
+  if (beams == 1) return {};
+  if (temperature > 0) return "sampling at a temperature above 0";
+  if (options.constraint) return "a constraint, such as a schema";
+  return options.n > beams ? "more completions than beams" : "";
+}
+
 /// Refuses what is wrong for any model.
 [[gnu::cold]] inline void check_options(const GenerateOptions& options) {
   constexpr float largest = std::numeric_limits<float>::max();
@@ -40,6 +49,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   constexpr size_t most_choices = 1 << 16;
   if (options.n == 0 || options.n > most_choices)
     fail<InvalidArgument>("n must be from 1 to ", most_choices, ", not ", options.n);
+  require(options.length_penalty.value_or(1), -most_length_penalty, most_length_penalty, "the length penalty",
+          concat("from ", -most_length_penalty, " to ", most_length_penalty));
+  const size_t beams = options.beams.value_or(1);
+  if (beams == 0 || beams > most_beams) fail<InvalidArgument>("beams must be from 1 to ", most_beams, ", not ", beams);
+  if (const auto obstacle = obstacle_to_beams(options, beams, options.temperature.value_or(0)); !obstacle.empty())
+    fail<InvalidArgument>("a search with ", beams, " beams cannot go with ", obstacle);
   for (const std::string& stop : options.stop) {
     if (stop.empty()) fail<InvalidArgument>("a stop string cannot be empty");
   }
@@ -90,16 +105,19 @@ struct Client {
   [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
     check_options(options);
     adapter = find_adapter(info, options.adapter);
-    for (const auto& [id, bias] : options.logit_bias) {
-      if (static_cast<size_t>(id) < info.vocabulary) continue;
-      fail<InvalidArgument>("the logit bias has token id ", id, ", outside the model's vocabulary of ",
-                            info.vocabulary);
-    }
+    const auto require_token = [&](TokenId id, std::string_view holder) {
+      if (static_cast<size_t>(id) >= info.vocabulary)
+        fail<InvalidArgument>(holder, " has token id ", id, ", outside the model's vocabulary of ", info.vocabulary);
+    };
+    for (const auto& [id, bias] : options.logit_bias) require_token(id, "the logit bias");
+    require_token(options.first_token.value_or(0), "the first token");
+    require_token(options.decoder_start.value_or(0), "the decoder's start");
     if (options.prompt_logprobs && info.has_encoder)
       fail<InvalidArgument>("a prompt has no logprobs in ", info.family, ", whose encoder reads it");
     stops = options.stop.empty() ? info.rules.stop_strings : options.stop;
     if (!detokenizers && !options.stop.empty())
       fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
+    choose_beams(info);
     if (options.on_warning) warn_of_idle_options(info);
     completions = std::vector<Completion>(prompts * options.n);
   }
@@ -145,17 +163,30 @@ struct Client {
   std::exception_ptr failure{};
   std::string cause{};
   AdapterId adapter = default_adapter;
+  size_t beams = 1;
 
  private:
+  /// Beams that were asked for prevail over the model's sampling. The model's own give way to all else.
+  [[gnu::cold]] void choose_beams(const ModelInfo& info) {
+    beams = options.beams.value_or(info.rules.num_beams);
+    const auto obstacle = obstacle_to_beams(options, beams, options.temperature.value_or(info.sampling.temperature));
+    if (options.beams || obstacle.empty()) return;
+    report(options.on_warning, concat("the model's ", beams, " beams are not used: they cannot go with ", obstacle));
+    beams = 1;
+  }
+
   [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {
     const auto ignored = [&](bool given, std::string_view name) {
-      if (given && options.temperature.value_or(info.sampling.temperature) == 0)
-        options.on_warning(concat("greedy decoding ignores ", name, ": to sample, give a temperature above 0"));
+      if (!given || (beams == 1 && options.temperature.value_or(info.sampling.temperature) > 0)) return;
+      options.on_warning(concat(beams > 1 ? "beam search" : "greedy decoding", " ignores ", name, ": to sample, give ",
+                                options.beams > 1U ? "1 beam and " : "", "a temperature above 0"));
     };
     ignored(options.top_k.has_value(), "top-k");
     ignored(options.top_p.has_value(), "top-p");
     ignored(options.min_p.has_value(), "min-p");
     ignored(options.seed.has_value(), "the seed");
+    if (beams == 1 && options.length_penalty) options.on_warning("the length penalty is ignored without beams");
+    if (beams == 1 && options.early_stopping) options.on_warning("early stopping is ignored without beams");
     if (!detokenizers && !stops.empty())
       options.on_warning("the model's stop_strings are ignored, since they need a tokenizer");
   }

@@ -1,6 +1,7 @@
 // Continuing a ragged batch of prompts, or a sequence, on token ids.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -35,6 +36,8 @@ inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::spa
   // No step has run the last token. The one that follows the model's last position never can.
   all.insert(all.end(), completion.ids.begin(), completion.ids.end());
   if (const size_t limit = engine.info().position_limit; limit > 0 && all.size() > limit) all.resize(limit);
+  const std::span<const TokenId> ran = grown.ids();  // After a search, these may be another beam's.
+  grown.truncate(static_cast<size_t>(std::ranges::mismatch(ran, all).in1 - ran.begin()));
   if (grown.size() < all.size()) engine.forward(grown, std::span(all).subspan(grown.size()), Rows::none);
   sequence = std::move(grown);
   return completion;

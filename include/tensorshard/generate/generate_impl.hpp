@@ -99,6 +99,7 @@ class Generation {
     for (Completion& completion : client_.completions) {
       share(completion.finish_reason);
       share(completion.choice);
+      share(completion.score);
       for (size_t* count : {&completion.cached_tokens, &completion.drafted_tokens, &completion.accepted_tokens})
         share(*count);
       backend_.broadcast_whole(completion.ids);

@@ -1,4 +1,4 @@
-// One completion under way.
+// One completion under way, or one beam search.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "tensorshard/generate/acceptance.hpp"
+#include "tensorshard/generate/beam_search.hpp"
 #include "tensorshard/generate/client.hpp"
 #include "tensorshard/generate/sampler.hpp"
 
@@ -24,12 +25,22 @@ struct Decision {
   TokenId id = no_choice;
   std::optional<FinishReason> finish{};
   size_t drafted = 0, wrong_guesses = 0;
+  size_t branches = 0;  ///< The beams that a search goes on with. The token is that of the first.
 };
 
 struct Guess {
   double survival = 0;  ///< The chance that it and the earlier ones are all right.
   Grade grade;
 };
+
+/// A beam other than the best, with the token that it runs next.
+struct Rival {
+  Sequence sequence;
+  TokenId id = 0;
+};
+
+struct Job;
+using Jobs = std::list<Job>;
 
 struct Job {
   // Every rank has these.
@@ -49,6 +60,9 @@ struct Job {
   Sequence draft_sequence;  ///< In the cache of a draft model that has its own. It may lag.
   FinishReason finish_reason = FinishReason::length;
   std::string error;
+  size_t beams = 1;           ///< Above 1, `ids` and `sequence` are those of the best beam,
+  std::vector<Rival> rivals;  ///< and these are the others.
+  size_t awaited_ends = 0;    ///< It waits until so many jobs have ended, or none runs.
 
   // Rank 0 alone has these.
   std::shared_ptr<Client> client;
@@ -60,6 +74,9 @@ struct Job {
   Acceptance acceptance{128};
   std::array<Guess, most_guesses> draft;  ///< Of this step,
   size_t guess_limit = 0;                 ///< which has room for so many.
+  std::optional<BeamSearch> search;
+  Jobs results;        ///< Of the search. They never run, and only take its tokens as these become certain,
+  bool ended = false;  ///< up to the last.
 
   [[nodiscard]] std::span<const TokenId> confirmed() const { return std::span(ids).first(ids.size() - guesses); }
   [[nodiscard]] size_t prompt_tokens() const { return ids.size() - guesses - new_tokens; }
@@ -87,6 +104,30 @@ struct Job {
     }
   }
 
+  [[nodiscard]] Sequence& sequence_of(size_t beam) { return beam == 0 ? sequence : rivals[beam - 1].sequence; }
+
+  /// A beam's last child takes its sequence, so only its other children copy a page. `ids` then lack the new token.
+  [[gnu::noinline]] void branch_out(std::span<const Branch> branches) {
+    std::vector<Rival> next;
+    next.reserve(branches.size());
+    for (const Branch& child : branches) {
+      Sequence& parent = sequence_of(child.parent);
+      const bool shared = std::ranges::count(branches.subspan(next.size()), child.parent, &Branch::parent) > 1;
+      next.push_back({shared ? parent.fork() : std::move(parent), child.id});
+    }
+    sequence = std::move(next.front().sequence);
+    ids.assign(sequence.ids().begin(), sequence.ids().end());
+    next.erase(next.begin());
+    rivals = std::move(next);
+  }
+
+  /// A search that has lost its pages starts again, and finds the same beams.
+  [[gnu::cold]] void restart_search() {
+    ids.resize(prompt_tokens());
+    new_tokens = 0;
+    if (search) search->restart();
+  }
+
   /// The tokens that the sequence lacks.
   [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
   /// Where its part ends at the latest.
@@ -98,16 +139,18 @@ struct Job {
   /// Gives the other ranks what they need of a new job.
   [[gnu::cold]] void share(Backend& backend) {
     struct {
-      size_t adapter, max_new_tokens, unscored, top_k;
+      size_t adapter, max_new_tokens, unscored, beams, top_k;
       float temperature, repetition_penalty;
+      std::optional<TokenId> first_token;
       bool reads_all_logits;
-    } terms{adapter,         max_new_tokens,       unscored,
-            sampling.top_k,  sampling.temperature, sampling.repetition_penalty,
-            reads_all_logits};
+    } terms{adapter, max_new_tokens, unscored, beams, sampling.top_k, sampling.temperature, sampling.repetition_penalty,
+            sampling.first_token, reads_all_logits};
     backend.broadcast(std::span(&terms, 1));
     adapter = terms.adapter;
     max_new_tokens = terms.max_new_tokens;
     unscored = terms.unscored;
+    beams = terms.beams;
+    sampling.first_token = terms.first_token;
     sampling.top_k = terms.top_k;
     sampling.temperature = terms.temperature;
     sampling.repetition_penalty = terms.repetition_penalty;
@@ -145,7 +188,43 @@ struct Job {
     return true;
   }
 
-  [[gnu::cold]] void deliver() const {
+  /// Announces the tokens that a step of the search has made certain. The search ends with its last result.
+  [[gnu::noinline]] void announce_results(Decision& decision) {
+    const bool over = decision.finish.has_value();
+    const size_t certain = over ? 0 : search->certain_tokens();
+    for (Job& result : results) {
+      if (result.choice > 0 && result.new_tokens == 0) {
+        result.completion().cached_tokens = completion().cached_tokens;
+        result.completion().prompt_logprobs = completion().prompt_logprobs;
+      }
+      const BeamSearch::Hypothesis& beam = over ? search->result(result.choice) : search->leader();
+      if (over) result.completion().score = beam.score;
+      result.follow(beam, over ? beam.ids.size() : certain, over);
+    }
+    if (std::ranges::all_of(results, &Job::ended)) decision.finish = results.front().finish_reason;
+  }
+
+  /// For a result of a search: announces what it lacks of a beam's first `count` tokens, which may be `all`.
+  void follow(const BeamSearch::Hypothesis& beam, size_t count, bool all) {
+    for (size_t at = new_tokens; at < count && !ended; ++at) {
+      Decision decision{beam.ids[at]};
+      if (all && at + 1 == count)
+        decision.finish = sampling.is_end(decision.id) ? FinishReason::end_token : FinishReason::length;
+      if (!beam.logprobs.empty()) completion().logprobs.push_back(*beam.logprobs[at]);
+      announce(decision);
+      if (decision.id != no_choice) ids.push_back(decision.id), ++new_tokens;
+      ended = decision.finish.has_value();
+      finish_reason = decision.finish.value_or(finish_reason);
+    }
+  }
+
+  [[gnu::cold]] void deliver() {
+    for (Job& result : results) {
+      if (!result.ended) result.finish_reason = finish_reason;
+      result.error = error;
+      result.deliver();
+    }
+    if (search) return;
     Completion& result = completion();
     result.ids.assign(ids.end() - static_cast<std::ptrdiff_t>(new_tokens), ids.end());
     if (result.logprobs.size() > new_tokens) result.logprobs.pop_back();  // That of a token that was cancelled.
@@ -155,21 +234,21 @@ struct Job {
   }
 };
 
-using Jobs = std::list<Job>;
-
 [[gnu::cold]] inline std::string cache_too_small(size_t tokens, const Room& room) {
   return concat(tokens, " tokens do not fit in the cache, which has ", room.cache_positions,
                 " positions in all: use fewer tokens, or a larger cache");
 }
 
-/// The `n` jobs of one prompt, which an encoder reads if `encoded`. Any thread may call this. It throws
+/// The `n` jobs of one prompt, or its beam search. An encoder reads it if `encoded`. Any thread may call this. It throws
 /// `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
 [[gnu::cold]] inline Jobs make_jobs(const Backend& backend, const std::shared_ptr<Client>& client, size_t prompt,
                                     std::span<const TokenId> ids, bool encoded) {
   const ModelInfo& info = backend.info();
   const GenerateOptions& options = client->options;
   const std::span<const TokenId> source = encoded ? ids : std::span<const TokenId>();
-  const std::span<const TokenId> given = encoded ? std::span(&info.decoder_start, 1) : ids;
+  if (options.decoder_start && !encoded) fail<InvalidArgument>("only a prompt for an encoder has a decoder's start");
+  const TokenId start = options.decoder_start.value_or(info.decoder_start);
+  const std::span<const TokenId> given = encoded ? std::span(&start, 1) : ids;
   const LengthLimit limit(info, options);
   const size_t most = limit.after(given.size());
   if (most == 0 && limit.max_new_tokens > 0) {
@@ -188,7 +267,7 @@ using Jobs = std::list<Job>;
   const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
   const std::uint64_t seed = options.seed.value_or(random_bits(now, prompt));
   Jobs jobs;
-  for (size_t choice = 0; choice < options.n; ++choice) {
+  const auto add_job = [&](size_t choice) -> Job& {
     Job& job = jobs.emplace_back();
     job.source.assign(source.begin(), source.end());
     job.ids.assign(given.begin(), given.end());
@@ -213,11 +292,23 @@ using Jobs = std::list<Job>;
         options.frequency_penalty,
         options.logit_bias,
         options.on_logits ? &options.on_logits : nullptr,
-        job.matcher.get()};
+        job.matcher.get(),
+        options.first_token};
     job.reads_all_logits = options.presence_penalty != 0 || options.frequency_penalty != 0 ||
                            !options.logit_bias.empty() || options.on_logits || options.constraint || options.logprobs ||
                            options.prompt_logprobs;
-  }
+    return job;
+  };
+  for (size_t choice = 0; choice < options.n; ++choice) add_job(choice);
+  if (client->beams == 1 || most == 0) return jobs;
+
+  Jobs results = std::exchange(jobs, {});
+  Job& job = add_job(0);
+  job.results = std::move(results);
+  job.beams = client->beams;
+  job.reads_all_logits = true;
+  job.search.emplace(BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
+                                       options.early_stopping.value_or(info.rules.early_stopping)});
   return jobs;
 }
 

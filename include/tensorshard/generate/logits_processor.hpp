@@ -31,6 +31,7 @@ struct Sampling : SamplingDefaults {
   std::span<const LogitBias> logit_bias{};
   const LogitsHook* hook = nullptr;
   Matcher* matcher = nullptr;
+  std::optional<TokenId> first_token{};
 
   [[nodiscard]] bool is_end(TokenId id) const { return std::ranges::count(end_tokens, id) > 0; }
 };
@@ -77,15 +78,18 @@ class LogitsProcessor {
       if (word.ids.size() > 1 || !how.is_end(word.ids[0])) add_bias(word, ids);
     }
     if (ids.size() < rules_.min_length || history.new_tokens < rules_.min_new_tokens) set(how.end_tokens, banned);
-    if (ids.size() == 1) force(rules_.forced_bos_token_id);
+    const bool from_start = ids.size() - history.new_tokens == 1;
+    const std::span<const TokenId> first = how.first_token ? std::span<const TokenId>(&*how.first_token, 1)
+                                           : from_start    ? std::span<const TokenId>(rules_.forced_bos_token_id)
+                                                           : std::span<const TokenId>();
+    if (history.new_tokens == 0) force(first);
     if (history.last) force(rules_.forced_eos_token_id);
     if (rules_.remove_invalid_values) {
       for (float& value : scores_) value = std::max(value, -largest);
     }
     favour_end(how.end_tokens, static_cast<double>(history.new_tokens) - rules_.decay_start);
     set(rules_.suppress_tokens, banned);
-    const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
-    if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
+    if (history.new_tokens == (first.empty() ? 0U : 1U)) set(rules_.begin_suppress_tokens, banned);
     return scores_.empty() ? logits : std::span<const float>(scores_);
   }
 

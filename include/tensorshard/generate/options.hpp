@@ -17,6 +17,7 @@
 
 #include "tensorshard/core/progress.hpp"
 #include "tensorshard/generate/constraint.hpp"
+#include "tensorshard/runtime/generation_rules.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -51,6 +52,7 @@ struct Completion {
   std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
   size_t drafted_tokens = 0;                     ///< Guesses that were verified. They depend on timing,
   size_t accepted_tokens = 0;                    ///< as do those of them that were right.
+  std::optional<float> score{};                  ///< From a beam search: what it ranks by, with the length penalty.
 };
 
 struct LogitBias {
@@ -86,6 +88,11 @@ struct GenerateOptions {
   LogitsHook on_logits{};
   std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
   std::string adapter{};  ///< The name of one of `Options::adapters`. A sequence that is continued keeps its own.
+  std::optional<size_t> beams{};  ///< Above 1, a beam search gives its `n` best results.
+  std::optional<float> length_penalty{};  ///< A result's log-probability is divided by its length to this power.
+  std::optional<EarlyStopping> early_stopping{};
+  std::optional<TokenId> first_token{};    ///< Forced, in place of the model's forced_bos_token_id.
+  std::optional<TokenId> decoder_start{};  ///< In place of the model's, if it has an encoder.
 };
 
 struct Token {

@@ -75,6 +75,21 @@ class Sampler {
     return kept_;
   }
 
+  /// For a beam: the largest log-probabilities in order, after the processors have worked on them, not on the logits.
+  std::span<const Candidate> likeliest(const Sampling& how, std::span<const float> logits, const History& history,
+                                       size_t count, const Backend& backend) {
+    const float total = backend.log_sum_exp(logits);
+    logprobs_.resize(logits.size());
+    std::ranges::transform(logits, logprobs_.begin(), [total](float logit) { return logit - total; });
+    const std::span<const float> scores = process_(how, logprobs_, 0, history);
+    largest(scores, count);
+    if (rules_.renormalize_logits && kept_[0].score != LogitsProcessor::banned) {
+      const float left = backend.log_sum_exp(scores);
+      for (Candidate& each : kept_) each.score -= left;
+    }
+    return kept_;
+  }
+
  private:
   /// A total order, in which the lower id wins a tie.
   static constexpr auto better = [](const Candidate& a, const Candidate& b) {
@@ -215,6 +230,7 @@ class Sampler {
   LogitsProcessor process_;
   double total_ = 0;  // Of the weights in `kept_`.
   std::vector<Candidate> kept_;
+  std::vector<float> logprobs_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

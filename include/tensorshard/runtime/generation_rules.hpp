@@ -1,13 +1,26 @@
 // What generation_config.json says beyond the settings that `GenerateOptions` has.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tensorshard/core/range.hpp"
 
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// When a beam search stops, once as many results have ended as it has beams.
+enum class EarlyStopping : std::uint8_t {
+  when_full,  ///< At once. This is transformers' `true`.
+  heuristic,  ///< When the best beam, at its present length, scores no better than they do: `false`.
+  never,      ///< When it could not score better at any length: "never".
+};
+
+namespace detail {
+
+inline constexpr size_t most_beams = 64;  // Their logits fit in any step.
+inline constexpr float most_length_penalty = 8;
 
 /// `bias` is added to the logit of the last of `ids`, when the others have just been seen.
 struct SequenceBias {
@@ -31,6 +44,12 @@ struct GenerationRules {
 
   std::optional<float> top_h{};
   float min_p = 0, typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0;
+
+  size_t num_beams = 1;
+  float length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::heuristic;
+  bool renormalize_logits = false;
 };
 
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -98,6 +98,7 @@ class GenerationConfig {
     rules.typical_p = number("typical_p", tiny, largest).value_or(1);
     rules.epsilon_cutoff = number("epsilon_cutoff", 0, largest).value_or(0);
     rules.eta_cutoff = number("eta_cutoff", 0, largest).value_or(0);
+    read_beams(rules);
     return rules;
   }
 
@@ -215,12 +216,29 @@ class GenerationConfig {
     return result;
   }
 
+  [[gnu::cold]] void read_beams(GenerationRules& rules) const {
+    read("num_beams", [&](const Config& file, std::string_view key) {
+      const auto beams = file.get<size_t>(key);
+      if (beams == 0 || beams > most_beams) file.refuse(key, concat("it should be from 1 to ", most_beams));
+      rules.num_beams = beams;
+    });
+    rules.length_penalty = number("length_penalty", -most_length_penalty, most_length_penalty).value_or(1);
+    read("early_stopping", [&](const Config& file, std::string_view key) {
+      const Json& value = *find_member(json_of(file), key);
+      if (!value.is_boolean() && value != "never") file.refuse(key, "it should be true, false or \"never\"");
+      using enum EarlyStopping;
+      rules.early_stopping = !value.is_boolean() ? never : value.get<bool>() ? when_full : heuristic;
+    });
+    read("renormalize_logits",
+         [&](const Config& file, std::string_view key) { rules.renormalize_logits = file.get<bool>(key); });
+  }
+
   [[gnu::cold]] void warn_of_unsupported() const {
     const auto unsupported = [&](std::string_view key, std::string_view feature, bool asked_for = true) {
       if (!asked_for) return;
       read(key, [&](const Config& file, std::string_view) { file.refuse(key, concat(feature, " is not supported")); });
     };
-    unsupported("num_beams", "beam search", count("num_beams") > 1U);
+    unsupported("num_beam_groups", "diverse beam search", count("num_beam_groups") > 1U);
     unsupported("constraints", "constrained beam search");
     unsupported("force_words_ids", "constrained beam search");
     unsupported("penalty_alpha", "contrastive search",

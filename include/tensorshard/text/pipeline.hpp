@@ -12,6 +12,7 @@
 #include "tensorshard/text/chat.hpp"
 #include "tensorshard/text/draft_tokenizer.hpp"
 #include "tensorshard/text/generate_text.hpp"
+#include "tensorshard/text/translation.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -30,8 +31,15 @@ class Pipeline {
 
   std::vector<Completion> generate_batch(const std::vector<std::string>& prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) {
-    const detail::EncodedPrompts encoded(prompts, [&](std::string_view text) { return tokenizer_.encode(text); });
-    return detail::generate_ids(engine_, encoded.ids, encoded.errors, options, on_token,
+    return translate(prompts, {}, options, on_token);
+  }
+
+  /// The same for a multilingual model, which is told its languages.
+  std::vector<Completion> translate(const std::vector<std::string>& texts, const Languages& languages,
+                                    const GenerateOptions& options = {}, const TokenCallback& on_token = {}) {
+    const Translation translation(tokenizer_, languages);
+    const detail::EncodedPrompts encoded(texts, [&](std::string_view text) { return translation.encode(text); });
+    return detail::generate_ids(engine_, encoded.ids, encoded.errors, translation.options(options), on_token,
                                 detail::detokenizers(tokenizer_));
   }
 

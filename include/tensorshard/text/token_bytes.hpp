@@ -4,6 +4,7 @@
 #include <string>
 
 #include "tensorshard/text/tokenizer.hpp"
+#include "tensorshard/text/tokenizer/languages.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -15,6 +16,9 @@ bool is_special_token(const Tokenizer& tokenizer, TokenId id);
 
 /// One more than the highest id.
 TokenId token_id_limit(const Tokenizer& tokenizer);
+
+/// They last as long as any copy of the tokenizer.
+const text::LanguageTokens& languages_of(const Tokenizer& tokenizer);
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 

@@ -18,4 +18,8 @@ TENSORSHARD_ENTRY bool is_special_token(const Tokenizer& tokenizer, TokenId id) 
 
 TENSORSHARD_ENTRY TokenId token_id_limit(const Tokenizer& tokenizer) { return codec_of(tokenizer).id_limit(); }
 
+TENSORSHARD_ENTRY const text::LanguageTokens& languages_of(const Tokenizer& tokenizer) {
+  return codec_of(tokenizer).languages();
+}
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

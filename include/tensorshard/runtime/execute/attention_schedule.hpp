@@ -84,7 +84,7 @@ class AttentionSchedule {
  private:
   struct Task {
     size_t number;
-    const PassRun& run;
+    PassRun run;
     size_t kv_head;
     Range heads;    // The rank's query heads that read `kv_head`.
     Range queries;  // Of the run's [rows, heads], flattened.
@@ -97,9 +97,20 @@ class AttentionSchedule {
   static size_t few_tasks(size_t threads) { return 2 * threads; }
   static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
 
+  /// Forks of one sequence, such as beams, see all of the same source. So one task serves them, and reads it once.
+  [[nodiscard]] bool share_source(const PassRun& a, const PassRun& b) const {
+    const auto page = [&](const PassRun& run) {
+      return worker_.pass.tokens[run.rows.first].tables[job_.cache.kind].pages[0];
+    };
+    return job_.operation->mask == op::Attend::Mask::source && !worker_.pass.encodes && page(a) == page(b);
+  }
+
   void for_tasks(FunctionRef<void(const Task&)> visit) const {
     size_t number = 0;
-    for (const PassRun& run : worker_.pass.runs) {
+    const std::vector<PassRun>& runs = worker_.pass.runs;
+    for (size_t next = 0; next < runs.size();) {
+      PassRun run = runs[next++];
+      while (next < runs.size() && share_source(run, runs[next])) run.rows.last = runs[next++].rows.last;
       for (const size_t kv_head : indices(job_.kv_heads)) {
         const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
         const Range queries = scaled(intersect(run.rows, rows_), heads.size());

@@ -15,6 +15,7 @@
 #include "tensorshard/text/tokenizer/bpe.hpp"
 #include "tensorshard/text/tokenizer/decoder.hpp"
 #include "tensorshard/text/tokenizer/layout.hpp"
+#include "tensorshard/text/tokenizer/mapped_sentencepiece.hpp"
 #include "tensorshard/text/tokenizer/recipe.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece.hpp"
 #include "tensorshard/text/tokenizer/unigram.hpp"
@@ -47,6 +48,8 @@ class Codec {
         longest_input_(recipe.longest_input),
         mask_(added_.find(recipe.mask)) {
     if (type_of(document.at("model")) == "WordPiece") continuation_ = continuation_of(document.at("model"));
+    languages_ = recipe.languages;
+    for (Language& language : languages_.all) language.id = id_of(language.token);
     const Json& post_processor = member(document, "post_processor");
     for_each_step(post_processor, "processors", [&](const std::string& type, const Json& step) {
       if (type == "TemplateProcessing") return add_template(step);
@@ -126,6 +129,8 @@ class Codec {
     const AddedToken* added = added_.with_id(id);
     return added != nullptr && added->special;
   }
+
+  [[nodiscard]] const LanguageTokens& languages() const { return languages_; }
 
   [[nodiscard]] TokenId id_limit() const { return std::max(vocabulary_.id_limit(), added_.id_limit()); }
 
@@ -218,6 +223,7 @@ class Codec {
     if (type == "Unigram") return std::make_unique<Unigram>(model, vocabulary_);
     if (type == "WordPiece") return std::make_unique<WordPiece>(model, vocabulary_);
     if (type == "SentencePiece") return std::make_unique<SentencePiece>(model, recipe.sentencepiece);
+    if (type == "MappedSentencePiece") return std::make_unique<MappedSentencePiece>(model, recipe.sentencepiece, vocabulary_);
     refuse_step("model", type);
   }
 
@@ -283,6 +289,7 @@ class Codec {
   std::vector<TokenId> before_, after_;
   Layout pair_;  ///< If empty, each text has the tokens that it would have alone.
   Normalizer lowercase_{json_of(R"({"type": "Lowercase"})")};
+  LanguageTokens languages_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::text

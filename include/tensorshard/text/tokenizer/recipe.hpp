@@ -18,12 +18,13 @@
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 #include "tensorshard/text/tokenizer/settings.hpp"
 #include "tensorshard/text/tokenizer/tiktoken_file.hpp"
+#include "tensorshard/text/tokenizer/translation_classes.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
 /// The name of the file that holds the vocabulary, or nothing.
 inline std::string_view vocabulary_name(const ModelFiles& files) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "spm.model", "tiktoken.model"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "spm.model", "tiktoken.model", "sentencepiece.bpe.model", "source.spm"}) {
     if (files.has_file(name)) return name;
   }
   if (files.has_file("vocab.json") && files.has_file("merges.txt")) return "vocab.json";
@@ -37,6 +38,7 @@ class Recipe {
   SentencePieceFile sentencepiece;
   std::vector<AddedToken> added_tokens;
   std::vector<std::string> before, after;  ///< The special tokens around a text, where there is no post-processor.
+  LanguageTokens languages;
   bool match_special = true;
   bool tidy_spaces = false;
   bool tidy_bpe = false;     ///< Even the text of a BPE model, whose spaces are exact.
@@ -56,9 +58,11 @@ class Recipe {
     source = files.path_of(name_);
     if (name_ == "tokenizer.json") document = read_object(files_, "tokenizer.json");
     read_settings();
-    if (name_ == "tiktoken.model") {
+    if (translation_class_ != nullptr) {
+      read_translation();
+    } else if (name_ == "tiktoken.model") {
       read_tiktoken();
-    } else if (name_.ends_with(".model")) {
+    } else if (name_.ends_with(".model") || name_.ends_with(".spm")) {
       read_sentencepiece();
     }
     if (name_ == "vocab.json") read_vocabulary_and_merges();
@@ -113,10 +117,19 @@ class Recipe {
     if (chosen->kind == tiktoken && name_ != "tiktoken.model") chosen = tokenizer_classes;  // Someone has converted it.
     if (chosen->kind == plain && name_ == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
     if (chosen->kind == plain && name_ == "vocab.txt") chosen = &choose_class("BertTokenizer", "", false);
+    if (!name_.starts_with("vocab.")) translation_class_ = find_translation_class(declared, model_type);
     class_ = chosen->kind;
     settings_ = json_of(chosen->settings);
     settings_.update(stated);
     if (model_type == "yuan") settings_.update(yuan_settings());
+  }
+
+  [[gnu::cold]] void read_translation() {
+    TranslationRecipe own(*translation_class_, files_, name_, settings_, document);
+    sentencepiece = std::move(own.sentencepiece);
+    languages = std::move(own.languages);
+    before = std::move(own.before);
+    after = std::move(own.after);
   }
 
   [[gnu::cold]] void read_vocabulary_and_merges() {
@@ -328,6 +341,7 @@ class Recipe {
   std::string_view name_;  ///< Of the vocabulary's file.
   Json settings_;          ///< tokenizer_config.json, with its older companions and the class's defaults.
   TokenizerClass class_ = plain;
+  const TranslationClass* translation_class_ = nullptr;  ///< Then `class_` is plain.
   ClassOptions options_;
   std::set<std::string> unflagged_;  ///< From added_tokens.json, whose tokens are special if the settings say so.
 };

@@ -12,14 +12,24 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::text {
 
+inline void load_sentencepiece(sentencepiece::SentencePieceProcessor& processor, const std::string& bytes) {
+  std::string problem;
+  try {
+    if (const auto status = processor.LoadFromSerializedProto(bytes); !status.ok()) problem = status.ToString();
+  } catch (const std::exception& error) {  // Its trie builder throws.
+    problem = error.what();
+  }
+  if (!problem.empty()) fail<FileError>(problem);
+}
+
 /// The library does its own normalising and splitting.
 class SentencePiece final : public WordModel {
  public:
   SentencePiece(const Json& model, const SentencePieceFile& file)
       : scheme_(prepend_scheme_of(model)), trims_spaces_(file.trims_spaces) {
-    load(with_space_, file.bytes);
+    load_sentencepiece(with_space_, file.bytes);
     // A field that comes again overrides the first: this is normalizer_spec { add_dummy_prefix: false }.
-    if (scheme_ != Prepend::always) load(without_space_, file.bytes + std::string{'\x1A', '\x02', '\x18', '\x00'});
+    if (scheme_ != Prepend::always) load_sentencepiece(without_space_, file.bytes + std::string{'\x1A', '\x02', '\x18', '\x00'});
   }
 
   void encode(const Words& words, std::vector<TokenId>& ids) const override {
@@ -32,16 +42,6 @@ class SentencePiece final : public WordModel {
   }
 
  private:
-  static void load(sentencepiece::SentencePieceProcessor& processor, const std::string& bytes) {
-    std::string problem;
-    try {
-      if (const auto status = processor.LoadFromSerializedProto(bytes); !status.ok()) problem = status.ToString();
-    } catch (const std::exception& error) {  // Its trie builder throws.
-      problem = error.what();
-    }
-    if (!problem.empty()) fail<FileError>(problem);
-  }
-
   sentencepiece::SentencePieceProcessor with_space_;
   sentencepiece::SentencePieceProcessor without_space_;
   Prepend scheme_;
