@@ -13,7 +13,7 @@ from pathlib import Path
 from include_graph import INCLUDE, ROOT, all_headers, always_included
 
 FLAGS = "-std=c++20 -march=native -Wall -Wextra -Wpedantic -Werror -pthread -DOMPI_SKIP_MPICXX".split()
-MODULES = ["libpcre2-8", "libutf8proc", "sentencepiece", "libcurl", "mpi-c", "eigen3", "libhwy"]
+MODULES = ["libpcre2-8", "libutf8proc", "sentencepiece", "libcurl", "mpi-c", "eigen3", "libhwy", "sndfile", "soxr"]
 # Precompiling a header costs about as much as three checks.
 LEAST_USERS_OF_A_BASE = 6
 

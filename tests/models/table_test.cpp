@@ -48,6 +48,7 @@ inline std::map<std::string_view, Evidence> evidence_by_family() {
   std::vector<const Sample*> samples;
   for (const std::string& name : support::sample_names()) samples.push_back(&sample(name));
   for (const EncoderSample& each : encoder_samples()) samples.push_back(&each.model);
+  samples.push_back(&sample("../speech/whisper"));
   for (const Sample* each : samples) {
     const Sample& model = *each;
     Evidence& evidence = all[architecture_of(model.config).name];

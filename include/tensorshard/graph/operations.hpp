@@ -27,6 +27,24 @@ struct Embed {
   MatrixId table;
 };
 
+/// What an encoder that hears takes instead. Row p is frame `stride * p + phase` with its two neighbours, which are
+/// zero outside the audio. Their values for one bin lie side by side, as a convolution's weights do.
+struct Frames {
+  static constexpr size_t stride = 2, taps = 3;
+
+  size_t phase;
+
+  [[nodiscard]] static std::string_view name() { return "audio for its input"; }
+
+  void write(MatrixView<const float> frames, size_t position, std::span<float> row) const {
+    for (size_t tap = 0; tap < taps; ++tap) {
+      const size_t frame = stride * position + phase + tap - taps / 2;  // It wraps around before the start.
+      for (size_t bin = 0; bin < frames.columns; ++bin)
+        row[bin * taps + tap] = frame < frames.rows ? frames[frame][bin] : 0.0F;
+    }
+  }
+};
+
 /// Row `position + offset` of a table, or that of the token's type.
 struct Positions {
   enum class Index : std::uint8_t { position, type, none };
@@ -202,7 +220,7 @@ struct Logits {
 
 /// All are plain data, for a variant of anything else is slow to compile.
 using Operation =
-    std::variant<Embed, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
+    std::variant<Embed, Frames, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
                  Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Relate, Pool, Table, Experts, Logits>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::op

@@ -62,6 +62,7 @@ struct Architecture : Dimensions, Topology {
   }
 
   [[nodiscard]] bool has_decoder() const { return !decoder.empty(); }
+  [[nodiscard]] bool hears() const { return encoder_parts.audio_frames > 0; }
   [[nodiscard]] Task task() const {
     return has_decoder() ? Task::generate : encoder_parts.head.kind == HeadKind::none ? Task::embed : Task::classify;
   }
@@ -71,6 +72,7 @@ struct Architecture : Dimensions, Topology {
   [[gnu::cold]] void fit_to(Task wanted) {
     if (wanted == Task::automatic || wanted == task()) return;
     if (wanted == Task::generate) refuse_generating();
+    if (hears()) fail<Unsupported>(name, " takes audio, so it cannot embed or classify texts: use transcribe");
     if (wanted == Task::classify) encoder_parts.head = scoring_head();
     if (wanted == Task::embed) encoder_parts.head = {};
     if (encoder.empty()) make_encoder();

@@ -201,7 +201,7 @@ struct Projected {
     result.queries = ops.linear(x, names.query, layer.query_split(), options);
   }
   if (layer.keys_of) return result;
-  result.keys = ops.linear(x, names.key, layer.kv_split(), options);
+  result.keys = ops.linear(x, names.key, layer.kv_split(), {.bias = options.bias && layer.biases.key});
   result.values = layer.scores.keys_as_values ? result.keys : ops.linear(x, names.value, layer.kv_split(), options);
   return result;
 }
@@ -229,7 +229,7 @@ namespace detail {
   const TensorNames& names = layer.names;
   const LinearOptions options{.bias = layer.biases.qkv};
   const Value queries = ops.linear(x, names.cross_query, layer.query_split(), options);
-  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), options);
+  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), {.bias = options.bias && layer.biases.key});
   const Value values = ops.linear(source, names.cross_value, layer.kv_split(), options);
   const op::Attend operation{
       .mask = op::Attend::Mask::source,

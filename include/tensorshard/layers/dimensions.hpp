@@ -17,6 +17,7 @@ struct Biases {
   bool mlp = false;
   bool head = false;
   bool norm = true;  ///< Of a LayerNorm. An RMSNorm has none.
+  bool key = true;   ///< Otherwise `qkv` leaves out the keys, if they have a matrix of their own.
 };
 
 struct Scores {

@@ -50,6 +50,8 @@ struct EncoderParts {
   size_t tasks = 0;              ///< Those of a table whose first is always added.
   std::optional<TokenId> dropped_token{};  ///< ESM's mask, whose embedding is zero. The others are scaled to make up.
   TaskHead head{};
+  size_t audio_frames = 0;  ///< If not 0, the encoder takes so many frames of a spectrogram instead of tokens.
+  size_t mel_bins = 0;
 };
 
 }  // namespace detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensorshard/layers/architecture.hpp"
+#include "tensorshard/layers/audio_embedding.hpp"
 #include "tensorshard/layers/block.hpp"
 #include "tensorshard/layers/embedding.hpp"
 #include "tensorshard/layers/layer_embeddings.hpp"
@@ -66,6 +67,7 @@ class Transformer {
 
   /// Unless it `embeds_apart`, an encoder embeds its tokens with the decoder's tensors, which only the first declares.
   [[gnu::cold]] Value embed(const TensorNames& own_names) {
+    if (builder_.encodes && model_.hears()) return embed_frames(ops_, model_, own_names);
     if (model_.encoder_parts.embeds_apart) return embed_tokens(ops_, embedding_.matrix, model_, own_names);
     if (!embedding_nodes_.empty()) return builder_.repeat(embedding_nodes_);
     const Value x = embed_tokens(ops_, embedding_.matrix, model_, model_.names);

@@ -37,13 +37,14 @@
 #include "tensorshard/models/smollm3.hpp"
 #include "tensorshard/models/starcoder.hpp"
 #include "tensorshard/models/t5.hpp"
+#include "tensorshard/models/whisper.hpp"
 #include "tensorshard/models/yuan.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
 using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, NeZha, Roberta,
                        RoFormer, Splinter, Yoso>;
-using EncoderDecoders = AnyOf<Bart, BigBirdPegasus, LongT5, M2M100, Marian, MBart, MT5, Pegasus, T5>;
+using EncoderDecoders = AnyOf<Bart, BigBirdPegasus, LongT5, M2M100, Marian, MBart, MT5, Pegasus, T5, Whisper>;
 
 using All = AnyOf<Arctic, Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
                   Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3,

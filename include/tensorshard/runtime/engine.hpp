@@ -72,6 +72,8 @@ struct ModelInfo {
   HeadKind head = HeadKind::none;
   std::vector<std::string> labels{};  ///< Of a head for texts or tokens.
   size_t token_types = 0;             ///< 0 if the model takes none.
+  size_t audio_frames = 0;  ///< What the encoder takes at once; 0 if it takes tokens.
+  size_t mel_bins = 0;  ///< In each of them.
 };
 
 namespace detail {
@@ -149,6 +151,7 @@ class Backend {
 
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
   virtual Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) = 0;
+  virtual Sequence new_audio_sequence(MatrixView<const float> frames, AdapterId adapter) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
   virtual MatrixView<const float> encode(std::span<const EncoderInput> texts) = 0;
 
@@ -227,6 +230,12 @@ class Engine {
   [[nodiscard]] Sequence new_sequence(std::span<const TokenId> source = {}, std::string_view adapter = {}) {
     const auto claim = backend_->claim();
     return backend_->new_sequence(source, detail::find_adapter(info(), adapter));
+  }
+
+  /// The same for a model that hears, whose source is [info().audio_frames, info().mel_bins]. Rank 0's values count.
+  [[nodiscard]] Sequence new_audio_sequence(MatrixView<const float> frames, std::string_view adapter = {}) {
+    const auto claim = backend_->claim();
+    return backend_->new_audio_sequence(frames, detail::find_adapter(info(), adapter));
   }
 
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.

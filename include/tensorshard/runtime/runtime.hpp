@@ -35,6 +35,12 @@ class Runtime final : public Backend {
     return sequence;
   }
 
+  Sequence new_audio_sequence(MatrixView<const float> frames, AdapterId adapter) override {
+    Sequence sequence = planner_->open_audio(frames, adapter);
+    run_plan();
+    return sequence;
+  }
+
   std::span<const Result> step(std::span<const Request> requests) override {
     with_admitted(requests, [&] {
       results_.resize(requests.size());

@@ -64,6 +64,8 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
       options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
   Graph graph = graph_for_inference(*model_, checkpoint.get(), kernels_, options);
   describe_task(*model_, info_);
+  info_.audio_frames = model_->encoder_parts.audio_frames;
+  info_.mel_bins = model_->encoder_parts.mel_bins;
   const BoundAdapters adapters(folder, *model_, graph.table, options);
   info_.adapters = adapters.names;
   std::vector<AdapterPlan> adapter_plans = plan_adapters(adapters, *model_, graph, kernels_, options);

@@ -96,26 +96,26 @@ class StepPlanner {
   /// If the model has an encoder, `plan` is then its pass over `source`.
   Sequence open(std::span<const TokenId> source, AdapterId adapter) {
     if (!model_.has_decoder()) model_.refuse_generating();
+    if (model_.hears())
+      fail<InvalidArgument>(model_.name, " takes audio for its encoder, not text or tokens: use transcribe");
     if (source.empty() == (model_.encoder_layers > 0)) {
       fail<InvalidArgument>(model_.name, source.empty() ? " needs source tokens for its encoder"
                                                         : " has no encoder to take source tokens");
     }
-    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
     check_ids(source, 0);
-    const size_t kind = source_kind();
-    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
-    sequence.state_.snapshots.kind = states_.kind();
-    if (source.empty()) return sequence;
-    const auto lock = pool_->lock();
-    require_room(bytes_for_source(source.size()));
+    return open_checked(source, adapter);
+  }
 
-    clear_plan();
-    Pass& pass = new_pass();
-    std::vector<PageTable>& tables = sequence.state_.tables;
-    claim_pages(kind, tables[kind], {0, source.size()}, pass);
-    pass.encodes = true;
-    pass.runs.push_back({{0, source.size()}, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
+  /// The same for an encoder that hears. `frames` must last until the plan has run.
+  Sequence open_audio(MatrixView<const float> frames, AdapterId adapter) {
+    if (!model_.hears()) fail<InvalidArgument>(model_.name, " takes no audio");
+    const EncoderParts& parts = model_.encoder_parts;
+    if (frames.rows != parts.audio_frames || frames.columns != parts.mel_bins) {
+      fail<InvalidArgument>("this ", model_.name, " takes ", parts.audio_frames, " frames of ", parts.mel_bins,
+                            " bins, not ", frames.rows, " of ", frames.columns);
+    }
+    Sequence sequence = open_checked(std::vector<TokenId>(frames.rows / op::Frames::stride), adapter);
+    plan_.passes[0].frames = frames;
     return sequence;
   }
 
@@ -181,6 +181,25 @@ class StepPlanner {
   }
 
  private:
+  Sequence open_checked(std::span<const TokenId> source, AdapterId adapter) {
+    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
+    const size_t kind = source_kind();
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
+    sequence.state_.snapshots.kind = states_.kind();
+    if (source.empty()) return sequence;
+    const auto lock = pool_->lock();
+    require_room(bytes_for_source(source.size()));
+
+    clear_plan();
+    Pass& pass = new_pass();
+    std::vector<PageTable>& tables = sequence.state_.tables;
+    claim_pages(kind, tables[kind], {0, source.size()}, pass);
+    pass.encodes = true;
+    pass.runs.push_back({{0, source.size()}, source.size()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
+    return sequence;
+  }
+
   [[nodiscard]] size_t source_kind() const {
     return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }

@@ -103,6 +103,14 @@ class Interpreter {
     }
   }
 
+  /// As with an embedding, one rank supplies a row and the others zeros.
+  void compute(const op::Frames& operation) {
+    update_rows(columns(), [&](size_t row, Row values) {
+      if (worker_.rank == 0) return operation.write(worker_.pass.frames, row, values);
+      std::ranges::fill(values, 0.0F);
+    });
+  }
+
   void compute(const op::Positions& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
       const float* table = worker_.weights_of(row).floats[operation.table];

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorshard/cache/page_pool.hpp"
+#include "tensorshard/core/matrix_view.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -42,6 +43,7 @@ struct Pass {
   bool encodes = false;
   std::vector<PageMove> moves;  ///< Made before anything is written.
   std::vector<PassToken> tokens;
+  MatrixView<const float> frames;  ///< For an encoder that hears, whose tokens have only positions.
   std::vector<PassRun> runs;
   std::vector<StateLeg> legs;  ///< In the order of their rows.
   PassOutput logits;

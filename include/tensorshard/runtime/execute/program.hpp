@@ -94,7 +94,7 @@ class Lowering {
     const Value output = node.outputs[0];
     Step step{Step::Kind::compute, &node, output.split};
     State state = is_whole(output.split) ? State::whole : State::split;
-    if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
+    if (is<op::Embed, op::Frames>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
     if (is<op::Attend, op::ProjectHeads>(node)) {
       step.inputs = {own(node.inputs[0])};
     } else if (is<op::Splice>(node)) {
@@ -112,7 +112,7 @@ class Lowering {
     if (!is<op::Logits>(node)) step.outputs = {define(output, state, output.split.group == 1)};
     emit(std::move(step));
     // This is the collective that separates a pass from the one before it.
-    if (is<op::Embed>(node)) whole(output);
+    if (is<op::Embed, op::Frames>(node)) whole(output);
   }
 
   [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
