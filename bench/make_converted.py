@@ -60,6 +60,7 @@ def write(folder: Path, file: Path, config: dict[str, Any], tensors: Tensors) ->
     )
     kind = importlib.import_module("conversion").get_model_class(config["architectures"][0])
     kind.no_mtp = True
+    kind._SHARED_INPUT_MERGES = ()  # ik_llama.cpp cannot read the joined matrices.
     converter = kind(folder, importlib.import_module("gguf").LlamaFileType.MOSTLY_Q8_0, file)
 
     def set_vocab() -> None:

@@ -149,6 +149,7 @@ MODELS |= {
     "nemotron_h_moe": model("nemotron_h", **NEMOTRON | GROUPED, hybrid_override_pattern="ME*",
         moe_shared_expert_intermediate_size=10, moe_latent_size=8),
     "qwen35": model("qwen3_5_text", **DELTA),
+    "qwen35-joined": model("qwen3_5_text", **DELTA),
     "qwen35-q8_0": model("qwen3_5_text", **DELTA | DELTA_32),
     "qwen35moe-fused": model("qwen3_5_moe_text", **DELTA | SHARED),
     "qwen3next": model("qwen3_next", **DELTA | SHARED),

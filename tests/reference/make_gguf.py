@@ -142,6 +142,8 @@ def convert(name, config, vocabulary, scratch):
     (folder / "tokenizer.json").write_text(json.dumps(dict(model=dict(vocab=[0] * 23), added_tokens=[])))
     kind = converter.get_model_class(type(original).__name__)
     kind.no_mtp = "num_nextn_predict_layers" not in config
+    if not name.endswith("joined"):  # Only later versions join DeltaNet's projections.
+        kind._SHARED_INPUT_MERGES = ()
     file_type = gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.MOSTLY_BF16
     options = dict(fuse_qkv=True, fuse_gate_up_exps=True) if name.endswith("fused") else {}
     if original.config.model_type in RESPELLED:

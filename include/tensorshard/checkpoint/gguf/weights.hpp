@@ -66,6 +66,10 @@ class WeightNames {
     const size_t dot = std::min(module.find('.'), module.size());
     if (module == "ffn_gate_up_exps") {
       add_experts(source, {"ffn_gate_exps", "ffn_up_exps"});
+    } else if (module == "attn_qkv_gate") {
+      split_pair(source, "attn_qkv", "attn_gate", file_.count("ssm.inner_size"));
+    } else if (module == "ssm_beta_alpha") {
+      split_pair(source, "ssm_beta", "ssm_alpha", file_.count("ssm.time_step_rank"));
     } else if (module.ends_with("_exps") && !published(module).empty()) {
       add_experts(source, {module});
     } else if (const auto expert = match_numbers(".#", module.substr(dot))) {  // Before experts were stacked.
@@ -101,6 +105,14 @@ class WeightNames {
     const size_t elements = TensorInfo{.shape = own}.elements();
     for (size_t part = 0; part < shape[0] * modules.size(); ++part)
       add_part(source, modules[part % modules.size()], part * elements, own, part / modules.size());
+  }
+
+  /// The converter joins projections of one input. The `second` has the last `rows`.
+  [[gnu::cold]] void split_pair(const Source& source, std::string_view first, std::string_view second, size_t rows) {
+    const std::vector<size_t>& shape = source.record.shape;
+    if (shape.size() != 2 || shape[0] <= rows) misfit(source.name, source.record, "does not fit the heads");
+    add_part(source, first, 0, {shape[0] - rows, shape[1]});
+    add_part(source, second, (shape[0] - rows) * shape[1], {rows, shape[1]});
   }
 
   [[gnu::cold]] void split_qkv(const Source& source, size_t layer) {
