@@ -287,11 +287,18 @@ inline double activate(ts::Activation activation, double x) {
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case ts::Activation::gelu_erf:
       return x / 2 * std::erfc(-x / std::numbers::sqrt2);
+    case ts::Activation::relu_squared:
+      return std::pow(std::max(x, 0.0), 2);
+    case ts::Activation::sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case ts::Activation::tanh:
+      return std::tanh(x);
   }
   return x;
 }
 
-inline constexpr std::array activations{ts::Activation::identity, ts::Activation::relu, ts::Activation::silu,
-                                        ts::Activation::gelu_tanh, ts::Activation::gelu_erf};
+inline constexpr std::array activations{
+    ts::Activation::identity, ts::Activation::relu,         ts::Activation::silu,    ts::Activation::gelu_tanh,
+    ts::Activation::gelu_erf, ts::Activation::relu_squared, ts::Activation::sigmoid, ts::Activation::tanh};
 
 }  // namespace kernels_test

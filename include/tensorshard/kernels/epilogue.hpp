@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <type_traits>
 
 #include "tensorshard/kernels/activation.hpp"
+#include "tensorshard/kernels/interleaved.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 #include "tensorshard/simd/unroll.hpp"
 
@@ -62,23 +64,28 @@ template <class S>
 template <class S>
 void finish_outputs(const Product& product, const float* scale, const float* bias, const float* sums, Range panels,
                     float* out) {
-  const auto linear = [sums, first = panels.first * panel_rows, scale, bias](size_t row) {
-    auto x = S::load(sums + (row - first));
-    if (scale != nullptr) x = S::mul(x, S::load(scale + row));
-    return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
+  const Range rows = scaled(panels, panel_rows);
+  const auto linear = [=]<class V>(std::type_identity<V> /*vectors*/, size_t row) TENSORSHARD_INLINE {
+    auto x = V::load(sums + (row - rows.first));
+    if (scale != nullptr) x = V::mul(x, V::load(scale + row));
+    return bias != nullptr ? V::add(x, V::load(bias + row)) : x;
   };
+  constexpr std::type_identity<S> single;
   const Activation activation = product.activation;
+  if (!product.gated) {
+    using Wide = Interleaved<S, 4>;
+    size_t row = rows.first;
+    for (; row + Wide::lanes <= rows.last; row += Wide::lanes)
+      Wide::store(out + row, activate<Wide>(activation, linear(std::type_identity<Wide>(), row)));
+    for (; row < rows.last; row += S::lanes) S::store(out + row, activate<S>(activation, linear(single, row)));
+    return;
+  }
   const GateClamp clamp = product.clamp;
-  const size_t fold = product.gated ? 2 : 1;
-  out += panels.first / fold * panel_rows;
-  for (size_t panel = panels.first; panel < panels.last; panel += fold) {
-    for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
-      if (clamp.limit > 0) {
-        S::store(out, clamped_gate<S>(linear(row), linear(row + panel_rows), clamp));
-        continue;
-      }
-      const auto x = activate<S>(activation, linear(row));
-      S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
+  out += rows.first / 2;
+  for (size_t first = rows.first; first < rows.last; first += 2 * panel_rows) {
+    for (size_t row = first; row < first + panel_rows; row += S::lanes, out += S::lanes) {
+      const auto gate = linear(single, row), up = linear(single, row + panel_rows);
+      S::store(out, clamp.limit > 0 ? clamped_gate<S>(gate, up, clamp) : S::mul(activate<S>(activation, gate), up));
     }
   }
 }

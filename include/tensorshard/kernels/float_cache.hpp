@@ -27,17 +27,21 @@ class FloatCache {
     auto* keys = reinterpret_cast<Element*>(page + slot / panel_rows * Format::panel_bytes(key.size()));
     for (size_t first = 0; first < key.size(); first += panel_rows) {
       const auto part = narrow_part(key, first);
-      const size_t count = std::min(panel_rows, round_up(key.size(), Format::step_columns) - first);
-      for (size_t i = 0; i < count; ++i) keys[Format::index(slot % panel_rows, first + i)] = part[i];
+      const size_t count = round_up(key.size(), Format::step_columns) - first;
+      Element* own = keys + Format::index(slot % panel_rows, first);
+      unroll<panel_rows>([&](auto i) TENSORSHARD_INLINE {
+        if (i < count) own[Format::index(0, i)] = part[i];
+      });
     }
-    auto* values = reinterpret_cast<Element*>(page + values_at(key.size()));
+    auto* values = reinterpret_cast<Element*>(page + values_at(key.size())) + Format::index(0, slot);
+    // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
+    const bool clears = Format::step_columns == 2 && newest && slot % 2 == 0;
     for (size_t first = 0; first < value.size(); first += panel_rows, values += page_positions * panel_rows) {
       const auto part = narrow_part(value, first);
-      for (size_t i = 0; i < panel_rows; ++i) {
-        values[Format::index(i, slot)] = part[i];
-        // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
-        if (Format::step_columns == 2 && newest && slot % 2 == 0) values[Format::index(i, slot + 1)] = Element{};
-      }
+      unroll<panel_rows>([&](auto i) TENSORSHARD_INLINE {
+        values[Format::index(i, 0)] = part[i];
+        if (clears) values[Format::index(i, 1)] = Element{};
+      });
     }
   }
 
@@ -94,11 +98,17 @@ class FloatCache {
   }
 
   /// Up to 16 features from `first` on, padded with zeros. Float16 saturates instead of overflowing.
-  static std::array<Element, panel_rows> narrow_part(std::span<const float> vector, size_t first) {
-    std::array<float, panel_rows> wide{};
-    for_vectors<S>(std::min(panel_rows, vector.size() - first), [&](auto at) {
-      const typename S::Floats x = at.load(vector.data() + first);
-      at.store(wide.data(), std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
+  [[gnu::always_inline]] static std::array<Element, panel_rows> narrow_part(std::span<const float> vector,
+                                                                            size_t first) {
+    std::array<float, panel_rows> wide;
+    const float* from = vector.data() + first;
+    if (first + panel_rows > vector.size()) {
+      std::fill(std::copy(from, vector.data() + vector.size(), wide.begin()), wide.end(), 0.0F);
+      from = wide.data();
+    }
+    unroll<panel_rows / S::lanes>([&](auto i) TENSORSHARD_INLINE {
+      const typename S::Floats x = S::load(from + i * S::lanes);
+      S::store(wide.data() + i * S::lanes, std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
     });
     std::array<Element, panel_rows> narrow;
     Format::narrow(wide, narrow.data());
