@@ -8,7 +8,7 @@ are a function of the seed, the tensor's name and the index, here and in tests/s
 
 Baichuan, ChatGLM and Yuan are not in transformers, so they run on their authors' code. For those, FOLDER must hold
 clones of github.com/baichuan-inc/Baichuan-7B and github.com/intel/intel-extension-for-pytorch, which keeps copies.
-So do the first Qwen and Arctic, whose copy is in github.com/EfficientMoE/MoE-Infinity; these two need transformers 4.44.
+So do the first Qwen and Arctic, whose copy is in github.com/EfficientMoE/MoE-Infinity; both need transformers 4.44.
 """
 
 import argparse
@@ -163,6 +163,7 @@ def make(sample: Sample, seed, authors):
     if model.config.is_encoder_decoder:
         source, ids = ids, [0, *reversed(ids[9:])]
 
+    rows = logits(source, ids)  # First, as a short text turns BigBird's sparse attention off for good.
     start, greedy = ((prompt, [0]) if source else ([], prompt)), []
     for _ in range(12):
         best = logits(start[0], start[1] + greedy)[-1].topk(2)
@@ -172,7 +173,6 @@ def make(sample: Sample, seed, authors):
     if len(set(greedy)) < 4:
         return None
 
-    rows = logits(source, ids)
     if sample.stepwise:
         rows = torch.stack([logits(source, ids[: length + 1])[-1] for length in range(len(ids))])
     record = {
