@@ -64,7 +64,8 @@ class Peer:
             window = np.zeros((1, len(frames), WINDOW), np.float32)
             window[0, :, : frames.shape[1] - start] = frames[:, start : start + WINDOW]
             prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>"]
-            ids = self.model.generate(ctranslate2.StorageView.from_array(window), [prompt], beam_size=1)[0].sequences_ids[0]
+            features = ctranslate2.StorageView.from_array(window)
+            ids = self.model.generate(features, [prompt], beam_size=1)[0].sequences_ids[0]
             times = [token >= self.zero for token in ids]
             pairs = [index for index in range(len(ids) - 1) if times[index] and times[index + 1]]
             cut_off = bool(pairs) and times[-2:] != [False, True]

@@ -45,7 +45,8 @@ def main() -> None:
     options = parser.parse_args()
 
     for model in (path.resolve() for path in options.models):
-        source = [model.with_name(model.stem.rpartition("-")[0]), "--dtype", options.dtype] if options.dtype else [model]
+        folder = model.with_name(model.stem.rpartition("-")[0])
+        source = [folder, "--dtype", options.dtype] if options.dtype else [model]
         command = [options.cli.resolve(), "bench", "--model", *source, "--tp", options.threads, "--threads", 1]
         peers = [(binary.resolve(), repack) for binary in options.sweep_bench for repack in (True, False)]
         best: dict[str, tuple[Path, bool]] = {}
@@ -59,7 +60,8 @@ def main() -> None:
         for work in best:
             own, peer = (median(each[work][side] for each in rounds) for side in (0, 1))
             ratios = sorted(round(each[work][0] / each[work][1], 2) for each in rounds)
-            print(f"{model.name}, {work}: {own:.1f} and {peer:.1f} tokens/s, {median(ratios):.2f} of {ratios}", flush=True)
+            speeds = f"{own:.1f} and {peer:.1f} tokens/s"
+            print(f"{model.name}, {work}: {speeds}, {median(ratios):.2f} of {ratios}", flush=True)
 
 
 if __name__ == "__main__":

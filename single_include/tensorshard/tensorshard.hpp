@@ -232,39 +232,6 @@ class Acceptance {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/core/function_ref.hpp ----
-// A reference to a callable. Unlike std::function it never allocates.
-
-#include <concepts>
-#include <memory>
-#include <type_traits>
-#include <utility>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-template <class Signature>
-class FunctionRef;
-
-/// The callable must outlive the reference, as a lambda written in an argument list does.
-template <class Result, class... Arguments>
-class FunctionRef<Result(Arguments...)> {
- public:
-  template <std::invocable<Arguments...> Callable>
-    requires(!std::same_as<Callable, FunctionRef>)
-  FunctionRef(const Callable& callable)
-      : callable_(std::addressof(callable)), call_([](const void* erased, Arguments... arguments) -> Result {
-          return (*static_cast<const Callable*>(erased))(std::forward<Arguments>(arguments)...);
-        }) {}
-
-  Result operator()(Arguments... arguments) const { return call_(callable_, std::forward<Arguments>(arguments)...); }
-
- private:
-  const void* callable_;
-  Result (*call_)(const void*, Arguments...);
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/core/printable.hpp ----
 // Making text from a file or a model safe to show.
 
@@ -543,6 +510,60 @@ class Constraint {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/runtime/generation_rules.hpp ----
+// What generation_config.json says beyond the settings that `GenerateOptions` has.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// When a beam search stops, once as many results have ended as it has beams.
+enum class EarlyStopping : std::uint8_t {
+  when_full,  ///< At once. This is transformers' `true`.
+  heuristic,  ///< When the best beam, at its present length, scores no better than they do: `false`.
+  never,      ///< When it could not score better at any length: "never".
+};
+
+namespace detail {
+
+inline constexpr size_t most_beams = 64;  // Their logits fit in any step.
+inline constexpr float most_length_penalty = 8;
+
+/// `bias` is added to the logit of the last of `ids`, when the others have just been seen.
+struct SequenceBias {
+  std::vector<TokenId> ids;
+  float bias = 0;
+};
+
+/// The members have the names and meanings of transformers' keys. Their defaults do nothing.
+struct GenerationRules {
+  std::optional<size_t> max_new_tokens{}, max_length{};
+  size_t min_new_tokens = 0, min_length = 0;
+  std::optional<float> max_time{};
+  std::vector<std::string> stop_strings{};
+
+  std::vector<SequenceBias> sequence_bias{}, bad_words_ids{};
+  float encoder_repetition_penalty = 1;
+  size_t no_repeat_ngram_size = 0, encoder_no_repeat_ngram_size = 0;
+  std::vector<TokenId> forced_bos_token_id{}, forced_eos_token_id{}, suppress_tokens{}, begin_suppress_tokens{};
+  bool remove_invalid_values = false;
+  double decay_start = 0, decay_factor = 1;  ///< The pair exponential_decay_length_penalty.
+
+  std::optional<float> top_h{};
+  float min_p = 0, typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0;
+
+  size_t num_beams = 1;
+  float length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::heuristic;
+  bool renormalize_logits = false;
+};
+
+}  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
 // ---- tensorshard/generate/options.hpp ----
 // What generation takes, and what it gives.
 
@@ -593,6 +614,7 @@ struct Completion {
   std::exception_ptr exception{};                ///< With `FinishReason::error`, if something was thrown.
   size_t drafted_tokens = 0;                     ///< Guesses that were verified. They depend on timing,
   size_t accepted_tokens = 0;                    ///< as do those of them that were right.
+  std::optional<float> score{};                  ///< From a beam search: what it ranks by, with the length penalty.
 };
 
 struct LogitBias {
@@ -628,6 +650,11 @@ struct GenerateOptions {
   LogitsHook on_logits{};
   std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
   std::string adapter{};  ///< The name of one of `Options::adapters`. A sequence that is continued keeps its own.
+  std::optional<size_t> beams{};          ///< Above 1, a beam search gives its `n` best results.
+  std::optional<float> length_penalty{};  ///< A result's log-probability is divided by its length to this power.
+  std::optional<EarlyStopping> early_stopping{};
+  std::optional<TokenId> first_token{};    ///< Forced, in place of the model's forced_bos_token_id.
+  std::optional<TokenId> decoder_start{};  ///< In place of the model's, if it has an encoder.
 };
 
 struct Token {
@@ -695,6 +722,39 @@ template <std::size_t Index>
 struct std::tuple_element<Index, tensorshard::Token> {
   using type = std::remove_reference_t<decltype(tensorshard::get<Index>(std::declval<tensorshard::Token>()))>;
 };
+
+// ---- tensorshard/core/function_ref.hpp ----
+// A reference to a callable. Unlike std::function it never allocates.
+
+#include <concepts>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class Signature>
+class FunctionRef;
+
+/// The callable must outlive the reference, as a lambda written in an argument list does.
+template <class Result, class... Arguments>
+class FunctionRef<Result(Arguments...)> {
+ public:
+  template <std::invocable<Arguments...> Callable>
+    requires(!std::same_as<Callable, FunctionRef>)
+  FunctionRef(const Callable& callable)
+      : callable_(std::addressof(callable)), call_([](const void* erased, Arguments... arguments) -> Result {
+          return (*static_cast<const Callable*>(erased))(std::forward<Arguments>(arguments)...);
+        }) {}
+
+  Result operator()(Arguments... arguments) const { return call_(callable_, std::forward<Arguments>(arguments)...); }
+
+ private:
+  const void* callable_;
+  Result (*call_)(const void*, Arguments...);
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/core/matrix_view.hpp ----
 // A view of a row-major matrix that someone else owns.
@@ -940,41 +1000,6 @@ class Exchange {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/runtime/generation_rules.hpp ----
-// What generation_config.json says beyond the settings that `GenerateOptions` has.
-
-#include <optional>
-#include <string>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// `bias` is added to the logit of the last of `ids`, when the others have just been seen.
-struct SequenceBias {
-  std::vector<TokenId> ids;
-  float bias = 0;
-};
-
-/// The members have the names and meanings of transformers' keys. Their defaults do nothing.
-struct GenerationRules {
-  std::optional<size_t> max_new_tokens{}, max_length{};
-  size_t min_new_tokens = 0, min_length = 0;
-  std::optional<float> max_time{};
-  std::vector<std::string> stop_strings{};
-
-  std::vector<SequenceBias> sequence_bias{}, bad_words_ids{};
-  float encoder_repetition_penalty = 1;
-  size_t no_repeat_ngram_size = 0, encoder_no_repeat_ngram_size = 0;
-  std::vector<TokenId> forced_bos_token_id{}, forced_eos_token_id{}, suppress_tokens{}, begin_suppress_tokens{};
-  bool remove_invalid_values = false;
-  double decay_start = 0, decay_factor = 1;  ///< The pair exponential_decay_length_penalty.
-
-  std::optional<float> top_h{};
-  float min_p = 0, typical_p = 1, epsilon_cutoff = 0, eta_cutoff = 0;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/core/cpu.hpp ----
 // How the CPU at hand compares with the one that this source file was compiled for.
 
@@ -1209,7 +1234,13 @@ struct Float8E4M3 {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
-enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf };
+enum class Activation : std::uint8_t { identity, relu, silu, gelu_tanh, gelu_erf, relu_squared, sigmoid, tanh };
+
+/// gpt-oss's form of a gated SiLU: g sigmoid(sharpness g) (u + 1), for a gate g of at most `limit`, and u within it.
+struct GateClamp {
+  float limit = 0;  ///< 0 for the plain form.
+  float sharpness = 1;
+};
 
 namespace detail {
 
@@ -1264,6 +1295,7 @@ struct Product {
   bool one_stream = prefers_one_stream();   ///< A few tokens read one panel at a time. The bits are the same.
   std::byte* scratch = nullptr;             ///< The thread's own. Without it, many tokens may take longer.
   const Adaptation* adaptations = nullptr;  ///< If set, one for each token.
+  GateClamp clamp{};
 };
 
 /// Holds what a lossless format cannot fit into its panels, for as long as they are used.
@@ -1375,35 +1407,47 @@ struct HeadCache {
   }
 };
 
+/// The sizes of a head of keys and values.
+struct HeadShape {
+  constexpr HeadShape(size_t key_size = 0, size_t latent_size = 0) : size(key_size), latent(latent_size) {}
+
+  [[nodiscard]] constexpr size_t value_size() const { return latent > 0 ? latent : size; }
+
+  size_t size;
+  size_t latent;  ///< If not 0, the first so many features of a key are its value.
+};
+
 /// Queries that share their keys and values.
 struct AttentionTask {
   std::span<const Query> queries;
   HeadCache cache;
-  size_t head_size = 0;
+  HeadShape head;
   float scale = 1;
   float soft_cap = 0;  ///< If not 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
 };
 
-/// A softmax over some of a query's keys: a row of `softmax_state_floats(head_size)`, which holds the largest score,
+/// A softmax over some of a query's keys: a row of `softmax_state_floats(value_size)`, which holds the largest score,
 /// the sum of the weights, and from `softmax_state_values` on the weighted sum of the values.
 inline constexpr size_t softmax_state_values = panel_rows;
-constexpr size_t softmax_state_floats(size_t head_size) {
-  return softmax_state_values + round_up(head_size, panel_rows);
+constexpr size_t softmax_state_floats(size_t value_size) {
+  return softmax_state_values + round_up(value_size, panel_rows);
 }
 
 class AttentionKernel {
  public:
   /// The bytes that one head takes in a page.
-  [[nodiscard]] virtual size_t head_bytes(size_t head_size) const = 0;
-  [[nodiscard]] virtual size_t scratch_bytes(size_t head_size) const = 0;
+  [[nodiscard]] virtual size_t head_bytes(HeadShape head) const = 0;
+  [[nodiscard]] virtual size_t scratch_bytes(HeadShape head) const = 0;
 
-  /// `newest` says that the next position is not being stored along with this one, perhaps by another thread.
+  /// `newest` says that the next position is not being stored along with this one, perhaps by another thread. A latent
+  /// head has an empty `value`.
   virtual void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
                      bool newest) const = 0;
   /// Writes each query's softmax state over `spans`, merging them left to right.
   virtual void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const = 0;
-  virtual void merge(float* state, const float* later, size_t head_size) const = 0;
-  virtual void finish(const float* state, std::span<float> out) const = 0;
+  virtual void merge(float* state, const float* later, size_t value_size) const = 0;
+  /// `sink`, if set, is the score of one more key, whose value is zero.
+  virtual void finish(const float* state, const float* sink, std::span<float> out) const = 0;
 
  protected:
   ~AttentionKernel() = default;
@@ -1447,6 +1491,7 @@ inline constexpr Kernel kernel_instance{};
 
 struct PackedLayout;
 class PackedTiles;
+class RecurrenceKernel;
 
 struct Kernels {
   std::string_view dtype;
@@ -1460,6 +1505,7 @@ struct Kernels {
   std::span<const MatmulKernel* const> encodings{};  ///< Those in which a matrix of this dtype may be stored.
   /// Set for the dtype that keeps what another program has quantised.
   const PackedTiles& (*packed_tiles)(const PackedLayout&) = nullptr;
+  const RecurrenceKernel* recurrences = nullptr;
 
   /// Null unless it is one of `encodings`.
   [[nodiscard]] const MatmulKernel* for_encoding(std::string_view name) const {
@@ -1469,6 +1515,140 @@ struct Kernels {
 };
 
 }  // namespace detail
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/graph/text_operations.hpp ----
+// The operations that see a whole text at once. Only an encoder has them, since its passes never cut a text.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How the states of a text's tokens become one.
+enum class Pooling : std::uint8_t { none, mean, first, last };
+
+namespace detail {
+
+/// One head of one text. What is whole counts as one head.
+struct TextHead {
+  size_t head = 0;                                  ///< Counted over all ranks.
+  std::span<const MatrixView<const float>> inputs;  ///< [tokens, the head's features]; a table has its own rows.
+  MatrixView<float> output;                         ///< Zero at each call.
+  FunctionRef<TokenId(size_t position)> id_at;
+  const RowKernel& kernel;
+};
+
+/// Must depend on nothing but its argument. Many threads call it at once.
+using Relation = std::function<void(const TextHead&)>;
+
+namespace op {
+
+/// For what few families do between tokens, and no faster kernel would repay.
+struct Relate {
+  static constexpr size_t max_inputs = 7;
+
+  size_t relation;  ///< One of `Graph::relations`.
+  std::string_view what;
+
+  [[nodiscard]] std::string_view name() const { return what; }
+};
+
+/// Row i of the output is made of the rows of text i. Later operations have those rows alone.
+struct Pool {
+  Pooling pooling;
+  TokenId padding = -1;  ///< The last token is the last that is not this one.
+
+  [[nodiscard]] static std::string_view name() { return "pooling"; }
+};
+
+/// All the rows of a table. What is made of it alone has those rows rather than the tokens', and is computed once.
+struct Table {
+  size_t parameter;
+
+  [[nodiscard]] static std::string_view name() { return "a table of relative positions"; }
+};
+
+}  // namespace op
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/layers/task.hpp ----
+// What a model is loaded for, and the parts that only models without a decoder have.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+enum class Task : std::uint8_t {
+  automatic,  ///< Generating if the model has a decoder; else classifying if it has a head; else embedding.
+  generate,
+  embed,     ///< The last states of a text. No head is loaded, nor a decoder that follows an encoder.
+  classify,  ///< The logits of the head that the config's "architectures" names.
+};
+
+/// What a head gives a row of logits for.
+enum class HeadKind : std::uint8_t {
+  none,
+  text,         ///< Each text, with a logit for each label.
+  token,        ///< Each token, likewise.
+  span,         ///< Each token: that an answer starts there, and that it ends there.
+  masked_word,  ///< Each token, with a logit for each word of the vocabulary.
+};
+
+namespace detail {
+
+/// Pooling, a dense layer with its activation, a norm, and the output. An empty name is a part that it lacks.
+struct TaskHead {
+  std::string_view dense{};
+  Activation activation = Activation::identity;
+  std::string_view norm{};
+  std::string_view output = "classifier";  ///< For masked words, the whole name of the bias of `TensorNames::head`.
+  Pooling pooling = Pooling::first;        ///< For a text.
+  bool dense_bias = true;
+  bool output_bias = true;
+  HeadKind kind = HeadKind::none;
+  size_t labels = 0;
+  TokenId padding = -1;  ///< What `Pooling::last` passes over.
+};
+
+/// The Perceiver's.
+struct LatentArray {
+  struct Layer {
+    size_t heads = 0;
+    size_t keys = 0, values = 0;  ///< Features, of all heads together.
+    size_t widening = 0;          ///< Of the MLP.
+    bool residual = true;         ///< Whether attention is added to its queries' input.
+  };
+
+  size_t count = 0;  ///< 0 if the model has none.
+  size_t width = 0;
+  Layer reading{}, mixing{}, answering{};
+  bool one_query = false;  ///< For the whole text, instead of one for each position.
+};
+
+struct EncoderParts {
+  bool alone = false;            ///< The model's layers are an encoder's, and there is no decoder.
+  bool embeds_apart = false;     ///< The encoder has its own positions and embedding norm, in `encoder_names`.
+  bool projects_last = false;    ///< A narrow embedding is widened after its norm, with a bias.
+  bool shares_layers = false;    ///< All have the first one's weights.
+  size_t skipped_positions = 0;  ///< The rows before the first of the table.
+  size_t types = 0;              ///< The rows of a table for the types of tokens.
+  size_t tasks = 0;              ///< Those of a table whose first is always added.
+  std::optional<TokenId> dropped_token{};  ///< ESM's mask, whose embedding is zero. The others are scaled to make up.
+  TaskHead head{};
+  size_t audio_frames = 0;  ///< If not 0, the encoder takes so many frames of a spectrogram instead of tokens.
+  size_t mel_bins = 0;
+  LatentArray latent_array{};
+};
+
+}  // namespace detail
+
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
 // ---- tensorshard/cache/page_pool.hpp ----
@@ -1599,6 +1779,71 @@ class PagePool {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/cache/snapshots.hpp ----
+// A recurrent state cannot give tokens back. So a sequence keeps a few earlier states, and goes on from one of those.
+
+#include <algorithm>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A page that holds the states of all layers after the first `position` tokens.
+struct Snapshot {
+  size_t position;
+  PageId page;
+};
+
+/// One sequence's. The last is the one that it goes on from, and it can do without the others.
+struct Snapshots {
+  size_t kind = ~size_t{0};      ///< Of their pages.
+  std::vector<Snapshot> list{};  ///< By rising position, which is never 0.
+
+  /// Where a sequence that is cut to `kept` tokens goes on from.
+  [[nodiscard]] size_t last_within(size_t kept) const {
+    const auto later = std::ranges::upper_bound(list, kept, {}, &Snapshot::position);
+    return later == list.begin() ? 0 : later[-1].position;
+  }
+
+  /// Returns whether `needless(position)` held for any.
+  template <class Needless>
+  bool drop(PagePool& pool, const Needless& needless) noexcept {
+    return 0 < std::erase_if(list, [&](const Snapshot& each) {
+             const bool goes = needless(each.position);
+             if (goes) pool.release(kind, each.page);
+             return goes;
+           });
+  }
+
+  void truncate(PagePool& pool, size_t kept) noexcept {
+    drop(pool, [&](size_t position) { return position > kept; });
+  }
+};
+
+/// Which earlier states are worth their memory once a sequence has `length` tokens.
+struct SnapshotRule {
+  size_t length = 0;
+  size_t tentative = 0;   ///< So many of the last tokens may well be taken back.
+  size_t prompt_end = 0;  ///< The next prompt of a chat often parts from this one just before its end.
+  size_t spacing = 0;     ///< Of those that are kept all along the sequence, or 0.
+
+  [[nodiscard]] bool is_tentative(size_t position) const { return length - position <= tentative; }
+
+  /// These lie at the starts of pages: two behind the end, one a page or more behind that of the prompt, and one at
+  /// each multiple of `spacing`.
+  [[nodiscard]] bool is_spare(size_t position) const {
+    return position % page_positions == 0 && (length - position < 2 * page_positions ||
+                                              position + page_positions == round_down(prompt_end, page_positions) ||
+                                              (spacing > 0 && position % spacing == 0));
+  }
+
+  [[nodiscard]] bool wants(size_t position) const { return is_tentative(position) || is_spare(position); }
+};
+
+/// Spare snapshots are taken only while they leave this much of a cache free.
+constexpr std::uint64_t room_beside_snapshots(std::uint64_t budget) { return budget / 4; }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/sequence.hpp ----
 // The tokens that a model has seen in one conversation, and their cache.
 
@@ -1623,8 +1868,10 @@ struct SequenceState {
   size_t source_length = 0;
   AdapterId adapter = default_adapter;
   std::vector<TokenId> ids{};
-  size_t computed = 0;     ///< The length that the last step left. Recurrent states are those of that length.
+  size_t computed = 0;     ///< While a step is planned: the positions that are in its passes, or cached.
   bool long_rope = false;  ///< Which frequencies the cached keys were rotated with.
+  Snapshots snapshots{};
+  size_t prompt_end = 0;  ///< The length after the last request of several certain tokens.
 };
 
 }  // namespace detail
@@ -1643,6 +1890,7 @@ class Sequence {
     if (!state_.pool) return;
     const auto lock = state_.pool->lock();
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) state_.pool->truncate(kind, state_.tables[kind], 0);
+    state_.snapshots.truncate(*state_.pool, 0);
   }
 
   [[nodiscard]] size_t size() const { return state_.ids.size(); }
@@ -1656,15 +1904,18 @@ class Sequence {
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       for (const detail::PageId page : state_.tables[kind].held()) state_.pool->retain(kind, page);
     }
+    for (const detail::Snapshot& each : state_.snapshots.list) state_.pool->retain(state_.snapshots.kind, each.page);
     return copy;
   }
 
-  /// Forgets all but the first `count` tokens. If a window has freed what they need, the next step computes it again.
+  /// Forgets all but the first `count` tokens. If a window has freed what they need, or a recurrent state has no
+  /// snapshot there, the next step computes some of them again.
   void truncate(size_t count) {
     if (count > size()) detail::fail<InvalidArgument>("cannot truncate a sequence of ", size(), " tokens to ", count);
     if (!state_.pool) return;
     const auto lock = state_.pool->lock();
     state_.ids.resize(count);
+    state_.snapshots.truncate(*state_.pool, count);
     for (size_t kind = 0; kind < state_.tables.size(); ++kind) {
       if (kind == state_.source_kind) continue;
       state_.pool->truncate(kind, state_.tables[kind], detail::divide_up(count, detail::page_positions));
@@ -1674,6 +1925,18 @@ class Sequence {
  private:
   friend class detail::StepPlanner;
   friend detail::AdapterId adapter_of(const Sequence& sequence) { return sequence.state_.adapter; }
+
+  /// These two free snapshots that the next token does not need: all, or those for tokens that have proved right.
+  friend bool shed_snapshots(Sequence& sequence) { return sequence.drop_snapshots(/*spare=*/true); }
+  friend void settle_guesses(Sequence& sequence) { sequence.drop_snapshots(/*spare=*/false); }
+
+  bool drop_snapshots(bool spare) {
+    if (state_.snapshots.list.size() < 2) return false;
+    const auto lock = state_.pool->lock();
+    return state_.snapshots.drop(*state_.pool, [spare, last = state_.snapshots.list.back().position](size_t position) {
+      return position < last && (spare || position % detail::page_positions != 0);
+    });
+  }
 
   explicit Sequence(detail::SequenceState state) : state_(std::move(state)) {}
 
@@ -1705,12 +1968,21 @@ struct Request {
   std::span<const TokenId> ids{};  ///< Appended to the sequence.
   Rows logits = Rows::last;
   Rows hidden = Rows::none;  ///< The states that the head reads.
+  /// So many of the sequence's last tokens may be taken back. A recurrent model keeps its state before each, if the
+  /// cache has room. It changes no result.
+  size_t tentative = 0;
 };
 
 /// Views that last until the engine's next step.
 struct Result {
   MatrixView<const float> logits;
   MatrixView<const float> hidden;
+};
+
+/// One whole text, or a pair of them, for `Engine::encode`.
+struct EncoderInput {
+  std::span<const TokenId> ids;
+  std::span<const TokenId> type_ids{};  ///< One for each id, or empty for all 0.
 };
 
 /// How a model's authors suggest sampling from it.
@@ -1736,6 +2008,12 @@ struct ModelInfo {
   SamplingDefaults sampling{};
   detail::GenerationRules rules{};
   std::vector<std::string> adapters{};  ///< The names of those that can be chosen.
+  Task task = Task::generate;
+  HeadKind head = HeadKind::none;
+  std::vector<std::string> labels{};  ///< Of a head for texts or tokens.
+  size_t token_types = 0;             ///< 0 if the model takes none.
+  size_t audio_frames = 0;            ///< What the encoder takes at once; 0 if it takes tokens.
+  size_t mel_bins = 0;                ///< In each of them.
 };
 
 namespace detail {
@@ -1782,10 +2060,11 @@ using Nominate =
 struct Room {
   std::uint64_t cache_bytes = 0;
   std::uint64_t free_cache_bytes = 0;
-  size_t cache_positions = 0;  ///< What `cache_bytes` hold.
+  size_t cache_positions = 0;  ///< What `cache_bytes` hold of one sequence.
   size_t result_rows = 0;      ///< More would gain nothing, or exceed the memory budget.
   size_t chunk = 0;
-  size_t short_rope_length = 0;  ///< A sequence that grows past this is computed again, with other frequencies.
+  size_t short_rope_length = 0;   ///< A sequence that grows past this is computed again, with other frequencies.
+  std::uint64_t state_bytes = 0;  ///< Of one snapshot, in a recurrent model.
 };
 
 /// The most guesses for one sequence in one step. A window can take them back without computing anything again.
@@ -1812,7 +2091,9 @@ class Backend {
 
   [[nodiscard]] virtual const ModelInfo& info() const = 0;
   virtual Sequence new_sequence(std::span<const TokenId> source, AdapterId adapter) = 0;
+  virtual Sequence new_audio_sequence(MatrixView<const float> frames, AdapterId adapter) = 0;
   virtual std::span<const Result> step(std::span<const Request> requests) = 0;
+  virtual MatrixView<const float> encode(std::span<const EncoderInput> texts) = 0;
 
   /// Keeps other threads from the engine while it lasts. The same thread may claim it again.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> claim() {
@@ -1831,6 +2112,8 @@ class Backend {
   [[nodiscard]] virtual std::uint64_t cache_bytes_for_new(size_t source_tokens, size_t tokens) const = 0;
   /// What these sequences hold, and no others do.
   [[nodiscard]] virtual std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const = 0;
+  /// The same in positions.
+  [[nodiscard]] virtual size_t cache_positions_freed_by(const std::list<Sequence>& sequences) const = 0;
   /// How many tokens need not be computed again if a sequence is cut to `kept` and then grows to `length`.
   [[nodiscard]] virtual size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const = 0;
 
@@ -1889,6 +2172,12 @@ class Engine {
     return backend_->new_sequence(source, detail::find_adapter(info(), adapter));
   }
 
+  /// The same for a model that hears, whose source is [info().audio_frames, info().mel_bins]. Rank 0's values count.
+  [[nodiscard]] Sequence new_audio_sequence(MatrixView<const float> frames, std::string_view adapter = {}) {
+    const auto claim = backend_->claim();
+    return backend_->new_audio_sequence(frames, detail::find_adapter(info(), adapter));
+  }
+
   /// Runs a ragged batch, and returns a result for each request. If it throws, no sequence has changed.
   std::span<const Result> step(std::span<const Request> requests) {
     const auto claim = backend_->claim();
@@ -1902,6 +2191,13 @@ class Engine {
     return step({&request, 1})[0].logits;
   }
 
+  /// For a model that embeds or classifies. Gives the last state of every token, or the head's rows of logits, text
+  /// after text. A text's rows have the same bits in any batch. The view lasts until the next call.
+  MatrixView<const float> encode(std::span<const EncoderInput> texts) {
+    const auto claim = backend_->claim();
+    return backend_->encode(texts);
+  }
+
  private:
   friend detail::Backend& backend_of(Engine& engine) { return *engine.backend_; }
 
@@ -1909,192 +2205,6 @@ class Engine {
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
-
-// ---- tensorshard/generate/client.hpp ----
-// What rank 0 alone knows of a request: its options, its callbacks, and the completions so far.
-
-#include <algorithm>
-#include <chrono>
-#include <cmath>
-#include <cstdint>
-#include <exception>
-#include <functional>
-#include <limits>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Refuses what is wrong for any model.
-[[gnu::cold]] inline void check_options(const GenerateOptions& options) {
-  constexpr float largest = std::numeric_limits<float>::max();
-  const auto require = [](float value, float least, float most, std::string_view name, std::string_view range) {
-    if (std::isnan(value) || value < least || value > most)
-      fail<InvalidArgument>(name, " must be ", range, ", not ", value);
-  };
-  require(options.temperature.value_or(0), 0, largest, "the temperature", "0 or more");
-  require(options.top_p.value_or(1), 0, 1, "top-p", "from 0 to 1");
-  require(options.min_p.value_or(0), 0, 1, "min-p", "from 0 to 1");
-  require(options.repetition_penalty.value_or(1), std::numeric_limits<float>::denorm_min(), largest,
-          "the repetition penalty", "positive");
-  require(options.presence_penalty, -largest / 2, largest / 2, "the presence penalty", "finite");
-  require(options.frequency_penalty, -largest / 2, largest / 2, "the frequency penalty", "finite");
-  for (const auto& [id, bias] : options.logit_bias)
-    require(bias, -std::numeric_limits<float>::infinity(), largest, "a logit bias", "finite or minus infinity");
-  constexpr size_t most_choices = 1 << 16;
-  if (options.n == 0 || options.n > most_choices)
-    fail<InvalidArgument>("n must be from 1 to ", most_choices, ", not ", options.n);
-  for (const std::string& stop : options.stop) {
-    if (stop.empty()) fail<InvalidArgument>("a stop string cannot be empty");
-  }
-}
-
-/// How long a completion may be.
-struct LengthLimit {
-  LengthLimit(const ModelInfo& info, const GenerateOptions& options)
-      : max_new_tokens(options.max_new_tokens), max_length(options.max_length.value_or(unlimited)) {
-    const GenerationRules& rules = info.rules;
-    if (!options.length_from_model) return;
-    max_new_tokens = rules.max_new_tokens.value_or(rules.max_length ? unlimited : max_new_tokens);
-    if (!rules.max_new_tokens) max_length = std::min(max_length, rules.max_length.value_or(unlimited));
-  }
-
-  /// `given` is how many tokens the decoder starts with.
-  [[nodiscard]] size_t after(size_t given) const {
-    return std::min(max_new_tokens, max_length - std::min(max_length, given));
-  }
-
-  static constexpr size_t unlimited = ~size_t{0};
-  size_t max_new_tokens, max_length;
-};
-
-/// Turns the tokens of one completion into text.
-class Detokenizer {
- public:
-  Detokenizer() = default;
-  Detokenizer(const Detokenizer&) = delete;
-  Detokenizer& operator=(const Detokenizer&) = delete;
-  virtual ~Detokenizer() = default;
-
-  /// Returns the text that is newly certain.
-  virtual std::string_view push(TokenId id, bool last) = 0;
-  /// The stop string that has appeared; empty until one has.
-  [[nodiscard]] virtual std::string_view stop_string() const = 0;
-  /// All of the text.
-  virtual const std::string& finish() = 0;
-};
-
-/// Makes one that continues the text of `context`. It is empty where there is no tokenizer.
-using Detokenizers =
-    std::function<std::unique_ptr<Detokenizer>(std::span<const TokenId> context, std::span<const std::string> stops)>;
-
-/// One call of `generate` or `submit`. What it refers to must outlive it.
-struct Client {
-  /// Throws `InvalidArgument` if the options do not suit the model.
-  [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
-    check_options(options);
-    adapter = find_adapter(info, options.adapter);
-    for (const auto& [id, bias] : options.logit_bias) {
-      if (static_cast<size_t>(id) < info.vocabulary) continue;
-      fail<InvalidArgument>("the logit bias has token id ", id, ", outside the model's vocabulary of ",
-                            info.vocabulary);
-    }
-    if (options.prompt_logprobs && info.has_encoder)
-      fail<InvalidArgument>("a prompt has no logprobs in ", info.family, ", whose encoder reads it");
-    stops = options.stop.empty() ? info.rules.stop_strings : options.stop;
-    if (!detokenizers && !options.stop.empty())
-      fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
-    if (options.on_warning) warn_of_idle_options(info);
-    completions = std::vector<Completion>(prompts * options.n);
-  }
-
-  [[nodiscard]] bool cancelled() const { return withdrawn || options.cancel.stop_requested(); }
-
-  /// Runs code of the user's. If it throws, this call ends, and no other.
-  [[gnu::noinline]] void guard(FunctionRef<void()> work) noexcept {
-    try {
-      work();
-    } catch (...) {
-      fail_with_current();
-    }
-  }
-
-  [[gnu::cold]] void fail_with_current() noexcept {
-    withdrawn = true;
-    if (failure) return;
-    failure = std::current_exception();
-    cause = current_cause();
-  }
-
-  /// Ends a completion that has all its other members. With an `error`, it has failed.
-  [[gnu::cold]] void deliver(size_t prompt, size_t choice, FinishReason reason, std::string_view error = {}) {
-    Completion& completion = completions[prompt * options.n + choice];
-    if (failure) error = cause;
-    completion.exception = failure;
-    completion.choice = choice;
-    completion.finish_reason = error.empty() ? reason : FinishReason::error;
-    completion.error = error.empty() || !is_batch() ? concat(error) : concat("prompt ", prompt + 1, ": ", error);
-    if (options.on_completion && !(failure && throws)) guard([&] { options.on_completion(prompt, completion); });
-  }
-
-  [[nodiscard]] bool is_batch() const { return completions.size() > options.n; }
-
-  const GenerateOptions& options;
-  const TokenCallback& on_token;
-  const Detokenizers& detokenizers;
-  bool throws = false;  ///< Whether the caller will get `failure`, and so needs no callback after it.
-  std::span<const std::string> stops{};
-  std::vector<Completion> completions{};  ///< [prompts, n]
-  bool withdrawn = false;
-  std::exception_ptr failure{};
-  std::string cause{};
-  AdapterId adapter = default_adapter;
-
- private:
-  [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {
-    const auto ignored = [&](bool given, std::string_view name) {
-      if (given && options.temperature.value_or(info.sampling.temperature) == 0)
-        options.on_warning(concat("greedy decoding ignores ", name, ": to sample, give a temperature above 0"));
-    };
-    ignored(options.top_k.has_value(), "top-k");
-    ignored(options.top_p.has_value(), "top-p");
-    ignored(options.min_p.has_value(), "min-p");
-    ignored(options.seed.has_value(), "the seed");
-    if (!detokenizers && !stops.empty())
-      options.on_warning("the model's stop_strings are ignored, since they need a tokenizer");
-  }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/core/random.hpp ----
-// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
-
-#include <cstdint>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// The output function of SplitMix64.
-constexpr std::uint64_t scramble(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
-  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
-  return bits ^ (bits >> 31U);
-}
-
-constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
-  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
-}
-
-/// Uniform in [0, 1).
-constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
-  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/generate/logits_processor.hpp ----
 // Biases, penalties and bans on a row of logits.
@@ -2126,6 +2236,7 @@ struct Sampling : SamplingDefaults {
   std::span<const LogitBias> logit_bias{};
   const LogitsHook* hook = nullptr;
   Matcher* matcher = nullptr;
+  std::optional<TokenId> first_token{};
 
   [[nodiscard]] bool is_end(TokenId id) const { return std::ranges::count(end_tokens, id) > 0; }
 };
@@ -2172,15 +2283,18 @@ class LogitsProcessor {
       if (word.ids.size() > 1 || !how.is_end(word.ids[0])) add_bias(word, ids);
     }
     if (ids.size() < rules_.min_length || history.new_tokens < rules_.min_new_tokens) set(how.end_tokens, banned);
-    if (ids.size() == 1) force(rules_.forced_bos_token_id);
+    const bool from_start = ids.size() - history.new_tokens == 1;
+    const std::span<const TokenId> first = how.first_token ? std::span<const TokenId>(&*how.first_token, 1)
+                                           : from_start    ? std::span<const TokenId>(rules_.forced_bos_token_id)
+                                                           : std::span<const TokenId>();
+    if (history.new_tokens == 0) force(first);
     if (history.last) force(rules_.forced_eos_token_id);
     if (rules_.remove_invalid_values) {
       for (float& value : scores_) value = std::max(value, -largest);
     }
     favour_end(how.end_tokens, static_cast<double>(history.new_tokens) - rules_.decay_start);
     set(rules_.suppress_tokens, banned);
-    const bool after_forced = ids.size() - history.new_tokens == 1 && !rules_.forced_bos_token_id.empty();
-    if (history.new_tokens == (after_forced ? 1U : 0U)) set(rules_.begin_suppress_tokens, banned);
+    if (history.new_tokens == (first.empty() ? 0U : 1U)) set(rules_.begin_suppress_tokens, banned);
     return scores_.empty() ? logits : std::span<const float>(scores_);
   }
 
@@ -2300,6 +2414,358 @@ class LogitsProcessor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/generate/beam_search.hpp ----
+// The bookkeeping of a beam search, as in transformers. It knows tokens and scores, and nothing of the model.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A beam of the next step: one of this step, and a further token.
+struct Branch {
+  std::uint32_t parent = 0;
+  TokenId id = 0;
+};
+
+class BeamSearch {
+ public:
+  struct Terms {
+    size_t beams = 1, max_new_tokens = 0;
+    float length_penalty = 1;
+    EarlyStopping early_stopping = EarlyStopping::heuristic;
+  };
+
+  struct Hypothesis {
+    std::vector<TokenId> ids;  ///< The new ones.
+    std::vector<std::shared_ptr<const TokenLogprobs>> logprobs;
+    float score = 0;  ///< The sum of the log-probabilities; once it has ended, with the length penalty.
+  };
+
+  /// Gives the logprobs of a branch's token, or null if none are asked for.
+  using Annotate = FunctionRef<std::shared_ptr<const TokenLogprobs>(Branch)>;
+
+  explicit BeamSearch(const Terms& terms) : terms_(terms) { restart(); }
+
+  void restart() {
+    running_.assign(1, {});
+    ended_.clear();
+    offers_.clear();
+  }
+
+  /// Whether the next step was taken before a restart.
+  [[nodiscard]] bool repeats() const { return running_[0].ids.size() < deepest_; }
+
+  /// `best` are the log-probabilities of a running beam's likeliest tokens: one for each beam and each end token.
+  void offer(size_t beam, std::span<const Candidate> best) {
+    for (const auto& [logprob, id] : best) {
+      const float score = running_[beam].score + logprob;
+      if (score > hopeless) offers_.push_back({score, {static_cast<std::uint32_t>(beam), id}});
+    }
+  }
+
+  /// Takes the best offers, and returns the next beams, best first. There are none once the search is over. An offer
+  /// that ends counts only if it is among as many of the best as there are beams. If this step is the `last`, all end.
+  std::span<const Branch> advance(const Sampling& how, bool last, Annotate annotate) {
+    std::ranges::stable_sort(offers_, std::greater(), &Offer::score);
+    const size_t length = running_[0].ids.size() + 1;
+    deepest_ = std::max(deepest_, length);
+    branches_.clear();
+    next_.resize(terms_.beams);
+    for (size_t place = 0; place < offers_.size() && branches_.size() < terms_.beams; ++place) {
+      const Offer& offer = offers_[place];
+      if (!last && !how.is_end(offer.branch.id)) {
+        extend(offer, annotate, next_[branches_.size()]);
+        branches_.push_back(offer.branch);
+      } else if (place < terms_.beams) {
+        end({normalized(offer.score, length), offer.branch}, annotate);
+      }
+    }
+    offers_.clear();
+    if (branches_.empty() && ended_.empty()) fail<InvalidArgument>("every token is banned after every beam");
+    if (branches_.empty() || !may_improve(next_[0].score, length)) return {};
+    next_.resize(branches_.size());
+    running_.swap(next_);
+    return branches_;
+  }
+
+  /// Any running beam, and how many of its tokens every result will start with.
+  [[nodiscard]] const Hypothesis& leader() const { return running_[0]; }
+  [[nodiscard]] size_t certain_tokens() const {
+    std::span<const TokenId> common = leader().ids;
+    for (const auto* group : {&running_, &ended_}) {
+      for (const Hypothesis& other : *group) common = {common.begin(), std::ranges::mismatch(common, other.ids).in1};
+    }
+    return common.size();
+  }
+
+  /// Once the search is over, by rank. Where the rules allowed too few, the last one repeats.
+  [[nodiscard]] const Hypothesis& result(size_t rank) const { return ended_[std::min(rank, ended_.size() - 1)]; }
+
+ private:
+  struct Offer {
+    float score;
+    Branch branch;
+  };
+
+  static constexpr float hopeless = -1e9F;  // transformers' score for a place that holds no beam.
+
+  [[nodiscard]] float normalized(float score, size_t length) const {
+    return score / static_cast<float>(std::pow(static_cast<double>(length), terms_.length_penalty));
+  }
+
+  void extend(const Offer& offer, Annotate annotate, Hypothesis& child) const {
+    child = running_[offer.branch.parent];
+    child.ids.push_back(offer.branch.id);
+    if (auto logprobs = annotate(offer.branch)) child.logprobs.push_back(std::move(logprobs));
+    child.score = offer.score;
+  }
+
+  void end(const Offer& offer, Annotate annotate) {
+    const auto place = std::ranges::upper_bound(ended_, offer.score, std::greater(), &Hypothesis::score);
+    extend(offer, annotate, *ended_.emplace(place));
+    if (ended_.size() > terms_.beams) ended_.pop_back();
+  }
+
+  [[nodiscard]] bool may_improve(float best_running, size_t length) const {
+    if (ended_.size() < terms_.beams) return true;
+    if (terms_.early_stopping == EarlyStopping::when_full) return false;
+    const bool gains_from_length = terms_.early_stopping == EarlyStopping::never && terms_.length_penalty > 0;
+    return normalized(best_running, gains_from_length ? terms_.max_new_tokens : length) > ended_.back().score;
+  }
+
+  Terms terms_;
+  std::vector<Hypothesis> running_, ended_;  // Best first.
+  std::vector<Hypothesis> next_;             // Keeps the room of its vectors from step to step.
+  std::vector<Offer> offers_;
+  std::vector<Branch> branches_;
+  size_t deepest_ = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/generate/client.hpp ----
+// What rank 0 alone knows of a request: its options, its callbacks, and the completions so far.
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What rules out a search with so many beams, or nothing.
+[[gnu::cold]] inline std::string_view obstacle_to_beams(const GenerateOptions& options, size_t beams,
+                                                        float temperature) {
+  if (beams == 1) return {};
+  if (temperature > 0) return "sampling at a temperature above 0";
+  if (options.constraint) return "a constraint, such as a schema";
+  return options.n > beams ? "more completions than beams" : "";
+}
+
+/// Refuses what is wrong for any model.
+[[gnu::cold]] inline void check_options(const GenerateOptions& options) {
+  constexpr float largest = std::numeric_limits<float>::max();
+  const auto require = [](float value, float least, float most, std::string_view name, std::string_view range) {
+    if (std::isnan(value) || value < least || value > most)
+      fail<InvalidArgument>(name, " must be ", range, ", not ", value);
+  };
+  require(options.temperature.value_or(0), 0, largest, "the temperature", "0 or more");
+  require(options.top_p.value_or(1), 0, 1, "top-p", "from 0 to 1");
+  require(options.min_p.value_or(0), 0, 1, "min-p", "from 0 to 1");
+  require(options.repetition_penalty.value_or(1), std::numeric_limits<float>::denorm_min(), largest,
+          "the repetition penalty", "positive");
+  require(options.presence_penalty, -largest / 2, largest / 2, "the presence penalty", "finite");
+  require(options.frequency_penalty, -largest / 2, largest / 2, "the frequency penalty", "finite");
+  for (const auto& [id, bias] : options.logit_bias)
+    require(bias, -std::numeric_limits<float>::infinity(), largest, "a logit bias", "finite or minus infinity");
+  constexpr size_t most_choices = 1 << 16;
+  if (options.n == 0 || options.n > most_choices)
+    fail<InvalidArgument>("n must be from 1 to ", most_choices, ", not ", options.n);
+  require(options.length_penalty.value_or(1), -most_length_penalty, most_length_penalty, "the length penalty",
+          concat("from ", -most_length_penalty, " to ", most_length_penalty));
+  const size_t beams = options.beams.value_or(1);
+  if (beams == 0 || beams > most_beams) fail<InvalidArgument>("beams must be from 1 to ", most_beams, ", not ", beams);
+  if (const auto obstacle = obstacle_to_beams(options, beams, options.temperature.value_or(0)); !obstacle.empty())
+    fail<InvalidArgument>("a search with ", beams, " beams cannot go with ", obstacle);
+  for (const std::string& stop : options.stop) {
+    if (stop.empty()) fail<InvalidArgument>("a stop string cannot be empty");
+  }
+}
+
+/// How long a completion may be.
+struct LengthLimit {
+  LengthLimit(const ModelInfo& info, const GenerateOptions& options)
+      : max_new_tokens(options.max_new_tokens), max_length(options.max_length.value_or(unlimited)) {
+    const GenerationRules& rules = info.rules;
+    if (!options.length_from_model) return;
+    max_new_tokens = rules.max_new_tokens.value_or(rules.max_length ? unlimited : max_new_tokens);
+    if (!rules.max_new_tokens) max_length = std::min(max_length, rules.max_length.value_or(unlimited));
+  }
+
+  /// `given` is how many tokens the decoder starts with.
+  [[nodiscard]] size_t after(size_t given) const {
+    return std::min(max_new_tokens, max_length - std::min(max_length, given));
+  }
+
+  static constexpr size_t unlimited = ~size_t{0};
+  size_t max_new_tokens, max_length;
+};
+
+/// Turns the tokens of one completion into text.
+class Detokenizer {
+ public:
+  Detokenizer() = default;
+  Detokenizer(const Detokenizer&) = delete;
+  Detokenizer& operator=(const Detokenizer&) = delete;
+  virtual ~Detokenizer() = default;
+
+  /// Returns the text that is newly certain.
+  virtual std::string_view push(TokenId id, bool last) = 0;
+  /// The stop string that has appeared; empty until one has.
+  [[nodiscard]] virtual std::string_view stop_string() const = 0;
+  /// All of the text.
+  virtual const std::string& finish() = 0;
+};
+
+/// Makes one that continues the text of `context`. It is empty where there is no tokenizer.
+using Detokenizers =
+    std::function<std::unique_ptr<Detokenizer>(std::span<const TokenId> context, std::span<const std::string> stops)>;
+
+/// One call of `generate` or `submit`. What it refers to must outlive it.
+struct Client {
+  /// Throws `InvalidArgument` if the options do not suit the model.
+  [[gnu::cold]] void start(const ModelInfo& info, size_t prompts) {
+    check_options(options);
+    adapter = find_adapter(info, options.adapter);
+    const auto require_token = [&](TokenId id, std::string_view holder) {
+      if (static_cast<size_t>(id) >= info.vocabulary)
+        fail<InvalidArgument>(holder, " has token id ", id, ", outside the model's vocabulary of ", info.vocabulary);
+    };
+    for (const auto& [id, bias] : options.logit_bias) require_token(id, "the logit bias");
+    require_token(options.first_token.value_or(0), "the first token");
+    require_token(options.decoder_start.value_or(0), "the decoder's start");
+    if (options.prompt_logprobs && info.has_encoder)
+      fail<InvalidArgument>("a prompt has no logprobs in ", info.family, ", whose encoder reads it");
+    stops = options.stop.empty() ? info.rules.stop_strings : options.stop;
+    if (!detokenizers && !options.stop.empty())
+      fail<InvalidArgument>("stop strings need a tokenizer: pass one, or use a Pipeline");
+    choose_beams(info);
+    if (options.on_warning) warn_of_idle_options(info);
+    completions = std::vector<Completion>(prompts * options.n);
+  }
+
+  [[nodiscard]] bool cancelled() const { return withdrawn || options.cancel.stop_requested(); }
+
+  /// Runs code of the user's. If it throws, this call ends, and no other.
+  [[gnu::noinline]] void guard(FunctionRef<void()> work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      fail_with_current();
+    }
+  }
+
+  [[gnu::cold]] void fail_with_current() noexcept {
+    withdrawn = true;
+    if (failure) return;
+    failure = std::current_exception();
+    cause = current_cause();
+  }
+
+  /// Ends a completion that has all its other members. With an `error`, it has failed.
+  [[gnu::cold]] void deliver(size_t prompt, size_t choice, FinishReason reason, std::string_view error = {}) {
+    Completion& completion = completions[prompt * options.n + choice];
+    if (failure) error = cause;
+    completion.exception = failure;
+    completion.choice = choice;
+    completion.finish_reason = error.empty() ? reason : FinishReason::error;
+    completion.error = error.empty() || !is_batch() ? concat(error) : concat("prompt ", prompt + 1, ": ", error);
+    if (options.on_completion && !(failure && throws)) guard([&] { options.on_completion(prompt, completion); });
+  }
+
+  [[nodiscard]] bool is_batch() const { return completions.size() > options.n; }
+
+  const GenerateOptions& options;
+  const TokenCallback& on_token;
+  const Detokenizers& detokenizers;
+  bool throws = false;  ///< Whether the caller will get `failure`, and so needs no callback after it.
+  std::span<const std::string> stops{};
+  std::vector<Completion> completions{};  ///< [prompts, n]
+  bool withdrawn = false;
+  std::exception_ptr failure{};
+  std::string cause{};
+  AdapterId adapter = default_adapter;
+  size_t beams = 1;
+
+ private:
+  /// Beams that were asked for prevail over the model's sampling. The model's own give way to all else.
+  [[gnu::cold]] void choose_beams(const ModelInfo& info) {
+    beams = options.beams.value_or(info.rules.num_beams);
+    const auto obstacle = obstacle_to_beams(options, beams, options.temperature.value_or(info.sampling.temperature));
+    if (options.beams || obstacle.empty()) return;
+    report(options.on_warning, concat("the model's ", beams, " beams are not used: they cannot go with ", obstacle));
+    beams = 1;
+  }
+
+  [[gnu::cold]] void warn_of_idle_options(const ModelInfo& info) const {
+    const auto ignored = [&](bool given, std::string_view name) {
+      if (!given || (beams == 1 && options.temperature.value_or(info.sampling.temperature) > 0)) return;
+      options.on_warning(concat(beams > 1 ? "beam search" : "greedy decoding", " ignores ", name, ": to sample, give ",
+                                options.beams > 1U ? "1 beam and " : "", "a temperature above 0"));
+    };
+    ignored(options.top_k.has_value(), "top-k");
+    ignored(options.top_p.has_value(), "top-p");
+    ignored(options.min_p.has_value(), "min-p");
+    ignored(options.seed.has_value(), "the seed");
+    if (beams == 1 && options.length_penalty) options.on_warning("the length penalty is ignored without beams");
+    if (beams == 1 && options.early_stopping) options.on_warning("early stopping is ignored without beams");
+    if (!detokenizers && !stops.empty())
+      options.on_warning("the model's stop_strings are ignored, since they need a tokenizer");
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/core/random.hpp ----
+// Random numbers as a function of a key and a counter, so that a draw does not depend on the draws before it.
+
+#include <cstdint>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The output function of SplitMix64.
+constexpr std::uint64_t scramble(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
+  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
+  return bits ^ (bits >> 31U);
+}
+
+constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  return scramble(scramble(key) + (counter + 1) * 0x9E37'79B9'7F4A'7C15U);
+}
+
+/// Uniform in [0, 1).
+constexpr double random_fraction(std::uint64_t key, std::uint64_t counter) {
+  return static_cast<double>(static_cast<std::int64_t>(random_bits(key, counter) >> 11U)) * 0x1p-53;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/generate/sampler.hpp ----
 // From a row of logits to a token.
 
@@ -2371,6 +2837,21 @@ class Sampler {
     if (count == 0) return {};
     keep_best(logits, count);
     sort();
+    return kept_;
+  }
+
+  /// For a beam: the largest log-probabilities in order, after the processors have worked on them, not on the logits.
+  std::span<const Candidate> likeliest(const Sampling& how, std::span<const float> logits, const History& history,
+                                       size_t count, const Backend& backend) {
+    const float total = backend.log_sum_exp(logits);
+    logprobs_.resize(logits.size());
+    std::ranges::transform(logits, logprobs_.begin(), [total](float logit) { return logit - total; });
+    const std::span<const float> scores = process_(how, logprobs_, 0, history);
+    largest(scores, count);
+    if (rules_.renormalize_logits && kept_[0].score != LogitsProcessor::banned) {
+      const float left = backend.log_sum_exp(scores);
+      for (Candidate& each : kept_) each.score -= left;
+    }
     return kept_;
   }
 
@@ -2514,12 +2995,13 @@ class Sampler {
   LogitsProcessor process_;
   double total_ = 0;  // Of the weights in `kept_`.
   std::vector<Candidate> kept_;
+  std::vector<float> logprobs_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/generate/job.hpp ----
-// One completion under way.
+// One completion under way, or one beam search.
 
 #include <algorithm>
 #include <array>
@@ -2540,12 +3022,22 @@ struct Decision {
   TokenId id = no_choice;
   std::optional<FinishReason> finish{};
   size_t drafted = 0, wrong_guesses = 0;
+  size_t branches = 0;  ///< The beams that a search goes on with. The token is that of the first.
 };
 
 struct Guess {
   double survival = 0;  ///< The chance that it and the earlier ones are all right.
   Grade grade;
 };
+
+/// A beam other than the best, with the token that it runs next.
+struct Rival {
+  Sequence sequence;
+  TokenId id = 0;
+};
+
+struct Job;
+using Jobs = std::list<Job>;
 
 struct Job {
   // Every rank has these.
@@ -2560,10 +3052,14 @@ struct Job {
   bool reads_all_logits = false;  ///< Else each rank's best few will do.
   bool started = false;
   size_t part = 0;          ///< How many tokens it runs in this step.
+  size_t branch = 0;        ///< If ahead, a part ends here, where other prompts part from this one.
   Sequence sequence;        ///< Has pages only while the job is running.
   Sequence draft_sequence;  ///< In the cache of a draft model that has its own. It may lag.
   FinishReason finish_reason = FinishReason::length;
   std::string error;
+  size_t beams = 1;           ///< Above 1, `ids` and `sequence` are those of the best beam,
+  std::vector<Rival> rivals;  ///< and these are the others.
+  size_t awaited_ends = 0;    ///< It waits until so many jobs have ended, or none runs.
 
   // Rank 0 alone has these.
   std::shared_ptr<Client> client;
@@ -2575,6 +3071,9 @@ struct Job {
   Acceptance acceptance{128};
   std::array<Guess, most_guesses> draft;  ///< Of this step,
   size_t guess_limit = 0;                 ///< which has room for so many.
+  std::optional<BeamSearch> search;
+  Jobs results;        ///< Of the search. They never run, and only take its tokens as these become certain,
+  bool ended = false;  ///< up to the last.
 
   [[nodiscard]] std::span<const TokenId> confirmed() const { return std::span(ids).first(ids.size() - guesses); }
   [[nodiscard]] size_t prompt_tokens() const { return ids.size() - guesses - new_tokens; }
@@ -2602,8 +3101,34 @@ struct Job {
     }
   }
 
+  [[nodiscard]] Sequence& sequence_of(size_t beam) { return beam == 0 ? sequence : rivals[beam - 1].sequence; }
+
+  /// A beam's last child takes its sequence, so only its other children copy a page. `ids` then lack the new token.
+  [[gnu::noinline]] void branch_out(std::span<const Branch> branches) {
+    std::vector<Rival> next;
+    next.reserve(branches.size());
+    for (const Branch& child : branches) {
+      Sequence& parent = sequence_of(child.parent);
+      const bool shared = std::ranges::count(branches.subspan(next.size()), child.parent, &Branch::parent) > 1;
+      next.push_back({shared ? parent.fork() : std::move(parent), child.id});
+    }
+    sequence = std::move(next.front().sequence);
+    ids.assign(sequence.ids().begin(), sequence.ids().end());
+    next.erase(next.begin());
+    rivals = std::move(next);
+  }
+
+  /// A search that has lost its pages starts again, and finds the same beams.
+  [[gnu::cold]] void restart_search() {
+    ids.resize(prompt_tokens());
+    new_tokens = 0;
+    if (search) search->restart();
+  }
+
   /// The tokens that the sequence lacks.
   [[nodiscard]] std::span<const TokenId> pending() const { return std::span(ids).subspan(sequence.size()); }
+  /// Where its part ends at the latest.
+  [[nodiscard]] size_t next_stop() const { return branch > sequence.size() ? branch : ids.size(); }
   /// The first position whose logits are wanted.
   [[nodiscard]] size_t first_wanted() const { return ids.size() - 1 - unscored; }
   [[nodiscard]] Completion& completion() const { return client->completions[prompt * client->options.n + choice]; }
@@ -2611,16 +3136,25 @@ struct Job {
   /// Gives the other ranks what they need of a new job.
   [[gnu::cold]] void share(Backend& backend) {
     struct {
-      size_t adapter, max_new_tokens, unscored, top_k;
+      size_t adapter, max_new_tokens, unscored, beams, top_k;
       float temperature, repetition_penalty;
+      std::optional<TokenId> first_token;
       bool reads_all_logits;
-    } terms{adapter,         max_new_tokens,       unscored,
-            sampling.top_k,  sampling.temperature, sampling.repetition_penalty,
+    } terms{adapter,
+            max_new_tokens,
+            unscored,
+            beams,
+            sampling.top_k,
+            sampling.temperature,
+            sampling.repetition_penalty,
+            sampling.first_token,
             reads_all_logits};
     backend.broadcast(std::span(&terms, 1));
     adapter = terms.adapter;
     max_new_tokens = terms.max_new_tokens;
     unscored = terms.unscored;
+    beams = terms.beams;
+    sampling.first_token = terms.first_token;
     sampling.top_k = terms.top_k;
     sampling.temperature = terms.temperature;
     sampling.repetition_penalty = terms.repetition_penalty;
@@ -2658,7 +3192,43 @@ struct Job {
     return true;
   }
 
-  [[gnu::cold]] void deliver() const {
+  /// Announces the tokens that a step of the search has made certain. The search ends with its last result.
+  [[gnu::noinline]] void announce_results(Decision& decision) {
+    const bool over = decision.finish.has_value();
+    const size_t certain = over ? 0 : search->certain_tokens();
+    for (Job& result : results) {
+      if (result.choice > 0 && result.new_tokens == 0) {
+        result.completion().cached_tokens = completion().cached_tokens;
+        result.completion().prompt_logprobs = completion().prompt_logprobs;
+      }
+      const BeamSearch::Hypothesis& beam = over ? search->result(result.choice) : search->leader();
+      if (over) result.completion().score = beam.score;
+      result.follow(beam, over ? beam.ids.size() : certain, over);
+    }
+    if (std::ranges::all_of(results, &Job::ended)) decision.finish = results.front().finish_reason;
+  }
+
+  /// For a result of a search: announces what it lacks of a beam's first `count` tokens, which may be `all`.
+  void follow(const BeamSearch::Hypothesis& beam, size_t count, bool all) {
+    for (size_t at = new_tokens; at < count && !ended; ++at) {
+      Decision decision{beam.ids[at]};
+      if (all && at + 1 == count)
+        decision.finish = sampling.is_end(decision.id) ? FinishReason::end_token : FinishReason::length;
+      if (!beam.logprobs.empty()) completion().logprobs.push_back(*beam.logprobs[at]);
+      announce(decision);
+      if (decision.id != no_choice) ids.push_back(decision.id), ++new_tokens;
+      ended = decision.finish.has_value();
+      finish_reason = decision.finish.value_or(finish_reason);
+    }
+  }
+
+  [[gnu::cold]] void deliver() {
+    for (Job& result : results) {
+      if (!result.ended) result.finish_reason = finish_reason;
+      result.error = error;
+      result.deliver();
+    }
+    if (search) return;
     Completion& result = completion();
     result.ids.assign(ids.end() - static_cast<std::ptrdiff_t>(new_tokens), ids.end());
     if (result.logprobs.size() > new_tokens) result.logprobs.pop_back();  // That of a token that was cancelled.
@@ -2668,21 +3238,21 @@ struct Job {
   }
 };
 
-using Jobs = std::list<Job>;
-
 [[gnu::cold]] inline std::string cache_too_small(size_t tokens, const Room& room) {
   return concat(tokens, " tokens do not fit in the cache, which has ", room.cache_positions,
                 " positions in all: use fewer tokens, or a larger cache");
 }
 
-/// The `n` jobs of one prompt, which an encoder reads if `encoded`. Any thread may call this. It throws
-/// `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
+/// The `n` jobs of one prompt, or its beam search. An encoder reads it if `encoded`. Any thread may call this. It
+/// throws `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
 [[gnu::cold]] inline Jobs make_jobs(const Backend& backend, const std::shared_ptr<Client>& client, size_t prompt,
                                     std::span<const TokenId> ids, bool encoded) {
   const ModelInfo& info = backend.info();
   const GenerateOptions& options = client->options;
   const std::span<const TokenId> source = encoded ? ids : std::span<const TokenId>();
-  const std::span<const TokenId> given = encoded ? std::span(&info.decoder_start, 1) : ids;
+  if (options.decoder_start && !encoded) fail<InvalidArgument>("only a prompt for an encoder has a decoder's start");
+  const TokenId start = options.decoder_start.value_or(info.decoder_start);
+  const std::span<const TokenId> given = encoded ? std::span(&start, 1) : ids;
   const LengthLimit limit(info, options);
   const size_t most = limit.after(given.size());
   if (most == 0 && limit.max_new_tokens > 0) {
@@ -2701,7 +3271,7 @@ using Jobs = std::list<Job>;
   const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
   const std::uint64_t seed = options.seed.value_or(random_bits(now, prompt));
   Jobs jobs;
-  for (size_t choice = 0; choice < options.n; ++choice) {
+  const auto add_job = [&](size_t choice) -> Job& {
     Job& job = jobs.emplace_back();
     job.source.assign(source.begin(), source.end());
     job.ids.assign(given.begin(), given.end());
@@ -2726,11 +3296,23 @@ using Jobs = std::list<Job>;
         options.frequency_penalty,
         options.logit_bias,
         options.on_logits ? &options.on_logits : nullptr,
-        job.matcher.get()};
+        job.matcher.get(),
+        options.first_token};
     job.reads_all_logits = options.presence_penalty != 0 || options.frequency_penalty != 0 ||
                            !options.logit_bias.empty() || options.on_logits || options.constraint || options.logprobs ||
                            options.prompt_logprobs;
-  }
+    return job;
+  };
+  for (size_t choice = 0; choice < options.n; ++choice) add_job(choice);
+  if (client->beams == 1 || most == 0) return jobs;
+
+  Jobs results = std::exchange(jobs, {});
+  Job& job = add_job(0);
+  job.results = std::move(results);
+  job.beams = client->beams;
+  job.reads_all_logits = true;
+  job.search.emplace(BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
+                                       options.early_stopping.value_or(info.rules.early_stopping)});
   return jobs;
 }
 
@@ -2759,11 +3341,13 @@ struct PrefixMatch {
   size_t most;  ///< The tokens from here on must run, for their logits.
   const Sequence* best = nullptr;
   size_t tokens = 0;
+  size_t longest_common = 0;  ///< It is more than `tokens` if the cache for it is gone.
 
   /// How many of the prompt's tokens `sequence` saves.
   [[gnu::noinline]] size_t consider(const Sequence& sequence) {
     const size_t common = adapter_of(sequence) == adapter ? common_prefix(ids.first(most), sequence.ids()) : 0;
     const size_t saved = common == 0 ? 0 : backend.reusable_tokens(sequence, common, ids.size());
+    longest_common = std::max(longest_common, common);
     if (saved > tokens) {
       best = &sequence;
       tokens = saved;
@@ -2783,6 +3367,7 @@ class PrefixCache {
 
   /// What evicting all would free.
   [[nodiscard]] std::uint64_t bytes(const Backend& backend) const { return backend.cache_bytes_freed_by(sequences_); }
+  [[nodiscard]] size_t positions(const Backend& backend) const { return backend.cache_positions_freed_by(sequences_); }
 
   /// The best match counts as used.
   [[gnu::cold]] void search(PrefixMatch& match) {
@@ -2830,7 +3415,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 struct SchedulerOptions {
   size_t max_waiting = 1024;  ///< Completions that may wait for their turn. More are refused.
-  size_t max_running = 0;     ///< Completions in one step; 0 for as many as gain from it.
+  size_t max_running = 0;     ///< Completions or beams in one step; 0 for as many as gain from it.
   size_t step_tokens = 256;   ///< Prompts are cut so that a step has about this many tokens; 0 for the engine's chunk.
   size_t prefix_tokens = 32768;  ///< Positions of cache kept for later prompts; the latest sequence stays unless 0.
 };
@@ -2850,12 +3435,16 @@ struct SchedulerStatistics {
 namespace detail {
 
 /// Jobs start in the order of their arrival, as soon as their tokens fit in the cache. When the running ones outgrow
-/// it, kept prefixes go first. Then the youngest jobs give up their pages, and compute them again in their next turn.
+/// it, kept prefixes go first, and spare snapshots next. Then the youngest jobs give up their pages, and compute them
+/// again in their next turn.
 class Admission {
  public:
   /// With `continued`, there is one job, which borrows that sequence until it ends.
   Admission(Engine& engine, const SchedulerOptions& options, Sequence* continued)
-      : backend_(backend_of(engine)), options_(options), continued_(continued) {
+      : backend_(backend_of(engine)),
+        options_(options),
+        continued_(continued),
+        recurrent_(backend_.room().state_bytes > 0) {
     const Room room = backend_.room();
     if (options_.max_running == 0 || options_.max_running > room.result_rows) options_.max_running = room.result_rows;
     options_.step_tokens = options.step_tokens == 0 ? room.chunk : std::min(options.step_tokens, most_step_tokens);
@@ -2869,7 +3458,9 @@ class Admission {
 
   [[nodiscard]] size_t used_positions() const {
     const Room room = backend_.room();
-    return positions_in(room.cache_bytes - room.free_cache_bytes);
+    const double share =
+        static_cast<double>(room.cache_bytes - room.free_cache_bytes) / static_cast<double>(room.cache_bytes);
+    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
   }
 
   /// Sets the `part` of every running job.
@@ -2880,7 +3471,7 @@ class Admission {
     // A part may need more than all of its job's tokens: if it ends before the long frequencies start, a prefix that
     // has those is computed again.
     while (!parts_fit()) {
-      if (prefixes_.evict()) continue;
+      if (prefixes_.evict() || shed_spare_snapshots()) continue;
       if (running.size() == 1) break;
       preempt(std::prev(running.end()));
       share_out_tokens();
@@ -2890,13 +3481,18 @@ class Admission {
 
   [[gnu::cold]] void preempt(Jobs::iterator job) {
     put_back(job, waiting.begin());
+    if (job->beams > 1) {
+      job->restart_search();
+      job->awaited_ends = ends_ + 1;  // Its prompt alone would fit at once, and its beams again would not.
+    }
     ++totals.preemptions;
   }
 
   /// Whether the cache has room for the job's part as things are.
   [[nodiscard]] bool part_fits(Job& job) const { return bytes_for(job, job.part) <= free_bytes(); }
 
-  /// Keeps the sequence of a job that has just run its prompt: a window will have left it behind when the job ends.
+  /// Keeps the sequence of a job that has just run its prompt, or reached its branch: a window or a state will have
+  /// left it behind when the job ends.
   [[gnu::cold]] void keep_prompt(const Job& job) {
     if (worth_keeping(job.sequence)) keep(job.sequence.fork());
   }
@@ -2904,6 +3500,7 @@ class Admission {
   [[gnu::cold]] void finish(Jobs& from, Jobs::iterator job, FinishReason reason) {
     job->keep_guesses(0);
     job->finish_reason = reason;
+    ++ends_;
     finished.splice(finished.end(), from, job);
     if (reason != FinishReason::error && worth_keeping(job->sequence)) keep(std::move(job->sequence));
     release(*job, &from == &running);
@@ -2921,6 +3518,7 @@ class Admission {
 
   struct Load {
     size_t decoding = 0, prefilling = 0, prefill_tokens = 0;
+    size_t rows = 0;  // Of logits, once all have their beams.
   };
 
   [[gnu::noinline]] [[nodiscard]] Load load() const {
@@ -2928,6 +3526,8 @@ class Admission {
     for (const Job& job : running) {
       const size_t tokens = job.pending().size();
       ++(tokens == 1 ? load.decoding : load.prefilling);
+      load.decoding += job.rivals.size();
+      load.rows += job.beams;
       if (tokens > 1) load.prefill_tokens += tokens;
     }
     return load;
@@ -2941,7 +3541,9 @@ class Admission {
   [[nodiscard]] std::uint64_t free_bytes() const { return backend_.room().free_cache_bytes; }
 
   [[gnu::noinline]] [[nodiscard]] std::uint64_t bytes_for(Job& job, size_t tokens) const {
-    return backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+    std::uint64_t bytes = backend_.cache_bytes_for({&job.sequence, job.pending().first(tokens)});
+    for (Rival& rival : job.rivals) bytes += backend_.cache_bytes_for({&rival.sequence, {&rival.id, 1}});
+    return bytes;
   }
 
   [[nodiscard]] bool parts_fit() {
@@ -2950,27 +3552,34 @@ class Admission {
     return needed <= free_bytes();
   }
 
-  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const {
-    const Room room = backend_.room();
-    const double share = static_cast<double>(bytes) / static_cast<double>(room.cache_bytes);
-    return static_cast<size_t>(std::ceil(share * static_cast<double>(room.cache_positions)));
+  /// Returns whether the running jobs had any.
+  [[gnu::cold]] bool shed_spare_snapshots() {
+    bool any = false;
+    for (Job& job : running) {
+      for (size_t beam = 0; beam <= job.rivals.size(); ++beam) any = shed_snapshots(job.sequence_of(beam)) || any;
+    }
+    return any;
   }
 
   /// Evicts until all that the running jobs lack, and `more`, fits. Returns whether it does. For an `optional` job, it
   /// evicts nothing in vain.
   [[gnu::noinline]] bool make_room(std::uint64_t more = 0, bool optional = false) {
-    for (;; optional = false) {
+    for (;;) {
       std::uint64_t needed = more;
       for (Job& job : running) needed += bytes_for(job, job.pending().size());
       if (needed <= free_bytes()) return true;
-      if (optional && needed > free_bytes() + prefixes_.bytes(backend_)) return false;
-      if (!prefixes_.evict()) return false;
+      if (!optional || needed <= free_bytes() + prefixes_.bytes(backend_)) {
+        optional = false;
+        if (prefixes_.evict()) continue;
+      }
+      if (!shed_spare_snapshots()) return false;
     }
   }
 
   [[gnu::cold]] void release(Job& job, bool was_running) {
     Sequence sequence = std::move(job.sequence);
     job.draft_sequence = {};
+    job.rivals.clear();
     if (continued_ != nullptr && was_running) *continued_ = std::move(sequence);
   }
 
@@ -2983,14 +3592,16 @@ class Admission {
   [[gnu::cold]] void give_up(Jobs& from, Jobs::iterator job) {
     job->error = cache_too_small((job->source.empty() ? job->prompt_tokens() : job->source.size()) + job->new_tokens,
                                  backend_.room());
+    if (job->beams > 1) job->error += concat(", or fewer than ", job->beams, " beams");
     finish(from, job, FinishReason::error);
   }
 
   void admit() {
     size_t passed = 0, encoded = 0;
-    for (auto next = waiting.begin(); next != waiting.end() && running.size() < options_.max_running;) {
+    for (auto next = waiting.begin(); next != waiting.end();) {
       const Load now = load();
       if (now.prefilling >= parallel_prompts && now.prefill_tokens >= prefill_budget(now)) return;
+      if (!running.empty() && (now.rows + next->beams > options_.max_running || next->awaited_ends > ends_)) return;
       const auto job = next++;
       const Start start = try_to_start(job, next);
       if (start == Start::awaits_room || (start == Start::awaits_prefix && ++passed == most_passed)) return;
@@ -3025,7 +3636,8 @@ class Admission {
   }
 
   /// Gives the job the longest prefix that any sequence has, unless a running job is about to compute a much longer
-  /// one: then it had better wait.
+  /// one: then it had better wait. A state can be shared only where a snapshot was left, so whichever job next passes
+  /// the place where two prompts part stops there.
   [[gnu::cold]] bool open_from_prefix(Job& job) {
     PrefixMatch match{backend_, job.adapter, job.ids, job.first_wanted()};
     if (continued_ != nullptr) {
@@ -3034,13 +3646,19 @@ class Admission {
     } else {
       prefixes_.search(match);
       size_t coming = 0;
-      for (const Job& other : running) {
+      Job* leader = nullptr;
+      for (Job& other : running) {
         if (other.adapter != job.adapter) continue;
         match.consider(other.sequence);
         const size_t common = other.pending().size() > 1 ? common_prefix(match.ids.first(match.most), other.ids) : 0;
-        if (common > other.sequence.size()) coming = std::max(coming, common);
+        if (common > other.sequence.size() && common > coming) coming = common, leader = &other;
       }
-      if (coming >= match.tokens + PrefixCache::shortest) return false;
+      if (coming >= match.tokens + PrefixCache::shortest || (coming > match.tokens && coming == leader->branch)) {
+        if (recurrent_) leader->branch = std::min(coming, leader->next_stop());
+        return false;
+      }
+      const bool lost = recurrent_ && match.longest_common >= match.tokens + 2 * page_positions;
+      job.branch = lost ? match.longest_common : 0;
       if (match.tokens < least_shared) match.tokens = 0;
       job.sequence = match.tokens > 0 ? match.best->fork() : backend_.new_sequence({}, job.adapter);
     }
@@ -3060,9 +3678,9 @@ class Admission {
     if (shortest == nullptr) return;
 
     const Room room = backend_.room();
-    size_t spare_rows = room.result_rows - running.size();
+    size_t spare_rows = room.result_rows - load().rows;
     const auto give = [&](Job& job, size_t tokens) {
-      tokens = std::min(tokens, job.pending().size() - job.part);
+      tokens = std::min(tokens, job.next_stop() - job.sequence.size() - job.part);
       if (job.unscored > 0) {
         const size_t own_row = job.part == 0 && tokens > 0 ? 1 : 0;
         tokens = std::min(tokens, spare_rows + own_row);
@@ -3098,12 +3716,21 @@ class Admission {
 
   [[gnu::cold]] void keep(Sequence sequence) {
     prefixes_.keep(backend_, std::move(sequence));
-    while (prefixes_.size() > 1 && positions_in(prefixes_.bytes(backend_)) > options_.prefix_tokens) prefixes_.evict();
+    while (prefixes_.size() > 1 && (prefixes_.positions(backend_) > options_.prefix_tokens || crowds_out_snapshots()))
+      prefixes_.evict();
+  }
+
+  /// Without its spare snapshots, the next prompt would be of little use as a prefix.
+  [[nodiscard]] bool crowds_out_snapshots() const {
+    const Room room = backend_.room();
+    return recurrent_ && room.free_cache_bytes < room_beside_snapshots(room.cache_bytes) + 3 * room.state_bytes;
   }
 
   Backend& backend_;
   SchedulerOptions options_;
   Sequence* continued_;
+  bool recurrent_;
+  size_t ends_ = 0;
   PrefixCache prefixes_;
 };
 
@@ -3437,7 +4064,8 @@ class Drafter {
   void set_limits(const Room& room) {
     const auto bytes_for = [&](Job& job, size_t guesses) {
       static constexpr std::array<TokenId, 1 + most_guesses> any{};
-      return backend_.cache_bytes_for({&job.sequence, std::span(any).first(1 + guesses)});
+      return backend_.cache_bytes_for(
+          {&job.sequence, std::span(any).first(1 + guesses), Rows::all, Rows::none, guesses});
     };
     std::uint64_t free = room.free_cache_bytes;
     for (const auto& job : rows_) free -= std::min(free, bytes_for(*job, 0));
@@ -3445,11 +4073,9 @@ class Drafter {
       const size_t length = job->ids.size();
       job->guess_limit = std::min(
           {most_guesses, spare_rows_, job->max_new_tokens - job->new_tokens - 1, positions_left(backend_, length)});
-      if (const std::uint64_t more = bytes_for(*job, job->guess_limit) - bytes_for(*job, 0); more <= free) {
-        free -= more;
-      } else {
-        job->guess_limit = std::min(job->guess_limit, round_up(length, page_positions) - length);
-      }
+      const std::uint64_t certain = bytes_for(*job, 0);
+      while (bytes_for(*job, job->guess_limit) - certain > free) --job->guess_limit;
+      free -= bytes_for(*job, job->guess_limit) - certain;
     }
   }
 
@@ -3535,9 +4161,16 @@ class Drafter {
   }
 
   [[nodiscard]] std::uint64_t draft_cache_bytes(Job& job) const {
+    if (draft_sequence(job).size() == 0) return sources_.model->cache_bytes_for_new(job.source.size(), job.ids.size());
+    return sources_.model->cache_bytes_for(draft_request(job));
+  }
+
+  /// All that a copy has cached is taken back, the newest certain token too.
+  [[nodiscard]] Request draft_request(Job& job) const {
     Sequence& sequence = draft_sequence(job);
-    if (sequence.size() == 0) return sources_.model->cache_bytes_for_new(job.source.size(), job.ids.size());
-    return sources_.model->cache_bytes_for({&sequence, std::span(job.ids).subspan(sequence.size())});
+    return {.sequence = &sequence,
+            .ids = std::span(job.ids).subspan(sequence.size()),
+            .tentative = job.guesses + (sources_.shares_cache ? 1 : 0)};
   }
 
   /// Lets lookup add what it can, and keeps the guesses that pay for their rows.
@@ -3580,7 +4213,7 @@ class Drafter {
       Job& job = *rows_[row];
       Sequence& sequence = draft_sequence(job);
       if (sequence.size() == 0) sequence = sources_.model->new_sequence(job.source, default_adapter);
-      requests_.push_back({&sequence, std::span(job.ids).subspan(sequence.size())});
+      requests_.push_back(draft_request(job));
       tokens += requests_.back().ids.size();
       unconfirmed += std::min(requests_.back().ids.size(), 1 + job.guesses);
     }
@@ -3628,6 +4261,7 @@ class Drafter {
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -3675,7 +4309,7 @@ class Batcher {
       // Side by side, the jobs of an adapter read its own matrices once.
       if (job->part > 0) rows_.insert(std::ranges::upper_bound(rows_, job->adapter, {}, &Job::adapter), job);
     }
-    if (!rows_.empty()) run(rows_, /*timed=*/drafter_.draft(rows_));
+    if (!rows_.empty()) run(rows_, /*timed=*/!has_beams(rows_) && drafter_.draft(rows_));
   }
 
   /// Calls back for the jobs that have ended, and drops them.
@@ -3708,6 +4342,10 @@ class Batcher {
   struct Place {
     size_t row = 0, depth = 0;
   };
+
+  static bool has_beams(std::span<const Row> rows) {
+    return std::ranges::any_of(rows, [](const Row& job) { return job->beams > 1; });
+  }
 
   void share_news() {
     struct {
@@ -3760,9 +4398,17 @@ class Batcher {
       return find_fault(rows);
     }
     decisions_.assign(rows.size(), {});
+    branches_.clear();
     if (rows[0]->client) decide(rows);
     backend_.broadcast(std::span(decisions_));
-    for (size_t row = 0; row < rows.size(); ++row) apply(rows[row], decisions_[row]);
+    if (has_beams(rows)) backend_.broadcast_whole(branches_);
+    std::span<const Branch> branches = branches_;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const size_t count = decisions_[row].branches;
+      if (count > 0) rows[row]->branch_out(branches.first(count));
+      branches = branches.subspan(count);
+      apply(rows[row], decisions_[row]);
+    }
   }
 
   /// Runs the rows again without their guesses, and then each alone.
@@ -3784,6 +4430,8 @@ class Batcher {
     const size_t accepted = decision.drafted - decision.wrong_guesses;
     job.confirm_guesses(job.guesses - decision.wrong_guesses);  // Rank 0 has done so already.
     job.keep_guesses(0);
+    if (accepted > 0) settle_guesses(job.sequence);
+    if (job.sequence.size() == job.branch) admission_.keep_prompt(job);
     admission_.totals.drafted_tokens += decision.drafted;
     admission_.totals.accepted_tokens += accepted;
     admission_.totals.generated_tokens += accepted;
@@ -3812,14 +4460,18 @@ class Batcher {
   void compute(std::span<const Row> rows, bool timed) {
     const auto start = std::chrono::steady_clock::now();
     requests_.clear();
+    first_requests_.clear();
     places_.clear();
     places_.reserve(rows.size() * (1 + most_guesses));
     for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
       const bool chooses = job.part == job.pending().size();
       const Rows wanted = job.unscored > 0 || job.guesses > 0 ? Rows::all : chooses ? Rows::last : Rows::none;
-      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted});
-      for (size_t depth = 0; chooses && depth <= job.guesses; ++depth) places_.push_back({row, depth});
+      first_requests_.push_back(requests_.size());
+      requests_.push_back({&job.sequence, job.pending().first(job.part), wanted, Rows::none, job.guesses});
+      for (Rival& rival : job.rivals) requests_.push_back({&rival.sequence, {&rival.id, 1}});
+      for (size_t depth = 0; chooses && job.beams == 1 && depth <= job.guesses; ++depth)
+        places_.push_back({row, depth});
     }
     results_ = {};
     if (const size_t width = places_.empty() ? 0 : list_width(rows); width == 0) {
@@ -3833,16 +4485,51 @@ class Batcher {
     if (timed) drafter_.record_step(rows.size(), places_.size(), seconds_since(start));
   }
 
-  /// On rank 0: chooses and announces a token for each job, and again for those that had guessed it. Each round is what
-  /// a step without guesses would do, so hooks, constraints and callbacks see the same.
+  [[nodiscard]] MatrixView<const float> logits_of(size_t row, size_t beam = 0) const {
+    return results_[first_requests_[row] + beam].logits;
+  }
+
+  /// On rank 0. All that reads the logits comes before any callback, since a step of its own would overwrite them.
   void decide(std::span<const Row> rows) {
-    const size_t step = backend_.steps_begun();
     for (size_t row = 0; row < rows.size(); ++row) {
       Job& job = *rows[row];
       decisions_[row].drafted = decisions_[row].wrong_guesses = job.guesses;
       job.completion().drafted_tokens += job.guesses;
-      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, results_[row].logits); });
+      if (job.unscored > 0) job.client->guard([&] { score_prompt(job, logits_of(row)); });
+      if (job.search && job.pending().empty()) job.client->guard([&] { search(job, row); });
     }
+    choose_tokens(rows);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      Decision& decision = decisions_[row];
+      if (rows[row]->search && (decision.branches > 0 || decision.finish))
+        rows[row]->client->guard([&] { rows[row]->announce_results(decision); });
+    }
+  }
+
+  /// One step of a job's beam search.
+  [[gnu::noinline]] void search(Job& job, size_t row) {
+    const auto last_logits = [&](size_t beam) { return logits_of(row, beam)[logits_of(row, beam).rows - 1]; };
+    History history = job.history();
+    for (size_t beam = 0; beam <= job.rivals.size(); ++beam) {
+      history.ids = job.sequence_of(beam).ids();
+      const size_t count = job.beams + job.sampling.end_tokens.size();
+      job.search->offer(beam, sampler_.likeliest(job.sampling, last_logits(beam), history, count, backend_));
+    }
+    const auto annotate = [&](Branch branch) -> std::shared_ptr<const TokenLogprobs> {
+      const std::optional<size_t> top = job.client->options.logprobs;
+      return top ? std::make_shared<TokenLogprobs>(score(last_logits(branch.parent), branch.id, *top)) : nullptr;
+    };
+    const std::span<const Branch> next =
+        job.search->advance(job.sampling, is_last(job) && !job.search->repeats(), annotate);
+    branches_.insert(branches_.end(), next.begin(), next.end());
+    decisions_[row] =
+        next.empty() ? Decision{.finish = FinishReason::length} : Decision{.id = next[0].id, .branches = next.size()};
+  }
+
+  /// Chooses and announces a token for each job, and again for those that had guessed it. Each round is what a step
+  /// without guesses would do, so hooks, constraints and callbacks see the same.
+  void choose_tokens(std::span<const Row> rows) {
+    const size_t step = backend_.steps_begun();
     open_.clear();
     for (size_t place = 0; place < places_.size(); ++place) {
       if (places_[place].depth == 0) open_.push_back(place);
@@ -3872,7 +4559,7 @@ class Batcher {
       return;
     }
     const TokenId id = results_.empty() ? sampler_.elect(job.sampling, lists_[place], job.history(), job.seed)
-                                        : pick(job, results_[places_[place].row].logits);
+                                        : pick(job, logits_of(places_[place].row));
     if (id != no_choice) drafter_.record_token(job, id);
     decision.id = id;
     decision.finish = ending(job, id);
@@ -3893,10 +4580,14 @@ class Batcher {
 
   [[nodiscard]] std::optional<FinishReason> ending(const Job& job, TokenId id) const {
     if (id == no_choice || job.sampling.is_end(id)) return FinishReason::end_token;
+    return is_last(job) ? std::optional(FinishReason::length) : std::nullopt;
+  }
+
+  /// Whether no token may follow the one that is being chosen.
+  [[nodiscard]] bool is_last(const Job& job) const {
     const std::optional<float> seconds = engine_.info().rules.max_time;
     const bool late = seconds && seconds_since(job.first_turn) > *seconds;
-    const bool last = late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
-    return last ? std::optional(FinishReason::length) : std::nullopt;
+    return late || job.history().last || job.confirmed().size() == engine_.info().position_limit;
   }
 
   /// `logits` are those of the part that has just run. After a preemption, some were scored before.
@@ -3927,11 +4618,13 @@ class Batcher {
   Drafter drafter_;
   std::vector<Row> rows_;  // These are for one step.
   std::vector<Request> requests_;
+  std::vector<size_t> first_requests_;  // For each row. Those of its other beams follow.
   std::vector<Place> places_;
   std::vector<size_t> open_;  // The places of this round.
   std::span<const Result> results_;
   MatrixView<const Candidate> lists_;  // For each place.
   std::vector<Decision> decisions_;
+  std::vector<Branch> branches_;  // Of all searches, in the order of their rows.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -3939,6 +4632,7 @@ class Batcher {
 // ---- tensorshard/generate/generate.hpp ----
 // Continuing a ragged batch of prompts, or a sequence, on token ids.
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -3971,6 +4665,8 @@ inline Completion continue_sequence(Engine& engine, Sequence& sequence, std::spa
   // No step has run the last token. The one that follows the model's last position never can.
   all.insert(all.end(), completion.ids.begin(), completion.ids.end());
   if (const size_t limit = engine.info().position_limit; limit > 0 && all.size() > limit) all.resize(limit);
+  const std::span<const TokenId> ran = grown.ids();  // After a search, these may be another beam's.
+  grown.truncate(static_cast<size_t>(std::ranges::mismatch(ran, all).in1 - ran.begin()));
   if (grown.size() < all.size()) engine.forward(grown, std::span(all).subspan(grown.size()), Rows::none);
   sequence = std::move(grown);
   return completion;
@@ -4096,6 +4792,7 @@ class Generation {
     for (Completion& completion : client_.completions) {
       share(completion.finish_reason);
       share(completion.choice);
+      share(completion.score);
       for (size_t* count : {&completion.cached_tokens, &completion.drafted_tokens, &completion.accepted_tokens})
         share(*count);
       backend_.broadcast_whole(completion.ids);
@@ -4835,6 +5532,7 @@ struct Parameter {
   float offset = 0;         ///< Added to each value as it is read.
   std::string alias{};      ///< The other half of a tied pair, which serves if this one is not stored.
   std::optional<size_t> expert{};
+  bool trained = true;  ///< False for what PyTorch keeps as a buffer.
 
   /// As it is stored: its first axis, and all the others.
   [[nodiscard]] size_t rows() const { return shape[0]; }
@@ -4906,7 +5604,9 @@ struct MatrixSpec {
   std::optional<HeadSpec> head{};
   std::optional<size_t> layer{};         ///< Counting the encoder's first.
   const MatmulKernel* format = nullptr;  ///< For inference, once it has been chosen.
-  bool own_operands = false;             ///< Of a layer's first expert: the others prepare their inputs otherwise.
+  GateClamp clamp{};
+  bool by_head = false;       ///< Each head of the outputs has an input of its own, as wide as `split.inputs`.
+  bool own_operands = false;  ///< Of a layer's first expert: each route needs an operand of its own.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
@@ -5045,6 +5745,118 @@ struct BiasSpec {
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
 
+// ---- tensorshard/graph/routing.hpp ----
+// How a token chooses its experts, for inference and training alike.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// What turns a router's logits into the experts' scores.
+enum class Scoring : std::uint8_t { softmax, sigmoid };
+
+/// A token first keeps the best few of equal groups of experts, and chooses only among those.
+struct ExpertGroups {
+  size_t count = 1;
+  size_t kept = 1;
+  bool by_best_two = false;  ///< A group counts for the sum of its best two scores, rather than for its best.
+};
+
+namespace detail {
+
+inline constexpr size_t max_expert_groups = 256;
+
+/// A token's choice of an expert.
+struct Route {
+  std::uint32_t expert;
+  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
+  float weight;
+};
+
+struct Routing {
+  Scoring scoring = Scoring::softmax;
+  ExpertGroups groups{};
+  bool renormalize = true;
+  float scale = 1;
+
+  /// Turns one token's logits into scores, and lists the best experts in falling order. Of equals, the first wins.
+  /// `bias`, if set, counts in the choice but not in the weights.
+  void route(std::span<float> scores, const float* bias, std::span<Route> routes) const {
+    score(scores);
+    const Merits merits{scores, bias};
+    const size_t size = scores.size() / groups.count;
+    std::array<float, max_expert_groups> of_groups{};
+    for (size_t group = 0; groups.kept < groups.count && group < groups.count; ++group)
+      of_groups[group] = group_merit(merits, scaled({group, group + 1}, size));
+
+    size_t listed = 0;
+    for (size_t group = 0; group < groups.count; ++group) {
+      size_t better = 0;
+      for (size_t other = 0; other < groups.count; ++other)
+        better += (other < group ? of_groups[other] >= of_groups[group] : of_groups[other] > of_groups[group]) ? 1 : 0;
+      if (better >= groups.kept) continue;
+      for (const size_t expert : indices(scaled({group, group + 1}, size))) {
+        insert(routes, listed++, {.expert = static_cast<std::uint32_t>(expert), .weight = merits[expert]});
+      }
+    }
+    const float divisor = total(scores, routes);
+    for (Route& route : routes) route.weight = scores[route.expert] / divisor * scale;
+  }
+
+  /// What the chosen scores are divided by. Sigmoids may all be zero.
+  [[nodiscard]] float total(std::span<const float> scores, std::span<const Route> routes) const {
+    float sum = 1e-20F;
+    for (const Route& route : routes) sum += scores[route.expert];
+    return renormalize ? sum : 1;
+  }
+
+ private:
+  struct Merits {
+    std::span<const float> scores;
+    const float* bias;
+
+    float operator[](size_t expert) const { return bias == nullptr ? scores[expert] : scores[expert] + bias[expert]; }
+  };
+
+  void score(std::span<float> logits) const {
+    if (scoring == Scoring::sigmoid) {
+      for (float& x : logits) x = 1 / (1 + std::exp(-x));
+      return;
+    }
+    const float highest = std::ranges::max(logits);
+    float sum = 0;
+    for (float& x : logits) sum += x = std::exp(x - highest);
+    for (float& x : logits) x /= sum;
+  }
+
+  [[nodiscard]] float group_merit(const Merits& merits, Range experts) const {
+    float best = -std::numeric_limits<float>::infinity(), second = best;
+    for (const size_t expert : indices(experts)) {
+      second = std::max(second, std::min(best, merits[expert]));
+      best = std::max(best, merits[expert]);
+    }
+    return groups.by_best_two && experts.size() > 1 ? best + second : best;
+  }
+
+  /// `routes` holds the best of the `seen` so far. It fills up even if their weights are NaN.
+  static void insert(std::span<Route> routes, size_t seen, Route candidate) {
+    size_t place = std::min(seen, routes.size());
+    for (; place > 0 && candidate.weight > routes[place - 1].weight; --place) {
+      if (place < routes.size()) routes[place] = routes[place - 1];
+    }
+    if (place < routes.size()) routes[place] = candidate;
+  }
+};
+
+}  // namespace detail
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
 // ---- tensorshard/layers/dimensions.hpp ----
 // What a family reads from a config: sizes, and the options that leave the topology as it is.
 
@@ -5060,6 +5872,7 @@ struct Biases {
   bool mlp = false;
   bool head = false;
   bool norm = true;  ///< Of a LayerNorm. An RMSNorm has none.
+  bool key = true;   ///< Otherwise `qkv` leaves out the keys, if they have a matrix of their own.
 };
 
 struct Scores {
@@ -5074,6 +5887,13 @@ struct Scores {
   float soft_cap = 0;            ///< If not 0, a score x becomes soft_cap * tanh(x / soft_cap).
   float temperature = 0;  ///< Queries at position p are multiplied by 1 + temperature * ln(1 + floor(p / period)).
   size_t temperature_period = 0;
+  size_t temperature_offset = 0;   ///< Added to p.
+  bool normalize_rotated = false;  ///< Each head of queries and keys passes through a norm with no gain afterwards.
+  bool normalize_values = false;   ///< So does each head of values.
+  bool keys_as_values = false;     ///< The projection of the keys gives the values too.
+  bool sinks = false;              ///< Each head has a learned score that only adds to the softmax's denominator.
+  bool output_gate =
+      false;  ///< Each head of queries is followed by a gate, whose sigmoid multiplies the head's output.
 };
 
 /// A mixture of experts.
@@ -5084,6 +5904,27 @@ struct Mixture {
   size_t shared_width = 0;  ///< Of an expert that every token takes, behind a sigmoid gate.
   bool renormalize = true;  ///< The chosen experts' weights sum to one.
   std::vector<size_t> dense_layers{};
+  Scoring scoring = Scoring::softmax;
+  ExpertGroups groups{};
+  float scale = 1;  ///< A factor on the chosen experts' weights.
+  bool router_bias = false;
+  bool choice_bias = false;    ///< A bias on the scores, which counts only in choosing.
+  bool weighs_inputs = false;  ///< An expert's weight multiplies its input instead of its output.
+  bool shared_gate = true;     ///< Otherwise the shared expert is added as it is.
+  bool beside_mlp = false;     ///< Gemma 4's form: the layer keeps its MLP, and each of the two has norms of its own.
+  bool gated = true;           ///< Otherwise the experts, the shared one too, have no gate matrix.
+  GateClamp clamp{};
+  size_t latent_width = 0;    ///< If not 0, projections lead to this width before the routed experts, and back.
+  bool beside_layer = false;  ///< Arctic's form: the layer keeps its MLP, and the experts take the layer's own input.
+};
+
+/// Attention whose keys and values all come from one short vector for each token.
+struct Latent {
+  size_t rank = 0;        ///< The size of that vector; 0 for ordinary attention.
+  size_t query_rank = 0;  ///< If not 0, queries too pass through so many features.
+  size_t rotary = 0;      ///< The last features of a head, which are rotated. All heads share these of a key.
+  size_t value_size = 0;
+  bool adjacent_pairs = true;
 };
 
 struct Dimensions {
@@ -5114,6 +5955,10 @@ struct Dimensions {
   float residual_scale = 1;      ///< A factor on every branch.
   float logit_cap = 0;           ///< If not 0, a soft cap on the logits.
   TokenId default_padding = -1;  ///< The "pad_token_id" of a config that has none. Looking it up trains nothing.
+  Latent latent{};
+  size_t layer_embedding_width =
+      0;  ///< If not 0, a token has a second embedding, with so many features for each layer.
+  detail::EncoderParts encoder_parts{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -5121,6 +5966,7 @@ struct Dimensions {
 // ---- tensorshard/layers/limits.hpp ----
 // Bounds on the sizes in a config, so that a damaged one gives an error before anything is allocated for it.
 
+#include <algorithm>
 #include <string_view>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -5144,6 +5990,11 @@ inline void check_limits(const Config& config, const Dimensions& model) {
   limit(model.intermediate, widest, "features in an MLP");
   limit(model.mixture.width, widest, "features in an expert");
   limit(model.mixture.shared_width, widest, "features in a shared expert");
+  limit(model.mixture.latent_width, widest, "features around the experts");
+  limit(model.mixture.groups.count, max_expert_groups, "groups of experts");
+  limit(model.encoder_parts.head.kind == HeadKind::masked_word ? 0 : model.encoder_parts.head.labels, widest, "labels");
+  limit(model.latent.query_rank, widest, "features before the queries");
+  limit(model.layer_embedding_width, widest / std::max<size_t>(model.layers, 1), "features in a layer's embedding");
   limit(model.mixture.experts, 4096, "experts in a layer");
   limit(model.mixture.experts * model.layers, size_t{1} << 17U, "experts in all");
   limit(model.mixture.dense_layers.size(), 2 * max_layers, "layers without experts");
@@ -5163,8 +6014,11 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// A sequence has a page table for each kind, since the kinds keep their pages for different times.
 struct CacheKind {
   std::optional<size_t> lookback{};  ///< How many earlier positions a token reads, if not all. Older pages are freed.
-  bool recurrent = false;            ///< A page holds one state: that after the last of its positions so far.
+  bool recurrent = false;            ///< Its pages are not in a table. Each is a `Snapshot`.
   bool source = false;               ///< The positions are those of the encoder's input.
+
+  /// Whether new tokens add pages to its table.
+  [[nodiscard]] bool grows() const { return !recurrent && !source; }
 
   /// The first page that the token at `position` reads.
   [[nodiscard]] size_t first_read(size_t position) const {
@@ -5186,28 +6040,93 @@ struct CacheEntry {
   Split split;
   size_t floats = 0;
   bool transient = false;  ///< Read only by its writer, in the same pass. It may lie where others are written later.
+  size_t latent = 0;       ///< As in `HeadShape`.
   size_t kind = 0;
+
+  [[nodiscard]] HeadShape head() const { return {split.head_size, latent}; }
 };
 
 using CacheId = size_t;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/graph/operations.hpp ----
-// The operations that a model is made of. Each works on matrices of float32 with a row for each token.
-//
-// Inference has a step for each in runtime/execute/, and training a derivative in train/operations/. A model with an
-// operation that has no derivative cannot train.
+// ---- tensorshard/kernels/recurrence_kernel.hpp ----
+// What the layers with a state ask of the kernels. Each task is a run of one sequence's tokens, and its bits do not
+// depend on where the runs are cut, nor on which channels or columns go together.
 
-#include <algorithm>
-#include <cmath>
+#include <cstdint>
+#include <limits>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr size_t most_taps = 16;
+
+/// A causal convolution of each channel by itself.
+struct ConvolutionTask {
+  MatrixView<const float> weights;  ///< [channels, taps], the oldest tap first.
+  const float* bias = nullptr;
+  Activation activation = Activation::identity;
+  MatrixView<const float> in{};      ///< [tokens, channels]
+  MatrixView<float> out{};           ///< It may be `in`.
+  MatrixView<const float> before{};  ///< [taps - 1, channels]: the inputs before the first. Without data they are zero.
+  MatrixView<float> after{};         ///< The last inputs. It may be `before`.
+};
+
+/// How a head changes its state S, which is [key size, value size]. Both rules first take a step
+/// t = softplus(step + bias), and let the state decay: S *= exp(-t * exp(log_rate)).
+enum class StateRule : std::uint8_t {
+  delta,  ///< With unit q and k: S += k x sigmoid(strength) (v - kS), and out = qS / sqrt(key size).
+  mamba,  ///< S += k x tv, and out = qS + skip * v.
+};
+
+/// The columns of a state do not see each other. It is stored, and dealt to threads, in strips of so many.
+inline constexpr size_t strip_columns = 32;
+
+constexpr size_t state_floats(size_t key_size, size_t value_size) {
+  return key_size * round_up(value_size, strip_columns);
+}
+
+struct StepLimits {
+  float least = 0;
+  float most = std::numeric_limits<float>::infinity();
+};
+
+/// Some consecutive strips of one head.
+struct MatrixStateTask {
+  StateRule rule = StateRule::delta;
+  MatrixView<const float> queries{};  ///< [tokens, key size], like `keys`.
+  MatrixView<const float> keys{};
+  MatrixView<const float> values{};     ///< [tokens, columns], like `out`.
+  MatrixView<const float> steps{};      ///< [tokens, 1], like `strengths`.
+  MatrixView<const float> strengths{};  ///< For the delta rule.
+  MatrixView<float> out{};
+  float log_rate = 0;
+  float step_bias = 0;
+  StepLimits limits{};
+  float skip = 0;
+  const float* before = nullptr;  ///< The strips, in the kernel's own order. Null for zeros.
+  float* after = nullptr;         ///< It may be `before`.
+};
+
+class RecurrenceKernel {
+ public:
+  virtual void convolve(const ConvolutionTask& task) const = 0;
+  virtual void advance(const MatrixStateTask& task) const = 0;
+
+ protected:
+  ~RecurrenceKernel() = default;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/graph/state_operations.hpp ----
+// The operations that carry something along a sequence, other than keys and values.
+
+#include <array>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
-#include <variant>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
@@ -5225,15 +6144,118 @@ using Recurrence = std::function<void(const ScanStep&)>;
 
 namespace detail::op {
 
+/// Each feature becomes its values at the last `taps` positions, oldest first. Those before the start are zero.
+struct Recent {
+  size_t taps;
+  CacheId cache;
+};
+
+/// A causal convolution of each channel of a scan's first few inputs.
+struct Convolution {
+  using Channels = std::array<size_t, 3>;
+
+  size_t taps = 0;
+  Activation activation = Activation::identity;
+  size_t inputs = 0;
+  Channels first_channels{};  ///< Where each input's lie in `weight` and `bias`.
+  CacheId first_cache = 0;    ///< Each input has an entry, for its last `taps - 1` rows.
+  ParameterId weight = no_parameter;
+  ParameterId bias = no_parameter;
+};
+
+/// Runs a recurrence along each sequence, for each head by itself.
+struct Scan {
+  enum class Kind : std::uint8_t {
+    custom,       ///< A user's function, called for each token.
+    convolution,  ///< Nothing else.
+    delta_net,    ///< Takes queries, keys and values, which it convolves in place, and then steps and strengths.
+    mamba,        ///< The same, without strengths.
+  };
+  static constexpr size_t max_inputs = 8;
+
+  Kind kind = Kind::custom;
+  size_t recurrence = 0;  ///< One of `Graph::recurrences`.
+  CacheId cache = 0;      ///< The heads' states.
+  Convolution convolution{};
+  ParameterId log_rate = no_parameter;  ///< These three have a value for each head. See `StateRule`.
+  ParameterId step_bias = no_parameter;
+  ParameterId skip = no_parameter;
+  StepLimits limits{};
+
+  [[nodiscard]] std::string_view name() const {
+    constexpr std::array<std::string_view, 4> names{"a scan", "a short convolution", "a gated DeltaNet",
+                                                    "a Mamba-2 mixer"};
+    return names[static_cast<size_t>(kind)];
+  }
+};
+
+}  // namespace detail::op
+
+}}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/graph/operations.hpp ----
+// The operations that a model is made of. Each works on matrices of float32 with a row for each token.
+//
+// Inference has a step for each in runtime/execute/, and training a derivative in train/operations/. A model with an
+// operation that has no derivative cannot train.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::op {
+
 /// The rows of the embedding for the tokens' ids.
 struct Embed {
   MatrixId table;
 };
 
-/// Row `position + offset` of a table.
+/// What an encoder that hears takes instead. Row p is frame `stride * p + phase` with its two neighbours, which are
+/// zero outside the audio. Their values for one bin lie side by side, as a convolution's weights do.
+struct Frames {
+  static constexpr size_t stride = 2, taps = 3;
+
+  size_t phase;
+
+  [[nodiscard]] static std::string_view name() { return "audio for its input"; }
+
+  void write(MatrixView<const float> frames, size_t position, std::span<float> row) const {
+    for (size_t tap = 0; tap < taps; ++tap) {
+      const size_t frame = stride * position + phase + tap - taps / 2;  // It wraps around before the start.
+      for (size_t bin = 0; bin < frames.columns; ++bin)
+        row[bin * taps + tap] = frame < frames.rows ? frames[frame][bin] : 0.0F;
+    }
+  }
+};
+
+/// Row `position + offset` of a table, or that of the token's type.
 struct Positions {
+  enum class Index : std::uint8_t { position, type, none };
+
   ParameterId table;
   size_t offset;
+  Index index = Index::position;
+};
+
+/// The sines of `position + offset` at falling frequencies, and then the cosines.
+struct Sinusoids {
+  size_t offset;
+  double steps;  ///< In so many, the frequency falls by 10,000 times.
+
+  void write(size_t position, std::span<float> row) const {
+    const size_t half = row.size() / 2;
+    const double ratio = std::pow(1e-4, 1 / steps);
+    double angle = static_cast<double>(position + offset);
+    for (size_t index = 0; index < half; ++index, angle *= ratio) {
+      row[index] = static_cast<float>(std::sin(angle));
+      row[half + index] = static_cast<float>(std::cos(angle));
+    }
+  }
 };
 
 /// A vector, in every row.
@@ -5245,6 +6267,18 @@ struct Vector {
 struct Project {
   Range modules;  ///< In the parameter table, like `matrices`.
   Range matrices;
+};
+
+/// Each head is multiplied by rows of its own, which are whole panels.
+struct ProjectHeads {
+  MatrixId matrix;
+
+  [[nodiscard]] static std::string_view name() { return "latent attention"; }
+};
+
+/// Each head of the output is `parts[i]` of that head of input i, side by side. What is whole counts as one head.
+struct Splice {
+  std::array<Range, 2> parts;
 };
 
 /// A product with a few rows that stay in float32, since their results choose among experts.
@@ -5271,7 +6305,7 @@ struct Multiply {};
 
 /// A function of each feature by itself.
 struct Map {
-  enum class Function : std::uint8_t { scale, clamp, soft_cap, sigmoid, activation };
+  enum class Function : std::uint8_t { scale, clamp, soft_cap, activation };
 
   Function function;
   float constant = 0;
@@ -5286,9 +6320,6 @@ struct Map {
         return;
       case Function::soft_cap:
         return kernel.soft_cap(row, constant);
-      case Function::sigmoid:
-        for (float& x : row) x = 1 / (1 + std::exp(-x));
-        return;
       case Function::activation:
         return kernel.activate(row, activation);
     }
@@ -5299,9 +6330,10 @@ struct Map {
 struct QueryScale {
   float strength;
   size_t period;
+  size_t offset;  ///< Added to the position.
 
   [[nodiscard]] float at(size_t position) const {
-    const size_t periods = position / period;
+    const size_t periods = (position + offset) / period;
     return 1 + strength * std::log(1 + static_cast<float>(periods));
   }
 };
@@ -5323,7 +6355,8 @@ struct Rotate {
 struct Attend {
   enum class Mask : std::uint8_t {
     causal,
-    source,  ///< All of the encoder's input, for the encoder's queries and for the decoder's.
+    chunked,  ///< Causal, within runs of `window` positions.
+    source,   ///< The encoder's input, for its own queries and for the decoder's. A window reaches both ways.
   };
 
   Mask mask = Mask::causal;
@@ -5332,42 +6365,29 @@ struct Attend {
   float soft_cap = 0;
   std::optional<size_t> bias{};  ///< One of `Graph::biases`.
   CacheId cache = 0;
+  bool stores = true;                ///< Or else an earlier layer has put the same keys and values into the cache.
+  ParameterId sinks = no_parameter;  ///< For each head, a score that only adds to the softmax's denominator.
 
   [[nodiscard]] Range visible_keys(size_t position, size_t document_start, size_t source_length) const {
-    if (mask == Mask::source) return {0, source_length};
+    if (mask == Mask::source && window == 0) return {0, source_length};
+    if (mask == Mask::source)
+      return {position - std::min(position, window - 1), std::min(position + window, source_length)};
     const size_t end = position + 1;
+    if (mask == Mask::chunked) return {std::max(document_start, round_down(position, window)), end};
     return {std::max(document_start, window == 0 ? 0 : end - std::min(end, window)), end};
   }
 };
 
-/// Each feature becomes its values at the last `taps` positions, oldest first. Those before the start are zero.
-struct Recent {
-  size_t taps;
-  CacheId cache;
-};
-
-/// Runs a recurrence along each sequence, for each head by itself.
-struct Scan {
-  static constexpr std::string_view name = "a scan";
-  static constexpr size_t max_inputs = 8;
-
-  size_t recurrence;  ///< One of `Graph::recurrences`.
-  CacheId cache;
-};
-
-/// A token's choice of an expert.
-struct Route {
-  std::uint32_t expert;
-  std::uint32_t row = 0;  ///< In the matrices that are sorted by expert.
-  float weight;
-};
-
-/// Takes the tokens and the router's scores. No token is ever dropped.
+/// Takes the tokens, the router's logits, and any vectors that `choice_bias` and `factors` point to. No token is ever
+/// dropped.
 struct Experts {
   size_t count;
   size_t chosen;
-  bool renormalize;
-  Project first_up{};  ///< The other experts' follow in the parameter table.
+  Routing routing;
+  bool weighs_inputs = false;  ///< A route's weight multiplies what the expert takes, rather than what it gives.
+  std::optional<size_t> choice_bias{};
+  std::optional<size_t> factors{};  ///< On each expert's weight.
+  Project first_up{};               ///< The other experts' follow in the parameter table.
   Project first_down{};
 
   [[nodiscard]] Project up(size_t expert) const { return of_expert(first_up, expert); }
@@ -5376,39 +6396,22 @@ struct Experts {
     return {shifted(first.modules, expert * (first_down.modules.last - first_up.modules.first)),
             shifted(first.matrices, 2 * expert)};
   }
-
-  /// Turns one token's scores into probabilities, and lists the likeliest experts in falling order.
-  void route(std::span<float> scores, std::span<Route> routes) const {
-    const float highest = std::ranges::max(scores);
-    float all = 0, taken = 0;
-    for (float& score : scores) all += score = std::exp(score - highest);
-    for (Route& route : routes) {
-      const auto best = std::ranges::max_element(scores);
-      route = {.expert = static_cast<std::uint32_t>(best - scores.begin()), .weight = *best};
-      taken += std::exchange(*best, -1.0F);
-    }
-    for (Route& route : routes) {
-      scores[route.expert] = route.weight;
-      route.weight /= renormalize ? taken : all;
-    }
-    for (float& score : scores) score /= all;
-  }
 };
 
-/// The head. Its matrix has a `HeadSpec`.
+/// The head. Its matrix has a `HeadSpec`, unless only its input is ever wanted.
 struct Logits {
   Module module;
   MatrixId matrix;
   float soft_cap;
+  ParameterId offsets = no_parameter;  ///< Added to the logits.
 };
 
 /// All are plain data, for a variant of anything else is slow to compile.
-using Operation = std::variant<Embed, Positions, Vector, Project, RouterLogits, Normalize, Add, Multiply, Map,
-                               QueryScale, Rotate, Attend, Recent, Scan, Experts, Logits>;
+using Operation =
+    std::variant<Embed, Frames, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize,
+                 Add, Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Relate, Pool, Table, Experts, Logits>;
 
-}  // namespace detail::op
-
-}}  // namespace tensorshard::TENSORSHARD_TARGET
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::op
 
 // ---- tensorshard/graph/graph.hpp ----
 // A whole model as data: its operations in order, its tensors, and what it caches. It knows no ranks and no dtype.
@@ -5437,10 +6440,12 @@ struct Node {
 
 struct Graph {
   ParameterTable table;
-  std::vector<Node> nodes;      ///< The last gives the logits.
-  std::vector<bool> on_source;  ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<Node> nodes;         ///< The last gives the logits.
+  std::vector<bool> on_source;     ///< For each value: whether its rows are the encoder's tokens.
+  std::vector<size_t> table_rows;  ///< For each value: its rows if they are those of an `op::Table`, or else 0.
   std::vector<Value> values;
   std::vector<Recurrence> recurrences;
+  std::vector<Relation> relations;
   std::vector<Rope> ropes;
   std::vector<BiasSpec> biases;
   std::vector<CacheKind> cache_kinds;
@@ -5458,9 +6463,6 @@ struct Graph {
   }
 
   [[nodiscard]] bool uses_long_rope(size_t length) const { return length > short_rope_length(); }
-
-  /// Whether a layer keeps a state, from which single tokens cannot be taken back.
-  [[nodiscard]] bool is_recurrent() const { return !recurrences.empty(); }
 };
 
 }  // namespace detail
@@ -5471,6 +6473,7 @@ struct Graph {
 // Appending to a graph. The wiring runs once, at load, so none of this is on a hot path.
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -5506,6 +6509,7 @@ class GraphBuilder {
   std::optional<size_t> expert;
   bool encodes = false;
   bool transposed = false;
+  Value embedding{};  ///< What the first layer of the stack took.
 
   /// The output has the rows of the first input.
   [[gnu::cold, gnu::noinline]] Value add(op::Operation operation, std::vector<Value> inputs, Split output) {
@@ -5579,6 +6583,57 @@ class GraphBuilder {
     return first;
   }
 
+  /// The tensor of exactly this name, which training leaves as it is.
+  [[gnu::cold]] ParameterId untrained(std::string_view name, std::vector<size_t> shape) {
+    const ParameterId id = parameter(name, "", std::move(shape));
+    graph.table.parameters[id].trained = false;
+    return id;
+  }
+
+  /// Such a vector, as the row of every token.
+  [[gnu::cold]] Value buffer(std::string_view name, size_t width) {
+    return add(op::Vector{untrained(name, {width})}, {}, Split::whole(width));
+  }
+
+  /// See `op::Splice`. An input that is not whole has as many heads as the output.
+  [[gnu::cold]] Value splice(std::vector<Value> inputs, std::array<Range, 2> parts, Split output) {
+    return add(op::Splice{parts}, std::move(inputs), output);
+  }
+
+  /// The weight `name`, which belongs to no layer, as an `op::Table`. All layers that ask for it get the same value,
+  /// which `finish` has made of it.
+  [[gnu::cold]] Value table(std::string_view name, size_t rows, size_t width, FunctionRef<Value(Value)> finish) {
+    for (const auto& [known, value] : tables_) {
+      if (known == name) return value;
+    }
+    const std::string layer_prefix = std::exchange(prefix, {});
+    const Value stored = add(op::Table{parameter(name, ".weight", {rows, width})}, {}, Split::whole(width));
+    graph.table_rows.back() = rows;
+    tables_.emplace_back(name, finish(stored));
+    prefix = layer_prefix;
+    return tables_.back().second;
+  }
+
+  /// An input is whole, or has as many heads as the output. `what` must be a literal.
+  [[gnu::cold]] Value relate(std::string_view what, std::vector<Value> inputs, Split output, Relation relation) {
+    require(encodes && inputs.size() <= op::Relate::max_inputs, "a relation needs an encoder, and few inputs");
+    graph.relations.push_back(std::move(relation));
+    return add(op::Relate{graph.relations.size() - 1, what}, std::move(inputs), output);
+  }
+
+  /// Adds `nodes` again, with the same weights. They have one output each, and read only each other and one more value,
+  /// for which `x` then stands.
+  [[gnu::cold]] Value repeat(Range nodes, Value x = {}) {
+    const size_t first = graph.nodes[nodes.first].outputs[0].id, shift = graph.value_count() - first;
+    Value last;
+    for (const size_t index : indices(nodes)) {
+      Node node = graph.nodes[index];
+      for (Value& input : node.inputs) input = input.id < first ? x : Value{input.id + shift, input.split};
+      last = add(node.operation, std::move(node.inputs), node.outputs[0].split);
+    }
+    return last;
+  }
+
   CacheId cache(const CacheKind& kind, CacheEntry entry) {
     entry.kind = intern(graph.cache_kinds, kind);
     graph.cache_entries.push_back(entry);
@@ -5601,6 +6656,7 @@ class GraphBuilder {
     Node& node = graph.nodes.back();
     const Value value{graph.value_count(), split};
     graph.on_source.push_back(node.inputs.empty() ? encodes : bool{graph.on_source[node.inputs[0].id]});
+    graph.table_rows.push_back(node.inputs.empty() ? 0 : size_t{graph.table_rows[node.inputs[0].id]});
     graph.values.push_back(value);
     node.outputs.push_back(value);
     return value;
@@ -5620,6 +6676,7 @@ class GraphBuilder {
     }
   }
 
+  std::vector<std::pair<std::string, Value>> tables_;
   size_t projected_ = 0;  // The modules that belong to a projection.
 };
 
@@ -5635,6 +6692,15 @@ class GraphBuilder {
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+namespace detail {
+
+/// So many floats for each head, in every snapshot.
+inline CacheId declare_state(GraphBuilder& builder, Split heads, size_t floats) {
+  return builder.cache({.recurrent = true}, {CacheEntry::Contents::state, heads, floats});
+}
+
+}  // namespace detail
 
 struct NormSpec {
   float epsilon = 1e-5F;
@@ -5718,7 +6784,7 @@ class Ops {
 
   Value scale(Value x, float factor) { return factor == 1 ? x : map(x, {Function::scale, factor}); }
   Value activate(Value x, Activation activation) { return map(x, {Function::activation, 0, activation}); }
-  Value sigmoid(Value x) { return map(x, {Function::sigmoid}); }
+  Value sigmoid(Value x) { return activate(x, Activation::sigmoid); }
 
   /// Each feature becomes its values at the last `taps` tokens, oldest first, and zero before the start. A `linear`
   /// on the result is a causal convolution.
@@ -5744,10 +6810,10 @@ class Ops {
                                            head_count(split) * split.group == head_count(outputs)),
                        "a scan's inputs must be whole, or split by as many heads as its output");
     }
-    const CacheId cache =
-        builder_.cache({.lookback = 1, .recurrent = true}, {CacheEntry::Contents::state, outputs, state_floats});
+    const op::Scan operation{.recurrence = builder_.graph.recurrences.size(),
+                             .cache = declare_state(builder_, outputs, state_floats)};
     builder_.graph.recurrences.push_back(std::move(step));
-    return builder_.add(op::Scan{builder_.graph.recurrences.size() - 1, cache}, std::move(inputs), outputs);
+    return builder_.add(operation, std::move(inputs), outputs);
   }
 
  private:
@@ -5770,10 +6836,19 @@ class Ops {
 // ---- tensorshard/layers/tensor_names.hpp ----
 // What a family's checkpoints call their tensors.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+
+/// How a family publishes the experts of a layer.
+enum class ExpertStack : std::uint8_t {
+  none,         ///< One by one.
+  by_output,    ///< [experts, out, in], with the gate's outputs before up's.
+  by_input,     ///< [experts, in, out], likewise.
+  interleaved,  ///< [experts, in, out], where gate and up alternate. Biases are stacked too.
+};
 
 /// Module names, without ".weight" or ".bias"; `#` stands for an index. The defaults are the commonest spellings, and
 /// a name that the topology does not need is never looked up.
@@ -5812,7 +6887,7 @@ struct TensorNames {
   std::string_view down = "mlp.down_proj";
   std::string_view router = "mlp.gate";
   std::string_view expert = "mlp.experts.#.";
-  std::string_view shared_expert = "mlp.shared_expert.";
+  std::string_view shared_expert = "mlp.shared_expert.";  ///< If empty, it has the names and the form of the MLP.
   std::string_view shared_expert_gate = "mlp.shared_expert_gate";
 
   // Within an expert.
@@ -5824,6 +6899,25 @@ struct TensorNames {
   std::string_view attention_output_norm = "post_attention_layernorm";
   std::string_view mlp_output_norm = "post_feedforward_layernorm";
   std::string_view cross_output_norm{};
+
+  // Whole names of tensors, after what precedes the number in `expert`.
+  ExpertStack expert_stack = ExpertStack::none;
+  std::string_view stacked_up = "gate_up_proj";
+  std::string_view stacked_down = "down_proj";
+
+  // Whole names of tensors, within a layer.
+  std::string_view choice_bias = "mlp.gate.e_score_correction_bias";
+  std::string_view sinks = "self_attn.sinks";
+
+  // Within a layer whose experts have a `latent_width`.
+  std::string_view into_experts{};
+  std::string_view out_of_experts{};
+
+  // Outside the layers.
+  std::string_view types = "embeddings.token_type_embeddings";
+  std::string_view tasks = "embeddings.task_type_embeddings";
+  std::string_view stack_position_bias{};  ///< If set, the layers have bucketed biases, whatever their `Position`.
+  std::string_view logit_offsets{};        ///< The whole name of a [1, vocabulary] tensor, which is zero if missing.
 };
 
 namespace detail {
@@ -5854,7 +6948,17 @@ enum class QkvLayout : std::uint8_t {
 namespace detail {
 
 enum class NormKind : std::uint8_t { rms, offset_rms, layer };
-enum class PositionKind : std::uint8_t { rotary, rotary_adjacent, learned, alibi, alibi_bf16, buckets };
+enum class PositionKind : std::uint8_t {
+  rotary,
+  rotary_adjacent,
+  learned,
+  alibi,
+  alibi_bf16,
+  buckets,
+  sinusoids,
+  fairseq_sinusoids,
+  none
+};
 enum class QkvKind : std::uint8_t { separate, fused };
 enum class MlpKind : std::uint8_t { plain, gated, fused_gated };
 enum class BlockKind : std::uint8_t { pre_norm, post_norm, sandwich_norm, output_norm, parallel, parallel_one_norm };
@@ -5887,7 +6991,9 @@ struct Topology {
 // All that the wiring needs to know of one layer. The layers of a model may differ in any of it.
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -5898,22 +7004,30 @@ struct LayerSpec;
 /// residual. Both are `hidden` wide.
 using TokenMixer = std::function<Value(Ops&, Value, const LayerSpec&)>;
 
+enum class Branches : std::uint8_t { both, mixer, feed_forward };
+
 /// It starts out as the family's tags and `Dimensions` say. The family's `describe_layer` may then change it.
 struct LayerSpec {
   size_t index = 0;  ///< Within the decoder, or within the encoder.
   size_t hidden = 0;
   NormSpec norm{};
   float residual_scale = 1;
+  Branches branches = Branches::both;  ///< A lone one of either kind follows `names.attention_norm`.
   Biases biases{};
   TensorNames names{};  ///< Views, so a new one must be a literal.
 
-  TokenMixer mixer{};  ///< If empty, attention.
+  TokenMixer mixer{};    ///< If empty, attention.
+  TokenMixer closing{};  ///< If set, it takes the residual at the end of the layer, and gives the new one.
+  bool causal = true;    ///< False in an encoder.
   size_t heads = 0;
   size_t kv_heads = 0;
   size_t head_size = 0;
-  size_t window = 0;  ///< The keys that a token sees, its own included; 0 for all.
-  Rope rope{};        ///< Empty in a layer that does not rotate.
+  size_t window = 0;     ///< The keys that a token sees, its own included; 0 for all.
+  bool chunked = false;  ///< The window does not slide: a token sees those in its own run of `window`.
+  Rope rope{};           ///< Empty in a layer that does not rotate.
   Scores scores{};
+  Latent latent{};
+  std::optional<size_t> keys_of{};  ///< An earlier layer, whose keys and values this one reads instead of its own.
 
   size_t intermediate = 0;
   Activation activation = Activation::identity;
@@ -5922,6 +7036,9 @@ struct LayerSpec {
   detail::Topology topology{};  ///< The family's tags, which no layer may change.
 
   [[nodiscard]] bool has_experts() const { return mixture.experts > 0; }
+  [[nodiscard]] bool has_buckets() const {
+    return topology.position == detail::PositionKind::buckets || !names.stack_position_bias.empty();
+  }
   [[nodiscard]] Split query_split() const { return Split::heads(heads, head_size); }
   [[nodiscard]] Split kv_split() const {
     return Split::heads(kv_heads, head_size, heads / std::max<size_t>(kv_heads, 1));
@@ -5942,13 +7059,19 @@ namespace detail {
   if (!rope.long_frequencies.empty() && rope.long_frequencies.size() != rope.frequencies.size()) {
     return "its long rotary frequencies are not as many as the others";
   }
-  if (layer.topology.position == PositionKind::buckets &&
-      (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
+  if (layer.has_buckets() && (scores.buckets < 4 || scores.bucket_distance <= scores.buckets / 2)) {
     return concat(scores.buckets, " position buckets do not fit a distance of ", scores.bucket_distance);
   }
   if (layer.topology.qkv_layout == QkvLayout::quarters && (heads % 4 != 0 || kv_heads != heads)) {
     return concat("its ", heads, " attention heads do not fall into four sections");
   }
+  if (const Latent& latent = layer.latent; latent.rank > 0) {
+    if (latent.rotary == 0 || latent.rotary >= size || latent.value_size == 0) return "a size is zero";
+    if (std::max(latent.rank + latent.rotary, latent.value_size) > max_head_size)
+      return concat("a latent or a value has more features than the most, ", max_head_size);
+    if (2 * rope.frequencies.size() > latent.rotary) return "it rotates more features than a key shares";
+  }
+  if (layer.chunked && layer.window == 0) return "its chunks of attention have no size";
   if (scores.soft_cap < 0) return "the scores' soft cap is negative";
   return scores.temperature != 0 && scores.temperature_period == 0 ? "the queries' temperature has no period" : "";
 }
@@ -5965,6 +7088,7 @@ namespace detail {
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
@@ -5981,7 +7105,7 @@ inline float score_scale(const LayerSpec& layer) {
   return layer.scores.divide_by_layer ? scale / static_cast<float>(layer.index + 1) : scale;
 }
 
-/// All layers of a stack share one learned table, which is stored in the first.
+/// All layers of a stack share one learned table, which is stored in the first or outside them.
 [[gnu::cold]] inline std::optional<size_t> position_bias(GraphBuilder& builder, const LayerSpec& layer) {
   using Kind = PositionBias::Kind;
   std::vector<BiasSpec>& biases = builder.graph.biases;
@@ -5991,26 +7115,89 @@ inline float score_scale(const LayerSpec& layer) {
     const Kind kind = position == PositionKind::alibi ? Kind::linear : Kind::linear_bf16;
     return intern(biases, {kind, layer.query_split(), scores.alibi_maximum});
   }
-  if (position != PositionKind::buckets) return std::nullopt;
+  if (!layer.has_buckets()) return std::nullopt;
   if (layer.index == 0) {
+    const bool outside = !layer.names.stack_position_bias.empty();
+    const std::string prefix = std::exchange(builder.prefix, outside ? "" : builder.prefix);
     biases.push_back({.kind = Kind::table,
                       .heads = layer.query_split(),
-                      .buckets = {scores.buckets, scores.bucket_distance, builder.encodes},
-                      .table = builder.parameter(layer.names.position_bias, ".weight", {scores.buckets, layer.heads})});
+                      .buckets = {scores.buckets, scores.bucket_distance, !layer.causal},
+                      .table = builder.parameter(outside ? layer.names.stack_position_bias : layer.names.position_bias,
+                                                 ".weight", {scores.buckets, layer.heads})});
+    builder.prefix = prefix;
   }
   builder.require(!biases.empty() && biases.back().heads == layer.query_split(),
                   "a bucketed bias needs attention with the same heads in layer 0");
   return biases.size() - 1;
 }
 
+[[gnu::cold]] inline Value clip(Ops& ops, Value x, const LayerSpec& layer) {
+  const float bound = layer.scores.clip;
+  return bound > 0 ? builder_of(ops).apply(op::Map{op::Map::Function::clamp, bound}, x) : x;
+}
+
+[[gnu::cold]] inline Value normalize_plainly(Ops& ops, Value x, const LayerSpec& layer) {
+  return ops.normalize(x, {}, {.epsilon = layer.norm.epsilon, .gain = false}, layer.head_size);
+}
+
 /// From the output of a projection to queries or keys that know their position.
 [[gnu::cold]] inline Value position_heads(Ops& ops, Value x, const LayerSpec& layer, std::string_view norm_name) {
   GraphBuilder& builder = builder_of(ops);
   const Scores& scores = layer.scores;
+  x = clip(ops, x, layer);
   if (scores.normalize_heads) x = ops.normalize(x, norm_name, layer.norm, scores.across_heads ? 0 : layer.head_size);
   if (!layer.topology.rotary() || layer.rope.frequencies.empty()) return x;
   const bool adjacent = layer.topology.position == PositionKind::rotary_adjacent;
-  return builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
+  x = builder.apply(op::Rotate{intern(builder.graph.ropes, layer.rope), adjacent}, x);
+  return scores.normalize_rotated ? normalize_plainly(ops, x, layer) : x;
+}
+
+[[gnu::cold]] inline Value position_queries(Ops& ops, Value x, const LayerSpec& layer) {
+  const Scores& scores = layer.scores;
+  x = position_heads(ops, x, layer, layer.names.query_norm);
+  if (scores.temperature == 0) return x;
+  return builder_of(ops).apply(op::QueryScale{scores.temperature, scores.temperature_period, scores.temperature_offset},
+                               x);
+}
+
+/// All but its cache.
+[[gnu::cold]] inline op::Attend attend_operation(GraphBuilder& builder, const LayerSpec& layer) {
+  using Mask = op::Attend::Mask;
+  return {.mask = !layer.causal   ? Mask::source
+                  : layer.chunked ? Mask::chunked
+                                  : Mask::causal,
+          .window = layer.window,
+          .scale = score_scale(layer),
+          .soft_cap = layer.scores.soft_cap,
+          .bias = position_bias(builder, layer),
+          .sinks = layer.scores.sinks ? builder.parameter(layer.names.sinks, "", {layer.heads}) : no_parameter};
+}
+
+/// Caches the keys and values, and attends to them. With a `latent`, the values are the start of the keys.
+[[gnu::cold]] inline Value attend(GraphBuilder& builder, Value queries, Value keys, Value values,
+                                  const LayerSpec& layer, size_t latent = 0) {
+  CacheKind kind{.source = builder.encodes};
+  if (layer.window > 0 && !builder.encodes) kind.lookback = layer.window - 1;
+  op::Attend operation = attend_operation(builder, layer);
+  operation.cache =
+      builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes, latent});
+  return builder.add(operation, {queries, keys, values},
+                     latent > 0 ? Split::heads(layer.heads, latent) : queries.split);
+}
+
+/// Attends to what the layer `keys_of` has cached.
+[[gnu::cold]] inline Value attend_again(GraphBuilder& builder, Value queries, const LayerSpec& layer) {
+  for (const Node& node : builder.graph.nodes) {
+    const auto* owner = std::get_if<op::Attend>(&node.operation);
+    if (owner == nullptr || node.layer != layer.keys_of) continue;
+    if (node.inputs[1].split != layer.kv_split() || owner->window != layer.window) break;
+    op::Attend operation = attend_operation(builder, layer);
+    operation.cache = owner->cache;
+    operation.stores = false;
+    return builder.add(operation, {queries, node.inputs[1], node.inputs[2]}, queries.split);
+  }
+  fail<FileError>("layer ", layer.index, " would share the keys of layer ", layer.keys_of.value_or(0),
+                  ", which is not an earlier one with the same heads and window");
 }
 
 }  // namespace detail
@@ -6023,26 +7210,11 @@ inline float score_scale(const LayerSpec& layer) {
   require_sound(builder, layer);
   builder.require(queries.split == layer.query_split() && keys.split == layer.kv_split() && values.split == keys.split,
                   "attention needs its inputs split as the layer's query_split() and kv_split()");
-  const Scores& scores = layer.scores;
-  for (Value* x : {&queries, &keys, &values}) {
-    if (scores.clip > 0) *x = builder.apply(op::Map{op::Map::Function::clamp, scores.clip}, *x);
-  }
-  queries = position_heads(ops, queries, layer, layer.names.query_norm);
+  queries = position_queries(ops, queries, layer);
   keys = position_heads(ops, keys, layer, layer.names.key_norm);
-  if (scores.temperature != 0) {
-    queries = builder.apply(op::QueryScale{scores.temperature, scores.temperature_period}, queries);
-  }
-
-  CacheKind kind{.source = builder.encodes};
-  if (layer.window > 0) kind.lookback = layer.window - 1;
-  const op::Attend attend{
-      .mask = builder.encodes ? op::Attend::Mask::source : op::Attend::Mask::causal,
-      .window = layer.window,
-      .scale = score_scale(layer),
-      .soft_cap = scores.soft_cap,
-      .bias = position_bias(builder, layer),
-      .cache = builder.cache(kind, {CacheEntry::Contents::keys_and_values, keys.split, 0, builder.encodes})};
-  return builder.add(attend, {queries, keys, values}, queries.split);
+  values = clip(ops, values, layer);
+  if (layer.scores.normalize_values) values = normalize_plainly(ops, values, layer);
+  return attend(builder, queries, keys, values, layer);
 }
 
 namespace detail {
@@ -6076,18 +7248,48 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
   return part;
 }
 
-[[gnu::cold]] inline std::vector<Value> project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
+/// `count` runs of `size` rows, of which the first starts at `first` and each other `stride` later.
+inline std::vector<Range> strided_rows(size_t first, size_t size, size_t count = 1, size_t stride = 0) {
+  std::vector<Range> rows;
+  rows.reserve(count);
+  for (size_t run = 0; run < count; ++run) rows.push_back(shifted({0, size}, first + run * stride));
+  return rows;
+}
+
+/// Of a matrix that has `stride` rows for each head, those `within` them.
+[[gnu::cold]] inline FusedPart part_of_heads(size_t heads, size_t stride, Range within) {
+  return {Split::heads(heads, within.size()), strided_rows(within.first, within.size(), heads, stride)};
+}
+
+struct Projected {
+  Value queries{}, keys{}, values{};  ///< The last two are unset in a layer that shares another's.
+  std::optional<Value> gate{};
+};
+
+[[gnu::cold]] inline Projected project_qkv(Ops& ops, Value x, const LayerSpec& layer) {
   const TensorNames& names = layer.names;
-  const Split queries = layer.query_split(), kv = layer.kv_split();
   const LinearOptions options{.bias = layer.biases.qkv};
-  if (layer.topology.qkv == QkvKind::separate) {
-    return {ops.linear(x, names.query, queries, options), ops.linear(x, names.key, kv, options),
-            ops.linear(x, names.value, kv, options)};
+  if (layer.topology.qkv == QkvKind::fused) {
+    const std::vector<Value> parts = ops.fused_linear(
+        x, {names.qkv},
+        {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
+        options.bias);
+    return {parts[0], parts[1], parts[2]};
   }
-  return ops.fused_linear(
-      x, {names.qkv},
-      {fused_part(layer, QkvRole::query), fused_part(layer, QkvRole::key), fused_part(layer, QkvRole::value)},
-      options.bias);
+  Projected result;
+  if (const size_t size = layer.head_size; layer.scores.output_gate) {
+    const std::vector<Value> parts = ops.fused_linear(
+        x, {names.query},
+        {part_of_heads(layer.heads, 2 * size, {0, size}), part_of_heads(layer.heads, 2 * size, {size, 2 * size})},
+        options.bias);
+    result = {.queries = parts[0], .gate = parts[1]};
+  } else {
+    result.queries = ops.linear(x, names.query, layer.query_split(), options);
+  }
+  if (layer.keys_of) return result;
+  result.keys = ops.linear(x, names.key, layer.kv_split(), {.bias = options.bias && layer.biases.key});
+  result.values = layer.scores.keys_as_values ? result.keys : ops.linear(x, names.value, layer.kv_split(), options);
+  return result;
 }
 
 }  // namespace detail
@@ -6095,9 +7297,12 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
 /// The default mixer. The family's `Qkv` and `Position` say which form it takes.
 struct SelfAttention {
   [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
-    detail::require_sound(builder_of(ops), layer);
-    const std::vector<Value> qkv = detail::project_qkv(ops, x, layer);
-    const Value attended = self_attend(ops, qkv[0], qkv[1], qkv[2], layer);
+    using namespace detail;
+    require_sound(builder_of(ops), layer);
+    const auto [queries, keys, values, gate] = project_qkv(ops, x, layer);
+    Value attended = layer.keys_of ? attend_again(builder_of(ops), position_queries(ops, queries, layer), layer)
+                                   : self_attend(ops, queries, keys, values, layer);
+    if (gate) attended = ops.multiply(attended, ops.sigmoid(*gate));
     return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
   }
 };
@@ -6110,13 +7315,13 @@ namespace detail {
   const TensorNames& names = layer.names;
   const LinearOptions options{.bias = layer.biases.qkv};
   const Value queries = ops.linear(x, names.cross_query, layer.query_split(), options);
-  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), options);
+  const Value keys = ops.linear(source, names.cross_key, layer.kv_split(), {.bias = options.bias && layer.biases.key});
   const Value values = ops.linear(source, names.cross_value, layer.kv_split(), options);
-  const op::Attend attend{
+  const op::Attend operation{
       .mask = op::Attend::Mask::source,
       .scale = score_scale(layer),
       .cache = builder.cache({.source = true}, {CacheEntry::Contents::keys_and_values, keys.split})};
-  const Value attended = builder.add(attend, {queries, keys, values}, queries.split);
+  const Value attended = builder.add(operation, {queries, keys, values}, queries.split);
   return ops.linear(attended, names.cross_output, Split::features(layer.hidden), {.bias = layer.biases.output});
 }
 
@@ -6187,6 +7392,12 @@ struct Alibi : detail::PositionTag<detail::PositionKind::alibi> {};
 struct ScaledAlibi : detail::PositionTag<detail::PositionKind::alibi_bf16> {};
 /// A learned bias for each head and logarithmic bucket of distances.
 struct BucketedBias : detail::PositionTag<detail::PositionKind::buckets> {};
+/// Adds the sines and then the cosines of the position to the embedding.
+struct Sinusoidal : detail::PositionTag<detail::PositionKind::sinusoids> {};
+/// The same as fairseq has it: from position 2 on, and with a last frequency of exactly 1 / 10,000.
+struct FairseqSinusoidal : detail::PositionTag<detail::PositionKind::fairseq_sinusoids, 2> {};
+/// The mixer knows of positions in a way of its own.
+struct NoPositions : detail::PositionTag<detail::PositionKind::none> {};
 
 // Qkv.
 struct SeparateQkv : detail::QkvTag<detail::QkvKind::separate> {};
@@ -6195,6 +7406,7 @@ struct FusedQkv : detail::QkvTag<detail::QkvKind::fused, Layout> {};
 
 // FeedForward. Where `Dimensions::mixture` has experts, each is a gated MLP with this activation.
 struct Relu : detail::ActivationTag<Activation::relu> {};
+struct ReluSquared : detail::ActivationTag<Activation::relu_squared> {};
 struct Silu : detail::ActivationTag<Activation::silu> {};
 struct GeluTanh : detail::ActivationTag<Activation::gelu_tanh> {};
 struct GeluErf : detail::ActivationTag<Activation::gelu_erf> {};
@@ -6244,9 +7456,13 @@ struct DecoderDefaults {
   static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
   /// The type of the multimodal models whose "text_config" this family may accept.
   static constexpr std::string_view multimodal_type{};
+  static constexpr bool multimodal_tied = true;       ///< Whether such a model's head is tied, if its config is silent.
+  static constexpr bool reads_layer_configs = false;  ///< Otherwise a "per_layer_config" is refused.
 
   /// May change what one layer of the decoder is.
   static void describe_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
+  /// The same for an encoder that stands before a decoder.
+  static void describe_encoder_layer(const Config& /*config*/, const Dimensions& /*model*/, LayerSpec& /*layer*/) {}
 };
 
 /// Families, or lists of them, of which the first that accepts a config is taken.
@@ -6304,6 +7520,7 @@ struct FilteredQk : SeparateQkv, FilteredAttention {};
 #include <cmath>
 #include <numbers>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -6330,6 +7547,17 @@ inline std::vector<float> rope_frequencies(double theta, size_t features) {
   return frequencies;
 }
 
+/// YaRN's factor on queries and on keys, for a context that is `extension` times as long.
+inline double yarn_boost(double extension, double strength) {
+  return extension <= 1 ? 1 : 0.1 * strength * std::log(extension) + 1;
+}
+
+/// For a family whose config class has rotary settings of its own. `settings` is JSON.
+inline Config with_default_rope(const Config& config, std::string_view settings) {
+  return config.has("rope_scaling") || config.has("rope_parameters") ? config
+                                                                     : config.with("rope_parameters", settings);
+}
+
 /// One set of rotary settings, which may lean on keys at the top of the config.
 class RopeReader {
  public:
@@ -6344,13 +7572,17 @@ class RopeReader {
     const std::string_view part =
         inside ? common.fraction_key : config.first_of({defaults.fraction_key, common.fraction_key});
     const double fraction = holder.get(part, defaults.fraction.value_or(1));
-    if (!defaults.fraction && fraction != 1) holder.refuse(part, "this family rotates whole heads");
+    const bool proportional = settings.get<std::string>(settings.first_of({"rope_type", "type"}), "") == "proportional";
+    if (!defaults.fraction && !proportional && fraction != 1) holder.refuse(part, "this family rotates whole heads");
     if (fraction < 0 || fraction > 1) holder.refuse(part, "it must be from 0 to 1");
     if (sizes.head_size == 0 && sizes.heads == 0) fail<InvalidArgument>("read_rope needs the heads or their size");
     const size_t head_size = sizes.head_size > 0 ? sizes.head_size : sizes.hidden / sizes.heads;
-    features_ = static_cast<size_t>(static_cast<double>(head_size) * fraction);
+    const auto turned = static_cast<size_t>(static_cast<double>(head_size) * fraction);
+    features_ = proportional ? head_size : turned;
     if (features_ % 2 != 0) fail<Unsupported>(config.name(), " would rotate an odd number of features: ", features_);
     rope_.frequencies = rope_frequencies(theta_, features_);
+    // Proportional pairs span the whole head, but only the first of them turn.
+    std::ranges::fill(std::span(rope_.frequencies).subspan(turned / 2), 0.0F);
   }
 
   Rope read() && {
@@ -6358,6 +7590,8 @@ class RopeReader {
     const auto kind = settings_.get<std::string>(key, "default");
     if (kind == "linear") {
       stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor"));
+    } else if (kind == "proportional") {
+      stretch([](size_t, double) { return 1.0; }, positive(settings_, "factor", 1));
     } else if (kind == "dynamic") {
       // Up to there it changes nothing; beyond, it would outdate the cache at each step.
       rope_.base_length = positions_;
@@ -6368,7 +7602,8 @@ class RopeReader {
     } else if (kind == "yarn") {
       yarn();
     } else if (kind != "default") {
-      settings_.refuse(key, "the rotary scalings are default, linear, dynamic, llama3, yarn and longrope");
+      settings_.refuse(key,
+                       "the rotary scalings are default, linear, proportional, dynamic, llama3, yarn and longrope");
     }
     const auto finite = [](float value) { return std::isfinite(value); };
     if (!finite(rope_.amplitude) || !std::ranges::all_of(rope_.frequencies, finite) ||
@@ -6426,7 +7661,7 @@ class RopeReader {
     stretch([&](size_t pair, double) { return (static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low); },
             factor);
 
-    const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+    const auto boost = [&](double strength) { return yarn_boost(factor, strength); };
     const double own = settings_.get("mscale", 0.0), all = settings_.get("mscale_all_dim", 0.0);
     rope_.amplitude = static_cast<float>(
         settings_.get("attention_factor", own != 0 && all != 0 ? boost(own) / boost(all) : boost(1)));
@@ -6526,10 +7761,11 @@ inline void require_switch(const Config& config, std::string_view key, bool supp
 
 /// The activation that `key` names in transformers' words, if the config has it.
 inline std::optional<Activation> read_activation(const Config& config, std::string_view key) {
-  constexpr std::array<std::pair<std::string_view, Activation>, 11> names{{
+  constexpr std::array<std::pair<std::string_view, Activation>, 13> names{{
       {"silu", Activation::silu},
       {"swish", Activation::silu},
       {"relu", Activation::relu},
+      {"relu2", Activation::relu_squared},
       {"gelu", Activation::gelu_erf},
       {"gelu_python", Activation::gelu_erf},
       {"gelu_new", Activation::gelu_tanh},
@@ -6537,13 +7773,14 @@ inline std::optional<Activation> read_activation(const Config& config, std::stri
       {"gelu_accurate", Activation::gelu_tanh},
       {"gelu_pytorch_tanh", Activation::gelu_tanh},
       {"gelu_python_tanh", Activation::gelu_tanh},
+      {"tanh", Activation::tanh},
       {"linear", Activation::identity},
   }};
   if (!config.has(key)) return std::nullopt;
   for (const auto& [name, activation] : names) {
     if (name == config.get<std::string>(key)) return activation;
   }
-  config.refuse(key, "the activations are silu, relu, linear, and gelu in its erf and tanh forms");
+  config.refuse(key, "the activations are silu, relu, relu2, tanh, linear, and gelu in its erf and tanh forms");
 }
 
 /// What a family's config class assumes for keys that are missing.
@@ -6627,7 +7864,78 @@ inline std::vector<size_t> read_windows(
   return windows;
 }
 
+namespace detail {
+
+/// The layers that the list `key` calls `type`. It may call the rest only `other`.
+inline std::vector<size_t> layers_of_type(const Config& config, std::string_view key, size_t layers,
+                                          std::string_view type, std::string_view other) {
+  const auto types = config.get<std::vector<std::string>>(key);
+  if (types.size() != layers) config.refuse(key, concat("the model has ", layers, " layers"));
+  std::vector<size_t> found;
+  for (size_t layer = 0; layer < layers; ++layer) {
+    if (types[layer] != type && types[layer] != other)
+      config.refuse(key, concat("the types are ", type, " and ", other));
+    if (types[layer] == type) found.push_back(layer);
+  }
+  return found;
+}
+
+/// Despite its name, "no_rope_layers" has a 1 for each layer that does rotate.
+inline bool layer_rotates(const Config& config, size_t layer) {
+  const auto listed = config.get<std::vector<size_t>>("no_rope_layers", {});
+  if (listed.empty()) return (layer + 1) % config.count("no_rope_layer_interval", 4) != 0;
+  if (layer >= listed.size() || listed.size() > max_layers)
+    config.refuse("no_rope_layers", "it needs a 0 or a 1 for each layer");
+  return listed[layer] != 0;
+}
+
+}  // namespace detail
+
 }}  // namespace tensorshard::TENSORSHARD_TARGET
+
+// ---- tensorshard/models/arctic.hpp ----
+// Snowflake's Arctic: a small dense model, with experts beside its layers.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Arctic : DecoderDefaults {
+  static constexpr std::string_view name = "Arctic";
+  static constexpr TensorNames names{.gate = "block_sparse_moe.mlp.w1",
+                                     .up = "block_sparse_moe.mlp.w3",
+                                     .down = "block_sparse_moe.mlp.w2",
+                                     .router = "block_sparse_moe.gate",
+                                     .expert = "block_sparse_moe.experts.#.",
+                                     .expert_gate = "w1",
+                                     .expert_up = "w3",
+                                     .expert_down = "w2"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"arctic"}); }
+
+  static Dimensions read(const Config& config) {
+    if (config.has("quantization")) config.refuse("quantization", "name a dtype instead");
+    Dimensions model = read_sizes(config, {.positions = 4096, .norm_epsilon = 1e-5F});
+    model.rope = read_rope(config, model, {.theta = 1e6});
+    model.windows.assign(model.layers, read_window(config));
+    const size_t chosen = config.count("num_experts_per_tok", 1);
+    model.mixture = {.experts = config.count("num_local_experts", 8),
+                     .chosen = chosen,
+                     .width = model.intermediate,
+                     .renormalize = chosen > 1,
+                     .beside_layer = config.get("parallel_attn_mlp_res", false)};
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    if ((layer.index + 1) % config.count("moe_layer_frequency", 2) != 0) layer.mixture = {};
+    if (!layer.mixture.beside_layer) return;
+    layer.intermediate = model.hidden;
+    layer.names.gate = "residual_mlp.w1";
+    layer.names.up = "residual_mlp.w3";
+    layer.names.down = "residual_mlp.w2";
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/baichuan.hpp ----
 // Baichuan 1 and 2. Their configs name neither the position scheme nor the version, so both are inferred, unless the
@@ -6673,6 +7981,796 @@ struct Baichuan13B : Baichuan7B {
 };
 
 using Baichuan = AnyOf<Baichuan7B, Baichuan13B>;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/plain_attention.hpp ----
+// Attention in float32 on one head of a whole text, for the encoders whose scores the cached kernel cannot give.
+
+#include <cmath>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct KeysAndValues {
+  MatrixView<const float> keys;
+  MatrixView<const float> values;
+
+  [[nodiscard]] KeysAndValues rows(Range wanted) const {
+    return {keys.block(wanted, {0, keys.columns}), values.block(wanted, {0, values.columns})};
+  }
+};
+
+/// The queries are the text's first input.
+class PlainAttention {
+ public:
+  explicit PlainAttention(const TextHead& text) : text_(text) {}
+
+  /// The products of a query with the keys of `sets`, one set after the other. The caller makes scores of them.
+  std::span<float> products(size_t query, std::span<const KeysAndValues> sets) {
+    const MatrixView<const float> queries = text_.inputs[0];
+    scores_.clear();
+    for (const KeysAndValues& set : sets) {
+      const size_t first = scores_.size(), count = set.keys.rows;
+      scores_.resize(first + count);
+      text_.kernel.dots(queries.block({query, query + 1}, {0, queries.columns}), set.keys,
+                        {scores_.data() + first, 1, count, count});
+    }
+    return scores_;
+  }
+
+  void softmax() {
+    const float total = text_.kernel.log_sum_exp(scores_);
+    for (float& score : scores_) score = std::exp(score - total);
+  }
+
+  /// Gives the query its values, weighed by the scores as they now are.
+  void mix(size_t query, std::span<const KeysAndValues> sets) const {
+    const float* weight = scores_.data();
+    for (const KeysAndValues& set : sets) {
+      for (size_t row = 0; row < set.values.rows; ++row)
+        text_.kernel.add(text_.output[query], set.values[row].data(), *weight++);
+    }
+  }
+
+ private:
+  const TextHead& text_;
+  std::vector<float> scores_;
+};
+
+[[gnu::cold]] inline Value project_output(Ops& ops, Value attended, const LayerSpec& layer) {
+  return ops.linear(attended, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
+}
+
+/// `like` is the output of a projection. The same matrix is applied to `x`.
+[[gnu::cold]] inline Value project_like(GraphBuilder& builder, Value like, Value x) {
+  size_t node = builder.graph.nodes.size() - 1;
+  while (builder.graph.nodes[node].outputs[0].id != like.id) --node;
+  return builder.repeat({node, node + 1}, x);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/sparse_attention.hpp ----
+// Encoders' attention for long texts, in which a token sees its neighbours and a little of the rest.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// LongT5's: a window, and the normed sum of each block of tokens. Those after the last whole block belong to it.
+struct TransientGlobalAttention {
+  size_t block;
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    GraphBuilder& builder = builder_of(ops);
+    const auto bias = [&](std::string_view name) {
+      return builder.table(concat("encoder.block.0.layer.0.TransientGlobalSelfAttention.", name), layer.scores.buckets,
+                           layer.heads, [](Value stored) { return stored; });
+    };
+    const Projected own = project_qkv(ops, x, layer);
+    // The sum of block i takes the place of token i.
+    Value sums =
+        builder.relate("sums of blocks", {x}, Split::whole(layer.hidden), [size = block](const TextHead& text) {
+          const size_t blocks = text.output.rows / size;
+          for (size_t row = 0; blocks > 0 && row < text.output.rows; ++row)
+            text.kernel.add(text.output[std::min(row / size, blocks - 1)], text.inputs[0][row].data(), 1);
+        });
+    sums = ops.normalize(sums, "0.TransientGlobalSelfAttention.global_input_layer_norm", layer.norm);
+    const Buckets buckets{layer.scores.buckets, layer.scores.bucket_distance, true};
+    const Value attended = builder.relate(
+        "transient global attention",
+        {own.queries, own.keys, own.values, project_like(builder, own.keys, sums),
+         project_like(builder, own.values, sums), bias("relative_attention_bias"),
+         bias("global_relative_attention_bias")},
+        own.queries.split,
+        [form = *this, buckets, window = layer.window](const TextHead& text) { form.attend(text, window, buckets); });
+    return project_output(ops, attended, layer);
+  }
+
+ private:
+  void attend(const TextHead& text, size_t window, const Buckets& buckets) const {
+    const size_t tokens = text.output.rows, blocks = tokens / block;
+    const BiasSpec spec{
+        .kind = PositionBias::Kind::table, .heads = Split::heads(text.inputs[5].stride, 1), .buckets = buckets};
+    std::vector<float> tables(2 * spec.entries());
+    const PositionBias near = spec.of_head(text.head, text.inputs[5].data, tables.data());
+    const PositionBias far = spec.of_head(text.head, text.inputs[6].data, &tables[spec.entries()]);
+
+    const op::Attend local{.mask = op::Attend::Mask::source, .window = window};
+    PlainAttention attention(text);
+    for (size_t query = 0; query < tokens; ++query) {
+      const Range seen = local.visible_keys(query, 0, tokens);
+      const std::array sets{KeysAndValues{text.inputs[1], text.inputs[2]}.rows(seen),
+                            KeysAndValues{text.inputs[3], text.inputs[4]}.rows({0, blocks})};
+      float* const scores = attention.products(query, sets).data();
+      text.kernel.add_position_bias(near, query, 1, seen, scores);
+      text.kernel.add_position_bias(far, std::min(query / block, blocks - 1), 1, {0, blocks}, scores + seen.size());
+      attention.softmax();
+      attention.mix(query, sets);
+    }
+  }
+};
+
+/// BigBird's, as transformers infers with it. A block of tokens sees the first block, the last, and its neighbours;
+/// those two see all. Its random blocks are then all the first. A short text has full attention.
+struct BlockSparseAttention {
+  size_t block;
+  size_t random_blocks;
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    const Projected own = project_qkv(ops, x, layer);
+    const Value attended = builder_of(ops).relate(
+        "block-sparse attention", {own.queries, own.keys, own.values}, own.queries.split,
+        [form = *this, scale = score_scale(layer)](const TextHead& text) { form.attend(text, scale); });
+    return project_output(ops, attended, layer);
+  }
+
+ private:
+  void attend(const TextHead& text, float scale) const {
+    const size_t tokens = text.output.rows, last = (tokens - 1) / block;
+    const KeysAndValues all{text.inputs[1], text.inputs[2]};
+    const float repeats = std::log(static_cast<float>(1 + random_blocks));
+    PlainAttention attention(text);
+    for (size_t query = 0; query < tokens; ++query) {
+      const size_t own = query / block;
+      const bool sparse = tokens > (5 + 2 * random_blocks) * block && own > 0 && own < last;
+      std::array<KeysAndValues, 3> sets{all};
+      if (sparse) {
+        sets = {all.rows({0, block}), all.rows(scaled(intersect({own - 1, own + 2}, {1, last}), block)),
+                all.rows({last * block, tokens})};
+      }
+      const std::span<float> scores = attention.products(query, sets);
+      text.kernel.scale(scores, scale);
+      for (size_t key = 0; sparse && key < block; ++key) scores[key] += repeats;
+      attention.softmax();
+      attention.mix(query, sets);
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/bart.hpp ----
+// BART, and the models for translation and summaries that share its layout.
+
+#include <cmath>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Bart : DecoderDefaults {
+  static constexpr std::string_view name = "BART";
+  using Norm = LayerNorm;
+  using Position = LearnedPositions<2>;
+  using FeedForward = Mlp<GeluErf>;
+  using Block = PostNorm;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.embedding = "shared",
+                                     .positions = "decoder.embed_positions",
+                                     .embedding_norm = "decoder.layernorm_embedding",
+                                     .final_norm = "decoder.layer_norm",
+                                     .layer = "decoder.layers.#.",
+                                     .attention_norm = "self_attn_layer_norm",
+                                     .output = "self_attn.out_proj",
+                                     .cross_norm = "encoder_attn_layer_norm",
+                                     .cross_query = "encoder_attn.q_proj",
+                                     .cross_key = "encoder_attn.k_proj",
+                                     .cross_value = "encoder_attn.v_proj",
+                                     .cross_output = "encoder_attn.out_proj",
+                                     .mlp_norm = "final_layer_norm",
+                                     .up = "fc1",
+                                     .down = "fc2",
+                                     .logit_offsets = "final_logits_bias"};
+  static constexpr TensorNames encoder_names = [] {
+    TensorNames own = names;
+    own.positions = "encoder.embed_positions";
+    own.embedding_norm = "encoder.layernorm_embedding";
+    own.final_norm = "encoder.layer_norm";
+    own.layer = "encoder.layers.#.";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"bart", "mvp", "plbart"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "use_prompt", false, "MVP's learned prompts are not supported");
+    return read_common(config, /*final_norm=*/false, /*scales=*/is_model_type(config, {"plbart"}));
+  }
+
+  static void describe_encoder_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    layer.heads = layer.kv_heads = config.count("encoder_attention_heads");
+    if (model.hidden % layer.heads != 0) config.refuse("encoder_attention_heads", "they must divide d_model");
+    layer.head_size = model.hidden / layer.heads;
+    layer.intermediate = config.count("encoder_ffn_dim");
+  }
+
+ protected:
+  static constexpr auto without_embedding_norm = [](TensorNames own) {
+    own.embedding_norm = {};
+    return own;
+  };
+
+  /// `scales` says whether embeddings are multiplied by the root of their width, if the config does not.
+  static Dimensions read_common(const Config& config, bool final_norm, bool scales, size_t positions = 1024) {
+    // The common names are the encoder's here.
+    const Config own = config.with("num_hidden_layers", "null").with("num_attention_heads", "null");
+    Dimensions model = read_sizes(own, {.positions = positions, .norm_epsilon = 1e-5F},
+                                  {.hidden = "d_model",
+                                   .intermediate = "decoder_ffn_dim",
+                                   .layers = "decoder_layers",
+                                   .heads = "decoder_attention_heads",
+                                   .kv_heads = "",
+                                   .head_size = "",
+                                   .norm_epsilon = "",
+                                   .activation = "activation_function"});
+    model.encoder_layers = config.count("encoder_layers");
+    model.encoder_parts.embeds_apart = true;
+    model.biases = {.qkv = true, .output = true, .mlp = true};
+    model.final_norm = final_norm;
+    if (config.get("scale_embedding", scales)) model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
+    model.default_padding = 1;
+    return model;
+  }
+};
+
+struct MBart : Bart {
+  static constexpr std::string_view name = "mBART";
+  using Block = PreNorm;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mbart"}); }
+  static Dimensions read(const Config& config) { return read_common(config, /*final_norm=*/true, /*scales=*/false); }
+};
+
+struct Marian : Bart {
+  static constexpr std::string_view name = "Marian";
+  using Position = Sinusoidal;
+  static constexpr TensorNames names = without_embedding_norm(Bart::names);
+  static constexpr TensorNames encoder_names = without_embedding_norm(Bart::encoder_names);
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"marian"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "share_encoder_decoder_embeddings", true, "both languages must have one vocabulary");
+    return read_common(config, /*final_norm=*/false, /*scales=*/false);
+  }
+};
+
+struct Pegasus : Marian {
+  static constexpr std::string_view name = "Pegasus";
+  using Block = PreNorm;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"pegasus"}); }
+  static Dimensions read(const Config& config) { return read_common(config, /*final_norm=*/true, /*scales=*/false); }
+};
+
+struct M2M100 : Pegasus {
+  static constexpr std::string_view name = "M2M-100";
+  using Position = FairseqSinusoidal;
+  using FeedForward = Mlp<Relu>;
+  static constexpr TensorNames names = [] {
+    TensorNames own = Pegasus::names;
+    own.logit_offsets = {};
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"m2m_100"}); }
+
+  static Dimensions read(const Config& config) {
+    if (config.get<size_t>("pad_token_id", 1) != 1) config.refuse("pad_token_id", "positions start after id 1");
+    return read_common(config, /*final_norm=*/true, /*scales=*/true);
+  }
+};
+
+/// Its "layernorm_embedding" comes last.
+struct BigBirdPegasus : Bart {
+  static constexpr std::string_view name = "BigBird-Pegasus";
+  using Position = LearnedPositions<>;
+  using FeedForward = Mlp<GeluTanh>;
+  using Block = PreNorm;
+  static constexpr TensorNames names = [] {
+    TensorNames own = without_embedding_norm(Bart::names);
+    own.final_norm = Bart::names.embedding_norm;
+    return own;
+  }();
+  static constexpr TensorNames encoder_names = [] {
+    TensorNames own = without_embedding_norm(Bart::encoder_names);
+    own.final_norm = Bart::encoder_names.embedding_norm;
+    own.query = "self_attn.self.query";
+    own.key = "self_attn.self.key";
+    own.value = "self_attn.self.value";
+    own.output = "self_attn.output";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"bigbird_pegasus"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, /*final_norm=*/true, /*scales=*/true, 4096);
+    model.biases.qkv = model.biases.output = config.get("use_bias", false);
+    return model;
+  }
+
+  static void describe_encoder_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    Bart::describe_encoder_layer(config, model, layer);
+    const auto type = config.get<std::string>("attention_type", "block_sparse");
+    if (type == "original_full") return;
+    if (type != "block_sparse") config.refuse("attention_type", "the types are block_sparse and original_full");
+    layer.mixer = detail::BlockSparseAttention{config.count("block_size", 64), config.count("num_random_blocks", 3)};
+  }
+};
+
+/// M2M-100's decoder by itself.
+struct Xglm : DecoderDefaults {
+  static constexpr std::string_view name = "XGLM";
+  using Norm = LayerNorm;
+  using Position = FairseqSinusoidal;
+  using FeedForward = Mlp<GeluErf>;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.final_norm = "layer_norm",
+                                     .attention_norm = "self_attn_layer_norm",
+                                     .output = "self_attn.out_proj",
+                                     .mlp_norm = "final_layer_norm",
+                                     .up = "fc1",
+                                     .down = "fc2"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"xglm"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "add_cross_attention", false, "there is no encoder");
+    Dimensions model = read_sizes(config, {.norm_epsilon = 1e-5F},
+                                  {.hidden = "d_model",
+                                   .intermediate = "ffn_dim",
+                                   .layers = "num_layers",
+                                   .heads = "attention_heads",
+                                   .kv_heads = "",
+                                   .head_size = "",
+                                   .norm_epsilon = "",
+                                   .activation = "activation_function"});
+    model.biases = {.qkv = true, .output = true, .mlp = true};
+    if (config.get("scale_embedding", true)) model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
+    model.default_padding = 1;
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/collision_attention.hpp ----
+// YOSO's attention: a key weighs the chance that a random hash gives it the query's code.
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct CollisionAttention {
+  size_t code_bits;
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    // An RMS norm leaves each head as long as the root of its size.
+    const auto size = static_cast<float>(layer.head_size);
+    const auto stretch = [&](Value heads) {
+      return ops.normalize(heads, {}, {.epsilon = 1e-26F, .gain = false}, layer.head_size);
+    };
+    const Projected own = project_qkv(ops, x, layer);
+    const Value mixed = builder_of(ops).relate(
+        "attention by collisions", {stretch(own.queries), stretch(own.keys), own.values}, own.queries.split,
+        [size, bits = static_cast<float>(code_bits)](const TextHead& text) {
+          const KeysAndValues all{text.inputs[1], text.inputs[2]};
+          PlainAttention attention(text);
+          for (size_t query = 0; query < text.output.rows; ++query) {
+            for (float& score : attention.products(query, {&all, 1}))
+              score = std::pow(1 - std::acos(std::clamp(score / size, -1.0F, 1.0F)) / std::numbers::pi_v<float>, bits);
+            attention.mix(query, {&all, 1});
+          }
+        });
+    return project_output(ops, ops.scale(stretch(mixed), 1 / std::sqrt(size)), layer);
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/heads.hpp ----
+// The heads that classify: which one a config names, and what stands before its output.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// By the name of transformers' class.
+[[gnu::cold]] inline HeadKind head_kind_of(const Config& config) {
+  const auto classes = config.get<std::vector<std::string>>("architectures", {});
+  for (const auto& [end, kind] :
+       {std::pair("ForSequenceClassification", HeadKind::text), std::pair("ForTokenClassification", HeadKind::token),
+        std::pair("ForQuestionAnswering", HeadKind::span), std::pair("ForMaskedLM", HeadKind::masked_word)}) {
+    if (!classes.empty() && classes[0].ends_with(end)) return kind;
+  }
+  return HeadKind::none;
+}
+
+inline size_t label_count(const Config& config) {
+  const size_t named = config.child("id2label").keys().size();
+  return named > 0 ? named : config.count("num_labels", 2);
+}
+
+/// From the encoder's last states to the input of the head's output. A dense layer makes them `width` wide.
+[[gnu::cold]] inline Value before_output(Ops& ops, Value x, const TaskHead& head, size_t width, const NormSpec& norm) {
+  if (head.kind == HeadKind::text)
+    x = builder_of(ops).add(op::Pool{head.pooling, head.padding}, {x}, Split::whole(x.width()));
+  if (!head.dense.empty())
+    x = ops.linear(x, head.dense, Split::features(width), {.bias = head.dense_bias, .activation = head.activation});
+  return head.norm.empty() ? x : ops.normalize(x, head.norm, norm);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/relative_attention.hpp ----
+// NeZha's attention: fixed sines and cosines of a key's distance are added to it, and to its value.
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct RelativeAttention {
+  size_t reach;  ///< Farther keys count as this far.
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    const size_t size = layer.head_size;
+    std::vector<float> table((2 * reach + 1) * size);  // By distance, from the most negative on.
+    for (size_t index = 0; index < table.size(); ++index) {
+      const size_t row = index / size, feature = index % size;
+      const double exponent = static_cast<double>(round_down(feature, 2)) / static_cast<double>(size);
+      const double angle = static_cast<double>(row) * std::pow(1e-4, exponent);
+      table[index] = static_cast<float>(feature % 2 == 0 ? std::sin(angle) : std::cos(angle));
+    }
+    const Projected own = project_qkv(ops, x, layer);
+    const Value attended =
+        builder_of(ops).relate("relative attention", {own.queries, own.keys, own.values}, own.queries.split,
+                               [table, size, scale = score_scale(layer)](const TextHead& text) {
+                                 attend(text, {table.data(), table.size() / size, size, size}, scale);
+                               });
+    return project_output(ops, attended, layer);
+  }
+
+ private:
+  static void attend(const TextHead& text, MatrixView<const float> table, float scale) {
+    const KeysAndValues all{text.inputs[1], text.inputs[2]};
+    PlainAttention attention(text);
+    std::vector<float> of_rows(table.rows);
+    const PositionBias by_distance{.kind = PositionBias::Kind::table, .table = of_rows};
+    for (size_t query = 0; query < text.output.rows; ++query) {
+      text.kernel.dots(text.inputs[0].block({query, query + 1}, {0, table.columns}), table,
+                       {of_rows.data(), 1, table.rows, table.rows});
+      const std::span<float> scores = attention.products(query, {&all, 1});
+      text.kernel.add_position_bias(by_distance, query, 1, {0, scores.size()}, scores.data());
+      text.kernel.scale(scores, scale);
+      attention.softmax();
+      attention.mix(query, {&all, 1});
+      for (size_t key = 0; key < scores.size(); ++key)
+        text.kernel.add(text.output[query], table[by_distance.entry(key, query)].data(), scores[key]);
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/bert.hpp ----
+// BERT, and the encoders that have its layers, under other names or with other embeddings, scores or heads.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Bert : DecoderDefaults {
+  static constexpr std::string_view name = "BERT";
+  using Norm = LayerNorm;
+  using Position = LearnedPositions<>;
+  using FeedForward = Mlp<GeluErf>;
+  using Block = PostNorm;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.prefix = "bert.",
+                                     .embedding = "embeddings.word_embeddings",
+                                     .positions = "embeddings.position_embeddings",
+                                     .embedding_norm = "embeddings.LayerNorm",
+                                     .project_in = "embeddings_project",
+                                     .head = "cls.predictions.decoder",
+                                     .layer = "encoder.layer.#.",
+                                     .attention_norm = "attention.output.LayerNorm",
+                                     .query = "attention.self.query",
+                                     .key = "attention.self.key",
+                                     .value = "attention.self.value",
+                                     .output = "attention.output.dense",
+                                     .mlp_norm = "output.LayerNorm",
+                                     .up = "intermediate.dense",
+                                     .down = "output.dense"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"bert"}); }
+  static Dimensions read(const Config& config) { return with_head(config, read_encoder(config), pooler); }
+
+ protected:
+  using TaskHead = detail::TaskHead;
+
+  static constexpr TaskHead pooler{"pooler.dense", Activation::tanh};
+  static constexpr TaskHead projector{"classifier.dense", Activation::tanh, {}, "classifier.out_proj"};
+  static constexpr TaskHead predictions{"cls.predictions.transform.dense", Activation::identity,
+                                        "cls.predictions.transform.LayerNorm", "cls.predictions.bias"};
+  static constexpr TaskHead lm_head{"lm_head.dense", Activation::gelu_erf, "lm_head.layer_norm", "lm_head.bias"};
+
+  static constexpr auto renamed = [](std::string_view prefix, std::string_view head = names.head) {
+    TensorNames own = names;
+    own.prefix = prefix;
+    own.head = head;
+    return own;
+  };
+
+  static Dimensions read_encoder(const Config& config,
+                                 const SizeDefaults& defaults = {.positions = 512, .norm_epsilon = 1e-12F},
+                                 size_t types = 2, SizeKeys keys = {.norm_epsilon = "layer_norm_eps"},
+                                 const std::string& positions = "absolute") {
+    require_switch(config, "is_decoder", false, "this family runs as an encoder");
+    if (config.get("position_embedding_type", positions) != positions)
+      config.refuse("position_embedding_type", detail::concat("this family's is ", positions));
+    keys.kv_heads = keys.head_size = {};
+    Dimensions model = read_sizes(config, defaults, keys);
+    model.biases = {.qkv = true, .output = true, .mlp = true};
+    model.final_norm = false;
+    model.encoder_parts = {
+        .alone = true, .projects_last = true, .types = types == 0 ? 0 : config.get("type_vocab_size", types)};
+    return model;
+  }
+
+  /// Adds the head that the config names. A dense layer with no activation has that of the layers.
+  static Dimensions with_head(const Config& config, Dimensions model, const TaskHead& of_texts,
+                              const TaskHead& of_words = predictions, const TaskHead& of_tokens = {},
+                              std::string_view span_output = "qa_outputs") {
+    const HeadKind kind = detail::head_kind_of(config);
+    if (kind == HeadKind::none) return model;
+    TaskHead& head = model.encoder_parts.head = kind == HeadKind::text          ? of_texts
+                                                : kind == HeadKind::masked_word ? of_words
+                                                                                : of_tokens;
+    if (head.activation == Activation::identity) head.activation = model.activation.value_or(Activation::gelu_erf);
+    if (kind == HeadKind::span) head.output = span_output;
+    head.kind = kind;
+    head.labels = kind == HeadKind::span          ? 2
+                  : kind == HeadKind::masked_word ? model.vocabulary
+                                                  : detail::label_count(config);
+    return model;
+  }
+
+  /// As in fairseq, positions start after the id for padding.
+  static Dimensions after_padding(Dimensions model, const Config& config, size_t padding) {
+    if (padding >= model.positions - 1) config.refuse("max_position_embeddings", "it leaves no position for a token");
+    model.positions -= model.encoder_parts.skipped_positions = padding + 1;
+    return model;
+  }
+};
+
+struct Ernie : Bert {
+  static constexpr std::string_view name = "ERNIE";
+  static constexpr TensorNames names = renamed("ernie.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"ernie"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = Bert::read(config);
+    if (config.get("use_task_id", false)) model.encoder_parts.tasks = config.count("task_type_vocab_size", 3);
+    return model;
+  }
+};
+
+/// Its head, which selects spans by a question token, is not supported.
+struct Splinter : Bert {
+  static constexpr std::string_view name = "Splinter";
+  static constexpr TensorNames names = renamed("splinter.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"splinter"}); }
+  static Dimensions read(const Config& config) { return read_encoder(config); }
+};
+
+struct Roberta : Bert {
+  static constexpr std::string_view name = "RoBERTa";
+  static constexpr TensorNames names = renamed("roberta.", "lm_head.decoder");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"roberta", "xlm-roberta", "camembert"}); }
+
+  static Dimensions read(const Config& config) {
+    return with_head(config, after_padding(read_encoder(config), config, config.get<size_t>("pad_token_id", 1)),
+                     projector, lm_head);
+  }
+};
+
+/// For words alone: there is no way to give it entities.
+struct Luke : Bert {
+  static constexpr std::string_view name = "LUKE";
+  static constexpr TensorNames names = renamed("luke.", "lm_head.decoder");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"luke"}); }
+
+  static Dimensions read(const Config& config) {
+    return with_head(config, after_padding(read_encoder(config), config, config.get<size_t>("pad_token_id", 1)), pooler,
+                     lm_head);
+  }
+};
+
+struct MpNet : Bert {
+  static constexpr std::string_view name = "MPNet";
+  static constexpr TensorNames names = [] {
+    TensorNames own = renamed("mpnet.", "lm_head.decoder");
+    own.attention_norm = "attention.LayerNorm";
+    own.query = "attention.attn.q";
+    own.key = "attention.attn.k";
+    own.value = "attention.attn.v";
+    own.output = "attention.attn.o";
+    own.stack_position_bias = "encoder.relative_attention_bias";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mpnet"}); }
+
+  static Dimensions read(const Config& config) {
+    if (config.count("relative_attention_num_buckets", 32) != 32)
+      config.refuse("relative_attention_num_buckets", "transformers always takes 32");
+    Dimensions model = after_padding(read_encoder(config, {.positions = 512, .norm_epsilon = 1e-12F}, 0), config, 1);
+    model.scores = {.buckets = 32, .bucket_distance = 128};
+    return with_head(config, model, projector, lm_head);
+  }
+};
+
+struct DistilBert : Bert {
+  static constexpr std::string_view name = "DistilBERT";
+  static constexpr TensorNames names = [] {
+    TensorNames own = renamed("distilbert.", "vocab_projector");
+    own.layer = "transformer.layer.#.";
+    own.attention_norm = "sa_layer_norm";
+    own.query = "attention.q_lin";
+    own.key = "attention.k_lin";
+    own.value = "attention.v_lin";
+    own.output = "attention.out_lin";
+    own.mlp_norm = "output_layer_norm";
+    own.up = "ffn.lin1";
+    own.down = "ffn.lin2";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"distilbert"}); }
+
+  static Dimensions read(const Config& config) {
+    const SizeKeys keys{.hidden = "dim",
+                        .intermediate = "hidden_dim",
+                        .layers = "n_layers",
+                        .heads = "n_heads",
+                        .norm_epsilon = "",
+                        .activation = "activation"};
+    return with_head(config, read_encoder(config, {.positions = 512, .norm_epsilon = 1e-12F}, 0, keys),
+                     {"pre_classifier", Activation::relu},
+                     {"vocab_transform", Activation::identity, "vocab_layer_norm", "vocab_projector.bias"});
+  }
+};
+
+struct Electra : Bert {
+  static constexpr std::string_view name = "ELECTRA";
+  static constexpr TensorNames names = renamed("electra.", "generator_lm_head");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"electra"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_encoder(config);
+    model.embedding_width = config.count("embedding_size", 128);
+    return with_head(config, model, {projector.dense, Activation::gelu_erf, {}, projector.output},
+                     {"generator_predictions.dense", Activation::gelu_erf, "generator_predictions.LayerNorm",
+                      "generator_lm_head.bias"});
+  }
+};
+
+struct Albert : Bert {
+  static constexpr std::string_view name = "ALBERT";
+  static constexpr TensorNames names = [] {
+    TensorNames own = renamed("albert.", "predictions.decoder");
+    own.project_in = "encoder.embedding_hidden_mapping_in";
+    own.layer = "encoder.albert_layer_groups.#.albert_layers.0.";
+    own.attention_norm = "attention.LayerNorm";
+    own.query = "attention.query";
+    own.key = "attention.key";
+    own.value = "attention.value";
+    own.output = "attention.dense";
+    own.mlp_norm = "full_layer_layer_norm";
+    own.up = "ffn";
+    own.down = "ffn_output";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"albert"}); }
+
+  static Dimensions read(const Config& config) {
+    for (const std::string_view key : {"num_hidden_groups", "inner_group_num"}) {
+      if (config.count(key, 1) != 1) config.refuse(key, "all layers must share one set of weights");
+    }
+    Dimensions model = read_encoder(config);
+    model.activation = model.activation.value_or(Activation::gelu_tanh);
+    model.embedding_width = config.count("embedding_size", 128);
+    if (model.embedding_width == model.hidden) config.refuse("embedding_size", "it must differ from hidden_size");
+    model.encoder_parts.shares_layers = true;
+    return with_head(config, model, {"pooler", Activation::tanh},
+                     {"predictions.dense", Activation::identity, "predictions.LayerNorm", "predictions.bias"});
+  }
+};
+
+struct RoFormer : Bert {
+  static constexpr std::string_view name = "RoFormer";
+  using Position = AdjacentRotary;
+  static constexpr TensorNames names = renamed("roformer.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"roformer"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "rotary_value", false, "only queries and keys are rotated");
+    Dimensions model = read_encoder(config, {.positions = 1536, .norm_epsilon = 1e-12F});
+    model.embedding_width = config.count("embedding_size", model.hidden);
+    model.rope = read_rope(config, model);
+    model.rope.base_length = model.positions;
+    return with_head(config, model, {projector.dense, Activation::identity, {}, projector.output});
+  }
+};
+
+struct NeZha : Bert {
+  static constexpr std::string_view name = "NeZha";
+  using Position = NoPositions;
+  static constexpr TensorNames names = renamed("nezha.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"nezha"}); }
+
+  static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    const size_t reach = config.count("max_relative_position", 64);
+    if (reach > 1024) config.refuse("max_relative_position", "the most is 1024");
+    layer.mixer = detail::RelativeAttention{reach};
+  }
+};
+
+struct Yoso : Bert {
+  static constexpr std::string_view name = "YOSO";
+  using Position = LearnedPositions<2>;
+  static constexpr TensorNames names = renamed("yoso.");
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"yoso"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "use_expectation", true, "random hashes would give other results in each run");
+    if (config.has("conv_window")) config.refuse("conv_window", "a convolution of the values is not supported");
+    return with_head(config, read_encoder(config, {.positions = 4096, .norm_epsilon = 1e-12F}, 1),
+                     {projector.dense, Activation::identity, {}, projector.output});
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    layer.mixer = detail::CollisionAttention{config.count("hash_code_len", 9)};
+  }
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
@@ -6775,6 +8873,400 @@ struct ChatGlm : DecoderDefaults {
     }
     model.rope = read_rope(config, model, {.theta = 10000 * ratio, .fraction = 0.5});
     return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/disentangled_attention.hpp ----
+// DeBERTa's attention: a query meets its keys and their relative positions, and each key meets the query's.
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct DisentangledAttention {
+  size_t reach;     ///< The table has so many rows for each direction.
+  size_t farthest;  ///< If not 0, the far half of them are logarithmic buckets, up to this distance.
+  bool normed_table;
+  bool shares_matrices;  ///< The table passes through those of the tokens' queries and keys.
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    GraphBuilder& builder = builder_of(ops);
+    const Value table = builder.table("encoder.rel_embeddings", 2 * reach, layer.hidden, [&](Value stored) {
+      return normed_table ? ops.normalize(stored, "encoder.LayerNorm", layer.norm) : stored;
+    });
+    const Projected own = project_qkv(ops, x, layer);
+    const auto of_table = [&](Value like, std::string_view name) {
+      return shares_matrices ? project_like(builder, like, table) : ops.linear(table, name, like.split, {.bias = true});
+    };
+    const Value attended =
+        builder.relate("disentangled attention",
+                       {own.queries, own.keys, own.values, of_table(own.queries, "attention.self.pos_query_proj"),
+                        of_table(own.keys, "attention.self.pos_key_proj")},
+                       own.queries.split, [form = *this](const TextHead& text) { form.attend(text); });
+    return project_output(ops, attended, layer);
+  }
+
+  /// `distance` is query minus key. The roundings are the reference's, for they decide distances on a border.
+  [[nodiscard]] size_t row_of(std::ptrdiff_t distance) const {
+    const auto last = static_cast<std::ptrdiff_t>(reach), near = last / 2;
+    std::ptrdiff_t gap = std::abs(distance);
+    if (farthest > 0 && gap > near) {
+      const auto middle = static_cast<float>(near);
+      const float span = std::log(static_cast<float>(static_cast<double>(farthest - 1) / static_cast<double>(near)));
+      gap = near +
+            static_cast<std::ptrdiff_t>(std::ceil(std::log(static_cast<float>(gap) / middle) / span * (middle - 1)));
+    }
+    return static_cast<size_t>(std::clamp<std::ptrdiff_t>(last + (distance < 0 ? -gap : gap), 0, 2 * last - 1));
+  }
+
+ private:
+  void attend(const TextHead& text) const {
+    const size_t tokens = text.output.rows, size = text.output.columns;
+    std::vector<size_t> rows(2 * tokens - 1);  // By distance, from the most negative on.
+    for (size_t index = 0; index < rows.size(); ++index)
+      rows[index] = row_of(static_cast<std::ptrdiff_t>(index + 1 - tokens));
+    const Range used{rows.front(), rows.back() + 1};
+
+    // [tokens, used]: each query with the table's keys, and each key with its queries.
+    std::vector<float> memory(2 * tokens * used.size());
+    const MatrixView<float> of_queries{memory.data(), tokens, used.size(), used.size()};
+    const MatrixView<float> of_keys{memory.data() + memory.size() / 2, tokens, used.size(), used.size()};
+    text.kernel.dots(text.inputs[0], text.inputs[4].block(used, {0, size}), of_queries);
+    text.kernel.dots(text.inputs[1], text.inputs[3].block(used, {0, size}), of_keys);
+
+    const float scale = 1 / std::sqrt(3 * static_cast<float>(size));
+    const KeysAndValues all{text.inputs[1], text.inputs[2]};
+    PlainAttention attention(text);
+    for (size_t query = 0; query < tokens; ++query) {
+      const std::span<float> scores = attention.products(query, {&all, 1});
+      for (size_t key = 0; key < tokens; ++key) {
+        const size_t row = rows[tokens - 1 + query - key] - used.first;
+        scores[key] = (scores[key] + of_queries[query][row] + of_keys[key][row]) * scale;
+      }
+      attention.softmax();
+      attention.mix(query, {&all, 1});
+    }
+  }
+};
+
+/// Each feature becomes its values at `taps` positions around the token's, which are zero outside the text. A `linear`
+/// on the result is a convolution.
+[[gnu::cold]] inline Value neighbours(GraphBuilder& builder, Value x, size_t taps) {
+  return builder.relate("a convolution", {x}, Split::whole(taps * x.width()), [taps](const TextHead& text) {
+    const MatrixView<const float> in = text.inputs[0];
+    for (size_t row = 0; row < in.rows; ++row) {
+      for (size_t tap = 0; tap < taps; ++tap) {
+        const size_t from = row + tap - taps / 2;  // It wraps around before the start.
+        for (size_t feature = 0; from < in.rows && feature < in.columns; ++feature)
+          text.output[row][feature * taps + tap] = in[from][feature];
+      }
+    }
+  });
+}
+
+/// DeBERTa v2 ends its first layer by adding a convolution of the embeddings.
+struct EmbeddingConvolution {
+  size_t taps;
+  Activation activation;
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    GraphBuilder& builder = builder_of(ops);
+    builder.prefix = "encoder.conv.";
+    const Value convolved =
+        ops.linear(neighbours(builder, builder.embedding, taps), "conv", Split::features(layer.hidden),
+                   {true, activation, {layer.hidden, layer.hidden, taps}});
+    return ops.normalize(ops.add(x, convolved), "LayerNorm", layer.norm);
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/deberta.hpp ----
+// DeBERTa v2 and v3.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Deberta : Bert {
+  static constexpr std::string_view name = "DeBERTa v2";
+  using Position = NoPositions;
+  static constexpr TensorNames names = [] {
+    TensorNames own = renamed("deberta.");
+    own.query = "attention.self.query_proj";
+    own.key = "attention.self.key_proj";
+    own.value = "attention.self.value_proj";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"deberta-v2"}); }
+
+  static Dimensions read(const Config& config) {
+    constexpr std::string_view why = "this family knows positions only by their distance, in both directions";
+    if (!config.get("relative_attention", false)) config.refuse("relative_attention", why);
+    if (config.get("position_biased_input", true)) config.refuse("position_biased_input", why);
+    if (!mentions(config, "pos_att_type", "c2p") || !mentions(config, "pos_att_type", "p2c"))
+      config.refuse("pos_att_type", why);
+    Dimensions model = read_encoder(config, {.positions = 512, .norm_epsilon = 1e-7F});
+    model.encoder_parts.types = config.get<size_t>("type_vocab_size", 0);
+    if (config.count("embedding_size", model.hidden) != model.hidden)
+      config.refuse("embedding_size", "it must be hidden_size");
+    const TaskHead of_texts{pooler.dense, read_activation(config, "pooler_hidden_act").value_or(Activation::gelu_erf)};
+    constexpr TaskHead newer{"lm_predictions.lm_head.dense", Activation::identity, "lm_predictions.lm_head.LayerNorm",
+                             "lm_predictions.lm_head.bias"};
+    return with_head(config, model, of_texts, config.get("legacy", true) ? predictions : newer);
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    const auto positive = [&](std::string_view key, size_t fallback) {
+      const size_t value = config.get<std::int64_t>(key, 0) > 0 ? config.count(key) : fallback;
+      if (value > size_t{1} << 16U) config.refuse(key, "the most is 65536");
+      return value;
+    };
+    const size_t farthest = positive("max_relative_positions", model.positions),
+                 buckets = positive("position_buckets", 0);
+    if (buckets > 0 && (buckets < 2 || farthest <= buckets / 2 + 1))
+      config.refuse("position_buckets", "they do not fit the distances");
+    layer.mixer = detail::DisentangledAttention{buckets > 0 ? buckets : farthest, buckets > 0 ? farthest : 0,
+                                                mentions(config, "norm_rel_ebd", "layer_norm"),
+                                                config.get("share_att_key", false)};
+    const size_t taps = positive("conv_kernel_size", 0);
+    if (layer.index > 0 || taps == 0) return;
+    if (taps % 2 == 0) config.refuse("conv_kernel_size", "it must be odd");
+    if (config.count("conv_groups", 1) != 1) config.refuse("conv_groups", "there must be one");
+    layer.closing = detail::EmbeddingConvolution{taps, read_activation(config, "conv_act").value_or(Activation::tanh)};
+  }
+
+ private:
+  /// The key is a list of words, or one string of them with bars between.
+  static bool mentions(const Config& config, std::string_view key, std::string_view word) {
+    return std::ranges::any_of(config.get<std::vector<std::string>>(key, {}),
+                               [&](const std::string& words) { return words.find(word) != std::string::npos; });
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/latent_attention.hpp ----
+// DeepSeek's attention. Every head's keys and values are products of one latent, which is all that is cached.
+//
+// They are never made. A head's key matrix is applied to its queries instead, and its value matrix to its output. That
+// suits decoding; a prompt would need fewer operations the other way, but would then give other bits.
+
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// The module `name` is [heads * size, the size of a head of `x`]. Each head is multiplied by its own rows.
+/// The result's heads are padded to whole panels.
+[[gnu::cold]] inline Value project_heads(GraphBuilder& builder, Value x, std::string_view name, size_t size) {
+  const size_t heads = head_count(x.split), padded = round_up(size, panel_rows);
+  builder.module(name, heads * size, x.split.head_size, false);
+  FusedPart rows = part_of_heads(heads, size, {0, size});
+  rows.split = Split::heads(heads, padded);
+  const MatrixId id = builder.projection(Split::whole(x.split.head_size), {&rows, 1}).matrices.first;
+  MatrixSpec& matrix = builder.graph.table.matrices[id];
+  matrix.by_head = true;
+  for (size_t head = 0; head < heads; ++head) matrix.parts[0][head].place = head * padded;
+  return builder.add(op::ProjectHeads{id}, {x}, rows.split);
+}
+
+/// The published kv_b_proj is read as k_b_proj, in which each head's block is transposed, and v_b_proj.
+struct LatentAttention {
+  [[gnu::cold]] static Value mix(Ops& ops, Value x, const LayerSpec& layer) {
+    GraphBuilder& builder = builder_of(ops);
+    require_sound(builder, layer);
+    const auto [rank, query_rank, rotary, value_size, adjacent] = layer.latent;
+    const size_t heads = layer.heads, size = layer.head_size, plain = size - rotary;
+    const LinearOptions options{.bias = layer.biases.qkv};
+    const NormSpec norm{.epsilon = 1e-6F};  // Fixed in the model's code.
+    const op::Rotate rotate{intern(builder.graph.ropes, layer.rope), adjacent};
+
+    const Value both = ops.linear(x, "self_attn.kv_a_proj_with_mqa", Split::features(rank + rotary), options);
+    if (query_rank > 0) {
+      x = ops.linear(x, "self_attn.q_a_proj", Split::features(query_rank), options);
+      x = ops.normalize(x, "self_attn.q_a_layernorm", norm);
+    }
+    const std::vector<Value> parts =
+        ops.fused_linear(x, {query_rank > 0 ? "self_attn.q_b_proj" : layer.names.query},
+                         {part_of_heads(heads, size, {0, plain}), part_of_heads(heads, size, {plain, size})});
+
+    const Value latent =
+        ops.normalize(builder.splice({both}, {{{0, rank}}}, Split::whole(rank)), "self_attn.kv_a_layernorm", norm);
+    const Value shared = builder.splice({both}, {{{rank, rank + rotary}}}, Split::heads(1, rotary, heads));
+    const std::array<Range, 2> sides{{{0, rank}, {0, rotary}}};
+    const Value keys =
+        builder.splice({latent, builder.apply(rotate, shared)}, sides, Split::heads(1, rank + rotary, heads));
+    const Value queries =
+        builder.splice({project_heads(builder, parts[0], "self_attn.k_b_proj", rank), builder.apply(rotate, parts[1])},
+                       sides, Split::heads(heads, rank + rotary));
+
+    Value out =
+        project_heads(builder, attend(builder, queries, keys, keys, layer, rank), "self_attn.v_b_proj", value_size);
+    if (out.split.head_size != value_size)
+      out = builder.splice({out}, {{{0, value_size}}}, Split::heads(heads, value_size));
+    return ops.linear(out, layer.names.output, Split::features(layer.hidden), {.bias = layer.biases.output});
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/mixture.hpp ----
+// The keys in which DeepSeek describes its experts, and the families that followed it.
+
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What a family's config class assumes for keys that are missing.
+struct GroupedDefaults {
+  size_t experts = 0;
+  size_t chosen = 0;
+  size_t width = 0;
+  size_t shared = 1;  ///< The shared expert is as wide as so many others.
+  size_t groups = 1;
+  size_t kept_groups = 1;
+  float scale = 1;
+  size_t dense_layers = 0;  ///< The first so many.
+};
+
+/// DeepSeek V3's routing: sigmoid scores, a bias on the choice, groups, and a shared expert with no gate.
+[[gnu::cold]] inline Mixture read_grouped_mixture(const Config& config, size_t layers,
+                                                  const GroupedDefaults& defaults) {
+  if (config.count("moe_layer_freq", 1) != 1) config.refuse("moe_layer_freq", "only the first layers may be dense");
+  Mixture mixture{
+      .experts =
+          config.count(config.first_of({"n_routed_experts", "num_local_experts", "num_experts"}), defaults.experts),
+      .chosen = config.count("num_experts_per_tok", defaults.chosen),
+      .width = config.count("moe_intermediate_size", defaults.width),
+      .renormalize = config.get("norm_topk_prob", true),
+      .scoring = Scoring::sigmoid,
+      .groups = {config.count("n_group", defaults.groups), config.count("topk_group", defaults.kept_groups), true},
+      .scale = config.get("routed_scaling_factor", defaults.scale),
+      .choice_bias = true,
+      .shared_gate = false};
+  const auto shared = config.get("n_shared_experts", defaults.shared);
+  if (shared > mixture.experts + defaults.shared)
+    config.refuse("n_shared_experts", "they are more than the routed ones");
+  mixture.shared_width = shared * mixture.width;
+  const auto dense = config.get("first_k_dense_replace", defaults.dense_layers);
+  for (size_t layer = 0; layer < std::min(dense, layers); ++layer) mixture.dense_layers.push_back(layer);
+  return mixture;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/deepseek.hpp ----
+// DeepSeek V2 and V3, and so R1 and Kimi K2.
+
+#include <cmath>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct DeepSeekV3 : DecoderDefaults {
+  static constexpr std::string_view name = "DeepSeek V3";
+  using Mixer = detail::LatentAttention;
+  static constexpr TensorNames names{.shared_expert = "mlp.shared_experts."};
+  static constexpr std::string_view multimodal_type = "kimi_k25";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"deepseek_v3", "kimi_k2"}); }
+
+  static Dimensions read(const Config& config) {
+    require_word(config, "scoring_func", "sigmoid");
+    require_word(config, "topk_method", "noaux_tc");
+    Dimensions model = read_latent(config, {.positions = 4096}, 128, {512, 1536, 64, 128});
+    model.mixture = detail::read_grouped_mixture(
+        config, model.layers,
+        {.experts = 256, .chosen = 8, .width = 2048, .groups = 8, .kept_groups = 4, .scale = 2.5, .dense_layers = 3});
+    return model;
+  }
+
+ protected:
+  static void require_word(const Config& config, std::string_view key, const std::string& word) {
+    if (config.get(key, word) != word) config.refuse(key, detail::concat("this family has ", word));
+  }
+
+  /// `unrotated` and `usual` hold where the config is silent. Its "head_dim" only repeats the rotary size.
+  static Dimensions read_latent(const Config& config, const SizeDefaults& defaults, size_t unrotated, Latent usual) {
+    Dimensions model = read_sizes(config, defaults, {.kv_heads = "", .head_size = ""});
+    model.latent = {.rank = config.count("kv_lora_rank", usual.rank),
+                    .query_rank = config.is_null("q_lora_rank") ? 0 : config.count("q_lora_rank", usual.query_rank),
+                    .rotary = config.count("qk_rope_head_dim", usual.rotary),
+                    .value_size = config.count("v_head_dim", usual.value_size),
+                    .adjacent_pairs = config.get("rope_interleave", true)};
+    model.kv_heads = 1;
+    model.head_size = model.latent.rotary;
+    model.rope = read_rope(config, model);
+    model.head_size += config.count("qk_nope_head_dim", unrotated);
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+
+    // YaRN's correction for length is put on all features, the unrotated too.
+    const Config rope = config.child(config.first_of({"rope_scaling", "rope_parameters"}));
+    const double boost = detail::yarn_boost(rope.get("factor", 1.0), rope.get("mscale_all_dim", 0.0));
+    model.scores.scale = static_cast<float>(boost * boost / std::sqrt(static_cast<double>(model.head_size)));
+    return model;
+  }
+};
+
+struct DeepSeekV2 : DeepSeekV3 {
+  static constexpr std::string_view name = "DeepSeek V2";
+  static constexpr std::string_view multimodal_type{};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"deepseek_v2"}); }
+
+  static Dimensions read(const Config& config) {
+    require_word(config, "scoring_func", "softmax");
+    require_switch(config, "norm_topk_prob", false, "transformers and the authors' code disagree on what it does");
+    require_switch(config, "mlp_bias", false, "experts of this family have no biases");
+    const bool grouped = config.get<std::string>("topk_method", "") == "group_limited_greedy";
+    if (!grouped) require_word(config, "topk_method", "greedy");
+    Dimensions model = read_latent(config, {}, 128, {512, 1536, 64, 128});
+    Mixture& mixture = model.mixture =
+        detail::read_grouped_mixture(config, model.layers, {.experts = 64, .width = 1407, .shared = 2});
+    mixture.scoring = Scoring::softmax;
+    mixture.renormalize = mixture.choice_bias = mixture.groups.by_best_two = false;
+    if (!grouped) mixture.groups = {};
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/esm.hpp ----
+// ESM-2, for proteins.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Esm : Bert {
+  static constexpr std::string_view name = "ESM-2";
+  using Position = Rotary;
+  using Block = PreNorm;
+  static constexpr TensorNames names = [] {
+    TensorNames own = renamed("esm.", "lm_head.decoder");
+    own.embedding_norm = {};
+    own.final_norm = "encoder.emb_layer_norm_after";
+    own.attention_norm = "attention.LayerNorm";
+    own.mlp_norm = "LayerNorm";
+    return own;
+  }();
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"esm"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "emb_layer_norm_before", false, "that is ESM-1");
+    require_switch(config, "is_folding_model", false, "only the language model is supported");
+    if (!config.has("position_embedding_type")) config.refuse("position_embedding_type", "this family's is rotary");
+    Dimensions model = read_encoder(config, {.positions = 1026, .norm_epsilon = 1e-12F}, 0,
+                                    {.norm_epsilon = "layer_norm_eps", .activation = ""}, "rotary");
+    model.final_norm = true;
+    model.rope = read_rope(config, model);
+    if (config.get("token_dropout", false))
+      model.encoder_parts.dropped_token = static_cast<TokenId>(config.get<size_t>("mask_token_id"));
+    return with_head(config, model, projector, lm_head);
   }
 };
 
@@ -6949,6 +9441,116 @@ using Gemma3 = AnyOf<Gemma3Text, Gemma3Multimodal>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/gemma4.hpp ----
+// Gemma 4's text model: dense, with embeddings for each layer (E), and with experts.
+
+#include <cmath>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Gemma4Text : DecoderDefaults {
+  static constexpr std::string_view name = "Gemma 4";
+  static constexpr std::string_view multimodal_type = "gemma4";
+  using Block = SandwichNorm;
+  using FeedForward = GatedMlp<GeluTanh>;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.mlp_norm = "pre_feedforward_layernorm",
+                                     .router = "router.proj",
+                                     .expert = "experts.#.",
+                                     .expert_stack = ExpertStack::by_output};
+  static constexpr bool reads_layer_configs = true;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gemma4_text"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, 131072, 512);
+    model.layer_embedding_width = config.get<size_t>("hidden_size_per_layer_input", 256);
+    if (model.layer_embedding_width > 0 && config.count("vocab_size_per_layer_input", 262144) != model.vocabulary)
+      config.refuse("vocab_size_per_layer_input", "it must be the size of the vocabulary");
+    if (!config.get("enable_moe_block", false)) return model;
+    model.mixture = {.experts = config.count("num_experts"),
+                     .chosen = config.count("top_k_experts"),
+                     .width = config.count("moe_intermediate_size"),
+                     .beside_mlp = true};
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    layer.closing = [](Ops& ops, Value x, const LayerSpec&) {
+      return ops.multiply(x, builder_of(ops).buffer("layer_scalar", 1));
+    };
+    layer.scores.keys_as_values = layer.window == 0 && config.get("attention_k_eq_v", false);
+    read_heads(config, layer);
+    Dimensions sizes = model;
+    sizes.head_size = layer.head_size;
+    detail::check_limits(config, sizes);
+    layer.rope = read_layer_rope(detail::with_default_rope(config, default_rope), sizes, layer, 10000);
+
+    // The last layers read the cache of the last one before them with their window.
+    const size_t owners = model.layers - std::min(model.layers, config.get<size_t>("num_kv_shared_layers", 0));
+    if (layer.index < owners) return;
+    for (size_t other = 0; other < owners; ++other) {
+      if (model.windows[other] == layer.window) layer.keys_of = other;
+    }
+    if (!layer.keys_of) config.refuse("num_kv_shared_layers", "each type of layer needs one with keys of its own");
+    if (config.get("use_double_wide_mlp", false)) layer.intermediate *= 2;
+  }
+
+ protected:
+  static Dimensions read_common(const Config& config, size_t positions, size_t window) {
+    if (config.get<std::string>("use_bidirectional_attention", "vision") != "vision")
+      config.refuse("use_bidirectional_attention", "a decoder sees only earlier tokens");
+    Dimensions model = read_sizes(config, {.kv_heads = 4, .head_size = 256, .positions = positions},
+                                  {.activation = "hidden_activation"});
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.windows =
+        read_windows(config, model, read_window(config, window), [](size_t layer) { return (layer + 1) % 6 != 0; });
+    if (!model.windows.empty()) model.windows.back() = 0;  // As in transformers, whatever the config says.
+    model.scores = {.scale = 1, .normalize_heads = true, .normalize_values = true};
+    model.embedding_scale = std::sqrt(static_cast<float>(model.hidden));
+    model.logit_cap = config.get("final_logit_softcapping", 0.0F);
+    model.default_padding = 0;
+    return model;
+  }
+
+ private:
+  static constexpr std::string_view default_rope =
+      R"({"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}})";
+
+  /// transformers 5 saves the heads of full layers by each layer's number, which may have leading zeros.
+  static void read_heads(const Config& config, LayerSpec& layer) {
+    if (!config.has("per_layer_config")) {
+      if (layer.window == 0) layer.head_size = config.count("global_head_dim", 512);
+      if (layer.scores.keys_as_values) layer.kv_heads = config.count("num_global_key_value_heads", layer.kv_heads);
+      return;
+    }
+    const Config all = config.child("per_layer_config");
+    for (const std::string& number : all.keys()) {
+      if (number.substr(std::min(number.find_first_not_of('0'), number.size() - 1)) != std::to_string(layer.index))
+        continue;
+      const Config own = all.child(number);
+      for (const std::string& key : own.keys()) {
+        if (key != "head_dim" && key != "num_key_value_heads") own.refuse(key, "layers may differ only in their heads");
+      }
+      layer.head_size = own.count("head_dim", layer.head_size);
+      layer.kv_heads = own.count("num_key_value_heads", layer.kv_heads);
+    }
+  }
+};
+
+/// The form with no towers, which has neither experts nor embeddings for each layer.
+struct Gemma4Unified : Gemma4Text {
+  static constexpr std::string_view name = "Gemma 4 unified";
+  static constexpr std::string_view multimodal_type = "gemma4_unified";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gemma4_unified_text"}); }
+  static Dimensions read(const Config& config) { return read_common(config, 262144, 1024); }
+};
+
+using Gemma4 = AnyOf<Gemma4Text, Gemma4Unified>;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/glm.hpp ----
 // GLM-4-9B and GLM-Edge, in transformers' own layout. chatglm.hpp has that of their authors.
 
@@ -6968,6 +9570,46 @@ struct Glm : DecoderDefaults {
     model.biases.qkv = config.get("attention_bias", true);
     model.rope = read_rope(config, model, {.fraction = config.is_null("partial_rotary_factor") ? 1 : 0.5});
     model.default_padding = 151329;
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/glm4_moe.hpp ----
+// GLM-4.5 and its successors, and their Lite, which is DeepSeek V3 with other sizes.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Glm4Moe : DecoderDefaults {
+  static constexpr std::string_view name = "GLM-4-MoE";
+  static constexpr TensorNames names = DeepSeekV3::names;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"glm4_moe"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(config, {.kv_heads = 8, .positions = 131072, .norm_epsilon = 1e-5F});
+    model.biases.qkv = config.get("attention_bias", false);
+    model.scores.normalize_heads = config.get("use_qk_norm", false);
+    model.rope = read_rope(config, model, {.fraction = 0.5});
+    model.mixture = detail::read_grouped_mixture(config, model.layers,
+                                                 {.experts = 128, .chosen = 8, .width = 1408, .dense_layers = 1});
+    return model;
+  }
+};
+
+struct Glm4MoeLite : DeepSeekV3 {
+  static constexpr std::string_view name = "GLM-4-MoE-Lite";
+  static constexpr std::string_view multimodal_type{};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"glm4_moe_lite"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_latent(config, {.positions = 202752, .norm_epsilon = 1e-5F}, 192, {512, 768, 64, 256});
+    model.mixture = detail::read_grouped_mixture(
+        config, model.layers, {.experts = 64, .chosen = 4, .width = 1536, .scale = 1.8F, .dense_layers = 1});
+    if (config.has("mlp_layer_types"))
+      model.mixture.dense_layers = detail::layers_of_type(config, "mlp_layer_types", model.layers, "dense", "sparse");
     return model;
   }
 };
@@ -7150,6 +9792,42 @@ using GptNeoX = AnyOf<GptNeoXParallel, GptNeoXSequential>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/gpt_oss.hpp ----
+// OpenAI's gpt-oss.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct GptOss : DecoderDefaults {
+  static constexpr std::string_view name = "gpt-oss";
+  static constexpr TensorNames names{.router = "mlp.router", .expert_stack = ExpertStack::interleaved};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"gpt_oss"}); }
+
+  static Dimensions read(const Config& stated) {
+    const Config config = detail::with_default_rope(stated, default_rope);
+    Dimensions model = read_sizes(config, {.kv_heads = 8, .head_size = 64, .positions = 131072, .norm_epsilon = 1e-5F},
+                                  {.activation = ""});
+    const bool attention_bias = config.get("attention_bias", true);
+    model.biases = {.qkv = attention_bias, .output = attention_bias, .mlp = true};
+    model.rope = read_rope(config, model, {.theta = 150000});
+    model.windows = read_windows(config, model, read_window(config, 128), [](size_t layer) { return layer % 2 == 0; });
+    model.scores.sinks = true;
+    model.mixture = {.experts = config.count(config.first_of({"num_local_experts", "num_experts"}), 128),
+                     .chosen = config.count(config.first_of({"num_experts_per_tok", "experts_per_token"}), 4),
+                     .width = model.intermediate,
+                     .router_bias = true,
+                     .clamp = {config.get("swiglu_limit", 7.0F), config.get("swiglu_alpha", 1.702F)}};
+    if (!(model.mixture.clamp.limit > 0)) config.refuse("swiglu_limit", "it must be positive");
+    return model;
+  }
+
+ private:
+  static constexpr std::string_view default_rope =
+      R"({"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096})";
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/gptj.hpp ----
 // GPT-J, and CodeGen, which fuses its queries, keys and values.
 
@@ -7247,6 +9925,815 @@ struct Granite : Llama {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/layers/stateful.hpp ----
+// What the mixers with a state share: a causal convolution of each channel, and a matrix for each head.
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+struct ConvolutionSpec {
+  size_t taps = 0;
+  bool bias = false;
+  Activation activation = Activation::identity;
+};
+
+/// One module, `name`, has the channels of all `inputs`, which are split by heads. Theirs start at `first_channels`.
+[[gnu::cold]] inline op::Convolution declare_convolution(GraphBuilder& builder, std::string_view name,
+                                                         const ConvolutionSpec& spec, std::span<const Value> inputs,
+                                                         op::Convolution::Channels first_channels) {
+  builder.require(!builder.encodes && spec.taps > 0 && spec.taps <= most_taps,
+                  "a causal convolution needs a decoder, and 1 to 16 taps");
+  op::Convolution convolution{.taps = spec.taps,
+                              .activation = spec.activation,
+                              .inputs = inputs.size(),
+                              .first_channels = first_channels,
+                              .first_cache = builder.graph.cache_entries.size()};
+  size_t channels = 0;
+  for (const Value& input : inputs) {
+    declare_state(builder, input.split, (spec.taps - 1) * input.split.head_size);
+    channels += input.width();
+  }
+  convolution.weight = builder.parameter(name, ".weight", {channels, 1, spec.taps});
+  if (spec.bias) convolution.bias = builder.parameter(name, ".bias", {channels});
+  return convolution;
+}
+
+/// `inputs` are as `op::Scan` lists them for `kind`. The first three must be outputs of a projection that nothing else
+/// reads, since they are convolved in place. The tensors are those of the module `prefix`.
+[[gnu::cold]] inline Value scan_matrix_state(GraphBuilder& builder, op::Scan::Kind kind, const std::string& prefix,
+                                             std::vector<Value> inputs, const ConvolutionSpec& convolution,
+                                             op::Convolution::Channels first_channels, StepLimits limits = {}) {
+  const Split values = inputs[2].split;
+  const std::vector<size_t> each_head{head_count(values)};
+  const op::Scan scan{
+      .kind = kind,
+      .cache = declare_state(builder, values, state_floats(inputs[1].split.head_size, values.head_size)),
+      .convolution =
+          declare_convolution(builder, prefix + "conv1d", convolution, std::span(inputs).first(3), first_channels),
+      .log_rate = builder.parameter(prefix, "A_log", each_head),
+      .step_bias = builder.parameter(prefix, "dt_bias", each_head),
+      .skip = kind == op::Scan::Kind::mamba ? builder.parameter(prefix, "D", each_head) : no_parameter,
+      .limits = limits};
+  return builder.add(scan, std::move(inputs), values);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/mamba2.hpp ----
+// Mamba-2: a state-space layer with one rate of decay for each head. Its C, B and x act as queries, keys and values.
+
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// It is split by heads. A rank has B and C of each group that its heads are in.
+struct Mamba2 {
+  std::string prefix;  ///< Of its tensors, within the layer.
+  size_t heads = 0, head_size = 0;
+  size_t groups = 0, state_size = 0;
+  ConvolutionSpec convolution{};
+  bool bias = false;  ///< Of both projections.
+  StepLimits limits{};
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    const Split inner = Split::heads(heads, head_size), shared = Split::heads(groups, state_size, heads / groups);
+    std::vector<FusedPart> parts;
+    for (size_t top = 0; const Split& split : {inner, inner, shared, shared, Split::heads(heads, 1)}) {
+      parts.push_back({split, strided_rows(top, split.width)});
+      top += split.width;
+    }
+    const std::vector<Value> projected = ops.fused_linear(x, {prefix + "in_proj"}, parts, bias);
+    const Value gate = projected[0], values = projected[1], keys = projected[2], queries = projected[3];
+    const Value read =
+        scan_matrix_state(builder_of(ops), op::Scan::Kind::mamba, prefix, {queries, keys, values, projected[4]},
+                          convolution, {inner.width + shared.width, inner.width, 0}, limits);
+    const Value gated = ops.multiply(read, ops.activate(gate, Activation::silu));
+    return ops.linear(normalize(ops, gated, layer.norm.epsilon), prefix + "out_proj", Split::features(layer.hidden),
+                      {.bias = bias});
+  }
+
+ private:
+  /// Over each group, but with a gain for every feature.
+  [[gnu::cold]] Value normalize(Ops& ops, Value x, float epsilon) const {
+    if (groups == 1) return ops.normalize(x, prefix + "norm", {.epsilon = epsilon});
+    const Value normed = ops.normalize(x, {}, {.epsilon = epsilon, .gain = false}, x.width() / groups);
+    return ops.multiply(normed, ops.parameter(prefix + "norm.weight", Split::whole(x.width())));
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/stateful.hpp ----
+// Readers for the keys that the families with a state share.
+
+#include <algorithm>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Of one of a mixer's projections. The widest that is published has 16384.
+inline constexpr size_t most_mixer_features = size_t{1} << 17U;
+
+inline size_t count_up_to(const Config& config, std::string_view key, size_t fallback, size_t most) {
+  const size_t count = config.count(key, fallback);
+  if (count > most) config.refuse(key, concat("the most is ", most));
+  return count;
+}
+
+/// A count of heads, each of `size` features.
+inline size_t count_heads(const Config& config, std::string_view key, size_t fallback, size_t size) {
+  return count_up_to(config, key, fallback, std::min<size_t>(1024, most_mixer_features / size));
+}
+
+/// A count of heads of which each serves equally many of `served`.
+inline size_t count_shared_heads(const Config& config, std::string_view key, size_t fallback, size_t size,
+                                 size_t served) {
+  const size_t count = count_heads(config, key, fallback, size);
+  if (served % count != 0) config.refuse(key, concat(count, " do not divide the ", served, " heads that read them"));
+  return count;
+}
+
+/// Whether the list `key` gives `layer` one of the names in `stateful`. It may give the others only attention.
+[[gnu::cold]] inline bool has_state(const Config& config, std::string_view key, const Dimensions& model, size_t layer,
+                                    std::initializer_list<std::string_view> stateful) {
+  const auto types = config.get<std::vector<std::string>>(key);
+  if (types.size() != model.layers) config.refuse(key, concat("the model has ", model.layers, " layers"));
+  if (types[layer] == "full_attention" || types[layer] == "attention") return false;
+  if (std::ranges::count(stateful, types[layer]) == 0)
+    config.refuse(key, concat("the types are full_attention and ", *stateful.begin()));
+  return true;
+}
+
+/// A pair of numbers. transformers 5 writes infinity as an object.
+[[gnu::cold]] inline StepLimits read_step_limits(const Config& config, std::string_view key) {
+  if (!config.has(key)) return {};
+  const nlohmann::json& pair = json_of(config).at(std::string(key));
+  const bool open = pair.is_array() && pair.size() == 2 && pair[0].is_number() && pair[1].is_object() &&
+                    pair[1].contains("__float__") && pair[1].at("__float__") == "Infinity";
+  const std::vector<float> limits =
+      open ? std::vector{pair[0].get<float>(), StepLimits().most} : config.get<std::vector<float>>(key);
+  if (limits.size() != 2 || limits[0] > limits[1]) config.refuse(key, "it must be a least and a greatest step");
+  return {limits[0], limits[1]};
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/granite_hybrid.hpp ----
+// Granite 4: Mamba-2 or attention in each layer, and an MLP beside which there may be experts.
+
+#include <string>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct GraniteHybrid : Granite {
+  static constexpr std::string_view name = "Granite hybrid";
+  using FeedForward = FusedGatedMlp<Silu>;
+  static constexpr TensorNames names{.up = "shared_mlp.input_linear",
+                                     .down = "shared_mlp.output_linear",
+                                     .router = "block_sparse_moe.router.layer",
+                                     .expert = "block_sparse_moe.#.",
+                                     .shared_expert = "",
+                                     .expert_stack = ExpertStack::by_output,
+                                     .stacked_up = "input_linear.weight",
+                                     .stacked_down = "output_linear.weight"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"granitemoehybrid"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "mlp_bias", false, "this family's MLPs have no biases");
+    Dimensions model = Granite::read(config);
+    const auto positions = config.get<std::string>("position_embedding_type", "nope");
+    if (positions != "rope" && positions != "nope")
+      config.refuse("position_embedding_type", "the types are rope and nope");
+    if (positions == "nope") model.rope = {};
+
+    const size_t expert_width = std::exchange(model.intermediate, config.count("shared_intermediate_size", 1024));
+    if (const auto experts = config.get<size_t>("num_local_experts", 8); experts > 0) {
+      model.mixture = {.experts = experts,
+                       .chosen = config.count("num_experts_per_tok", 2),
+                       .width = expert_width,
+                       .shared_width = model.intermediate,
+                       .shared_gate = false};
+    }
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    using namespace detail;
+    const std::string_view types = config.first_of({"layer_types", "layers_block_type"});
+    if (config.has(types) && !has_state(config, types, model, layer.index, {"mamba", "linear_attention"})) return;
+    Mamba2 mixer{.prefix = "mamba.",
+                 .heads = count_heads(config, "mamba_n_heads", 128, 1),
+                 .state_size = count_up_to(config, "mamba_d_state", 256, max_head_size),
+                 .convolution = {count_up_to(config, "mamba_d_conv", 4, most_taps), config.get("mamba_conv_bias", true),
+                                 layer.activation},
+                 .bias = config.get("mamba_proj_bias", false),
+                 .limits = read_step_limits(config, "time_step_limit")};
+    const size_t width = count_up_to(config, "mamba_expand", 2, most_mixer_features / model.hidden) * model.hidden;
+    mixer.head_size = width / mixer.heads;
+    if (width % mixer.heads != 0 || mixer.head_size > max_head_size)
+      config.refuse("mamba_n_heads",
+                    concat("they must divide ", width, " features into heads of at most ", max_head_size));
+    if (config.is_text("mamba_d_head") ? config.get<std::string>("mamba_d_head") != "auto"
+                                       : config.count("mamba_d_head", mixer.head_size) != mixer.head_size) {
+      config.refuse("mamba_d_head", concat("the other sizes make it ", mixer.head_size));
+    }
+    mixer.groups = count_shared_heads(config, "mamba_n_groups", 1, mixer.state_size, mixer.heads);
+    layer.mixer = mixer;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/short_convolution.hpp ----
+// LFM2's mixer: a causal convolution between two gates.
+
+#include <numeric>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Its channels do not see each other, so it is split in runs of up to a panel, which count as its heads.
+struct ShortConvolution {
+  ConvolutionSpec convolution{};  ///< With a bias, the projections have one too.
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    GraphBuilder& builder = builder_of(ops);
+    const size_t width = layer.hidden, run = std::gcd(width, panel_rows);
+    const Split channels = Split::heads(width / run, run);
+    const auto third = [&](size_t index) { return FusedPart{channels, strided_rows(index * width, width)}; };
+    const std::vector<Value> parts =
+        ops.fused_linear(x, {"conv.in_proj"}, {third(0), third(1), third(2)}, convolution.bias);
+    const Value gated = ops.multiply(parts[0], parts[2]);
+    const op::Scan scan{.kind = op::Scan::Kind::convolution,
+                        .convolution = declare_convolution(builder, "conv.conv", convolution, {&gated, 1}, {})};
+    return ops.linear(ops.multiply(builder.apply(scan, gated), parts[1]), "conv.out_proj", Split::features(width),
+                      {.bias = convolution.bias});
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/lfm2.hpp ----
+// LFM2, dense and with experts: short convolutions, with attention in some layers.
+
+#include <algorithm>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Lfm2 : DecoderDefaults {
+  static constexpr std::string_view name = "LFM2";
+  using Head = TiedHead;
+  static constexpr TensorNames names{.final_norm = "embedding_norm",
+                                     .attention_norm = "operator_norm",
+                                     .output = "self_attn.out_proj",
+                                     .query_norm = "self_attn.q_layernorm",
+                                     .key_norm = "self_attn.k_layernorm",
+                                     .mlp_norm = "ffn_norm",
+                                     .gate = "feed_forward.w1",
+                                     .up = "feed_forward.w3",
+                                     .down = "feed_forward.w2",
+                                     .router = "feed_forward.gate",
+                                     .expert = "feed_forward.experts.#.",
+                                     .expert_gate = "w1",
+                                     .expert_up = "w3",
+                                     .expert_down = "w2",
+                                     .choice_bias = "feed_forward.expert_bias"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"lfm2"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, config.first_of({"block_ff_dim", "intermediate_size"}), 12288);
+    if (!config.get("block_auto_adjust_ff_dim", true)) return model;
+    model.intermediate = 2 * model.intermediate / 3;
+    constexpr std::string_view key = "block_ffn_dim_multiplier";
+    const double width = config.get(key, 1.0) * static_cast<double>(model.intermediate);
+    if (width < 1 || width > 0x1p31) config.refuse(key, "the MLP would have no features, or too many");
+    if (!config.is_null(key))
+      model.intermediate = detail::round_up(static_cast<size_t>(width), config.count("block_multiple_of", 256));
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    using namespace detail;
+    if (config.has("layer_types")
+            ? has_state(config, "layer_types", model, layer.index, {"conv"})
+            : std::ranges::count(config.get<std::vector<size_t>>("full_attn_idxs", {layer.index}), layer.index) == 0) {
+      layer.mixer =
+          ShortConvolution{{count_up_to(config, "conv_L_cache", 3, most_taps), config.get("conv_bias", false)}};
+    }
+  }
+
+ protected:
+  static Dimensions read_common(const Config& config, std::string_view width_key, size_t width) {
+    require_switch(config, "tie_embedding", config.get("tie_word_embeddings", true),
+                   "give tie_word_embeddings the same value");
+    Dimensions model =
+        read_sizes(config, {.kv_heads = 8, .positions = 128000, .norm_epsilon = 1e-5F, .intermediate = width},
+                   {.intermediate = width_key, .norm_epsilon = "norm_eps", .activation = ""});
+    model.rope = read_rope(config, model, {1e6});
+    model.scores.normalize_heads = true;
+    return model;
+  }
+};
+
+struct Lfm2Moe : Lfm2 {
+  static constexpr std::string_view name = "LFM2-MoE";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"lfm2_moe"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, "intermediate_size", 7168);
+    model.mixture = {.experts = config.count("num_experts", 32),
+                     .chosen = config.count("num_experts_per_tok", 4),
+                     .width = config.count("moe_intermediate_size", 1792),
+                     .renormalize = config.get("norm_topk_prob", true),
+                     .scoring = Scoring::sigmoid,
+                     .scale = config.get("routed_scaling_factor", 1.0F),
+                     .choice_bias = config.get("use_expert_bias", true)};
+    const size_t dense = std::min(config.get<size_t>("num_dense_layers", 2), model.layers);
+    for (size_t layer = 0; layer < dense; ++layer) model.mixture.dense_layers.push_back(layer);
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/nemotron_h.hpp ----
+// Nemotron-H, and so Nemotron Nano 2 and Nemotron 3. A layer is one branch: Mamba-2, attention, an MLP or experts.
+
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct NemotronH : DecoderDefaults {
+  static constexpr std::string_view name = "Nemotron-H";
+  using FeedForward = Mlp<Relu>;
+  static constexpr TensorNames names{.prefix = "backbone.",
+                                     .embedding = "embeddings",
+                                     .final_norm = "norm_f",
+                                     .attention_norm = "norm",
+                                     .query = "mixer.q_proj",
+                                     .key = "mixer.k_proj",
+                                     .value = "mixer.v_proj",
+                                     .output = "mixer.o_proj",
+                                     .up = "mixer.up_proj",
+                                     .down = "mixer.down_proj",
+                                     .router = "mixer.gate",
+                                     .expert = "mixer.experts.#.",
+                                     .shared_expert = "mixer.shared_experts.",
+                                     .choice_bias = "mixer.gate.e_score_correction_bias",
+                                     .into_experts = "mixer.fc1_latent_proj",
+                                     .out_of_experts = "mixer.fc2_latent_proj"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"nemotron_h"}); }
+
+  /// Nothing rotates, and the pattern alone says how many layers there are.
+  static Dimensions read(const Config& config) {
+    require_switch(config, "attention_bias", false, "transformers gives this family's attention none");
+    if (config.has("sliding_window")) config.refuse("sliding_window", "transformers gives this family none");
+    const std::string pattern = read_pattern(config);
+    Dimensions model =
+        read_sizes(config.with("num_hidden_layers", std::to_string(pattern.size())),
+                   {.kv_heads = 8, .head_size = 128, .positions = 4096, .norm_epsilon = 1e-5F, .intermediate = 21504},
+                   {.norm_epsilon = "layer_norm_epsilon", .activation = ""});
+    model.activation = read_activation(config, "mlp_hidden_act").value_or(Activation::relu_squared);
+    model.biases.mlp = config.get("mlp_bias", false);
+    if (pattern.find('E') == std::string::npos) return model;
+
+    require_switch(config, "mlp_bias", false, "experts of this family have no biases");
+    model.mixture = detail::read_grouped_mixture(config, model.layers, {.experts = 8, .chosen = 2, .width = 7688});
+    model.mixture.gated = false;
+    model.mixture.shared_width = config.count("moe_shared_expert_intermediate_size", 7688);
+    model.mixture.latent_width = config.count("moe_latent_size", 0);
+    return model;
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    const char letter = read_pattern(config)[layer.index];
+    layer.branches = letter == 'M' || letter == '*' ? Branches::mixer : Branches::feed_forward;
+    if (letter != 'E') layer.mixture = {};
+    if (letter == 'M') layer.mixer = read_mamba(config);
+  }
+
+ private:
+  static char letter_of(std::string_view type) {
+    if (type == "mamba" || type == "linear_attention") return 'M';
+    if (type == "attention" || type == "full_attention") return '*';
+    return type == "mlp" ? '-' : type == "moe" ? 'E' : '?';
+  }
+
+  /// A letter for each layer.
+  static std::string read_pattern(const Config& config) {
+    const std::string_view key = config.first_of({"layers_block_type", "layer_types", "hybrid_override_pattern"});
+    if (!config.has(key)) return "ME*-";
+    std::string pattern;
+    if (key == "hybrid_override_pattern") {
+      pattern = config.get<std::string>(key);
+    } else {
+      for (const std::string& type : config.get<std::vector<std::string>>(key)) pattern += letter_of(type);
+    }
+    if (pattern.empty() || pattern.find_first_not_of("M*-E") != std::string::npos)
+      config.refuse(key, "the layers are mamba (M), attention (*), mlp (-) and moe (E)");
+    return pattern;
+  }
+
+  static detail::Mamba2 read_mamba(const Config& config) {
+    using namespace detail;
+    Mamba2 mixer{.prefix = "mixer.",
+                 .head_size = count_up_to(config, "mamba_head_dim", 64, max_head_size),
+                 .state_size = count_up_to(config, "ssm_state_size", 128, max_head_size),
+                 .convolution = {count_up_to(config, config.first_of({"mamba_d_conv", "conv_kernel"}), 4, most_taps),
+                                 config.get(config.first_of({"mamba_conv_bias", "use_conv_bias"}), true),
+                                 read_activation(config, "mamba_hidden_act").value_or(Activation::silu)},
+                 .bias = config.get("use_bias", false),
+                 .limits = read_step_limits(config, config.first_of({"mamba_dt_limit", "time_step_limit"}))};
+    mixer.heads = count_heads(config, "mamba_num_heads", 128, mixer.head_size);
+    mixer.groups =
+        count_shared_heads(config, config.first_of({"mamba_n_groups", "n_groups"}), 8, mixer.state_size, mixer.heads);
+    return mixer;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/layers/gated_delta_net.hpp ----
+// Gated DeltaNet: linear attention that first takes out of its state what it held for the new key.
+
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// It is split by value heads. A rank has the key heads that they read, as in grouped-query attention.
+struct GatedDeltaNet {
+  size_t key_heads = 0, key_size = 0;
+  size_t value_heads = 0, value_size = 0;
+  ConvolutionSpec convolution{};
+  bool by_key_head = false;  ///< Two matrices hold all projections, with the rows of each key head together.
+
+  [[gnu::cold]] Value operator()(Ops& ops, Value x, const LayerSpec& layer) const {
+    const auto [queries, keys, values, steps, strengths, gate] =
+        by_key_head ? project_grouped(ops, x) : project(ops, x);
+    const Value read =
+        scan_matrix_state(builder_of(ops), op::Scan::Kind::delta_net, "linear_attn.",
+                          {queries, keys, values, steps, strengths}, convolution, {0, keys.width(), 2 * keys.width()});
+    // This gain has no offset, though the model's others have.
+    const Value normed = ops.normalize(read, "linear_attn.norm", {.epsilon = layer.norm.epsilon}, value_size);
+    return ops.linear(ops.multiply(normed, gate), "linear_attn.out_proj", Split::features(layer.hidden));
+  }
+
+ private:
+  struct Projections {
+    Value queries, keys, values, steps, strengths, gate;
+  };
+
+  [[nodiscard]] size_t group() const { return value_heads / key_heads; }
+  [[nodiscard]] Split key_split() const { return Split::heads(key_heads, key_size, group()); }
+  [[nodiscard]] Split value_split() const { return Split::heads(value_heads, value_size); }
+  [[nodiscard]] Split scalar_split() const { return Split::heads(value_heads, 1); }
+
+  [[gnu::cold]] Projections project(Ops& ops, Value x) const {
+    const size_t width = key_split().width;
+    const std::vector<Value> qkv = ops.fused_linear(x, {"linear_attn.in_proj_qkv"},
+                                                    {{key_split(), strided_rows(0, width)},
+                                                     {key_split(), strided_rows(width, width)},
+                                                     {value_split(), strided_rows(2 * width, value_split().width)}});
+    return {qkv[0],
+            qkv[1],
+            qkv[2],
+            ops.linear(x, "linear_attn.in_proj_a", scalar_split()),
+            ops.linear(x, "linear_attn.in_proj_b", scalar_split()),
+            ops.linear(x, "linear_attn.in_proj_z", value_split(), {.activation = Activation::silu})};
+  }
+
+  [[gnu::cold]] Projections project_grouped(Ops& ops, Value x) const {
+    const size_t values = group() * value_size, stride = 2 * key_size + 2 * values;
+    const std::vector<Value> qkvz =
+        ops.fused_linear(x, {"linear_attn.in_proj_qkvz"},
+                         {{key_split(), strided_rows(0, key_size, key_heads, stride)},
+                          {key_split(), strided_rows(key_size, key_size, key_heads, stride)},
+                          {value_split(), strided_rows(2 * key_size, values, key_heads, stride)},
+                          {value_split(), strided_rows(2 * key_size + values, values, key_heads, stride)}});
+    const std::vector<Value> ba =
+        ops.fused_linear(x, {"linear_attn.in_proj_ba"},
+                         {{scalar_split(), strided_rows(0, group(), key_heads, 2 * group())},
+                          {scalar_split(), strided_rows(group(), group(), key_heads, 2 * group())}});
+    return {qkvz[0], qkvz[1], qkvz[2], ba[1], ba[0], ops.activate(qkvz[3], Activation::silu)};
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/models/qwen.hpp ----
+// Qwen2 (also 1.5 and 2.5) and Qwen3, dense and with experts, and Qwen3-VL's text model.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Qwen2 : DecoderDefaults {
+  static constexpr std::string_view name = "Qwen2";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen2"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, {.kv_heads = 32}, upper_layers);
+    model.biases.qkv = true;
+    return model;
+  }
+
+ protected:
+  /// Which layers slide when there are no "layer_types", given "max_window_layers". Each generation has its own rule.
+  using WindowRule = bool (*)(size_t layer, size_t border);
+  static bool upper_layers(size_t layer, size_t border) { return layer >= border; }
+
+  static Dimensions read_common(const Config& config, SizeDefaults defaults, WindowRule rule, double theta = 10000) {
+    if (config.has("dual_chunk_attention_config"))
+      config.refuse("dual_chunk_attention_config", "set it to null for plain attention, as in transformers");
+    if (defaults.positions == SizeDefaults{}.positions) defaults.positions = 32768;
+    Dimensions model = read_sizes(config, defaults);
+    model.rope = read_rope(config, model, {theta});
+    const size_t window = config.get("use_sliding_window", false) ? read_window(config, 4096) : 0;
+    const auto border = config.get<size_t>("max_window_layers", 28);
+    model.windows = read_windows(config, model, window, [&](size_t layer) { return rule(layer, border); });
+    return model;
+  }
+
+  static Mixture read_mixture(const Config& config, size_t layers, const Mixture& defaults) {
+    Mixture mixture{.experts = config.count(config.first_of({"num_local_experts", "num_experts"}), defaults.experts),
+                    .chosen = config.count("num_experts_per_tok", defaults.chosen),
+                    .width = config.count("moe_intermediate_size", defaults.width),
+                    .renormalize = config.get("norm_topk_prob", false),
+                    .dense_layers = config.get<std::vector<size_t>>("mlp_only_layers", {})};
+    const size_t step = config.count("decoder_sparse_step", 1);
+    for (size_t layer = 0; layer < layers; ++layer) {
+      if ((layer + 1) % step != 0) mixture.dense_layers.push_back(layer);
+    }
+    return mixture;
+  }
+};
+
+struct Qwen2Moe : Qwen2 {
+  static constexpr std::string_view name = "Qwen2-MoE";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen2_moe"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_common(config, {.kv_heads = 16},
+                                   [](size_t layer, size_t border) { return layer % 2 == 0 && layer < border; });
+    model.biases.qkv = config.get("qkv_bias", true);
+    model.mixture = read_mixture(config, model.layers, {.experts = 60, .chosen = 4, .width = 1408});
+    model.mixture.shared_width = config.get<size_t>("shared_expert_intermediate_size", 5632);
+    return model;
+  }
+};
+
+struct Qwen3 : Qwen2 {
+  static constexpr std::string_view name = "Qwen3";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3"}); }
+  static Dimensions read(const Config& config) {
+    return read_third(config, {.kv_heads = 32, .head_size = 128}, upper_layers);
+  }
+
+ protected:
+  static Dimensions read_third(const Config& config, const SizeDefaults& defaults, WindowRule rule,
+                               double theta = 10000) {
+    Dimensions model = read_common(config, defaults, rule, theta);
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.scores.normalize_heads = true;
+    return model;
+  }
+};
+
+struct Qwen3Moe : Qwen3 {
+  static constexpr std::string_view name = "Qwen3-MoE";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_moe"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_third(config, {.kv_heads = 4}, [](size_t, size_t) { return true; });
+    model.mixture = read_mixture(config, model.layers, {.experts = 128, .chosen = 8, .width = 768});
+    return model;
+  }
+};
+
+/// Its rotary sections differ only for images: for text they are plain rotary.
+struct Qwen3Vl : Qwen3 {
+  static constexpr std::string_view name = "Qwen3-VL";
+  static constexpr std::string_view multimodal_type = "qwen3_vl";
+  static constexpr bool multimodal_tied = false;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_vl_text"}); }
+  static Dimensions read(const Config& config) {
+    return read_third(config, {.kv_heads = 32, .head_size = 128, .positions = 128000}, upper_layers, 500000);
+  }
+};
+
+struct Qwen3VlMoe : Qwen3 {
+  static constexpr std::string_view name = "Qwen3-VL-MoE";
+  static constexpr std::string_view multimodal_type = "qwen3_vl_moe";
+  static constexpr bool multimodal_tied = false;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.expert_stack = ExpertStack::by_input};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_vl_moe_text"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_third(config, {.kv_heads = 16, .positions = 128000}, upper_layers, 500000);
+    model.mixture = read_mixture(config, model.layers, {.experts = 60, .chosen = 4, .width = 1408});
+    model.mixture.renormalize = true;
+    return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/qwen3_next.hpp ----
+// Qwen3-Next, and the text models of Qwen3.5: gated DeltaNet, with gated attention in every few layers.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Qwen35 : Qwen2 {
+  static constexpr std::string_view name = "Qwen3.5";
+  static constexpr std::string_view multimodal_type = "qwen3_5";
+  static constexpr bool multimodal_tied = false;
+  using Norm = OffsetRmsNorm;
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_5_text"}); }
+
+  static Dimensions read(const Config& config) {
+    return read_hybrid(config,
+                       {.kv_heads = 4, .vocabulary = 248320, .hidden = 4096, .intermediate = 12288, .layers = 32});
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    describe_mixer(config, model, layer, /*by_key_head=*/false);
+  }
+
+ protected:
+  /// Qwen3.5's rotary sections differ only for images: for text they are plain rotary.
+  static Dimensions read_hybrid(const Config& config, SizeDefaults defaults) {
+    require_switch(config, "attn_output_gate", true, "this family's attention always has its gate");
+    defaults.heads = 16;
+    defaults.head_size = 256;
+    defaults.positions = 32768;
+    Dimensions model = read_sizes(config, defaults);
+    model.rope = read_rope(config, model, {.fraction = 0.25});
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.scores.normalize_heads = model.scores.output_gate = true;
+    return model;
+  }
+
+  static void describe_mixer(const Config& config, const Dimensions& model, LayerSpec& layer, bool by_key_head) {
+    using namespace detail;
+    if (config.has("layer_types") ? !has_state(config, "layer_types", model, layer.index, {"linear_attention"})
+                                  : (layer.index + 1) % config.count("full_attention_interval", 4) == 0) {
+      return;
+    }
+    GatedDeltaNet mixer{.key_size = count_up_to(config, "linear_key_head_dim", 128, max_head_size),
+                        .value_size = count_up_to(config, "linear_value_head_dim", 128, max_head_size),
+                        .convolution = {.taps = count_up_to(config, "linear_conv_kernel_dim", 4, most_taps),
+                                        .activation = layer.activation},
+                        .by_key_head = by_key_head};
+    mixer.value_heads = count_heads(config, "linear_num_value_heads", 32, mixer.value_size);
+    mixer.key_heads = count_shared_heads(config, "linear_num_key_heads", 16, mixer.key_size, mixer.value_heads);
+    layer.mixer = mixer;
+  }
+};
+
+struct Qwen35Moe : Qwen35 {
+  static constexpr std::string_view name = "Qwen3.5-MoE";
+  static constexpr std::string_view multimodal_type = "qwen3_5_moe";
+  static constexpr bool multimodal_tied = false;
+  static constexpr TensorNames names{.expert_stack = ExpertStack::by_output};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_5_moe_text"}); }
+
+  static Dimensions read(const Config& config) {
+    require_switch(config, "norm_topk_prob", true, "this family always renormalises");
+    return read_with_experts(config, {.vocabulary = 248320, .layers = 40}, {.experts = 256, .chosen = 8, .width = 512});
+  }
+
+ protected:
+  static Dimensions read_with_experts(const Config& config, SizeDefaults defaults, const Mixture& usual) {
+    defaults.kv_heads = 2;
+    defaults.hidden = 2048;
+    defaults.intermediate = 5632;
+    Dimensions model = read_hybrid(config, defaults);
+    model.mixture = read_mixture(config, model.layers, usual);
+    model.mixture.renormalize = config.get("norm_topk_prob", true);
+    model.mixture.shared_width = config.get<size_t>("shared_expert_intermediate_size", 512);
+    return model;
+  }
+};
+
+struct Qwen3Next : Qwen35Moe {
+  static constexpr std::string_view name = "Qwen3-Next";
+  static constexpr std::string_view multimodal_type{};
+  static constexpr TensorNames names{};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_next"}); }
+
+  static Dimensions read(const Config& config) {
+    return read_with_experts(config, {.vocabulary = 151936, .layers = 48},
+                             {.experts = 512, .chosen = 10, .width = 512});
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    describe_mixer(config, model, layer, /*by_key_head=*/true);
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/hybrids.hpp ----
+// The families with layers that keep a state.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+using Hybrids = AnyOf<GraniteHybrid, Lfm2, Lfm2Moe, NemotronH, Qwen3Next, Qwen35, Qwen35Moe>;
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/llama4.hpp ----
+// Llama 4's text model.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Llama4 : DecoderDefaults {
+  static constexpr std::string_view name = "Llama 4";
+  static constexpr std::string_view multimodal_type = "llama4";
+  static constexpr bool multimodal_tied = false;
+  using Position = AdjacentRotary;
+  static constexpr TensorNames names{.gate = "feed_forward.gate_proj",
+                                     .up = "feed_forward.up_proj",
+                                     .down = "feed_forward.down_proj",
+                                     .router = "feed_forward.router",
+                                     .expert = "feed_forward.experts.#.",
+                                     .shared_expert = "feed_forward.shared_expert.",
+                                     .expert_stack = ExpertStack::by_input};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"llama4_text"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_sizes(
+        config, {.kv_heads = 8, .head_size = 128, .positions = 131072, .norm_epsilon = 1e-5F, .intermediate = 16384},
+        {.intermediate = "intermediate_size_mlp"});
+    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
+    model.rope = read_rope(config, model, {.theta = 500000});
+    model.scores.normalize_rotated = config.get("use_qk_norm", true);
+    const size_t width = config.count("intermediate_size", 8192);
+    model.mixture = {.experts = config.count("num_local_experts", 16),
+                     .chosen = config.count("num_experts_per_tok", 1),
+                     .width = width,
+                     .shared_width = width,
+                     .renormalize = false,
+                     .scoring = Scoring::sigmoid,
+                     .weighs_inputs = true,
+                     .shared_gate = false};
+    return model;
+  }
+
+  /// Layers that rotate see only their own chunk. The others see all, with queries that sharpen.
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    const size_t index = layer.index;
+    const bool routed = config.has("moe_layers")
+                            ? std::ranges::count(config.get<std::vector<size_t>>("moe_layers"), index) > 0
+                            : (index + 1) % config.count("interleave_moe_layer_step", 1) == 0;
+    if (!routed) layer.mixture = {};
+
+    const bool rotates = detail::layer_rotates(config, index);
+    layer.chunked = rotates && !config.is_null("attention_chunk_size");
+    if (config.has("layer_types")) {
+      const auto chunked =
+          detail::layers_of_type(config, "layer_types", model.layers, "chunked_attention", "full_attention");
+      layer.chunked = std::ranges::count(chunked, index) > 0;
+    }
+    if (layer.chunked) layer.window = config.count("attention_chunk_size", 8192);
+    if (rotates) return;
+    layer.rope = {};
+    const std::string tuning = "attn_temperature_tuning";  // transformers 4.51 wrote 4 for true.
+    const bool number = config.has(tuning) && json_of(config).at(tuning).is_number();
+    if (number ? config.get<double>(tuning) == 0 : !config.get(tuning, true)) return;
+    layer.scores.temperature = config.get("attn_scale", 0.1F);
+    layer.scores.temperature_period = config.count("floor_scale", 8192);
+    layer.scores.temperature_offset = 1;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/ministral3.hpp ----
 // Ministral 3: Mistral with queries that sharpen as the context grows.
 
@@ -7259,8 +10746,7 @@ struct Ministral3 : DecoderDefaults {
   static bool accepts(const Config& config) { return is_model_type(config, {"ministral3"}); }
 
   static Dimensions read(const Config& stated) {
-    const bool has_rope = stated.has("rope_scaling") || stated.has("rope_parameters");
-    const Config config = has_rope ? stated : stated.with("rope_parameters", default_rope);
+    const Config config = detail::with_default_rope(stated, default_rope);
     Dimensions model =
         read_sizes(config, {.kv_heads = 8, .head_size = 128, .positions = 262144, .norm_epsilon = 1e-5F});
     model.rope = read_rope(config, model);
@@ -7318,6 +10804,64 @@ struct Mixtral : DecoderDefaults {
                      .chosen = config.count("num_experts_per_tok", 2),
                      .width = model.intermediate};
     return model;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/modern_bert.hpp ----
+// ModernBERT.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct ModernBert : Bert {
+  static constexpr std::string_view name = "ModernBERT";
+  using Position = Rotary;
+  using Qkv = FusedQkv<QkvLayout::blocks>;
+  using FeedForward = FusedGatedMlp<GeluErf>;
+  using Block = PreNorm;
+  static constexpr TensorNames names{.embedding = "embeddings.tok_embeddings",
+                                     .embedding_norm = "embeddings.norm",
+                                     .final_norm = "final_norm",
+                                     .head = "decoder",
+                                     .attention_norm = "attn_norm",
+                                     .qkv = "attn.Wqkv",
+                                     .output = "attn.Wo",
+                                     .mlp_norm = "mlp_norm",
+                                     .up = "mlp.Wi",
+                                     .down = "mlp.Wo"};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"modernbert"}); }
+
+  static Dimensions read(const Config& config) {
+    Dimensions model = read_encoder(config, {.positions = 8192, .norm_epsilon = 1e-5F}, 0,
+                                    {.norm_epsilon = "norm_eps", .activation = "hidden_activation"});
+    const bool bias = config.get("attention_bias", false);
+    model.biases = {
+        .qkv = bias, .output = bias, .mlp = config.get("mlp_bias", false), .norm = config.get("norm_bias", false)};
+    model.final_norm = true;
+    const size_t period = config.count("global_attn_every_n_layers", 3);
+    model.windows = read_windows(config, model, config.count("local_attention", 128) / 2 + 1,
+                                 [&](size_t layer) { return layer % period != 0; });
+
+    const auto pooling = config.get<std::string>("classifier_pooling", "cls");
+    if (pooling != "cls" && pooling != "mean") config.refuse("classifier_pooling", "the kinds are cls and mean");
+    const TaskHead head{.dense = "head.dense",
+                        .activation = read_activation(config, "classifier_activation").value_or(Activation::gelu_erf),
+                        .norm = "head.norm",
+                        .pooling = pooling == "cls" ? Pooling::first : Pooling::mean,
+                        .dense_bias = config.get("classifier_bias", false)};
+    TaskHead of_words = head;
+    of_words.output = "decoder.bias";
+    of_words.output_bias = config.get("decoder_bias", true);
+    return with_head(config, model, head, of_words, head, head.output);
+  }
+
+  static void describe_layer(const Config& config, const Dimensions& model, LayerSpec& layer) {
+    if (layer.index == 0) layer.names.attention_norm = {};  // That of the embeddings serves.
+    const double theta =
+        layer.window > 0 ? config.get("local_rope_theta", 1e4) : config.get("global_rope_theta", 1.6e5);
+    layer.rope = read_layer_rope(config, model, layer, theta);
   }
 };
 
@@ -7527,6 +11071,83 @@ using Opt = AnyOf<OptPreNorm, OptPostNorm>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
+// ---- tensorshard/models/perceiver.hpp ----
+// Perceiver IO on text, with its head for masked bytes or for texts.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Perceiver : DecoderDefaults {
+  static constexpr std::string_view name = "Perceiver";
+  using Norm = LayerNorm;
+  using Position = LearnedPositions<>;
+  using FeedForward = Mlp<GeluErf>;
+  using Head = TiedHead;
+  static constexpr TensorNames names{.prefix = "perceiver.",
+                                     .embedding = "input_preprocessor.embeddings",
+                                     .positions = "input_preprocessor.position_embeddings",
+                                     .head = "embedding_decoder",
+                                     .layer = "encoder.self_attends.#."};
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"perceiver"}); }
+
+  static Dimensions read(const Config& config) {
+    const HeadKind head = detail::head_kind_of(config);
+    if (head != HeadKind::text && head != HeadKind::masked_word)
+      config.refuse("architectures", "only PerceiverForMaskedLM and PerceiverForSequenceClassification take text");
+    if (config.count("num_blocks", 1) != 1) config.refuse("num_blocks", "the layers run once");
+    const bool words = head == HeadKind::masked_word;
+    const size_t narrow = size(config, "d_model", 768), wide = size(config, "d_latents", 1280);
+    Dimensions model{.vocabulary = config.count("vocab_size", 262),
+                     .hidden = words ? narrow : wide,
+                     .intermediate = wide,
+                     .layers = config.count("num_self_attends_per_block", 26),
+                     .heads = 1,
+                     .head_size = 1,
+                     .positions = config.count("max_position_embeddings", 2048),
+                     .norm_epsilon = 1e-5F,  // transformers never applies this family's "layer_norm_eps".
+                     .activation = read_activation(config, "hidden_act")};
+    model.embedding_width = narrow;
+    model.final_norm = false;
+    model.encoder_parts.alone = true;
+    model.encoder_parts.head = {.output = words ? "embedding_decoder.bias" : "decoder.decoder.final_layer",
+                                .kind = head,
+                                .labels = words ? model.vocabulary : detail::label_count(config)};
+
+    const auto shape = config.get<std::string>("cross_attention_shape_for_attention", "kv");
+    if (shape != "kv" && shape != "q") config.refuse("cross_attention_shape_for_attention", "it is q or kv");
+    model.encoder_parts.latent_array = {
+        .count = size(config, "num_latents", 256),
+        .width = wide,
+        .reading = layer(config, "cross", shape == "q" ? wide : narrow, config.get("use_query_residual", true)),
+        .mixing = layer(config, "self", wide, true),
+        .answering = words ? Layer{8, 256, narrow, 1, false} : Layer{1, wide, wide, 1, true},
+        .one_query = !words};
+    if (words && narrow % 8 != 0) config.refuse("d_model", "the decoder's 8 heads must divide it");
+    return model;
+  }
+
+ private:
+  using Layer = detail::LatentArray::Layer;
+
+  static size_t size(const Config& config, std::string_view key, size_t fallback, size_t most = 16384) {
+    if (config.count(key, fallback) > most) config.refuse(key, detail::concat("the most is ", most));
+    return config.count(key, fallback);
+  }
+
+  /// `kind` is "cross" or "self", and `keys` holds where the config is silent.
+  static Layer layer(const Config& config, std::string_view kind, size_t keys, bool residual) {
+    const std::string heads = detail::concat("num_", kind, "_attention_heads");
+    keys = size(config, "qk_channels", keys);
+    const Layer own{size(config, heads, 8, 1024), keys, size(config, "v_channels", keys),
+                    size(config, detail::concat(kind, "_attention_widening_factor"), 1, 64), residual};
+    if (own.keys % own.heads != 0 || own.values % own.heads != 0)
+      config.refuse(heads, "they must divide qk_channels and v_channels");
+    return own;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
 // ---- tensorshard/models/phi.hpp ----
 // Phi-1, -1.5 and -2; and Phi-3, whose layout Phi-3.5-mini and Phi-4 keep.
 
@@ -7575,93 +11196,41 @@ struct Phi3 : DecoderDefaults {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
-// ---- tensorshard/models/qwen.hpp ----
-// Qwen2 (also 1.5 and 2.5) and Qwen3, dense and with experts.
+// ---- tensorshard/models/qwen1.hpp ----
+// The first Qwen, in its authors' layout. qwen.hpp has the later ones.
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-struct Qwen2 : DecoderDefaults {
-  static constexpr std::string_view name = "Qwen2";
+struct Qwen1 : DecoderDefaults {
+  static constexpr std::string_view name = "Qwen";
+  using Qkv = FusedQkv<QkvLayout::blocks>;
+  static constexpr TensorNames names{.prefix = "transformer.",
+                                     .embedding = "wte",
+                                     .final_norm = "ln_f",
+                                     .layer = "h.#.",
+                                     .attention_norm = "ln_1",
+                                     .qkv = "attn.c_attn",
+                                     .output = "attn.c_proj",
+                                     .mlp_norm = "ln_2",
+                                     .gate = "mlp.w2",
+                                     .up = "mlp.w1",
+                                     .down = "mlp.c_proj"};
 
-  static bool accepts(const Config& config) { return is_model_type(config, {"qwen2"}); }
-
-  static Dimensions read(const Config& config) {
-    Dimensions model = read_common(config, {.kv_heads = 32}, upper_layers);
-    model.biases.qkv = true;
-    return model;
-  }
-
- protected:
-  /// Which layers slide when there are no "layer_types", given "max_window_layers". Each generation has its own rule.
-  using WindowRule = bool (*)(size_t layer, size_t border);
-  static bool upper_layers(size_t layer, size_t border) { return layer >= border; }
-
-  static Dimensions read_common(const Config& config, SizeDefaults defaults, WindowRule rule) {
-    if (config.has("dual_chunk_attention_config"))
-      config.refuse("dual_chunk_attention_config", "set it to null for plain attention, as in transformers");
-    defaults.positions = 32768;
-    Dimensions model = read_sizes(config, defaults);
-    model.rope = read_rope(config, model);
-    const size_t window = config.get("use_sliding_window", false) ? read_window(config, 4096) : 0;
-    const auto border = config.get<size_t>("max_window_layers", 28);
-    model.windows = read_windows(config, model, window, [&](size_t layer) { return rule(layer, border); });
-    return model;
-  }
-
-  static Mixture read_mixture(const Config& config, size_t layers, const Mixture& defaults) {
-    Mixture mixture{.experts = config.count(config.first_of({"num_local_experts", "num_experts"}), defaults.experts),
-                    .chosen = config.count("num_experts_per_tok", defaults.chosen),
-                    .width = config.count("moe_intermediate_size", defaults.width),
-                    .renormalize = config.get("norm_topk_prob", false),
-                    .dense_layers = config.get<std::vector<size_t>>("mlp_only_layers", {})};
-    const size_t step = config.count("decoder_sparse_step", 1);
-    for (size_t layer = 0; layer < layers; ++layer) {
-      if ((layer + 1) % step != 0) mixture.dense_layers.push_back(layer);
-    }
-    return mixture;
-  }
-};
-
-struct Qwen2Moe : Qwen2 {
-  static constexpr std::string_view name = "Qwen2-MoE";
-
-  static bool accepts(const Config& config) { return is_model_type(config, {"qwen2_moe"}); }
+  static bool accepts(const Config& config) { return is_model_type(config, {"qwen"}); }
 
   static Dimensions read(const Config& config) {
-    Dimensions model = read_common(config, {.kv_heads = 16},
-                                   [](size_t layer, size_t border) { return layer % 2 == 0 && layer < border; });
-    model.biases.qkv = config.get("qkv_bias", true);
-    model.mixture = read_mixture(config, model.layers, {.experts = 60, .chosen = 4, .width = 1408});
-    model.mixture.shared_width = config.get<size_t>("shared_expert_intermediate_size", 5632);
-    return model;
-  }
-};
-
-struct Qwen3 : Qwen2 {
-  static constexpr std::string_view name = "Qwen3";
-
-  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3"}); }
-  static Dimensions read(const Config& config) {
-    return read_third(config, {.kv_heads = 32, .head_size = 128}, upper_layers);
-  }
-
- protected:
-  static Dimensions read_third(const Config& config, const SizeDefaults& defaults, WindowRule rule) {
-    Dimensions model = read_common(config, defaults, rule);
-    model.biases.qkv = model.biases.output = config.get("attention_bias", false);
-    model.scores.normalize_heads = true;
-    return model;
-  }
-};
-
-struct Qwen3Moe : Qwen3 {
-  static constexpr std::string_view name = "Qwen3-MoE";
-
-  static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_moe"}); }
-
-  static Dimensions read(const Config& config) {
-    Dimensions model = read_third(config, {.kv_heads = 4}, [](size_t, size_t) { return true; });
-    model.mixture = read_mixture(config, model.layers, {.experts = 128, .chosen = 8, .width = 768});
+    if (config.has("visual")) config.refuse("visual", "the first Qwen-VL is not supported");
+    Dimensions model = read_sizes(
+        config, {.head_size = 128, .positions = 8192},
+        {.kv_heads = "", .head_size = "kv_channels", .norm_epsilon = "layer_norm_epsilon", .activation = ""});
+    model.intermediate /= 2;  // It counts gate and up together.
+    const bool bias = !config.get("no_bias", true);
+    model.biases = {.qkv = true, .output = bias, .mlp = bias};
+    model.rope =
+        read_rope(config, model, {.fraction = 1, .theta_key = "rotary_emb_base", .fraction_key = "rotary_pct"});
+    // Neither changes anything up to the trained length. Beyond it, the first would outdate the cache.
+    if (config.get("use_dynamic_ntk", true) || config.get("use_logn_attn", true))
+      model.positions = model.rope.base_length = config.count("seq_length", model.positions);
     return model;
   }
 };
@@ -7688,24 +11257,13 @@ struct SmolLm3 : DecoderDefaults {
     model.rope = read_rope(config, model, {.theta = 2e6});
     const bool slides = config.get("use_sliding_window", false);
     model.windows = read_windows(config, model, read_window(config),
-                                 [&](size_t layer) { return slides && !rotates(config, layer); });
+                                 [&](size_t layer) { return slides && !detail::layer_rotates(config, layer); });
     model.default_padding = 128004;
     return model;
   }
 
   static void describe_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
-    if (!rotates(config, layer.index)) layer.rope = {};
-  }
-
- private:
-  /// Despite its name, "no_rope_layers" has a 1 for each layer that does rotate.
-  static bool rotates(const Config& config, size_t layer) {
-    if (!config.has("no_rope_layers")) return (layer + 1) % config.count("no_rope_layer_interval", 4) != 0;
-    const auto flags = config.get<std::vector<size_t>>("no_rope_layers");
-    if (layer >= flags.size() || flags.size() > detail::max_layers) {
-      config.refuse("no_rope_layers", "it needs a 0 or a 1 for each layer");
-    }
-    return flags[layer] != 0;
+    if (!detail::layer_rotates(config, layer.index)) layer.rope = {};
   }
 };
 
@@ -7754,7 +11312,7 @@ struct StarCoder2 : DecoderDefaults {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/t5.hpp ----
-// T5, and its successors with a gated MLP: T5 1.1 and Flan-T5.
+// T5, and its successors with a gated MLP: T5 1.1, Flan-T5, mT5 and LongT5.
 
 #include <cmath>
 
@@ -7846,6 +11404,85 @@ struct FlanT5 : OriginalT5 {
 
 using T5 = AnyOf<OriginalT5, FlanT5>;
 
+struct MT5 : FlanT5 {
+  static constexpr std::string_view name = "mT5";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"mt5"}); }
+
+  static Dimensions read(const Config& stated) {
+    const Config config = stated.has("feed_forward_proj") ? stated : stated.with("feed_forward_proj", "gated-gelu");
+    if (!gated(config)) config.refuse("feed_forward_proj", "the MLP of this family is gated");
+    return FlanT5::read(config.with("scale_decoder_outputs", "false"));
+  }
+};
+
+struct LongT5 : FlanT5 {
+  static constexpr std::string_view name = "LongT5";
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"longt5"}); }
+
+  static Dimensions read(const Config& config) {
+    if (!gated(config)) config.refuse("feed_forward_proj", "the MLP of this family is gated");
+    return FlanT5::read(config);
+  }
+
+  static void describe_encoder_layer(const Config& config, const Dimensions& /*model*/, LayerSpec& layer) {
+    layer.window = config.count("local_radius", 127) + 1;
+    TensorNames& own = layer.names;
+    const auto type = config.get<std::string>("encoder_attention_type", "local");
+    if (type == "local") {
+      own.query = "0.LocalSelfAttention.q";
+      own.key = "0.LocalSelfAttention.k";
+      own.value = "0.LocalSelfAttention.v";
+      own.output = "0.LocalSelfAttention.o";
+      own.position_bias = "0.LocalSelfAttention.relative_attention_bias";
+      return;
+    }
+    if (type != "transient-global") config.refuse("encoder_attention_type", "the types are local and transient-global");
+    own.query = "0.TransientGlobalSelfAttention.q";
+    own.key = "0.TransientGlobalSelfAttention.k";
+    own.value = "0.TransientGlobalSelfAttention.v";
+    own.output = "0.TransientGlobalSelfAttention.o";
+    layer.mixer = detail::TransientGlobalAttention{config.count("global_block_size", 16)};
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::models
+
+// ---- tensorshard/models/whisper.hpp ----
+// Whisper: mBART's layers, with an encoder that hears.
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
+
+struct Whisper : MBart {
+  static constexpr std::string_view name = "Whisper";
+  using Position = LearnedPositions<>;
+  static constexpr TensorNames names = [] {
+    TensorNames own = without_embedding_norm(Bart::names);
+    own.embedding = "decoder.embed_tokens";
+    own.head = "proj_out";
+    own.logit_offsets = {};
+    return own;
+  }();
+  static constexpr TensorNames encoder_names = without_embedding_norm(Bart::encoder_names);
+
+  static bool accepts(const Config& config) { return is_model_type(config, {"whisper"}); }
+
+  static Dimensions read(const Config& config) {
+    const auto size = [&](std::string_view key, size_t fallback, size_t most) {
+      if (config.count(key, fallback) > most) config.refuse(key, detail::concat("the most is ", most));
+      return config.count(key, fallback);
+    };
+    Dimensions model = read_common(config, /*final_norm=*/true, /*scales=*/false);
+    model.positions = config.count("max_target_positions", 448);
+    model.embedding_scale = 1;  // transformers never applies this family's "scale_embedding".
+    model.biases.key = false;
+    model.encoder_parts.audio_frames = detail::op::Frames::stride * size("max_source_positions", 1500, 16384);
+    model.encoder_parts.mel_bins = size("num_mel_bins", 80, 1024);
+    return model;
+  }
+};
+
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
 // ---- tensorshard/models/yuan.hpp ----
@@ -7888,9 +11525,15 @@ struct Yuan : DecoderDefaults {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-using All = AnyOf<Baichuan, Bloom, ChatGlm, CodeGen, Falcon, Gemma2, Gemma3, Glm, Gpt2, GptJ, GptNeo, GptNeoX, Granite,
-                  Llama, Ministral3, Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen2, Qwen2Moe,
-                  Qwen3, Qwen3Moe, SmolLm3, StarCoder, StarCoder2, T5, Yuan>;
+using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, NeZha,
+                       Perceiver, Roberta, RoFormer, Splinter, Yoso>;
+using EncoderDecoders = AnyOf<Bart, BigBirdPegasus, LongT5, M2M100, Marian, MBart, MT5, Pegasus, T5, Whisper>;
+
+using All =
+    AnyOf<Arctic, Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
+          Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3, Mistral,
+          Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen1, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, Qwen3Vl,
+          Qwen3VlMoe, SmolLm3, StarCoder, StarCoder2, Xglm, Yuan, Hybrids, EncoderDecoders, Encoders>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models
 
@@ -9178,6 +12821,13 @@ template <class S, class Floats = typename S::Floats>
   return S::mul(x, S::if_less(x, S::set(0.0F), tail, S::sub(S::set(1.0F), tail)));
 }
 
+template <class S, class Floats = typename S::Floats>
+[[gnu::always_inline]] inline Floats clamped_gate(Floats gate, Floats up, GateClamp form) {
+  gate = S::min(S::set(form.limit), gate);
+  return S::mul(times_sigmoid<S>(gate, S::mul(gate, S::set(form.sharpness))),
+                S::add(clamp<S>(up, -form.limit, form.limit), S::set(1.0F)));
+}
+
 /// cap * tanh(x / cap). Near zero, where 2 sigmoid(2u) - 1 would cancel, tanh(u) / u is its Taylor series.
 template <class S, class Floats = typename S::Floats>
 [[gnu::always_inline]] inline Floats soft_cap(Floats x, float cap) {
@@ -9200,6 +12850,12 @@ template <class S, class Floats = typename S::Floats>
       return gelu_tanh<S>(x);
     case Activation::gelu_erf:
       return gelu_erf<S>(x);
+    case Activation::relu_squared:
+      return S::mul(S::max(S::set(0.0F), x), x);
+    case Activation::tanh:
+      return soft_cap<S>(x, 1);
+    case Activation::sigmoid:
+      return times_sigmoid<S>(S::set(1.0F), x);
   }
   return x;
 }
@@ -9682,6 +13338,7 @@ void for_token_tiles(size_t count, const Body& body) {
 //
 // Keys and values are stored as weight panels, so scores and outputs both come from the matmul's register tiles. In a
 // page, a head has page_positions / 16 panels of keys (a key per row), then panels of values (a feature per row).
+// A latent head has only the keys, which are transposed into values as they are needed.
 
 #include <algorithm>
 #include <cmath>
@@ -9694,12 +13351,15 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 template <class S, class Cache>
 class Attention final : public AttentionKernel {
  public:
-  [[nodiscard]] size_t head_bytes(size_t head_size) const override {
-    return Cache::values_at(head_size) + divide_up(head_size, panel_rows) * value_panel_bytes;
+  [[nodiscard]] size_t head_bytes(HeadShape head) const override {
+    if (!keys_only(head)) return Cache::values_at(head.size) + divide_up(head.size, panel_rows) * value_panel_bytes;
+    const size_t read = round_up(head.latent, panel_rows);
+    return Cache::values_at(head.size) + Format::panel_bytes(read - std::min(read, head.size));
   }
 
-  [[nodiscard]] size_t scratch_bytes(size_t head_size) const override {
-    return task_queries * (score_stride + operand_stride(head_size) + softmax_state_floats(head_size)) * sizeof(float);
+  [[nodiscard]] size_t scratch_bytes(HeadShape head) const override {
+    return made_panels * value_panel_bytes +
+           task_queries * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) * sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -9708,17 +13368,17 @@ class Attention final : public AttentionKernel {
   }
 
   void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
-    const size_t stride = softmax_state_floats(task.head_size);
-    auto* scores = reinterpret_cast<float*>(scratch);                               // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;                         // [queries, operand_stride]
-    float* span_states = operands + task_queries * operand_stride(task.head_size);  // [queries, stride]
+    const size_t stride = softmax_state_floats(task.head.value_size());
+    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);  // [queries, score_stride]
+    float* operands = scores + task_queries * score_stride;                              // [queries, operand_stride]
+    float* span_states = operands + task_queries * operand_stride(task.head.size);       // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
       const Query& query = task.queries[row];
       all_keys = {std::min(all_keys.first, query.keys.first), std::max(all_keys.last, query.keys.last)};
-      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head_size));
-      Cache::prepare_query({query.vector, task.head_size}, task.scale, operand);
+      auto* operand = reinterpret_cast<std::byte*>(operands + row * operand_stride(task.head.size));
+      Cache::prepare_query({query.vector, task.head.size}, task.scale, operand);
       std::fill_n(states + row * stride, stride, 0.0F);
     }
 
@@ -9730,30 +13390,31 @@ class Attention final : public AttentionKernel {
       for (size_t row = 0; row < task.queries.size(); ++row) {
         weigh(task, task.queries[row], keys, scores + row * score_stride, span_states + row * stride);
       }
-      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values);
+      gather_values(task, keys, all_keys.last, scores, span_states + softmax_state_values, scratch);
       for (size_t row = 0; row < task.queries.size(); ++row) {
-        merge(states + row * stride, span_states + row * stride, task.head_size);
+        merge(states + row * stride, span_states + row * stride, task.head.value_size());
       }
     }
   }
 
-  void merge(float* state, const float* later, size_t head_size) const override {
+  void merge(float* state, const float* later, size_t value_size) const override {
     if (later[total] == 0) return;
     if (state[total] == 0) {
-      std::copy_n(later, softmax_state_floats(head_size), state);
+      std::copy_n(later, softmax_state_floats(value_size), state);
       return;
     }
     const float both = std::max(state[peak], later[peak]);
     const Floats old_share = exp<S>(S::set(state[peak] - both)), new_share = exp<S>(S::set(later[peak] - both));
     // This also merges the totals, which lie in the first vector.
-    for (size_t i = 0; i < softmax_state_floats(head_size); i += S::lanes) {
+    for (size_t i = 0; i < softmax_state_floats(value_size); i += S::lanes) {
       S::store(state + i, S::fma(S::load(later + i), new_share, S::mul(S::load(state + i), old_share)));
     }
     state[peak] = both;
   }
 
-  void finish(const float* state, std::span<float> out) const override {
-    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / state[total]);
+  void finish(const float* state, const float* sink, std::span<float> out) const override {
+    const float sunk = sink == nullptr ? 0 : std::exp(*sink - state[peak]);
+    const Floats factor = S::set(state[total] == 0 ? 0.0F : 1 / (state[total] + sunk));
     for_vectors<S>(out.size(),
                    [&](auto at) { at.store(out.data(), S::mul(at.load(state + softmax_state_values), factor)); });
   }
@@ -9766,6 +13427,10 @@ class Attention final : public AttentionKernel {
   static constexpr size_t value_panel_bytes = Format::panel_bytes(page_positions);
   static constexpr bool rough = requires { requires Format::narrow_operands; };  // Weights are rounded to bfloat16.
   static constexpr float masked = -std::numeric_limits<float>::infinity();
+
+  static constexpr size_t made_panels = 8;  // Of a latent head's values at a time, so that they stay in L1.
+
+  static bool keys_only(HeadShape head) { return head.latent > 0 && !Cache::quantized; }
 
   /// The floats from one query's operand to the next.
   static size_t operand_stride(size_t head_size) {
@@ -9790,34 +13455,51 @@ class Attention final : public AttentionKernel {
     });
   }
 
-  /// scores[query][key - keys.first], in whole panels. Meanwhile the same page's values are prefetched.
+  /// scores[query][key - keys.first], in whole panels. Meanwhile the page's values are prefetched, or the next keys.
   static void score(const AttentionTask& task, Range keys, const float* operands, float* scores) {
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
       const std::byte* page = task.cache.page_of(first);
-      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head_size);
+      if constexpr (Cache::quantized) Cache::prefetch_scales(page, task.head.size);
       const Tile tile{.weights = page,
-                      .panel_bytes = Format::panel_bytes(task.head_size),
-                      .depth = task.head_size,
+                      .panel_bytes = Format::panel_bytes(task.head.size),
+                      .depth = task.head.size,
                       .out = scores + (first - keys.first),
                       .out_stride = score_stride,
-                      .ahead = page + Cache::values_at(task.head_size)};
-      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head_size),
+                      .ahead = keys_only(task.head)
+                                   ? task.cache.page_of(std::min(first + page_positions, keys.last - 1))
+                                   : page + Cache::values_at(task.head.size)};
+      for_queries(task, tile, reinterpret_cast<const std::byte*>(operands), operand_stride(task.head.size),
                   divide_up(std::min(page_positions, keys.last - first), panel_rows));
     }
   }
 
   /// out[query] = the sum of weight * value, in key order. Meanwhile the next span's keys are prefetched.
-  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out) {
+  static void gather_values(const AttentionTask& task, Range keys, size_t key_end, const float* weights, float* out,
+                            std::byte* made) {
+    const Range panels{0, divide_up(task.head.value_size(), panel_rows)};
     for (size_t first = keys.first; first < keys.last; first += page_positions) {
-      const Tile tile{.weights = task.cache.page_of(first) + Cache::values_at(task.head_size),
-                      .panel_bytes = value_panel_bytes,
-                      .depth = multiplied(std::min(page_positions, keys.last - first)),
-                      .out = out,
-                      .out_stride = softmax_state_floats(task.head_size),
-                      .resume = first > keys.first,
-                      .ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1))};
-      const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
-      for_queries(task, tile, inputs, score_stride, divide_up(task.head_size, panel_rows));
+      const std::byte* page = task.cache.page_of(first);
+      const std::byte* ahead = task.cache.page_of(std::min(first + span_positions, key_end - 1));
+      const size_t count = multiplied(std::min(page_positions, keys.last - first));
+      const auto multiply = [&](const std::byte* values, Range part) {
+        const Tile tile{.weights = values,
+                        .panel_bytes = value_panel_bytes,
+                        .depth = count,
+                        .out = out + part.first * panel_rows,
+                        .out_stride = softmax_state_floats(task.head.value_size()),
+                        .resume = first > keys.first,
+                        .ahead = ahead + part.first * value_panel_bytes};
+        const auto* inputs = reinterpret_cast<const std::byte*>(weights) + Format::operand_bytes(first - keys.first);
+        for_queries(task, tile, inputs, score_stride, part.size());
+      };
+      if (!keys_only(task.head)) {
+        multiply(page + Cache::values_at(task.head.size), panels);
+      } else if constexpr (!Cache::quantized) {
+        for_steps(panels, made_panels, [&](Range part) {
+          Cache::values_of_keys(page, task.head.size, count, part, made);
+          multiply(made, part);
+        });
+      }
     }
   }
 
@@ -9832,7 +13514,7 @@ class Attention final : public AttentionKernel {
     }
     if constexpr (Cache::quantized) {
       for (size_t key = 0; key < count; key += page_positions) {
-        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head_size, scores + key);
+        Cache::scale_scores(task.cache.page_of(keys.first + key), task.head.size, scores + key);
       }
     }
     for (size_t key = 0; task.soft_cap != 0 && key < count; key += S::lanes) {
@@ -9864,7 +13546,7 @@ class Attention final : public AttentionKernel {
     }
     if constexpr (Cache::quantized) {
       for (size_t key = 0; key < count; key += page_positions) {
-        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head_size, scores + key,
+        Cache::prepare_weights(task.cache.page_of(keys.first + key), task.head.size, scores + key,
                                operand + Format::operand_bytes(key));
       }
     }
@@ -10083,13 +13765,60 @@ class FloatFormat {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/simd/transpose.hpp ----
+// Transposing a square in registers, with the compiler's own vectors.
+
+#include <cstring>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// `Size` rows of as many `Unit`s. A row should be a register in which the CPU can zip in one instruction.
+template <class Unit, size_t Size>
+class Square {
+ public:
+  /// Reads row i at `from(i)`, and writes column i to `to(i)`.
+  template <class From, class To>
+  [[gnu::always_inline]] static void transpose(const From& from, const To& to) {
+    Row rows[Size];
+    unroll<Size>([&](auto i) TENSORSHARD_INLINE { std::memcpy(&rows[i], from(i), sizeof(Row)); });
+    zip_rounds<Size>(rows);
+    unroll<Size>([&](auto i) TENSORSHARD_INLINE { std::memcpy(to(i), &rows[i], sizeof(Row)); });
+  }
+
+ private:
+  using Row [[gnu::vector_size(Size * sizeof(Unit))]] = Unit;
+
+  template <size_t... Lane>
+  [[gnu::always_inline]] static void zip(const Row& a, const Row& b, Row* out, std::index_sequence<Lane...> /*lanes*/) {
+    out[0] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * Size)...);
+    out[1] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * Size + Size / 2)...);
+  }
+
+  /// A round rotates the bits of each unit's index by one, until those of row and column have changed places.
+  template <size_t Left>
+  [[gnu::always_inline]] static void zip_rounds(Row* rows) {
+    Row zipped[Size];
+    unroll<Size / 2>([&](auto i) TENSORSHARD_INLINE {
+      zip(rows[i], rows[i + Size / 2], &zipped[2 * i], std::make_index_sequence<Size>{});
+    });
+    if constexpr (Left > 2) zip_rounds<Left / 2>(zipped);
+    unroll<Size>([&](auto i) TENSORSHARD_INLINE { rows[i] = zipped[i]; });
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/float_cache.hpp ----
 // Keys and values as float32, float16 or bfloat16. kernels/attention.hpp says what a cache format offers.
 
 #include <algorithm>
 #include <array>
 #include <concepts>
+#include <cstdint>
+#include <cstring>
 #include <span>
+#include <type_traits>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -10104,16 +13833,39 @@ class FloatCache {
   static void store(std::byte* page, size_t slot, std::span<const float> key, std::span<const float> value,
                     bool newest) {
     auto* keys = reinterpret_cast<Element*>(page + slot / panel_rows * Format::panel_bytes(key.size()));
-    auto* values = reinterpret_cast<Element*>(page + values_at(key.size()));
-    for (size_t first = 0; first < key.size(); first += panel_rows, values += page_positions * panel_rows) {
-      const auto key_part = narrow_part(key, first), value_part = narrow_part(value, first);
-      const size_t key_count = std::min(panel_rows, round_up(key.size(), Format::step_columns) - first);
-      for (size_t i = 0; i < key_count; ++i) keys[Format::index(slot % panel_rows, first + i)] = key_part[i];
-      for (size_t i = 0; i < panel_rows; ++i) {
-        values[Format::index(i, slot)] = value_part[i];
-        // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
-        if (Format::step_columns == 2 && newest && slot % 2 == 0) values[Format::index(i, slot + 1)] = Element{};
+    for (size_t first = 0; first < key.size(); first += panel_rows) {
+      const auto part = narrow_part(key, first);
+      const size_t count = round_up(key.size(), Format::step_columns) - first;
+      Element* own = keys + Format::index(slot % panel_rows, first);
+      unroll<panel_rows>([&](auto i) TENSORSHARD_INLINE {
+        if (i < count) own[Format::index(0, i)] = part[i];
+      });
+    }
+    auto* values = reinterpret_cast<Element*>(page + values_at(key.size())) + Format::index(0, slot);
+    // The second of a pair is multiplied too, by zero, so it must not hold a stale infinity.
+    const bool clears = Format::step_columns == 2 && newest && slot % 2 == 0;
+    for (size_t first = 0; first < value.size(); first += panel_rows, values += page_positions * panel_rows) {
+      const auto part = narrow_part(value, first);
+      unroll<panel_rows>([&](auto i) TENSORSHARD_INLINE {
+        values[Format::index(i, 0)] = part[i];
+        if (clears) values[Format::index(i, 1)] = Element{};
+      });
+    }
+  }
+
+  /// Makes `panels` of the values of a page's first `count` positions from their keys, which is all that a latent head
+  /// stores. The last panel may read on for a few features, which must lie within the page.
+  [[gnu::noinline]] static void values_of_keys(const std::byte* page, size_t head_size, size_t count, Range panels,
+                                               std::byte* out) {
+    for (size_t key = 0; key < count; key += panel_rows, page += Format::panel_bytes(head_size)) {
+      for (const size_t panel : indices(panels)) {
+        transpose_block(reinterpret_cast<const Element*>(page) + panel * panel_rows * panel_rows,
+                        reinterpret_cast<Element*>(out) + ((panel - panels.first) * page_positions + key) * panel_rows);
       }
+    }
+    for (size_t row = 0; count % Format::step_columns != 0 && row < panels.size() * panel_rows; ++row) {
+      auto* values = reinterpret_cast<Element*>(out) + row / panel_rows * page_positions * panel_rows;
+      values[Format::index(row % panel_rows, count)] = Element{};
     }
   }
 
@@ -10122,12 +13874,49 @@ class FloatCache {
   }
 
  private:
+  /// Exchanges the rows and the columns of 16 columns of a panel.
+  [[gnu::always_inline]] static void transpose_block(const Element* in, Element* out) {
+    if constexpr (Format::step_columns == 2) {
+      // A unit is two rows of two columns, which are exchanged afterwards.
+      using Step [[gnu::vector_size(2 * panel_rows * sizeof(Element))]] = std::uint16_t;
+      Step steps[panel_rows / 2];
+      Square<std::uint64_t, panel_rows / 2>::transpose([&](size_t i)
+                                                           TENSORSHARD_INLINE { return in + Format::index(0, 2 * i); },
+                                                       [&](size_t i) TENSORSHARD_INLINE { return &steps[i]; });
+      unroll<panel_rows / 2>([&](auto i) TENSORSHARD_INLINE {
+        const Step step = __builtin_shufflevector(steps[i], steps[i], 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13,
+                                                  15, 16, 18, 17, 19, 20, 22, 21, 23, 24, 26, 25, 27, 28, 30, 29, 31);
+        std::memcpy(static_cast<void*>(out + Format::index(0, 2 * i)), &step, sizeof(Step));
+      });
+    } else {
+      using Unit = std::conditional_t<sizeof(Element) == 2, std::uint16_t, float>;
+      constexpr size_t size = S::lanes == panel_rows ? panel_rows : 16 / sizeof(Unit), across = panel_rows / size;
+      constexpr auto row_at = [] {  // The row at each place of a column.
+        std::array<size_t, panel_rows> rows{};
+        for (size_t row = 0; row < panel_rows; ++row) rows[Format::index(row, 0)] = row;
+        return rows;
+      }();
+      unroll<across * across>([&](auto square) TENSORSHARD_INLINE {
+        const size_t top = square / across * size, left = square % across * size;
+        Square<Unit, size>::transpose(
+            [&](size_t i) TENSORSHARD_INLINE { return in + row_at[top + i] * panel_rows + left; },
+            [&](size_t i) TENSORSHARD_INLINE { return static_cast<void*>(out + row_at[left + i] * panel_rows + top); });
+      });
+    }
+  }
+
   /// Up to 16 features from `first` on, padded with zeros. Float16 saturates instead of overflowing.
-  static std::array<Element, panel_rows> narrow_part(std::span<const float> vector, size_t first) {
-    std::array<float, panel_rows> wide{};
-    for_vectors<S>(std::min(panel_rows, vector.size() - first), [&](auto at) {
-      const typename S::Floats x = at.load(vector.data() + first);
-      at.store(wide.data(), std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
+  [[gnu::always_inline]] static std::array<Element, panel_rows> narrow_part(std::span<const float> vector,
+                                                                            size_t first) {
+    std::array<float, panel_rows> wide;
+    const float* from = vector.data() + first;
+    if (first + panel_rows > vector.size()) {
+      std::fill(std::copy(from, vector.data() + vector.size(), wide.begin()), wide.end(), 0.0F);
+      from = wide.data();
+    }
+    unroll<panel_rows / S::lanes>([&](auto i) TENSORSHARD_INLINE {
+      const typename S::Floats x = S::load(from + i * S::lanes);
+      S::store(wide.data() + i * S::lanes, std::same_as<Element, Float16> ? clamp<S>(x, -65504, 65504) : x);
     });
     std::array<Element, panel_rows> narrow;
     Format::narrow(wide, narrow.data());
@@ -10504,10 +14293,96 @@ template <class S, bool Symmetric, class Floats = typename S::Floats>
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/interleaved.hpp ----
+// Several vectors as one, with the operations that elementary functions need. The bits are those of each vector alone.
+//
+// Such a function is one long chain of dependent instructions, and a core looks too few ahead to overlap many. Here
+// the chains alternate step by step.
+
+#include <array>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class S, size_t Count>
+class Interleaved {
+  template <class Vector, class Make>
+  [[gnu::always_inline]] static std::array<Vector, Count> each(const Make& make) {
+    std::array<Vector, Count> all;
+    unroll<Count>([&](auto i) TENSORSHARD_INLINE { all[i] = make(i); });
+    return all;
+  }
+  template <class Make>
+  [[gnu::always_inline]] static auto floats(const Make& make) {
+    return each<typename S::Floats>(make);
+  }
+  template <class Make>
+  [[gnu::always_inline]] static auto ints(const Make& make) {
+    return each<typename S::Ints>(make);
+  }
+
+ public:
+  using Floats = std::array<typename S::Floats, Count>;
+  using Ints = std::array<typename S::Ints, Count>;
+  static constexpr size_t lanes = Count * S::lanes;
+
+  [[gnu::always_inline]] static Floats load(const float* from) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::load(from + i * S::lanes); });
+  }
+  [[gnu::always_inline]] static void store(float* to, const Floats& x) {
+    unroll<Count>([&](auto i) TENSORSHARD_INLINE { S::store(to + i * S::lanes, x[i]); });
+  }
+  [[gnu::always_inline]] static Floats set(float value) {
+    return floats([&](size_t) TENSORSHARD_INLINE { return S::set(value); });
+  }
+  [[gnu::always_inline]] static Floats add(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::add(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats sub(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::sub(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats mul(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::mul(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats div(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::div(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats min(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::min(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats max(const Floats& a, const Floats& b) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::max(a[i], b[i]); });
+  }
+  [[gnu::always_inline]] static Floats abs(const Floats& x) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::abs(x[i]); });
+  }
+  [[gnu::always_inline]] static Floats fma(const Floats& a, const Floats& b, const Floats& c) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::fma(a[i], b[i], c[i]); });
+  }
+  [[gnu::always_inline]] static Floats if_less(const Floats& a, const Floats& b, const Floats& yes, const Floats& no) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::if_less(a[i], b[i], yes[i], no[i]); });
+  }
+  [[gnu::always_inline]] static Ints bits(const Floats& x) {
+    return ints([&](size_t i) TENSORSHARD_INLINE { return S::bits(x[i]); });
+  }
+  [[gnu::always_inline]] static Floats from_bits(const Ints& x) {
+    return floats([&](size_t i) TENSORSHARD_INLINE { return S::from_bits(x[i]); });
+  }
+  [[gnu::always_inline]] static Ints add(const Ints& a, const Ints& b) {
+    return ints([&](size_t i) TENSORSHARD_INLINE { return S::add(a[i], b[i]); });
+  }
+  template <int Bits>
+  [[gnu::always_inline]] static Ints shift_left(const Ints& x) {
+    return ints([&](size_t i) TENSORSHARD_INLINE { return S::template shift_left<Bits>(x[i]); });
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/epilogue.hpp ----
 // What happens to the sums of a finished tile.
 
 #include <array>
+#include <type_traits>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -10564,18 +14439,28 @@ template <class S>
 template <class S>
 void finish_outputs(const Product& product, const float* scale, const float* bias, const float* sums, Range panels,
                     float* out) {
-  const auto linear = [sums, first = panels.first * panel_rows, scale, bias](size_t row) {
-    auto x = S::load(sums + (row - first));
-    if (scale != nullptr) x = S::mul(x, S::load(scale + row));
-    return bias != nullptr ? S::add(x, S::load(bias + row)) : x;
+  const Range rows = scaled(panels, panel_rows);
+  const auto linear = [=]<class V>(std::type_identity<V> /*vectors*/, size_t row) TENSORSHARD_INLINE {
+    auto x = V::load(sums + (row - rows.first));
+    if (scale != nullptr) x = V::mul(x, V::load(scale + row));
+    return bias != nullptr ? V::add(x, V::load(bias + row)) : x;
   };
+  constexpr std::type_identity<S> single;
   const Activation activation = product.activation;
-  const size_t fold = product.gated ? 2 : 1;
-  out += panels.first / fold * panel_rows;
-  for (size_t panel = panels.first; panel < panels.last; panel += fold) {
-    for (size_t row = panel * panel_rows; row < (panel + 1) * panel_rows; row += S::lanes, out += S::lanes) {
-      const auto x = activate<S>(activation, linear(row));
-      S::store(out, fold == 2 ? S::mul(x, linear(row + panel_rows)) : x);
+  if (!product.gated) {
+    using Wide = Interleaved<S, 4>;
+    size_t row = rows.first;
+    for (; row + Wide::lanes <= rows.last; row += Wide::lanes)
+      Wide::store(out + row, activate<Wide>(activation, linear(std::type_identity<Wide>(), row)));
+    for (; row < rows.last; row += S::lanes) S::store(out + row, activate<S>(activation, linear(single, row)));
+    return;
+  }
+  const GateClamp clamp = product.clamp;
+  out += rows.first / 2;
+  for (size_t first = rows.first; first < rows.last; first += 2 * panel_rows) {
+    for (size_t row = first; row < first + panel_rows; row += S::lanes, out += S::lanes) {
+      const auto gate = linear(single, row), up = linear(single, row + panel_rows);
+      S::store(out, clamp.limit > 0 ? clamped_gate<S>(gate, up, clamp) : S::mul(activate<S>(activation, gate), up));
     }
   }
 }
@@ -11766,6 +15651,191 @@ class Matmul final : public MatmulKernel {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/kernels/recurrences.hpp ----
+// The causal convolution and the matrix states of DeltaNet and Mamba-2. A prompt goes token by token, as decoding does:
+// the chunked forms would round otherwise, and a state that stays in the first-level cache is fast enough.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+template <class S>
+class Recurrences final : public RecurrenceKernel {
+ public:
+  void convolve(const ConvolutionTask& task) const override {
+    for_steps({0, task.in.columns}, block_channels, [&](Range channels) { convolve_block(task, channels); });
+  }
+
+  void advance(const MatrixStateTask& task) const override {
+    const size_t depth = task.keys.columns;
+    if (task.before == nullptr) std::fill_n(task.after, state_floats(depth, task.out.columns), 0.0F);
+    const float* from = task.before != nullptr ? task.before : task.after;
+    std::array<Gates, block_tokens> gates;
+    for_steps({0, task.out.rows}, block_tokens, [&](Range tokens) {
+      for (const size_t token : indices(tokens)) gates[token - tokens.first] = gates_of(task, token);
+      for_steps({0, task.out.columns}, tile_columns, [&](Range columns) {
+        const Tile tile{tokens, columns, gates.data(), from + columns.first * depth,
+                        task.after + columns.first * depth};
+        task.rule == StateRule::delta ? advance_tile<true>(task, tile) : advance_tile<false>(task, tile);
+      });
+      from = task.after;
+    });
+  }
+
+ private:
+  using Floats = typename S::Floats;
+
+  static constexpr size_t block_channels = 256;
+  static constexpr size_t block_tokens = 64;
+  /// A tile has three vectors in registers for each of these. With keys of 128 its state takes at most 16 KiB.
+  static constexpr size_t tile_vectors = S::registers >= 32 && S::lanes < 16 ? 4 : 2;
+  static constexpr size_t tile_columns = tile_vectors * S::lanes;
+  static_assert(strip_columns % tile_columns == 0);
+
+  using TileRow = std::array<Floats, tile_vectors>;
+
+  /// Both rules in one form: S = decay * S + k x write * (v + recall * kS), and out = read * qS + skip * v.
+  struct Gates {
+    float decay, write, recall, read;
+  };
+
+  struct Tile {
+    Range tokens, columns;
+    const Gates* gates;
+    const float* before;  // [key size, tile_columns], like `after`.
+    float* after;
+  };
+
+  using TapRows =
+      std::array<std::array<float, spread_pitch(block_channels * sizeof(float)) / sizeof(float)>, most_taps>;
+
+  /// Checkpoints keep a channel's taps together. Nearly all have four, which turn in registers.
+  static void transpose_taps(MatrixView<const float> weights, TapRows& rows) {
+    const size_t turned = weights.columns == 4 ? round_down(weights.rows, 4) : 0;
+    for (size_t first = 0; first < turned; first += 4) {
+      Square<float, 4>::transpose([&](size_t channel) TENSORSHARD_INLINE { return weights[first + channel].data(); },
+                                  [&](size_t tap) TENSORSHARD_INLINE { return &rows[tap][first]; });
+    }
+    for (size_t tap = 0; tap < weights.columns; ++tap) {
+      for (size_t channel = turned; channel < weights.rows; ++channel) rows[tap][channel] = weights[channel][tap];
+    }
+  }
+
+  static void convolve_block(const ConvolutionTask& task, Range channels) {
+    constexpr size_t rows_ahead = 4;
+    const size_t taps = task.weights.columns, count = channels.size();
+    // Decoding finds the earlier inputs in no cache, and they are too short for the prefetchers.
+    for (size_t tap = 0; task.before.data != nullptr && tap + 1 < taps; ++tap) {
+      for (size_t first = channels.first; first < channels.last; first += cache_line_bytes / sizeof(float))
+        __builtin_prefetch(&task.before[tap][first]);
+    }
+    alignas(cache_line_bytes) TapRows weights, ring;
+    transpose_taps(task.weights.block(channels, {0, taps}), weights);
+    for (size_t tap = 0; tap + 1 < taps; ++tap) {
+      task.before.data == nullptr ? std::fill_n(ring[tap].data(), count, 0.0F)
+                                  : std::copy_n(&task.before[tap][channels.first], count, ring[tap].data());
+    }
+
+    const float* bias = task.bias != nullptr ? task.bias + channels.first : nullptr;
+    std::array<float*, most_taps> inputs{};  // The rows of the ring, the oldest first.
+    for (size_t tap = 0; tap < taps; ++tap) inputs[tap] = ring[tap].data();
+    for (size_t token = 0; token < task.in.rows; ++token) {
+      const float* in = &task.in[token][channels.first];
+      const float* ahead = &task.in[std::min(token + rows_ahead, task.in.rows - 1)][channels.first];
+      float* out = &task.out[token][channels.first];
+      for_vectors<S>(count, [&](auto at) TENSORSHARD_INLINE {
+        __builtin_prefetch(ahead + at.first);
+        const Floats newest = at.load(in);
+        Floats sum = bias != nullptr ? at.load(bias) : S::set(0.0F);
+        for (size_t tap = 0; tap + 1 < taps; ++tap)
+          sum = S::fma(at.load(weights[tap].data()), at.load(inputs[tap]), sum);
+        sum = S::fma(at.load(weights[taps - 1].data()), newest, sum);
+        at.store(inputs[taps - 1], newest);
+        at.store(out, activate<S>(task.activation, sum));
+      });
+      std::rotate(inputs.begin(), inputs.begin() + 1, inputs.begin() + static_cast<std::ptrdiff_t>(taps));
+    }
+    for (size_t tap = 0; tap + 1 < taps; ++tap) std::copy_n(inputs[tap], count, &task.after[tap][channels.first]);
+  }
+
+  static float inverse_length(std::span<const float> row) {
+    constexpr float epsilon = 1e-6F;  // Fixed in the models' code.
+    Floats squares = S::set(0.0F);
+    for_vectors<S>(row.size(), [&](auto at) {
+      const Floats x = at.load(row.data());
+      squares = S::fma(x, x, squares);
+    });
+    return 1 / std::sqrt(S::sum(squares) + epsilon);
+  }
+
+  /// The lengths of the query and the key go into the gates, so that no unit vectors are stored.
+  [[gnu::noinline]] static Gates gates_of(const MatrixStateTask& task, size_t token) {
+    const float raw = task.steps[token][0] + task.step_bias;
+    const float softplus = raw > 20 ? raw : std::log1p(std::exp(raw));
+    const float step = std::clamp(softplus, task.limits.least, task.limits.most);
+    const float decay = std::exp(-step * std::exp(task.log_rate));
+    if (task.rule == StateRule::mamba) return {decay, step, 0, 1};
+    const float key_scale = inverse_length(task.keys[token]);
+    return {decay, key_scale / (1 + std::exp(-task.strengths[token][0])), -decay * key_scale,
+            inverse_length(task.queries[token]) / std::sqrt(static_cast<float>(task.keys.columns))};
+  }
+
+  /// One pass over the state updates it, reads it with the token's query, and with the next token's key.
+  template <bool Recalls>
+  [[gnu::noinline]] static void advance_tile(const MatrixStateTask& task, const Tile& tile) {
+    const size_t depth = task.keys.columns, width = tile.columns.size();
+    const float* from = tile.before;
+    float* const to = tile.after;
+    TileRow recalled, written, read;
+    unroll<tile_vectors>([&](auto i) TENSORSHARD_INLINE { recalled[i] = S::set(0.0F); });
+    const float* first_key = task.keys[tile.tokens.first].data();
+    for (size_t row = 0; Recalls && row < depth; ++row) {
+      unroll<tile_vectors>([&](auto i) TENSORSHARD_INLINE {
+        recalled[i] = S::fma(S::set(first_key[row]), S::load(from + row * tile_columns + i * S::lanes), recalled[i]);
+      });
+    }
+
+    std::array<float, tile_columns> staged_values{}, staged_out;  // For a tile that is not full.
+    for (const size_t token : indices(tile.tokens)) {
+      const Gates& gates = tile.gates[token - tile.tokens.first];
+      const size_t next = std::min(token + 1, tile.tokens.last - 1);
+      const float *query = task.queries[token].data(), *key = task.keys[token].data();
+      const float *next_key = task.keys[next].data(), *values = &task.values[token][tile.columns.first];
+      float* const out = &task.out[token][tile.columns.first];
+      if (width < tile_columns) values = std::copy_n(values, width, staged_values.data()) - width;
+
+      unroll<tile_vectors>([&](auto i) TENSORSHARD_INLINE {
+        __builtin_prefetch(&task.values[next][tile.columns.first] + i * S::lanes);
+        const Floats value = S::load(values + i * S::lanes);
+        written[i] = S::mul(S::set(gates.write), Recalls ? S::fma(S::set(gates.recall), recalled[i], value) : value);
+        recalled[i] = read[i] = S::set(0.0F);
+      });
+      const Floats decay = S::set(gates.decay);
+      for (size_t row = 0; row < depth; ++row) {
+        const Floats k = S::set(key[row]), q = S::set(query[row]), next_k = S::set(next_key[row]);
+        unroll<tile_vectors>([&](auto i) TENSORSHARD_INLINE {
+          const size_t place = row * tile_columns + i * S::lanes;
+          const Floats state = S::fma(k, written[i], S::mul(decay, S::load(from + place)));
+          S::store(to + place, state);
+          read[i] = S::fma(q, state, read[i]);
+          if constexpr (Recalls) recalled[i] = S::fma(next_k, state, recalled[i]);
+        });
+      }
+      unroll<tile_vectors>([&](auto i) TENSORSHARD_INLINE {
+        S::store((width < tile_columns ? staged_out.data() : out) + i * S::lanes,
+                 S::fma(S::set(task.skip), S::load(values + i * S::lanes), S::mul(S::set(gates.read), read[i])));
+      });
+      if (width < tile_columns) std::copy_n(staged_out.data(), width, out);
+      from = to;
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/kernels/dtypes.hpp ----
 // The dtype policies, and the kernels that a dtype and a SIMD policy instantiate.
 
@@ -11854,7 +15924,8 @@ inline constexpr Kernels kernel_set{.dtype = Dtype::name,
                                                                                               : f32::name,
                                     .instruction_set = target_name,
                                     .encodings = Dtype::template encodings<S>,
-                                    .packed_tiles = Dtype::template packed_tiles<S>};
+                                    .packed_tiles = Dtype::template packed_tiles<S>,
+                                    .recurrences = &kernel_instance<Recurrences<S>>};
 
 /// Those of the instruction set that `tensorshard::compiled` has chosen. Throws `InvalidArgument` for an unknown name.
 const Kernels& dispatched_kernels(std::string_view dtype);
@@ -12948,6 +17019,9 @@ struct Family {
   Dimensions (*read)(const Config&);
   void (*describe_layer)(const Config&, const Dimensions&, LayerSpec&);
   Mix mix;  ///< Null for attention.
+  bool reads_layer_configs;
+  void (*describe_encoder_layer)(const Config&, const Dimensions&, LayerSpec&);
+  bool multimodal_tied;
 };
 
 template <class F>
@@ -12988,12 +17062,13 @@ void list_families(std::vector<Family>& list, const F* /*policy*/) {
                             F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
                             F::Head::tied,  F::transposed};
     list.push_back({F::name, F::multimodal_type, topology, &F::names, &F::encoder_names, &F::accepts, &F::read,
-                    &F::describe_layer, mixer_of<F>()});
+                    &F::describe_layer, mixer_of<F>(), F::reads_layer_configs, &F::describe_encoder_layer,
+                    F::multimodal_tied});
   }
 }
 
 template <class... Each>
-void list_families(std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
+void list_families([[maybe_unused]] std::vector<Family>& list, const AnyOf<Each...>* /*policies*/) {
   (list_families(list, static_cast<const Each*>(nullptr)), ...);
 }
 
@@ -13177,6 +17252,7 @@ class Int8Cache {
 
   static void store(std::byte* page, size_t slot, std::span<const float> key, std::span<const float> value,
                     bool /*newest*/) {
+    if (value.empty()) value = key;  // A latent is kept twice, for its rotated codes would not serve as values.
     const size_t size = key.size();
     auto* scales = reinterpret_cast<float*>(page + scales_at(size));
     std::byte* keys = page + slot / panel_rows * Format::panel_bytes(size);
@@ -13346,6 +17422,7 @@ struct Options {
   Draft draft{};
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
   std::vector<Adapter> adapters{};
+  Task task = Task::automatic;
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -15048,11 +19125,11 @@ inline bool has_adapter(const std::filesystem::path& folder) { return is_present
 }
 
 /// For `work` that reads a model's weights as they are. Inference would apply an adapter that lies beside them.
-[[gnu::cold]] inline void refuse_adapter_beside(const std::filesystem::path& folder, std::string_view work) {
+[[gnu::cold]] inline void warn_of_adapter_beside(const std::filesystem::path& folder, std::string_view work,
+                                                 const WarningCallback& warn) {
   if (!has_adapter(folder)) return;
-  fail<Unsupported>(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
-                    " does not apply: fold it ",
-                    "into the weights with merge, or move its files away to use the model without it");
+  report(warn, concat(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
+                      " does not apply: to keep it, first fold it into the weights with merge"));
 }
 
 /// For a folder without other weights.
@@ -15366,6 +19443,9 @@ class Tensor {
   virtual void read_encoded(Block block, std::byte* out) const { read(block, {out, block.columns.size(), true}); }
   virtual void read_decoded(Block block, Destination out) const { read(block, out); }
 
+  /// The transpose of a matrix, if that is packed. Otherwise null.
+  [[nodiscard]] virtual std::shared_ptr<const Tensor> packed_transpose() const { return nullptr; }
+
  private:
   TensorInfo info_;
 };
@@ -15377,6 +19457,13 @@ using NamedTensors = std::map<std::string, TensorPointer, std::less<>>;
 template <class Kind, class... Arguments>
 TensorPointer make_tensor(Arguments&&... arguments) {
   return TensorPointer(static_cast<const Tensor*>(new Kind(std::forward<Arguments>(arguments)...)));
+}
+
+/// Removes it from `tensors`.
+[[gnu::cold]] inline TensorPointer take_tensor(NamedTensors& tensors, const std::string& name) {
+  auto node = tensors.extract(name);
+  if (node.empty()) fail<FileError>("the checkpoint has no tensor ", name);
+  return std::move(node.mapped());
 }
 
 class TensorTable final : public Checkpoint {
@@ -16511,7 +20598,7 @@ class AdapterFile {
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 struct Quantization {
-  enum class Method : std::uint8_t { gptq, awq, compressed_tensors, fp8, bitsandbytes, mlx };
+  enum class Method : std::uint8_t { gptq, awq, compressed_tensors, fp8, bitsandbytes, mxfp4, mlx };
 
   Method method;
   Config settings;
@@ -16569,8 +20656,8 @@ inline bool is_first_gptq_format(const Config& settings) {
   const bool early = settings.has("load_in_4bit") || settings.has("load_in_8bit");
   Quantization::Method method = early ? bitsandbytes : mlx;
   if (settings.has("quant_method")) {
-    method = static_cast<Quantization::Method>(
-        require_choice(settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "bitsandbytes"}));
+    method = static_cast<Quantization::Method>(require_choice(
+        settings, "quant_method", {"gptq", "awq", "compressed-tensors", "fp8", "bitsandbytes", "mxfp4"}));
   } else if (!early && !settings.has("group_size")) {
     config.refuse(*key, "it names no quant_method");
   }
@@ -16591,7 +20678,7 @@ inline bool is_first_gptq_format(const Config& settings) {
   } else if (method == bitsandbytes) {
     require_unset(settings, "load_in_8bit", "of bitsandbytes' types, only nf4 is read");
     require_choice(settings, "bnb_4bit_quant_type", {"nf4"});
-  } else {
+  } else if (method == mlx) {
     require_choice(settings, "mode", {"affine"});
   }
   return Quantization{method, settings};
@@ -16621,6 +20708,8 @@ struct Architecture : Dimensions, Topology {
         config(std::move(text_config)) {
     require(vocabulary > 0 && hidden > 0 && layers > 0 && heads > 0, "a size is zero");
     check_limits(config, *this);
+    if (!family.reads_layer_configs && !config.child("per_layer_config").keys().empty())
+      config.refuse("per_layer_config", "this family does not take its layers' settings from there");
     require(head_size > 0 || hidden % heads == 0, heads, " attention heads do not divide the hidden size ", hidden);
     if (kv_heads == 0) kv_heads = heads;
     if (head_size == 0) head_size = hidden / heads;
@@ -16634,14 +20723,50 @@ struct Architecture : Dimensions, Topology {
     require(norm_epsilon >= 0, "the norms' epsilon is negative");
     require(logit_cap >= 0, "the logits' soft cap is negative");
 
-    for (size_t index = 0; index < encoder_layers; ++index) check(encoder.emplace_back(layer(index, encoder_names)));
+    require((position != PositionKind::sinusoids && position != PositionKind::fairseq_sinusoids) ||
+                (hidden % 2 == 0 && hidden > 2),
+            "its sines and cosines cannot share ", hidden, " features");
+
+    for (size_t index = 0; index < encoder_layers; ++index) {
+      LayerSpec& spec = encoder.emplace_back(layer(index, encoder_names));
+      spec.causal = false;
+      family.describe_encoder_layer(config, *this, spec);
+      check(spec);
+    }
     for (size_t index = 0; index < layers; ++index) {
       LayerSpec& spec = decoder.emplace_back(layer(index, names));
       spec.window = windows[index];
+      spec.causal = !encoder_parts.alone;
       if (family.mix != nullptr) spec.mixer = family.mix;
       family.describe_layer(config, *this, spec);
       check(spec);
     }
+    if (encoder_parts.alone) make_encoder();
+  }
+
+  [[nodiscard]] bool has_decoder() const { return !decoder.empty(); }
+  [[nodiscard]] bool hears() const { return encoder_parts.audio_frames > 0; }
+  [[nodiscard]] Task task() const {
+    return has_decoder() ? Task::generate : encoder_parts.head.kind == HeadKind::none ? Task::embed : Task::classify;
+  }
+
+  /// Leaves out what `wanted` does not need. A decoder that only embeds or classifies runs as an encoder does, with no
+  /// cache, though its tokens still see only earlier ones.
+  [[gnu::cold]] void fit_to(Task wanted) {
+    if (wanted == Task::automatic || wanted == task()) return;
+    if (wanted == Task::generate) refuse_generating();
+    if (hears()) fail<Unsupported>(name, " takes audio, so it cannot embed or classify texts: use transcribe");
+    if (wanted == Task::classify) encoder_parts.head = scoring_head();
+    if (wanted == Task::embed) encoder_parts.head = {};
+    if (encoder.empty()) make_encoder();
+    decoder.clear();
+    layers = 0;
+  }
+
+  [[noreturn]] void refuse_generating() const {
+    fail<Unsupported>(name,
+                      has_decoder() || encoder_parts.alone ? " has no decoder" : " was loaded without its decoder",
+                      ", so it cannot generate: it can embed texts, or with a head classify them");
   }
 
   [[nodiscard]] NormSpec norm_spec() const {
@@ -16654,7 +20779,9 @@ struct Architecture : Dimensions, Topology {
   }
 
   /// The most positions that a sequence may have, or 0 for no limit.
-  [[nodiscard]] size_t position_limit() const { return position == PositionKind::learned ? positions : rope_limit_; }
+  [[nodiscard]] size_t position_limit() const {
+    return position == PositionKind::learned || position == PositionKind::sinusoids ? positions : rope_limit_;
+  }
 
   std::string_view name;
   TensorNames names;
@@ -16669,6 +20796,29 @@ struct Architecture : Dimensions, Topology {
     if (!holds) fail<FileError>(config.name(), " is inconsistent: ", problem...);
   }
 
+  void make_encoder() {
+    encoder = std::exchange(decoder, {});
+    encoder_names = names;
+    encoder_layers = std::exchange(layers, 0);
+    for (const LayerSpec& spec : encoder) {
+      if (spec.keys_of || (spec.causal && spec.mixer && spec.latent.rank == 0))
+        fail<Unsupported>("layer ", spec.index, " of this ", name, " needs a cache, so the model can only generate");
+    }
+  }
+
+  /// What transformers puts on a decoder to classify texts.
+  [[nodiscard]] TaskHead scoring_head() const {
+    if (!encoder.empty() || head_kind_of(config) != HeadKind::text) {
+      fail<Unsupported>(config.name(), " names no head that this ", name, " can classify with, in \"architectures\"");
+    }
+    return {.output = "score",
+            .pooling = Pooling::last,
+            .output_bias = false,
+            .kind = HeadKind::text,
+            .labels = label_count(config),
+            .padding = static_cast<TokenId>(config.get<std::int64_t>("pad_token_id", default_padding))};
+  }
+
   [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
     LayerSpec spec{.index = index,
                    .hidden = hidden,
@@ -16681,6 +20831,7 @@ struct Architecture : Dimensions, Topology {
                    .head_size = head_size,
                    .rope = rope,
                    .scores = scores,
+                   .latent = latent,
                    .intermediate = intermediate,
                    .activation = activation.value_or(default_activation),
                    .topology = *this};
@@ -16696,6 +20847,11 @@ struct Architecture : Dimensions, Topology {
     const Mixture& routed = spec.mixture;
     require(routed.experts == 0 || (routed.chosen > 0 && routed.chosen <= routed.experts), "it routes a token to ",
             routed.chosen, " of ", routed.experts, " experts");
+    const ExpertGroups& groups = routed.groups;
+    require(groups.kept > 0 && groups.kept <= groups.count && routed.experts % groups.count == 0 &&
+                (routed.experts == 0 || routed.experts / groups.count * groups.kept >= routed.chosen),
+            "it routes a token to ", routed.chosen, " experts in ", groups.kept, " of ", groups.count,
+            " equal groups, and has ", routed.experts);
     require(!parallel() || routed.experts == 0, "parallel blocks can have neither experts nor an encoder");
 
     const size_t length = spec.rope.base_length;
@@ -16715,17 +20871,14 @@ struct Architecture : Dimensions, Topology {
 [[gnu::cold]] inline void refuse_unsupported(const Config& config) {
   quantization_of(config);
   if (!config.get("is_causal", true)) config.refuse("is_causal", "a decoder sees only earlier tokens");
-  if (!config.child("per_layer_config").keys().empty()) {
-    config.refuse("per_layer_config", "no family takes its layers' settings from there");
-  }
 }
 
 /// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
-[[gnu::cold]] inline Config text_config_of(const Config& config) {
+[[gnu::cold]] inline Config text_config_of(const Config& config, bool tied_by_default) {
   constexpr std::string_view tied = "tie_word_embeddings";
   const Config text = config.child("text_config");
   refuse_unsupported(text);
-  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
+  return text.with(tied, config.get(tied, tied_by_default && !config.is_null(tied)) ? "true" : "false");
 }
 
 [[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
@@ -16735,7 +20888,8 @@ struct Architecture : Dimensions, Topology {
   for (const Family& family : families) {
     if (family.accepts(config)) return {family, config};
     if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
-      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
+      if (Config text = text_config_of(config, family.multimodal_tied); family.accepts(text))
+        return {family, std::move(text)};
     }
     known += concat(known.empty() ? "" : ", ", family.name);
   }
@@ -16744,6 +20898,338 @@ struct Architecture : Dimensions, Topology {
   fail<Unsupported>(config.name(), " describes a model of type \"", type(), inner.empty() ? "" : "\" around \"", inner,
                     "\", which is not among this program's families: ", known);
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/assembled.hpp ----
+// Tensors that are put together from others as they are read.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+using TensorList = std::vector<TensorPointer>;
+
+/// Fails unless the parts agree in type and in shape, `free_axis` aside.
+inline void require_alike(std::string_view name, const TensorList& parts, size_t free_axis = SIZE_MAX) {
+  const TensorInfo& first = parts.front()->info();
+  for (const TensorPointer& part : parts) {
+    const TensorInfo& other = part->info();
+    bool alike = other.type == first.type && other.shape.size() == first.shape.size();
+    for (size_t axis = 0; alike && axis < first.shape.size(); ++axis) {
+      alike = axis == free_axis || other.shape[axis] == first.shape[axis];
+    }
+    if (alike) continue;
+    fail<FileError>("the pieces of tensor ", name, " do not fit together: ", traits_of(first.type).torch_name, " ",
+                    shape_text(first.shape), " in ", first.file, ", but ", traits_of(other.type).torch_name, " ",
+                    shape_text(other.shape), " in ", other.file);
+  }
+}
+
+/// Ranges of other tensors, end to end along axis 0 or 1.
+class JoinedTensor final : public Tensor {
+ public:
+  struct Piece {
+    TensorPointer tensor;
+    Range range;  ///< Along the axis.
+  };
+
+  JoinedTensor(std::vector<Piece> pieces, size_t axis)
+      : Tensor(joined_info(pieces, axis)), pieces_(std::move(pieces)), axis_(axis) {}
+
+  void read(Block slice, Destination out) const override {
+    Range& moving = axis_ == 0 ? slice.rows : slice.columns;
+    const Range wanted = moving;
+    const size_t inner = axis_ == 0 ? 1 : info().columns() / info().shape[1];  // Columns for each step along axis 1.
+    size_t start = 0;
+    for (const auto& [tensor, range] : pieces_) {
+      const Range overlap = intersect(wanted, {start, start + range.size() * inner});
+      if (!overlap.empty()) {
+        moving = shifted({overlap.first - start, overlap.last - start}, range.first * inner);
+        const size_t done = overlap.first - wanted.first;
+        tensor->read(slice, axis_ == 0 ? out.at(done, 0, info().type) : out.at(0, done, info().type));
+      }
+      start += range.size() * inner;
+    }
+  }
+
+ private:
+  static TensorInfo joined_info(const std::vector<Piece>& pieces, size_t axis) {
+    TensorInfo info = pieces.front().tensor->info();
+    info.shape[axis] = 0;
+    for (const Piece& piece : pieces) info.shape[axis] += piece.range.size();
+    return info;
+  }
+
+  std::vector<Piece> pieces_;
+  size_t axis_;
+};
+
+/// `widths[section][part]`: each part holds its piece of every section of a fused tensor, such as Q, K and V.
+using SectionWidths = std::vector<std::vector<size_t>>;
+
+inline size_t extent_of(std::string_view name, const Tensor& tensor, size_t axis) {
+  const TensorInfo& info = tensor.info();
+  if (axis > 1 || axis >= info.shape.size()) {
+    fail<Unsupported>(info.file, ": tensor ", name, " of shape ", shape_text(info.shape), " cannot be joined on axis ",
+                      axis);
+  }
+  return info.shape[axis];
+}
+
+/// The first section of every part, then the second, and so on.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, const SectionWidths& widths) {
+  require_alike(name, parts, axis);
+  std::vector<JoinedTensor::Piece> pieces;
+  std::vector<size_t> used(parts.size());
+  bool fits = !widths.empty();
+  for (const std::vector<size_t>& section : widths) {
+    fits = fits && section.size() == parts.size();
+    for (size_t part = 0; fits && part < parts.size(); ++part) {
+      fits = section[part] <= extent_of(name, *parts[part], axis) - used[part];
+      pieces.push_back({parts[part], {used[part], used[part] + section[part]}});
+      used[part] += section[part];
+    }
+  }
+  for (size_t part = 0; part < parts.size(); ++part) {
+    if (fits && used[part] == extent_of(name, *parts[part], axis)) continue;
+    fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
+                    shape_text(parts[part]->info().shape));
+  }
+  return make_tensor<JoinedTensor>(std::move(pieces), axis);
+}
+
+/// For sections of equal size. With one section, this is concatenation.
+inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, size_t sections = 1) {
+  std::vector<size_t> widths;
+  for (const TensorPointer& part : parts) widths.push_back(extent_of(name, *part, axis) / sections);
+  return join(name, parts, axis, SectionWidths(sections, widths));
+}
+
+/// At most the first `rows` rows.
+[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
+  if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
+  return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
+}
+
+/// Strides are in elements.
+template <size_t Bytes>
+void copy_transposed(const std::byte* in, size_t in_stride, size_t rows, size_t columns, Destination out) {
+  for (size_t column = 0; column < columns; ++column) {
+    std::byte* to = out.data + column * out.stride * Bytes;
+#pragma GCC unroll 8
+    for (size_t row = 0; row < rows; ++row)
+      std::memcpy(to + row * Bytes, in + (row * in_stride + column) * Bytes, Bytes);
+  }
+}
+
+/// The rows of `block` become the columns of `out`. They are read in bands, of which a line of each row stays in the
+/// first-level cache.
+inline void read_transposed(const Tensor& source, Block block, Destination out) {
+  constexpr std::array by_size{copy_transposed<1>, copy_transposed<2>, copy_transposed<4>, copy_transposed<8>};
+  constexpr size_t band = 128;
+  const ScalarType type = source.info().type;
+  const size_t bytes = out.element_bytes(type), width = block.columns.size(),
+               stride = spread_pitch(width * bytes) / bytes;
+  std::vector<std::byte> stored(std::min(band, block.rows.size()) * stride * bytes);
+  for_steps(block.rows, band, [&](Range rows) {
+    source.read({rows, block.columns}, {stored.data(), stride, out.as_stored});
+    by_size[std::bit_width(bytes) - 1](stored.data(), stride, rows.size(), width,
+                                       out.at(0, rows.first - block.rows.first, type));
+  });
+}
+
+/// A matrix whose shape is [in, out], and whose stored rows are those of `source`.
+class Transposed final : public Tensor {
+ public:
+  explicit Transposed(TensorPointer source)
+      : Tensor({source->info().type, {source->info().columns(), source->info().rows()}, source->info().file}),
+        source_(std::move(source)) {}
+
+  void read(Block slice, Destination out) const override {
+    read_transposed(*source_, {slice.columns, slice.rows}, out);
+  }
+
+  [[nodiscard]] Packing packing() const override {
+    Packing own = source_->packing();
+    own.transposed = true;
+    return own;
+  }
+  void read_encoded(Block block, std::byte* out) const override { source_->read_encoded(block, out); }
+  void read_decoded(Block block, Destination out) const override { source_->read(block, out); }
+  [[nodiscard]] TensorPointer packed_transpose() const override { return source_; }
+
+ private:
+  TensorPointer source_;
+};
+
+/// The copies that several ranks hold of one tensor. They are compared as they are read.
+class ReplicatedTensor final : public Tensor {
+ public:
+  ReplicatedTensor(std::string_view name, TensorList copies)
+      : Tensor(copies.front()->info()), name_(name), copies_(std::move(copies)) {
+    require_alike(name_, copies_);
+  }
+
+  void read(Block slice, Destination out) const override {
+    copies_.front()->read(slice, out);
+    const size_t row_bytes = slice.columns.size() * out.element_bytes(info().type);
+    std::vector<std::byte> other(slice.rows.size() * row_bytes);
+    for (size_t copy = 1; copy < copies_.size(); ++copy) {
+      copies_[copy]->read(slice, {other.data(), slice.columns.size(), out.as_stored});
+      for (size_t row = 0; row < slice.rows.size(); ++row) {
+        if (std::memcmp(out.at(row, 0, info().type).data, &other[row * row_bytes], row_bytes) == 0) continue;
+        fail<FileError>("tensor ", name_, " should be the same on every rank, but differs between ", info().file,
+                        " and ", copies_[copy]->info().file, ": are they from the same save?");
+      }
+    }
+  }
+
+ private:
+  std::string name_;
+  TensorList copies_;
+};
+
+/// The base of tensors that are computed, and so count as float32 whatever they are made from.
+class ComputedTensor : public Tensor {
+ public:
+  explicit ComputedTensor(const TensorInfo& source) : Tensor({ScalarType::f32, source.shape, source.file}) {}
+
+  void read(Block slice, Destination out) const final {
+    compute(slice, {reinterpret_cast<float*>(out.data), slice.rows.size(), slice.columns.size(), out.stride});
+  }
+
+ private:
+  virtual void compute(Block slice, MatrixView<float> out) const = 0;
+};
+
+/// A function of each element.
+class MappedTensor final : public ComputedTensor {
+ public:
+  MappedTensor(TensorPointer source, float (*function)(float))
+      : ComputedTensor(source->info()), source_(std::move(source)), function_(function) {}
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const override {
+    source_->read(slice, Destination::floats(out));
+    for (size_t row = 0; row < out.rows; ++row) std::ranges::transform(out[row], out[row].begin(), function_);
+  }
+
+  TensorPointer source_;
+  float (*function_)(float);
+};
+
+/// If their types differ, all become float32.
+[[gnu::cold]] inline TensorList in_one_type(TensorList parts) {
+  const auto differs = [first = parts[0]->info().type](const TensorPointer& part) {
+    return part->info().type != first;
+  };
+  if (std::ranges::none_of(parts, differs)) return parts;
+  for (TensorPointer& part : parts) part = make_tensor<MappedTensor>(part, [](float value) { return value; });
+  return parts;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/packed_tensor.hpp ----
+// A matrix that another program quantised. A format says how to fill its cells, and all else follows from that.
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Decodes `slice` of packed rows that are `depth` wide. `read_cells` is given a block of whole cells.
+inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<const std::uint32_t> order, Block slice,
+                          MatrixView<float> out, FunctionRef<void(Block, std::byte*)> read_cells) {
+  Range cells{0, depth};
+  if (order.empty()) {
+    cells =
+        intersect(cells, {round_down(slice.columns.first, cell_columns), round_up(slice.columns.last, cell_columns)});
+  }
+  const size_t pitch = layout.row_bytes(cells.size());
+  std::vector<std::byte> rows(slice.rows.size() * pitch);
+  std::vector<float> decoded(cells.size());
+  read_cells({slice.rows, cells}, rows.data());
+  const CellDecoder decoder(layout, order);
+  for (size_t row = 0; row < out.rows; ++row) {
+    for_steps({0, cells.size()}, cell_columns, [&](Range columns) {
+      decoder.decode(&rows[row * pitch + layout.row_bytes(columns.first)], columns, decoded);
+    });
+    std::copy_n(&decoded[slice.columns.first - cells.first], out.columns, out[row].begin());
+  }
+}
+
+/// Writes `block` in a layout from `common_layout`. `read_rows` writes it in its own `encoding`.
+inline void read_widened(std::string_view encoding, const PackedLayout& wanted, Block block, std::byte* out,
+                         FunctionRef<void(std::byte*)> read_rows) {
+  const PackedLayout own = PackedLayout::named(encoding).value_or(wanted);
+  if (own == wanted) return read_rows(out);
+  const size_t depth = block.columns.size(), pitch = own.row_bytes(depth);
+  std::vector<std::byte> rows(block.rows.size() * pitch);
+  read_rows(rows.data());
+  for (size_t row = 0; row < block.rows.size(); ++row)
+    widen_packed_row(own, &rows[row * pitch], depth, wanted, out + row * wanted.row_bytes(depth));
+}
+
+class PackedTensor : public ComputedTensor {
+ public:
+  /// With an `order`, stored column j is column `order[j]` of the matrix.
+  PackedTensor(const TensorInfo& info, const PackedLayout& layout, std::vector<std::uint32_t> order = {})
+      : ComputedTensor(info), layout_(layout), encoding_(layout.name()), order_(std::move(order)) {}
+
+  [[nodiscard]] Packing packing() const override {
+    return {.encoding = encoding_, .quantized = true, .cuts_columns = true, .order = order_};
+  }
+
+ protected:
+  [[nodiscard]] const PackedLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
+
+  /// `codes` are those of a row from column `first` on, or with an order, of all of it.
+  void copy_codes(const std::vector<std::uint8_t>& codes, size_t first, Range columns, Cell& cell) const {
+    if (order_.empty()) std::copy_n(&codes[columns.first - first], columns.size(), cell.codes.begin());
+    for (size_t j = 0; !order_.empty() && j < columns.size(); ++j) cell.codes[j] = codes[order_[columns.first + j]];
+  }
+
+  /// From the code in the lowest bits of `word`.
+  [[nodiscard]] std::int8_t zero_point(std::uint32_t word) const {
+    return static_cast<std::int8_t>(static_cast<int>(word % (1U << layout_.bits)) - layout_.zero());
+  }
+
+  /// Encodes one row, for which `fill(columns, cell)` is called from left to right. Returns the end.
+  template <class Fill>
+  std::byte* write_row(Range columns, std::byte* out, const Fill& fill) const {
+    Cell cell;
+    for_steps(columns, cell_columns, [&](Range own) {
+      if (own.size() < cell_columns) cell = {};
+      fill(own, cell);
+      cell.write(layout_, own.size(), out);
+      out += layout_.fields(own.size()).end;
+    });
+    return out;
+  }
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const final {
+    decode_packed(layout_, info().columns(), order_, slice, out,
+                  [&](Block cells, std::byte* rows) { read_encoded(cells, rows); });
+  }
+
+  PackedLayout layout_;
+  std::string encoding_;
+  std::vector<std::uint32_t> order_;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -16835,6 +21321,7 @@ struct Linear {
   bool gated = false;
   const std::uint32_t* outlier_features = nullptr;  ///< If set, the `outlier_columns` inputs that are not quantised.
   const Float16* outlier_weights = nullptr;
+  GateClamp clamp{};
   std::optional<size_t> streamed{};  ///< If set, the panels come from the team's `WeightStream`, under this number.
 
   // Among the weights of an adapter.
@@ -16987,7 +21474,8 @@ class LoadList {
                   spec.activation,
                   spec.gated(),
                   load.outlier_features,
-                  load.outlier_weights};
+                  load.outlier_weights,
+                  spec.clamp};
     if (streamed) linear.streamed = matrices.size();
     weights.matrices.push_back(linear);
     matrices.push_back(std::move(load));
@@ -17141,15 +21629,10 @@ class TensorSource {
 
   /// For such a matrix. Here and in `read_rows`, `slice` is of the matrix as [out, in], however it is stored.
   void read_encoded(ParameterId tensor, Block slice, const Encoding& wanted, std::byte* out) const {
+    const auto read_rows = [&](std::byte* to) { checkpoint_->read_encoded(name(tensor), slice, to); };
     const std::string_view stored = checkpoint_->packing(name(tensor)).encoding;
-    const std::optional<PackedLayout> own = stored == wanted.name ? std::nullopt : PackedLayout::named(stored);
-    if (!own || !wanted.packed) return checkpoint_->read_encoded(name(tensor), slice, out);
-    const size_t depth = slice.columns.size(), pitch = own->row_bytes(depth);
-    std::vector<std::byte> rows(slice.rows.size() * pitch);
-    checkpoint_->read_encoded(name(tensor), slice, rows.data());
-    for (size_t row = 0; row < slice.rows.size(); ++row) {
-      widen_packed_row(*own, &rows[row * pitch], depth, *wanted.packed, out + row * wanted.bytes(depth));
-    }
+    if (!wanted.packed || stored == wanted.name) return read_rows(out);
+    read_widened(stored, *wanted.packed, slice, out, read_rows);
   }
 
   void read_rows(ParameterId tensor, Block slice, MatrixView<float> out) const {
@@ -17252,17 +21735,55 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return true;
 }
 
-/// Buffers that follow from the config, which older code saved, and the parts of a multimodal model that see images.
+/// Buffers that follow from the config, which older code saved, the parts of a multimodal model that see or hear, and
+/// the module that predicts further tokens.
 [[gnu::cold]] inline bool is_harmless(std::string_view stored, const TensorInfo& info) {
   const std::string name = concat(".", stored);
-  for (const char* end : {".inv_freq", ".cos_cached", ".sin_cached", ".position_ids", ".embed_positions",
-                          ".masked_bias", ".causal_mask", ".future_mask", "._extra_state",
+  for (const char* end : {".inv_freq",
+                          ".cos_cached",
+                          ".sin_cached",
+                          ".position_ids",
+                          ".embed_positions",
+                          ".embed_positions.weight",
+                          ".embed_positions.weights",
+                          ".embed_positions._float_tensor",
+                          "coder.version",
+                          ".e2e_query.weight",
+                          ".e2e_query.bias",
+                          ".e2w_query.weight",
+                          ".e2w_query.bias",
+                          ".w2e_query.weight",
+                          ".w2e_query.bias",
+                          ".masked_bias",
+                          ".causal_mask",
+                          ".future_mask",
+                          "._extra_state",
                           ".EncDecAttention.relative_attention_bias.weight"}) {  // transformers drops the last too.
     if (name.ends_with(end)) return true;
   }
-  const bool causal_mask = name.ends_with(".bias") && info.shape.size() == 4;
-  return causal_mask || name.find(".vision_tower.") != std::string::npos ||
-         name.find(".multi_modal_projector.") != std::string::npos;
+  for (const char* part : {".vision_tower.", ".vision_model.", ".visual.", ".vision_embedder.", ".embed_vision.",
+                           ".audio_tower.", ".embed_audio.", ".multi_modal_projector.", ".mm_projector.", ".mtp."}) {
+    if (name.find(part) != std::string::npos) return true;
+  }
+  return name.ends_with(".bias") && info.shape.size() == 4;  // A causal mask.
+}
+
+/// What the names start with of the tensors that the config itself leaves idle: those of the layers after the last,
+/// which predict further tokens, and the keys and values of layers that read another's cache.
+[[gnu::cold]] inline std::vector<std::string> idle_modules(const Architecture& model) {
+  const size_t further = std::min(model.config.get<size_t>("num_nextn_predict_layers", 0), model.layers);
+  const TensorNames& names = model.names;
+  std::vector<std::string> modules;
+  for (const std::string& start : name_starts(names.prefix)) {
+    for (const size_t layer : indices(shifted({0, further}, model.layers)))
+      modules.push_back(start + indexed(names.layer, layer));
+    for (const LayerSpec& layer : model.decoder) {
+      if (!layer.keys_of) continue;
+      for (const std::string_view module : {names.key, names.value, names.key_norm})
+        modules.push_back(concat(start, indexed(names.layer, layer.index), module, "."));
+    }
+  }
+  return modules;
 }
 
 /// AutoGPTQ gave every module a bias, which is zero where the model has none.
@@ -17286,11 +21807,19 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     return name == head || same_values(checkpoint, used[0], name);  // `ties_head` has compared the head.
   };
 
+  const std::vector<std::string> idle = idle_modules(model);
+  // Around an encoder's layers lie poolers, heads for other tasks, and perhaps a decoder.
+  const std::string_view layers = model.encoder_names.layer.substr(0, model.encoder_names.layer.find('#'));
+  const auto is_idle = [&](const std::string& name) {
+    if (!model.has_decoder() && name.find(layers) == std::string::npos) return true;
+    return std::ranges::any_of(idle, [&](const std::string& module) { return name.starts_with(module); });
+  };
+
   constexpr size_t most_listed = 8;
   std::string listed;
   size_t count = 0;
   for (const auto& [name, info] : checkpoint.tensors()) {
-    if (known.contains(name) || is_harmless(name, info) || copies_embedding(name, info) ||
+    if (known.contains(name) || is_harmless(name, info) || is_idle(name) || copies_embedding(name, info) ||
         is_zero_bias(checkpoint, name, info))
       continue;
     if (++count <= most_listed) listed += concat(count > 1 ? ", " : "", name);
@@ -17344,6 +21873,10 @@ class BoundAdapter {
     }
     for (const auto& [name, change] : file.changes) {
       if (is_harmless(name, file.weights->info(change.example()))) continue;
+      if (name.find("kv_b_proj") != std::string::npos || name.find(".experts.") != std::string::npos) {
+        fail<Unsupported>(folder, " changes ", change.example(),
+                          ", but neither latent attention's kv_b_proj nor routed experts take an adapter");
+      }
       fail<FileError>(folder, " has the tensor ", change.example(), ", which fits no module of this ", model.name,
                       ": check that the adapter was made for this model, and for generating text");
     }
@@ -17440,7 +21973,7 @@ struct CacheLayout {
     for (const CacheEntry& entry : entries) {
       const size_t heads = by_heads(entry.split) ? heads_of(entry.split, partition, rank).size() : 0;
       size_t bytes = entry.floats * sizeof(float);
-      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.split.head_size);
+      if (entry.contents == CacheEntry::Contents::keys_and_values) bytes = attention.head_bytes(entry.head());
       bytes =
           round_up(bytes * (entry.contents == CacheEntry::Contents::rows ? page_positions : heads), cache_line_bytes);
       offsets.push_back(entry.transient ? 0 : used[entry.kind]);
@@ -17465,9 +21998,18 @@ struct CacheCosts {
         page_bytes[kind] = std::max(page_bytes[kind], layout.page_bytes[kind]);
       }
     }
-    for (size_t kind = 0; kind < kinds.size(); ++kind) decoder_page_bytes += kinds[kind].source ? 0 : page_bytes[kind];
+    for (size_t kind = 0; kind < kinds.size(); ++kind) {
+      if (kinds[kind].grows()) decoder_page_bytes += page_bytes[kind];
+      if (kinds[kind].recurrent) state_bytes = page_bytes[kind];
+    }
+    if (kinds.size() == 1 && kinds[0].source) decoder_page_bytes = page_bytes[0];  // There is no decoder.
     decoder_page_bytes = std::max<size_t>(decoder_page_bytes, 1);
   }
+
+  /// What the shortest sequence takes.
+  [[nodiscard]] size_t least_bytes() const { return state_bytes + decoder_page_bytes; }
+  /// A page, and its part of the state of a sequence of a few thousand tokens.
+  [[nodiscard]] size_t typical_page_bytes() const { return decoder_page_bytes + state_bytes / 16; }
 
   /// The most that `rank` really spends of each byte of a budget.
   [[nodiscard]] double share(size_t rank) const {
@@ -17482,6 +22024,7 @@ struct CacheCosts {
   std::vector<CacheLayout> layouts;
   std::vector<size_t> page_bytes;  ///< For each kind.
   size_t decoder_page_bytes = 0;   ///< One page of each kind that a new token writes.
+  size_t state_bytes = 0;          ///< One snapshot.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -17505,6 +22048,7 @@ using BufferId = size_t;
 /// Every buffer has all the features of its value. A rank works on its own columns, in place.
 struct BufferSpec {
   size_t width = 0;
+  size_t table_rows = 0;  ///< As in `Graph`. Such a buffer keeps its one value from pass to pass.
   bool gathered = false;  ///< The ranks of a process share it, so only a value's own ranks may write their columns.
 };
 
@@ -17522,6 +22066,7 @@ struct Step {
   Split split{};  ///< The columns that each rank computes, or that are gathered.
   std::vector<BufferId> inputs{};
   std::vector<BufferId> outputs{};
+  size_t table_rows = 0;             ///< As in `Graph`.
   std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
 };
 
@@ -17530,7 +22075,7 @@ struct Program {
   std::vector<Step> steps;
   std::vector<BufferSpec> buffers;
   size_t caching_steps =
-      0;  ///< No later step writes the cache, so those run only on the rows whose results are wanted.
+      0;  ///< No later step writes the cache or pools, so those run only on the rows whose results are wanted.
 };
 
 class Lowering {
@@ -17554,6 +22099,7 @@ class Lowering {
     Split split;
     State state;
     bool disjoint;  // No two ranks write the same column of it.
+    size_t table_rows;
     bool gathered = false;
     size_t last_use = 0;
   };
@@ -17567,7 +22113,8 @@ class Lowering {
   }
 
   [[gnu::cold]] void add(const Node& node) {
-    if (is<op::Attend>(node) && graph_.on_source[node.inputs[1].id] == encoder_) {
+    const auto* attention = std::get_if<op::Attend>(&node.operation);
+    if (attention != nullptr && attention->stores && graph_.on_source[node.inputs[1].id] == encoder_) {
       emit({Step::Kind::store, &node, node.inputs[1].split, {own(node.inputs[1]), own(node.inputs[2])}});
     }
     if (graph_.encodes(node) != encoder_) return;
@@ -17576,12 +22123,14 @@ class Lowering {
     const Value output = node.outputs[0];
     Step step{Step::Kind::compute, &node, output.split};
     State state = is_whole(output.split) ? State::whole : State::split;
-    if (is<op::Embed>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
-    if (is<op::Attend>(node)) {
+    if (is<op::Embed, op::Frames>(node) || (is<op::Experts>(node) && leaves_partial_sums(node))) state = State::partial;
+    if (is<op::Attend, op::ProjectHeads>(node)) {
       step.inputs = {own(node.inputs[0])};
-    } else if (is<op::Scan>(node)) {
+    } else if (is<op::Splice>(node)) {
+      for (const Value& input : node.inputs) step.inputs.push_back(by_heads(input.split) ? own(input) : whole(input));
+    } else if (is<op::Scan, op::Relate>(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(is_whole(input.split) ? whole(input) : own(input));
-    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Logits>(node) || spans_ranks(node)) {
+    } else if (is<op::RouterLogits, op::Recent, op::Experts, op::Pool, op::Logits>(node) || spans_ranks(node)) {
       for (const Value& input : node.inputs) step.inputs.push_back(whole(input));
       if (is<op::Normalize>(node)) state = State::whole;
     } else if (!node.inputs.empty()) {
@@ -17592,7 +22141,7 @@ class Lowering {
     if (!is<op::Logits>(node)) step.outputs = {define(output, state, output.split.group == 1)};
     emit(std::move(step));
     // This is the collective that separates a pass from the one before it.
-    if (is<op::Embed>(node)) whole(output);
+    if (is<op::Embed, op::Frames>(node)) whole(output);
   }
 
   [[nodiscard]] bool leaves_partial_sums(const Node& experts) const {
@@ -17654,7 +22203,7 @@ class Lowering {
   }
 
   size_t define(const Value& value, State state, bool disjoint) {
-    slots_.push_back({value.split, state, disjoint});
+    slots_.push_back({value.split, state, disjoint, graph_.table_rows[value.id]});
     return slot_of_[value.id] = slots_.size() - 1;
   }
 
@@ -17684,9 +22233,11 @@ class Lowering {
     const size_t index = program_.steps.size();
     for (const size_t slot : step.inputs) slots_[slot].last_use = index;
     for (const size_t slot : step.outputs) slots_[slot].last_use = index;
-    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan>(*step.node))) {
+    if (step.kind == Step::Kind::store ||
+        (step.node != nullptr && is<op::Recent, op::Scan, op::Relate, op::Pool>(*step.node))) {
       program_.caching_steps = index + 1;
     }
+    if (step.kind == Step::Kind::compute) step.table_rows = graph_.table_rows[step.node->outputs[0].id];
     program_.steps.push_back(std::move(step));
   }
 
@@ -17704,14 +22255,15 @@ class Lowering {
       for (size_t& output : step.outputs) {
         const Slot& slot = slots_[output];
         const auto fits = [&](BufferId buffer, size_t now) {
-          return buffers[buffer].width == slot.split.width && buffers[buffer].gathered == slot.gathered &&
+          return slot.table_rows == 0 && buffers[buffer].table_rows == 0 && buffers[buffer].width == slot.split.width &&
+                 buffers[buffer].gathered == slot.gathered &&
                  busy_until[buffer] < (slot.gathered ? last_collective : now);
         };
         BufferId chosen = 0;
         while (chosen < buffers.size() && !fits(chosen, index)) ++chosen;
         if (works_in_place(step) && fits(step.inputs[0], index + 1)) chosen = step.inputs[0];
         if (chosen == buffers.size()) {
-          buffers.push_back({slot.split.width, slot.gathered});
+          buffers.push_back({slot.split.width, slot.table_rows, slot.gathered});
           busy_until.push_back(0);
         }
         busy_until[chosen] = slot.last_use;
@@ -17774,6 +22326,8 @@ struct ModelPlan {
         decoder(Lowering::lower(graph, partition, /*encoder=*/false)),
         cache(graph.cache_kinds, graph.cache_entries, attention, partition),
         adapters(std::move(adapter_plans)) {
+    if (!adapters.empty() && std::ranges::max(graph.table_rows) > 0)
+      fail<Unsupported>("an adapter cannot run on a model with tables of relative positions: merge it first");
     for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
       product_scratch_bytes = std::max(product_scratch_bytes, format.scratch_bytes(spec.split.inputs.width));
     });
@@ -17836,6 +22390,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     if (const auto* projection = std::get_if<op::Project>(&node.operation)) {
       source = projection->matrices;
       if (layers >= least_deep_layers && (node.layer == 0U || node.layer == layers - 1)) mark(source);
+    } else if (const auto* by_head = std::get_if<op::ProjectHeads>(&node.operation)) {
+      sensitive[by_head->matrix] = true;
     } else if (std::holds_alternative<op::Attend>(node.operation)) {
       if (node.inputs[1].split.group > 1) mark(made_by[node.inputs[1].id]);
       mark(made_by[node.inputs[2].id]);
@@ -18032,7 +22588,7 @@ inline bool has_components(std::string_view name, std::string_view words) {
     if (!as_stored) fail<InvalidArgument>("the dtype stored needs the weights: download them, or name another dtype");
     as_stored->choose(set, dtype);
     const auto differs = [&](MatrixId id) { return table.matrices[id].format != table.matrices[set[0]].format; };
-    table.matrices[set[0]].own_operands = std::ranges::any_of(set, differs);
+    if (std::ranges::any_of(set, differs)) table.matrices[set[0]].own_operands = true;
   }
   if (as_stored) as_stored->warn_of_widened(options.on_warning);
 }
@@ -18103,6 +22659,9 @@ class AdapterPlanner {
       for (const RowRun& run : modules_of(part)) {
         const TensorChange& change = adapter_.of_multiplied(run.weight);
         if (change.any() && spec.use == MatrixUse::routed) refuse(change, "a routed expert");
+        if (change.any() && spec.by_head) refuse(change, "latent attention's matrices");
+        if (change.any() && spec.use == MatrixUse::looked_up && &spec != graph_.table.matrices.data())
+          refuse(change, "the embeddings for each layer");
         if (change.saved.empty() != first.saved.empty())
           refuse(first.saved.empty() ? change : first, "only one of the matrices that are multiplied together");
         if (run.bias != no_parameter && adapter_.of(run.bias).any()) {
@@ -18170,7 +22729,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   const double allowed = static_cast<double>(room - weight_bytes) / 2;
   if (static_cast<double>(budget) * reserved <= allowed) return budget;
   const std::uint64_t fitted =
-      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.decoder_page_bytes);
+      std::max<std::uint64_t>(static_cast<std::uint64_t>(allowed / reserved), costs.least_bytes());
   if (options.cache_bytes > 0 && options.on_warning)
     options.on_warning(concat(limit, " leaves room for a cache of only ", fitted >> 20U, " MiB"));
   return fitted;
@@ -18232,193 +22791,6 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     fail<InvalidArgument>(draft.family, " cannot draft for ", main.family, ", since only one of them has an encoder");
   }
 }
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/assembled.hpp ----
-// Tensors that are put together from others as they are read.
-
-#include <cstring>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-using TensorList = std::vector<TensorPointer>;
-
-/// Fails unless the parts agree in type and in shape, `free_axis` aside.
-inline void require_alike(std::string_view name, const TensorList& parts, size_t free_axis = SIZE_MAX) {
-  const TensorInfo& first = parts.front()->info();
-  for (const TensorPointer& part : parts) {
-    const TensorInfo& other = part->info();
-    bool alike = other.type == first.type && other.shape.size() == first.shape.size();
-    for (size_t axis = 0; alike && axis < first.shape.size(); ++axis) {
-      alike = axis == free_axis || other.shape[axis] == first.shape[axis];
-    }
-    if (alike) continue;
-    fail<FileError>("the pieces of tensor ", name, " do not fit together: ", traits_of(first.type).torch_name, " ",
-                    shape_text(first.shape), " in ", first.file, ", but ", traits_of(other.type).torch_name, " ",
-                    shape_text(other.shape), " in ", other.file);
-  }
-}
-
-/// Ranges of other tensors, end to end along axis 0 or 1.
-class JoinedTensor final : public Tensor {
- public:
-  struct Piece {
-    TensorPointer tensor;
-    Range range;  ///< Along the axis.
-  };
-
-  JoinedTensor(std::vector<Piece> pieces, size_t axis)
-      : Tensor(joined_info(pieces, axis)), pieces_(std::move(pieces)), axis_(axis) {}
-
-  void read(Block slice, Destination out) const override {
-    Range& moving = axis_ == 0 ? slice.rows : slice.columns;
-    const Range wanted = moving;
-    const size_t inner = axis_ == 0 ? 1 : info().columns() / info().shape[1];  // Columns for each step along axis 1.
-    size_t start = 0;
-    for (const auto& [tensor, range] : pieces_) {
-      const Range overlap = intersect(wanted, {start, start + range.size() * inner});
-      if (!overlap.empty()) {
-        moving = shifted({overlap.first - start, overlap.last - start}, range.first * inner);
-        const size_t done = overlap.first - wanted.first;
-        tensor->read(slice, axis_ == 0 ? out.at(done, 0, info().type) : out.at(0, done, info().type));
-      }
-      start += range.size() * inner;
-    }
-  }
-
- private:
-  static TensorInfo joined_info(const std::vector<Piece>& pieces, size_t axis) {
-    TensorInfo info = pieces.front().tensor->info();
-    info.shape[axis] = 0;
-    for (const Piece& piece : pieces) info.shape[axis] += piece.range.size();
-    return info;
-  }
-
-  std::vector<Piece> pieces_;
-  size_t axis_;
-};
-
-/// `widths[section][part]`: each part holds its piece of every section of a fused tensor, such as Q, K and V.
-using SectionWidths = std::vector<std::vector<size_t>>;
-
-inline size_t extent_of(std::string_view name, const Tensor& tensor, size_t axis) {
-  const TensorInfo& info = tensor.info();
-  if (axis > 1 || axis >= info.shape.size()) {
-    fail<Unsupported>(info.file, ": tensor ", name, " of shape ", shape_text(info.shape), " cannot be joined on axis ",
-                      axis);
-  }
-  return info.shape[axis];
-}
-
-/// The first section of every part, then the second, and so on.
-inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, const SectionWidths& widths) {
-  require_alike(name, parts, axis);
-  std::vector<JoinedTensor::Piece> pieces;
-  std::vector<size_t> used(parts.size());
-  bool fits = !widths.empty();
-  for (const std::vector<size_t>& section : widths) {
-    fits = fits && section.size() == parts.size();
-    for (size_t part = 0; fits && part < parts.size(); ++part) {
-      fits = section[part] <= extent_of(name, *parts[part], axis) - used[part];
-      pieces.push_back({parts[part], {used[part], used[part] + section[part]}});
-      used[part] += section[part];
-    }
-  }
-  for (size_t part = 0; part < parts.size(); ++part) {
-    if (fits && used[part] == extent_of(name, *parts[part], axis)) continue;
-    fail<FileError>(parts[part]->info().file, ": the sections of tensor ", name, " do not add up to its shape ",
-                    shape_text(parts[part]->info().shape));
-  }
-  return make_tensor<JoinedTensor>(std::move(pieces), axis);
-}
-
-/// For sections of equal size. With one section, this is concatenation.
-inline TensorPointer join(std::string_view name, const TensorList& parts, size_t axis, size_t sections = 1) {
-  std::vector<size_t> widths;
-  for (const TensorPointer& part : parts) widths.push_back(extent_of(name, *part, axis) / sections);
-  return join(name, parts, axis, SectionWidths(sections, widths));
-}
-
-/// At most the first `rows` rows.
-[[gnu::cold]] inline TensorPointer first_rows(const TensorPointer& tensor, size_t rows) {
-  if (tensor->info().shape.empty() || tensor->info().rows() <= rows) return tensor;
-  return make_tensor<JoinedTensor>(std::vector<JoinedTensor::Piece>{{tensor, {0, rows}}}, 0);
-}
-
-/// A matrix whose shape is [in, out], and whose stored rows are those of `source`.
-class Transposed final : public Tensor {
- public:
-  explicit Transposed(TensorPointer source)
-      : Tensor({source->info().type, {source->info().columns(), source->info().rows()}, source->info().file}),
-        source_(std::move(source)) {}
-
-  void read(Block slice, Destination out) const override {
-    const size_t bytes = out.element_bytes(info().type), rows = slice.rows.size(), columns = slice.columns.size();
-    std::vector<std::byte> stored(rows * columns * bytes);
-    source_->read({slice.columns, slice.rows}, {stored.data(), rows, out.as_stored});
-    for (size_t row = 0; row < rows; ++row) {
-      for (size_t column = 0; column < columns; ++column)
-        std::memcpy(out.at(row, column, info().type).data, &stored[(column * rows + row) * bytes], bytes);
-    }
-  }
-
-  [[nodiscard]] Packing packing() const override {
-    Packing own = source_->packing();
-    own.transposed = true;
-    return own;
-  }
-  void read_encoded(Block block, std::byte* out) const override { source_->read_encoded(block, out); }
-  void read_decoded(Block block, Destination out) const override { source_->read(block, out); }
-
- private:
-  TensorPointer source_;
-};
-
-/// The copies that several ranks hold of one tensor. They are compared as they are read.
-class ReplicatedTensor final : public Tensor {
- public:
-  ReplicatedTensor(std::string_view name, TensorList copies)
-      : Tensor(copies.front()->info()), name_(name), copies_(std::move(copies)) {
-    require_alike(name_, copies_);
-  }
-
-  void read(Block slice, Destination out) const override {
-    copies_.front()->read(slice, out);
-    const size_t row_bytes = slice.columns.size() * out.element_bytes(info().type);
-    std::vector<std::byte> other(slice.rows.size() * row_bytes);
-    for (size_t copy = 1; copy < copies_.size(); ++copy) {
-      copies_[copy]->read(slice, {other.data(), slice.columns.size(), out.as_stored});
-      for (size_t row = 0; row < slice.rows.size(); ++row) {
-        if (std::memcmp(out.at(row, 0, info().type).data, &other[row * row_bytes], row_bytes) == 0) continue;
-        fail<FileError>("tensor ", name_, " should be the same on every rank, but differs between ", info().file,
-                        " and ", copies_[copy]->info().file, ": are they from the same save?");
-      }
-    }
-  }
-
- private:
-  std::string name_;
-  TensorList copies_;
-};
-
-/// The base of tensors that are computed, and so count as float32 whatever they are made from.
-class ComputedTensor : public Tensor {
- public:
-  explicit ComputedTensor(const TensorInfo& source) : Tensor({ScalarType::f32, source.shape, source.file}) {}
-
-  void read(Block slice, Destination out) const final {
-    compute(slice, {reinterpret_cast<float*>(out.data), slice.rows.size(), slice.columns.size(), out.stride});
-  }
-
- private:
-  virtual void compute(Block slice, MatrixView<float> out) const = 0;
-};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -18834,1618 +23206,6 @@ class Cursor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
 
-// ---- tensorshard/checkpoint/packed/packed_tensor.hpp ----
-// A matrix that another program quantised. A format says how to fill its cells, and all else follows from that.
-
-#include <algorithm>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Decodes `slice` of packed rows that are `depth` wide. `read_cells` is given a block of whole cells.
-inline void decode_packed(const PackedLayout& layout, size_t depth, std::span<const std::uint32_t> order, Block slice,
-                          MatrixView<float> out, FunctionRef<void(Block, std::byte*)> read_cells) {
-  Range cells{0, depth};
-  if (order.empty()) {
-    cells =
-        intersect(cells, {round_down(slice.columns.first, cell_columns), round_up(slice.columns.last, cell_columns)});
-  }
-  const size_t pitch = layout.row_bytes(cells.size());
-  std::vector<std::byte> rows(slice.rows.size() * pitch);
-  std::vector<float> decoded(cells.size());
-  read_cells({slice.rows, cells}, rows.data());
-  const CellDecoder decoder(layout, order);
-  for (size_t row = 0; row < out.rows; ++row) {
-    for_steps({0, cells.size()}, cell_columns, [&](Range columns) {
-      decoder.decode(&rows[row * pitch + layout.row_bytes(columns.first)], columns, decoded);
-    });
-    std::copy_n(&decoded[slice.columns.first - cells.first], out.columns, out[row].begin());
-  }
-}
-
-class PackedTensor : public ComputedTensor {
- public:
-  /// With an `order`, stored column j is column `order[j]` of the matrix.
-  PackedTensor(const TensorInfo& info, const PackedLayout& layout, std::vector<std::uint32_t> order = {})
-      : ComputedTensor(info), layout_(layout), encoding_(layout.name()), order_(std::move(order)) {}
-
-  [[nodiscard]] Packing packing() const override {
-    return {.encoding = encoding_, .quantized = true, .cuts_columns = true, .order = order_};
-  }
-
- protected:
-  [[nodiscard]] const PackedLayout& layout() const { return layout_; }
-  [[nodiscard]] const std::vector<std::uint32_t>& order() const { return order_; }
-
-  /// `codes` are those of a row from column `first` on, or with an order, of all of it.
-  void copy_codes(const std::vector<std::uint8_t>& codes, size_t first, Range columns, Cell& cell) const {
-    if (order_.empty()) std::copy_n(&codes[columns.first - first], columns.size(), cell.codes.begin());
-    for (size_t j = 0; !order_.empty() && j < columns.size(); ++j) cell.codes[j] = codes[order_[columns.first + j]];
-  }
-
-  /// From the code in the lowest bits of `word`.
-  [[nodiscard]] std::int8_t zero_point(std::uint32_t word) const {
-    return static_cast<std::int8_t>(static_cast<int>(word % (1U << layout_.bits)) - layout_.zero());
-  }
-
-  /// Encodes one row, for which `fill(columns, cell)` is called from left to right. Returns the end.
-  template <class Fill>
-  std::byte* write_row(Range columns, std::byte* out, const Fill& fill) const {
-    Cell cell;
-    for_steps(columns, cell_columns, [&](Range own) {
-      if (own.size() < cell_columns) cell = {};
-      fill(own, cell);
-      cell.write(layout_, own.size(), out);
-      out += layout_.fields(own.size()).end;
-    });
-    return out;
-  }
-
- private:
-  void compute(Block slice, MatrixView<float> out) const final {
-    decode_packed(layout_, info().columns(), order_, slice, out,
-                  [&](Block cells, std::byte* rows) { read_encoded(cells, rows); });
-  }
-
-  PackedLayout layout_;
-  std::string encoding_;
-  std::vector<std::uint32_t> order_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/packed/ggml_types.hpp ----
-// The tensor types of GGUF files, and how their blocks become cells.
-
-#include <array>
-#include <cmath>
-#include <cstring>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Each of these reads one block into a cell. `index` is its place there, which for blocks of 256 is 0.
-namespace ggml {
-
-inline float half_at(const std::byte* place) {
-  Float16 value;
-  std::memcpy(&value, place, sizeof value);
-  return static_cast<float>(value);
-}
-
-/// Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL: the scale, the offset, the top bits in the order of their columns, the nibbles.
-template <unsigned Bits, bool Offset>
-void small_block(const std::byte* in, size_t index, Cell& cell) {
-  std::uint8_t* codes = &cell.codes[index * 32];
-  cell.scales[index] = half_at(in);
-  if (Offset) cell.offsets[index] = half_at(in + 2);
-  in += Offset ? 4 : 2;
-  read_plane<32, 4, 16>(in + (Bits == 5 ? 4 : 0), codes);
-  for (size_t byte = 0; Bits == 5 && byte < 4; ++byte, codes += 8) {
-    // Copy j of the byte keeps its bit j, which a carry takes to the top.
-    const std::uint64_t own =
-        std::to_integer<std::uint64_t>(in[byte]) * 0x0101'0101'0101'0101U & 0x8040'2010'0804'0201U;
-    std::uint64_t eight = 0;
-    std::memcpy(&eight, codes, sizeof eight);
-    eight |= (own + 0x7F7F'7F7F'7F7F'7F7FU) >> 3U & 0x1010'1010'1010'1010U;
-    std::memcpy(codes, &eight, sizeof eight);
-  }
-}
-
-inline void q8_0(const std::byte* __restrict in, size_t index, Cell& cell) {
-  cell.scales[index] = half_at(in);
-  for (size_t j = 0; j < 32; ++j)
-    cell.codes[index * 32 + j] = std::to_integer<std::uint8_t>(in[2 + j] ^ std::byte{0x80});
-}
-
-inline void mxfp4(const std::byte* in, size_t index, Cell& cell) {
-  cell.scales[index] = std::ldexp(1.0F, std::to_integer<int>(in[0]) - 128);
-  read_plane<32, 4, 16>(in + 1, &cell.codes[index * 32]);
-}
-
-inline void q2_k(const std::byte* in, size_t /*index*/, Cell& cell) {
-  for (size_t group = 0; group < 16; ++group) {
-    cell.scale_steps[group] = std::to_integer<std::int8_t>(in[group] & std::byte{15});
-    cell.shift_steps[group] = std::to_integer<std::int8_t>(in[group] >> 4);
-  }
-  read_plane<256, 2, 32>(in + 16, cell.codes.data());
-  cell.scales[0] = half_at(in + 80);
-  cell.offsets[0] = -half_at(in + 82);
-}
-
-inline void q3_k(const std::byte* in, size_t /*index*/, Cell& cell) {
-  read_plane<256, 2, 32>(in + 32, cell.codes.data());
-  read_plane<256, 1, 32, 2>(in, cell.codes.data());
-  std::array<std::uint8_t, 16> steps{};
-  read_plane<16, 4, 8>(in + 96, steps.data());
-  read_plane<16, 2, 4, 4>(in + 104, steps.data());
-  for (size_t group = 0; group < 16; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
-  cell.scales[0] = half_at(in + 108);
-}
-
-/// Q4_K and Q5_K. The first four groups have their steps in the low six bits of a byte each. The others' have a nibble,
-/// and the two bits that those bytes leave.
-template <unsigned Bits>
-void k_with_offsets(const std::byte* in, size_t /*index*/, Cell& cell) {
-  cell.scales[0] = half_at(in);
-  cell.offsets[0] = -half_at(in + 2);
-  for (size_t group = 0; group < 4; ++group) {
-    const auto split = [&](Cell::ByGroup<std::int8_t>& steps, std::byte own, std::byte nibble) {
-      steps[group] = std::to_integer<std::int8_t>(own & std::byte{63});
-      steps[group + 4] = std::to_integer<std::int8_t>(nibble | own >> 6 << 4);
-    };
-    split(cell.scale_steps, in[4 + group], in[12 + group] & std::byte{15});
-    split(cell.shift_steps, in[8 + group], in[12 + group] >> 4);
-  }
-  read_plane<256, 4, 32>(in + (Bits == 5 ? 48 : 16), cell.codes.data());
-  if (Bits == 5) read_plane<256, 1, 32, 4>(in + 16, cell.codes.data());
-}
-
-inline void q6_k(const std::byte* in, size_t /*index*/, Cell& cell) {
-  read_plane<256, 4, 64>(in, cell.codes.data());
-  read_plane<256, 2, 32, 4>(in + 128, cell.codes.data());
-  std::memcpy(cell.scale_steps.data(), in + 192, 16);
-  cell.scales[0] = half_at(in + 208);
-}
-
-inline void iq4_xs(const std::byte* in, size_t /*index*/, Cell& cell) {
-  cell.scales[0] = half_at(in);
-  std::array<std::uint8_t, 8> steps{};
-  read_plane<8, 4, 1>(in + 4, steps.data());
-  read_plane<8, 2, 1, 4>(in + 2, steps.data());
-  for (size_t group = 0; group < 8; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
-  read_plane<256, 4, 16>(in + 8, cell.codes.data());
-}
-
-}  // namespace ggml
-
-struct GgmlType {
-  std::uint32_t id = 0;
-  std::string_view name;
-  size_t block_columns = 1;
-  size_t block_bytes = 0;
-  void (*read_block)(const std::byte* in, size_t index, Cell& cell) = nullptr;  ///< Null for plain floats.
-  PackedLayout layout{};
-};
-
-inline constexpr auto ggml_types = [] {
-  using enum Codebook;
-  using enum PackedLayout::Scales;
-  using enum PackedLayout::Shift;
-  return std::to_array<GgmlType>({
-      {0, "F32", 1, 4},
-      {1, "F16", 1, 2},
-      {30, "BF16", 1, 2},
-      {2, "Q4_0", 32, 18, ggml::small_block<4, false>, {4}},
-      {3, "Q4_1", 32, 20, ggml::small_block<4, true>, {4, linear, 32, f16, offsets}},
-      {6, "Q5_0", 32, 22, ggml::small_block<5, false>, {5}},
-      {7, "Q5_1", 32, 24, ggml::small_block<5, true>, {5, linear, 32, f16, offsets}},
-      {8, "Q8_0", 32, 34, ggml::q8_0, {8}},
-      {10, "Q2_K", 256, 84, ggml::q2_k, {2, linear, 16, f16, offsets, true}},
-      {11, "Q3_K", 256, 110, ggml::q3_k, {3, linear, 16, f16, none, true}},
-      {12, "Q4_K", 256, 144, ggml::k_with_offsets<4>, {4, linear, 32, f16, offsets, true}},
-      {13, "Q5_K", 256, 176, ggml::k_with_offsets<5>, {5, linear, 32, f16, offsets, true}},
-      {14, "Q6_K", 256, 210, ggml::q6_k, {6, linear, 16, f16, none, true}},
-      {20, "IQ4_NL", 32, 18, ggml::small_block<4, false>, {4, iq4}},
-      {23, "IQ4_XS", 256, 136, ggml::iq4_xs, {4, iq4, 32, f16, none, true}},
-      {39, "MXFP4", 32, 17, ggml::mxfp4, {4, e2m1, 32, bf16}},
-  });
-}();
-
-/// Null unless it can be read.
-inline const GgmlType* find_ggml_type(std::uint32_t id) {
-  const auto* found = std::ranges::find(ggml_types, id, &GgmlType::id);
-  return found == ggml_types.end() ? nullptr : found;
-}
-
-[[gnu::cold]] inline std::string ggml_type_name(std::uint32_t id) {
-  constexpr auto others = std::to_array<std::pair<std::uint32_t, std::string_view>>({{9, "Q8_1"},
-                                                                                     {15, "Q8_K"},
-                                                                                     {16, "IQ2_XXS"},
-                                                                                     {17, "IQ2_XS"},
-                                                                                     {18, "IQ3_XXS"},
-                                                                                     {19, "IQ1_S"},
-                                                                                     {21, "IQ3_S"},
-                                                                                     {22, "IQ2_S"},
-                                                                                     {24, "I8"},
-                                                                                     {25, "I16"},
-                                                                                     {26, "I32"},
-                                                                                     {27, "I64"},
-                                                                                     {28, "F64"},
-                                                                                     {29, "IQ1_M"},
-                                                                                     {34, "TQ1_0"},
-                                                                                     {35, "TQ2_0"},
-                                                                                     {40, "NVFP4"},
-                                                                                     {41, "Q1_0"}});
-  for (const auto& [other, name] : others) {
-    if (other == id) return std::string(name);
-  }
-  const GgmlType* known = find_ggml_type(id);
-  return known != nullptr ? std::string(known->name) : concat("number ", id);
-}
-
-/// The rows of another tensor, in each head of which the two halves alternate.
-class InterleavedHeads final : public Tensor {
- public:
-  InterleavedHeads(TensorPointer stored, size_t head)
-      : Tensor(stored->info()), stored_(std::move(stored)), head_(head) {}
-
-  void read(Block slice, Destination out) const override {
-    const size_t bytes = out.element_bytes(info().type);
-    gather(slice, slice.columns.size() * bytes, out.data, out.stride * bytes,
-           [&](Block block, std::byte* rows) { stored_->read(block, {rows, block.columns.size(), out.as_stored}); });
-  }
-
-  [[nodiscard]] Packing packing() const override { return stored_->packing(); }
-
-  void read_encoded(Block block, std::byte* out) const override {
-    const std::optional<PackedLayout> layout = PackedLayout::named(packing().encoding);
-    if (!layout) return Tensor::read_encoded(block, out);
-    const size_t pitch = layout->row_bytes(block.columns.size());
-    gather(block, pitch, out, pitch, [&](Block heads, std::byte* rows) { stored_->read_encoded(heads, rows); });
-  }
-
- private:
-  /// The part of a half head that is wanted lies in every other row of one run.
-  void gather(Block block, size_t row_bytes, std::byte* out, size_t pitch,
-              FunctionRef<void(Block, std::byte*)> read_stored) const {
-    std::vector<std::byte> rows(head_ * row_bytes);
-    for_steps({round_down(block.rows.first, head_), block.rows.last}, head_, [&](Range head) {
-      const Range wanted = intersect(head, block.rows);
-      const auto place = [&](size_t row) { return row % (head_ / 2) * 2 + row % head_ / (head_ / 2); };
-      const bool one_half = place(wanted.first) % 2 == place(wanted.last - 1) % 2;
-      const Range run = one_half ? Range{place(wanted.first), place(wanted.last - 1) + 1} : Range{0, head_};
-      read_stored({shifted(run, head.first), block.columns}, rows.data());
-      for (const size_t row : indices(wanted)) {
-        std::memcpy(out + (row - block.rows.first) * pitch, &rows[(place(row) - run.first) * row_bytes], row_bytes);
-      }
-    });
-  }
-
-  TensorPointer stored_;
-  size_t head_;
-};
-
-class GgmlTensor final : public PackedTensor {
- public:
-  GgmlTensor(const TensorInfo& info, const GgmlType& type, std::shared_ptr<const File> file, std::uint64_t offset)
-      : PackedTensor(info, type.layout),
-        type_(type),
-        bytes_(TensorLayout::dense(std::move(file), offset, ScalarType::u8, {info.rows(), bytes_of(info.columns())})) {}
-
-  void read_encoded(Block block, std::byte* out) const override {
-    const Range wanted{bytes_of(block.columns.first), bytes_of(block.columns.last)};
-    std::vector<std::byte> stored(block.rows.size() * wanted.size());
-    bytes_.read({block.rows, wanted}, {stored.data(), wanted.size(), true});
-    for (const std::byte* in = stored.data(); in != stored.data() + stored.size();) {
-      out = write_row(block.columns, out, [&](Range columns, Cell& cell) {
-        for (size_t index = 0; index * type_.block_columns < columns.size(); ++index, in += type_.block_bytes) {
-          type_.read_block(in, index, cell);
-        }
-      });
-    }
-  }
-
- private:
-  [[nodiscard]] size_t bytes_of(size_t columns) const { return columns / type_.block_columns * type_.block_bytes; }
-
-  const GgmlType& type_;
-  StoredTensor bytes_;
-};
-
-/// `shape` is in the order of Hugging Face, and has been checked against the file and the type's blocks. A `head` that
-/// is not 0 is the even size of the heads whose halves llama.cpp's converter has interleaved, and divides the rows.
-[[gnu::cold]] inline TensorPointer ggml_tensor(std::shared_ptr<const File> file, std::uint64_t offset,
-                                               const GgmlType& type, std::vector<size_t> shape, size_t head = 0) {
-  TensorPointer tensor;
-  if (const ScalarTraits* plain = find_scalar_type(&ScalarTraits::safetensors_name, type.name)) {
-    tensor = stored_tensor(TensorLayout::dense(std::move(file), offset, plain->type, std::move(shape)));
-  } else {
-    if (shape.size() < 2) fail<Unsupported>(file->path(), " has a vector of the type ", type.name, ", not of floats");
-    const TensorInfo info{.shape = std::move(shape), .file = file->path()};
-    tensor = make_tensor<GgmlTensor>(info, type, std::move(file), offset);
-  }
-  return head == 0 ? tensor : make_tensor<InterleavedHeads>(std::move(tensor), head);
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/gguf/header.hpp ----
-// One GGUF file: a version, typed keys, a record for each tensor, and then the tensors' bytes, aligned.
-
-#include <algorithm>
-#include <bit>
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-struct TensorRecord {
-  std::shared_ptr<const File> file;
-  std::uint64_t offset = 0;
-  std::uint32_t type = 0;
-  std::vector<size_t> shape{};  ///< With the columns last, which is the reverse of the file's order.
-};
-using TensorRecords = std::map<std::string, TensorRecord, std::less<>>;
-
-/// A list is read only when it is asked for, since those of a vocabulary are nearly all of a header.
-struct List {
-  ValueType type = ValueType::text;
-  size_t count = 0;
-  std::uint64_t offset = 0;
-};
-
-/// Checked against its file, as far as the tensors' types are known.
-class Header {
- public:
-  std::shared_ptr<const File> file;
-  Config metadata = Config::parse("{}", "");  ///< For a list it has only {"list of": count}.
-  std::map<std::string, List, std::less<>> lists;
-  TensorRecords tensors;
-
-  [[gnu::cold]] explicit Header(const std::filesystem::path& path) : file(std::make_shared<File>(path)) {
-    if (file->size() >= magic.size() && !file->starts_with(magic))
-      fail<FileError>(path, " is not a GGUF file: it does not start with \"", magic, "\"");
-    Cursor cursor(*file, magic.size());
-    check_version(cursor.number<std::uint32_t>());
-    const auto tensor_count = cursor.number<std::uint64_t>();
-    const auto key_count = cursor.number<std::uint64_t>();
-    require_at_most(tensor_count, max_tensors, path, "tensors");
-    require_at_most(key_count, max_gguf_keys, path, "keys");
-    Json values = Json::object();
-    for (size_t key = 0; key < key_count; ++key) read_key(cursor, values.get_ref<Json::object_t&>());
-    metadata = config_from(std::move(values), path.string());
-    for (size_t tensor = 0; tensor < tensor_count; ++tensor) read_tensor(cursor);
-    place_tensors(cursor.position());
-  }
-
- private:
-  void check_version(std::uint32_t version) const {
-    if (version == 2 || version == 3) return;
-    if (version == 2U << 24U || version == 3U << 24U)
-      fail<Unsupported>(file->path(), " is a big-endian GGUF file: use the little-endian one");
-    fail<Unsupported>(file->path(), " is of GGUF version ", version, ", but the versions that are read are 2 and 3");
-  }
-
-  [[gnu::cold]] void read_key(Cursor& cursor, Json::object_t& values) {
-    const std::string key = cursor.name();
-    Json& value = values[key];
-    if (!value.is_null()) fail<FileError>(file->path(), " has the key \"", key, "\" twice");
-    if (const ValueType type = cursor.type(key); type != ValueType::list) {
-      value = cursor.value(type);
-      return;
-    }
-    const List list{cursor.type(key), cursor.number<std::uint64_t>(), cursor.position()};
-    if (list.type == ValueType::list) fail<Unsupported>(file->path(), ": \"", key, "\" is a list of lists");
-    require_at_most(list.count, max_gguf_list_items, file->path(), concat("items in \"", key, "\""));
-    cursor.skip(list.type, list.count);
-    value["list of"] = list.count;
-    lists[key] = list;
-  }
-
-  [[gnu::cold]] void read_tensor(Cursor& cursor) {
-    const std::string name = cursor.name();
-    TensorRecord& tensor = tensors[name];
-    if (tensor.file) fail<FileError>(file->path(), " has tensor ", name, " twice");
-    tensor.file = file;
-    const auto axes = cursor.number<std::uint32_t>();
-    if (axes < 1 || axes > max_gguf_axes)
-      fail<FileError>(file->path(), ": tensor ", name, " has ", axes, " axes, not from 1 to ", max_gguf_axes);
-    tensor.shape.resize(axes);
-    for (size_t axis = axes; axis-- > 0;) tensor.shape[axis] = cursor.number<std::uint64_t>();
-    tensor.type = cursor.number<std::uint32_t>();
-    tensor.offset = cursor.number<std::uint64_t>();
-  }
-
-  /// One byte stands for a tensor of an unknown type, which does not keep the tokenizer from being read.
-  [[nodiscard, gnu::cold]] std::uint64_t bytes_of(const std::string& name, const TensorRecord& tensor) const {
-    size_t elements = 1;
-    for (const size_t extent : tensor.shape) {
-      if (extent == 0 || extent > (size_t{1} << 56U) / elements)
-        fail<FileError>(file->path(), ": tensor ", name, " has the impossible shape ", shape_text(tensor.shape));
-      elements *= extent;
-    }
-    const GgmlType* type = find_ggml_type(tensor.type);
-    if (type == nullptr) return 1;
-    if (tensor.shape.back() % type->block_columns != 0) {
-      fail<FileError>(file->path(), ": tensor ", name, " has rows of ", tensor.shape.back(), ", but ", type->name,
-                      " has blocks of ", type->block_columns);
-    }
-    return elements / type->block_columns * type->block_bytes;
-  }
-
-  /// Makes the offsets count from the file's start.
-  [[gnu::cold]] void place_tensors(std::uint64_t header_end) {
-    const size_t alignment = metadata.count("general.alignment", 32);
-    if (!std::has_single_bit(alignment))
-      fail<FileError>(file->path(), " has the alignment ", alignment, ", which is no power of two");
-    const std::uint64_t data_start = divide_up(header_end, alignment) * alignment;
-    std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.
-    for (auto& [name, tensor] : tensors) {
-      if (tensor.offset % alignment != 0)
-        fail<FileError>(file->path(), ": tensor ", name, " is not aligned to ", alignment, " bytes");
-      const std::uint64_t bytes = bytes_of(name, tensor);
-      file->require(data_start, tensor.offset);
-      tensor.offset += data_start;
-      file->require(tensor.offset, bytes);
-      const auto before = extents.upper_bound(tensor.offset + bytes - 1);
-      if (before != extents.begin() && std::prev(before)->second > tensor.offset)
-        fail<FileError>(file->path(), ": tensor ", name, " overlaps another");
-      extents[tensor.offset] = tensor.offset + bytes;
-    }
-  }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/contents.hpp ----
-// What a model's GGUF file holds, together with its further parts if it is split.
-
-#include <filesystem>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-class Contents {
- public:
-  [[gnu::cold]] explicit Contents(const std::filesystem::path& first_part) : first_(first_part) {
-    add_later_parts();
-    refuse_other_than_model();
-  }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return first_.file->path(); }
-  [[nodiscard]] size_t part_count() const { return part_count_; }
-  [[nodiscard]] const Config& metadata() const { return first_.metadata; }
-  [[nodiscard]] const TensorRecords& tensors() const { return first_.tensors; }
-
-  [[nodiscard]] const TensorRecord* find_tensor(std::string_view name) const {
-    const auto found = tensors().find(name);
-    return found == tensors().end() ? nullptr : &found->second;
-  }
-
-  // A list that is missing counts as empty.
-
-  [[nodiscard, gnu::cold]] List list(std::string_view key) const {
-    if (const auto found = first_.lists.find(key); found != first_.lists.end()) return found->second;
-    if (metadata().has(key)) fail<FileError>(path(), ": \"", key, "\" should be a list");
-    return {};
-  }
-
-  [[gnu::cold]] void for_each_text(std::string_view key,
-                                   FunctionRef<void(size_t index, std::string_view)> visit) const {
-    const List texts = list(key);
-    if (texts.type != ValueType::text) fail<FileError>(path(), ": \"", key, "\" should be a list of strings");
-    Cursor cursor(*first_.file, texts.offset);
-    for (size_t index = 0; index < texts.count; ++index) visit(index, cursor.text());
-  }
-
-  /// Flags count as 0 and 1.
-  [[nodiscard, gnu::cold]] std::vector<double> numbers(std::string_view key) const {
-    const List items = list(key);
-    Cursor cursor(*first_.file, items.offset);
-    std::vector<double> values(items.count);
-    for (double& value : values) {
-      const Json item = items.type == ValueType::f32 ? Json(cursor.number<float>()) : cursor.value(items.type);
-      if (item.is_string()) fail<FileError>(path(), ": \"", key, "\" should be a list of numbers");
-      value = item.is_boolean() ? static_cast<double>(item.get<bool>()) : item.get<double>();
-    }
-    return values;
-  }
-
- private:
-  [[gnu::cold]] void add_later_parts() {
-    constexpr std::string_view number_key = "split.no", count_key = "split.count", tensors_key = "split.tensors.count";
-    part_count_ = std::max<size_t>(metadata().get<size_t>(count_key, 1), 1);  // Joining parts leaves a count of 0.
-    if (part_count_ == 1) return;
-    require_at_most(part_count_, max_gguf_parts, path(), "parts");
-    const size_t own = metadata().get<size_t>(number_key) + 1, total = metadata().get<size_t>(tensors_key);
-    const std::optional<FileName> name = FileName::of(path().native());
-    if (!name || name->part != own || name->parts != part_count_) {
-      fail<FileError>(path(), " is part ", own, " of ", part_count_, " of a model, so its name must end in ",
-                      FileName{"", ".gguf", own, part_count_}.of_part(own), ", beside the other parts");
-    }
-    if (own != 1) fail<FileError>(path(), " is part ", own, " of a model: name the first, ", name->of_part(1));
-
-    for (size_t number = 2; number <= part_count_; ++number) {
-      const std::filesystem::path file = name->of_part(number);
-      if (!is_present(file)) fail<FileError>(file, " is missing: download or copy every part of the model");
-      Header part(file);
-      const auto states = [&](std::string_view key, size_t value) { return part.metadata.find<size_t>(key) == value; };
-      if (!states(number_key, number - 1) || !states(count_key, part_count_) || !states(tensors_key, total))
-        fail<FileError>(file, " is not part ", number, " of ", path(), ": it was renamed, or is of another model");
-      first_.tensors.merge(part.tensors);  // It leaves behind those whose name is taken.
-      if (!part.tensors.empty()) {
-        const std::string& twice = part.tensors.begin()->first;
-        fail<FileError>("tensor ", twice, " is in both ", find_tensor(twice)->file->path(), " and ", file);
-      }
-      require_at_most(tensors().size(), max_tensors, path(), "tensors");
-    }
-    if (tensors().size() == total) return;
-    fail<FileError>("the parts of ", path(), " have ", tensors().size(), " tensors, not ", total,
-                    ": they were not split together");
-  }
-
-  [[gnu::cold]] void refuse_other_than_model() const {
-    const bool sees = metadata().get<std::string>("general.architecture", "") == "clip";
-    const auto kind = sees ? "mmproj" : metadata().get<std::string>("general.type", "model");
-    if (kind == "adapter")
-      fail<Unsupported>(path(), " is a GGUF adapter, not a model: use the PEFT folder that it was made from");
-    if (kind == "mmproj")
-      fail<Unsupported>(path(), " is a multimodal projector, not a model: name the text model's GGUF file");
-    if (kind != "model") metadata().refuse("general.type", "the file is no model");
-  }
-
-  Header first_;  ///< With the tensors of all parts.
-  size_t part_count_ = 1;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/vocabulary.hpp ----
-// The kinds and roles of a GGUF file's tokens.
-
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-inline constexpr std::string_view tokens_key = "tokenizer.ggml.tokens";
-
-/// The numbers are SentencePiece's too.
-enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
-
-/// "llama" for SentencePiece, "gpt2" for byte-level BPE, and empty if the file has no tokenizer.
-[[gnu::cold]] inline std::string tokenizer_model(const Contents& contents) {
-  const auto model = contents.metadata().get<std::string>("tokenizer.ggml.model", "");
-  return model == "none" || model == "no_vocab" ? "" : model;
-}
-
-/// `role` is such as "bos". An id beyond the vocabulary is how converters write that there is no such token.
-[[gnu::cold]] inline std::optional<size_t> stated_token(const Contents& contents, std::string_view role) {
-  const bool sentencepiece = tokenizer_model(contents) == "llama";
-  const std::int64_t assumed = sentencepiece && role == "bos" ? 1 : sentencepiece && role == "eos" ? 2 : -1;
-  const auto id = static_cast<size_t>(contents.metadata().get(concat("tokenizer.ggml.", role, "_token_id"), assumed));
-  const size_t listed = contents.list(tokens_key).count;
-  return id < (listed == 0 ? max_gguf_list_items : listed) ? std::optional(id) : std::nullopt;
-}
-
-/// Without the tokens' texts, which `Contents::for_each_text` gives.
-struct Vocabulary {
-  std::vector<TokenKind> kinds;
-  std::vector<size_t> end_tokens;  ///< The end of a text comes first.
-
-  [[gnu::cold]] explicit Vocabulary(const Contents& contents)
-      : kinds(contents.list(tokens_key).count, TokenKind::normal) {
-    const std::vector<double> stated = per_token(contents, "tokenizer.ggml.token_type");
-    for (size_t id = 0; id < stated.size(); ++id) {
-      if (std::isnan(stated[id]) || stated[id] < 0 || stated[id] > static_cast<double>(TokenKind::byte))
-        fail<FileError>(contents.path(), ": token ", id, " has the unknown type ", stated[id]);
-      if (stated[id] >= 1) kinds[id] = static_cast<TokenKind>(static_cast<int>(stated[id]));
-    }
-    for (const char* role : {"eos", "eot", "eom"}) {
-      if (const std::optional<size_t> id = stated_token(contents, role)) add_end(*id);
-    }
-    // Converters keep one of a model's end tokens, so the others are known only by their texts.
-    constexpr std::string_view ends[] = {"<|endoftext|>",
-                                         "<|end_of_text|>",
-                                         "<|eot_id|>",
-                                         "<|eom_id|>",
-                                         "<|im_end|>",
-                                         "<|end|>",
-                                         "<end_of_turn>",
-                                         "<eos>",
-                                         "</s>",
-                                         "<EOT>",
-                                         "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
-    contents.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
-      if (!is_added(id) || end_tokens.size() > 2 * std::size(ends) || std::ranges::count(ends, text) == 0) return;
-      if (text != "</s>" || kinds[id] == TokenKind::control) add_end(id);  // It is also HTML's.
-    });
-  }
-
-  /// A list with a number for each token, or an empty one.
-  [[nodiscard, gnu::cold]] std::vector<double> per_token(const Contents& contents, std::string_view key) const {
-    std::vector<double> values = contents.numbers(key);
-    if (values.empty() || values.size() == kinds.size()) return values;
-    fail<FileError>(contents.path(), ": \"", key, "\" has ", values.size(), " items for ", kinds.size(), " tokens");
-  }
-
-  [[nodiscard]] bool is_special(size_t id) const {
-    return kinds[id] == TokenKind::control || kinds[id] == TokenKind::unknown;
-  }
-  /// Matched whole, before the text is split.
-  [[nodiscard]] bool is_added(size_t id) const { return is_special(id) || kinds[id] == TokenKind::user_defined; }
-
- private:
-  void add_end(size_t id) {
-    if (std::ranges::count(end_tokens, id) == 0) end_tokens.push_back(id);
-    if (id < kinds.size() && !is_special(id)) kinds[id] = TokenKind::control;
-  }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/architectures.hpp ----
-// GGUF's architectures, each as the Hugging Face model that llama.cpp's converter made it from.
-
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-struct Renaming {
-  std::string_view gguf;
-  std::string_view published;
-};
-using Renamings = std::span<const Renaming>;
-
-// Modules, without ".weight" or ".bias". Those of a layer are without its prefix, and `#` stands for an expert.
-
-inline constexpr Renaming common_modules[] = {{"token_embd", "model.embed_tokens"},
-                                              {"output_norm", "model.norm"},
-                                              {"output", "lm_head"},
-                                              {"attn_norm", "input_layernorm"},
-                                              {"attn_q", "self_attn.q_proj"},
-                                              {"attn_k", "self_attn.k_proj"},
-                                              {"attn_v", "self_attn.v_proj"},
-                                              {"attn_output", "self_attn.o_proj"},
-                                              {"attn_q_norm", "self_attn.q_norm"},
-                                              {"attn_k_norm", "self_attn.k_norm"},
-                                              {"post_attention_norm", "post_attention_layernorm"},
-                                              {"ffn_norm", "post_attention_layernorm"},
-                                              {"ffn_gate", "mlp.gate_proj"},
-                                              {"ffn_up", "mlp.up_proj"},
-                                              {"ffn_down", "mlp.down_proj"},
-                                              {"post_ffw_norm", "post_feedforward_layernorm"},
-                                              {"ffn_gate_inp", "mlp.gate"},
-                                              {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
-                                              {"ffn_up_exps", "mlp.experts.#.up_proj"},
-                                              {"ffn_down_exps", "mlp.experts.#.down_proj"},
-                                              {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
-                                              {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
-                                              {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
-                                              {"ffn_down_shexp", "mlp.shared_expert.down_proj"}};
-inline constexpr Renaming mixtral_modules[] = {{"ffn_gate_inp", "block_sparse_moe.gate"},
-                                               {"ffn_gate_exps", "block_sparse_moe.experts.#.w1"},
-                                               {"ffn_up_exps", "block_sparse_moe.experts.#.w3"},
-                                               {"ffn_down_exps", "block_sparse_moe.experts.#.w2"}};
-inline constexpr Renaming gemma_modules[] = {{"ffn_norm", "pre_feedforward_layernorm"}};
-inline constexpr Renaming glm_modules[] = {{"ffn_up", "mlp.gate_up_proj"}};
-inline constexpr Renaming phi3_modules[] = {{"attn_qkv", "self_attn.qkv_proj"}, {"ffn_up", "mlp.gate_up_proj"}};
-inline constexpr Renaming phi_modules[] = {{"output_norm", "model.final_layernorm"},
-                                           {"attn_output", "self_attn.dense"},
-                                           {"ffn_up", "mlp.fc1"},
-                                           {"ffn_down", "mlp.fc2"}};
-inline constexpr Renaming starcoder2_modules[] = {{"ffn_up", "mlp.c_fc"}, {"ffn_down", "mlp.c_proj"}};
-inline constexpr Renaming gpt2_modules[] = {{"token_embd", "transformer.wte"},
-                                            {"position_embd", "transformer.wpe"},
-                                            {"output_norm", "transformer.ln_f"},
-                                            {"attn_norm", "ln_1"},
-                                            {"attn_qkv", "attn.c_attn"},
-                                            {"attn_output", "attn.c_proj"},
-                                            {"ffn_norm", "ln_2"},
-                                            {"ffn_up", "mlp.c_fc"},
-                                            {"ffn_down", "mlp.c_proj"}};
-
-// Keys, without the architecture's prefix, whose values go into the config as they are.
-
-inline constexpr Renaming common_keys[] = {{"embedding_length", "hidden_size"},
-                                           {"feed_forward_length", "intermediate_size"},
-                                           {"block_count", "num_hidden_layers"},
-                                           {"context_length", "max_position_embeddings"},
-                                           {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
-                                           {"attention.causal", "is_causal"}};
-inline constexpr Renaming mixtral_keys[] = {{"expert_count", "num_local_experts"},
-                                            {"expert_used_count", "num_experts_per_tok"}};
-inline constexpr Renaming qwen_moe_keys[] = {{"expert_count", "num_experts"},
-                                             {"expert_used_count", "num_experts_per_tok"},
-                                             {"expert_feed_forward_length", "moe_intermediate_size"},
-                                             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}};
-inline constexpr Renaming gemma2_keys[] = {{"attn_logit_softcapping", "attn_logit_softcapping"},
-                                           {"final_logit_softcapping", "final_logit_softcapping"}};
-inline constexpr Renaming gemma3_keys[] = {{"rope.freq_base_swa", "rope_local_base_freq"},
-                                           {"final_logit_softcapping", "final_logit_softcapping"}};
-inline constexpr Renaming granite_keys[] = {{"attention.scale", "attention_multiplier"},
-                                            {"embedding_scale", "embedding_multiplier"},
-                                            {"residual_scale", "residual_multiplier"},
-                                            {"logit_scale", "logits_scaling"}};
-inline constexpr Renaming phi3_keys[] = {{"rope.scaling.original_context_length", "original_max_position_embeddings"}};
-inline constexpr Renaming phi_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_eps"}};
-inline constexpr Renaming starcoder2_keys[] = {{"attention.layer_norm_epsilon", "norm_epsilon"}};
-inline constexpr Renaming gpt2_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_epsilon"},
-                                         {"feed_forward_length", "n_inner"}};
-
-/// What the converter did to the tensors.
-enum class Change : unsigned char {
-  none,
-  interleaved,  ///< Rows i and i + half of each head of queries and keys became neighbours.
-  norms_plus_one,
-  transposed  ///< A layer's matrices were [in, out].
-};
-
-struct Mapping {
-  std::string_view architecture;
-  std::string_view model_type;
-  std::string_view model_class;
-  Change change = Change::none;
-  Renamings modules{};  ///< These two come before the common ones.
-  Renamings keys{};
-  std::string_view when{};          ///< The row holds only if this key is present and not 0.
-  std::string_view implied = "{}";  ///< Of the config.
-  std::string_view layer = "model.layers.";
-  /// If not 0, the last of so many layers has no window. Otherwise all layers have it, if there is one.
-  size_t window_period = 0;
-  /// Gemma scales its queries by the head's size, but by width over heads at this depth, which is that of the 27B.
-  size_t layers_of_27b = 0;
-};
-
-// clang-format off
-/// The first row that fits holds.
-inline constexpr Mapping mappings[] = {
-    {"chatglm", "glm", "GlmForCausalLM", Change::none, glm_modules},
-    {.architecture = "gemma2", .model_type = "gemma2", .model_class = "Gemma2ForCausalLM",
-     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma2_keys,
-     .implied = R"({"sliding_window": 4096})", .window_period = 2, .layers_of_27b = 46},
-    {.architecture = "gemma3", .model_type = "gemma3_text", .model_class = "Gemma3ForCausalLM",
-     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma3_keys,
-     .window_period = 6, .layers_of_27b = 62},
-    {.architecture = "gpt2", .model_type = "gpt2", .model_class = "GPT2LMHeadModel",
-     .change = Change::transposed, .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
-    {"granite", "granite", "GraniteForCausalLM", Change::interleaved, {}, granite_keys},
-    {"llama", "mixtral", "MixtralForCausalLM", Change::interleaved, mixtral_modules, mixtral_keys, "expert_count"},
-    {"llama", "mistral", "MistralForCausalLM", Change::interleaved, {}, {}, "attention.sliding_window"},
-    {"llama", "llama", "LlamaForCausalLM", Change::interleaved},
-    {"mistral3", "ministral3", "Ministral3ForCausalLM", Change::interleaved, {}, {}, "attention.temperature_scale"},
-    {"mistral3", "mistral", "MistralForCausalLM", Change::interleaved, {}, {}, "", R"({"sliding_window": null})"},
-    {.architecture = "olmo2", .model_type = "olmo3", .model_class = "Olmo3ForCausalLM",
-     .when = "attention.sliding_window", .window_period = 4},
-    {"olmo2", "olmo2", "Olmo2ForCausalLM"},
-    {"phi2", "phi", "PhiForCausalLM", Change::none, phi_modules, phi_keys},
-    {"phi3", "phi3", "Phi3ForCausalLM", Change::none, phi3_modules, phi3_keys},
-    {"qwen2", "qwen2", "Qwen2ForCausalLM"},
-    {"qwen2moe", "qwen2_moe", "Qwen2MoeForCausalLM", Change::none, {}, qwen_moe_keys},
-    {"qwen3", "qwen3", "Qwen3ForCausalLM"},
-    {"qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", Change::none, {}, qwen_moe_keys, "",
-     R"({"norm_topk_prob": true})"},
-    {"smollm3", "smollm3", "SmolLM3ForCausalLM", Change::interleaved},
-    {.architecture = "starcoder", .model_type = "gpt_bigcode", .model_class = "GPTBigCodeForCausalLM",
-     .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
-    {"starcoder2", "starcoder2", "Starcoder2ForCausalLM", Change::none, starcoder2_modules, starcoder2_keys}};
-// clang-format on
-
-[[gnu::cold]] inline const Mapping& mapping_of(const Contents& contents) {
-  const auto architecture = contents.metadata().get<std::string>("general.architecture");
-  std::vector<std::string> known;
-  for (const Mapping& row : mappings) {
-    if (known.empty() || known.back() != row.architecture) known.emplace_back(row.architecture);
-    if (row.architecture != architecture) continue;
-    if (row.when.empty() || contents.metadata().get(concat(architecture, ".", row.when), 0.0) != 0) return row;
-  }
-  fail<Unsupported>(contents.path(), " has the architecture \"", architecture,
-                    "\", which is not among those that are read from GGUF: ", comma_list(known));
-}
-
-/// Empty if neither list has the name.
-[[gnu::cold]] inline std::string_view published_name(std::string_view name, Renamings own, Renamings common) {
-  for (const Renamings list : {own, common}) {
-    for (const Renaming& entry : list) {
-      if (entry.gguf == name) return entry.published;
-    }
-  }
-  return {};
-}
-
-/// The sizes of attention, by which tensors are cut and reordered.
-struct Heads {
-  size_t queries;
-  size_t keys;
-  size_t size;
-
-  [[gnu::cold]] Heads(const Config& metadata, const Mapping& mapping) {
-    const auto key = [&](std::string_view name) { return concat(mapping.architecture, ".", name); };
-    queries = metadata.count(key("attention.head_count"));
-    keys = metadata.count(key("attention.head_count_kv"), queries);
-    size = metadata.count(key("attention.key_length"), divide_up(metadata.count(key("embedding_length")), queries));
-    if (metadata.count(key("attention.value_length"), size) != size)
-      metadata.refuse(key("attention.value_length"), "values must be as long as keys");
-  }
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/weights.hpp ----
-// A GGUF file's tensors, under the names and in the layouts of the model that it was made from.
-
-#include <algorithm>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-[[gnu::cold]] inline const GgmlType& type_of(std::string_view name, const TensorRecord& record) {
-  if (const GgmlType* type = find_ggml_type(record.type)) return *type;
-  fail<Unsupported>(record.file->path(), ": tensor ", name, " has the type ", ggml_type_name(record.type),
-                    ", which is not read: choose another quantisation, such as Q4_K_M");
-}
-
-class LessOne final : public ComputedTensor {
- public:
-  explicit LessOne(TensorPointer source) : ComputedTensor(source->info()), source_(std::move(source)) {}
-
- private:
-  void compute(Block slice, MatrixView<float> out) const override {
-    source_->read(slice, Destination::floats(out));
-    for (size_t row = 0; row < out.rows; ++row) {
-      for (size_t column = 0; column < out.columns; ++column) out.data[row * out.stride + column] -= 1;
-    }
-  }
-
-  TensorPointer source_;
-};
-
-/// A tensor that is not known keeps its name, and so shows as unused.
-class WeightNames {
- public:
-  NamedTensors tensors;
-
-  [[gnu::cold]] explicit WeightNames(const Contents& contents)
-      : mapping_(mapping_of(contents)), heads_(contents.metadata(), mapping_) {
-    for (const auto& [name, record] : contents.tensors()) {
-      if (name != "rope_freqs.weight" && !name.starts_with("rope_factors_")) add(name, record);
-    }
-  }
-
- private:
-  /// A record, with its name in pieces: blk.LAYER.MODULE.weight.
-  struct Source {
-    const std::string& name;
-    const TensorRecord& record;
-    std::string layer{};  ///< As it is published; empty outside the layers.
-    std::string_view module{};
-    std::string_view kind{};  ///< With its dot.
-  };
-
-  [[nodiscard]] std::string_view published(std::string_view module) const {
-    return published_name(module, mapping_.modules, common_modules);
-  }
-
-  [[gnu::cold]] void add(const std::string& name, const TensorRecord& record) {
-    Source source{name, record};
-    const size_t last_dot = std::min(name.rfind('.'), name.size());
-    source.module = std::string_view(name).substr(0, last_dot);
-    source.kind = std::string_view(name).substr(last_dot);
-    const size_t start = source.module.find('.', 4) + 1;
-    if (const auto layer = match_numbers("blk.#.", source.module.substr(0, start))) {
-      source.layer = concat(mapping_.layer, (*layer)[0], ".");
-      source.module.remove_prefix(start);
-    }
-
-    const std::string_view module = source.module;
-    const size_t dot = std::min(module.find('.'), module.size());
-    if (module.ends_with("_exps") && !published(module).empty()) {
-      add_experts(source);
-    } else if (const auto expert = match_numbers(".#", module.substr(dot))) {  // Before experts were stacked.
-      add_rows(source, concat(module.substr(0, dot), "_exps"), 0, record.shape, (*expert)[0]);
-    } else if (module == "attn_qkv" && published(module).empty()) {
-      split_qkv(source);
-    } else {
-      const bool one_row = module == "ffn_gate_inp_shexp" && record.shape.size() == 1;
-      add_rows(source, module, 0, one_row ? std::vector<size_t>{1, record.shape[0]} : record.shape);
-    }
-  }
-
-  [[noreturn]] static void misfit(const Source& source, std::string_view why) {
-    fail<FileError>(source.record.file->path(), ": tensor ", source.name, " has the shape ",
-                    shape_text(source.record.shape), ", which ", why);
-  }
-
-  [[gnu::cold]] void add_experts(const Source& source) {
-    const std::vector<size_t>& shape = source.record.shape;
-    if (shape.size() != 3) misfit(source, "is no stack of experts");
-    for (size_t expert = 0; expert < shape[0]; ++expert)
-      add_rows(source, source.module, expert * shape[1], {shape[1], shape[2]}, expert);
-  }
-
-  [[gnu::cold]] void split_qkv(const Source& source) {
-    std::vector<size_t> shape = source.record.shape;
-    const size_t queries = heads_.queries * heads_.size, keys = heads_.keys * heads_.size;
-    if (shape.size() > 2 || shape[0] != queries + 2 * keys) misfit(source, "does not fit the heads");
-    size_t first = 0;
-    for (const std::string_view module : {"attn_q", "attn_k", "attn_v"}) {
-      shape[0] = first == 0 ? queries : keys;
-      add_rows(source, module, first, shape);
-      first += shape[0];
-    }
-  }
-
-  /// Lists the part of a record that starts at `first_row` and has `shape`, as the tensor of `module`.
-  [[gnu::cold]] void add_rows(const Source& source, std::string_view module, size_t first_row,
-                              const std::vector<size_t>& shape, size_t expert = 0) {
-    const TensorRecord& record = source.record;
-    const GgmlType& type = type_of(source.name, record);
-    const size_t first = first_row * (record.shape.size() > 1 ? record.shape.back() : 1);
-    if (first % type.block_columns != 0 || shape.back() % type.block_columns != 0) misfit(source, "cuts its blocks");
-    const bool interleaved = mapping_.change == Change::interleaved && (module == "attn_q" || module == "attn_k");
-    if (interleaved && (shape.size() > 2 || heads_.size % 2 != 0 || shape[0] % heads_.size != 0))
-      misfit(source, concat("does not fit heads of ", heads_.size));
-    TensorPointer tensor = ggml_tensor(record.file, record.offset + first / type.block_columns * type.block_bytes, type,
-                                       shape, interleaved ? heads_.size : 0);
-    if (mapping_.change == Change::norms_plus_one && module.ends_with("norm")) tensor = make_tensor<LessOne>(tensor);
-    if (mapping_.change == Change::transposed && !source.layer.empty() && shape.size() == 2)
-      tensor = make_tensor<Transposed>(tensor);
-
-    std::string name = published(module).empty() ? source.name : concat(source.layer, published(module), source.kind);
-    if (const size_t mark = published(module).find('#'); mark != std::string_view::npos)
-      name.replace(source.layer.size() + mark, 1, concat(expert));
-    TensorPointer& slot = tensors[name];
-    if (slot) fail<FileError>(record.file->path(), ": tensor ", source.name, " and another both stand for ", name);
-    slot = std::move(tensor);
-    require_at_most(tensors.size(), max_tensors, record.file->path(), "tensors");
-  }
-
-  const Mapping& mapping_;
-  Heads heads_;
-};
-
-[[gnu::cold]] inline std::unique_ptr<TensorTable> open_weights(const Contents& contents) {
-  return std::make_unique<TensorTable>(WeightNames(contents).tensors, contents.part_count());
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/model_config.hpp ----
-// The config.json that a GGUF file's metadata stands for.
-
-#include <algorithm>
-#include <cmath>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-/// Under this key, a config lists those of its architecture's keys that it does not follow.
-inline constexpr std::string_view unused_keys = "unused_gguf_keys";
-
-[[gnu::cold]] inline void warn_of_unused_keys(const Config& config, const WarningCallback& on_warning) {
-  if (!config.has(unused_keys)) return;
-  report(on_warning, concat(config.name(), " has settings that are not applied: ",
-                            comma_list(config.get<std::vector<std::string>>(unused_keys))));
-}
-
-class ConfigMaker {
- public:
-  [[gnu::cold]] explicit ConfigMaker(const Contents& contents)
-      : contents_(contents),
-        mapping_(mapping_of(contents)),
-        metadata_(watching(contents.metadata(), own_keys())),
-        heads_(metadata_, mapping_),
-        config_(parse_json(mapping_.implied, "a GGUF architecture")) {}
-
-  [[gnu::cold]] Json make() && {
-    config_["architectures"][0] = std::string(mapping_.model_class);
-    config_["model_type"] = std::string(mapping_.model_type);
-    for (const char* required : {"embedding_length", "block_count", "context_length", "feed_forward_length"})
-      std::ignore = metadata_.count(key(required));
-    for (const Renamings list : {mapping_.keys, Renamings(common_keys)}) {
-      for (const Renaming& entry : list)
-        copy(entry.gguf, config_, published_name(entry.gguf, mapping_.keys, common_keys));
-    }
-    add_attention();
-    add_windows();
-    add_rope();
-    add_vocabulary();
-    for (const std::string& unread : unread_keys(metadata_)) config_[std::string(unused_keys)].push_back(unread);
-    return std::move(config_);
-  }
-
- private:
-  [[nodiscard]] std::string key(std::string_view name) const { return concat(mapping_.architecture, ".", name); }
-  [[nodiscard]] double number(std::string_view name, double fallback) const {
-    return metadata_.get(key(name), fallback);
-  }
-  /// Without noting that the key was read.
-  [[nodiscard]] double peek(std::string_view name) const { return contents_.metadata().get(key(name), 0.0); }
-  [[nodiscard]] bool has_tensor(std::string_view name) const { return contents_.find_tensor(name) != nullptr; }
-
-  /// Those that could change the result. A value of 0 asks for nothing.
-  [[nodiscard, gnu::cold]] std::vector<std::string> own_keys() const {
-    std::vector<std::string> keys;
-    for (const auto& [name, value] : json_of(contents_.metadata()).get_ref<const Json::object_t&>()) {
-      const bool idle = (value.is_number() && value.get<double>() == 0) || name == key("tensor_data_layout") ||
-                        (name == key("rope.scaling.finetuned") && value.is_boolean() && value.get<bool>());
-      if (name.starts_with(key("")) && !idle) keys.push_back(name);
-    }
-    return keys;
-  }
-
-  [[gnu::cold]] void copy(std::string_view name, Json& object, std::string_view published) const {
-    if (!metadata_.has(key(name))) return;
-    const Json& value = *find_member(json_of(metadata_), key(name));
-    if (!value.is_boolean()) std::ignore = metadata_.get<double>(key(name));  // So that an error names GGUF's key.
-    object[std::string(published)] = value;
-  }
-
-  [[gnu::cold]] void add_attention() {
-    config_["num_attention_heads"] = heads_.queries;
-    config_["num_key_value_heads"] = heads_.keys;
-    config_["head_dim"] = heads_.size;
-    config_["attention_bias"] = has_tensor("blk.0.attn_q.bias") || has_tensor("blk.0.attn_qkv.bias");
-    if (has_tensor("blk.0.ffn_gate.bias")) config_["mlp_bias"] = true;
-    if (mapping_.layers_of_27b == 0) return;
-    const bool by_width = metadata_.count(key("block_count")) == mapping_.layers_of_27b;
-    config_["query_pre_attn_scalar"] =
-        by_width ? metadata_.count(key("embedding_length")) / heads_.queries : heads_.size;
-  }
-
-  [[gnu::cold]] void add_windows() {
-    if (number("attention.sliding_window", 0) != 0) copy("attention.sliding_window", config_, "sliding_window");
-    if (mapping_.window_period == 0) return;
-    const std::string pattern = key("attention.sliding_window_pattern");  // A period, or a flag for each layer.
-    const size_t layers = std::min<size_t>(metadata_.count(key("block_count")), 4096);  // No family takes so many.
-    std::vector<double> slides(layers);
-    if (metadata_.is_object(pattern)) {
-      slides = contents_.numbers(pattern);
-    } else if (config_.contains("sliding_window")) {
-      const size_t period = metadata_.count(pattern, mapping_.window_period);
-      for (size_t layer = 0; layer < layers; ++layer) slides[layer] = (layer + 1) % period != 0 ? 1 : 0;
-    }
-    for (const double flag : slides)
-      config_["layer_types"].push_back(std::string(flag != 0 ? "sliding_attention" : "full_attention"));
-  }
-
-  [[gnu::cold]] void add_rope() {
-    const double theta = number("rope.freq_base", 10000);
-    config_["rope_theta"] = theta;
-    if (peek("rope.freq_base_swa") == theta) std::ignore = number("rope.freq_base_swa", 0);
-    const auto size = static_cast<double>(heads_.size), rotated = number("rope.dimension_count", size);
-    const double fraction = rotated / size;  // Readers multiply it again, and round down.
-    config_["partial_rotary_factor"] = fraction * size < rotated ? std::nextafter(fraction, 2.0) : fraction;
-
-    const std::string type_key = key("rope.scaling.type");
-    const auto type = metadata_.get<std::string>(type_key, "linear");
-    if (type != "none" && type != "linear" && type != "yarn" && type != "longrope")
-      metadata_.refuse(type_key, "the rotary scalings are none, linear, yarn and longrope");
-    double factor = number("rope.scaling.factor", number("rope.scale_linear", 1));
-    if (type == "none" || factor == 0) factor = 1;
-    Json scaling;
-    if (has_tensor("rope_freqs.weight") || has_tensor("rope_factors_long.weight") || type == "longrope") {
-      if (type == "yarn" && factor != 1) metadata_.refuse(type_key, "YaRN is not combined with a tensor of factors");
-      scaling = divided_rope(factor);
-    } else if (type == "yarn") {
-      scaling = yarn(factor);
-    } else if (factor != 1) {
-      scaling["rope_type"] = "linear";
-      scaling["factor"] = factor;
-    }
-    if (scaling.is_null()) return;
-    if (mapping_.when == "attention.temperature_scale") copy(mapping_.when, scaling, "llama_4_scaling_beta");
-    config_["rope_scaling"] = std::move(scaling);
-  }
-
-  [[nodiscard, gnu::cold]] Json stretched_rope(const char* type) const {
-    Json scaling;
-    scaling["rope_type"] = std::string(type);
-    scaling["original_max_position_embeddings"] =
-        metadata_.count(key("rope.scaling.original_context_length"), metadata_.count(key("context_length")));
-    return scaling;
-  }
-
-  [[nodiscard, gnu::cold]] Json yarn(double factor) const {
-    Json scaling = stretched_rope("yarn");
-    scaling["factor"] = factor;
-    copy("rope.scaling.yarn_beta_fast", scaling, "beta_fast");
-    copy("rope.scaling.yarn_beta_slow", scaling, "beta_slow");
-    const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
-    const double amplitude =
-        boost(1) / boost(number("rope.scaling.yarn_log_multiplier", 0)) * number("rope.scaling.attn_factor", 1);
-    scaling["attention_factor"] = amplitude;
-    // Converters write two unlike settings under this key, and llama.cpp follows neither.
-    constexpr std::string_view stated = "rope.scaling.yarn_attn_factor";
-    if (std::abs(peek(stated) - amplitude) < 1e-4) std::ignore = number(stated, 0);
-    return scaling;
-  }
-
-  /// A factor for each frequency is LongRoPE. Llama 3's scaling is the case with the same factors at all lengths.
-  [[nodiscard, gnu::cold]] Json divided_rope(double factor) const {
-    Json scaling = stretched_rope("longrope");
-    const bool alike = has_tensor("rope_freqs.weight");
-    scaling["short_factor"] = rope_factors(alike ? "rope_freqs.weight" : "rope_factors_short.weight", factor);
-    scaling["long_factor"] = rope_factors(alike ? "rope_freqs.weight" : "rope_factors_long.weight", factor);
-    scaling["attention_factor"] = number("rope.scaling.attn_factor", 1);
-    scaling["factor"] = number("context_length", 0) / scaling["original_max_position_embeddings"].get<double>();
-    return scaling;
-  }
-
-  [[nodiscard, gnu::cold]] Json rope_factors(std::string_view name, double scale) const {
-    const TensorRecord* record = contents_.find_tensor(name);
-    if (record == nullptr || record->shape.size() != 1 || record->shape[0] > std::min(heads_.size, max_json_values))
-      fail<FileError>(contents_.path(), " lacks tensor ", name, " with a factor for each rotary frequency");
-    std::vector<float> values(record->shape[0]);
-    ggml_tensor(record->file, record->offset, type_of(name, *record), record->shape)
-        ->read({{0, values.size()}, {0, 1}}, Destination::floats({values.data(), values.size(), 1, 1}));
-    Json factors;
-    for (const float value : values) factors.push_back(value * scale);
-    return factors;
-  }
-
-  [[gnu::cold]] void add_vocabulary() {
-    const TensorRecord* table = contents_.find_tensor("token_embd.weight");
-    if (table == nullptr) fail<FileError>(contents_.path(), " lacks tensor token_embd.weight, so it holds no model");
-    const size_t rows = table->shape[0], listed = contents_.list(tokens_key).count;
-    for (const size_t stated : {metadata_.count(key("vocab_size"), rows), listed == 0 ? rows : listed}) {
-      if (stated == rows) continue;
-      fail<FileError>(contents_.path(), " is inconsistent: it has ", stated, " tokens, but an embedding for ", rows);
-    }
-    config_["vocab_size"] = rows;
-    config_["tie_word_embeddings"] = !has_tensor("output.weight");
-    config_["pad_token_id"] = nullptr;  // Or transformers would assume the family's.
-    for (const char* role : {"bos", "eos"}) {
-      const std::optional<size_t> id = stated_token(contents_, role);
-      config_[concat(role, "_token_id")] = id ? Json(*id) : Json();
-    }
-  }
-
-  const Contents& contents_;
-  const Mapping& mapping_;
-  Config metadata_;  ///< It notes which keys are read.
-  Heads heads_;
-  Json config_;
-};
-
-/// generation_config.json. A file does not say whether to sample, but has settings for it only if its authors do.
-[[gnu::cold]] inline Json generation_config(const Contents& contents) {
-  constexpr Renaming sampling[] = {{"temp", "temperature"},
-                                   {"top_k", "top_k"},
-                                   {"top_p", "top_p"},
-                                   {"min_p", "min_p"},
-                                   {"penalty_repeat", "repetition_penalty"},
-                                   {"mirostat", "mirostat"},
-                                   {"xtc_probability", "xtc_probability"}};
-  Json config = Json::object();
-  for (const auto& [name, published] : sampling) {
-    const Json* value = find_member(json_of(contents.metadata()), concat("general.sampling.", name));
-    if (value == nullptr) continue;
-    config[std::string(published)] = *value;
-    if (name != "penalty_repeat") config["do_sample"] = true;
-  }
-  if (const std::optional<size_t> id = stated_token(contents, "bos")) config["bos_token_id"] = *id;
-  for (const size_t id : Vocabulary(contents).end_tokens) config["eos_token_id"].push_back(id);
-  for (const double id : contents.numbers("tokenizer.ggml.suppress_tokens")) {
-    if (id >= 0 && id < max_gguf_list_items) config["suppress_tokens"].push_back(static_cast<size_t>(id));
-  }
-  return config;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/word_patterns.hpp ----
-// The regular expressions with which well-known byte-level tokenizers cut a text into words.
-
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline constexpr std::string_view gpt2_pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::string_view llama3_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
-                                                   R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::string_view qwen2_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
-                                                  R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::string_view tekken_pattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::string_view gpt4o_pattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
-    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::string_view deepseek3_pattern =
-    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
-    R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/checkpoint/gguf/splittings.hpp ----
-// What the values of "tokenizer.ggml.pre" stand for. A file names how it cuts text into words, and does not store it.
-
-#include <array>
-#include <string>
-#include <string_view>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-struct Splitting {
-  std::string_view names;                    ///< With spaces between them.
-  std::array<std::string_view, 5> patterns;  ///< Each cuts the words that the one before it left.
-  bool whole_words_first = false;            ///< A word that is a token needs no merges.
-  bool adds_start = false;                   ///< These two hold unless the file says otherwise.
-  bool composes = false;                     ///< NFC.
-};
-
-inline constexpr Splitting splittings[] = {
-    {"default", {R"([\p{P}$+<=>^~|]+)", gpt2_pattern, R"(\p{N}+)", "[0-9]{3}"}},
-    {"gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat a.x-4.0 mellum exaone4", {gpt2_pattern}},
-    {"smollm starcoder refact command-r codeshell exaone minerva-7b mellum2", {R"(\p{N})", gpt2_pattern}},
-    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2", {llama3_pattern}, true, true},
-    {"glm4", {llama3_pattern}, true},
-    {"dbrx smaug-bpe chatglm-bpe", {llama3_pattern}},
-    {"qwen2 deepseek-r1-qwen", {qwen2_pattern}, false, false, true},
-    {"stablelm2 megrez kormo hunyuan solar-open grok-2", {qwen2_pattern}},
-    {"tekken", {tekken_pattern}, true, true},
-    {"gpt-4o llama4 kanana2 minimax-m2", {gpt4o_pattern}},
-    {"falcon", {R"([\p{P}$+<=>^~|`]+)", gpt2_pattern, "[0-9]{3}"}},
-    {"deepseek-coder", {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[\u0800-\u9FA5\uAC00-\uD7FF]+", R"(\p{N})"}},
-    {"deepseek-v3 hunyuan-dense", {R"(\p{N}{1,3})", "[\u3040-\u30FF\u4E00-\u9FA5]+", deepseek3_pattern}}};
-
-inline constexpr std::string_view splitting_key = "tokenizer.ggml.pre";
-
-/// Null if it is unknown.
-[[gnu::cold]] inline const Splitting* find_splitting(const Config& metadata) {
-  const auto name = metadata.get<std::string>(splitting_key, "default");
-  for (const Splitting& row : splittings) {
-    if (is_listed(name, row.names)) return &row;
-  }
-  return nullptr;
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/gguf/tokenizer_files.hpp ----
-// The tokenizer of a GGUF file, as the files of a model's folder. They give the ids that llama.cpp gives.
-
-#include <algorithm>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
-
-/// Marks a tokenizer_config.json whose tokenizer is whole, so that no class of transformers replaces its steps.
-inline constexpr const char* origin_key = "from_gguf";
-
-class TokenizerFiles {
- public:
-  [[gnu::cold]] explicit TokenizerFiles(const Contents& contents)
-      : contents_(contents),
-        metadata_(contents.metadata()),
-        vocabulary_(contents),
-        is_sentencepiece_(tokenizer_model(contents) == "llama"),
-        splitting_(find_splitting(metadata_)) {}
-
-  /// tokenizer_config.json, with the chat templates.
-  [[nodiscard, gnu::cold]] Json settings() const {
-    Json settings = literal(R"({"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": null, "eos_token": null,
-                                "added_tokens_decoder": {}, "additional_special_tokens": []})");
-    settings[origin_key] = true;
-    const std::optional<size_t> start = added_as("bos"), end = added_as("eos");
-    if (is_sentencepiece_) {
-      settings["add_bos_token"] = start.has_value();
-      settings["add_eos_token"] = end.has_value();
-    }
-    const std::pair<const char*, std::optional<size_t>> roles[] = {{"bos_token", stated_token(contents_, "bos")},
-                                                                   {"eos_token", stated_token(contents_, "eos")},
-                                                                   {"unk_token", stated_token(contents_, "unknown")},
-                                                                   {"pad_token", stated_token(contents_, "padding")}};
-    const std::string model_name = ascii_lowercase(metadata_.get<std::string>("general.name", ""));
-    const bool phi3 = model_name.find("phi3") != std::string::npos || model_name.find("phi-3") != std::string::npos;
-    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
-      // A role would make a plain token special, and some files pad with "!".
-      if (text.empty() || !(vocabulary_.is_added(id) || id == start)) return;
-      require_utf8("token", id, text);
-      for (const auto& [role, holder] : roles) {
-        if (holder == id) settings[role] = std::string(text);
-      }
-      Json& token = settings["added_tokens_decoder"][concat(id)];
-      token["content"] = std::string(text);
-      token["special"] = vocabulary_.is_special(id);
-      token["normalized"] = token["lstrip"] = token["single_word"] = false;
-      token["rstrip"] = phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
-    });
-    add_templates(start && settings["bos_token"].is_string() ? settings["bos_token"].get<std::string>() : "", settings);
-    return settings;
-  }
-
-  /// tokenizer.json.
-  [[nodiscard, gnu::cold]] Json byte_level() const {
-    if (tokenizer_model(contents_) != "gpt2")
-      metadata_.refuse("tokenizer.ggml.model", "only llama and gpt2 are implemented; pass token ids instead of text");
-    if (splitting_ == nullptr)
-      metadata_.refuse(splitting_key, "that way of splitting text is not implemented; pass token ids instead of text");
-    Json document = literal(R"({"version": "1.0", "added_tokens": [], "model": {"type": "BPE", "merges": []},
-        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}})");
-    add_normalizer(document);
-    document["pre_tokenizer"]["type"] = "Sequence";
-    Json& steps = document["pre_tokenizer"]["pretokenizers"];
-    for (const std::string_view pattern : splitting_->patterns) {
-      if (pattern.empty()) break;
-      steps.push_back(literal(R"({"type": "Split", "behavior": "Isolated", "invert": false})"));
-      steps.back()["pattern"]["Regex"] = std::string(pattern);
-    }
-    steps.push_back(document["decoder"]);
-    document["model"]["ignore_merges"] = splitting_->whole_words_first;
-    add_tokens(document);
-    add_post_processor(document);
-    return document;
-  }
-
-  /// tokenizer.model. The field numbers are those of sentencepiece_model.proto.
-  [[nodiscard, gnu::cold]] std::string sentencepiece() const {
-    using enum TokenKind;
-    const std::vector<double> scores = vocabulary_.per_token(contents_, "tokenizer.ggml.scores");
-    const size_t unknown_id = find_unknown();
-    bool has_bytes = false;
-    std::string model;
-    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
-      const bool is_byte = text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
-      has_bytes = has_bytes || is_byte;
-      // User-defined tokens are taken out before the model sees a text.
-      const TokenKind kind = id == unknown_id             ? unknown
-                             : is_byte                    ? byte
-                             : vocabulary_.is_special(id) ? control
-                                                          : normal;
-      const auto score = static_cast<float>(scores.empty() ? 0 : scores[id]);
-      std::string piece = sized_field(1, text.empty() ? concat("<empty ", id, ">") : text) + '\x15';
-      piece.append(reinterpret_cast<const char*>(&score), sizeof score);
-      model += sized_field(1, piece + number_field(3, static_cast<size_t>(kind)));
-    });
-    constexpr size_t bpe = 2;
-    model += sized_field(2, number_field(3, bpe) + number_field(35, has_bytes ? 1 : 0) + number_field(40, unknown_id));
-    const bool adds_space = metadata_.get("tokenizer.ggml.add_space_prefix", true);
-    return model +
-           sized_field(3, sized_field(1, "identity") + number_field(3, adds_space ? 1 : 0) + number_field(4, 0));
-  }
-
- private:
-  static Json literal(std::string_view json) { return parse_json(json, "a built-in tokenizer"); }
-
-  static std::string varint(size_t value) {
-    std::string bytes;
-    for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
-    return bytes + static_cast<char>(value);
-  }
-  static std::string number_field(size_t field, size_t value) { return varint(field * 8) + varint(value); }
-  static std::string sized_field(size_t field, std::string_view bytes) {
-    return (varint(field * 8 + 2) + varint(bytes.size())).append(bytes);
-  }
-
-  /// JSON could not hold it otherwise.
-  void require_utf8(std::string_view what, size_t index, std::string_view text) const {
-    for (size_t bytes = 0; !text.empty(); text.remove_prefix(bytes)) {
-      bytes = character_bytes(text);
-      if (bytes == 0) fail<FileError>(contents_.path(), ": ", what, " ", index, " is not UTF-8");
-    }
-  }
-
-  /// The token that every text gets in this role, "bos" or "eos", if any.
-  [[nodiscard, gnu::cold]] std::optional<size_t> added_as(std::string_view role) const {
-    const bool usual = role == "bos" && (is_sentencepiece_ || (splitting_ != nullptr && splitting_->adds_start));
-    if (!metadata_.get(concat("tokenizer.ggml.add_", role, "_token"), usual)) return std::nullopt;
-    if (const std::optional<size_t> id = stated_token(contents_, role)) return id;
-    fail<FileError>(contents_.path(), " adds a ", role, " token to each text, but has none in its vocabulary");
-  }
-
-  /// The library needs exactly one, and converters often mark it as a control token.
-  [[nodiscard, gnu::cold]] size_t find_unknown() const {
-    if (const std::optional<size_t> id = stated_token(contents_, "unknown")) return *id;
-    for (const TokenKind kind : {TokenKind::unknown, TokenKind::control}) {
-      const auto found = std::ranges::find(vocabulary_.kinds, kind);
-      if (found != vocabulary_.kinds.end()) return static_cast<size_t>(found - vocabulary_.kinds.begin());
-    }
-    return 0;
-  }
-
-  /// llama.cpp puts `start` before a conversation too, so some files have had it taken out of their template.
-  [[gnu::cold]] void add_templates(const std::string& start, Json& settings) const {
-    Json named;
-    for (const std::string_view name : {"default", "tool_use"}) {
-      const std::string key = concat("tokenizer.chat_template", name == "default" ? "" : ".tool_use");
-      if (!metadata_.has(key)) continue;
-      Json& entry = named[named.size()];
-      entry["name"] = std::string(name);
-      const auto source = metadata_.get<std::string>(key);
-      const bool starts = source.find("bos_token") != std::string::npos || source.find(start) != std::string::npos;
-      entry["template"] = starts ? source : "{{ bos_token }}" + source;
-    }
-    if (named.is_null()) return;
-    settings["chat_template"] = metadata_.has("tokenizer.chat_template.tool_use") ? named : named[0]["template"];
-  }
-
-  [[gnu::cold]] void add_normalizer(Json& document) const {
-    for (const std::string& key : metadata_.keys()) {
-      if (key.starts_with("tokenizer.ggml.normalizer.") && !key.ends_with(".nfc") && metadata_.get<bool>(key))
-        metadata_.refuse(key, "that is not implemented; pass token ids instead of text");
-    }
-    if (metadata_.get("tokenizer.ggml.normalizer.nfc", splitting_->composes)) document["normalizer"]["type"] = "NFC";
-  }
-
-  /// Unused tokens only fill the embedding's spare rows, and stand for no text.
-  [[gnu::cold]] void add_tokens(Json& document) const {
-    Json& model = document["model"];
-    auto& ids = (model["vocab"] = Json::object()).get_ref<Json::object_t&>();
-    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
-      if (text.empty() || vocabulary_.kinds[id] == TokenKind::unused) return;
-      require_utf8("token", id, text);
-      Json& slot = ids[std::string(text)];
-      if (!slot.is_null()) fail<FileError>(contents_.path(), " has the token \"", text, "\" twice");
-      slot = id;
-    });
-    const Json added = std::move(settings()["added_tokens_decoder"]);
-    for (const auto& [id, token] : added.get_ref<const Json::object_t&>()) {
-      document["added_tokens"].push_back(token);
-      document["added_tokens"].back()["id"] = literal(id);
-    }
-    constexpr std::string_view merges_key = "tokenizer.ggml.merges";
-    if (!metadata_.has(merges_key)) fail<FileError>(contents_.path(), " lacks \"", merges_key, "\"");
-    Json& merges = model["merges"];
-    contents_.for_each_text(merges_key, [&](size_t rank, std::string_view text) {
-      require_utf8("merge", rank + 1, text);
-      merges.push_back(std::string(text));
-    });
-  }
-
-  /// The tokens around every text.
-  [[gnu::cold]] void add_post_processor(Json& document) const {
-    Json step = literal(R"({"type": "TemplateProcessing", "single": [], "special_tokens": {},
-        "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}]})");
-    const auto add_if = [&](const char* role) {
-      const std::optional<size_t> id = added_as(role);
-      if (!id) return;
-      step["single"].push_back(literal(concat(R"({"SpecialToken": {"type_id": 0, "id": ")", role, "\"}}")));
-      step["special_tokens"][role] =
-          literal(concat(R"({"id": ")", role, R"(", "tokens": [")", role, R"("], "ids": [)", *id, "]}"));
-    };
-    add_if("bos");
-    step["single"].push_back(step["pair"][0]);
-    add_if("eos");
-    document["post_processor"] = std::move(step);
-  }
-
-  const Contents& contents_;
-  const Config& metadata_;
-  Vocabulary vocabulary_;
-  bool is_sentencepiece_;
-  const Splitting* splitting_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
-
-// ---- tensorshard/checkpoint/model_files.hpp ----
-// The files of a model other than its weights: those in its folder, or those that its GGUF file stands for.
-
-#include <array>
-#include <filesystem>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Cheap to copy. Those of a GGUF file are made each time they are read.
-class ModelFiles {
- public:
-  /// All that a GGUF file may stand for.
-  static constexpr std::array gguf_names{"config.json", "generation_config.json", "tokenizer_config.json",
-                                         "tokenizer.json", "tokenizer.model"};
-
-  [[gnu::cold]] explicit ModelFiles(std::filesystem::path path) : path_(std::move(path)) {
-    if (const std::filesystem::path file = gguf::find_file(path_); !file.empty())
-      gguf_ = std::make_shared<gguf::Contents>(file);
-  }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] bool is_gguf() const { return gguf_ != nullptr; }
-
-  /// What a message should name.
-  [[nodiscard]] std::filesystem::path path_of(std::string_view name) const {
-    return gguf_ ? gguf_->path() : path_ / name;
-  }
-
-  /// A dangling link counts, so that reading it reports what is wrong.
-  [[nodiscard, gnu::cold]] bool has(std::string_view name) const {
-    if (!gguf_) return is_present(path_ / name);
-    if (name == "config.json" || name == "generation_config.json") return true;
-    const std::string model = gguf::tokenizer_model(*gguf_);
-    return !model.empty() &&
-           (name == "tokenizer_config.json" || name == (model == "llama" ? "tokenizer.model" : "tokenizer.json"));
-  }
-  [[nodiscard]] bool has_file(std::string_view name) const { return gguf_ ? has(name) : is_file(path_ / name); }
-
-  // The rest is for names that the model has.
-
-  /// Any file but JSON.
-  [[nodiscard, gnu::cold]] std::string bytes(std::string_view name, size_t limit = max_document_bytes) const {
-    return gguf_ ? gguf::TokenizerFiles(*gguf_).sentencepiece() : read_file(path_ / name, limit);
-  }
-
-  [[nodiscard, gnu::cold]] nlohmann::json json(std::string_view name) const {
-    if (!gguf_) return read_json(path_ / name);
-    if (!name.starts_with("tokenizer")) return json_of(config(name));
-    const gguf::TokenizerFiles tokenizer(*gguf_);
-    return name == "tokenizer.json" ? tokenizer.byte_level() : tokenizer.settings();
-  }
-
-  /// config.json or generation_config.json.
-  [[nodiscard, gnu::cold]] Config config(std::string_view name) const {
-    if (!gguf_) return Config(path_ / name);
-    return config_from(name == "config.json" ? gguf::ConfigMaker(*gguf_).make() : gguf::generation_config(*gguf_),
-                       gguf_->path().string());
-  }
-
- private:
-  std::filesystem::path path_;
-  std::shared_ptr<const gguf::Contents> gguf_;
-};
-
-/// `path` is a model's folder, a GGUF file, or a config file itself.
-[[gnu::cold]] inline Config config_at(const std::filesystem::path& path) {
-  if (const ModelFiles files(path); files.has("config.json")) return files.config("config.json");
-  const std::filesystem::path kind = path.extension();
-  const bool weights = kind == ".safetensors" || kind == ".bin" || kind == ".pt" || kind == ".pth";
-  if (is_file(path) && !weights) return Config(path);
-  refuse_other_than_model(path);
-  fail<FileError>(path / "config.json", " is missing: name the folder that holds the model's config and weights");
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/checkpoint/packed/module.hpp ----
 // The tensors in which a quantised checkpoint holds one matrix, and reading their parts.
 
@@ -20600,6 +23360,2827 @@ class PackedModule {
 };
 
 inline constexpr std::initializer_list<ScalarType> scale_types{ScalarType::f16, ScalarType::bf16, ScalarType::f32};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/rearranged.hpp ----
+// Tensors whose rows or axes are another's, in another order.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// For each row or column, its number in the source.
+using Places = std::function<size_t(size_t)>;
+
+/// Packed rows stay packed.
+class SelectedRows final : public Tensor {
+ public:
+  SelectedRows(TensorPointer source, size_t rows, Places place)
+      : Tensor(with_rows(source->info(), rows)), source_(std::move(source)), place_(std::move(place)) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t bytes = out.element_bytes(info().type);
+    gather(slice.rows, slice.columns.size() * bytes, out.data, out.stride * bytes,
+           [&](Range rows, std::byte* to, size_t pitch) {
+             source_->read({rows, slice.columns}, {to, pitch / bytes, out.as_stored});
+           });
+  }
+
+  [[nodiscard]] Packing packing() const override { return source_->packing(); }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const std::string_view encoding = packing().encoding;
+    const std::optional<PackedLayout> layout = PackedLayout::named(encoding);
+    const size_t width = block.columns.size(),
+                 pitch = layout ? layout->row_bytes(width)
+                                : width * find_scalar_type(&ScalarTraits::safetensors_name, encoding)->bytes;
+    gather(block.rows, pitch, out, pitch,
+           [&](Range rows, std::byte* to, size_t) { source_->read_encoded({rows, block.columns}, to); });
+  }
+
+ private:
+  static TensorInfo with_rows(TensorInfo info, size_t rows) {
+    info.shape[0] = rows;
+    return info;
+  }
+
+  /// Rows that lie close together are read at once, along with at most as many that lie between them.
+  void gather(Range rows, size_t row_bytes, std::byte* out, size_t pitch,
+              FunctionRef<void(Range, std::byte*, size_t pitch)> read_source) const {
+    const size_t start = place_(rows.first);
+    Range span{start, start};
+    bool in_order = true;
+    for (const size_t row : indices(rows)) {
+      const size_t place = place_(row);
+      span = {std::min(span.first, place), std::max(span.last, place + 1)};
+      in_order = in_order && place == start + (row - rows.first);
+    }
+    if (in_order) return read_source(span, out, pitch);
+    if (span.size() > 2 * rows.size()) {
+      const size_t half = rows.size() / 2;
+      gather({rows.first, rows.first + half}, row_bytes, out, pitch, read_source);
+      return gather({rows.first + half, rows.last}, row_bytes, out + half * pitch, pitch, read_source);
+    }
+    std::vector<std::byte> stored(span.size() * row_bytes);
+    read_source(span, stored.data(), row_bytes);
+    for (const size_t row : indices(rows))
+      std::memcpy(out + (row - rows.first) * pitch, &stored[(place_(row) - span.first) * row_bytes], row_bytes);
+  }
+
+  TensorPointer source_;
+  Places place_;
+};
+
+[[gnu::cold]] inline TensorPointer select_rows(TensorPointer source, size_t rows, Places place) {
+  return make_tensor<SelectedRows>(std::move(source), rows, std::move(place));
+}
+
+/// The same `rows` from each of so many equal `groups`, such as heads.
+[[gnu::cold]] inline TensorPointer rows_of_each(const TensorPointer& source, size_t groups, Range rows) {
+  return select_rows(source, groups * rows.size(), [rows, group = source->info().rows() / groups](size_t row) {
+    return row / rows.size() * group + rows.first + row % rows.size();
+  });
+}
+
+/// Columns move in runs of one length. Packed rows stay as they are, and tell the order of their columns.
+class ReorderedColumns final : public Tensor {
+ public:
+  /// `source` has no order of its own, and `place` counts in runs.
+  ReorderedColumns(TensorPointer source, size_t run, Places place)
+      : Tensor(source->info()), source_(std::move(source)), run_(run), place_(std::move(place)) {
+    if (!source_->packing().quantized) return;
+    order_.resize(info().columns());
+    for (std::uint32_t column = 0; column < order_.size(); ++column) order_[stored(column)] = column;
+  }
+
+  void read(Block slice, Destination out) const override {
+    const size_t width = info().columns(), bytes = out.element_bytes(info().type);
+    std::vector<std::byte> rows(slice.rows.size() * width * bytes);
+    source_->read({slice.rows, {0, width}}, {rows.data(), width, out.as_stored});
+    for_steps({slice.columns.first / run_ * run_, slice.columns.last}, run_, [&](Range whole) {
+      const Range run = intersect(whole, slice.columns);
+      for (size_t row = 0, from = stored(run.first); row < slice.rows.size(); ++row, from += width)
+        std::memcpy(out.at(row, run.first - slice.columns.first, info().type).data, &rows[from * bytes],
+                    run.size() * bytes);
+    });
+  }
+
+  [[nodiscard]] Packing packing() const override {
+    Packing own = source_->packing();
+    own.order = order_;
+    return own;
+  }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    order_.empty() ? Tensor::read_encoded(block, out) : source_->read_encoded(block, out);
+  }
+
+ private:
+  [[nodiscard]] size_t stored(size_t column) const { return place_(column / run_) * run_ + column % run_; }
+
+  TensorPointer source_;
+  size_t run_;
+  Places place_;
+  std::vector<std::uint32_t> order_;
+};
+
+/// Matrices one above the other, which stay packed if one layout holds them all.
+class JoinedPacked final : public Tensor {
+ public:
+  JoinedPacked(TensorPointer joined, TensorList parts)
+      : Tensor(joined->info()), joined_(std::move(joined)), parts_(std::move(parts)) {
+    const Packing first = parts_[0]->packing();
+    layout_ = PackedLayout::named(first.encoding);
+    for (const TensorPointer& part : parts_) {
+      const std::optional<PackedLayout> own = PackedLayout::named(part->packing().encoding);
+      const bool joins = layout_ && own && std::ranges::equal(part->packing().order, first.order);
+      layout_ = joins ? common_layout(*layout_, *own) : std::nullopt;
+    }
+    if (layout_) encoding_ = layout_->name();
+  }
+
+  void read(Block slice, Destination out) const override { joined_->read(slice, out); }
+
+  [[nodiscard]] Packing packing() const override {
+    if (!layout_) return Tensor::packing();
+    Packing own = parts_[0]->packing();
+    own.encoding = encoding_;
+    return own;
+  }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    if (!layout_) return Tensor::read_encoded(block, out);
+    size_t first = 0;
+    for (const TensorPointer& part : parts_) {
+      const Range rows = intersect(block.rows, {first, first + part->info().rows()});
+      if (!rows.empty()) {
+        const Block own{{rows.first - first, rows.last - first}, block.columns};
+        read_widened(part->packing().encoding, *layout_, own, out, [&](std::byte* to) { part->read_encoded(own, to); });
+        out += rows.size() * layout_->row_bytes(block.columns.size());
+      }
+      first += part->info().rows();
+    }
+  }
+
+ private:
+  TensorPointer joined_;
+  TensorList parts_;
+  std::optional<PackedLayout> layout_;
+  std::string encoding_;
+};
+
+[[gnu::cold]] inline TensorPointer join_packed(std::string_view name, const TensorList& parts) {
+  return make_tensor<JoinedPacked>(join(name, in_one_type(parts), 0), parts);
+}
+
+/// From [blocks * m, n] to [blocks * n, m]. Quantised weights cannot stay packed, as their groups would run across the
+/// new rows. They are read exactly as floats, and count as encoded in bfloat16.
+class TransposedBlocks final : public Tensor {
+ public:
+  TransposedBlocks(TensorPointer source, size_t blocks)
+      : Tensor({source->info().type,
+                {blocks * source->info().columns(), source->info().rows() / blocks},
+                source->info().file}),
+        source_(std::move(source)) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t height = source_->info().columns();
+    for_steps({round_down(slice.rows.first, height), slice.rows.last}, height, [&](Range block) {
+      const Range rows = intersect(block, slice.rows);
+      const Block stored{shifted(slice.columns, block.first / height * info().columns()),
+                         {rows.first - block.first, rows.last - block.first}};
+      read_transposed(*source_, stored, out.at(rows.first - slice.rows.first, 0, info().type));
+    });
+  }
+
+  [[nodiscard]] Packing packing() const override {
+    const ScalarType type = source_->packing().quantized ? ScalarType::bf16 : info().type;
+    return {.encoding = traits_of(type).safetensors_name, .cuts_columns = true, .scattered = true};
+  }
+
+  void read_encoded(Block block, std::byte* out) const override {
+    if (!source_->packing().quantized) return Tensor::read_encoded(block, out);
+    std::vector<float> values(block.rows.size() * block.columns.size());
+    read(block, {reinterpret_cast<std::byte*>(values.data()), block.columns.size()});
+    narrow_to(ScalarType::bf16, values, out);
+  }
+
+ private:
+  TensorPointer source_;
+};
+
+[[gnu::cold]] inline TensorPointer transposed(TensorPointer matrix) {
+  if (TensorPointer packed = matrix->packed_transpose()) return packed;
+  return make_tensor<TransposedBlocks>(std::move(matrix), 1);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/by_rows.hpp ----
+// The formats whose codes lie row by row: compressed-tensors, block FP8 and MLX.
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class RowPackedTensor final : public PackedTensor {
+ public:
+  struct Parts {
+    TensorPointer codes;  ///< Bytes: [rows, the stream of a row's codes]
+    TensorPointer scales;
+    size_t group = 0;           ///< A scale serves this many columns
+    size_t scale_rows = 1;      ///< of this many rows.
+    TensorPointer offsets{};    ///< Like the scales.
+    TensorPointer zeros{};      ///< Signed bytes like the scales, or words in which the codes of several rows follow.
+    bool signed_codes = false;  ///< In two's complement.
+  };
+
+  RowPackedTensor(const TensorInfo& info, const PackedLayout& layout, Parts parts,
+                  std::vector<std::uint32_t> order = {})
+      : PackedTensor(info, layout, std::move(order)), parts_(std::move(parts)) {}
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const size_t bits = layout().bits;
+    const Range columns = order().empty() ? block.columns : Range{0, info().columns()};
+    const Range stream{columns.first * bits / 8, divide_up(columns.last * bits, 8)};
+    std::vector<std::byte> bytes = read_block<std::byte>(*parts_.codes, {block.rows, stream});
+    bytes.resize(bytes.size() + 8);  // Codes are taken apart eight at a time.
+
+    const size_t groups = parts_.scales->info().columns();
+    const Block factors{{block.rows.first / parts_.scale_rows, divide_up(block.rows.last, parts_.scale_rows)},
+                        {0, groups}};
+    const std::vector<float> scales = read_block<float>(*parts_.scales, factors);
+    const std::vector<float> offsets = parts_.offsets ? read_block<float>(*parts_.offsets, factors) : scales;
+    const std::vector<std::int8_t> zeros = read_zeros(factors);
+
+    std::vector<std::uint8_t> codes(round_up(columns.size(), 8));
+    for (const size_t row : indices(block.rows)) {
+      unpack_stream(&bytes[(row - block.rows.first) * stream.size()], bits, codes.size(), codes.data());
+      const size_t first_factor = (row / parts_.scale_rows - factors.rows.first) * groups;
+      out = write_row(block.columns, out, [&](Range own, Cell& cell) {
+        copy_codes(codes, columns.first, own, cell);
+        finish_codes(cell, row);
+        for (size_t group = 0; group * layout().group < own.size(); ++group) {
+          const size_t factor = first_factor + (own.first + group * layout().group) / parts_.group;
+          cell.scales[group] = scales[factor];
+          cell.offsets[group] = offsets[factor];
+          cell.shift_steps[group] = zeros[factor];
+        }
+      });
+    }
+  }
+
+  /// Bytes whose scales serve blocks of rows can be grouped along either axis.
+  [[nodiscard, gnu::cold]] TensorPointer packed_transpose() const override {
+    PackedLayout turned = layout();
+    turned.group = std::gcd(parts_.scale_rows, cell_columns);
+    if (turned.codebook != Codebook::e4m3 || !turned.is_valid() || parts_.scales->info().shape.size() != 2)
+      return nullptr;
+    const TensorInfo own{.shape = {info().columns(), info().rows()}, .file = info().file};
+    return make_tensor<RowPackedTensor>(
+        own, turned, Parts{transposed(parts_.codes), transposed(parts_.scales), parts_.scale_rows, parts_.group});
+  }
+
+ private:
+  void finish_codes(Cell& cell, size_t row) const {
+    if (parts_.signed_codes) {
+      for (std::uint8_t& code : cell.codes) code ^= 0x80U;
+    } else if (layout().codebook == Codebook::e4m3) {
+      std::uint8_t largest = 0;
+      for (const std::uint8_t code : cell.codes) largest = std::max<std::uint8_t>(largest, code & 0x7FU);
+      if (largest == 0x7F) fail<FileError>(info().file, " is damaged: row ", row, " of an FP8 matrix holds a NaN");
+    }
+  }
+
+  [[nodiscard]] std::vector<std::int8_t> read_zeros(Block factors) const {
+    if (parts_.zeros && parts_.zeros->info().type == ScalarType::i8)
+      return read_block<std::int8_t>(*parts_.zeros, factors);
+    const size_t groups = factors.columns.size(), bits = layout().bits, in_word = 32 / bits;
+    std::vector<std::int8_t> zeros(factors.rows.size() * groups);
+    if (!parts_.zeros) return zeros;
+    const Range lines{factors.rows.first / in_word, divide_up(factors.rows.last, in_word)};
+    const std::vector<std::uint32_t> words = read_block<std::uint32_t>(*parts_.zeros, {lines, factors.columns});
+    for (size_t index = 0; index < zeros.size(); ++index) {
+      const size_t row = factors.rows.first + index / groups;
+      const std::uint32_t word = words[(row / in_word - lines.first) * groups + index % groups];
+      zeros[index] = zero_point(word >> row % in_word * bits);
+    }
+    return zeros;
+  }
+
+  Parts parts_;
+};
+
+/// Takes the scales of a matrix, and finds how many rows and columns each serves: from their shape, or from the size of
+/// a `block` that need not divide the matrix.
+[[gnu::cold]] inline void take_scales(const PackedModule& module, std::string_view part, size_t rows, size_t depth,
+                                      const std::vector<size_t>& block, RowPackedTensor::Parts& parts) {
+  parts.scales = module.take(part, scale_types);
+  const TensorInfo& info = parts.scales->info();
+  const auto serves = [&](size_t scale_rows, size_t group) {
+    parts.scale_rows = scale_rows;
+    parts.group = group;
+    return scale_rows > 0 && group > 0 && divide_up(rows, scale_rows) == info.rows() &&
+           divide_up(depth, group) == info.columns();
+  };
+  if (block.size() == 2 && serves(block[0], block[1])) return;
+  if (info.elements() == 0 || rows % info.rows() != 0 || depth % info.columns() != 0) {
+    module.misshapen(part, info, concat("one that divides ", shape_text({rows, depth})));
+  }
+  serves(rows / info.rows(), depth / info.columns());
+}
+
+/// Signed bytes or FP8 under the name of the weight itself.
+[[gnu::cold]] inline TensorPointer read_scaled_bytes(const PackedModule& module, std::string_view scales,
+                                                     const std::vector<size_t>& block,
+                                                     std::string_view codes = "weight") {
+  const TensorPointer weight = module.take_matrix(codes, {ScalarType::f8_e4m3, ScalarType::i8});
+  const size_t rows = weight->info().rows(), depth = weight->info().columns();
+  RowPackedTensor::Parts parts{module.bytes_of(weight), {}};
+  take_scales(module, scales, rows, depth, block, parts);
+  parts.signed_codes = weight->info().type == ScalarType::i8;
+  PackedLayout layout{.bits = 8, .codebook = parts.signed_codes ? Codebook::linear : Codebook::e4m3};
+  if (parts.signed_codes && module.has("weight_zero_point")) {
+    parts.zeros = module.take("weight_zero_point", {ScalarType::i8}, parts.scales->info().shape);
+    layout.shift = PackedLayout::Shift::zero_points;
+  }
+  layout = module.layout_for(layout, parts.scales->info().type, parts.group, depth);
+  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts));
+}
+
+/// compressed-tensors' `pack-quantized`. The shapes tell its bits and groups, whichever scheme the config gives it.
+[[gnu::cold]] inline TensorPointer read_pack_quantized(const PackedModule& module, const std::vector<size_t>& block) {
+  const TensorPointer words = module.take_matrix("weight_packed", {ScalarType::i32});
+  const std::vector<float> shape =
+      read_all<float>(*module.take("weight_shape", {ScalarType::i64, ScalarType::i32}, {2}));
+  const size_t rows = words->info().rows(),
+               depth = shape[1] > 0 && shape[1] < 0x1p24F ? static_cast<size_t>(shape[1]) : 1;
+  const size_t bits = divide_up(depth, 8) == words->info().columns() ? 4 : 8;
+  if (shape[0] != static_cast<float>(rows) || divide_up(depth * bits, 32) != words->info().columns()) {
+    module.misshapen("weight_packed", words->info(),
+                     concat("that of ", shape[0], " x ", shape[1], " codes of 4 or 8 bits"));
+  }
+  RowPackedTensor::Parts parts{module.bytes_of(words), {}};
+  take_scales(module, "weight_scale", rows, depth, block, parts);
+  const TensorInfo& scales = parts.scales->info();
+  PackedLayout layout{.bits = bits};
+  if (module.has("weight_zero_point")) {
+    layout.shift = PackedLayout::Shift::zero_points;
+    parts.zeros = module.take("weight_zero_point", {ScalarType::i32, ScalarType::i8});
+    const bool in_words = parts.zeros->info().type == ScalarType::i32;
+    const std::vector<size_t> packed{divide_up(scales.rows() * bits, 32), scales.columns()};
+    parts.zeros = module.take("weight_zero_point", {parts.zeros->info().type}, in_words ? packed : scales.shape);
+  }
+  layout = module.layout_for(layout, scales.type, parts.group, depth);
+  std::vector<std::uint32_t> order = module.order_by_group("weight_g_idx", parts.group, depth);
+  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts), std::move(order));
+}
+
+/// `settings` may have an entry for the module.
+[[gnu::cold]] inline TensorPointer read_mlx(const PackedModule& module, const Config& settings) {
+  const Config own = settings.is_object(module.name()) ? settings.child(module.name()) : settings;
+  require_choice(own, "mode", {"affine"});
+  const size_t bits = own.count("bits", settings.count("bits", 4));
+  const size_t group = own.count("group_size", settings.count("group_size", 64));
+  const TensorPointer scales = module.take_matrix("scales", scale_types);
+  const TensorInfo& info = scales->info();
+  const size_t depth = info.columns() * group;
+  const PackedLayout layout =
+      module.layout_for({.bits = bits, .shift = PackedLayout::Shift::offsets}, info.type, group, depth);
+  const TensorPointer words = module.take("weight", {ScalarType::u32}, {info.rows(), divide_up(depth * bits, 32)});
+  return make_tensor<RowPackedTensor>(
+      module.info(info.rows(), depth), layout,
+      RowPackedTensor::Parts{.codes = module.bytes_of(words),
+                             .scales = scales,
+                             .group = group,
+                             .offsets = module.take("biases", {info.type}, info.shape)});
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/stacks.hpp ----
+// Tensors of one shape that are stacked along a new first axis, as a layer's experts may be.
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class Stack final : public Tensor {
+ public:
+  Stack(std::string_view name, TensorList members) : Tensor(stacked_info(members)), members_(std::move(members)) {
+    require_alike(name, members_);
+  }
+
+  [[nodiscard]] const TensorPointer& member(size_t index) const { return members_[index]; }
+
+  /// Only a member can be read packed.
+  [[nodiscard]] Packing packing() const override {
+    return {Tensor::packing().encoding, members_[0]->packing().quantized};
+  }
+
+  void read(Block slice, Destination out) const override {
+    const size_t width = members_[0]->info().columns();
+    for (const size_t index : indices(slice.rows)) {
+      // A part of a member's row, then whole rows, then a part again.
+      for (size_t first = slice.columns.first; first < slice.columns.last;) {
+        const size_t row = first / width, column = first % width, left = slice.columns.last - first;
+        const size_t rows = column == 0 ? std::max<size_t>(left / width, 1) : 1,
+                     columns = std::min(width - column, left);
+        Destination corner = out.at(index - slice.rows.first, first - slice.columns.first, info().type);
+        corner.stride = width;
+        members_[index]->read({{row, row + rows}, {column, column + columns}}, corner);
+        first += rows * columns;
+      }
+    }
+  }
+
+ private:
+  static TensorInfo stacked_info(const TensorList& members) {
+    TensorInfo info = members[0]->info();
+    info.shape.insert(info.shape.begin(), members.size());
+    return info;
+  }
+
+  TensorList members_;
+};
+
+/// To its stack, a member is one long row.
+class StackMember final : public Tensor {
+ public:
+  StackMember(TensorPointer stack, size_t index)
+      : Tensor({stack->info().type, {stack->info().shape.begin() + 1, stack->info().shape.end()}, stack->info().file}),
+        stack_(std::move(stack)),
+        index_(index) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t width = info().columns(), wanted = slice.columns.size();
+    for_steps(slice.rows, wanted == width && out.stride == width ? slice.rows.size() : 1, [&](Range rows) {
+      const size_t first = rows.first * width + slice.columns.first, count = rows.size() * wanted;
+      stack_->read({{index_, index_ + 1}, {first, first + count}},
+                   {out.at(rows.first - slice.rows.first, 0, info().type).data, count, out.as_stored});
+    });
+  }
+
+ private:
+  TensorPointer stack_;
+  size_t index_;
+};
+
+/// `stack` has at least two axes.
+[[gnu::cold]] inline TensorPointer member_of(const TensorPointer& stack, size_t index) {
+  if (const auto* joined = dynamic_cast<const Stack*>(stack.get())) return joined->member(index);
+  const auto* stored = dynamic_cast<const StoredTensor*>(stack.get());
+  if (stored == nullptr) return make_tensor<StackMember>(stack, index);
+  TensorLayout layout = stored->layout();
+  layout.offset += index * layout.strides[0] * traits_of(layout.type).bytes;
+  layout.shape.erase(layout.shape.begin());
+  layout.strides.erase(layout.strides.begin());
+  return stored_tensor(std::move(layout));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/mxfp4.hpp ----
+// gpt-oss's experts: 4-bit floats in blocks of 32, each with a power of two for its scale.
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// 2 ^ (e - 128), which is half of MXFP4's scale since the codebook's values are doubled.
+inline float mxfp4_scale(std::uint32_t exponent) {
+  return std::bit_cast<float>(exponent < 2 ? 0x0020'0000U << exponent : (exponent - 1) << 23U);
+}
+
+class Mxfp4Scales final : public ComputedTensor {
+ public:
+  explicit Mxfp4Scales(TensorPointer exponents) : ComputedTensor(exponents->info()), exponents_(std::move(exponents)) {}
+
+ private:
+  void compute(Block slice, MatrixView<float> out) const override {
+    const std::vector<std::uint8_t> exponents = read_block<std::uint8_t>(*exponents_, slice);
+    if (std::ranges::count(exponents, 255) > 0) fail<FileError>(info().file, " is damaged: an MXFP4 scale is a NaN");
+    for (size_t row = 0; row < out.rows; ++row) {
+      for (size_t column = 0; column < out.columns; ++column)
+        out[row][column] = mxfp4_scale(exponents[row * out.columns + column]);
+    }
+  }
+
+  TensorPointer exponents_;
+};
+
+/// `stack`_blocks is [experts, out, in / 32, 16]. The result is [experts, in, out], as in a plain checkpoint.
+[[gnu::cold]] inline TensorPointer read_mxfp4(const PackedModule& module, std::string_view stack) {
+  const std::string part = concat(stack, "_blocks");
+  const TensorPointer blocks = module.take(part, {ScalarType::u8});
+  const std::vector<size_t>& shape = blocks->info().shape;
+  if (shape.size() != 4 || shape[3] != 16 || blocks->info().elements() == 0)
+    module.misshapen(part, blocks->info(), "[experts, outputs, blocks, 16]");
+  const TensorPointer scales = module.take(concat(stack, "_scales"), {ScalarType::u8}, {shape[0], shape[1], shape[2]});
+
+  constexpr PackedLayout layout{.bits = 4, .codebook = Codebook::e2m1, .scales = PackedLayout::Scales::bf16};
+  TensorList experts;
+  for (size_t expert = 0; expert < shape[0]; ++expert) {
+    RowPackedTensor::Parts parts{.codes = member_of(blocks, expert),
+                                 .scales = make_tensor<Mxfp4Scales>(member_of(scales, expert)),
+                                 .group = layout.group};
+    experts.push_back(make_tensor<Transposed>(
+        make_tensor<RowPackedTensor>(module.info(shape[1], shape[2] * layout.group), layout, std::move(parts))));
+  }
+  return make_tensor<Stack>(module.name(), std::move(experts));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/packed/ggml_types.hpp ----
+// The tensor types of GGUF files, and how their blocks become cells.
+
+#include <array>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Each of these reads one block into a cell. `index` is its place there, which for blocks of 256 is 0.
+namespace ggml {
+
+inline float half_at(const std::byte* place) {
+  Float16 value;
+  std::memcpy(&value, place, sizeof value);
+  return static_cast<float>(value);
+}
+
+/// Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL: the scale, the offset, the top bits in the order of their columns, the nibbles.
+template <unsigned Bits, bool Offset>
+void small_block(const std::byte* in, size_t index, Cell& cell) {
+  std::uint8_t* codes = &cell.codes[index * 32];
+  cell.scales[index] = half_at(in);
+  if (Offset) cell.offsets[index] = half_at(in + 2);
+  in += Offset ? 4 : 2;
+  read_plane<32, 4, 16>(in + (Bits == 5 ? 4 : 0), codes);
+  for (size_t byte = 0; Bits == 5 && byte < 4; ++byte, codes += 8) {
+    // Copy j of the byte keeps its bit j, which a carry takes to the top.
+    const std::uint64_t own =
+        std::to_integer<std::uint64_t>(in[byte]) * 0x0101'0101'0101'0101U & 0x8040'2010'0804'0201U;
+    std::uint64_t eight = 0;
+    std::memcpy(&eight, codes, sizeof eight);
+    eight |= (own + 0x7F7F'7F7F'7F7F'7F7FU) >> 3U & 0x1010'1010'1010'1010U;
+    std::memcpy(codes, &eight, sizeof eight);
+  }
+}
+
+inline void q8_0(const std::byte* __restrict in, size_t index, Cell& cell) {
+  cell.scales[index] = half_at(in);
+  for (size_t j = 0; j < 32; ++j)
+    cell.codes[index * 32 + j] = std::to_integer<std::uint8_t>(in[2 + j] ^ std::byte{0x80});
+}
+
+inline void mxfp4(const std::byte* in, size_t index, Cell& cell) {
+  cell.scales[index] = mxfp4_scale(std::to_integer<std::uint32_t>(in[0]));
+  read_plane<32, 4, 16>(in + 1, &cell.codes[index * 32]);
+}
+
+inline void q2_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  for (size_t group = 0; group < 16; ++group) {
+    cell.scale_steps[group] = std::to_integer<std::int8_t>(in[group] & std::byte{15});
+    cell.shift_steps[group] = std::to_integer<std::int8_t>(in[group] >> 4);
+  }
+  read_plane<256, 2, 32>(in + 16, cell.codes.data());
+  cell.scales[0] = half_at(in + 80);
+  cell.offsets[0] = -half_at(in + 82);
+}
+
+inline void q3_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  read_plane<256, 2, 32>(in + 32, cell.codes.data());
+  read_plane<256, 1, 32, 2>(in, cell.codes.data());
+  std::array<std::uint8_t, 16> steps{};
+  read_plane<16, 4, 8>(in + 96, steps.data());
+  read_plane<16, 2, 4, 4>(in + 104, steps.data());
+  for (size_t group = 0; group < 16; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
+  cell.scales[0] = half_at(in + 108);
+}
+
+/// Q4_K and Q5_K. The first four groups have their steps in the low six bits of a byte each. The others' have a nibble,
+/// and the two bits that those bytes leave.
+template <unsigned Bits>
+void k_with_offsets(const std::byte* in, size_t /*index*/, Cell& cell) {
+  cell.scales[0] = half_at(in);
+  cell.offsets[0] = -half_at(in + 2);
+  for (size_t group = 0; group < 4; ++group) {
+    const auto split = [&](Cell::ByGroup<std::int8_t>& steps, std::byte own, std::byte nibble) {
+      steps[group] = std::to_integer<std::int8_t>(own & std::byte{63});
+      steps[group + 4] = std::to_integer<std::int8_t>(nibble | own >> 6 << 4);
+    };
+    split(cell.scale_steps, in[4 + group], in[12 + group] & std::byte{15});
+    split(cell.shift_steps, in[8 + group], in[12 + group] >> 4);
+  }
+  read_plane<256, 4, 32>(in + (Bits == 5 ? 48 : 16), cell.codes.data());
+  if (Bits == 5) read_plane<256, 1, 32, 4>(in + 16, cell.codes.data());
+}
+
+inline void q6_k(const std::byte* in, size_t /*index*/, Cell& cell) {
+  read_plane<256, 4, 64>(in, cell.codes.data());
+  read_plane<256, 2, 32, 4>(in + 128, cell.codes.data());
+  std::memcpy(cell.scale_steps.data(), in + 192, 16);
+  cell.scales[0] = half_at(in + 208);
+}
+
+inline void iq4_xs(const std::byte* in, size_t /*index*/, Cell& cell) {
+  cell.scales[0] = half_at(in);
+  std::array<std::uint8_t, 8> steps{};
+  read_plane<8, 4, 1>(in + 4, steps.data());
+  read_plane<8, 2, 1, 4>(in + 2, steps.data());
+  for (size_t group = 0; group < 8; ++group) cell.scale_steps[group] = static_cast<std::int8_t>(steps[group] - 32);
+  read_plane<256, 4, 16>(in + 8, cell.codes.data());
+}
+
+}  // namespace ggml
+
+struct GgmlType {
+  std::uint32_t id = 0;
+  std::string_view name;
+  size_t block_columns = 1;
+  size_t block_bytes = 0;
+  void (*read_block)(const std::byte* in, size_t index, Cell& cell) = nullptr;  ///< Null for plain floats.
+  PackedLayout layout{};
+};
+
+inline constexpr auto ggml_types = [] {
+  using enum Codebook;
+  using enum PackedLayout::Scales;
+  using enum PackedLayout::Shift;
+  return std::to_array<GgmlType>({
+      {0, "F32", 1, 4},
+      {1, "F16", 1, 2},
+      {30, "BF16", 1, 2},
+      {2, "Q4_0", 32, 18, ggml::small_block<4, false>, {4}},
+      {3, "Q4_1", 32, 20, ggml::small_block<4, true>, {4, linear, 32, f16, offsets}},
+      {6, "Q5_0", 32, 22, ggml::small_block<5, false>, {5}},
+      {7, "Q5_1", 32, 24, ggml::small_block<5, true>, {5, linear, 32, f16, offsets}},
+      {8, "Q8_0", 32, 34, ggml::q8_0, {8}},
+      {10, "Q2_K", 256, 84, ggml::q2_k, {2, linear, 16, f16, offsets, true}},
+      {11, "Q3_K", 256, 110, ggml::q3_k, {3, linear, 16, f16, none, true}},
+      {12, "Q4_K", 256, 144, ggml::k_with_offsets<4>, {4, linear, 32, f16, offsets, true}},
+      {13, "Q5_K", 256, 176, ggml::k_with_offsets<5>, {5, linear, 32, f16, offsets, true}},
+      {14, "Q6_K", 256, 210, ggml::q6_k, {6, linear, 16, f16, none, true}},
+      {20, "IQ4_NL", 32, 18, ggml::small_block<4, false>, {4, iq4}},
+      {23, "IQ4_XS", 256, 136, ggml::iq4_xs, {4, iq4, 32, f16, none, true}},
+      {39, "MXFP4", 32, 17, ggml::mxfp4, {4, e2m1, 32, bf16}},
+  });
+}();
+
+/// Null unless it can be read.
+inline const GgmlType* find_ggml_type(std::uint32_t id) {
+  const auto* found = std::ranges::find(ggml_types, id, &GgmlType::id);
+  return found == ggml_types.end() ? nullptr : found;
+}
+
+[[gnu::cold]] inline std::string ggml_type_name(std::uint32_t id) {
+  constexpr auto others = std::to_array<std::pair<std::uint32_t, std::string_view>>({{9, "Q8_1"},
+                                                                                     {15, "Q8_K"},
+                                                                                     {16, "IQ2_XXS"},
+                                                                                     {17, "IQ2_XS"},
+                                                                                     {18, "IQ3_XXS"},
+                                                                                     {19, "IQ1_S"},
+                                                                                     {21, "IQ3_S"},
+                                                                                     {22, "IQ2_S"},
+                                                                                     {24, "I8"},
+                                                                                     {25, "I16"},
+                                                                                     {26, "I32"},
+                                                                                     {27, "I64"},
+                                                                                     {28, "F64"},
+                                                                                     {29, "IQ1_M"},
+                                                                                     {34, "TQ1_0"},
+                                                                                     {35, "TQ2_0"},
+                                                                                     {40, "NVFP4"},
+                                                                                     {41, "Q1_0"}});
+  for (const auto& [other, name] : others) {
+    if (other == id) return std::string(name);
+  }
+  const GgmlType* known = find_ggml_type(id);
+  return known != nullptr ? std::string(known->name) : concat("number ", id);
+}
+
+class GgmlTensor final : public PackedTensor {
+ public:
+  GgmlTensor(const TensorInfo& info, const GgmlType& type, std::shared_ptr<const File> file, std::uint64_t offset)
+      : PackedTensor(info, type.layout),
+        type_(type),
+        bytes_(TensorLayout::dense(std::move(file), offset, ScalarType::u8, {info.rows(), bytes_of(info.columns())})) {}
+
+  void read_encoded(Block block, std::byte* out) const override {
+    const Range wanted{bytes_of(block.columns.first), bytes_of(block.columns.last)};
+    std::vector<std::byte> stored(block.rows.size() * wanted.size());
+    bytes_.read({block.rows, wanted}, {stored.data(), wanted.size(), true});
+    for (const std::byte* in = stored.data(); in != stored.data() + stored.size();) {
+      out = write_row(block.columns, out, [&](Range columns, Cell& cell) {
+        for (size_t index = 0; index * type_.block_columns < columns.size(); ++index, in += type_.block_bytes) {
+          type_.read_block(in, index, cell);
+        }
+      });
+    }
+  }
+
+ private:
+  [[nodiscard]] size_t bytes_of(size_t columns) const { return columns / type_.block_columns * type_.block_bytes; }
+
+  const GgmlType& type_;
+  StoredTensor bytes_;
+};
+
+/// `shape` is in the order of Hugging Face, and has been checked against the file and the type's blocks.
+[[gnu::cold]] inline TensorPointer ggml_tensor(std::shared_ptr<const File> file, std::uint64_t offset,
+                                               const GgmlType& type, std::vector<size_t> shape) {
+  if (const ScalarTraits* plain = find_scalar_type(&ScalarTraits::safetensors_name, type.name))
+    return stored_tensor(TensorLayout::dense(std::move(file), offset, plain->type, std::move(shape)));
+  if (shape.size() < 2) fail<Unsupported>(file->path(), " has a vector of the type ", type.name, ", not of floats");
+  const TensorInfo info{.shape = std::move(shape), .file = file->path()};
+  return make_tensor<GgmlTensor>(info, type, std::move(file), offset);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/gguf/header.hpp ----
+// One GGUF file: a version, typed keys, a record for each tensor, and then the tensors' bytes, aligned.
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+struct TensorRecord {
+  std::shared_ptr<const File> file;
+  std::uint64_t offset = 0;
+  std::uint32_t type = 0;
+  std::vector<size_t> shape{};  ///< With the columns last, which is the reverse of the file's order.
+};
+using TensorRecords = std::map<std::string, TensorRecord, std::less<>>;
+
+/// A list is read only when it is asked for, since those of a vocabulary are nearly all of a header.
+struct List {
+  ValueType type = ValueType::text;
+  size_t count = 0;
+  std::uint64_t offset = 0;
+};
+
+/// Checked against its file, as far as the tensors' types are known.
+class Header {
+ public:
+  std::shared_ptr<const File> file;
+  Config metadata = Config::parse("{}", "");  ///< For a list it has only {"list of": count}.
+  std::map<std::string, List, std::less<>> lists;
+  TensorRecords tensors;
+
+  [[gnu::cold]] explicit Header(const std::filesystem::path& path) : file(std::make_shared<File>(path)) {
+    if (file->size() >= magic.size() && !file->starts_with(magic))
+      fail<FileError>(path, " is not a GGUF file: it does not start with \"", magic, "\"");
+    Cursor cursor(*file, magic.size());
+    check_version(cursor.number<std::uint32_t>());
+    const auto tensor_count = cursor.number<std::uint64_t>();
+    const auto key_count = cursor.number<std::uint64_t>();
+    require_at_most(tensor_count, max_tensors, path, "tensors");
+    require_at_most(key_count, max_gguf_keys, path, "keys");
+    Json values = Json::object();
+    for (size_t key = 0; key < key_count; ++key) read_key(cursor, values.get_ref<Json::object_t&>());
+    metadata = config_from(std::move(values), path.string());
+    for (size_t tensor = 0; tensor < tensor_count; ++tensor) read_tensor(cursor);
+    place_tensors(cursor.position());
+  }
+
+ private:
+  void check_version(std::uint32_t version) const {
+    if (version == 2 || version == 3) return;
+    if (version == 2U << 24U || version == 3U << 24U)
+      fail<Unsupported>(file->path(), " is a big-endian GGUF file: use the little-endian one");
+    fail<Unsupported>(file->path(), " is of GGUF version ", version, ", but the versions that are read are 2 and 3");
+  }
+
+  [[gnu::cold]] void read_key(Cursor& cursor, Json::object_t& values) {
+    const std::string key = cursor.name();
+    Json& value = values[key];
+    if (!value.is_null()) fail<FileError>(file->path(), " has the key \"", key, "\" twice");
+    if (const ValueType type = cursor.type(key); type != ValueType::list) {
+      value = cursor.value(type);
+      return;
+    }
+    const List list{cursor.type(key), cursor.number<std::uint64_t>(), cursor.position()};
+    if (list.type == ValueType::list) fail<Unsupported>(file->path(), ": \"", key, "\" is a list of lists");
+    require_at_most(list.count, max_gguf_list_items, file->path(), concat("items in \"", key, "\""));
+    cursor.skip(list.type, list.count);
+    value["list of"] = list.count;
+    lists[key] = list;
+  }
+
+  [[gnu::cold]] void read_tensor(Cursor& cursor) {
+    const std::string name = cursor.name();
+    TensorRecord& tensor = tensors[name];
+    if (tensor.file) fail<FileError>(file->path(), " has tensor ", name, " twice");
+    tensor.file = file;
+    const auto axes = cursor.number<std::uint32_t>();
+    if (axes < 1 || axes > max_gguf_axes)
+      fail<FileError>(file->path(), ": tensor ", name, " has ", axes, " axes, not from 1 to ", max_gguf_axes);
+    tensor.shape.resize(axes);
+    for (size_t axis = axes; axis-- > 0;) tensor.shape[axis] = cursor.number<std::uint64_t>();
+    tensor.type = cursor.number<std::uint32_t>();
+    tensor.offset = cursor.number<std::uint64_t>();
+  }
+
+  /// One byte stands for a tensor of an unknown type, which does not keep the tokenizer from being read.
+  [[nodiscard, gnu::cold]] std::uint64_t bytes_of(const std::string& name, const TensorRecord& tensor) const {
+    size_t elements = 1;
+    for (const size_t extent : tensor.shape) {
+      if (extent == 0 || extent > (size_t{1} << 56U) / elements)
+        fail<FileError>(file->path(), ": tensor ", name, " has the impossible shape ", shape_text(tensor.shape));
+      elements *= extent;
+    }
+    const GgmlType* type = find_ggml_type(tensor.type);
+    if (type == nullptr) return 1;
+    if (tensor.shape.back() % type->block_columns != 0) {
+      fail<FileError>(file->path(), ": tensor ", name, " has rows of ", tensor.shape.back(), ", but ", type->name,
+                      " has blocks of ", type->block_columns);
+    }
+    return elements / type->block_columns * type->block_bytes;
+  }
+
+  /// Makes the offsets count from the file's start.
+  [[gnu::cold]] void place_tensors(std::uint64_t header_end) {
+    const size_t alignment = metadata.count("general.alignment", 32);
+    if (!std::has_single_bit(alignment))
+      fail<FileError>(file->path(), " has the alignment ", alignment, ", which is no power of two");
+    const std::uint64_t data_start = divide_up(header_end, alignment) * alignment;
+    std::map<std::uint64_t, std::uint64_t> extents;  // From start to end.
+    for (auto& [name, tensor] : tensors) {
+      if (tensor.offset % alignment != 0)
+        fail<FileError>(file->path(), ": tensor ", name, " is not aligned to ", alignment, " bytes");
+      const std::uint64_t bytes = bytes_of(name, tensor);
+      file->require(data_start, tensor.offset);
+      tensor.offset += data_start;
+      file->require(tensor.offset, bytes);
+      const auto before = extents.upper_bound(tensor.offset + bytes - 1);
+      if (before != extents.begin() && std::prev(before)->second > tensor.offset)
+        fail<FileError>(file->path(), ": tensor ", name, " overlaps another");
+      extents[tensor.offset] = tensor.offset + bytes;
+    }
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/records.hpp ----
+// From the record of a tensor in a GGUF file's header to the tensor.
+
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+[[noreturn]] inline void misfit(std::string_view name, const TensorRecord& record, std::string_view why) {
+  fail<FileError>(record.file->path(), ": tensor ", name, " has the shape ", shape_text(record.shape), ", which ", why);
+}
+
+/// The part that starts at the element `first` and has `shape`. It lies within the record.
+[[gnu::cold]] inline TensorPointer tensor_of(std::string_view name, const TensorRecord& record, size_t first,
+                                             const std::vector<size_t>& shape) {
+  const GgmlType* type = find_ggml_type(record.type);
+  if (type == nullptr) {
+    fail<Unsupported>(record.file->path(), ": tensor ", name, " has the type ", ggml_type_name(record.type),
+                      ", which is not read: choose another quantisation, such as Q4_K_M");
+  }
+  if (first % type->block_columns != 0 || shape.back() % type->block_columns != 0)
+    misfit(name, record, "cuts its blocks");
+  return ggml_tensor(record.file, record.offset + first / type->block_columns * type->block_bytes, *type, shape);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/contents.hpp ----
+// What a model's GGUF file holds, together with its further parts if it is split.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+class Contents {
+ public:
+  [[gnu::cold]] explicit Contents(const std::filesystem::path& first_part) : first_(first_part) {
+    add_later_parts();
+    refuse_other_than_model();
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return first_.file->path(); }
+  [[nodiscard]] size_t part_count() const { return part_count_; }
+  [[nodiscard]] const Config& metadata() const { return first_.metadata; }
+  [[nodiscard]] const TensorRecords& tensors() const { return first_.tensors; }
+
+  [[nodiscard]] const TensorRecord* find_tensor(std::string_view name) const {
+    const auto found = tensors().find(name);
+    return found == tensors().end() ? nullptr : &found->second;
+  }
+
+  // A list that is missing counts as empty.
+
+  [[nodiscard, gnu::cold]] List list(std::string_view key) const {
+    if (const auto found = first_.lists.find(key); found != first_.lists.end()) return found->second;
+    if (metadata().has(key)) fail<FileError>(path(), ": \"", key, "\" should be a list");
+    return {};
+  }
+
+  [[gnu::cold]] void for_each_text(std::string_view key,
+                                   FunctionRef<void(size_t index, std::string_view)> visit) const {
+    const List texts = list(key);
+    if (texts.type != ValueType::text) fail<FileError>(path(), ": \"", key, "\" should be a list of strings");
+    Cursor cursor(*first_.file, texts.offset);
+    for (size_t index = 0; index < texts.count; ++index) visit(index, cursor.text());
+  }
+
+  /// Flags count as 0 and 1.
+  [[nodiscard, gnu::cold]] std::vector<double> numbers(std::string_view key) const {
+    const List items = list(key);
+    Cursor cursor(*first_.file, items.offset);
+    std::vector<double> values(items.count);
+    for (double& value : values) {
+      const Json item = items.type == ValueType::f32 ? Json(cursor.number<float>()) : cursor.value(items.type);
+      if (item.is_string()) fail<FileError>(path(), ": \"", key, "\" should be a list of numbers");
+      value = item.is_boolean() ? static_cast<double>(item.get<bool>()) : item.get<double>();
+    }
+    return values;
+  }
+
+ private:
+  [[gnu::cold]] void add_later_parts() {
+    constexpr std::string_view number_key = "split.no", count_key = "split.count", tensors_key = "split.tensors.count";
+    part_count_ = std::max<size_t>(metadata().get<size_t>(count_key, 1), 1);  // Joining parts leaves a count of 0.
+    if (part_count_ == 1) return;
+    require_at_most(part_count_, max_gguf_parts, path(), "parts");
+    const size_t own = metadata().get<size_t>(number_key) + 1, total = metadata().get<size_t>(tensors_key);
+    const std::optional<FileName> name = FileName::of(path().native());
+    if (!name || name->part != own || name->parts != part_count_) {
+      fail<FileError>(path(), " is part ", own, " of ", part_count_, " of a model, so its name must end in ",
+                      FileName{"", ".gguf", own, part_count_}.of_part(own), ", beside the other parts");
+    }
+    if (own != 1) fail<FileError>(path(), " is part ", own, " of a model: name the first, ", name->of_part(1));
+
+    for (size_t number = 2; number <= part_count_; ++number) {
+      const std::filesystem::path file = name->of_part(number);
+      if (!is_present(file)) fail<FileError>(file, " is missing: download or copy every part of the model");
+      Header part(file);
+      const auto states = [&](std::string_view key, size_t value) { return part.metadata.find<size_t>(key) == value; };
+      if (!states(number_key, number - 1) || !states(count_key, part_count_) || !states(tensors_key, total))
+        fail<FileError>(file, " is not part ", number, " of ", path(), ": it was renamed, or is of another model");
+      first_.tensors.merge(part.tensors);  // It leaves behind those whose name is taken.
+      if (!part.tensors.empty()) {
+        const std::string& twice = part.tensors.begin()->first;
+        fail<FileError>("tensor ", twice, " is in both ", find_tensor(twice)->file->path(), " and ", file);
+      }
+      require_at_most(tensors().size(), max_tensors, path(), "tensors");
+    }
+    if (tensors().size() == total) return;
+    fail<FileError>("the parts of ", path(), " have ", tensors().size(), " tensors, not ", total,
+                    ": they were not split together");
+  }
+
+  [[gnu::cold]] void refuse_other_than_model() const {
+    const bool sees = metadata().get<std::string>("general.architecture", "") == "clip";
+    const auto kind = sees ? "mmproj" : metadata().get<std::string>("general.type", "model");
+    if (kind == "adapter")
+      fail<Unsupported>(path(), " is a GGUF adapter, not a model: use the PEFT folder that it was made from");
+    if (kind == "mmproj")
+      fail<Unsupported>(path(), " is a multimodal projector, not a model: name the text model's GGUF file");
+    if (kind != "model") metadata().refuse("general.type", "the file is no model");
+  }
+
+  Header first_;  ///< With the tensors of all parts.
+  size_t part_count_ = 1;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/settings.hpp ----
+// The keys of a GGUF file's architecture, and the config that is made from them.
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Keys are named without the architecture's prefix. It notes which are read, so that the others can be reported.
+class Settings {
+ public:
+  Json config = Json::object();
+
+  [[gnu::cold]] explicit Settings(const Contents& contents)
+      : contents_(contents),
+        architecture_(contents.metadata().get<std::string>("general.architecture")),
+        metadata_(watching(contents.metadata(), own_keys())) {}
+
+  [[nodiscard]] const Contents& contents() const { return contents_; }
+  [[nodiscard]] const std::string& architecture() const { return architecture_; }
+  [[nodiscard]] std::vector<std::string> unread() const { return unread_keys(metadata_); }
+
+  [[nodiscard]] bool has(std::string_view name) const { return metadata_.has(key(name)); }
+  [[nodiscard]] bool is_list(std::string_view name) const { return metadata_.is_object(key(name)); }
+  [[nodiscard]] size_t count(std::string_view name) const { return metadata_.count(key(name)); }
+  [[nodiscard]] size_t count(std::string_view name, size_t fallback) const {
+    return metadata_.count(key(name), fallback);
+  }
+  template <class T>
+  [[nodiscard]] T get(std::string_view name, T fallback) const {
+    return metadata_.get(key(name), std::move(fallback));
+  }
+  /// Without noting that the key was read.
+  [[nodiscard]] double peek(std::string_view name) const { return contents_.metadata().get(key(name), 0.0); }
+
+  /// For keys that say what is known otherwise, or that change nothing for text.
+  void pass_over(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) std::ignore = has(name);
+  }
+
+  [[noreturn]] void refuse(std::string_view name, std::string_view why) const { metadata_.refuse(key(name), why); }
+
+  /// Without the last blocks, which predict further tokens.
+  [[nodiscard, gnu::cold]] size_t layers() const {
+    const size_t blocks = count("block_count"), further = get<size_t>("nextn_predict_layers", 0);
+    if (blocks > most_blocks) refuse("block_count", "no model may have so many layers");
+    if (further >= blocks) refuse("nextn_predict_layers", "it leaves no layer for the model itself");
+    return blocks - further;
+  }
+
+  /// From a list, or from one size for all.
+  [[nodiscard, gnu::cold]] std::vector<size_t> per_layer(std::string_view name, size_t fallback) const {
+    if (!is_list(name)) return std::vector<size_t>(layers(), count(name, fallback));
+    const auto is_size = [](double value) { return value >= 0 && value <= 0x1p31 && value == std::floor(value); };
+    const bool complete = contents_.list(key(name)).count == count("block_count");
+    const std::vector<double> values = complete ? contents_.numbers(key(name)) : std::vector<double>();
+    if (!complete || !std::ranges::all_of(values, is_size))
+      fail<FileError>(contents_.path(), ": \"", key(name), "\" should list a whole number for each block");
+    std::vector<size_t> sizes(layers());
+    for (size_t layer = 0; layer < sizes.size(); ++layer) sizes[layer] = static_cast<size_t>(values[layer]);
+    return sizes;
+  }
+
+  /// The size on which those of `sizes` agree that are not 0. They are from the key `name`.
+  [[nodiscard, gnu::cold]] size_t common(std::string_view name, const std::vector<size_t>& sizes,
+                                         size_t fallback) const {
+    const size_t largest = std::ranges::max(sizes);
+    if (std::ranges::any_of(sizes, [&](size_t size) { return size != 0 && size != largest; }))
+      refuse(name, "the layers of one kind must agree on it");
+    return largest > 0 ? largest : fallback;
+  }
+  [[nodiscard]] size_t common(std::string_view name, size_t fallback) const {
+    return common(name, per_layer(name, fallback), fallback);
+  }
+
+  [[nodiscard]] size_t head_size() const {
+    return count("attention.key_length", divide_up(count("embedding_length"), count("attention.head_count")));
+  }
+
+  /// A number or a flag, if the file has it.
+  [[gnu::cold]] void copy(std::string_view name, Json& object, std::string_view published) const {
+    if (!has(name)) return;
+    const Json value = is_list(name) ? Json(common(name, 0)) : *find_member(json_of(metadata_), key(name));
+    if (value.is_string()) std::ignore = get(name, 0.0);  // So that the error names GGUF's key.
+    object[std::string(published)] = value;
+  }
+
+  [[nodiscard]] bool has_tensor(std::string_view name) const { return contents_.find_tensor(name) != nullptr; }
+  [[nodiscard]] bool layer_has(size_t layer, std::string_view tensor) const {
+    return has_tensor(concat("blk.", layer, ".", tensor));
+  }
+  [[nodiscard, gnu::cold]] bool any_layer_has(std::string_view tensor) const {
+    for (size_t layer = layers(); layer > 0; --layer) {
+      if (layer_has(layer - 1, tensor)) return true;
+    }
+    return false;
+  }
+
+ private:
+  static constexpr size_t most_blocks = 4096;
+
+  [[nodiscard]] std::string key(std::string_view name) const { return concat(architecture_, ".", name); }
+
+  /// Those that could change the result. A value of 0 asks for nothing.
+  [[nodiscard, gnu::cold]] std::vector<std::string> own_keys() const {
+    std::vector<std::string> keys;
+    for (const auto& [name, value] : json_of(contents_.metadata()).get_ref<const Json::object_t&>()) {
+      const bool idle = (value.is_number() && value.get<double>() == 0) ||
+                        (name == key("rope.scaling.finetuned") && value.is_boolean() && value.get<bool>());
+      if (name.starts_with(key("")) && !idle) keys.push_back(name);
+    }
+    return keys;
+  }
+
+  const Contents& contents_;
+  std::string architecture_;
+  Config metadata_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/rope_settings.hpp ----
+// A GGUF file's rotary settings, as a config spells them.
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Readers multiply it by `whole` again, and round down.
+inline double fraction_of(double part, size_t whole) {
+  const auto size = static_cast<double>(whole);
+  const double fraction = part / size;
+  return fraction * size < part ? std::nextafter(fraction, 2.0) : fraction;
+}
+
+/// A tensor of numbers that divide the frequencies.
+[[gnu::cold]] inline std::vector<float> rope_factors(const Settings& file, std::string_view name) {
+  const TensorRecord* record = file.contents().find_tensor(name);
+  if (record == nullptr || record->shape.size() != 1 || record->shape[0] > std::min(file.head_size(), max_json_values))
+    fail<FileError>(file.contents().path(), " lacks tensor ", name, " with a factor for each rotary frequency");
+  return read_all<float>(*tensor_of(name, *record, 0, record->shape));
+}
+
+[[gnu::cold]] inline Json stretched_rope(const Settings& file, const char* type) {
+  Json scaling;
+  scaling["rope_type"] = std::string(type);
+  scaling["original_max_position_embeddings"] =
+      file.count("rope.scaling.original_context_length", file.count("context_length"));
+  return scaling;
+}
+
+[[gnu::cold]] inline Json yarn(const Settings& file, double factor) {
+  Json scaling = stretched_rope(file, "yarn");
+  scaling["factor"] = factor;
+  file.copy("rope.scaling.yarn_beta_fast", scaling, "beta_fast");
+  file.copy("rope.scaling.yarn_beta_slow", scaling, "beta_slow");
+  const auto boost = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+  const double stated = file.get("rope.scaling.yarn_log_multiplier", 0.0);
+  double amplitude = boost(1) / boost(stated);
+  if (file.architecture() == "deepseek2" && stated != 0) {  // There it is a tenth, and its boost goes to the scores.
+    scaling["mscale"] = scaling["mscale_all_dim"] = static_cast<float>(10 * stated);
+    amplitude = 1;
+  }
+  amplitude *= file.get("rope.scaling.attn_factor", 1.0);
+  scaling["attention_factor"] = amplitude;
+  // Converters write two unlike settings under this key, and llama.cpp follows neither.
+  constexpr std::string_view ambiguous = "rope.scaling.yarn_attn_factor";
+  if (std::abs(file.peek(ambiguous) - amplitude) < 1e-4) file.pass_over({ambiguous});
+  return scaling;
+}
+
+/// A factor for each frequency is LongRoPE. Llama 3's scaling is the case with the same factors at all lengths.
+[[gnu::cold]] inline Json divided_rope(const Settings& file, double factor) {
+  Json scaling = stretched_rope(file, "longrope");
+  const bool alike = file.has_tensor("rope_freqs.weight");
+  for (const std::string_view length : {"short", "long"}) {
+    for (const float own : rope_factors(file, alike ? "rope_freqs.weight" : concat("rope_factors_", length, ".weight")))
+      scaling[concat(length, "_factor")].push_back(own * factor);
+  }
+  scaling["attention_factor"] = file.get("rope.scaling.attn_factor", 1.0);
+  scaling["factor"] = file.get("context_length", 0.0) / scaling["original_max_position_embeddings"].get<double>();
+  return scaling;
+}
+
+/// The base, and the scaling if there is one.
+[[gnu::cold]] inline void describe_frequencies(Settings& file) {
+  const double theta = file.get("rope.freq_base", 10000.0);
+  file.config["rope_theta"] = theta;
+  if (file.peek("rope.freq_base_swa") == theta) file.pass_over({"rope.freq_base_swa"});
+
+  const auto type = file.get<std::string>("rope.scaling.type", "linear");
+  if (type != "none" && type != "linear" && type != "yarn" && type != "longrope")
+    file.refuse("rope.scaling.type", "the rotary scalings are none, linear, yarn and longrope");
+  double factor = file.get("rope.scaling.factor", file.get("rope.scale_linear", 1.0));
+  if (type == "none" || factor == 0) factor = 1;
+  Json scaling;
+  if (file.has_tensor("rope_freqs.weight") || file.has_tensor("rope_factors_long.weight") || type == "longrope") {
+    if (type == "yarn" && factor != 1)
+      file.refuse("rope.scaling.type", "YaRN is not combined with a tensor of factors");
+    scaling = divided_rope(file, factor);
+  } else if (type == "yarn") {
+    scaling = yarn(file, factor);
+  } else if (factor != 1) {
+    scaling["rope_type"] = "linear";
+    scaling["factor"] = factor;
+  }
+  if (!scaling.is_null()) file.config["rope_scaling"] = std::move(scaling);
+}
+
+[[gnu::cold]] inline void describe_rope(Settings& file) {
+  const size_t size = file.head_size();
+  file.config["partial_rotary_factor"] = fraction_of(file.get("rope.dimension_count", static_cast<double>(size)), size);
+  describe_frequencies(file);
+}
+
+/// Gemma 4's full layers turn only their first pairs, which the file says by dividing the others' frequencies by 1e30.
+[[gnu::cold]] inline void describe_proportional_rope(Settings& file) {
+  const std::vector<float> factors = rope_factors(file, "rope_freqs.weight");
+  const auto still = std::ranges::find_if(factors, [](float factor) { return factor != 1; });
+  if (2 * factors.size() != file.head_size() ||
+      !std::all_of(still, factors.end(), [](float factor) { return factor > 1e20F; })) {
+    fail<Unsupported>(file.contents().path(),
+                      ": tensor rope_freqs.weight must leave a head's first pairs as they are, ",
+                      "and stop the others");
+  }
+  for (const std::string_view end : {"", "_swa"}) {
+    const std::string rotated = concat("rope.dimension_count", end);
+    const size_t size = file.count(concat("attention.key_length", end));
+    if (file.count(rotated, size) != size) file.refuse(rotated, "this family's pairs span whole heads");
+  }
+  Json &full = file.config["rope_parameters"]["full_attention"],
+       &sliding = file.config["rope_parameters"]["sliding_attention"];
+  full["rope_type"] = "proportional";
+  full["rope_theta"] = file.get("rope.freq_base", 1e6);
+  full["partial_rotary_factor"] = fraction_of(static_cast<double>(still - factors.begin()), factors.size());
+  sliding["rope_type"] = "default";
+  sliding["rope_theta"] = file.get("rope.freq_base_swa", 1e4);
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/family_settings.hpp ----
+// What a family's config takes from a GGUF file, beyond the keys that are copied as they are.
+
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+[[gnu::cold]] inline void describe_heads(Settings& file) {
+  const size_t heads = file.count("attention.head_count"), size = file.head_size();
+  if (file.count("attention.value_length", size) != size)
+    file.refuse("attention.value_length", "values must be as long as keys");
+  file.config["num_key_value_heads"] = file.common("attention.head_count_kv", heads);
+  file.config["head_dim"] = size;
+}
+
+/// If `period` is not 0, the last of so many layers has no window, unless the file has a pattern of its own.
+[[gnu::cold]] inline void describe_windows(Settings& file, size_t period) {
+  if (file.get("attention.sliding_window", 0.0) != 0)
+    file.copy("attention.sliding_window", file.config, "sliding_window");
+  if (period == 0) return;
+  constexpr std::string_view pattern = "attention.sliding_window_pattern";  // A period, or a flag for each layer.
+  const std::vector<size_t> values = file.per_layer(pattern, period);
+  for (size_t layer = 0; layer < values.size(); ++layer) {
+    const bool slides = file.is_list(pattern)
+                            ? values[layer] != 0
+                            : file.config.contains("sliding_window") && (layer + 1) % values[layer] != 0;
+    file.config["layer_types"].push_back(std::string(slides ? "sliding_attention" : "full_attention"));
+  }
+}
+
+/// Layers that have `tensor` are of the type `with`.
+[[gnu::cold]] inline void describe_layer_types(Settings& file, std::string_view tensor, const char* with,
+                                               const char* without) {
+  for (const size_t layer : indices({0, file.layers()}))
+    file.config["layer_types"].push_back(std::string(file.layer_has(layer, tensor) ? with : without));
+}
+
+template <size_t WindowPeriod = 0>
+[[gnu::cold]] void describe_plain(Settings& file) {
+  describe_heads(file);
+  describe_windows(file, WindowPeriod);
+  describe_rope(file);
+}
+
+/// Queries are scaled by the head's size, but in the 27B by width over heads. Only its depth tells it.
+[[gnu::cold]] inline void describe_gemma_scale(Settings& file, size_t layers_of_27b) {
+  file.config["query_pre_attn_scalar"] = file.layers() == layers_of_27b
+                                             ? file.count("embedding_length") / file.count("attention.head_count")
+                                             : file.head_size();
+}
+
+[[gnu::cold]] inline void describe_gemma2(Settings& file) {
+  file.config["sliding_window"] = size_t{4096};
+  describe_plain<2>(file);
+  describe_gemma_scale(file, 46);
+}
+
+[[gnu::cold]] inline void describe_gemma3(Settings& file) {
+  describe_plain<6>(file);
+  describe_gemma_scale(file, 62);
+}
+
+[[gnu::cold]] inline void describe_gemma4(Settings& file) {
+  Json& config = file.config;
+  describe_windows(file, 6);
+  describe_proportional_rope(file);
+  const size_t heads = file.count("attention.head_count");
+  constexpr std::string_view key = "attention.head_count_kv";
+  std::vector<size_t> sliding = file.per_layer(key, heads), full = sliding;
+  bool keys_are_values = false;
+  for (size_t layer = 0; layer < full.size(); ++layer) {
+    (config["layer_types"][layer] == "full_attention" ? sliding : full)[layer] = 0;
+    keys_are_values |= file.layer_has(layer, "attn_k.weight") && !file.layer_has(layer, "attn_v.weight");
+  }
+  config["num_key_value_heads"] = file.common(key, sliding, file.common(key, full, heads));
+  config["num_global_key_value_heads"] = file.common(key, full, heads);
+  config["attention_k_eq_v"] = keys_are_values;
+  file.pass_over({"attention.value_length", "attention.value_length_swa"});  // The tensors' shapes are checked.
+
+  const std::vector<size_t> widths = file.per_layer("feed_forward_length", 0);
+  config["intermediate_size"] = widths.front();
+  config["use_double_wide_mlp"] = widths.back() != widths.front();
+  config["enable_moe_block"] = file.peek("expert_count") != 0;
+  config["vocab_size_per_layer_input"] = config["vocab_size"];
+}
+
+[[gnu::cold]] inline void describe_ministral3(Settings& file) {
+  describe_plain(file);
+  if (file.config.contains("rope_scaling"))
+    file.copy("attention.temperature_scale", file.config["rope_scaling"], "llama_4_scaling_beta");
+}
+
+/// The converter drops that YaRN's ramp does not start and end on whole pairs.
+[[gnu::cold]] inline void describe_gpt_oss(Settings& file) {
+  describe_plain<2>(file);
+  Json& scaling = file.config["rope_scaling"];
+  if (scaling.is_null()) scaling["rope_type"] = "default";  // The family would assume YaRN.
+  if (scaling["rope_type"] == "yarn") scaling["truncate"] = false;
+}
+
+/// The converter drops the chunks' size, the queries' temperature and the layers without positions, which are alike in
+/// Scout and Maverick. A window of 0 stands for a model with none of these.
+[[gnu::cold]] inline void describe_llama4(Settings& file) {
+  Json& config = file.config;
+  describe_heads(file);
+  describe_rope(file);
+  constexpr std::string_view window = "attention.sliding_window";
+  const size_t chunk = file.get<size_t>(window, 8192);
+  config["attention_chunk_size"] = chunk > 0 ? Json(chunk) : Json();
+  config["attn_temperature_tuning"] = chunk > 0;
+  config["use_qk_norm"] = file.peek("expert_count") != 128;  // Not in Maverick.
+  config["moe_layers"] = Json::array();
+  file.pass_over({"interleave_moe_layer_step"});
+  for (const size_t layer : indices({0, file.layers()})) {
+    const bool rotates = chunk == 0 || layer % 4 != 3;
+    config["no_rope_layers"].push_back(size_t{rotates ? 1U : 0U});
+    config["layer_types"].push_back(std::string(rotates && chunk > 0 ? "chunked_attention" : "full_attention"));
+    if (file.layer_has(layer, "ffn_gate_inp.weight")) config["moe_layers"].push_back(layer);
+  }
+}
+
+inline constexpr size_t softmax_gating = 1, sigmoid_gating = 2;
+
+/// Routers with a bias for the choice take sigmoids, and the others a softmax. Some files do not say so.
+[[gnu::cold]] inline void describe_grouped_routing(Settings& file) {
+  const size_t expected = file.any_layer_has("exp_probs_b.bias") ? sigmoid_gating : softmax_gating;
+  const auto stated = file.get<size_t>("expert_gating_func", 0);
+  if (stated != 0 && stated != expected && file.any_layer_has("ffn_gate_inp.weight"))
+    file.refuse("expert_gating_func",
+                "only sigmoids with a bias for the choice, or a softmax without, are implemented");
+  Json& config = file.config;
+  config["n_group"] = file.get<size_t>("expert_group_count", 0) > 0 ? file.count("expert_group_count") : 1;
+  config["topk_group"] = file.get<size_t>("expert_group_used_count", 0) > 0
+                             ? Json(file.count("expert_group_used_count"))
+                             : config["n_group"];
+  config["norm_topk_prob"] = file.get("expert_weights_norm", false);
+  config["routed_scaling_factor"] = file.get("expert_weights_scale", 1.0);
+  config["num_nextn_predict_layers"] = size_t{0};
+}
+
+/// Newer files give the latent's sizes under the usual keys, and those of a head under others.
+[[gnu::cold]] inline void describe_deepseek(Settings& file) {
+  Json& config = file.config;
+  describe_frequencies(file);
+  describe_grouped_routing(file);
+  const size_t rotated = file.count("rope.dimension_count"),
+               size = file.count("attention.key_length_mla", file.count("attention.key_length"));
+  if (rotated >= size) file.refuse("rope.dimension_count", "a part of each head must stay unrotated");
+  config["qk_rope_head_dim"] = rotated;
+  config["qk_nope_head_dim"] = size - rotated;
+  config["v_head_dim"] = file.count("attention.value_length_mla", file.count("attention.value_length"));
+  config["q_lora_rank"] = file.peek("attention.q_lora_rank") != 0 ? Json(file.count("attention.q_lora_rank")) : Json();
+  config["attention_bias"] = file.any_layer_has("attn_kv_a_mqa.bias");
+  config["num_key_value_heads"] = file.count("attention.head_count");
+  file.pass_over({"attention.head_count_kv"});
+}
+
+[[gnu::cold]] inline void describe_deepseek_v2(Settings& file) {
+  describe_deepseek(file);
+  file.config["topk_method"] =
+      std::string(file.config["n_group"].get<size_t>() > 1 ? "group_limited_greedy" : "greedy");
+}
+
+[[gnu::cold]] inline void describe_glm4_moe_lite(Settings& file) {
+  describe_deepseek(file);
+  for (const size_t layer : indices({0, file.layers()})) {
+    file.config["mlp_layer_types"].push_back(
+        std::string(file.layer_has(layer, "ffn_gate_inp.weight") ? "sparse" : "dense"));
+  }
+}
+
+[[gnu::cold]] inline void describe_glm4_moe(Settings& file) {
+  describe_plain(file);
+  describe_grouped_routing(file);
+  file.config["use_qk_norm"] = file.any_layer_has("attn_q_norm.weight");
+}
+
+/// Of the heads that keep a state.
+[[gnu::cold]] inline size_t recurrent_head_size(const Settings& file) {
+  const size_t width = file.count("ssm.inner_size"), heads = file.count("ssm.time_step_rank");
+  if (width % heads != 0) file.refuse("ssm.time_step_rank", concat("so many heads do not divide the width ", width));
+  return width / heads;
+}
+
+[[gnu::cold]] inline void describe_delta_net(Settings& file) {
+  describe_heads(file);
+  describe_rope(file);
+  describe_layer_types(file, "ssm_out.weight", "linear_attention", "full_attention");
+  file.pass_over({"attention.recurrent_layers", "full_attention_interval"});
+  file.config["linear_value_head_dim"] = recurrent_head_size(file);
+}
+
+[[gnu::cold]] inline void describe_granite_hybrid(Settings& file) {
+  Json& config = file.config;
+  describe_heads(file);
+  describe_rope(file);
+  describe_layer_types(file, "ssm_out.weight", "mamba", "attention");
+  config["position_embedding_type"] = std::string(file.get("rope.scaling.finetuned", true) ? "rope" : "nope");
+  config["attention_multiplier"] = file.get("attention.scale", 1 / std::sqrt(static_cast<double>(file.head_size())));
+  config["shared_intermediate_size"] =
+      file.count("expert_shared_feed_forward_length", file.common("feed_forward_length", 0));
+  const size_t width = file.count("ssm.inner_size"), hidden = file.count("embedding_length");
+  if (width % hidden != 0) file.refuse("ssm.inner_size", "it must be a multiple of the embedding's length");
+  config["mamba_expand"] = width / hidden;
+  config["mamba_d_head"] = recurrent_head_size(file);
+  config["mamba_conv_bias"] = file.any_layer_has("ssm_conv1d.bias");
+  config["mamba_proj_bias"] = file.any_layer_has("ssm_in.bias");
+}
+
+[[gnu::cold]] inline void describe_nemotron_h(Settings& file) {
+  Json& config = file.config;
+  describe_heads(file);
+  describe_grouped_routing(file);
+  file.pass_over({"rope.dimension_count", "rope.freq_base", "rope.scaling.finetuned"});  // It never rotates.
+  std::string pattern;
+  for (const size_t layer : indices({0, file.layers()})) {
+    const auto has = [&](const char* module) { return file.layer_has(layer, concat(module, ".weight")); };
+    pattern += has("ssm_out") ? 'M' : has("attn_output") ? '*' : has("ffn_gate_inp") ? 'E' : '-';
+  }
+  config["hybrid_override_pattern"] = pattern;
+  if (!file.has("attention.layer_norm_rms_epsilon"))
+    file.copy("attention.layer_norm_epsilon", config, "layer_norm_epsilon");
+  file.pass_over({"attention.layer_norm_epsilon"});
+  config["mamba_head_dim"] = recurrent_head_size(file);
+  config["use_conv_bias"] = file.any_layer_has("ssm_conv1d.bias");
+  config["use_bias"] = file.any_layer_has("ssm_in.bias");
+  config["mlp_bias"] = file.any_layer_has("ffn_up.bias");
+}
+
+[[gnu::cold]] inline void describe_lfm2(Settings& file) {
+  describe_heads(file);
+  describe_rope(file);
+  describe_layer_types(file, "shortconv.conv.weight", "conv", "full_attention");
+  file.config["conv_bias"] = file.any_layer_has("shortconv.conv.bias");
+}
+
+[[gnu::cold]] inline void describe_lfm2_moe(Settings& file) {
+  describe_lfm2(file);
+  if (file.get("expert_gating_func", sigmoid_gating) != sigmoid_gating)
+    file.refuse("expert_gating_func", "this family's router takes sigmoids");
+  file.config["use_expert_bias"] = file.any_layer_has("exp_probs_b.bias");
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/family_weights.hpp ----
+// Undoing what llama.cpp's converter does to the hybrids' tensors. They have their published names by now.
+
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// The tensors of a file's gated DeltaNets.
+class DeltaNets {
+ public:
+  [[gnu::cold]] DeltaNets(const Settings& file, NamedTensors& tensors)
+      : tensors_(tensors),
+        layers_(file.layers()),
+        key_heads_(file.count("ssm.group_count")),
+        key_size_(file.count("ssm.state_size")),
+        value_heads_(file.count("ssm.time_step_rank")),
+        value_size_(recurrent_head_size(file)) {
+    if (value_heads_ % key_heads_ != 0) file.refuse("ssm.group_count", "the key heads must divide the value heads");
+  }
+
+  /// Qwen3.5's files have the first value head of every key head, then the second, and so on.
+  [[gnu::cold]] void regroup_value_heads() {
+    const size_t each = value_heads_ / key_heads_;
+    const Places head = [each, keys = key_heads_](size_t own) { return own % each * keys + own / each; };
+    const auto reorder = [&](const std::string& name, size_t first, size_t size) {
+      const TensorPointer stored = find(name, first + value_heads_ * size);
+      if (!stored) return;
+      tensors_[name] = select_rows(stored, stored->info().rows(), [=](size_t row) {
+        return row < first ? row : first + head((row - first) / size) * size + (row - first) % size;
+      });
+    };
+    for (size_t layer = 0; each > 1 && layer < layers_; ++layer) {
+      for (const char* part : {"in_proj_qkv.weight", "conv1d.weight"})
+        reorder(name_of(layer, part), 2 * key_heads_ * key_size_, value_size_);
+      reorder(name_of(layer, "in_proj_z.weight"), 0, value_size_);
+      for (const char* part : {"in_proj_a.weight", "in_proj_b.weight", "A_log", "dt_bias"})
+        reorder(name_of(layer, part), 0, 1);
+      // One of another width is reported later, by its shape.
+      const auto out = tensors_.find(name_of(layer, "out_proj.weight"));
+      if (out != tensors_.end() && out->second->info().columns() == value_heads_ * value_size_)
+        out->second = make_tensor<ReorderedColumns>(out->second, value_size_, head);
+    }
+  }
+
+  /// Qwen3-Next groups the rows of its projections by key head. The converter takes the large one apart, and quantises
+  /// the parts differently, so all become Qwen3.5's. Older files have both whole.
+  [[gnu::cold]] void separate_projections() {
+    const size_t each = value_heads_ / key_heads_, values = each * value_size_, group = 2 * (key_size_ + values);
+    for (size_t layer = 0; layer < layers_; ++layer) {
+      if (const TensorPointer both = take(name_of(layer, "in_proj_ba.weight"), 2 * value_heads_)) {
+        tensors_[name_of(layer, "in_proj_b.weight")] = rows_of_each(both, key_heads_, {0, each});
+        tensors_[name_of(layer, "in_proj_a.weight")] = rows_of_each(both, key_heads_, {each, 2 * each});
+      }
+      if (const TensorPointer all = take(name_of(layer, "in_proj_qkvz.weight"), key_heads_ * group)) {
+        const std::string name = name_of(layer, "in_proj_qkv.weight");
+        const auto part = [&](size_t first, size_t size) {
+          return rows_of_each(all, key_heads_, {first, first + size});
+        };
+        tensors_[name] =
+            join_packed(name, {part(0, key_size_), part(key_size_, key_size_), part(2 * key_size_, values)});
+        tensors_[name_of(layer, "in_proj_z.weight")] = part(group - values, values);
+      }
+    }
+  }
+
+ private:
+  static std::string name_of(size_t layer, std::string_view part) {
+    return concat("model.layers.", layer, ".linear_attn.", part);
+  }
+
+  /// Null if there is none.
+  [[nodiscard, gnu::cold]] TensorPointer find(const std::string& name, size_t rows) const {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) return nullptr;
+    const TensorInfo& info = found->second->info();
+    if (info.rows() == rows) return found->second;
+    fail<FileError>(info.file, " does not fit its metadata: ", name, " has ", info.rows(), " rows, not ", rows);
+  }
+
+  TensorPointer take(const std::string& name, size_t rows) {
+    return find(name, rows) ? take_tensor(tensors_, name) : nullptr;
+  }
+
+  NamedTensors& tensors_;
+  size_t layers_, key_heads_, key_size_, value_heads_, value_size_;
+};
+
+[[gnu::cold]] inline void restore_qwen3_5(const Settings& file, NamedTensors& tensors) {
+  DeltaNets(file, tensors).regroup_value_heads();
+}
+
+[[gnu::cold]] inline void restore_qwen3_next(const Settings& file, NamedTensors& tensors) {
+  DeltaNets(file, tensors).separate_projections();
+}
+
+/// The gate and the up of Granite's shared MLP were one matrix.
+[[gnu::cold]] inline void restore_granite_hybrid(const Settings& file, NamedTensors& tensors) {
+  for (const size_t layer : indices({0, file.layers()})) {
+    const auto name = [&](const char* part) { return concat("model.layers.", layer, ".shared_mlp.", part, ".weight"); };
+    if (!tensors.contains(name("gate")) || !tensors.contains(name("up"))) continue;
+    const TensorList halves{take_tensor(tensors, name("gate")), take_tensor(tensors, name("up"))};
+    tensors[name("input_linear")] = join_packed(name("input_linear"), halves);
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/names.hpp ----
+// GGUF's names for tensors and keys, and those that Hugging Face has for them.
+
+#include <span>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+struct Renaming {
+  std::string_view gguf;
+  std::string_view published;
+};
+using Renamings = std::span<const Renaming>;
+
+/// Empty if neither list has the name.
+[[gnu::cold]] inline std::string_view published_name(std::string_view name, Renamings own, Renamings common) {
+  for (const Renamings list : {own, common}) {
+    for (const Renaming& entry : list) {
+      if (entry.gguf == name) return entry.published;
+    }
+  }
+  return {};
+}
+
+// Modules, without ".weight" or ".bias", or else whole tensors. Those of a layer are without its prefix, and `#` stands
+// for an expert.
+
+inline constexpr Renaming common_modules[] = {{"token_embd", "model.embed_tokens"},
+                                              {"output_norm", "model.norm"},
+                                              {"output", "lm_head"},
+                                              {"attn_norm", "input_layernorm"},
+                                              {"attn_q", "self_attn.q_proj"},
+                                              {"attn_k", "self_attn.k_proj"},
+                                              {"attn_v", "self_attn.v_proj"},
+                                              {"attn_output", "self_attn.o_proj"},
+                                              {"attn_q_norm", "self_attn.q_norm"},
+                                              {"attn_k_norm", "self_attn.k_norm"},
+                                              {"post_attention_norm", "post_attention_layernorm"},
+                                              {"ffn_norm", "post_attention_layernorm"},
+                                              {"ffn_gate", "mlp.gate_proj"},
+                                              {"ffn_up", "mlp.up_proj"},
+                                              {"ffn_down", "mlp.down_proj"},
+                                              {"post_ffw_norm", "post_feedforward_layernorm"},
+                                              {"ffn_gate_inp", "mlp.gate"},
+                                              {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
+                                              {"ffn_up_exps", "mlp.experts.#.up_proj"},
+                                              {"ffn_down_exps", "mlp.experts.#.down_proj"},
+                                              {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+                                              {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+                                              {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+                                              {"ffn_down_shexp", "mlp.shared_expert.down_proj"}};
+inline constexpr Renaming mixtral_modules[] = {{"ffn_gate_inp", "block_sparse_moe.gate"},
+                                               {"ffn_gate_exps", "block_sparse_moe.experts.#.w1"},
+                                               {"ffn_up_exps", "block_sparse_moe.experts.#.w3"},
+                                               {"ffn_down_exps", "block_sparse_moe.experts.#.w2"}};
+inline constexpr Renaming gemma_modules[] = {{"ffn_norm", "pre_feedforward_layernorm"}};
+inline constexpr Renaming glm_modules[] = {{"ffn_up", "mlp.gate_up_proj"}};
+inline constexpr Renaming phi3_modules[] = {{"attn_qkv", "self_attn.qkv_proj"}, {"ffn_up", "mlp.gate_up_proj"}};
+inline constexpr Renaming phi_modules[] = {{"output_norm", "model.final_layernorm"},
+                                           {"attn_output", "self_attn.dense"},
+                                           {"ffn_up", "mlp.fc1"},
+                                           {"ffn_down", "mlp.fc2"}};
+inline constexpr Renaming starcoder2_modules[] = {{"ffn_up", "mlp.c_fc"}, {"ffn_down", "mlp.c_proj"}};
+inline constexpr Renaming gpt2_modules[] = {{"token_embd", "transformer.wte"},
+                                            {"position_embd", "transformer.wpe"},
+                                            {"output_norm", "transformer.ln_f"},
+                                            {"attn_norm", "ln_1"},
+                                            {"attn_qkv", "attn.c_attn"},
+                                            {"attn_output", "attn.c_proj"},
+                                            {"ffn_norm", "ln_2"},
+                                            {"ffn_up", "mlp.c_fc"},
+                                            {"ffn_down", "mlp.c_proj"}};
+inline constexpr Renaming deepseek_modules[] = {{"attn_q_a", "self_attn.q_a_proj"},
+                                                {"attn_q_a_norm", "self_attn.q_a_layernorm"},
+                                                {"attn_q_b", "self_attn.q_b_proj"},
+                                                {"attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa"},
+                                                {"attn_kv_a_norm", "self_attn.kv_a_layernorm"},
+                                                {"attn_kv_b", "self_attn.kv_b_proj"},
+                                                {"attn_k_b", "self_attn.k_b_proj"},
+                                                {"attn_v_b", "self_attn.v_b_proj"},
+                                                {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
+                                                {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
+                                                {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
+                                                {"ffn_down_shexp", "mlp.shared_experts.down_proj"}};
+inline constexpr Renaming gpt_oss_modules[] = {{"attn_sinks.weight", "self_attn.sinks"},
+                                               {"ffn_gate_inp", "mlp.router"}};
+inline constexpr Renaming gemma4_modules[] = {{"per_layer_token_embd", "model.embed_tokens_per_layer"},
+                                              {"per_layer_model_proj", "model.per_layer_model_projection"},
+                                              {"per_layer_proj_norm", "model.per_layer_projection_norm"},
+                                              {"inp_gate", "per_layer_input_gate"},
+                                              {"proj", "per_layer_projection"},
+                                              {"post_norm", "post_per_layer_input_norm"},
+                                              {"layer_output_scale.weight", "layer_scalar"},
+                                              {"ffn_norm", "pre_feedforward_layernorm"},
+                                              {"pre_ffw_norm_2", "pre_feedforward_layernorm_2"},
+                                              {"post_ffw_norm_1", "post_feedforward_layernorm_1"},
+                                              {"post_ffw_norm_2", "post_feedforward_layernorm_2"},
+                                              {"ffn_gate_inp", "router.proj"},
+                                              {"ffn_gate_inp.scale", "router.scale"},
+                                              {"ffn_down_exps.scale", "router.per_expert_scale"},
+                                              {"ffn_gate_exps", "experts.#.gate_proj"},
+                                              {"ffn_up_exps", "experts.#.up_proj"},
+                                              {"ffn_down_exps", "experts.#.down_proj"}};
+inline constexpr Renaming llama4_modules[] = {{"ffn_gate", "feed_forward.gate_proj"},
+                                              {"ffn_up", "feed_forward.up_proj"},
+                                              {"ffn_down", "feed_forward.down_proj"},
+                                              {"ffn_gate_exps", "feed_forward.experts.#.gate_proj"},
+                                              {"ffn_up_exps", "feed_forward.experts.#.up_proj"},
+                                              {"ffn_down_exps", "feed_forward.experts.#.down_proj"},
+                                              {"ffn_gate_shexp", "feed_forward.shared_expert.gate_proj"},
+                                              {"ffn_up_shexp", "feed_forward.shared_expert.up_proj"},
+                                              {"ffn_down_shexp", "feed_forward.shared_expert.down_proj"},
+                                              {"ffn_gate_inp", "feed_forward.router"}};
+inline constexpr Renaming delta_net_modules[] = {
+    {"attn_qkv", "linear_attn.in_proj_qkv"}, {"attn_gate", "linear_attn.in_proj_z"},
+    {"ssm_alpha", "linear_attn.in_proj_a"},  {"ssm_beta", "linear_attn.in_proj_b"},
+    {"ssm_in", "linear_attn.in_proj_qkvz"},  {"ssm_ba", "linear_attn.in_proj_ba"},
+    {"ssm_conv1d", "linear_attn.conv1d"},    {"ssm_a", "linear_attn.A_log"},
+    {"ssm_dt.bias", "linear_attn.dt_bias"},  {"ssm_norm", "linear_attn.norm"},
+    {"ssm_out", "linear_attn.out_proj"}};
+inline constexpr Renaming granite_hybrid_modules[] = {{"ssm_in", "mamba.in_proj"},
+                                                      {"ssm_conv1d", "mamba.conv1d"},
+                                                      {"ssm_a", "mamba.A_log"},
+                                                      {"ssm_d", "mamba.D"},
+                                                      {"ssm_dt.bias", "mamba.dt_bias"},
+                                                      {"ssm_norm", "mamba.norm"},
+                                                      {"ssm_out", "mamba.out_proj"},
+                                                      {"ffn_gate", "shared_mlp.gate"},
+                                                      {"ffn_up", "shared_mlp.up"},
+                                                      {"ffn_down", "shared_mlp.output_linear"},
+                                                      {"ffn_gate_shexp", "shared_mlp.gate"},
+                                                      {"ffn_up_shexp", "shared_mlp.up"},
+                                                      {"ffn_down_shexp", "shared_mlp.output_linear"},
+                                                      {"ffn_gate_inp", "block_sparse_moe.router.layer"},
+                                                      {"ffn_gate_exps", "block_sparse_moe.#.gate_proj"},
+                                                      {"ffn_up_exps", "block_sparse_moe.#.up_proj"},
+                                                      {"ffn_down_exps", "block_sparse_moe.#.down_proj"}};
+inline constexpr Renaming nemotron_h_modules[] = {{"token_embd", "backbone.embeddings"},
+                                                  {"output_norm", "backbone.norm_f"},
+                                                  {"attn_norm", "norm"},
+                                                  {"ssm_in", "mixer.in_proj"},
+                                                  {"ssm_conv1d", "mixer.conv1d"},
+                                                  {"ssm_a", "mixer.A_log"},
+                                                  {"ssm_d", "mixer.D"},
+                                                  {"ssm_dt.bias", "mixer.dt_bias"},
+                                                  {"ssm_norm", "mixer.norm"},
+                                                  {"ssm_out", "mixer.out_proj"},
+                                                  {"attn_q", "mixer.q_proj"},
+                                                  {"attn_k", "mixer.k_proj"},
+                                                  {"attn_v", "mixer.v_proj"},
+                                                  {"attn_output", "mixer.o_proj"},
+                                                  {"ffn_up", "mixer.up_proj"},
+                                                  {"ffn_down", "mixer.down_proj"},
+                                                  {"ffn_gate_inp", "mixer.gate"},
+                                                  {"exp_probs_b.bias", "mixer.gate.e_score_correction_bias"},
+                                                  {"ffn_up_exps", "mixer.experts.#.up_proj"},
+                                                  {"ffn_down_exps", "mixer.experts.#.down_proj"},
+                                                  {"ffn_up_shexp", "mixer.shared_experts.up_proj"},
+                                                  {"ffn_down_shexp", "mixer.shared_experts.down_proj"},
+                                                  {"ffn_latent_down", "mixer.fc1_latent_proj"},
+                                                  {"ffn_latent_up", "mixer.fc2_latent_proj"}};
+inline constexpr Renaming lfm2_modules[] = {{"token_embd_norm", "model.embedding_norm"},
+                                            {"output_norm", "model.embedding_norm"},
+                                            {"attn_norm", "operator_norm"},
+                                            {"shortconv.in_proj", "conv.in_proj"},
+                                            {"shortconv.conv", "conv.conv"},
+                                            {"shortconv.out_proj", "conv.out_proj"},
+                                            {"attn_q_norm", "self_attn.q_layernorm"},
+                                            {"attn_k_norm", "self_attn.k_layernorm"},
+                                            {"attn_output", "self_attn.out_proj"},
+                                            {"ffn_norm", "ffn_norm"},
+                                            {"ffn_gate", "feed_forward.w1"},
+                                            {"ffn_up", "feed_forward.w3"},
+                                            {"ffn_down", "feed_forward.w2"},
+                                            {"ffn_gate_inp", "feed_forward.gate"},
+                                            {"exp_probs_b.bias", "feed_forward.expert_bias"},
+                                            {"ffn_gate_exps", "feed_forward.experts.#.w1"},
+                                            {"ffn_up_exps", "feed_forward.experts.#.w3"},
+                                            {"ffn_down_exps", "feed_forward.experts.#.w2"}};
+
+// Keys, without the architecture's prefix, whose values go into the config as they are.
+
+inline constexpr Renaming common_keys[] = {{"embedding_length", "hidden_size"},
+                                           {"feed_forward_length", "intermediate_size"},
+                                           {"attention.head_count", "num_attention_heads"},
+                                           {"context_length", "max_position_embeddings"},
+                                           {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+                                           {"attention.causal", "is_causal"}};
+inline constexpr Renaming mixtral_keys[] = {{"expert_count", "num_local_experts"},
+                                            {"expert_used_count", "num_experts_per_tok"}};
+inline constexpr Renaming qwen_moe_keys[] = {{"expert_count", "num_experts"},
+                                             {"expert_used_count", "num_experts_per_tok"},
+                                             {"expert_feed_forward_length", "moe_intermediate_size"},
+                                             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}};
+inline constexpr Renaming gemma2_keys[] = {{"attn_logit_softcapping", "attn_logit_softcapping"},
+                                           {"final_logit_softcapping", "final_logit_softcapping"}};
+inline constexpr Renaming gemma3_keys[] = {{"rope.freq_base_swa", "rope_local_base_freq"},
+                                           {"final_logit_softcapping", "final_logit_softcapping"}};
+inline constexpr Renaming granite_keys[] = {{"attention.scale", "attention_multiplier"},
+                                            {"embedding_scale", "embedding_multiplier"},
+                                            {"residual_scale", "residual_multiplier"},
+                                            {"logit_scale", "logits_scaling"}};
+inline constexpr Renaming phi3_keys[] = {{"rope.scaling.original_context_length", "original_max_position_embeddings"}};
+inline constexpr Renaming phi_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_eps"}};
+inline constexpr Renaming starcoder2_keys[] = {{"attention.layer_norm_epsilon", "norm_epsilon"}};
+inline constexpr Renaming gpt2_keys[] = {{"attention.layer_norm_epsilon", "layer_norm_epsilon"},
+                                         {"feed_forward_length", "n_inner"}};
+inline constexpr Renaming deepseek_keys[] = {{"expert_count", "n_routed_experts"},
+                                             {"expert_used_count", "num_experts_per_tok"},
+                                             {"expert_feed_forward_length", "moe_intermediate_size"},
+                                             {"expert_shared_count", "n_shared_experts"},
+                                             {"leading_dense_block_count", "first_k_dense_replace"},
+                                             {"attention.kv_lora_rank", "kv_lora_rank"}};
+inline constexpr Renaming gpt_oss_keys[] = {{"expert_count", "num_local_experts"},
+                                            {"expert_used_count", "num_experts_per_tok"},
+                                            {"expert_feed_forward_length", "intermediate_size"}};
+inline constexpr Renaming gemma4_keys[] = {{"attention.key_length_swa", "head_dim"},
+                                           {"attention.key_length", "global_head_dim"},
+                                           {"attention.shared_kv_layers", "num_kv_shared_layers"},
+                                           {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+                                           {"final_logit_softcapping", "final_logit_softcapping"},
+                                           {"expert_count", "num_experts"},
+                                           {"expert_used_count", "top_k_experts"},
+                                           {"expert_feed_forward_length", "moe_intermediate_size"}};
+inline constexpr Renaming llama4_keys[] = {{"feed_forward_length", "intermediate_size_mlp"},
+                                           {"expert_feed_forward_length", "intermediate_size"},
+                                           {"expert_count", "num_local_experts"},
+                                           {"expert_used_count", "num_experts_per_tok"}};
+inline constexpr Renaming delta_net_keys[] = {{"ssm.conv_kernel", "linear_conv_kernel_dim"},
+                                              {"ssm.state_size", "linear_key_head_dim"},
+                                              {"ssm.group_count", "linear_num_key_heads"},
+                                              {"ssm.time_step_rank", "linear_num_value_heads"},
+                                              {"expert_count", "num_experts"},
+                                              {"expert_used_count", "num_experts_per_tok"},
+                                              {"expert_feed_forward_length", "moe_intermediate_size"},
+                                              {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}};
+inline constexpr Renaming granite_hybrid_keys[] = {
+    {"embedding_scale", "embedding_multiplier"}, {"residual_scale", "residual_multiplier"},
+    {"logit_scale", "logits_scaling"},           {"ssm.conv_kernel", "mamba_d_conv"},
+    {"ssm.state_size", "mamba_d_state"},         {"ssm.group_count", "mamba_n_groups"},
+    {"ssm.time_step_rank", "mamba_n_heads"},     {"expert_count", "num_local_experts"},
+    {"expert_used_count", "num_experts_per_tok"}};
+inline constexpr Renaming nemotron_h_keys[] = {
+    {"ssm.conv_kernel", "conv_kernel"},
+    {"ssm.state_size", "ssm_state_size"},
+    {"ssm.group_count", "n_groups"},
+    {"ssm.time_step_rank", "mamba_num_heads"},
+    {"expert_count", "n_routed_experts"},
+    {"expert_used_count", "num_experts_per_tok"},
+    {"expert_feed_forward_length", "moe_intermediate_size"},
+    {"expert_shared_count", "n_shared_experts"},
+    {"expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size"},
+    {"moe_latent_size", "moe_latent_size"},
+    {"attention.layer_norm_rms_epsilon", "layer_norm_epsilon"}};
+inline constexpr Renaming lfm2_keys[] = {{"attention.layer_norm_rms_epsilon", "norm_eps"},
+                                         {"shortconv.l_cache", "conv_L_cache"},
+                                         {"expert_count", "num_experts"},
+                                         {"expert_used_count", "num_experts_per_tok"},
+                                         {"expert_feed_forward_length", "moe_intermediate_size"},
+                                         {"leading_dense_block_count", "num_dense_layers"},
+                                         {"expert_weights_scale", "routed_scaling_factor"}};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/architectures.hpp ----
+// GGUF's architectures, each as the Hugging Face model that llama.cpp's converter made it from.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// What the converter did to the tensors.
+enum class Change : unsigned char {
+  none,
+  interleaved,  ///< Rows i and i + half of each head of queries and keys became neighbours.
+  norms_plus_one,
+  transposed  ///< A layer's matrices were [in, out].
+};
+
+struct Mapping {
+  std::string_view architecture;
+  std::string_view model_type;   ///< Of the original. `implied` may name another that computes the same,
+  std::string_view model_class;  ///< and this is then that one's.
+  Change change = Change::none;
+  Renamings modules{};  ///< These two come before the common ones.
+  Renamings keys{};
+  bool (*fits)(const Settings&) = nullptr;  ///< For an architecture with several rows.
+  std::string_view implied = "{}";          ///< What the config has unless the file says otherwise.
+  std::string_view layer = "model.layers.";
+  void (*describe)(Settings&) = describe_plain<>;
+  void (*restore)(const Settings&, NamedTensors&) = nullptr;
+};
+
+inline bool has_experts(const Settings& file) { return file.peek("expert_count") != 0; }
+inline bool has_window(const Settings& file) { return file.peek("attention.sliding_window") != 0; }
+inline bool has_temperature(const Settings& file) { return file.peek("attention.temperature_scale") != 0; }
+inline bool names_sigmoid_gating(const Settings& file) { return file.peek("expert_gating_func") == sigmoid_gating; }
+inline bool has_softmax_gating(const Settings& file) {
+  return !names_sigmoid_gating(file) && !file.any_layer_has("exp_probs_b.bias");
+}
+
+// clang-format off
+/// The first row that fits holds.
+inline constexpr Mapping mappings[] = {
+    {"chatglm", "glm", "GlmForCausalLM", Change::none, glm_modules},
+    {.architecture = "deepseek2", .model_type = "deepseek_v2", .model_class = "DeepseekV2ForCausalLM",
+     .modules = deepseek_modules, .keys = deepseek_keys, .fits = has_softmax_gating,
+     .implied = R"({"first_k_dense_replace": 0})", .describe = describe_deepseek_v2},
+    {.architecture = "deepseek2", .model_type = "deepseek_v3", .model_class = "DeepseekV3ForCausalLM",
+     .modules = deepseek_modules, .keys = deepseek_keys, .fits = names_sigmoid_gating,
+     .implied = R"({"first_k_dense_replace": 0})", .describe = describe_deepseek},
+    {.architecture = "deepseek2", .model_type = "glm4_moe_lite", .model_class = "Glm4MoeLiteForCausalLM",
+     .modules = deepseek_modules, .keys = deepseek_keys, .implied = R"({"first_k_dense_replace": 0})",
+     .describe = describe_glm4_moe_lite},
+    {.architecture = "gemma2", .model_type = "gemma2", .model_class = "Gemma2ForCausalLM",
+     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma2_keys, .describe = describe_gemma2},
+    {.architecture = "gemma3", .model_type = "gemma3_text", .model_class = "Gemma3ForCausalLM",
+     .change = Change::norms_plus_one, .modules = gemma_modules, .keys = gemma3_keys, .describe = describe_gemma3},
+    {.architecture = "gemma4", .model_type = "gemma4_text", .model_class = "Gemma4ForCausalLM",
+     .modules = gemma4_modules, .keys = gemma4_keys, .implied = R"({"hidden_size_per_layer_input": 0})",
+     .describe = describe_gemma4},
+    {.architecture = "glm4moe", .model_type = "glm4_moe", .model_class = "Glm4MoeForCausalLM",
+     .modules = deepseek_modules, .keys = deepseek_keys, .implied = R"({"first_k_dense_replace": 0})",
+     .describe = describe_glm4_moe},
+    {.architecture = "gpt-oss", .model_type = "gpt_oss", .model_class = "GptOssForCausalLM", .modules = gpt_oss_modules,
+     .keys = gpt_oss_keys, .describe = describe_gpt_oss},
+    {.architecture = "gpt2", .model_type = "gpt2", .model_class = "GPT2LMHeadModel", .change = Change::transposed,
+     .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
+    {"granite", "granite", "GraniteForCausalLM", Change::interleaved, {}, granite_keys},
+    {.architecture = "granitehybrid", .model_type = "granitemoehybrid", .model_class = "GraniteMoeHybridForCausalLM",
+     .change = Change::interleaved, .modules = granite_hybrid_modules, .keys = granite_hybrid_keys,
+     .implied = R"({"num_local_experts": 0, "num_experts_per_tok": 0})", .describe = describe_granite_hybrid,
+     .restore = restore_granite_hybrid},
+    {.architecture = "lfm2", .model_type = "lfm2", .model_class = "Lfm2ForCausalLM", .modules = lfm2_modules,
+     .keys = lfm2_keys, .implied = R"({"block_auto_adjust_ff_dim": false})", .describe = describe_lfm2},
+    {.architecture = "lfm2moe", .model_type = "lfm2_moe", .model_class = "Lfm2MoeForCausalLM", .modules = lfm2_modules,
+     .keys = lfm2_keys, .implied = R"({"num_dense_layers": 0})", .describe = describe_lfm2_moe},
+    {"llama", "mixtral", "MixtralForCausalLM", Change::interleaved, mixtral_modules, mixtral_keys, has_experts},
+    {"llama", "mistral", "MistralForCausalLM", Change::interleaved, {}, {}, has_window},
+    {"llama", "llama", "LlamaForCausalLM", Change::interleaved},
+    {.architecture = "llama4", .model_type = "llama4_text", .model_class = "Llama4ForCausalLM",
+     .modules = llama4_modules, .keys = llama4_keys, .describe = describe_llama4},
+    {.architecture = "mistral3", .model_type = "ministral3", .model_class = "Ministral3ForCausalLM",
+     .change = Change::interleaved, .fits = has_temperature, .describe = describe_ministral3},
+    {.architecture = "mistral3", .model_type = "mistral", .model_class = "MistralForCausalLM",
+     .change = Change::interleaved, .implied = R"({"sliding_window": null})"},
+    {.architecture = "nemotron_h", .model_type = "nemotron_h", .model_class = "NemotronHForCausalLM",
+     .change = Change::interleaved, .modules = nemotron_h_modules, .keys = nemotron_h_keys, .layer = "backbone.layers.",
+     .describe = describe_nemotron_h},
+    {.architecture = "nemotron_h_moe", .model_type = "nemotron_h", .model_class = "NemotronHForCausalLM",
+     .change = Change::interleaved, .modules = nemotron_h_modules, .keys = nemotron_h_keys, .layer = "backbone.layers.",
+     .describe = describe_nemotron_h},
+    {.architecture = "olmo2", .model_type = "olmo3", .model_class = "Olmo3ForCausalLM", .fits = has_window,
+     .describe = describe_plain<4>},
+    {"olmo2", "olmo2", "Olmo2ForCausalLM"},
+    {"phi2", "phi", "PhiForCausalLM", Change::none, phi_modules, phi_keys},
+    {"phi3", "phi3", "Phi3ForCausalLM", Change::none, phi3_modules, phi3_keys},
+    {"qwen2", "qwen2", "Qwen2ForCausalLM"},
+    {"qwen2moe", "qwen2_moe", "Qwen2MoeForCausalLM", Change::none, {}, qwen_moe_keys},
+    {"qwen3", "qwen3", "Qwen3ForCausalLM"},
+    {.architecture = "qwen35", .model_type = "qwen3_5_text", .model_class = "Qwen3_5ForCausalLM",
+     .change = Change::norms_plus_one, .modules = delta_net_modules, .keys = delta_net_keys,
+     .describe = describe_delta_net, .restore = restore_qwen3_5},
+    {.architecture = "qwen35moe", .model_type = "qwen3_5_moe_text", .model_class = "Qwen3_5MoeForCausalLM",
+     .change = Change::norms_plus_one, .modules = delta_net_modules, .keys = delta_net_keys,
+     .describe = describe_delta_net, .restore = restore_qwen3_5},
+    {.architecture = "qwen3moe", .model_type = "qwen3_moe", .model_class = "Qwen3MoeForCausalLM", .keys = qwen_moe_keys,
+     .implied = R"({"norm_topk_prob": true})"},
+    {.architecture = "qwen3next", .model_type = "qwen3_next", .model_class = "Qwen3_5MoeForCausalLM",
+     .change = Change::norms_plus_one, .modules = delta_net_modules, .keys = delta_net_keys,
+     .implied = R"({"model_type": "qwen3_5_moe_text"})", .describe = describe_delta_net, .restore = restore_qwen3_next},
+    {.architecture = "qwen3vl", .model_type = "qwen3_vl_text", .model_class = "Qwen3ForCausalLM",
+     .implied = R"({"model_type": "qwen3"})"},
+    {.architecture = "qwen3vlmoe", .model_type = "qwen3_vl_moe_text", .model_class = "Qwen3MoeForCausalLM",
+     .keys = qwen_moe_keys, .implied = R"({"model_type": "qwen3_moe", "norm_topk_prob": true})"},
+    {"smollm3", "smollm3", "SmolLM3ForCausalLM", Change::interleaved},
+    {.architecture = "starcoder", .model_type = "gpt_bigcode", .model_class = "GPTBigCodeForCausalLM",
+     .modules = gpt2_modules, .keys = gpt2_keys, .layer = "transformer.h."},
+    {"starcoder2", "starcoder2", "Starcoder2ForCausalLM", Change::none, starcoder2_modules, starcoder2_keys}};
+// clang-format on
+
+[[gnu::cold]] inline const Mapping& mapping_of(const Settings& file) {
+  std::vector<std::string> known;
+  for (const Mapping& row : mappings) {
+    if (known.empty() || known.back() != row.architecture) known.emplace_back(row.architecture);
+    if (row.architecture == file.architecture() && (row.fits == nullptr || row.fits(file))) return row;
+  }
+  fail<Unsupported>(file.contents().path(), " has the architecture \"", file.architecture(),
+                    "\", which is not among those that are read from GGUF: ", comma_list(known));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/weights.hpp ----
+// A GGUF file's tensors, under the names and in the layouts of the model that it was made from.
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// A tensor that is not known keeps its name, and so shows as unused.
+class WeightNames {
+ public:
+  NamedTensors tensors;
+
+  [[gnu::cold]] explicit WeightNames(const Contents& contents) : file_(contents), mapping_(mapping_of(file_)) {
+    for (const auto& [name, record] : contents.tensors()) {
+      if (name != "rope_freqs.weight" && !name.starts_with("rope_factors_")) add(name, record);
+    }
+    if (mapping_.restore != nullptr) mapping_.restore(file_, tensors);
+  }
+
+ private:
+  /// A record, with its name in pieces: blk.LAYER.MODULE.weight.
+  struct Source {
+    const std::string& name;
+    const TensorRecord& record;
+    std::optional<size_t> layer{};
+    std::string_view module{};
+    std::string_view kind{};  ///< With its dot. Empty if the name is known as a whole.
+  };
+
+  [[nodiscard]] std::string_view published(std::string_view module) const {
+    return published_name(module, mapping_.modules, common_modules);
+  }
+
+  [[nodiscard, gnu::cold]] Source parse(const std::string& name, const TensorRecord& record) const {
+    Source source{.name = name, .record = record, .module = name};
+    const size_t start = name.find('.', 4) + 1;
+    if (const auto layer = match_numbers("blk.#.", source.module.substr(0, start))) {
+      source.layer = (*layer)[0];
+      source.module.remove_prefix(start);
+    }
+    if (const size_t dot = source.module.rfind('.');
+        dot != std::string_view::npos && published(source.module).empty()) {
+      source.kind = source.module.substr(dot);
+      source.module.remove_suffix(source.kind.size());
+    }
+    return source;
+  }
+
+  [[gnu::cold]] void add(const std::string& name, const TensorRecord& record) {
+    const Source source = parse(name, record);
+    const std::string_view module = source.module;
+    const auto layer_has = [&](const char* tensor) { return source.layer && file_.layer_has(*source.layer, tensor); };
+    if (source.layer >= file_.layers() && source.layer < file_.count("block_count")) return;  // For further tokens.
+    if (module == "attn_kv_b" && layer_has("attn_k_b.weight")) return;  // Some files have both forms.
+
+    const size_t dot = std::min(module.find('.'), module.size());
+    if (module == "ffn_gate_up_exps") {
+      add_experts(source, {"ffn_gate_exps", "ffn_up_exps"});
+    } else if (module == "attn_qkv_gate") {
+      split_pair(source, "attn_qkv", "attn_gate", file_.count("ssm.inner_size"));
+    } else if (module == "ssm_beta_alpha") {
+      split_pair(source, "ssm_beta", "ssm_alpha", file_.count("ssm.time_step_rank"));
+    } else if (module.ends_with("_exps") && !published(module).empty()) {
+      add_experts(source, {module});
+    } else if (const auto expert = match_numbers(".#", module.substr(dot))) {  // Before experts were stacked.
+      add_part(source, concat(module.substr(0, dot), "_exps"), 0, record.shape, (*expert)[0]);
+    } else if (module == "attn_qkv" && source.layer < file_.layers() && source.layer &&
+               (published(module).empty() ||
+                (published(module).starts_with("linear_attn") && !layer_has("ssm_out.weight")))) {
+      split_qkv(source, *source.layer);
+    } else {
+      add_part(source, module, 0, published_shape(source));
+    }
+  }
+
+  /// The converter adds and drops axes, and leaves the elements in their order.
+  [[gnu::cold]] static std::vector<size_t> published_shape(const Source& source) {
+    const std::vector<size_t>& shape = source.record.shape;
+    const std::string_view module = source.module;
+    if (module == "ffn_gate_inp_shexp" && shape.size() == 1) return {1, shape[0]};
+    if ((module == "attn_k_b" || module == "attn_v_b") && shape.size() == 3) return {shape[0] * shape[1], shape[2]};
+    if (shape.size() != 2) return shape;
+    if (module == "ssm_conv1d" || module == "shortconv.conv") return {shape[0], 1, shape[1]};
+    if (module == "ssm_a" || module == "ssm_d" || module == "ssm_norm") return {shape[0] * shape[1]};
+    return shape;
+  }
+
+  /// Each expert's rows are those of the `modules` in turn.
+  [[gnu::cold]] void add_experts(const Source& source, const std::vector<std::string_view>& modules) {
+    const std::vector<size_t>& shape = source.record.shape;
+    if (shape.size() != (source.kind == ".bias" ? 2 : 3) || shape[1] % modules.size() != 0)
+      misfit(source.name, source.record, "is no stack of experts");
+    std::vector<size_t> own(shape.begin() + 1, shape.end());
+    own[0] /= modules.size();
+    const size_t elements = TensorInfo{.shape = own}.elements();
+    for (size_t part = 0; part < shape[0] * modules.size(); ++part)
+      add_part(source, modules[part % modules.size()], part * elements, own, part / modules.size());
+  }
+
+  /// The converter joins projections of one input. The `second` has the last `rows`.
+  [[gnu::cold]] void split_pair(const Source& source, std::string_view first, std::string_view second, size_t rows) {
+    const std::vector<size_t>& shape = source.record.shape;
+    if (shape.size() != 2 || shape[0] <= rows) misfit(source.name, source.record, "does not fit the heads");
+    add_part(source, first, 0, {shape[0] - rows, shape[1]});
+    add_part(source, second, (shape[0] - rows) * shape[1], {rows, shape[1]});
+  }
+
+  [[gnu::cold]] void split_qkv(const Source& source, size_t layer) {
+    std::vector<size_t> shape = source.record.shape;
+    const bool narrow =
+        file_.has("attention.key_length_swa") && file_.per_layer("attention.sliding_window_pattern", 1)[layer] != 0;
+    const size_t size = narrow ? file_.count("attention.key_length_swa") : file_.head_size();
+    const size_t heads = file_.count("attention.head_count"), gates = published("attn_qkv").empty() ? 0 : heads;
+    const size_t queries = (heads + gates) * size,
+                 keys = file_.per_layer("attention.head_count_kv", heads)[layer] * size;
+    if (shape.size() > 2 || keys == 0 || shape[0] < queries || shape[0] - queries != 2 * keys)
+      misfit(source.name, source.record, "does not fit the heads");
+    size_t first = 0;
+    for (const std::string_view module : {"attn_q", "attn_k", "attn_v"}) {
+      shape[0] = first == 0 ? queries : keys;
+      add_part(source, module, first, shape);
+      first += TensorInfo{.shape = shape}.elements();
+    }
+  }
+
+  /// Lists the part of a record that starts at the element `first` and has `shape`, as the tensor of `module`.
+  [[gnu::cold]] void add_part(const Source& source, std::string_view module, size_t first,
+                              const std::vector<size_t>& shape, size_t expert = 0) {
+    const std::filesystem::path& path = source.record.file->path();
+    std::string name = source.name;
+    if (std::string own(published(module)); !own.empty()) {
+      if (const size_t mark = own.find('#'); mark != std::string::npos) own.replace(mark, 1, concat(expert));
+      name = concat(source.layer ? concat(mapping_.layer, *source.layer, ".") : "", own, source.kind);
+    }
+    TensorPointer& slot = tensors[name];
+    if (slot) fail<FileError>(path, ": tensor ", source.name, " and another both stand for ", name);
+    slot = unchanged(source, module, tensor_of(source.name, source.record, first, shape));
+    require_at_most(tensors.size(), max_tensors, path, "tensors");
+  }
+
+  /// As it was before the converter changed it.
+  [[nodiscard, gnu::cold]] TensorPointer unchanged(const Source& source, std::string_view module,
+                                                   const TensorPointer& stored) const {
+    const std::vector<size_t>& shape = stored->info().shape;
+    if (module == "ssm_a") return make_tensor<MappedTensor>(stored, [](float rate) { return std::log(-rate); });
+    if (mapping_.change == Change::norms_plus_one && module.ends_with("norm") && module != "ssm_norm")
+      return make_tensor<MappedTensor>(stored, [](float gain) { return gain - 1; });
+    if (mapping_.change == Change::transposed && source.layer && shape.size() == 2)
+      return make_tensor<Transposed>(stored);
+    if (mapping_.change != Change::interleaved || (module != "attn_q" && module != "attn_k")) return stored;
+    const size_t head = file_.head_size(), half = head / 2;
+    if (shape.size() > 2 || head % 2 != 0 || shape[0] % head != 0)
+      misfit(source.name, source.record, concat("does not fit heads of ", head));
+    return select_rows(stored, shape[0],
+                       [=](size_t row) { return round_down(row, head) + row % half * 2 + row % head / half; });
+  }
+
+  Settings file_;
+  const Mapping& mapping_;
+};
+
+[[gnu::cold]] inline std::unique_ptr<TensorTable> open_weights(const Contents& contents) {
+  return std::make_unique<TensorTable>(WeightNames(contents).tensors, contents.part_count());
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/vocabulary.hpp ----
+// The kinds and roles of a GGUF file's tokens.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+inline constexpr std::string_view tokens_key = "tokenizer.ggml.tokens";
+
+/// The numbers are SentencePiece's too.
+enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
+
+/// "llama" for SentencePiece, "gpt2" for byte-level BPE, "gemma4" for BPE on characters, and empty for no tokenizer.
+[[gnu::cold]] inline std::string tokenizer_model(const Contents& contents) {
+  const auto model = contents.metadata().get<std::string>("tokenizer.ggml.model", "");
+  return model == "none" || model == "no_vocab" ? "" : model;
+}
+
+/// `role` is such as "bos". An id beyond the vocabulary is how converters write that there is no such token.
+[[gnu::cold]] inline std::optional<size_t> stated_token(const Contents& contents, std::string_view role) {
+  const bool sentencepiece = tokenizer_model(contents) == "llama";
+  const std::int64_t assumed = sentencepiece && role == "bos" ? 1 : sentencepiece && role == "eos" ? 2 : -1;
+  const auto id = static_cast<size_t>(contents.metadata().get(concat("tokenizer.ggml.", role, "_token_id"), assumed));
+  const size_t listed = contents.list(tokens_key).count;
+  return id < (listed == 0 ? max_gguf_list_items : listed) ? std::optional(id) : std::nullopt;
+}
+
+/// Without the tokens' texts, which `Contents::for_each_text` gives.
+struct Vocabulary {
+  std::vector<TokenKind> kinds;
+  std::vector<size_t> end_tokens;  ///< The end of a text comes first.
+
+  [[gnu::cold]] explicit Vocabulary(const Contents& contents)
+      : kinds(contents.list(tokens_key).count, TokenKind::normal) {
+    const std::vector<double> stated = per_token(contents, "tokenizer.ggml.token_type");
+    for (size_t id = 0; id < stated.size(); ++id) {
+      if (std::isnan(stated[id]) || stated[id] < 0 || stated[id] > static_cast<double>(TokenKind::byte))
+        fail<FileError>(contents.path(), ": token ", id, " has the unknown type ", stated[id]);
+      if (stated[id] >= 1) kinds[id] = static_cast<TokenKind>(static_cast<int>(stated[id]));
+    }
+    for (const char* role : {"eos", "eot", "eom"}) {
+      if (const std::optional<size_t> id = stated_token(contents, role)) add_end(*id);
+    }
+    // Converters keep one of a model's end tokens, so the others are known only by their texts.
+    constexpr std::string_view ends[] = {"<|endoftext|>",
+                                         "<|end_of_text|>",
+                                         "<|eot_id|>",
+                                         "<|eom_id|>",
+                                         "<|im_end|>",
+                                         "<|end|>",
+                                         "<|return|>",
+                                         "<|call|>",
+                                         "<|eot|>",
+                                         "<|eom|>",
+                                         "<end_of_turn>",
+                                         "<turn|>",
+                                         "<|tool_response>",
+                                         "<eos>",
+                                         "</s>",
+                                         "<EOT>",
+                                         "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+    bool harmony = false;  // There, <|end|> only ends one message of an answer.
+    contents.for_each_text(tokens_key,
+                           [&](size_t id, std::string_view text) { harmony |= is_added(id) && text == "<|return|>"; });
+    contents.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      if (harmony && text == "<|end|>") return;
+      if (!is_added(id) || end_tokens.size() > 2 * std::size(ends) || std::ranges::count(ends, text) == 0) return;
+      if (text != "</s>" || kinds[id] == TokenKind::control) add_end(id);  // It is also HTML's.
+    });
+  }
+
+  /// A list with a number for each token, or an empty one.
+  [[nodiscard, gnu::cold]] std::vector<double> per_token(const Contents& contents, std::string_view key) const {
+    std::vector<double> values = contents.numbers(key);
+    if (values.empty() || values.size() == kinds.size()) return values;
+    fail<FileError>(contents.path(), ": \"", key, "\" has ", values.size(), " items for ", kinds.size(), " tokens");
+  }
+
+  [[nodiscard]] bool is_special(size_t id) const {
+    return kinds[id] == TokenKind::control || kinds[id] == TokenKind::unknown;
+  }
+  /// Matched whole, before the text is split.
+  [[nodiscard]] bool is_added(size_t id) const { return is_special(id) || kinds[id] == TokenKind::user_defined; }
+
+ private:
+  void add_end(size_t id) {
+    if (std::ranges::count(end_tokens, id) == 0) end_tokens.push_back(id);
+    if (id < kinds.size() && !is_special(id)) kinds[id] = TokenKind::control;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/model_config.hpp ----
+// The config.json that a GGUF file's metadata stands for.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Under this key, a config lists those of its architecture's keys that it does not follow.
+inline constexpr std::string_view unused_keys = "unused_gguf_keys";
+
+[[gnu::cold]] inline void warn_of_unused_keys(const Config& config, const WarningCallback& on_warning) {
+  if (!config.has(unused_keys)) return;
+  report(on_warning, concat(config.name(), " has settings that are not applied: ",
+                            comma_list(config.get<std::vector<std::string>>(unused_keys))));
+}
+
+[[gnu::cold]] inline void describe_vocabulary(Settings& file) {
+  const Contents& contents = file.contents();
+  const TensorRecord* table = contents.find_tensor("token_embd.weight");
+  if (table == nullptr) fail<FileError>(contents.path(), " lacks tensor token_embd.weight, so it holds no model");
+  const size_t rows = table->shape[0], listed = contents.list(tokens_key).count;
+  for (const size_t stated : {file.count("vocab_size", rows), listed == 0 ? rows : listed}) {
+    if (stated == rows) continue;
+    fail<FileError>(contents.path(), " is inconsistent: it has ", stated, " tokens, but an embedding for ", rows);
+  }
+  file.config["vocab_size"] = rows;
+  file.config["tie_word_embeddings"] = !file.has_tensor("output.weight");
+  file.config["pad_token_id"] = nullptr;  // Or transformers would assume the family's.
+  for (const char* role : {"bos", "eos"}) {
+    const std::optional<size_t> id = stated_token(contents, role);
+    file.config[concat(role, "_token_id")] = id ? Json(*id) : Json();
+  }
+}
+
+/// What a family's own function says comes first, then the keys that are copied, then what the architecture implies.
+[[gnu::cold]] inline Json model_config(const Contents& contents) {
+  Settings file(contents);
+  Json& config = file.config;
+  const Mapping& mapping = mapping_of(file);
+  for (const char* required : {"embedding_length", "context_length", "attention.head_count"})
+    std::ignore = file.count(required);
+  if (!has_experts(file) && !file.is_list("feed_forward_length")) std::ignore = file.count("feed_forward_length");
+  file.pass_over({"tensor_data_layout", "rope.dimension_sections", "n_deepstack_layers"});
+  config["architectures"][0] = std::string(mapping.model_class);
+  config["num_hidden_layers"] = file.layers();
+  config["attention_bias"] = file.any_layer_has("attn_q.bias") || file.any_layer_has("attn_qkv.bias");
+  if (file.any_layer_has("ffn_gate.bias")) config["mlp_bias"] = true;
+  describe_vocabulary(file);
+  mapping.describe(file);
+
+  for (const Renamings list : {mapping.keys, Renamings(common_keys)}) {
+    for (const Renaming& entry : list) {
+      const std::string published(published_name(entry.gguf, mapping.keys, common_keys));
+      config.contains(published) ? file.pass_over({entry.gguf}) : file.copy(entry.gguf, config, published);
+    }
+  }
+  Json implied = parse_json(mapping.implied, "a GGUF architecture");
+  config.get_ref<Json::object_t&>().merge(implied.get_ref<Json::object_t&>());
+  if (!config.contains("model_type")) config["model_type"] = std::string(mapping.model_type);
+  for (const std::string& unread : file.unread()) config[std::string(unused_keys)].push_back(unread);
+  return std::move(config);
+}
+
+/// generation_config.json. A file does not say whether to sample, but has settings for it only if its authors do.
+[[gnu::cold]] inline Json generation_config(const Contents& contents) {
+  constexpr Renaming sampling[] = {{"temp", "temperature"},
+                                   {"top_k", "top_k"},
+                                   {"top_p", "top_p"},
+                                   {"min_p", "min_p"},
+                                   {"penalty_repeat", "repetition_penalty"},
+                                   {"mirostat", "mirostat"},
+                                   {"xtc_probability", "xtc_probability"}};
+  Json config = Json::object();
+  for (const auto& [name, published] : sampling) {
+    const Json* value = find_member(json_of(contents.metadata()), concat("general.sampling.", name));
+    if (value == nullptr) continue;
+    config[std::string(published)] = *value;
+    if (name != "penalty_repeat") config["do_sample"] = true;
+  }
+  if (const std::optional<size_t> id = stated_token(contents, "bos")) config["bos_token_id"] = *id;
+  for (const size_t id : Vocabulary(contents).end_tokens) config["eos_token_id"].push_back(id);
+  for (const double id : contents.numbers("tokenizer.ggml.suppress_tokens")) {
+    if (id >= 0 && id < max_gguf_list_items) config["suppress_tokens"].push_back(static_cast<size_t>(id));
+  }
+  return config;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/word_patterns.hpp ----
+// The regular expressions with which well-known byte-level tokenizers cut a text into words.
+
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view llama3_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
+                                                   R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view qwen2_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)"
+                                                  R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view tekken_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view gpt4o_pattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view deepseek3_pattern =
+    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
+    R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+inline constexpr std::string_view qwen3_5_pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|)"
+                                                    R"(\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// As GPT-4o's, but Han stands apart. So its classes of letters and marks are written as what they leave out.
+inline constexpr std::string_view kimi_pattern =
+    R"(\p{Han}+|[^\r\n\p{L}\p{N}]?[^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]*)"
+    R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]+)"
+    R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/checkpoint/gguf/splittings.hpp ----
+// What the values of "tokenizer.ggml.pre" stand for. A file names how it cuts text into words, and does not store it.
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+struct Splitting {
+  std::string_view names;                    ///< With spaces between them.
+  std::array<std::string_view, 6> patterns;  ///< Each cuts the words that the one before it left.
+  bool whole_words_first = false;            ///< A word that is a token needs no merges.
+  bool adds_start = false;                   ///< These two hold unless the file says otherwise.
+  bool composes = false;                     ///< NFC.
+};
+
+/// Letters that have a case, but for those that DeepSeek's own long list lacks.
+inline constexpr std::string_view deepseek_letters =
+    R"(\s?[^\P{L}\p{Lm}\p{Lo})"
+    "\u0560-\u0588\u10C7-\u10FF\u1C80-\u1C8F\u2D00-\u2D2D\uA790-\uA7FF\uAB30-\uAB68\U00010570-\U000105BC"
+    "\U00016E40-\U0001DFFF]+";
+
+inline constexpr Splitting splittings[] = {
+    {"default", {R"([\p{P}$+<=>^~|]+)", gpt2_pattern, R"(\p{N}+)", "[0-9]{3}"}},
+    {"gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat a.x-4.0 mellum exaone4", {gpt2_pattern}},
+    {"smollm starcoder refact command-r codeshell exaone minerva-7b mellum2", {R"(\p{N})", gpt2_pattern}},
+    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2", {llama3_pattern}, true, true},
+    {"glm4", {llama3_pattern}, true},
+    {"dbrx smaug-bpe chatglm-bpe", {llama3_pattern}},
+    {"qwen2 deepseek-r1-qwen", {qwen2_pattern}, false, false, true},
+    {"stablelm2 megrez kormo hunyuan solar-open grok-2", {qwen2_pattern}},
+    {"qwen35", {qwen3_5_pattern}, false, false, true},
+    {"kimi-k2", {kimi_pattern}, true},
+    {"tekken", {tekken_pattern}, true, true},
+    {"gpt-4o llama4 kanana2 minimax-m2", {gpt4o_pattern}},
+    {"falcon", {R"([\p{P}$+<=>^~|`]+)", gpt2_pattern, "[0-9]{3}"}},
+    {"deepseek-coder", {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[\u0800-\u9FA5\uAC00-\uD7FF]+", R"(\p{N})"}},
+    {"deepseek-llm",
+     {R"([\r\n])", deepseek_letters, "\\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+", R"(\s+$)",
+      "[\u0800-\u9FA5\uAC00-\uD7FF]+", R"(\p{N}+)"}},
+    {"deepseek-v3 hunyuan-dense", {R"(\p{N}{1,3})", "[\u3040-\u30FF\u4E00-\u9FA5]+", deepseek3_pattern}}};
+
+inline constexpr std::string_view splitting_key = "tokenizer.ggml.pre";
+
+/// Null if it is unknown.
+[[gnu::cold]] inline const Splitting* find_splitting(const Config& metadata) {
+  const auto name = metadata.get<std::string>(splitting_key, "default");
+  for (const Splitting& row : splittings) {
+    if (is_listed(name, row.names)) return &row;
+  }
+  return nullptr;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/gguf/tokenizer_files.hpp ----
+// The tokenizer of a GGUF file, as the files of a model's folder. They give the ids that llama.cpp gives.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::gguf {
+
+/// Marks a tokenizer_config.json whose tokenizer is whole, so that no class of transformers replaces its steps.
+inline constexpr const char* origin_key = "from_gguf";
+
+class TokenizerFiles {
+ public:
+  [[gnu::cold]] explicit TokenizerFiles(const Contents& contents)
+      : contents_(contents),
+        metadata_(contents.metadata()),
+        vocabulary_(contents),
+        is_sentencepiece_(tokenizer_model(contents) == "llama"),
+        by_characters_(tokenizer_model(contents) == "gemma4"),
+        splitting_(find_splitting(metadata_)) {}
+
+  /// tokenizer_config.json, with the chat templates.
+  [[nodiscard, gnu::cold]] Json settings() const {
+    Json settings = literal(R"({"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": null, "eos_token": null,
+                                "added_tokens_decoder": {}, "additional_special_tokens": []})");
+    settings[origin_key] = true;
+    const std::optional<size_t> start = added_as("bos"), end = added_as("eos");
+    if (is_sentencepiece_) {
+      settings["add_bos_token"] = start.has_value();
+      settings["add_eos_token"] = end.has_value();
+    }
+    const std::pair<const char*, std::optional<size_t>> roles[] = {{"bos_token", stated_token(contents_, "bos")},
+                                                                   {"eos_token", stated_token(contents_, "eos")},
+                                                                   {"unk_token", stated_token(contents_, "unknown")},
+                                                                   {"pad_token", stated_token(contents_, "padding")}};
+    const std::string model_name = ascii_lowercase(metadata_.get<std::string>("general.name", ""));
+    const bool phi3 = model_name.find("phi3") != std::string::npos || model_name.find("phi-3") != std::string::npos;
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      // A role would make a plain token special, and some files pad with "!".
+      if (text.empty() || !(vocabulary_.is_added(id) || id == start)) return;
+      require_utf8("token", id, text);
+      for (const auto& [role, holder] : roles) {
+        if (holder == id) settings[role] = std::string(text);
+      }
+      Json& token = settings["added_tokens_decoder"][concat(id)];
+      token["content"] = std::string(text);
+      token["special"] = vocabulary_.is_special(id);
+      token["normalized"] = token["lstrip"] = token["single_word"] = false;
+      token["rstrip"] = phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+    });
+    add_templates(start && settings["bos_token"].is_string() ? settings["bos_token"].get<std::string>() : "", settings);
+    return settings;
+  }
+
+  /// tokenizer.json.
+  [[nodiscard, gnu::cold]] Json merging() const {
+    if (tokenizer_model(contents_) != "gpt2" && !by_characters_) {
+      metadata_.refuse("tokenizer.ggml.model",
+                       "only llama, gpt2 and gemma4 are implemented; pass token ids instead of text");
+    }
+    Json document = by_characters_ ? steps_on_characters() : steps_on_bytes();
+    document["version"] = "1.0";
+    document["added_tokens"] = document["model"]["merges"] = Json::array();
+    document["model"]["type"] = "BPE";
+    add_tokens(document);
+    add_post_processor(document);
+    return document;
+  }
+
+  /// tokenizer.model. The field numbers are those of sentencepiece_model.proto.
+  [[nodiscard, gnu::cold]] std::string sentencepiece() const {
+    using enum TokenKind;
+    const std::vector<double> scores = vocabulary_.per_token(contents_, "tokenizer.ggml.scores");
+    const size_t unknown_id = find_unknown();
+    bool has_bytes = false;
+    std::string model;
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      const bool is_byte = text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
+      has_bytes = has_bytes || is_byte;
+      // User-defined tokens are taken out before the model sees a text.
+      const TokenKind kind = id == unknown_id             ? unknown
+                             : is_byte                    ? byte
+                             : vocabulary_.is_special(id) ? control
+                                                          : normal;
+      const auto score = static_cast<float>(scores.empty() ? 0 : scores[id]);
+      std::string piece = sized_field(1, text.empty() ? concat("<empty ", id, ">") : text) + '\x15';
+      piece.append(reinterpret_cast<const char*>(&score), sizeof score);
+      model += sized_field(1, piece + number_field(3, static_cast<size_t>(kind)));
+    });
+    constexpr size_t bpe = 2;
+    model += sized_field(2, number_field(3, bpe) + number_field(35, has_bytes ? 1 : 0) + number_field(40, unknown_id));
+    const bool adds_space = metadata_.get("tokenizer.ggml.add_space_prefix", true);
+    return model +
+           sized_field(3, sized_field(1, "identity") + number_field(3, adds_space ? 1 : 0) + number_field(4, 0));
+  }
+
+ private:
+  static Json literal(std::string_view json) { return parse_json(json, "a built-in tokenizer"); }
+
+  [[nodiscard, gnu::cold]] Json steps_on_bytes() const {
+    if (splitting_ == nullptr)
+      metadata_.refuse(splitting_key, "that way of splitting text is not implemented; pass token ids instead of text");
+    Json document = literal(R"({"pre_tokenizer": {"type": "Sequence"},
+        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}})");
+    add_normalizer(document);
+    Json& steps = document["pre_tokenizer"]["pretokenizers"];
+    for (const std::string_view pattern : splitting_->patterns) {
+      if (pattern.empty()) break;
+      steps.push_back(literal(R"({"type": "Split", "behavior": "Isolated", "invert": false})"));
+      steps.back()["pattern"]["Regex"] = std::string(pattern);
+    }
+    steps.push_back(document["decoder"]);
+    document["model"]["ignore_merges"] = splitting_->whole_words_first;
+    return document;
+  }
+
+  /// Spaces are written as in SentencePiece, and the text is not split.
+  [[gnu::cold]] static Json steps_on_characters() {
+    return literal(R"({"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+        "model": {"byte_fallback": true},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+            {"type": "ByteFallback"}, {"type": "Fuse"}]}})");
+  }
+
+  static std::string varint(size_t value) {
+    std::string bytes;
+    for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
+    return bytes + static_cast<char>(value);
+  }
+  static std::string number_field(size_t field, size_t value) { return varint(field * 8) + varint(value); }
+  static std::string sized_field(size_t field, std::string_view bytes) {
+    return (varint(field * 8 + 2) + varint(bytes.size())).append(bytes);
+  }
+
+  /// JSON could not hold it otherwise.
+  void require_utf8(std::string_view what, size_t index, std::string_view text) const {
+    for (size_t bytes = 0; !text.empty(); text.remove_prefix(bytes)) {
+      bytes = character_bytes(text);
+      if (bytes == 0) fail<FileError>(contents_.path(), ": ", what, " ", index, " is not UTF-8");
+    }
+  }
+
+  /// The token that every text gets in this role, "bos" or "eos", if any.
+  [[nodiscard, gnu::cold]] std::optional<size_t> added_as(std::string_view role) const {
+    if (role == "bos" && by_characters_) return stated_token(contents_, role);  // Early files wrongly say otherwise.
+    const bool usual = role == "bos" && (is_sentencepiece_ || (splitting_ != nullptr && splitting_->adds_start));
+    if (!metadata_.get(concat("tokenizer.ggml.add_", role, "_token"), usual)) return std::nullopt;
+    if (const std::optional<size_t> id = stated_token(contents_, role)) return id;
+    fail<FileError>(contents_.path(), " adds a ", role, " token to each text, but has none in its vocabulary");
+  }
+
+  /// The library needs exactly one, and converters often mark it as a control token.
+  [[nodiscard, gnu::cold]] size_t find_unknown() const {
+    if (const std::optional<size_t> id = stated_token(contents_, "unknown")) return *id;
+    for (const TokenKind kind : {TokenKind::unknown, TokenKind::control}) {
+      const auto found = std::ranges::find(vocabulary_.kinds, kind);
+      if (found != vocabulary_.kinds.end()) return static_cast<size_t>(found - vocabulary_.kinds.begin());
+    }
+    return 0;
+  }
+
+  /// llama.cpp puts `start` before a conversation too, so some files have had it taken out of their template.
+  [[gnu::cold]] void add_templates(const std::string& start, Json& settings) const {
+    Json named;
+    for (const std::string_view name : {"default", "tool_use"}) {
+      const std::string key = concat("tokenizer.chat_template", name == "default" ? "" : ".tool_use");
+      if (!metadata_.has(key)) continue;
+      Json& entry = named[named.size()];
+      entry["name"] = std::string(name);
+      const auto source = metadata_.get<std::string>(key);
+      const bool starts = source.find("bos_token") != std::string::npos || source.find(start) != std::string::npos;
+      entry["template"] = starts ? source : "{{ bos_token }}" + source;
+    }
+    if (named.is_null()) return;
+    settings["chat_template"] = metadata_.has("tokenizer.chat_template.tool_use") ? named : named[0]["template"];
+  }
+
+  [[gnu::cold]] void add_normalizer(Json& document) const {
+    for (const std::string& key : metadata_.keys()) {
+      if (key.starts_with("tokenizer.ggml.normalizer.") && !key.ends_with(".nfc") && metadata_.get<bool>(key))
+        metadata_.refuse(key, "that is not implemented; pass token ids instead of text");
+    }
+    if (metadata_.get("tokenizer.ggml.normalizer.nfc", splitting_->composes)) document["normalizer"]["type"] = "NFC";
+  }
+
+  /// Unused tokens only fill the embedding's spare rows, and stand for no text.
+  [[gnu::cold]] void add_tokens(Json& document) const {
+    Json& model = document["model"];
+    auto& ids = (model["vocab"] = Json::object()).get_ref<Json::object_t&>();
+    contents_.for_each_text(tokens_key, [&](size_t id, std::string_view text) {
+      if (text.empty() || vocabulary_.kinds[id] == TokenKind::unused) return;
+      require_utf8("token", id, text);
+      Json& slot = ids[std::string(text)];
+      if (!slot.is_null()) fail<FileError>(contents_.path(), " has the token \"", text, "\" twice");
+      slot = id;
+    });
+    const Json added = std::move(settings()["added_tokens_decoder"]);
+    for (const auto& [id, token] : added.get_ref<const Json::object_t&>()) {
+      document["added_tokens"].push_back(token);
+      document["added_tokens"].back()["id"] = literal(id);
+    }
+    constexpr std::string_view merges_key = "tokenizer.ggml.merges";
+    if (!metadata_.has(merges_key)) fail<FileError>(contents_.path(), " lacks \"", merges_key, "\"");
+    Json& merges = model["merges"];
+    contents_.for_each_text(merges_key, [&](size_t rank, std::string_view text) {
+      require_utf8("merge", rank + 1, text);
+      merges.push_back(std::string(text));
+    });
+  }
+
+  /// The tokens around every text.
+  [[gnu::cold]] void add_post_processor(Json& document) const {
+    Json step = literal(R"({"type": "TemplateProcessing", "single": [], "special_tokens": {},
+        "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}]})");
+    const auto add_if = [&](const char* role) {
+      const std::optional<size_t> id = added_as(role);
+      if (!id) return;
+      step["single"].push_back(literal(concat(R"({"SpecialToken": {"type_id": 0, "id": ")", role, "\"}}")));
+      step["special_tokens"][role] =
+          literal(concat(R"({"id": ")", role, R"(", "tokens": [")", role, R"("], "ids": [)", *id, "]}"));
+    };
+    add_if("bos");
+    step["single"].push_back(step["pair"][0]);
+    add_if("eos");
+    document["post_processor"] = std::move(step);
+  }
+
+  const Contents& contents_;
+  const Config& metadata_;
+  Vocabulary vocabulary_;
+  bool is_sentencepiece_;
+  bool by_characters_;
+  const Splitting* splitting_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::gguf
+
+// ---- tensorshard/checkpoint/model_files.hpp ----
+// The files of a model other than its weights: those in its folder, or those that its GGUF file stands for.
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Cheap to copy. Those of a GGUF file are made each time they are read.
+class ModelFiles {
+ public:
+  /// All that a GGUF file may stand for.
+  static constexpr std::array gguf_names{"config.json", "generation_config.json", "tokenizer_config.json",
+                                         "tokenizer.json", "tokenizer.model"};
+
+  [[gnu::cold]] explicit ModelFiles(std::filesystem::path path) : path_(std::move(path)) {
+    if (const std::filesystem::path file = gguf::find_file(path_); !file.empty())
+      gguf_ = std::make_shared<gguf::Contents>(file);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool is_gguf() const { return gguf_ != nullptr; }
+
+  /// What a message should name.
+  [[nodiscard]] std::filesystem::path path_of(std::string_view name) const {
+    return gguf_ ? gguf_->path() : path_ / name;
+  }
+
+  /// A dangling link counts, so that reading it reports what is wrong.
+  [[nodiscard, gnu::cold]] bool has(std::string_view name) const {
+    if (!gguf_) return is_present(path_ / name);
+    if (name == "config.json" || name == "generation_config.json") return true;
+    const std::string model = gguf::tokenizer_model(*gguf_);
+    return !model.empty() &&
+           (name == "tokenizer_config.json" || name == (model == "llama" ? "tokenizer.model" : "tokenizer.json"));
+  }
+  [[nodiscard]] bool has_file(std::string_view name) const { return gguf_ ? has(name) : is_file(path_ / name); }
+
+  // The rest is for names that the model has.
+
+  /// Any file but JSON.
+  [[nodiscard, gnu::cold]] std::string bytes(std::string_view name, size_t limit = max_document_bytes) const {
+    return gguf_ ? gguf::TokenizerFiles(*gguf_).sentencepiece() : read_file(path_ / name, limit);
+  }
+
+  [[nodiscard, gnu::cold]] nlohmann::json json(std::string_view name) const {
+    if (!gguf_) return read_json(path_ / name);
+    if (!name.starts_with("tokenizer")) return json_of(config(name));
+    const gguf::TokenizerFiles tokenizer(*gguf_);
+    return name == "tokenizer.json" ? tokenizer.merging() : tokenizer.settings();
+  }
+
+  /// config.json or generation_config.json.
+  [[nodiscard, gnu::cold]] Config config(std::string_view name) const {
+    if (!gguf_) return Config(path_ / name);
+    return config_from(name == "config.json" ? gguf::model_config(*gguf_) : gguf::generation_config(*gguf_),
+                       gguf_->path().string());
+  }
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<const gguf::Contents> gguf_;
+};
+
+/// `path` is a model's folder, a GGUF file, or a config file itself.
+[[gnu::cold]] inline Config config_at(const std::filesystem::path& path) {
+  if (const ModelFiles files(path); files.has("config.json")) return files.config("config.json");
+  const std::filesystem::path kind = path.extension();
+  const bool weights = kind == ".safetensors" || kind == ".bin" || kind == ".pt" || kind == ".pth";
+  if (is_file(path) && !weights) return Config(path);
+  refuse_other_than_model(path);
+  fail<FileError>(path / "config.json", " is missing: name the folder that holds the model's config and weights");
+}
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -20820,180 +26401,6 @@ class ColumnPackedTensor final : public PackedTensor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/checkpoint/packed/by_rows.hpp ----
-// The formats whose codes lie row by row: compressed-tensors, block FP8 and MLX.
-
-#include <algorithm>
-#include <numeric>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-class RowPackedTensor final : public PackedTensor {
- public:
-  struct Parts {
-    TensorPointer codes;  ///< Bytes: [rows, the stream of a row's codes]
-    TensorPointer scales;
-    size_t group = 0;           ///< A scale serves this many columns
-    size_t scale_rows = 1;      ///< of this many rows.
-    TensorPointer offsets{};    ///< Like the scales.
-    TensorPointer zeros{};      ///< Signed bytes like the scales, or words in which the codes of several rows follow.
-    bool signed_codes = false;  ///< In two's complement.
-  };
-
-  RowPackedTensor(const TensorInfo& info, const PackedLayout& layout, Parts parts,
-                  std::vector<std::uint32_t> order = {})
-      : PackedTensor(info, layout, std::move(order)), parts_(std::move(parts)) {}
-
-  void read_encoded(Block block, std::byte* out) const override {
-    const size_t bits = layout().bits;
-    const Range columns = order().empty() ? block.columns : Range{0, info().columns()};
-    const Range stream{columns.first * bits / 8, divide_up(columns.last * bits, 8)};
-    std::vector<std::byte> bytes = read_block<std::byte>(*parts_.codes, {block.rows, stream});
-    bytes.resize(bytes.size() + 8);  // Codes are taken apart eight at a time.
-
-    const size_t groups = parts_.scales->info().columns();
-    const Block factors{{block.rows.first / parts_.scale_rows, divide_up(block.rows.last, parts_.scale_rows)},
-                        {0, groups}};
-    const std::vector<float> scales = read_block<float>(*parts_.scales, factors);
-    const std::vector<float> offsets = parts_.offsets ? read_block<float>(*parts_.offsets, factors) : scales;
-    const std::vector<std::int8_t> zeros = read_zeros(factors);
-
-    std::vector<std::uint8_t> codes(round_up(columns.size(), 8));
-    for (const size_t row : indices(block.rows)) {
-      unpack_stream(&bytes[(row - block.rows.first) * stream.size()], bits, codes.size(), codes.data());
-      const size_t first_factor = (row / parts_.scale_rows - factors.rows.first) * groups;
-      out = write_row(block.columns, out, [&](Range own, Cell& cell) {
-        copy_codes(codes, columns.first, own, cell);
-        finish_codes(cell, row);
-        for (size_t group = 0; group * layout().group < own.size(); ++group) {
-          const size_t factor = first_factor + (own.first + group * layout().group) / parts_.group;
-          cell.scales[group] = scales[factor];
-          cell.offsets[group] = offsets[factor];
-          cell.shift_steps[group] = zeros[factor];
-        }
-      });
-    }
-  }
-
- private:
-  void finish_codes(Cell& cell, size_t row) const {
-    if (parts_.signed_codes) {
-      for (std::uint8_t& code : cell.codes) code ^= 0x80U;
-    } else if (layout().codebook == Codebook::e4m3) {
-      std::uint8_t largest = 0;
-      for (const std::uint8_t code : cell.codes) largest = std::max<std::uint8_t>(largest, code & 0x7FU);
-      if (largest == 0x7F) fail<FileError>(info().file, " is damaged: row ", row, " of an FP8 matrix holds a NaN");
-    }
-  }
-
-  [[nodiscard]] std::vector<std::int8_t> read_zeros(Block factors) const {
-    if (parts_.zeros && parts_.zeros->info().type == ScalarType::i8)
-      return read_block<std::int8_t>(*parts_.zeros, factors);
-    const size_t groups = factors.columns.size(), bits = layout().bits, in_word = 32 / bits;
-    std::vector<std::int8_t> zeros(factors.rows.size() * groups);
-    if (!parts_.zeros) return zeros;
-    const Range lines{factors.rows.first / in_word, divide_up(factors.rows.last, in_word)};
-    const std::vector<std::uint32_t> words = read_block<std::uint32_t>(*parts_.zeros, {lines, factors.columns});
-    for (size_t index = 0; index < zeros.size(); ++index) {
-      const size_t row = factors.rows.first + index / groups;
-      const std::uint32_t word = words[(row / in_word - lines.first) * groups + index % groups];
-      zeros[index] = zero_point(word >> row % in_word * bits);
-    }
-    return zeros;
-  }
-
-  Parts parts_;
-};
-
-/// Takes the scales of a matrix, and finds how many rows and columns each serves: from their shape, or from the size of
-/// a `block` that need not divide the matrix.
-[[gnu::cold]] inline void take_scales(const PackedModule& module, std::string_view part, size_t rows, size_t depth,
-                                      const std::vector<size_t>& block, RowPackedTensor::Parts& parts) {
-  parts.scales = module.take(part, scale_types);
-  const TensorInfo& info = parts.scales->info();
-  const auto serves = [&](size_t scale_rows, size_t group) {
-    parts.scale_rows = scale_rows;
-    parts.group = group;
-    return scale_rows > 0 && group > 0 && divide_up(rows, scale_rows) == info.rows() &&
-           divide_up(depth, group) == info.columns();
-  };
-  if (block.size() == 2 && serves(block[0], block[1])) return;
-  if (info.elements() == 0 || rows % info.rows() != 0 || depth % info.columns() != 0) {
-    module.misshapen(part, info, concat("one that divides ", shape_text({rows, depth})));
-  }
-  serves(rows / info.rows(), depth / info.columns());
-}
-
-/// Signed bytes or FP8 under the name of the weight itself.
-[[gnu::cold]] inline TensorPointer read_scaled_bytes(const PackedModule& module, std::string_view scales,
-                                                     const std::vector<size_t>& block) {
-  const TensorPointer weight = module.take_matrix("weight", {ScalarType::f8_e4m3, ScalarType::i8});
-  const size_t rows = weight->info().rows(), depth = weight->info().columns();
-  RowPackedTensor::Parts parts{module.bytes_of(weight), {}};
-  take_scales(module, scales, rows, depth, block, parts);
-  parts.signed_codes = weight->info().type == ScalarType::i8;
-  PackedLayout layout{.bits = 8, .codebook = parts.signed_codes ? Codebook::linear : Codebook::e4m3};
-  if (parts.signed_codes && module.has("weight_zero_point")) {
-    parts.zeros = module.take("weight_zero_point", {ScalarType::i8}, parts.scales->info().shape);
-    layout.shift = PackedLayout::Shift::zero_points;
-  }
-  layout = module.layout_for(layout, parts.scales->info().type, parts.group, depth);
-  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts));
-}
-
-/// compressed-tensors' `pack-quantized`. The shapes tell its bits and groups, whichever scheme the config gives it.
-[[gnu::cold]] inline TensorPointer read_pack_quantized(const PackedModule& module, const std::vector<size_t>& block) {
-  const TensorPointer words = module.take_matrix("weight_packed", {ScalarType::i32});
-  const std::vector<float> shape =
-      read_all<float>(*module.take("weight_shape", {ScalarType::i64, ScalarType::i32}, {2}));
-  const size_t rows = words->info().rows(),
-               depth = shape[1] > 0 && shape[1] < 0x1p24F ? static_cast<size_t>(shape[1]) : 1;
-  const size_t bits = divide_up(depth, 8) == words->info().columns() ? 4 : 8;
-  if (shape[0] != static_cast<float>(rows) || divide_up(depth * bits, 32) != words->info().columns()) {
-    module.misshapen("weight_packed", words->info(),
-                     concat("that of ", shape[0], " x ", shape[1], " codes of 4 or 8 bits"));
-  }
-  RowPackedTensor::Parts parts{module.bytes_of(words), {}};
-  take_scales(module, "weight_scale", rows, depth, block, parts);
-  const TensorInfo& scales = parts.scales->info();
-  PackedLayout layout{.bits = bits};
-  if (module.has("weight_zero_point")) {
-    layout.shift = PackedLayout::Shift::zero_points;
-    parts.zeros = module.take("weight_zero_point", {ScalarType::i32, ScalarType::i8});
-    const bool in_words = parts.zeros->info().type == ScalarType::i32;
-    const std::vector<size_t> packed{divide_up(scales.rows() * bits, 32), scales.columns()};
-    parts.zeros = module.take("weight_zero_point", {parts.zeros->info().type}, in_words ? packed : scales.shape);
-  }
-  layout = module.layout_for(layout, scales.type, parts.group, depth);
-  std::vector<std::uint32_t> order = module.order_by_group("weight_g_idx", parts.group, depth);
-  return make_tensor<RowPackedTensor>(module.info(rows, depth), layout, std::move(parts), std::move(order));
-}
-
-/// `settings` may have an entry for the module.
-[[gnu::cold]] inline TensorPointer read_mlx(const PackedModule& module, const Config& settings) {
-  const Config own = settings.is_object(module.name()) ? settings.child(module.name()) : settings;
-  require_choice(own, "mode", {"affine"});
-  const size_t bits = own.count("bits", settings.count("bits", 4));
-  const size_t group = own.count("group_size", settings.count("group_size", 64));
-  const TensorPointer scales = module.take_matrix("scales", scale_types);
-  const TensorInfo& info = scales->info();
-  const size_t depth = info.columns() * group;
-  const PackedLayout layout =
-      module.layout_for({.bits = bits, .shift = PackedLayout::Shift::offsets}, info.type, group, depth);
-  const TensorPointer words = module.take("weight", {ScalarType::u32}, {info.rows(), divide_up(depth * bits, 32)});
-  return make_tensor<RowPackedTensor>(
-      module.info(info.rows(), depth), layout,
-      RowPackedTensor::Parts{.codes = module.bytes_of(words),
-                             .scales = scales,
-                             .group = group,
-                             .offsets = module.take("biases", {info.type}, info.shape)});
-}
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
 // ---- tensorshard/checkpoint/packed/unpack.hpp ----
 // From the tensors of a quantised checkpoint to those of the model that it was made from.
 
@@ -21013,6 +26420,8 @@ class Unpacker {
   [[gnu::cold]] static NamedTensors unpack(const NamedTensors& stored, const Quantization& quantization) {
     Unpacker unpacker(stored, quantization);
     for (const auto& [name, tensor] : stored) {
+      if (quantization.method == mxfp4) unpacker.add_stack(name, "_blocks");
+      if (quantization.method == fp8) unpacker.add_stack(name, "_scale_inv");
       for (const std::string_view mark : unpacker.marks()) {
         if (name.ends_with(concat(".", mark)))
           unpacker.add(name.substr(0, name.size() - mark.size() - 1), *tensor, mark);
@@ -21039,13 +26448,14 @@ class Unpacker {
     if (quantization_.method == gptq || quantization_.method == awq) return {"qweight"};
     if (quantization_.method == bitsandbytes) return {nf4_state};
     if (quantization_.method == mlx) return {"scales"};
+    if (quantization_.method == mxfp4) return {};
     return {"weight_scale", "weight_scale_inv"};
   }
 
   /// How other engines round activations and the cache. We have our own ways.
   static bool serves_activations(std::string_view name) {
-    constexpr std::array ends{".input_scale",       ".input_zero_point", ".activation_scale", ".output_scale",
-                              ".output_zero_point", ".k_scale",          ".v_scale",          ".q_scale",
+    constexpr std::array ends{".input_scale",       ".input_zero_point", "activation_scale", ".output_scale",
+                              ".output_zero_point", ".k_scale",          ".v_scale",         ".q_scale",
                               ".kv_scale",          ".prob_scale"};
     return std::ranges::any_of(ends, [&](std::string_view end) { return name.ends_with(end); });
   }
@@ -21080,6 +26490,24 @@ class Unpacker {
     }
   }
 
+  /// A stack of experts is no module, so its tensors have names such as experts.down_proj_blocks.
+  [[gnu::cold]] void add_stack(const std::string& marked, std::string_view mark) {
+    const size_t dot = marked.rfind('.');
+    if (dot == std::string::npos || !marked.ends_with(concat("_proj", mark))) return;
+    const std::string name = marked.substr(0, marked.size() - mark.size()), module = name.substr(0, dot),
+                      stack = name.substr(dot + 1);
+    const TensorInfo& info = stored_.at(marked)->info();
+    require_at_most(stacked_ += info.rows(), max_tensors, info.file, "tensors");
+    if (quantization_.method == mxfp4) {
+      result_[name] = read_mxfp4({stored_, module, used_}, stack);
+      return;
+    }
+    TensorList experts;
+    for (size_t expert = 0; expert < std::max<size_t>(info.rows(), 1); ++expert)
+      experts.push_back(read_scaled_bytes({stored_, module, used_, expert}, concat(stack, mark), block_, stack));
+    result_[name] = make_tensor<Stack>(name, std::move(experts));
+  }
+
   void add(const std::string& name, TensorPointer weight) { result_[name + ".weight"] = std::move(weight); }
 
   [[nodiscard]] TensorPointer read(const PackedModule& module, std::string_view mark) const {
@@ -21094,6 +26522,7 @@ class Unpacker {
   std::vector<size_t> block_;
   std::set<std::string> used_;
   NamedTensors result_;
+  size_t stacked_ = 0;  // The matrices in its stacks.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -21792,6 +27221,7 @@ class GenerationConfig {
     rules.typical_p = number("typical_p", tiny, largest).value_or(1);
     rules.epsilon_cutoff = number("epsilon_cutoff", 0, largest).value_or(0);
     rules.eta_cutoff = number("eta_cutoff", 0, largest).value_or(0);
+    read_beams(rules);
     return rules;
   }
 
@@ -21909,12 +27339,29 @@ class GenerationConfig {
     return result;
   }
 
+  [[gnu::cold]] void read_beams(GenerationRules& rules) const {
+    read("num_beams", [&](const Config& file, std::string_view key) {
+      const auto beams = file.get<size_t>(key);
+      if (beams == 0 || beams > most_beams) file.refuse(key, concat("it should be from 1 to ", most_beams));
+      rules.num_beams = beams;
+    });
+    rules.length_penalty = number("length_penalty", -most_length_penalty, most_length_penalty).value_or(1);
+    read("early_stopping", [&](const Config& file, std::string_view key) {
+      const Json& value = *find_member(json_of(file), key);
+      if (!value.is_boolean() && value != "never") file.refuse(key, "it should be true, false or \"never\"");
+      using enum EarlyStopping;
+      rules.early_stopping = !value.is_boolean() ? never : value.get<bool>() ? when_full : heuristic;
+    });
+    read("renormalize_logits",
+         [&](const Config& file, std::string_view key) { rules.renormalize_logits = file.get<bool>(key); });
+  }
+
   [[gnu::cold]] void warn_of_unsupported() const {
     const auto unsupported = [&](std::string_view key, std::string_view feature, bool asked_for = true) {
       if (!asked_for) return;
       read(key, [&](const Config& file, std::string_view) { file.refuse(key, concat(feature, " is not supported")); });
     };
-    unsupported("num_beams", "beam search", count("num_beams") > 1U);
+    unsupported("num_beam_groups", "diverse beam search", count("num_beam_groups") > 1U);
     unsupported("constraints", "constrained beam search");
     unsupported("force_words_ids", "constrained beam search");
     unsupported("penalty_alpha", "contrastive search",
@@ -21927,6 +27374,14 @@ class GenerationConfig {
     unsupported("watermarking_config", "watermarking");
     unsupported("token_healing", "token healing", flag("token_healing"));
     unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
+    if (model_.hears()) {
+      unsupported("num_beams", "beam search on speech", count("num_beams") > 1U);
+      unsupported("do_sample", "sampling on speech", flag("do_sample"));
+      unsupported("repetition_penalty", "a penalty on speech",
+                  number("repetition_penalty", 0, largest).value_or(1) != 1);
+      unsupported("no_repeat_ngram_size", "a ban on speech", count("no_repeat_ngram_size") > 0U);
+      for (const char* key : {"bad_words_ids", "sequence_bias"}) unsupported(key, "a bias on speech");
+    }
     read("cache_implementation", [](const Config& file, std::string_view key) {
       if (file.get<std::string>(key) == "quantized") file.refuse(key, "a quantised cache is not supported");
     });
@@ -21952,6 +27407,18 @@ class GenerationConfig {
           .decoder_start = has_encoder ? generation.decoder_start() : generation.training_start(),
           .sampling = generation.sampling(),
           .rules = generation.rules()};
+}
+
+/// Once the model has been fitted to its task.
+[[gnu::cold]] inline void describe_task(const Architecture& model, ModelInfo& info) {
+  const TaskHead& head = model.encoder_parts.head;
+  info.task = model.task();
+  info.head = head.kind;
+  info.token_types = model.encoder_parts.types;
+  if (head.kind != HeadKind::text && head.kind != HeadKind::token) return;
+  const Config names = model.config.child("id2label");
+  for (size_t label = 0; label < head.labels; ++label)
+    info.labels.push_back(names.get(concat(label), concat("LABEL_", label)));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -22034,10 +27501,49 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/layers/feed_forward.hpp ----
-// The feed-forward branch: an MLP, or a mixture of them.
+// ---- tensorshard/layers/audio_embedding.hpp ----
+// From a spectrogram to what the first layer takes: two convolutions of width 3, with strides of 1 and 2.
 
-#include <string>
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// What the second convolution sees at row p: frames 2p - 1, 2p and 2p + 1, from the even frames and the odd ones.
+inline void strided_taps(const TextHead& audio) {
+  const MatrixView<const float> even = audio.inputs[0], odd = audio.inputs[1];
+  for (size_t row = 0; row < even.rows; ++row) {
+    float* taps = audio.output[row].data();
+    for (size_t feature = 0; feature < even.columns; ++feature, taps += op::Frames::taps) {
+      if (row > 0) taps[0] = odd[row - 1][feature];
+      taps[1] = even[row][feature];
+      taps[2] = odd[row][feature];
+    }
+  }
+}
+
+/// A row stands for two frames. The first convolution runs once for each, so both are products on the encoder's rows.
+[[gnu::cold]] inline Value embed_frames(Ops& ops, const Architecture& model, const TensorNames& names) {
+  constexpr size_t taps = op::Frames::taps;
+  GraphBuilder& builder = builder_of(ops);
+  const size_t hidden = model.hidden, bins = model.encoder_parts.mel_bins;
+  const auto frames = [&](size_t phase) { return builder.add(op::Frames{phase}, {}, Split::whole(taps * bins)); };
+
+  const Value even =
+      ops.linear(frames(0), "encoder.conv1", Split::whole(hidden), {true, Activation::gelu_erf, {hidden, bins, taps}});
+  const Range first_convolution{builder.graph.nodes.size() - 1, builder.graph.nodes.size()};
+  const Value odd = builder.repeat(first_convolution, frames(1));
+  const Value x =
+      ops.linear(builder.relate("a convolution", {even, odd}, Split::whole(taps * hidden), strided_taps),
+                 "encoder.conv2", Split::features(hidden), {true, Activation::gelu_erf, {hidden, hidden, taps}});
+
+  const size_t rows = model.encoder_parts.audio_frames / op::Frames::stride;
+  const op::Positions positions{builder.parameter(names.positions, ".weight", {rows, hidden}), 0};
+  return ops.add(x, builder.add(positions, {}, Split::whole(hidden)));
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/feed_forward.hpp ----
+// The feed-forward branch: an MLP.
+
 #include <string_view>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -22055,11 +27561,10 @@ struct MlpProjections {
                                                 const MlpNames& names, Split inner, Split outer) {
   const size_t width = inner.width;
   const bool bias = layer.biases.mlp;
-  if (kind == MlpKind::gated) builder.module(names.gate, width, layer.hidden, bias);
-  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, layer.hidden, bias);
-  const op::Project up =
-      builder.projection(Split::whole(layer.hidden), inner, layer.activation, kind != MlpKind::plain);
-  builder.module(names.down, layer.hidden, width, bias);
+  if (kind == MlpKind::gated) builder.module(names.gate, width, outer.width, bias);
+  builder.module(names.up, kind == MlpKind::fused_gated ? 2 * width : width, outer.width, bias);
+  const op::Project up = builder.projection(Split::whole(outer.width), inner, layer.activation, kind != MlpKind::plain);
+  builder.module(names.down, outer.width, width, bias);
   return {up, builder.projection(inner, outer)};
 }
 
@@ -22070,52 +27575,119 @@ struct MlpProjections {
   return builder.project(builder.project(x, up), down);
 }
 
-[[gnu::cold]] inline Value router_scores(GraphBuilder& builder, Value x, std::string_view name, size_t count) {
-  const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
-  return builder.add(op::RouterLogits{module}, {x}, Split::whole(count));
+/// With the family's names and form.
+[[gnu::cold]] inline Value dense_mlp(GraphBuilder& builder, Value x, const LayerSpec& layer, size_t width) {
+  return mlp(builder, x, layer, layer.topology.mlp, {layer.names.gate, layer.names.up, layer.names.down}, width);
 }
 
-/// Routed experts, and perhaps one that every token takes behind a sigmoid gate. All are gated MLPs.
-[[gnu::cold]] inline Value mixture_of_experts(Ops& ops, Value x, const LayerSpec& layer) {
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/experts.hpp ----
+// The feed-forward branch as a mixture of MLPs.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Every rank computes a small router whole. A large one costs more to read than its logits do to gather.
+[[gnu::cold]] inline Value router_logits(Ops& ops, Value x, std::string_view name, size_t count, bool bias = false) {
+  constexpr size_t least_split_weights = size_t{1} << 18U;
+  GraphBuilder& builder = builder_of(ops);
+  const Split split = count * x.width() < least_split_weights ? Split::whole(count) : Split::features(count);
+  const Module module{builder.parameter(name, ".weight", {count, x.width()}), no_parameter, count};
+  const Value logits = builder.add(op::RouterLogits{module}, {x}, split);
+  return bias ? ops.add(logits, ops.parameter(concat(name, ".bias"), split)) : logits;
+}
+
+inline MlpKind expert_kind(const Mixture& mixture) { return mixture.gated ? MlpKind::gated : MlpKind::plain; }
+inline MlpNames expert_names(const TensorNames& names) {
+  return {names.expert_gate, names.expert_up, names.expert_down};
+}
+
+/// `factors` has one for each expert's weight.
+[[gnu::cold]] inline Value routed_experts(Ops& ops, Value x, Value logits, const LayerSpec& layer,
+                                          std::optional<Value> factors = {}) {
   GraphBuilder& builder = builder_of(ops);
   const Mixture& mixture = layer.mixture;
-  const TensorNames& names = layer.names;
-  const MlpNames expert_names{names.expert_gate, names.expert_up, names.expert_down};
-  const std::string layer_prefix = builder.prefix;
+  op::Experts experts{mixture.experts,
+                      mixture.chosen,
+                      {mixture.scoring, mixture.groups, mixture.renormalize, mixture.scale},
+                      mixture.weighs_inputs};
+  std::vector<Value> inputs{x, logits};
+  if (mixture.choice_bias) {
+    experts.choice_bias = inputs.size();
+    inputs.push_back(builder.buffer(layer.names.choice_bias, mixture.experts));
+  }
+  if (factors) {
+    experts.factors = inputs.size();
+    inputs.push_back(*factors);
+  }
 
-  const Value scores = router_scores(builder, x, names.router, mixture.experts);
-  op::Experts experts{mixture.experts, mixture.chosen, mixture.renormalize};
+  const std::string layer_prefix = builder.prefix;
+  std::vector<MatrixSpec>& matrices = builder.graph.table.matrices;
   for (size_t index = 0; index < mixture.experts; ++index) {
-    builder.prefix = layer_prefix + indexed(names.expert, index);
+    builder.prefix = layer_prefix + indexed(layer.names.expert, index);
     builder.expert = index;
-    const auto [up, down] = declare_mlp(builder, layer, MlpKind::gated, expert_names, expert_features(mixture.width),
-                                        expert_features(layer.hidden));
+    const auto [up, down] = declare_mlp(builder, layer, expert_kind(mixture), expert_names(layer.names),
+                                        expert_features(mixture.width), expert_features(x.width()));
     for (const MatrixId id : {up.matrices.first, down.matrices.first}) {
-      MatrixSpec& matrix = builder.graph.table.matrices[id];
-      matrix.use = MatrixUse::routed;
-      matrix.split.experts = mixture.experts;
-      matrix.split.expert = index;
+      matrices[id].use = MatrixUse::routed;
+      matrices[id].split.experts = mixture.experts;
+      matrices[id].split.expert = index;
     }
+    if (mixture.gated) matrices[up.matrices.first].clamp = mixture.clamp;
     if (index > 0) continue;
+    matrices[up.matrices.first].own_operands = mixture.weighs_inputs;
     experts.first_up = up;
     experts.first_down = down;
   }
   builder.expert.reset();
   builder.prefix = layer_prefix;
-  const Value routed = builder.add(experts, {x, scores}, Split::features(layer.hidden));
-  if (mixture.shared_width == 0) return routed;
-
-  const Value gate = ops.sigmoid(router_scores(builder, x, names.shared_expert_gate, 1));
-  builder.prefix += names.shared_expert;
-  const Value shared = mlp(builder, x, layer, MlpKind::gated, expert_names, mixture.shared_width);
-  builder.prefix = layer_prefix;
-  return ops.add(routed, ops.multiply(shared, gate));
+  return builder.add(experts, std::move(inputs), Split::features(x.width()));
 }
 
-[[gnu::cold]] inline Value feed_forward(Ops& ops, Value x, const LayerSpec& layer) {
-  if (layer.has_experts()) return mixture_of_experts(ops, x, layer);
+[[gnu::cold]] inline Value shared_expert(GraphBuilder& builder, Value x, const LayerSpec& layer) {
+  const Mixture& mixture = layer.mixture;
+  if (layer.names.shared_expert.empty()) return dense_mlp(builder, x, layer, mixture.shared_width);
+  const std::string layer_prefix = std::exchange(builder.prefix, concat(builder.prefix, layer.names.shared_expert));
+  const Value shared = mlp(builder, x, layer, expert_kind(mixture), expert_names(layer.names), mixture.shared_width);
+  builder.prefix = layer_prefix;
+  return shared;
+}
+
+/// Routed experts, and perhaps one that every token takes.
+[[gnu::cold]] inline Value mixture_of_experts(Ops& ops, Value x, const LayerSpec& layer) {
+  const Mixture& mixture = layer.mixture;
   const TensorNames& names = layer.names;
-  return mlp(builder_of(ops), x, layer, layer.topology.mlp, {names.gate, names.up, names.down}, layer.intermediate);
+  const Value logits = router_logits(ops, x, names.router, mixture.experts, mixture.router_bias);
+  const bool narrowed = mixture.latent_width > 0;
+  const LinearOptions options{.bias = layer.biases.mlp};
+  Value routed = narrowed ? ops.linear(x, names.into_experts, Split::features(mixture.latent_width), options) : x;
+  routed = routed_experts(ops, routed, logits, layer);
+  if (narrowed) routed = ops.linear(routed, names.out_of_experts, Split::features(layer.hidden), options);
+  if (mixture.shared_width == 0) return routed;
+  if (!mixture.shared_gate) return ops.add(routed, shared_expert(builder_of(ops), x, layer));
+  const Value gate = ops.sigmoid(router_logits(ops, x, names.shared_expert_gate, 1));
+  return ops.add(routed, ops.multiply(shared_expert(builder_of(ops), x, layer), gate));
+}
+
+/// For `Mixture::beside_mlp`. The MLP takes `normed`; the router and the experts each norm the `residual` themselves.
+[[gnu::cold]] inline Value experts_beside_mlp(Ops& ops, Value normed, Value residual, const LayerSpec& layer) {
+  const size_t count = layer.mixture.experts;
+  const Value dense = ops.normalize(dense_mlp(builder_of(ops), normed, layer, layer.intermediate),
+                                    "post_feedforward_layernorm_1", layer.norm);
+  Value seen = ops.normalize(residual, {}, {.epsilon = layer.norm.epsilon, .gain = false});
+  seen = ops.multiply(seen, ops.parameter("router.scale", Split::whole(layer.hidden)));
+  seen = ops.scale(seen, 1 / std::sqrt(static_cast<float>(layer.hidden)));
+  const Value logits = router_logits(ops, seen, layer.names.router, count);
+  const Value factors = ops.parameter("router.per_expert_scale", Split::whole(count));
+  const Value input = ops.normalize(residual, "pre_feedforward_layernorm_2", layer.norm);
+  const Value routed = routed_experts(ops, input, logits, layer, factors);
+  return ops.add(dense, ops.normalize(routed, "post_feedforward_layernorm_2", layer.norm));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -22128,6 +27700,12 @@ struct MlpProjections {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// `x` is the `residual` after the branch's norm.
+[[gnu::cold]] inline Value feed_forward(Ops& ops, Value x, Value residual, const LayerSpec& layer) {
+  if (!layer.has_experts()) return dense_mlp(builder_of(ops), x, layer, layer.intermediate);
+  return layer.mixture.beside_mlp ? experts_beside_mlp(ops, x, residual, layer) : mixture_of_experts(ops, x, layer);
+}
+
 /// `source` is the encoder's output, in a decoder that has one.
 [[gnu::cold]] inline Value block(Ops& ops, Value x, const LayerSpec& layer, std::optional<Value> source,
                                  bool normed_residual) {
@@ -22136,6 +27714,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
   const auto open_branch = [&](std::string_view norm) {
     if (kind == BlockKind::post_norm || kind == BlockKind::output_norm) return x;
+    if (norm.empty() && layer.norm.gain) return x;
     const Value normed = ops.normalize(x, norm, layer.norm);
     if (normed_residual) x = normed;
     return normed;
@@ -22148,12 +27727,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     if (kind == BlockKind::post_norm) x = ops.normalize(x, norm, layer.norm);
   };
 
-  const Value input = open_branch(names.attention_norm);
+  const Value layer_input = x, input = open_branch(names.attention_norm);
+  if (layer.branches == Branches::feed_forward) {
+    close_branch(feed_forward(ops, input, x, layer), names.attention_norm, names.attention_output_norm);
+    return x;
+  }
   const Value mixed = layer.mixer ? layer.mixer(ops, input, layer) : SelfAttention::mix(ops, input, layer);
   builder_of(ops).require(mixed.width() == layer.hidden, "a mixer's result must be as wide as its input");
   if (layer.topology.parallel()) {
     const Value mlp_input = kind == BlockKind::parallel_one_norm ? input : open_branch(names.mlp_norm);
-    close_branch(ops.add(mixed, feed_forward(ops, mlp_input, layer)), {}, {});
+    close_branch(ops.add(mixed, feed_forward(ops, mlp_input, x, layer)), {}, {});
     return x;
   }
   close_branch(mixed, names.attention_norm, names.attention_output_norm);
@@ -22161,8 +27744,203 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     close_branch(cross_attention(ops, open_branch(names.cross_norm), *source, layer), names.cross_norm,
                  names.cross_output_norm);
   }
-  close_branch(feed_forward(ops, open_branch(names.mlp_norm), layer), names.mlp_norm, names.mlp_output_norm);
+  if (layer.branches == Branches::mixer) return x;
+  if (layer.mixture.beside_layer) {
+    close_branch(dense_mlp(builder_of(ops), open_branch("residual_layernorm"), layer, layer.intermediate), {}, {});
+    return ops.add(x, mixture_of_experts(ops, ops.normalize(layer_input, names.mlp_norm, layer.norm), layer));
+  }
+  const Value mlp_input = open_branch(names.mlp_norm);
+  close_branch(feed_forward(ops, mlp_input, x, layer), names.mlp_norm, names.mlp_output_norm);
   return x;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/embedding.hpp ----
+// From ids to what the first layer takes.
+
+#include <algorithm>
+#include <string_view>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// In training, ESM dropped 12% of the tokens. A text is scaled as if it had lost as many.
+[[gnu::cold]] inline Value drop_token(GraphBuilder& builder, Value x, TokenId dropped) {
+  return builder.relate("token dropout", {x}, Split::whole(x.width()), [dropped](const TextHead& text) {
+    const size_t tokens = text.output.rows;
+    size_t kept = 0;
+    for (size_t row = 0; row < tokens; ++row) kept += text.id_at(row) != dropped ? 1 : 0;
+    const float factor = 0.88F * static_cast<float>(tokens) / static_cast<float>(std::max<size_t>(kept, 1));
+    for (size_t row = 0; row < tokens; ++row) {
+      if (text.id_at(row) != dropped) text.kernel.add(text.output[row], text.inputs[0][row].data(), factor);
+    }
+  });
+}
+
+/// `names` are those of the stack, and `table` is the words'.
+[[gnu::cold]] inline Value embed_tokens(Ops& ops, MatrixId table, const Architecture& model, const TensorNames& names) {
+  using Index = op::Positions::Index;
+  GraphBuilder& builder = builder_of(ops);
+  const EncoderParts& parts = model.encoder_parts;
+  Value x = ops.scale(builder.add(op::Embed{table}, {}, Split::whole(model.embedding_width)), model.embedding_scale);
+  const auto widen = [&](bool bias) {
+    if (x.width() != model.hidden) x = ops.linear(x, names.project_in, Split::whole(model.hidden), {.bias = bias});
+  };
+  const auto add = [&](op::Operation rows) { x = ops.add(x, builder.add(rows, {}, Split::whole(x.width()))); };
+  const auto add_row = [&](std::string_view name, size_t rows, size_t offset, Index index) {
+    add(op::Positions{builder.parameter(name, ".weight", {rows + offset, x.width()}), offset, index});
+  };
+
+  if (parts.dropped_token) x = drop_token(builder, x, *parts.dropped_token);
+  if (!parts.projects_last) widen(false);
+  const size_t offset = model.position_offset + parts.skipped_positions, half = x.width() / 2;
+  if (model.position == PositionKind::learned) add_row(names.positions, model.positions, offset, Index::position);
+  if (model.position == PositionKind::sinusoids) add(op::Sinusoids{offset, static_cast<double>(half)});
+  if (model.position == PositionKind::fairseq_sinusoids) add(op::Sinusoids{offset, static_cast<double>(half - 1)});
+  if (parts.types > 0) add_row(names.types, parts.types, 0, Index::type);
+  if (parts.tasks > 0) add_row(names.tasks, parts.tasks, 0, Index::none);
+  if (!names.embedding_norm.empty()) x = ops.normalize(x, names.embedding_norm, model.norm_spec());
+  widen(true);
+  return x;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/latent_array.hpp ----
+// The Perceiver's stack: learned latents read the text, attend to each other, and are read by learned queries.
+// A text's latents take the rows after its tokens, and each has its index as its type.
+
+#include <array>
+#include <cmath>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class LatentArrayStack {
+ public:
+  LatentArrayStack(Ops& ops, const Architecture& model)
+      : ops_(ops), builder_(builder_of(ops)), model_(model), array_(model.encoder_parts.latent_array) {}
+
+  /// What the queries find. `table` is the words'.
+  [[gnu::cold]] Value wire(MatrixId table) {
+    const size_t narrow = model_.embedding_width;
+    const Value words = builder_.add(op::Embed{table}, {}, Split::whole(narrow));
+    const Value text = ops_.add(words, rows_of(concat(model_.names.positions, ".weight"), model_.positions, narrow));
+    Value x = rows_of("embeddings.latents", array_.count, array_.width, Index::type);
+    x = layer("encoder.cross_attention.", {x, Side::latents}, Operand{text, Side::tokens}, array_.reading);
+    for (size_t index = 0; index < model_.encoder.size(); ++index) {
+      builder_.layer = index;
+      x = layer(indexed(model_.names.layer, index), {x, Side::latents}, std::nullopt, array_.mixing);
+    }
+    builder_.layer.reset();
+
+    const std::string decoder = array_.one_query ? "decoder.decoder." : "decoder.";
+    const Value queries =
+        rows_of(decoder + "output_position_encodings.position_embeddings", array_.one_query ? 1 : model_.positions,
+                model_.hidden, array_.one_query ? Index::none : Index::position);
+    return layer(decoder + "decoding_cross_attention.", {queries, Side::tokens}, Operand{x, Side::latents},
+                 array_.answering);
+  }
+
+ private:
+  using Index = op::Positions::Index;
+  enum class Side : std::uint8_t { tokens, latents };
+
+  /// Only the rows of its side mean anything.
+  struct Operand {
+    Value value;
+    Side side;
+  };
+
+  [[gnu::cold]] Value rows_of(std::string_view name, size_t rows, size_t width, Index index = Index::position) {
+    return builder_.add(op::Positions{builder_.parameter(name, "", {rows, width}), 0, index}, {}, Split::whole(width));
+  }
+
+  /// Without a `source`, `x` attends to itself.
+  [[gnu::cold]] Value layer(std::string prefix, Operand x, std::optional<Operand> source,
+                            const LatentArray::Layer& sizes) {
+    builder_.prefix = std::move(prefix);
+    const NormSpec norm = model_.norm_spec();
+    const size_t width = x.value.width();
+    const LinearOptions biased{.bias = true};
+    const Split of_keys = Split::heads(sizes.heads, sizes.keys / sizes.heads);
+    const Split of_values = Split::heads(sizes.heads, sizes.values / sizes.heads);
+
+    const Value own = ops_.normalize(x.value, "attention.self.layernorm1", norm);
+    const Value queries = ops_.linear(own, "attention.self.query", of_keys, biased);
+    const Value seen = source ? ops_.normalize(source->value, "attention.self.layernorm2", norm) : own;
+    const Value keys = ops_.linear(seen, "attention.self.key", of_keys, biased);
+    const Value values = ops_.linear(seen, "attention.self.value", of_values, biased);
+    const Value attended =
+        builder_.relate("attention with a latent array", {queries, keys, values}, of_values,
+                        [latents = array_.count, from = x.side, to = source.value_or(x).side](const TextHead& text) {
+                          attend(text, rows_on(from, text, latents), rows_on(to, text, latents));
+                        });
+    Value sum = ops_.linear(attended, "attention.output.dense", Split::features(width), biased);
+    if (sizes.residual) sum = ops_.add(x.value, sum);
+
+    const Value inner = ops_.linear(ops_.normalize(sum, "layernorm", norm), "mlp.dense1",
+                                    Split::features(sizes.widening * width), {true, model_.encoder[0].activation});
+    sum = ops_.add(sum, ops_.linear(inner, "mlp.dense2", Split::features(width), biased));
+    builder_.prefix.clear();
+    return sum;
+  }
+
+  static Range rows_on(Side side, const TextHead& text, size_t latents) {
+    const size_t tokens = text.output.rows - latents;
+    return side == Side::tokens ? Range{0, tokens} : Range{tokens, text.output.rows};
+  }
+
+  static void attend(const TextHead& text, Range queries, Range keys) {
+    const std::array seen{KeysAndValues{text.inputs[1], text.inputs[2]}.rows(keys)};
+    const float scale = 1 / std::sqrt(static_cast<float>(text.inputs[0].columns));
+    PlainAttention attention(text);
+    for (const size_t query : indices(queries)) {
+      text.kernel.scale(attention.products(query, seen), scale);
+      attention.softmax();
+      attention.mix(query, seen);
+    }
+  }
+
+  Ops& ops_;
+  GraphBuilder& builder_;
+  const Architecture& model_;
+  const LatentArray& array_;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/layers/layer_embeddings.hpp ----
+// Gemma 4's embeddings for each layer: a large table that is only looked up, and a small third branch that adds it.
+
+#include <cmath>
+#include <numbers>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// [layers * width], from the tokens' ids and from their ordinary `embedding`.
+[[gnu::cold]] inline Value embed_for_layers(Ops& ops, Value embedding, const Dimensions& model, const NormSpec& norm) {
+  GraphBuilder& builder = builder_of(ops);
+  const size_t width = model.layer_embedding_width, all = model.layers * width;
+  Value projected = ops.linear(embedding, "per_layer_model_projection", Split::features(all));
+  projected = ops.scale(projected, 1 / std::sqrt(static_cast<float>(model.hidden)));
+  projected = ops.normalize(projected, "per_layer_projection_norm", norm, width);
+
+  builder.module("embed_tokens_per_layer", model.vocabulary, all, false);
+  const MatrixId table = builder.projection(Split::whole(all), Split::features(model.vocabulary)).matrices.first;
+  builder.graph.table.matrices[table].use = MatrixUse::looked_up;
+  const Value looked_up = builder.add(op::Embed{table}, {}, Split::whole(all));
+  return ops.scale(ops.add(projected, looked_up, std::sqrt(static_cast<float>(width))),
+                   1 / std::numbers::sqrt2_v<float>);
+}
+
+/// The residual `x` gates the layer's own `width` features of `embeddings`.
+[[gnu::cold]] inline Value add_layer_embedding(Ops& ops, Value x, Value embeddings, size_t width,
+                                               const LayerSpec& layer) {
+  const Value own =
+      builder_of(ops).splice({embeddings}, {{scaled({layer.index, layer.index + 1}, width)}}, Split::whole(width));
+  const Value gate = ops.linear(x, "per_layer_input_gate", Split::features(width), {.activation = layer.activation});
+  const Value branch = ops.linear(ops.multiply(gate, own), "per_layer_projection", Split::features(layer.hidden));
+  return ops.add(x, ops.normalize(branch, "post_per_layer_input_norm", layer.norm));
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -22186,17 +27964,24 @@ class Transformer {
     Transformer wiring(model);
     std::optional<Value> source;
     if (!model.encoder.empty()) source = wiring.stack(model.encoder, model.encoder_names, std::nullopt);
-    wiring.head(wiring.stack(model.decoder, model.names, source));
+    if (source && !model.has_decoder()) {
+      wiring.task_head(*source);
+    } else {
+      wiring.head(wiring.stack(model.decoder, model.names, source));
+    }
     wiring.require_distinct_names();
+    if (model.encoder_parts.alone) wiring.allow_old_norm_names();
     return std::move(wiring.builder_.graph);
   }
 
  private:
-  [[gnu::cold]] explicit Transformer(const Architecture& model) : model_(model) {
+  [[gnu::cold]] explicit Transformer(const Architecture& model)
+      : model_(model),
+        tied_(model.tied && (model.has_decoder() || model.encoder_parts.head.kind == HeadKind::masked_word)) {
     const TensorNames& names = model.names;
-    embedding_ = vocabulary_matrix(names.embedding, model.tied);
+    embedding_ = vocabulary_matrix(names.embedding, tied_);
     if (model.tied) table().parameters[embedding_.module.weight].alias = concat(names.head, ".weight");
-    if (!model.tied) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
+    if (!tied_) table().matrices[embedding_.matrix].use = MatrixUse::looked_up;
     builder_.transposed = model.transposed;
   }
 
@@ -22205,55 +27990,52 @@ class Transformer {
   [[gnu::cold]] op::Logits vocabulary_matrix(std::string_view name, bool is_head) {
     const size_t rows = model_.vocabulary, width = model_.embedding_width;
     builder_.module(name, rows, width, false, {rows, width});
-    Module& module = table().modules.back();
-    if (is_head && model_.biases.head) {
-      module.bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
+    const TaskHead& task = model_.encoder_parts.head;
+    if (is_head && (model_.has_decoder() ? model_.biases.head : task.output_bias)) {
+      table().modules.back().bias = builder_.parameter(model_.names.head, ".bias", {rows}, Parameter::Role::bias);
+      if (!model_.has_decoder()) table().parameters.back().alias = task.output;
     }
-    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(rows));
+    return output_matrix(width);
+  }
+
+  /// Of the last module.
+  [[gnu::cold]] op::Logits output_matrix(size_t width) {
+    const Module module = table().modules.back();
+    const op::Project lookup = builder_.projection(Split::whole(width), Split::features(module.outputs));
     table().matrices.back().vocabulary = true;
     return {module, lookup.matrices.first, model_.logit_cap};
   }
 
-  /// An encoder and its decoder embed their tokens with the same tensors, which only the first declares.
-  [[gnu::cold]] Value embed() {
-    Graph& graph = builder_.graph;
-    if (!embedding_nodes_.empty()) return repeat(embedding_nodes_);
-    const TensorNames& names = model_.names;
-    const Split hidden = Split::whole(model_.hidden);
-    Value x = builder_.add(op::Embed{embedding_.matrix}, {}, Split::whole(model_.embedding_width));
-    x = ops_.scale(x, model_.embedding_scale);
-    if (x.width() != model_.hidden) x = ops_.linear(x, names.project_in, hidden);
-    if (model_.position == PositionKind::learned) {
-      const size_t offset = model_.position_offset;
-      const ParameterId rows =
-          builder_.parameter(names.positions, ".weight", {model_.positions + offset, hidden.width});
-      x = ops_.add(x, builder_.add(op::Positions{rows, offset}, {}, hidden));
-    }
-    if (!names.embedding_norm.empty()) x = ops_.normalize(x, names.embedding_norm, model_.norm_spec());
-    embedding_nodes_ = {0, graph.nodes.size()};
+  /// Unless it `embeds_apart`, an encoder embeds its tokens with the decoder's tensors, which only the first declares.
+  [[gnu::cold]] Value embed(const TensorNames& own_names) {
+    if (builder_.encodes && model_.hears()) return embed_frames(ops_, model_, own_names);
+    if (model_.encoder_parts.embeds_apart) return embed_tokens(ops_, embedding_.matrix, model_, own_names);
+    if (!embedding_nodes_.empty()) return builder_.repeat(embedding_nodes_);
+    const Value x = embed_tokens(ops_, embedding_.matrix, model_, model_.names);
+    embedding_nodes_ = {0, builder_.graph.nodes.size()};
     return x;
-  }
-
-  /// Adds the first nodes of the graph again. They read only each other.
-  [[gnu::cold]] Value repeat(Range nodes) {
-    const size_t shift = builder_.graph.value_count();
-    Value last;
-    for (const size_t index : indices(nodes)) {
-      Node node = builder_.graph.nodes[index];
-      for (Value& input : node.inputs) input.id += shift;
-      last = builder_.add(node.operation, std::move(node.inputs), node.outputs[0].split);
-    }
-    return last;
   }
 
   [[gnu::cold]] Value stack(const std::vector<LayerSpec>& layers, const TensorNames& names,
                             std::optional<Value> source) {
     builder_.encodes = &layers == &model_.encoder;
-    Value x = embed();
+    if (model_.encoder_parts.latent_array.count > 0) return LatentArrayStack(ops_, model_).wire(embedding_.matrix);
+    Value x = builder_.embedding = embed(names);
+    const size_t own_width = model_.layer_embedding_width;
+    const Value for_layers = own_width > 0 ? embed_for_layers(ops_, x, model_, model_.norm_spec()) : Value{};
+    Range first_layer{builder_.graph.nodes.size(), 0};
     for (size_t index = 0; index < layers.size(); ++index) {
       builder_.layer = builder_.encodes ? index : model_.encoder.size() + index;
-      builder_.prefix = indexed(layers[index].names.layer, index);
-      x = block(ops_, x, layers[index], source, model_.normed_residual);
+      if (index > 0 && model_.encoder_parts.shares_layers) {
+        x = builder_.repeat(first_layer, x);
+        continue;
+      }
+      const LayerSpec& layer = layers[index];
+      builder_.prefix = indexed(layer.names.layer, index);
+      x = block(ops_, x, layer, source, model_.normed_residual);
+      if (own_width > 0) x = add_layer_embedding(ops_, x, for_layers, own_width, layer);
+      if (layer.closing) x = layer.closing(ops_, x, layer);
+      first_layer.last = builder_.graph.nodes.size();
     }
     builder_.layer.reset();
     builder_.prefix.clear();
@@ -22265,12 +28047,30 @@ class Transformer {
     HeadSpec head{model_.logit_scale, model_.normalize_head};
     if (x.width() != model_.embedding_width) {
       x = ops_.linear(x, names.project_out, Split::whole(model_.embedding_width));
-    } else if (model_.final_norm) {
-      head.input_gain = std::get<op::Normalize>(builder_.graph.nodes.back().operation).gain;
+    } else if (const auto* norm = std::get_if<op::Normalize>(&builder_.graph.nodes.back().operation);
+               norm != nullptr && (model_.final_norm || !model_.encoder.empty())) {
+      head.input_gain = norm->gain;
     }
-    const op::Logits logits = model_.tied ? embedding_ : vocabulary_matrix(names.head, true);
+    op::Logits logits = tied_ ? embedding_ : vocabulary_matrix(names.head, true);
+    if (!names.logit_offsets.empty()) logits.offsets = builder_.untrained(names.logit_offsets, {1, model_.vocabulary});
     table().matrices[logits.matrix].head = head;
     builder_.add(logits, {x}, Split::features(model_.vocabulary));
+  }
+
+  /// With no head, the last node is there only for its input.
+  [[gnu::cold]] void task_head(Value x) {
+    const TaskHead& task = model_.encoder_parts.head;
+    const bool words = task.kind == HeadKind::masked_word;
+    x = before_output(ops_, x, task, words ? model_.embedding_width : model_.hidden, model_.norm_spec());
+    if (words) return head(x);
+    op::Logits logits = embedding_;
+    if (task.kind != HeadKind::none) {
+      builder_.module(task.output, task.labels, x.width(), task.output_bias, {task.labels, x.width()});
+      logits = output_matrix(x.width());
+      logits.soft_cap = 0;
+      table().matrices.back().head = HeadSpec{};
+    }
+    builder_.add(logits, {x}, Split::features(logits.module.outputs));
   }
 
   [[gnu::cold]] void require_distinct_names() {
@@ -22281,7 +28081,17 @@ class Transformer {
     }
   }
 
+  /// Files that came from TensorFlow still have them.
+  [[gnu::cold]] void allow_old_norm_names() {
+    for (Parameter& parameter : table().parameters) {
+      const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
+      if (module.ends_with("LayerNorm"))
+        parameter.alias = module + (parameter.name.ends_with("bias") ? ".beta" : ".gamma");
+    }
+  }
+
   const Architecture& model_;
+  bool tied_;  // The embedding is multiplied too.
   GraphBuilder builder_;
   Ops ops_{builder_};
   op::Logits embedding_{};
@@ -22296,39 +28106,11 @@ class Transformer {
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// Gate above up. They stay packed if they are packed alike.
-class GateAndUp final : public Tensor {
- public:
-  GateAndUp(const TensorPointer& joined, TensorPointer gate, TensorPointer up)
-      : Tensor(joined->info()), joined_(joined), gate_(std::move(gate)), up_(std::move(up)) {
-    const Packing first = gate_->packing(), second = up_->packing();
-    if (first.encoding == second.encoding && std::ranges::equal(first.order, second.order))
-      layout_ = PackedLayout::named(first.encoding);
-  }
-
-  void read(Block slice, Destination out) const override { joined_->read(slice, out); }
-  [[nodiscard]] Packing packing() const override { return layout_ ? gate_->packing() : Tensor::packing(); }
-
-  void read_encoded(Block block, std::byte* out) const override {
-    if (!layout_) return Tensor::read_encoded(block, out);
-    const size_t half = gate_->info().rows();
-    const Range upper = intersect(block.rows, {0, half}), lower = intersect(block.rows, {half, info().rows()});
-    if (!upper.empty()) gate_->read_encoded({upper, block.columns}, out);
-    out += upper.size() * layout_->row_bytes(block.columns.size());
-    if (!lower.empty()) up_->read_encoded({{lower.first - half, lower.last - half}, block.columns}, out);
-  }
-
- private:
-  TensorPointer joined_, gate_, up_;
-  std::optional<PackedLayout> layout_;
-};
 
 /// For a checkpoint with a `Quantization`. GPT-2's matrices become [in, out] again, and Phi-3's gate and up one tensor.
 [[gnu::cold]] inline std::unique_ptr<Checkpoint> as_published(std::unique_ptr<Checkpoint> stored,
@@ -22350,7 +28132,7 @@ class GateAndUp final : public Tensor {
                       fused = concat(layer, model.names.up, ".weight");
     const auto up = tensors.find(layer + "mlp.up_proj.weight");
     if (up == tensors.end() || tensors.contains(fused)) continue;
-    tensors[fused] = make_tensor<GateAndUp>(join(fused, {tensor, up->second}, 0), tensor, up->second);
+    tensors[fused] = join_packed(fused, {tensor, up->second});
     tensors.erase(up);
     tensors.erase(name);
   }
@@ -22359,105 +28141,226 @@ class GateAndUp final : public Tensor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
-// ---- tensorshard/checkpoint/renamed.hpp ----
-// A checkpoint under other names.
+// ---- tensorshard/runtime/expert_stacks.hpp ----
+// Between the stacks in which a checkpoint may hold a layer's experts, and the single matrices that the graph names.
 
-#include <map>
-#include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// Each of its tensors is a stored one, or a part of one matrix in a stored stack of matrices. The stored checkpoint is
-/// another program's, so it has no companions.
-class RenamedCheckpoint final : public Checkpoint {
+class ExpertStacks {
  public:
-  struct Source {
-    std::string name;
-    std::optional<size_t> matrix{};  ///< Along the first of three axes,
-    Range rows{};                    ///< and along the second.
-  };
-  using Sources = std::map<std::string, Source, std::less<>>;
+  [[gnu::cold]] explicit ExpertStacks(const Architecture& model) : names_(model.names), hidden_(model.hidden) {
+    const std::vector gate_and_up{names_.expert_gate, names_.expert_up};
+    std::string start(names_.expert.substr(0, names_.expert.find('#')));
+    if (names_.expert_stack != ExpertStack::none) {
+      add_kind(concat(start, names_.stacked_up), gate_and_up);
+      add_kind(concat(start, names_.stacked_down), {names_.expert_down});
+      published_ = kinds_.size();
+    }
+    // In memory, transformers 5 stacks the experts of every family.
+    if (!start.ends_with("experts.")) start += "experts.";
+    add_kind(start + "gate_up_proj", gate_and_up);
+    add_kind(start + "up_proj", {names_.expert_up});
+    add_kind(start + "down_proj", {names_.expert_down});
+  }
 
-  [[gnu::cold]] RenamedCheckpoint(std::unique_ptr<Checkpoint> stored, Sources sources)
-      : stored_(std::move(stored)), sources_(std::move(sources)) {
-    for (const auto& [name, source] : sources_) {
-      TensorInfo& info = infos_[name] = stored_->info(source.name);
-      if (source.matrix) info.shape = {source.rows.size(), info.shape[2]};
+  /// A stack stays, and shows as unused, if its experts are also there one by one.
+  [[gnu::cold]] void take_apart(NamedTensors& tensors) const {
+    for (const auto& [name, stack] : NamedTensors(tensors)) {
+      const Kind* kind = kind_of(name, stack->info());
+      if (kind == nullptr) continue;
+      const std::string layer = name.substr(0, name.size() - kind->name.size());
+      if (tensors.contains(member_name(layer, *kind, 0, 0))) continue;
+      const size_t experts = stack->info().rows(), parts = kind->modules.size();
+      require_at_most(tensors.size() + experts * parts, max_tensors, stack->info().file, "tensors");
+      tensors.erase(name);
+      for (size_t expert = 0; expert < experts; ++expert) {
+        TensorPointer member = member_of(stack, expert);
+        if (!kind->bias && has_inputs_first(*kind, member->info())) member = transposed(member);
+        for (size_t part = 0; part < parts; ++part)
+          tensors[member_name(layer, *kind, expert, part)] = parts == 1 ? member : half_of(member, part);
+      }
     }
   }
 
-  [[nodiscard]] const Tensors& tensors() const override { return infos_; }
-  [[nodiscard]] size_t file_count() const override { return stored_->file_count(); }
-
-  void read(std::string_view name, Block slice, MatrixView<float> out) const override {
-    const size_t width = info(name).columns();
-    const Source& source = sources_.find(name)->second;
-    if (!source.matrix) return stored_->read(source.name, slice, out);
-    // To the stored checkpoint, a matrix of the stack is one long row.
-    const size_t together = out.columns == width && out.stride == width ? out.rows : 1;
-    for (size_t row = 0; row < out.rows; row += together) {
-      const size_t first = (source.rows.first + slice.rows.first + row) * width + slice.columns.first;
-      const size_t count = together * out.columns;
-      stored_->read(source.name, {{*source.matrix, *source.matrix + 1}, {first, first + count}},
-                    {out.data + row * out.stride, 1, count, count});
+  /// Stacks the experts of a family that publishes them so.
+  [[gnu::cold]] void put_together(NamedTensors& tensors) const {
+    const NamedTensors single = tensors;
+    for (const Kind& kind : std::span(kinds_).first(published_)) {
+      const std::string first = member_name(".", kind, 0, 0);
+      for (const auto& entry : single) {
+        if (!entry.first.ends_with(first)) continue;
+        const std::string layer = entry.first.substr(0, entry.first.size() - first.size() + 1);
+        TensorList members;
+        while (tensors.contains(member_name(layer, kind, members.size(), 0)))
+          members.push_back(take_member(tensors, layer, kind, members.size()));
+        tensors[layer + kind.name] = make_tensor<Stack>(layer + kind.name, in_one_type(std::move(members)));
+      }
     }
-  }
-
-  void read_stored(std::string_view name, Range rows, std::byte* out) const override {
-    const Source* source = whole_source(name);
-    source != nullptr ? stored_->read_stored(source->name, rows, out) : Checkpoint::read_stored(name, rows, out);
-  }
-
-  [[nodiscard]] Packing packing(std::string_view name) const override {
-    const Source* source = whole_source(name);
-    return source != nullptr ? stored_->packing(source->name) : Checkpoint::packing(name);
-  }
-
-  void read_encoded(std::string_view name, Block block, std::byte* out) const override {
-    const Source* source = whole_source(name);
-    source != nullptr ? stored_->read_encoded(source->name, block, out) : Checkpoint::read_encoded(name, block, out);
-  }
-
-  void read_decoded(std::string_view name, Block block, MatrixView<float> out) const override {
-    const Source* source = whole_source(name);
-    source != nullptr ? stored_->read_decoded(source->name, block, out) : read(name, block, out);
   }
 
  private:
-  /// Null for a part of a stack.
-  [[nodiscard]] const Source* whole_source(std::string_view name) const {
-    const auto found = sources_.find(name);
-    return found == sources_.end() || found->second.matrix ? nullptr : &found->second;
+  struct Kind {
+    std::string name;                       ///< Within a layer.
+    std::vector<std::string_view> modules;  ///< Within an expert: one, or gate and up.
+    bool bias = false;
+  };
+
+  void add_kind(std::string_view name, const std::vector<std::string_view>& modules) {
+    kinds_.push_back({std::string(name), modules});
+    kinds_.push_back({concat(name, "_bias"), modules, true});
   }
 
-  std::unique_ptr<Checkpoint> stored_;
-  Sources sources_;
-  Tensors infos_;
+  [[nodiscard]] const Kind* kind_of(const std::string& name, const TensorInfo& info) const {
+    for (const Kind& kind : kinds_) {
+      const bool named = name.ends_with(concat(".", kind.name));
+      if (named && info.shape.size() == (kind.bias ? 2 : 3) && info.elements() > 0) return &kind;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] std::string member_name(std::string_view layer, const Kind& kind, size_t expert, size_t part) const {
+    return concat(layer, indexed(names_.expert, expert), kind.modules[part], kind.bias ? ".bias" : ".weight");
+  }
+
+  [[nodiscard]] bool interleaved() const { return names_.expert_stack == ExpertStack::interleaved; }
+  [[nodiscard]] bool publishes_inputs_first() const {
+    return interleaved() || names_.expert_stack == ExpertStack::by_input;
+  }
+
+  /// Qwen3-VL's are saved either way, so a shape that tells comes before the family.
+  [[nodiscard]] bool has_inputs_first(const Kind& kind, const TensorInfo& matrix) const {
+    if (matrix.rows() == matrix.columns()) return publishes_inputs_first();
+    return (kind.modules[0] == names_.expert_down ? matrix.columns() : matrix.rows()) == hidden_;
+  }
+
+  /// Of an odd number of rows, one half gets too many, which shows as a wrong shape.
+  [[nodiscard]] TensorPointer half_of(const TensorPointer& both, size_t part) const {
+    const size_t rows = both->info().rows();
+    if (interleaved()) return select_rows(both, (rows + 1 - part) / 2, [part](size_t row) { return 2 * row + part; });
+    return select_rows(both, (rows + part) / 2, [first = rows / 2 * part](size_t row) { return first + row; });
+  }
+
+  [[nodiscard, gnu::cold]] TensorPointer take_member(NamedTensors& tensors, std::string_view layer, const Kind& kind,
+                                                     size_t expert) const {
+    TensorList parts;
+    for (size_t part = 0; part < kind.modules.size(); ++part)
+      parts.push_back(take_tensor(tensors, member_name(layer, kind, expert, part)));
+    parts = in_one_type(std::move(parts));
+    const std::string name = concat(layer, kind.name);
+    require_alike(name, parts);
+    if (parts[0]->info().shape.size() != (kind.bias ? 1 : 2) || parts[0]->info().elements() == 0)
+      fail<FileError>(parts[0]->info().file, ": experts of the shape ", shape_text(parts[0]->info().shape), " make no ",
+                      name);
+    TensorPointer member = join(name, parts, 0);
+    if (const size_t rows = member->info().rows(); parts.size() == 2 && interleaved())
+      member = select_rows(member, rows, [rows](size_t row) { return row % 2 * (rows / 2) + row / 2; });
+    return !kind.bias && publishes_inputs_first() ? transposed(member) : member;
+  }
+
+  const TensorNames& names_;
+  size_t hidden_;
+  std::vector<Kind> kinds_;
+  size_t published_ = 0;  ///< So many of the first are the family's own.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/latent_matrices.hpp ----
+// Latent attention publishes one matrix that expands the latent to each head's key and value. The graph has two, and
+// applies the keys' to the queries instead, so there each head's block is transposed.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class LatentMatrices {
+ public:
+  explicit LatentMatrices(const Architecture& model)
+      : heads_(model.heads),
+        rank_(model.latent.rank),
+        key_(model.head_size - model.latent.rotary),
+        value_(model.latent.value_size) {}
+
+  [[gnu::cold]] void take_apart(NamedTensors& tensors) const {
+    for (const std::string& layer : layers_with(tensors, both)) {
+      if (tensors.contains(concat(layer, keys))) continue;
+      const TensorPointer stored = take(tensors, concat(layer, both), {heads_ * (key_ + value_), rank_});
+      tensors[concat(layer, keys)] = make_tensor<TransposedBlocks>(rows_of_each(stored, heads_, {0, key_}), heads_);
+      tensors[concat(layer, values)] = rows_of_each(stored, heads_, {key_, key_ + value_});
+    }
+  }
+
+  [[gnu::cold]] void put_together(NamedTensors& tensors) const {
+    for (const std::string& layer : layers_with(tensors, keys)) {
+      const TensorList parts = in_one_type(
+          {make_tensor<TransposedBlocks>(take(tensors, concat(layer, keys), {heads_ * rank_, key_}), heads_),
+           take(tensors, concat(layer, values), {heads_ * value_, rank_})});
+      tensors[concat(layer, both)] = join(concat(layer, both), parts, 0, heads_);
+    }
+  }
+
+ private:
+  static constexpr std::string_view both = ".kv_b_proj.weight", keys = ".k_b_proj.weight", values = ".v_b_proj.weight";
+
+  /// What precedes `end` in each name that has it.
+  [[nodiscard, gnu::cold]] std::vector<std::string> layers_with(const NamedTensors& tensors,
+                                                                std::string_view end) const {
+    std::vector<std::string> layers;
+    for (const auto& [name, tensor] : tensors) {
+      if (rank_ > 0 && name.ends_with(end)) layers.push_back(name.substr(0, name.size() - end.size()));
+    }
+    return layers;
+  }
+
+  [[gnu::cold]] static TensorPointer take(NamedTensors& tensors, const std::string& name,
+                                          const std::vector<size_t>& shape) {
+    TensorPointer tensor = take_tensor(tensors, name);
+    if (const TensorInfo& info = tensor->info(); info.shape != shape) {
+      fail<FileError>(info.file, " does not fit the model's config: ", name, " has the shape ", shape_text(info.shape),
+                      ", not ", shape_text(shape));
+    }
+    return tensor;
+  }
+
+  size_t heads_, rank_, key_, value_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/published_names.hpp ----
-// From the names in a saved state_dict() to those that a family's published checkpoints have.
+// From the names in a saved state_dict() to those that the graph asks for.
 
 #include <algorithm>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+class Zeros final : public ComputedTensor {
+ public:
+  explicit Zeros(std::vector<size_t> shape) : ComputedTensor({.type = ScalarType::f32, .shape = std::move(shape)}) {}
+
+ private:
+  void compute(Block /*slice*/, MatrixView<float> out) const override {
+    for (size_t row = 0; row < out.rows; ++row) std::ranges::fill(out[row], 0.0F);
+  }
+};
+
 class PublishedNames {
  public:
   /// Learns from `stored` how the model was wrapped.
   [[gnu::cold]] PublishedNames(const Checkpoint& stored, const Architecture& model)
-      : names_(model.names), experts_(names_.expert.substr(0, names_.expert.find('#'))) {
+      : names_(model.names), vocabulary_(model.vocabulary), stacks_(model), latent_(model) {
     if (find_wrapper(stored, concat(names_.embedding, ".weight"), names_.prefix)) return;
     // An encoder and its decoder each have a name of their own for the embedding that they share.
     for (const char* name : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
@@ -22468,18 +28371,22 @@ class PublishedNames {
     find_wrapper(stored, concat(names_.head, ".weight"), "");  // A tied pair may be stored as the head alone.
   }
 
-  /// `stored` itself, unless it has the names of a wrapped model, or those that transformers 5 uses in memory.
+  /// Without the words of wrappers, and with stacked experts and latent attention's matrix taken apart. Our own folders
+  /// are so already.
   [[nodiscard, gnu::cold]] std::unique_ptr<Checkpoint> view(std::unique_ptr<Checkpoint> stored) const {
-    if (!stored->saved_dtype().empty()) return stored;
-    RenamedCheckpoint::Sources sources;
-    for (const auto& entry : stored->tensors()) add(*stored, entry.first, sources);
-    if (sources.empty()) return stored;
-    std::set<std::string> renamed;
-    for (const auto& entry : sources) renamed.insert(entry.second.name);
-    for (const auto& entry : stored->tensors()) {
-      if (!renamed.contains(entry.first)) sources[entry.first] = {entry.first};
+    const auto* table = dynamic_cast<const TensorTable*>(stored.get());
+    if (table == nullptr) return stored;
+    NamedTensors tensors;
+    for (const auto& [name, tensor] : table->named()) {
+      // If the other name is taken, it keeps its own, and shows as unused.
+      const std::string other = published(name);
+      tensors[table->named().contains(other) || tensors.contains(other) ? name : other] = tensor;
     }
-    return std::make_unique<RenamedCheckpoint>(std::move(stored), std::move(sources));
+    if (const std::string offsets(names_.logit_offsets); !offsets.empty() && !tensors.contains(offsets))
+      tensors[offsets] = make_tensor<Zeros>(std::vector<size_t>{1, vocabulary_});
+    stacks_.take_apart(tensors);
+    latent_.take_apart(tensors);
+    return std::make_unique<TensorTable>(std::move(tensors), table->file_count());
   }
 
  private:
@@ -22515,44 +28422,25 @@ class PublishedNames {
     return found > 0;
   }
 
-  /// Lists a stored tensor in `sources` if it has another name, or several. If that name is taken, it keeps its own,
-  /// and shows as unused.
-  [[gnu::cold]] void add(const Checkpoint& checkpoint, const std::string& stored,
-                         RenamedCheckpoint::Sources& sources) const {
-    const TensorInfo& info = checkpoint.info(stored);
+  [[nodiscard, gnu::cold]] std::string published(const std::string& stored) const {
     std::string name = unwrapped(stored);
     if (name.starts_with(wrapper_)) name.erase(0, wrapper_.size() - 1);
     // In memory, every block of experts is "mlp", and the head is "lm_head".
     if (names_.expert != TensorNames{}.expert) {
       replace(name, ".mlp.gate.", concat(".", names_.router, "."));
-      replace(name, ".mlp.experts.", concat(".", experts_));
+      replace(name, ".mlp.experts.", concat(".", names_.expert.substr(0, names_.expert.find('#'))));
+      if (names_.router.ends_with(".router.layer")) replace(name, ".router.weight", ".router.layer.weight");  // Granite
     }
     if (name == ".lm_head.weight" || name == ".lm_head.bias") replace(name, "lm_head", names_.head);
     name.erase(0, 1);
-    if (name == embedding_) name = concat(names_.embedding, ".weight");
-
-    const auto claim = [&](const std::string& published, RenamedCheckpoint::Source source) {
-      if (!checkpoint.tensors().contains(published) && !sources.contains(published))
-        sources[published] = std::move(source);
-      require_at_most(sources.size(), max_tensors, info.file, "tensors");
-    };
-    // A layer's experts are stacked: [experts, gate's rows and then up's, hidden] and [experts, hidden, width].
-    const bool gate_up = name.ends_with(concat(experts_, "gate_up_proj"));
-    if (info.shape.size() != 3 || !(gate_up || name.ends_with(concat(experts_, "down_proj"))))
-      return claim(name, {stored});
-    require_at_most(info.shape[0], max_tensors, info.file, "tensors");
-    const std::string layer = name.substr(0, name.rfind(experts_));
-    const size_t rows = info.shape[1], half = rows / 2;
-    for (size_t expert = 0; expert < info.shape[0]; ++expert) {
-      const std::string own = layer + indexed(names_.expert, expert);
-      if (gate_up) claim(concat(own, names_.expert_gate, ".weight"), {stored, expert, {0, half}});
-      claim(concat(own, gate_up ? names_.expert_up : names_.expert_down, ".weight"),
-            {stored, expert, {gate_up ? half : 0, rows}});
-    }
+    const bool embeds = !embedding_.empty() && (name == embedding_ || name == concat(names_.prefix, embedding_));
+    return embeds ? name.substr(0, name.size() - embedding_.size()) + concat(names_.embedding, ".weight") : name;
   }
 
   const TensorNames& names_;
-  std::string_view experts_;    ///< What precedes an expert's number.
+  size_t vocabulary_;
+  ExpertStacks stacks_;
+  LatentMatrices latent_;
   std::string wrapper_ = ".";   ///< With a dot at each end.
   std::string_view embedding_;  ///< The name under which it is stored, if that is not its own.
 };
@@ -22614,6 +28502,14 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   return checkpoint.saved_dtype().empty() && same_values(checkpoint, table, head);
 }
 
+/// Embedders often keep the "architectures" of the model that they were trained from, but not its head.
+[[gnu::cold]] inline bool lacks_head(const Architecture& model, const Checkpoint& checkpoint) {
+  const TaskHead& head = model.encoder_parts.head;
+  const std::string_view module = head.kind == HeadKind::masked_word ? head.dense : head.output;
+  return head.kind != HeadKind::none && !module.empty() &&
+         stored_name(checkpoint, model.names.prefix, concat(module, ".weight")).empty();
+}
+
 /// Whether `folder` has weights that may decide on the format of a matrix.
 [[gnu::cold]] inline bool formats_follow_weights(const std::filesystem::path& folder, const Kernels& kernels,
                                                  const Options& options) {
@@ -22625,6 +28521,9 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 /// The model's graph with its formats, once the checkpoint, if there is one, has had its say on the head.
 [[gnu::cold]] inline Graph graph_for_inference(Architecture& model, const Checkpoint* checkpoint,
                                                const Kernels& kernels, const Options& options) {
+  model.fit_to(options.task == Task::automatic && checkpoint != nullptr && lacks_head(model, *checkpoint)
+                   ? Task::embed
+                   : options.task);
   if (checkpoint != nullptr) model.tied = ties_head(model, *checkpoint);
   Graph graph = Transformer::graph_of(model);
   choose_formats(graph, model.names.prefix, kernels, options, checkpoint);
@@ -23326,12 +29225,21 @@ struct PassToken {
   const PageTable* tables = nullptr;  ///< Its sequence's, for each kind of cache.
   bool long_rope = false;
   size_t adapter = 0;  ///< Among `ModelPlan::adapters`, if there are any.
+  size_t type = 0;
 };
 
 /// The consecutive tokens of one sequence.
 struct PassRun {
   Range rows;
   size_t source_length = 0;
+};
+
+/// A part of a run, over which the recurrent states go from one snapshot to the next. The two may be the same page.
+struct StateLeg {
+  size_t run = 0;
+  Range rows;
+  PageId from = no_page;  ///< None at the start of a sequence.
+  PageId to = no_page;
 };
 
 /// The rows of the pass that give one kind of result, in rising order, and the first result row that they fill.
@@ -23344,7 +29252,9 @@ struct Pass {
   bool encodes = false;
   std::vector<PageMove> moves;  ///< Made before anything is written.
   std::vector<PassToken> tokens;
+  MatrixView<const float> frames;  ///< For an encoder that hears, whose tokens have only positions.
   std::vector<PassRun> runs;
+  std::vector<StateLeg> legs;  ///< In the order of their rows.
   PassOutput logits;
   PassOutput hidden;
 
@@ -23435,37 +29345,46 @@ struct Workspace {
       (gathered ? gathered_bytes : private_bytes) += Activations::bytes_for(rows, columns);
       return Activations(rows, columns, gathered ? exchange : nullptr);
     };
-    for (const BufferSpec& spec : plan.encoder.buffers) encoder.push_back(matrix(tokens, spec.width, spec.gathered));
+    size_t table_rows = 0;
+    for (const BufferSpec& spec : plan.encoder.buffers) {
+      encoder.push_back(matrix(spec.table_rows > 0 ? spec.table_rows : tokens, spec.width, spec.gathered));
+      table_rows = std::max(table_rows, spec.table_rows);
+    }
     for (const BufferSpec& spec : plan.decoder.buffers) decoder.push_back(matrix(tokens, spec.width, spec.gathered));
     for (const Rope& rope : plan.graph.ropes) angles.push_back(matrix(tokens, 2 * rope.frequencies.size(), false));
 
-    size_t routed = 0, experts = 0;
+    size_t routed = 0, experts = 0, weighed = 0;
     for (const Node& node : plan.graph.nodes) {
       if (const auto* mixture = std::get_if<op::Experts>(&node.operation)) {
         routed = std::max(routed, tokens * mixture->chosen);
         experts = std::max(experts, mixture->count);
+        if (mixture->weighs_inputs) weighed = std::max(weighed, node.inputs[0].width());
       }
     }
     size_t operand_bytes = 0, expert_width = 0, expert_outputs = 0;
     bool gathers_experts = false;
     plan.for_formats([&](const MatrixSpec& spec, const MatmulKernel& format) {
-      const bool of_routes = spec.use == MatrixUse::routed && !spec.gated();
+      const bool of_routes = spec.use == MatrixUse::routed && !is_whole(spec.split.inputs);
       const size_t depth = spec.split.inputs.width;
-      operand_bytes = std::max(operand_bytes, (of_routes || spec.own_operands ? routed : tokens) *
-                                                  spread_pitch(format.operand_bytes(depth)));
+      const size_t rows = of_routes || spec.own_operands ? routed : std::max(tokens, table_rows);
+      const size_t heads = spec.by_head ? head_count(spec.split.outputs) : 1;
+      operand_bytes = std::max(operand_bytes, rows * heads * spread_pitch(format.operand_bytes(depth)));
       if (!of_routes) return;
       expert_width = std::max(expert_width, depth);
-      expert_outputs = spec.split.outputs.width;
+      expert_outputs = std::max(expert_outputs, spec.split.outputs.width);
       gathers_experts = !cuts_inputs(spec.split, plan.partition);
     });
     operands = Buffer(operand_bytes);
     private_bytes += operand_bytes;
     expert_inner = matrix(routed, expert_width, gathers_experts);
     expert_out = matrix(routed, expert_outputs, gathers_experts);
+    expert_scores = matrix(tokens, experts, false);
+    weighed_inputs = matrix(routed, weighed, false);
     outlier_inputs.resize(tokens * outlier_columns);
     routes.resize(routed);
     routed_tokens.resize(routed);
     expert_starts.resize(experts + 1);
+    busy_experts.reserve(experts);
     routed_matrices.reserve(2 * experts);
 
     size_t together = 1, rank = 0;
@@ -23481,6 +29400,7 @@ struct Workspace {
   }
 
   size_t tokens = 0;
+  bool has_tables = false;  // A pass has made all that comes of them.
   size_t private_bytes = 0;
   size_t gathered_bytes = 0;  // The ranks of a process share these.
 
@@ -23492,11 +29412,14 @@ struct Workspace {
   std::vector<Adaptation> adaptations;  // [matrices of the step at hand, tokens]
   Activations low_rank;                 // The inputs of each of those.
 
+  Activations expert_scores;
   Activations expert_inner;  // A row for each route, sorted by expert.
   Activations expert_out;
-  std::vector<op::Route> routes;             // [tokens, chosen]
+  Activations weighed_inputs;
+  std::vector<Route> routes;                 // [tokens, chosen]
   std::vector<std::uint32_t> routed_tokens;  // The token of each sorted row.
   std::vector<size_t> expert_starts;         // The first sorted row of each expert, and the end.
+  std::vector<size_t> busy_experts;          // Those of the rank that got a token.
   std::vector<size_t> routed_matrices;       // Those that must come from disk.
 };
 
@@ -23651,12 +29574,30 @@ class Worker {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/execute/attention_schedule.hpp ----
-// Dealing the attention of a pass to a rank's threads.
+// Attention's steps: caching a pass's keys and values, and dealing its queries to a rank's threads.
 
 #include <algorithm>
 #include <array>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
+  const std::vector<PassToken>& tokens = worker.pass.tokens;
+  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
+  const CachePlace cache = worker.cache(operation.cache);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const HeadShape shape = worker.plan.graph.cache_entries[operation.cache].head();
+  const size_t size = shape.size, head_bytes = worker.plan.attention.head_bytes(shape);
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = tokens[row];
+    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
+    for (const size_t head : indices(heads)) {
+      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                  keys[row].subspan(head * size, size),
+                                  values[row].subspan(head * size, shape.latent > 0 ? 0 : size), newest);
+    }
+  }
+}
 
 /// From the queries and the cache to the rank's columns of the output.
 ///
@@ -23672,8 +29613,9 @@ class AttentionSchedule {
         kernel_(worker.plan.attention),
         job_(job),
         rows_(rows),
-        head_size_(job.kv_split.head_size),
-        head_bytes_(kernel_.head_bytes(head_size_)),
+        head_(worker.plan.graph.cache_entries[job.operation->cache].head()),
+        value_size_(head_.value_size()),
+        head_bytes_(kernel_.head_bytes(head_)),
         threads_(worker.team.threads),
         scratch_(worker.team.attention_scratch.data()) {}
 
@@ -23715,7 +29657,7 @@ class AttentionSchedule {
  private:
   struct Task {
     size_t number;
-    const PassRun& run;
+    PassRun run;
     size_t kv_head;
     Range heads;    // The rank's query heads that read `kv_head`.
     Range queries;  // Of the run's [rows, heads], flattened.
@@ -23728,9 +29670,20 @@ class AttentionSchedule {
   static size_t few_tasks(size_t threads) { return 2 * threads; }
   static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
 
+  /// Forks of one sequence, such as beams, see all of the same source. So one task serves them, and reads it once.
+  [[nodiscard]] bool share_source(const PassRun& a, const PassRun& b) const {
+    const auto page = [&](const PassRun& run) {
+      return worker_.pass.tokens[run.rows.first].tables[job_.cache.kind].pages[0];
+    };
+    return job_.operation->mask == op::Attend::Mask::source && !worker_.pass.encodes && page(a) == page(b);
+  }
+
   void for_tasks(FunctionRef<void(const Task&)> visit) const {
     size_t number = 0;
-    for (const PassRun& run : worker_.pass.runs) {
+    const std::vector<PassRun>& runs = worker_.pass.runs;
+    for (size_t next = 0; next < runs.size();) {
+      PassRun run = runs[next++];
+      while (next < runs.size() && share_source(run, runs[next])) run.rows.last = runs[next++].rows.last;
       for (const size_t kv_head : indices(job_.kv_heads)) {
         const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
         const Range queries = scaled(intersect(run.rows, rows_), heads.size());
@@ -23753,15 +29706,15 @@ class AttentionSchedule {
 
   /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
-    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_size_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(head_size_);
+    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
+    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(value_size_);
   }
 
   void attend(const Task& task, Range spans, float* states) {
     for (const size_t query : indices(task.queries)) {
       const size_t row = task.row(query), head = task.head(query);
       queries_[query - task.queries.first] = {
-          .vector = &job_.queries[row][head * head_size_],
+          .vector = &job_.queries[row][head * head_.size],
           .position = worker_.pass.tokens[row].position,
           .keys = keys_of(task.run, row),
           .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
@@ -23769,14 +29722,17 @@ class AttentionSchedule {
     const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
                                           (task.kv_head - job_.kv_heads.first) * head_bytes_);
     const op::Attend& operation = *job_.operation;
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_size_, operation.scale, operation.soft_cap},
-                   spans, states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_size_));
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_, operation.scale, operation.soft_cap}, spans,
+                   states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_));
   }
 
   void finish(const Task& task, const float* states) const {
     for (const size_t query : indices(task.queries)) {
-      kernel_.finish(states, job_.out[task.row(query)].subspan(task.head(query) * head_size_, head_size_));
-      states += softmax_state_floats(head_size_);
+      const size_t row = task.row(query), head = task.head(query);
+      const float* sinks = worker_.weights_of(row).find(job_.operation->sinks);
+      kernel_.finish(states, sinks != nullptr ? sinks + head : nullptr,
+                     job_.out[row].subspan(head * value_size_, value_size_));
+      states += softmax_state_floats(value_size_);
     }
   }
 
@@ -23812,7 +29768,7 @@ class AttentionSchedule {
 
   /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
   void run_by_span(size_t longest) {
-    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(head_size_);
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(value_size_);
     for (size_t done = 0; done < longest; done += wave) {
       const auto spans_in_wave = [&](const Task& task) {
         const Range spans = spans_of(task);
@@ -23840,7 +29796,7 @@ class AttentionSchedule {
         if (done == 0) std::fill_n(running, task.queries.size() * stride, 0.0F);
         for (size_t span = 0; span < spans_in_wave(task).size(); ++span) {
           for (size_t query = 0; query < task.queries.size(); ++query) {
-            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, head_size_);
+            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, value_size_);
           }
         }
         if (last_wave) finish(task, running);
@@ -23853,7 +29809,8 @@ class AttentionSchedule {
   const AttentionKernel& kernel_;
   const AttentionJob& job_;
   Range rows_;
-  size_t head_size_;
+  HeadShape head_;
+  size_t value_size_;
   size_t head_bytes_;
   size_t threads_;
   std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
@@ -24005,14 +29962,13 @@ inline void multiply_panels(const Worker& worker, const Linear& linear, const Op
        .outliers = {linear.outlier_weights, worker.space.outlier_inputs.data()},
        .first_panel = panels.range.first,
        .scratch = worker.team.product_scratch.data() + worker.thread * worker.plan.product_scratch_bytes,
-       .adaptations = adaptations},
+       .adaptations = adaptations,
+       .clamp = linear.clamp},
       scaled(folds, linear.fold()));
 }
 
-/// Computes this thread's share of one matrix, within shared work that has begun.
-inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
-                     size_t first_row, const Adaptation* adaptations = nullptr) {
-  if (inputs.count == 0) return;
+/// Hands over this thread's share of one matrix, as it arrives, within shared work that has begun.
+inline void for_own_folds(Worker& worker, const Linear& linear, FunctionRef<void(const Panels&, Range folds)> use) {
   for (Panels panels; panels.range.last < linear.panels;) {
     if (const std::optional<size_t> matrix = linear.streamed) {
       worker.alone(
@@ -24023,8 +29979,38 @@ inline void multiply(Worker& worker, const Linear& linear, const Operands& input
       panels = {linear.weights, {0, linear.panels}};
     }
     const Range folds{panels.range.first / linear.fold(), panels.range.last / linear.fold()};
-    multiply_panels(worker, linear, inputs, out, first_row, panels, worker.own(folds), adaptations);
+    use(panels, worker.own(folds));
   }
+}
+
+inline void multiply(Worker& worker, const Linear& linear, const Operands& inputs, MatrixView<float> out,
+                     size_t first_row, const Adaptation* adaptations = nullptr) {
+  if (inputs.count == 0) return;
+  for_own_folds(worker, linear, [&](const Panels& panels, Range folds) {
+    multiply_panels(worker, linear, inputs, out, first_row, panels, folds, adaptations);
+  });
+}
+
+/// The operands are [heads, rows].
+inline void project_heads(Worker& worker, const op::ProjectHeads& operation, const Step& step, Range rows) {
+  const Linear& linear = worker.weights.matrices[operation.matrix];
+  const MatrixView<const float> input = worker.buffer(step.inputs[0]);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const size_t head_panels = step.split.head_size / panel_rows;
+  const auto operands_of_head = [&](size_t index) { return scaled({index, index + 1}, rows.size()); };
+  worker.begin_shared();
+  for (const size_t place : indices(worker.own({0, heads.size() * rows.size()}))) {
+    const size_t head = heads.first + place / rows.size();
+    prepare(worker, linear, &input[rows.first + place % rows.size()][head * linear.columns.size()], place);
+  }
+  worker.begin_shared();
+  for_own_folds(worker, linear, [&](const Panels& panels, Range own) {
+    for (size_t index = own.first / head_panels; index * head_panels < own.last; ++index) {
+      multiply_panels(worker, linear, operands_of(worker, linear, operands_of_head(index)),
+                      worker.buffer(step.outputs[0]), rows.first, panels,
+                      intersect(own, scaled({index, index + 1}, head_panels)), nullptr);
+    }
+  });
 }
 
 /// Matrices that take the same operands are dealt to the threads as if they were one.
@@ -24073,8 +30059,8 @@ inline void embed(Worker& worker, const op::Embed& operation, MatrixView<float> 
   const std::vector<AdaptedWeights>& adapters = worker.team.adapters;
   for (const size_t row : indices(worker.own_rows(rows))) {
     const PassToken& token = worker.pass.tokens[row];
-    const Linear& table =
-        adapters.empty() ? worker.weights.matrices[operation.table] : adapters[token.adapter].embedding;
+    const Linear& table = adapters.empty() || operation.table > 0 ? worker.weights.matrices[operation.table]
+                                                                  : adapters[token.adapter].embedding;
     std::fill_n(out[row].data(), out.stride, 0.0F);
     const auto id = static_cast<size_t>(token.id);
     if (!table.rows.contains(id)) continue;
@@ -24129,10 +30115,14 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
                      [&](const RankWeights& weights, Tokens run) {
                        multiply_head(worker, operation.matrix, weights, states, run, out.logits);
                      });
-  if (operation.soft_cap > 0) {
+  if (const float* offsets = worker.weights.find(operation.offsets); offsets != nullptr || operation.soft_cap > 0) {
     worker.begin_shared();
-    const MatrixView<float> mine = out.logits.block(results, worker.own(head.rows));
-    for (size_t row = 0; row < mine.rows; ++row) worker.kernels.rows.soft_cap(mine[row], operation.soft_cap);
+    const Range columns = worker.own(head.rows);
+    for (const size_t row : indices(results)) {
+      const std::span<float> mine = out.logits[row].subspan(columns.first, columns.size());
+      if (offsets != nullptr) worker.kernels.rows.add(mine, offsets + columns.first, 1);
+      if (operation.soft_cap > 0) worker.kernels.rows.soft_cap(mine, operation.soft_cap);
+    }
   }
   if (out.gather_logits) worker.gather(out.logits, results, Split::features(out.logits.columns));
 }
@@ -24140,7 +30130,7 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/execute/experts.hpp ----
-// The step of routed experts.
+// The steps of a router and of routed experts.
 
 #include <algorithm>
 #include <numeric>
@@ -24148,49 +30138,62 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// Many tokens are dealt to the threads by row. For a few, which would leave threads idle, a large router is dealt by
+/// expert.
+inline void router_logits(Worker& worker, const op::RouterLogits& operation, const Step& step, Range rows) {
+  constexpr size_t least_dealt_weights = size_t{1} << 15U;
+  const MatrixView<const float> in = worker.buffer(step.inputs[0]);
+  Range experts = worker.features(step.split);
+  if (rows.size() < worker.team.threads && experts.size() * in.columns >= least_dealt_weights) {
+    worker.begin_shared();
+    experts = worker.own(experts);
+  } else {
+    rows = worker.own_rows(rows);
+  }
+  for (Range alike{rows.first, rows.first}; alike.last < rows.last && !experts.empty();) {
+    const auto router_of = [&](size_t row) { return worker.weights_of(row).floats[operation.module.weight]; };
+    alike.first = alike.last;
+    while (alike.last < rows.last && router_of(alike.last) == router_of(alike.first)) ++alike.last;
+    const MatrixView<const float> router{router_of(alike.first), step.split.width, in.columns, in.columns};
+    worker.kernels.rows.dots(in.block(alike, {0, in.columns}), router.block(experts, {0, in.columns}),
+                             worker.buffer(step.outputs[0]).block(alike, experts));
+  }
+}
+
 class ExpertStep {
  public:
-  ExpertStep(Worker& worker, const op::Experts& operation, Range rows)
+  ExpertStep(Worker& worker, const op::Experts& operation, const Step& step, Range rows)
       : worker_(worker),
         space_(worker.space),
         operation_(operation),
+        step_(step),
         rows_(rows),
         count_(operation.count),
         mine_(worker.partition.experts(count_, worker.rank)) {}
 
-  /// Writes the rank's columns of `out`, or its term of all of them if the down projections are cut by input.
-  void run(MatrixView<const float> input, MatrixView<float> scores, MatrixView<float> out) {
+  /// Writes the rank's columns of the output, or its term of all of them if the down projections are cut by input.
+  void run() {
+    const MatrixView<float> tokens = input(0), out = worker_.buffer(step_.outputs[0]);
     const SplitRule& rule = worker_.plan.graph.table.matrices[operation_.down(0).matrices.first].split;
     const bool partial = cuts_inputs(rule, worker_.partition);
     const bool shared = !worker_.plan.graph.table.matrices[operation_.up(0).matrices.first].own_operands;
 
     // Every rank routes every token, with the same bits.
     for (const size_t row : indices(worker_.own_rows(rows_))) {
-      operation_.route(scores[row], routes_of(row));
-      if (shared && !mine_.empty()) prepare(worker_, up(mine_.first), input[row].data(), row);
+      route(row);
+      if (shared && !mine_.empty()) prepare(worker_, up(mine_.first), tokens[row].data(), row);
     }
     worker_.alone([&] {
       sort_routes();
       if (worker_.team.stream != nullptr) announce_experts();
     });
 
-    if (!shared) prepare_routes(&ExpertStep::up, [&](size_t row) { return input[space_.routed_tokens[row]].data(); });
-    worker_.begin_shared();
-    for (const size_t expert : indices(mine_)) {
-      const Range sorted = sorted_rows({expert, expert + 1});
-      const std::span<const std::uint32_t> tokens(space_.routed_tokens.data() + sorted.first, sorted.size());
-      const Operands inputs =
-          shared ? operands_of(worker_, up(expert), tokens) : operands_of(worker_, up(expert), sorted);
-      multiply(worker_, up(expert), inputs, space_.expert_inner, sorted.first);
-    }
+    if (!shared) prepare_routes(&ExpertStep::up, [&](size_t row) { return routed_input(row); });
+    multiply_all(&ExpertStep::up, shared, space_.expert_inner);
     if (!partial) gather(space_.expert_inner, rule.inputs);
 
     prepare_routes(&ExpertStep::down, [&](size_t row) { return space_.expert_inner[row].data(); });
-    worker_.begin_shared();
-    for (const size_t expert : indices(mine_)) {
-      const Range sorted = sorted_rows({expert, expert + 1});
-      multiply(worker_, down(expert), operands_of(worker_, down(expert), sorted), space_.expert_out, sorted.first);
-    }
+    multiply_all(&ExpertStep::down, false, space_.expert_out);
     // With a single group, a rank already has its columns of every expert's output.
     if (!partial && worker_.partition.expert_groups() > 1) gather(space_.expert_out, rule.outputs);
 
@@ -24199,6 +30202,10 @@ class ExpertStep {
   }
 
  private:
+  using Projection = const Linear& (ExpertStep::*)(size_t expert) const;
+
+  [[nodiscard]] MatrixView<float> input(size_t index) const { return worker_.buffer(step_.inputs[index]); }
+
   [[nodiscard]] const Linear& up(size_t expert) const {
     return worker_.weights.matrices[operation_.up(expert).matrices.first];
   }
@@ -24206,22 +30213,54 @@ class ExpertStep {
     return worker_.weights.matrices[operation_.down(expert).matrices.first];
   }
 
-  [[nodiscard]] std::span<op::Route> routes_of(size_t row) const {
+  [[nodiscard]] std::span<Route> routes_of(size_t row) const {
     return std::span(space_.routes).subspan(row * operation_.chosen, operation_.chosen);
   }
 
   [[nodiscard]] Range sorted_rows(Range experts) const {
     return {space_.expert_starts[experts.first], space_.expert_starts[experts.last]};
   }
+  [[nodiscard]] Range sorted_rows(size_t expert) const { return sorted_rows({expert, expert + 1}); }
+
+  /// The logits may be shared with other ranks, so the scores are made in a copy.
+  void route(size_t row) const {
+    const std::span<float> scores = space_.expert_scores[row].first(count_);
+    std::ranges::copy(input(1)[row], scores.begin());
+    const float* bias = operation_.choice_bias ? input(*operation_.choice_bias)[row].data() : nullptr;
+    operation_.routing.route(scores, bias, routes_of(row));
+    if (!operation_.factors) return;
+    for (Route& route : routes_of(row)) route.weight *= input(*operation_.factors)[row][route.expert];
+  }
+
+  /// What the expert of a sorted row takes.
+  [[nodiscard]] const float* routed_input(size_t row) const {
+    const size_t token = space_.routed_tokens[row];
+    const std::span<const float> features = input(0)[token];
+    if (!operation_.weighs_inputs) return features.data();
+    const std::span<float> weighed = space_.weighed_inputs[row].first(features.size());
+    std::ranges::copy(features, weighed.begin());
+    worker_.kernels.rows.scale(weighed, std::ranges::find(routes_of(token), row, &Route::row)->weight);
+    return weighed.data();
+  }
 
   /// Makes an operand for each sorted row, as its expert wants it.
-  void prepare_routes(const Linear& (ExpertStep::*projection)(size_t) const,
-                      FunctionRef<const float*(size_t row)> features) const {
+  void prepare_routes(Projection projection, FunctionRef<const float*(size_t row)> features) const {
     const Range own = worker_.own_rows(sorted_rows(mine_));
-    for (const size_t expert : indices(mine_)) {
-      for (const size_t row : indices(intersect(own, sorted_rows({expert, expert + 1})))) {
+    for (const size_t expert : space_.busy_experts) {
+      for (const size_t row : indices(intersect(own, sorted_rows(expert))))
         prepare(worker_, (this->*projection)(expert), features(row), row);
-      }
+    }
+  }
+
+  /// With `by_token`, the operands are those of the tokens, and otherwise those of the sorted rows.
+  void multiply_all(Projection projection, bool by_token, MatrixView<float> out) const {
+    worker_.begin_shared();
+    for (const size_t expert : space_.busy_experts) {
+      const Linear& linear = (this->*projection)(expert);
+      const Range sorted = sorted_rows(expert);
+      const std::span<const std::uint32_t> tokens(space_.routed_tokens.data() + sorted.first, sorted.size());
+      multiply(worker_, linear, by_token ? operands_of(worker_, linear, tokens) : operands_of(worker_, linear, sorted),
+               out, sorted.first);
     }
   }
 
@@ -24230,11 +30269,15 @@ class ExpertStep {
     std::vector<size_t>& starts = space_.expert_starts;
     std::ranges::fill(starts, 0);
     for (const size_t row : indices(rows_)) {
-      for (const op::Route& route : routes_of(row)) ++starts[route.expert];
+      for (const Route& route : routes_of(row)) ++starts[route.expert];
+    }
+    space_.busy_experts.clear();
+    for (const size_t expert : indices(mine_)) {
+      if (starts[expert] > 0) space_.busy_experts.push_back(expert);
     }
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
     for (size_t row = rows_.last; row-- > rows_.first;) {
-      for (op::Route& route : routes_of(row)) {
+      for (Route& route : routes_of(row)) {
         route.row = static_cast<std::uint32_t>(--starts[route.expert]);
         space_.routed_tokens[route.row] = static_cast<std::uint32_t>(row);
       }
@@ -24246,9 +30289,8 @@ class ExpertStep {
     std::vector<size_t>& matrices = space_.routed_matrices;
     matrices.clear();
     for (const auto projection : {&ExpertStep::up, &ExpertStep::down}) {
-      for (const size_t expert : indices(mine_)) {
-        const std::optional<size_t> matrix = (this->*projection)(expert).streamed;
-        if (matrix && !sorted_rows({expert, expert + 1}).empty()) matrices.push_back(*matrix);
+      for (const size_t expert : space_.busy_experts) {
+        if (const std::optional<size_t> matrix = (this->*projection)(expert).streamed) matrices.push_back(*matrix);
       }
     }
     if (!matrices.empty()) worker_.team.stream->expect_routed(matrices);
@@ -24266,9 +30308,10 @@ class ExpertStep {
     for (const size_t row : indices(worker_.own_rows(rows_))) {
       const std::span<float> sum = out[row].subspan(columns.first, columns.size());
       std::ranges::fill(sum, 0.0F);
-      for (const op::Route& route : routes_of(row)) {
+      for (const Route& route : routes_of(row)) {
         if (!experts.contains(route.expert)) continue;
-        worker_.kernels.rows.add(sum, space_.expert_out[route.row].data() + columns.first, route.weight);
+        worker_.kernels.rows.add(sum, space_.expert_out[route.row].data() + columns.first,
+                                 operation_.weighs_inputs ? 1 : route.weight);
       }
     }
   }
@@ -24276,6 +30319,7 @@ class ExpertStep {
   Worker& worker_;
   Workspace& space_;
   const op::Experts& operation_;
+  const Step& step_;
   Range rows_;
   size_t count_;
   Range mine_;
@@ -24284,29 +30328,13 @@ class ExpertStep {
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
 // ---- tensorshard/runtime/execute/state.hpp ----
-// The steps that write the cache: keys and values, recent rows, and the states of a scan.
+// The steps that write the cache: recent rows, and the states of a scan.
 
 #include <algorithm>
 #include <array>
 #include <span>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
-  const std::vector<PassToken>& tokens = worker.pass.tokens;
-  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
-  const CachePlace cache = worker.cache(operation.cache);
-  const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const size_t size = step.split.head_size, head_bytes = worker.plan.attention.head_bytes(size);
-  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
-    const PassToken& token = tokens[row];
-    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
-    for (const size_t head : indices(heads)) {
-      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
-                                  keys[row].subspan(head * size, size), values[row].subspan(head * size, size), newest);
-    }
-  }
-}
 
 /// The rows go through the cache, since the earlier ones may be from another pass.
 inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixView<const float> input,
@@ -24333,36 +30361,183 @@ inline void gather_recent(Worker& worker, const op::Recent& operation, MatrixVie
   }
 }
 
-/// A task is one head of one sequence. Its state moves on to each new page, and leaves a snapshot in the old one.
-inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
-  const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const size_t floats = worker.plan.graph.cache_entries[operation.cache].floats, size = step.split.head_size;
-  const CachePlace cache = worker.cache(operation.cache);
-  const MatrixView<float> out = worker.buffer(step.outputs[0]);
-  const Recurrence& step_once = worker.plan.graph.recurrences[operation.recurrence];
-  std::array<std::span<const float>, op::Scan::max_inputs> inputs;
+/// The step of an `op::Scan`. A thread takes the same part of all the legs of a run, since each reads the last one's
+/// state.
+class ScanSchedule {
+ public:
+  ScanSchedule(Worker& worker, const op::Scan& operation, const Step& step)
+      : worker_(worker),
+        operation_(operation),
+        step_(step),
+        heads_(heads_of(step.split, worker.partition, worker.rank)) {}
 
+  void run() {
+    using Kind = op::Scan::Kind;
+    worker_.begin_shared();
+    if (operation_.kind == Kind::custom) return for_legs(heads_.size(), &ScanSchedule::call_recurrence);
+    for (input_ = 0; input_ < operation_.convolution.inputs; ++input_)
+      for_legs(divide_up(worker_.features(split_of(input_)).size(), panel_rows), &ScanSchedule::convolve);
+    if (operation_.kind == Kind::convolution) return;
+    worker_.begin_shared();
+    for_legs(heads_.size() * strips(), &ScanSchedule::advance);
+  }
+
+ private:
+  [[nodiscard]] const Split& split_of(size_t input) const { return step_.node->inputs[input].split; }
+  [[nodiscard]] size_t strips() const { return divide_up(step_.split.head_size, strip_columns); }
+  [[nodiscard]] size_t floats_of_head() const { return worker_.plan.graph.cache_entries[operation_.cache].floats; }
+
+  /// `offset` floats into this rank's part of an entry. Null for `no_page`.
+  [[nodiscard]] float* state(CacheId entry, PageId page, size_t offset) const {
+    const CachePlace cache = worker_.cache(entry);
+    return page == no_page ? nullptr : reinterpret_cast<float*>(cache.start + page * cache.page_bytes) + offset;
+  }
+
+  /// What `head` of the output reads of an input.
+  [[nodiscard]] MatrixView<const float> of_head(size_t input, Range rows, size_t head) const {
+    const Split& split = split_of(input);
+    const Range own = shifted({0, split.head_size}, head / split.group * split.head_size);
+    return worker_.buffer(step_.inputs[input]).block(rows, is_whole(split) ? Range{0, split.width} : own);
+  }
+
+  /// Deals `units` for each run. Those that are left over go to other threads each time, so that a batch spreads.
+  void for_legs(size_t units, void (ScanSchedule::*work)(const StateLeg&, Range) const) const {
+    const size_t threads = worker_.team.threads;
+    for (const StateLeg& leg : worker_.pass.legs) {
+      const Range mine = even_part(units, threads, (worker_.thread + threads - leg.run * units % threads) % threads);
+      if (!mine.empty()) (this->*work)(leg, mine);
+    }
+  }
+
+  void call_recurrence(const StateLeg& leg, Range own_heads) const {
+    const Recurrence& step_once = worker_.plan.graph.recurrences[operation_.recurrence];
+    const size_t floats = floats_of_head(), size = step_.split.head_size;
+    std::array<std::span<const float>, op::Scan::max_inputs> inputs;
+    for (const size_t own : indices(own_heads)) {
+      const size_t head = heads_.first + own;
+      const std::span now(state(operation_.cache, leg.to, own * floats), floats);
+      if (leg.from == no_page) {
+        std::ranges::fill(now, 0.0F);
+      } else if (leg.from != leg.to) {
+        std::copy_n(state(operation_.cache, leg.from, own * floats), floats, now.begin());
+      }
+      for (const size_t row : indices(leg.rows)) {
+        for (size_t input = 0; input < step_.inputs.size(); ++input)
+          inputs[input] = of_head(input, {row, row + 1}, head)[0];
+        const std::span<float> output = worker_.buffer(step_.outputs[0])[row].subspan(head * size, size);
+        std::ranges::fill(output, 0.0F);
+        step_once({head, worker_.pass.tokens[row].position, {inputs.data(), step_.inputs.size()}, now, output});
+      }
+    }
+  }
+
+  /// The entry is [taps - 1, the rank's channels].
+  void convolve(const StateLeg& leg, Range panels) const {
+    const op::Convolution& convolution = operation_.convolution;
+    const RankWeights& weights = worker_.weights_of(leg.rows.first);
+    const Range all = worker_.features(split_of(input_)), own = intersect(scaled(panels, panel_rows), {0, all.size()});
+    const Range columns = shifted(own, all.first);
+    const size_t taps = convolution.taps, channel = convolution.first_channels[input_] + columns.first;
+    const auto history = [&](PageId page) {
+      return MatrixView<float>{state(convolution.first_cache + input_, page, own.first), taps - 1, own.size(),
+                               all.size()};
+    };
+    const BufferId out = operation_.kind == op::Scan::Kind::convolution ? step_.outputs[0] : step_.inputs[input_];
+    worker_.kernels.recurrences->convolve(
+        {.weights = {weights.floats[convolution.weight] + channel * taps, own.size(), taps, taps},
+         .bias = convolution.bias == no_parameter ? nullptr : weights.floats[convolution.bias] + channel,
+         .activation = convolution.activation,
+         .in = worker_.buffer(step_.inputs[input_]).block(leg.rows, columns),
+         .out = worker_.buffer(out).block(leg.rows, columns),
+         .before = history(leg.from),
+         .after = history(leg.to)});
+  }
+
+  /// `own_strips` are counted through all the rank's heads.
+  void advance(const StateLeg& leg, Range own_strips) const {
+    const RankWeights& weights = worker_.weights_of(leg.rows.first);
+    const bool delta = operation_.kind == op::Scan::Kind::delta_net;
+    const size_t size = step_.split.head_size;
+    for (const size_t own : indices({own_strips.first / strips(), divide_up(own_strips.last, strips())})) {
+      const size_t head = heads_.first + own, top = own * strips();
+      const Range part = intersect(own_strips, {top, top + strips()});
+      const Range within{(part.first - top) * strip_columns, std::min((part.last - top) * strip_columns, size)};
+      const Range columns = shifted(within, head * size);
+      const size_t offset = part.first * (floats_of_head() / strips());
+      worker_.kernels.recurrences->advance({.rule = delta ? StateRule::delta : StateRule::mamba,
+                                            .queries = of_head(0, leg.rows, head),
+                                            .keys = of_head(1, leg.rows, head),
+                                            .values = worker_.buffer(step_.inputs[2]).block(leg.rows, columns),
+                                            .steps = of_head(3, leg.rows, head),
+                                            .strengths = delta ? of_head(4, leg.rows, head) : MatrixView<const float>(),
+                                            .out = worker_.buffer(step_.outputs[0]).block(leg.rows, columns),
+                                            .log_rate = weights.floats[operation_.log_rate][head],
+                                            .step_bias = weights.floats[operation_.step_bias][head],
+                                            .limits = operation_.limits,
+                                            .skip = delta ? 0 : weights.floats[operation_.skip][head],
+                                            .before = state(operation_.cache, leg.from, offset),
+                                            .after = state(operation_.cache, leg.to, offset)});
+    }
+  }
+
+  Worker& worker_;
+  const op::Scan& operation_;
+  const Step& step_;
+  Range heads_;
+  size_t input_ = 0;  // The one that is being convolved.
+};
+
+inline void scan(Worker& worker, const op::Scan& operation, const Step& step) {
+  ScanSchedule(worker, operation, step).run();
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/texts.hpp ----
+// The steps that see whole texts.
+
+#include <algorithm>
+#include <array>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A task is one head of one text.
+inline void relate(Worker& worker, const op::Relate& operation, const Step& step) {
+  const Graph& graph = worker.plan.graph;
+  const Range heads = by_heads(step.split) ? heads_of(step.split, worker.partition, worker.rank) : Range{0, 1};
   worker.begin_shared();
   for (size_t task = worker.thread; task < worker.pass.runs.size() * heads.size(); task += worker.team.threads) {
     const size_t head = heads.first + task % heads.size();
-    for (const size_t row : indices(worker.pass.runs[task / heads.size()].rows)) {
-      const PassToken& token = worker.pass.tokens[row];
-      const HeadCache pages = cache.of(token.tables, (head - heads.first) * floats * sizeof(float));
-      const std::span state(reinterpret_cast<float*>(pages.page_of(token.position)), floats);
-      if (token.position == 0) {
-        std::ranges::fill(state, 0.0F);
-      } else if (token.position % page_positions == 0) {
-        std::copy_n(reinterpret_cast<const float*>(pages.page_of(token.position - 1)), floats, state.begin());
-      }
-      for (size_t index = 0; index < step.inputs.size(); ++index) {
-        const Split& split = step.node->inputs[index].split;
-        const std::span<const float> all = worker.buffer(step.inputs[index])[row];
-        inputs[index] = is_whole(split) ? all : all.subspan(head / split.group * split.head_size, split.head_size);
-      }
-      const std::span<float> output = out[row].subspan(head * size, size);
-      std::ranges::fill(output, 0.0F);
-      step_once({head, token.position, {inputs.data(), step.inputs.size()}, state, output});
+    const Range rows = worker.pass.runs[task / heads.size()].rows;
+    const auto part = [&](BufferId buffer, const Value& value) {
+      const size_t table_rows = graph.table_rows[value.id];
+      return worker.buffer(buffer).block(
+          table_rows > 0 ? Range{0, table_rows} : rows,
+          by_heads(value.split) ? scaled({head, head + 1}, value.split.head_size) : Range{0, value.width()});
+    };
+    std::array<MatrixView<const float>, op::Relate::max_inputs> inputs;
+    for (size_t index = 0; index < step.inputs.size(); ++index)
+      inputs[index] = part(step.inputs[index], step.node->inputs[index]);
+    const MatrixView<float> output = part(step.outputs[0], step.node->outputs[0]);
+    for (size_t row = 0; row < output.rows; ++row) std::ranges::fill(output[row], 0.0F);
+    const auto id_at = [&](size_t position) { return worker.pass.tokens[rows.first + position].id; };
+    graph.relations[operation.relation](
+        {head, {inputs.data(), step.inputs.size()}, output, id_at, worker.kernels.rows});
+  }
+}
+
+inline void pool(Worker& worker, const op::Pool& operation, MatrixView<const float> in, MatrixView<float> out) {
+  worker.begin_shared();
+  for (const size_t text : indices(worker.own({0, worker.pass.runs.size()}))) {
+    Range rows = worker.pass.runs[text].rows;
+    if (operation.pooling == Pooling::first) rows.last = rows.first + 1;
+    if (operation.pooling == Pooling::last) {
+      while (rows.size() > 1 && worker.pass.tokens[rows.last - 1].id == operation.padding) --rows.last;
+      rows.first = rows.last - 1;
     }
+    std::ranges::fill(out[text], 0.0F);
+    for (const size_t row : indices(rows))
+      worker.kernels.rows.add(out[text], in[row].data(), 1 / static_cast<float>(rows.size()));
   }
 }
 
@@ -24385,14 +30560,18 @@ class Interpreter {
   void run() {
     const Pass& pass = worker_.pass;
     const Program& program = pass.encodes ? worker_.plan.encoder : worker_.plan.decoder;
-    rows_ = pass.all_rows();
+    const bool has_tables = worker_.space.has_tables;
+    Range token_rows = rows_ = pass.all_rows();
     write_all_angles();
     for (size_t index = 0; index < program.steps.size(); ++index) {
-      if (index == program.caching_steps) rows_ = pass.wanted_rows();
-      if (rows_.empty()) return;
+      if (index == program.caching_steps) token_rows = pass.wanted_rows();
+      if (token_rows.empty()) break;
       step_ = &program.steps[index];
-      run_step();
+      rows_ = step_->table_rows > 0 ? Range{0, step_->table_rows} : token_rows;
+      if (step_->table_rows == 0 || !has_tables) run_step();
     }
+    // The other threads have read it by now, for a pass has barriers.
+    if (pass.encodes && !has_tables && worker_.thread == 0) worker_.space.has_tables = true;
   }
 
  private:
@@ -24441,15 +30620,57 @@ class Interpreter {
   void compute(const op::Embed& operation) { embed(worker_, operation, output(), rows_); }
   void compute(const op::Project& /*operation*/) { project(worker_, *step_, rows_); }
   void compute(const op::Logits& operation) { apply_head(worker_, operation, input(), outputs_); }
+  void compute(const op::Relate& operation) { relate(worker_, operation, *step_); }
+  void compute(const op::Pool& operation) { pool(worker_, operation, input(), output()); }
   void compute(const op::Recent& operation) { gather_recent(worker_, operation, input(), output()); }
   void compute(const op::Scan& operation) { scan(worker_, operation, *step_); }
-  void compute(const op::Experts& operation) { ExpertStep(worker_, operation, rows_).run(input(), input(1), output()); }
+  void compute(const op::Experts& operation) { ExpertStep(worker_, operation, *step_, rows_).run(); }
+  void compute(const op::RouterLogits& operation) { router_logits(worker_, operation, *step_, rows_); }
+  void compute(const op::ProjectHeads& operation) { project_heads(worker_, operation, *step_, rows_); }
+
+  void compute(const op::Splice& operation) {
+    const Range own = columns();
+    const size_t size = by_heads(step_->split) ? step_->split.head_size : own.size();
+    for (const size_t row : indices(worker_.own_rows(rows_))) {
+      float* out = output()[row].data() + own.first;
+      for (size_t head = own.first / size; head < own.last / size; ++head) {
+        for (size_t index = 0; index < step_->inputs.size(); ++index) {
+          const Split& split = step_->node->inputs[index].split;
+          const Range part = shifted(operation.parts[index], by_heads(split) ? head * split.head_size : 0);
+          out = std::copy_n(&input(index)[row][part.first], part.size(), out);
+        }
+      }
+    }
+  }
+
+  /// As with an embedding, one rank supplies a row and the others zeros.
+  void compute(const op::Frames& operation) {
+    update_rows(columns(), [&](size_t row, Row values) {
+      if (worker_.rank == 0) return operation.write(worker_.pass.frames, row, values);
+      std::ranges::fill(values, 0.0F);
+    });
+  }
 
   void compute(const op::Positions& operation) {
     update_rows(columns(), [&](size_t row, Row values) {
       const float* table = worker_.weights_of(row).floats[operation.table];
-      std::copy_n(table + (worker_.pass.tokens[row].position + operation.offset) * values.size(), values.size(),
-                  values.begin());
+      const PassToken& token = worker_.pass.tokens[row];
+      using Index = op::Positions::Index;
+      const size_t index = operation.index == Index::position ? token.position
+                           : operation.index == Index::type   ? token.type
+                                                              : 0;
+      std::copy_n(table + (index + operation.offset) * values.size(), values.size(), values.begin());
+    });
+  }
+
+  void compute(const op::Sinusoids& operation) {
+    update_rows(columns(), [&](size_t row, Row values) { operation.write(worker_.pass.tokens[row].position, values); });
+  }
+
+  void compute(const op::Table& operation) {
+    const float* table = worker_.weights.floats[operation.parameter];
+    update_rows(columns(), [&](size_t row, Row values) {
+      std::copy_n(table + row * values.size(), values.size(), values.begin());
     });
   }
 
@@ -24458,16 +30679,6 @@ class Interpreter {
     update_rows(own, [&](size_t row, Row values) {
       std::copy_n(worker_.weights_of(row).floats[operation.vector] + own.first, values.size(), values.begin());
     });
-  }
-
-  void compute(const op::RouterLogits& operation) {
-    const MatrixView<float> in = input(), out = output();
-    for (const size_t row : indices(worker_.own_rows(rows_))) {
-      const float* weights = worker_.weights_of(row).floats[operation.module.weight];
-      for (size_t index = 0; index < out.columns; ++index) {
-        out[row][index] = rows_kernel_.dot(in[row], weights + index * in.columns);
-      }
-    }
   }
 
   void compute(const op::Normalize& operation) {
@@ -25052,6 +31263,7 @@ class ReadAhead {
 // ---- tensorshard/runtime/offload/disk_stream.hpp ----
 // One rank's matrices that are not resident: packed once into a scratch file, and streamed from there.
 
+#include <algorithm>
 #include <filesystem>
 #include <vector>
 
@@ -25068,8 +31280,12 @@ class DiskStream final : public WeightStream {
         routed_(file_, table_.chunks, table_.largest(MatrixUse::routed)),
         hot_(table_.chunks.size(), hot_slots, table_.largest(MatrixUse::routed)) {
     order_.reserve(table_.chunks.size());
-    // The first matrix is the embedding.
-    const size_t panel_bytes = table_.of_matrix[0].empty() ? 0 : table_.chunks[0].panel_bytes;
+    size_t panel_bytes = 0;
+    for (const Chunk& chunk : table_.chunks) {
+      // The first matrix is the embedding, even where it is the head too.
+      if (chunk.matrix == 0 || chunk.use == MatrixUse::looked_up)
+        panel_bytes = std::max(panel_bytes, chunk.panel_bytes);
+    }
     lookup_bytes_ = round_up(panel_bytes, disk_block_bytes) + disk_block_bytes;
     lookups_ = Buffer(threads * lookup_bytes_);
   }
@@ -25338,7 +31554,7 @@ class MemoryPlan {
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< Of each kind, as far as the budget leaves room; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 without a budget.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -25346,11 +31562,13 @@ class MemoryPlan {
   static constexpr size_t thread_allowance = 2 * chunk_bytes;
   /// Unless the user sizes it, the cache gets a quarter of what is spare, up to this, before weights get any.
   static constexpr size_t default_cache_pages = 4096 / page_positions;
+  static constexpr size_t default_snapshots = 4;
 
   struct Needs {
     size_t working_bytes = 0;  ///< All but the cache and the weights that could stream.
     size_t page_bytes = 0;     ///< Of all the ranks here.
     size_t widest_page = 0;
+    size_t widest_state = 0;
   };
 
   [[gnu::cold]] static Needs needs_of(const ModelPlan& plan, const Options& options, Range ranks_here, size_t threads) {
@@ -25359,13 +31577,17 @@ class MemoryPlan {
                 untouched.gathered_bytes};
     needs.working_bytes += 2 * plan.graph.table.own_format_bytes;  // The checkpoint has them too.
     needs.widest_page = plan.cache.decoder_page_bytes;
+    needs.widest_state = plan.cache.state_bytes;
     for (const size_t rank : indices(ranks_here)) {
       needs.working_bytes += adapter_bytes(plan, rank) + untouched.private_bytes +
                              Activations::bytes_for(budgeted_result_rows, plan.hidden_width()) +
                              AttentionSchedule::scratch_bytes(plan, threads) +
                              threads * (plan.product_scratch_bytes + thread_allowance);
-      needs.page_bytes +=
-          static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(needs.widest_page)));
+      const auto own = [&](size_t price) {
+        return static_cast<size_t>(std::ceil(plan.cache.share(rank) * static_cast<double>(price)));
+      };
+      needs.working_bytes += own(needs.widest_state);
+      needs.page_bytes += own(needs.widest_page);
     }
     return needs;
   }
@@ -25412,7 +31634,9 @@ class MemoryPlan {
 
   [[gnu::cold]] void fit_budget(const Options& options, const Needs& needs) {
     const size_t page_bytes = std::max<size_t>(needs.page_bytes, 1);
-    cache_pages = std::max<size_t>(options.cache_bytes / needs.widest_page, 1);
+    const std::uint64_t beside_state =
+        options.cache_bytes - std::min<std::uint64_t>(options.cache_bytes, needs.widest_state);
+    cache_pages = std::max<size_t>(beside_state / needs.widest_page, 1);
     size_t smallest = needs.working_bytes + cache_pages * page_bytes;
     std::vector<size_t> wishes;  // What each rank needs beyond its least, to keep everything.
     size_t wished = 0;
@@ -25428,8 +31652,9 @@ class MemoryPlan {
 
     size_t spare = options.max_memory - smallest;
     if (options.cache_bytes == 0) {
-      const size_t more = std::max(std::min(spare / 4 / page_bytes, default_cache_pages - 1),
-                                   (spare - std::min(spare, wished)) / page_bytes);
+      const size_t usual = default_cache_pages + default_snapshots * needs.widest_state / needs.widest_page;
+      const size_t more =
+          std::max(std::min(spare / 4 / page_bytes, usual - 1), (spare - std::min(spare, wished)) / page_bytes);
       cache_pages += more;
       spare -= more * page_bytes;
     }
@@ -25468,6 +31693,100 @@ class MemoryPlan {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/state_planner.hpp ----
+// The step planner's part for recurrent states: which snapshot a run starts from, and which ones it leaves.
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// A sequence needs one state. Every further one is taken from what a step leaves free, and so refuses no request.
+/// None is ever copied: a leg reads one page, and writes another. The pool's lock must be held.
+class StatePlanner {
+ public:
+  StatePlanner(PagePool& pool, std::span<const CacheKind> kinds, const CacheCosts& costs)
+      : pool_(pool),
+        kind_(static_cast<size_t>(std::ranges::find(kinds, true, &CacheKind::recurrent) - kinds.begin())),
+        bytes_(costs.state_bytes) {
+    // So far apart, snapshots take no more than the keys and values between them. Behind a window they are of no use.
+    const bool windows = std::ranges::any_of(kinds, [](const CacheKind& kind) { return kind.lookback.has_value(); });
+    if (!windows) spacing_ = std::bit_ceil(divide_up(bytes_, costs.decoder_page_bytes)) * page_positions;
+  }
+
+  [[nodiscard]] size_t kind() const { return kind_; }
+  /// Of one state, or 0 if the model has none.
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] size_t spacing() const { return spacing_; }
+
+  /// That generation keeps of a sequence of `length`.
+  [[nodiscard]] size_t most_snapshots(size_t length) const {
+    return 4 + most_guesses + (spacing_ > 0 ? length / spacing_ : 0);
+  }
+
+  /// What a sequence lacks to go on from `start`. From 0 it may write over any state of its own.
+  [[nodiscard]] std::uint64_t bytes_needed(const Snapshots& snapshots, size_t start) const {
+    const auto serves = [&](const Snapshot& each) { return each.position >= start && !pool_.shared(kind_, each.page); };
+    return std::ranges::any_of(snapshots.list, serves) ? 0 : bytes_;
+  }
+
+  /// `free_bytes` are left once all the step's requests have what they need.
+  void begin_step(std::uint64_t free_bytes) { free_ = free_bytes; }
+
+  /// Drops the snapshots that a sequence has no more use for.
+  void resume(Snapshots& snapshots, size_t start, const SnapshotRule& rule) {
+    snapshots.drop(pool_, [&](size_t at) { return at > start || (at < start && !rule.wants(at)); });
+  }
+
+  /// For the last run of `pass`, which has `positions`.
+  void add_legs(Snapshots& snapshots, const SnapshotRule& rule, Range positions, Pass& pass) {
+    for (size_t at = positions.first; at < positions.last;) {
+      const PageId from = at == 0 ? no_page : snapshots.list.back().page;
+      Snapshot& written = page_after(snapshots, rule, at, pass);
+      const size_t row = pass.runs.back().rows.first + (at - positions.first), first = at++;
+      while (at < positions.last && !affords(rule, at)) ++at;
+      written.position = at;
+      pass.legs.push_back({pass.runs.size() - 1, shifted({0, at - first}, row), from, written.page});
+    }
+  }
+
+  void end_pass() {
+    for (const PageId page : read_in_pass_) pool_.release(kind_, page);
+    read_in_pass_.clear();
+  }
+
+ private:
+  [[nodiscard]] bool affords(const SnapshotRule& rule, size_t position) const {
+    if (rule.is_tentative(position)) return bytes_ <= free_;
+    return rule.is_spare(position) && bytes_ + room_beside_snapshots(pool_.budget()) <= free_;
+  }
+
+  /// The snapshot that the tokens from `position` on write. It is the one that they read, unless that must last.
+  Snapshot& page_after(Snapshots& snapshots, const SnapshotRule& rule, size_t position, Pass& pass) {
+    std::vector<Snapshot>& list = snapshots.list;
+    if (position > 0 && !pool_.shared(kind_, list.back().page)) {
+      if (!affords(rule, position)) return list.back();
+      free_ -= bytes_;
+    } else if (position > 0 && !rule.wants(position)) {
+      read_in_pass_.push_back(list.back().page);
+      list.pop_back();
+    }
+    return list.emplace_back(Snapshot{position, pool_.acquire(kind_, pass.moves)});
+  }
+
+  PagePool& pool_;
+  size_t kind_;
+  std::uint64_t bytes_;
+  size_t spacing_ = 0;
+  std::uint64_t free_ = 0;
+  std::vector<PageId> read_in_pass_;  // Held until it ends, or a fork could write one that is being read.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/step_planner.hpp ----
 // From requests to passes: checks them, reserves their cache, and cuts them into chunks. It does no arithmetic.
 
@@ -25486,14 +31805,19 @@ struct StepPlan {
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
   size_t chunk = 0;
+  size_t text_pages = 0;  ///< Above the id of every page that a pass over texts has used.
 
   /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
   [[nodiscard]] size_t room_for(size_t rows) const {
     return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
   }
 
-  /// In tokens. Every pass but the last is full.
-  [[nodiscard]] size_t longest_pass() const { return pass_count == 0 ? 0 : passes[0].tokens.size(); }
+  /// In tokens.
+  [[nodiscard]] size_t longest_pass() const {
+    size_t longest = 0;
+    for (size_t index = 0; index < pass_count; ++index) longest = std::max(longest, passes[index].tokens.size());
+    return longest;
+  }
 };
 
 constexpr size_t result_rows(Rows rows, size_t tokens) {
@@ -25509,8 +31833,8 @@ class StepPlanner {
         kinds_(graph_.cache_kinds),
         decoder_page_bytes_(model_plan.cache.decoder_page_bytes),
         adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
-        recurrent_(graph_.is_recurrent()),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
+        states_(*pool_, kinds_, model_plan.cache),
         plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
@@ -25519,14 +31843,16 @@ class StepPlanner {
     const auto lock = pool_->lock();
     return {.cache_bytes = pool_->budget(),
             .free_cache_bytes = pool_->available(),
-            .cache_positions = pool_->budget() / decoder_page_bytes_ * page_positions,
+            .cache_positions = positions_in(pool_->budget() - states_.bytes()),
             .chunk = plan_.chunk,
-            .short_rope_length = graph_.short_rope_length()};
+            .short_rope_length = graph_.short_rope_length(),
+            .state_bytes = states_.bytes()};
   }
 
   [[nodiscard]] std::uint64_t bytes_for(const Request& request) const {
     const auto lock = pool_->lock();
-    return bytes_needed(request.sequence->state_, request.ids.size());
+    return bytes_needed(request.sequence->state_, request.ids.size()) +
+           std::min(request.tentative, request.ids.size()) * states_.bytes();
   }
 
   [[nodiscard]] std::uint64_t bytes_for_new(size_t source_tokens, size_t tokens) const {
@@ -25535,13 +31861,16 @@ class StepPlanner {
 
   [[nodiscard]] std::uint64_t bytes_freed_by(const std::list<Sequence>& sequences) const {
     const auto lock = pool_->lock();
-    return pool_->freed_by([&](const auto& visit) {
-      for (const Sequence& sequence : sequences) {
-        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
-        }
-      }
-    });
+    return page_bytes_freed_by(sequences) + state_bytes_freed_by(sequences);
+  }
+
+  /// A state may be as large as the keys and values of thousands of positions. It counts as a few pages at most, or a
+  /// limit that suits other models would hold hardly two conversations.
+  [[nodiscard]] size_t positions_freed_by(const std::list<Sequence>& sequences) const {
+    const auto lock = pool_->lock();
+    const std::uint64_t states = state_bytes_freed_by(sequences) / std::max<std::uint64_t>(states_.bytes(), 1);
+    const std::uint64_t price = std::min<std::uint64_t>(states_.bytes(), 4 * decoder_page_bytes_);
+    return divide_up((page_bytes_freed_by(sequences) + states * price) * page_positions, decoder_page_bytes_);
   }
 
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const {
@@ -25550,40 +31879,69 @@ class StepPlanner {
 
   /// If the model has an encoder, `plan` is then its pass over `source`.
   Sequence open(std::span<const TokenId> source, AdapterId adapter) {
+    if (!model_.has_decoder()) model_.refuse_generating();
+    if (model_.hears())
+      fail<InvalidArgument>(model_.name, " takes audio for its encoder, not text or tokens: use transcribe");
     if (source.empty() == (model_.encoder_layers > 0)) {
       fail<InvalidArgument>(model_.name, source.empty() ? " needs source tokens for its encoder"
                                                         : " has no encoder to take source tokens");
     }
-    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
     check_ids(source, 0);
-    const size_t kind = source_kind();
-    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
-    if (source.empty()) return sequence;
-    const auto lock = pool_->lock();
-    require_room(bytes_for_source(source.size()));
+    return open_checked(source, adapter);
+  }
 
-    clear_plan();
-    Pass& pass = new_pass();
-    std::vector<PageTable>& tables = sequence.state_.tables;
-    claim_pages(kind, tables[kind], {0, source.size()}, pass);
-    pass.encodes = true;
-    pass.runs.push_back({{0, source.size()}, source.size()});
-    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
+  /// The same for an encoder that hears. `frames` must last until the plan has run.
+  Sequence open_audio(MatrixView<const float> frames, AdapterId adapter) {
+    if (!model_.hears()) fail<InvalidArgument>(model_.name, " takes no audio");
+    const EncoderParts& parts = model_.encoder_parts;
+    if (frames.rows != parts.audio_frames || frames.columns != parts.mel_bins) {
+      fail<InvalidArgument>("this ", model_.name, " takes ", parts.audio_frames, " frames of ", parts.mel_bins,
+                            " bins, not ", frames.rows, " of ", frames.columns);
+    }
+    Sequence sequence = open_checked(std::vector<TokenId>(frames.rows / op::Frames::stride), adapter);
+    plan_.passes[0].frames = frames;
     return sequence;
   }
 
   /// Appends the requests' tokens to their sequences, and plans the step. A refusal changes nothing.
   void admit(std::span<const Request> requests) {
     check(requests);
+    if (states_.bytes() > 0) shed_if_need_be(requests);
     const auto lock = pool_->lock();
-    std::uint64_t bytes = 0;
-    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
+    const std::uint64_t bytes = bytes_needed(requests);
     require_room(bytes);
 
     clear_plan();
+    states_.begin_step(pool_->available() - bytes);
     for (const Request& request : requests) add(request);
-    free_behind_windows();
+    end_pass();
     outgrown_.clear();
+  }
+
+  /// Plans passes of whole texts, for a model with no decoder. Each pass has the cache to itself.
+  void admit(std::span<const EncoderInput> texts, size_t pass_tokens) {
+    if (model_.has_decoder()) fail<InvalidArgument>("this ", model_.name, " was loaded to generate: set Options::task");
+    for (const EncoderInput& text : texts) check(text);
+    const auto lock = pool_->lock();
+    for (const EncoderInput& text : texts) require_room(bytes_for_source(text.ids.size()));
+
+    clear_plan();
+    text_tables_.resize(texts.size());
+    for (Range packed; packed.last < texts.size();) {
+      Pass& pass = new_pass();
+      pass.encodes = true;
+      for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
+        const size_t tokens = texts[packed.last].ids.size();
+        const size_t rows = tokens + model_.encoder_parts.latent_array.count;
+        const bool fits = pass.tokens.size() + rows <= std::min(plan_.chunk, pass_tokens) &&
+                          bytes_for_source(tokens) <= pool_->available();
+        if (!fits && !packed.empty()) break;
+        add_text(texts[packed.last], text_tables_[packed.last], pass);
+      }
+      for (const size_t text : indices(packed)) {
+        for (const PageId page : text_tables_[text].pages) pool_->release(0, page);
+      }
+    }
   }
 
   /// Takes back an admitted step whose results are of no use.
@@ -25609,12 +31967,51 @@ class StepPlanner {
   }
 
  private:
+  Sequence open_checked(std::span<const TokenId> source, AdapterId adapter) {
+    if (adapter >= adapters_) fail<InvalidArgument>("the sequence is from another engine, which has other adapters");
+    const size_t kind = source_kind();
+    Sequence sequence({pool_, std::vector<PageTable>(kinds_.size()), kind, source.size(), adapter});
+    sequence.state_.snapshots.kind = states_.kind();
+    if (source.empty()) return sequence;
+    const auto lock = pool_->lock();
+    require_room(bytes_for_source(source.size()));
+
+    clear_plan();
+    Pass& pass = new_pass();
+    std::vector<PageTable>& tables = sequence.state_.tables;
+    claim_pages(kind, tables[kind], {0, source.size()}, pass);
+    pass.encodes = true;
+    pass.runs.push_back({{0, source.size()}, source.size()});
+    for (const TokenId id : source) pass.tokens.push_back({id, pass.tokens.size(), 0, tables.data(), false, adapter});
+    return sequence;
+  }
+
   [[nodiscard]] size_t source_kind() const {
     return static_cast<size_t>(std::ranges::find(kinds_, true, &CacheKind::source) - kinds_.begin());
   }
 
   [[nodiscard]] std::uint64_t bytes_for_source(size_t tokens) const {
-    return tokens == 0 ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+    return tokens == 0 || kinds_.empty() ? 0 : divide_up(tokens, page_positions) * pool_->page_bytes(source_kind());
+  }
+
+  [[nodiscard]] size_t positions_in(std::uint64_t bytes) const { return bytes / decoder_page_bytes_ * page_positions; }
+
+  [[nodiscard]] std::uint64_t page_bytes_freed_by(const std::list<Sequence>& sequences) const {
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (size_t kind = 0; kind < kinds_.size(); ++kind) {
+          for (const PageId page : sequence.state_.tables[kind].held()) visit(kind, page);
+        }
+      }
+    });
+  }
+
+  [[nodiscard]] std::uint64_t state_bytes_freed_by(const std::list<Sequence>& sequences) const {
+    return pool_->freed_by([&](const auto& visit) {
+      for (const Sequence& sequence : sequences) {
+        for (const Snapshot& each : sequence.state_.snapshots.list) visit(states_.kind(), each.page);
+      }
+    });
   }
 
   void check(std::span<const Request> requests) {
@@ -25629,19 +32026,66 @@ class StepPlanner {
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
   }
 
+  void check(const EncoderInput& text) const {
+    if (text.ids.empty()) fail<InvalidArgument>("a text needs at least one token");
+    check_ids(text.ids, 0);
+    if (!text.type_ids.empty() && text.type_ids.size() != text.ids.size())
+      fail<InvalidArgument>("a text has ", text.ids.size(), " ids but ", text.type_ids.size(), " type ids");
+    const size_t types = model_.encoder_parts.types;
+    for (const TokenId type : text.type_ids) {
+      if (type < 0 || static_cast<size_t>(type) >= std::max<size_t>(types, 1))
+        fail<InvalidArgument>("type id ", type, " is not among the model's ", types, " types");
+    }
+  }
+
+  /// The only kind of cache is then the source's, if there is any.
+  void add_text(const EncoderInput& text, PageTable& table, Pass& pass) {
+    const size_t tokens = text.ids.size(), latents = model_.encoder_parts.latent_array.count,
+                 first = pass.tokens.size();
+    table.pages.clear();
+    if (!kinds_.empty()) claim_pages(0, table, {0, tokens}, pass);
+    for (const PageId page : table.pages) plan_.text_pages = std::max(plan_.text_pages, size_t{page} + 1);
+    pass.runs.push_back({shifted({0, tokens + latents}, first), tokens});
+    for (size_t position = 0; position < tokens; ++position) {
+      const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
+      pass.tokens.push_back(
+          {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
+    }
+    for (size_t latent = 0; latent < latents; ++latent) pass.tokens.push_back({.tables = &table, .type = latent});
+    const HeadKind head = model_.encoder_parts.head.kind;
+    std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
+    const size_t results = head == HeadKind::text ? 1 : tokens;
+    for (size_t result = 0; result < results; ++result)
+      rows.push_back(static_cast<std::uint32_t>(head == HeadKind::text ? rows.size() : first + result));
+    (head == HeadKind::none ? plan_.hidden_rows : plan_.logit_rows) += results;
+  }
+
+  /// No step is refused for the snapshots that its own sequences can do without.
+  void shed_if_need_be(std::span<const Request> requests) {
+    const auto fits = [&] {
+      const auto lock = pool_->lock();
+      return bytes_needed(requests) <= pool_->available();
+    };
+    if (fits()) return;
+    for (const Request& request : requests) shed_snapshots(*request.sequence);
+  }
+
   void require_room(std::uint64_t bytes) const {
     if (bytes <= pool_->available()) return;
-    fail<OutOfMemory>("the cache has room for ", pool_->available() / decoder_page_bytes_ * page_positions,
-                      " more of its ", pool_->budget() / decoder_page_bytes_ * page_positions, " positions, but ",
-                      divide_up(bytes, decoder_page_bytes_) * page_positions,
-                      " are needed: use fewer or shorter sequences, or a larger cache");
+    constexpr const char* remedy = " are needed: use fewer or shorter sequences, or a larger cache";
+    if (states_.bytes() > 0) {
+      fail<OutOfMemory>("the cache has ", pool_->available(), " of its ", pool_->budget(),
+                        " bytes free, and each sequence's state takes ", states_.bytes(), ", but ", bytes, remedy);
+    }
+    fail<OutOfMemory>("the cache has room for ", positions_in(pool_->available()), " more of its ",
+                      positions_in(pool_->budget()), " positions, but ",
+                      positions_in(round_up(bytes, decoder_page_bytes_)), remedy);
   }
 
   /// The first position whose cache is of no use, if the sequence is cut to `kept` tokens and grows to `length`.
   [[nodiscard]] size_t first_computed(const SequenceState& state, size_t kept, size_t length) const {
     if (graph_.uses_long_rope(length) != state.long_rope) return 0;
-    // After a cut, a recurrence goes back to the snapshot at the end of the page before.
-    const size_t start = recurrent_ && state.computed != kept ? round_down(kept, page_positions) : kept;
+    const size_t start = states_.bytes() > 0 ? state.snapshots.last_within(kept) : kept;
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
       if (kinds_[kind].first_read(start) < state.tables[kind].first) return 0;
     }
@@ -25657,7 +32101,7 @@ class StepPlanner {
   /// What a window keeps behind a sequence's end. It is more than the next token reads, so that taking back up to a
   /// page of tokens never means computing the whole sequence again, even if a recurrence goes back a further page.
   [[nodiscard]] size_t kept_positions(size_t kind) const {
-    return kinds_[kind].lookback.value_or(0) + (recurrent_ ? 2 : 1) * page_positions;
+    return kinds_[kind].lookback.value_or(0) + (states_.bytes() > 0 ? 2 : 1) * page_positions;
   }
 
   static Range pages_of(Range positions) {
@@ -25666,10 +32110,10 @@ class StepPlanner {
 
   /// The most that a request adds at any one time. The pages that a window frees after one pass serve the next.
   [[nodiscard]] std::uint64_t bytes_needed(const SequenceState& state, size_t added) const {
-    const Range written = pages_of(positions_of(state, added));
-    std::uint64_t bytes = 0;
+    const Range positions = positions_of(state, added), written = pages_of(positions);
+    std::uint64_t bytes = states_.bytes_needed(state.snapshots, positions.first);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (kinds_[kind].source) continue;
+      if (!kinds_[kind].grows()) continue;
       const PageTable& table = state.tables[kind];
       const auto unshared = [&](Range pages) {
         size_t count = 0;
@@ -25689,6 +32133,12 @@ class StepPlanner {
     return bytes;
   }
 
+  [[nodiscard]] std::uint64_t bytes_needed(std::span<const Request> requests) const {
+    std::uint64_t bytes = 0;
+    for (const Request& request : requests) bytes += bytes_needed(request.sequence->state_, request.ids.size());
+    return bytes;
+  }
+
   /// Gives a sequence a page of its own for each of `positions`.
   void claim_pages(size_t kind, PageTable& table, Range positions, Pass& pass) {
     std::vector<PageId>& pages = table.pages;
@@ -25702,7 +32152,8 @@ class StepPlanner {
   }
 
   /// Ends the planning of a pass. The pages that its sequences have left behind can then serve later passes.
-  void free_behind_windows() {
+  void end_pass() {
+    states_.end_pass();
     for (SequenceState* state : in_pass_) {
       for (size_t kind = 0; kind < kinds_.size(); ++kind) {
         if (!kinds_[kind].lookback) continue;
@@ -25722,11 +32173,19 @@ class StepPlanner {
     for (size_t kind = 0; positions.first == 0 && kind < kinds_.size(); ++kind) {
       if (kinds_[kind].lookback) pool_->truncate(kind, state.tables[kind], 0);
     }
+    if (request.ids.size() - 1 > request.tentative) state.prompt_end = positions.last;
+    states_.resume(state.snapshots, positions.first, rule_of(request));
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
-      if (full) free_behind_windows();
+      if (full) end_pass();
       add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
+  }
+
+  /// Once the request's tokens have been appended.
+  [[nodiscard]] SnapshotRule rule_of(const Request& request) const {
+    const SequenceState& state = request.sequence->state_;
+    return {state.ids.size(), request.tentative, state.prompt_end, states_.spacing()};
   }
 
   /// Adds as many of the positions that remain as the pass has room for.
@@ -25736,9 +32195,10 @@ class StepPlanner {
     const Range positions =
         shifted({0, std::min(length - state.computed, plan_.chunk - pass.tokens.size())}, state.computed);
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      if (!kinds_[kind].source) claim_pages(kind, state.tables[kind], positions, pass);
+      if (kinds_[kind].grows()) claim_pages(kind, state.tables[kind], positions, pass);
     }
     pass.runs.push_back({shifted({0, positions.size()}, pass.tokens.size()), state.source_length});
+    if (states_.bytes() > 0) states_.add_legs(state.snapshots, rule_of(request), positions, pass);
     state.computed = positions.last;
     in_pass_.push_back(&state);
 
@@ -25768,6 +32228,7 @@ class StepPlanner {
       outgrown.swap(state.ids);
     }
     for (PageTable& table : state.tables) table.pages.reserve(divide_up(state.ids.capacity(), page_positions));
+    if (states_.bytes() > 0) state.snapshots.list.reserve(states_.most_snapshots(state.ids.capacity()));
     for (const TokenId id : ids) state.ids.push_back(id);
   }
 
@@ -25788,9 +32249,11 @@ class StepPlanner {
     pass.moves.clear();
     pass.tokens.clear();
     pass.runs.clear();
+    pass.legs.clear();
     pass.logits.rows.clear();
     pass.hidden.rows.clear();
     pass.tokens.reserve(plan_.room_for(1));
+    pass.legs.reserve(plan_.room_for(1));
     pass.logits.rows.reserve(plan_.room_for(1));
     pass.logits.first_result = plan_.logit_rows;
     pass.hidden.first_result = plan_.hidden_rows;
@@ -25802,12 +32265,81 @@ class StepPlanner {
   const std::vector<CacheKind>& kinds_;
   size_t decoder_page_bytes_;
   size_t adapters_;
-  bool recurrent_;
   std::shared_ptr<PagePool> pool_;
+  StatePlanner states_;
   StepPlan plan_;
+  std::vector<PageTable> text_tables_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/solo_passes.hpp ----
+// Passes over whole texts need nothing of each other. In a narrow model a thread runs one by itself faster than its
+// share of a team's: it never waits, and its activations stay in its own cache. The bits are the same.
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class SoloPasses {
+ public:
+  static constexpr size_t tokens = 256;  ///< Of a pass. More would deal the work less evenly, and leave L2.
+
+  /// Each thread has activations of its own, which would take much memory in a wide model.
+  static bool suit(const ModelPlan& plan, size_t threads) {
+    return plan.decoder.steps.empty() && plan.partition.ranks() == 1 && threads > 1 && plan.hidden_width() <= 1024;
+  }
+
+  /// The team has its weights, and none of them stream.
+  SoloPasses(const ModelPlan& plan, Team& team) : plan_(plan), team_(team), soloists_(team.threads) {}
+
+  /// All threads call this, and get the number of passes that it ran. The rest are too few to occupy them all.
+  size_t run(size_t thread, const StepPlan& step, const StepOutputs& outputs) {
+    const size_t count = step.longest_pass() > step.chunk ? 0 : round_down(step.pass_count, team_.threads);
+    if (count == 0) return 0;
+    if (thread == 0) next_ = 0;
+    Team& alone = prepared(soloists_[thread], step);
+    team_.barrier.wait();
+    for (size_t index = next_++; index < count; index = next_++) {
+      Worker worker(plan_, step.passes[index], alone, 0);
+      Interpreter(worker, outputs).run();
+    }
+    return count;
+  }
+
+ private:
+  struct Soloist {
+    std::unique_ptr<Team> team;
+    size_t pages = 0;
+  };
+
+  [[gnu::cold]] Team& prepared(Soloist& own, const StepPlan& step) const {
+    if (!own.team) {
+      auto alone = std::make_unique<Team>(team_.exchange, 1);
+      alone->weights = team_.weights;
+      alone->adapters = team_.adapters;
+      alone->space = {plan_, nullptr, step.chunk};
+      alone->attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, 1), true);
+      alone->product_scratch = Buffer(plan_.product_scratch_bytes);
+      own.team = std::move(alone);
+    }
+    if (step.text_pages > own.pages) {
+      own.team->cache = {plan_.cache, 0, step.text_pages * plan_.cache.page_bytes[0]};
+      own.pages = step.text_pages;
+    }
+    return *own.team;
+  }
+
+  const ModelPlan& plan_;
+  Team& team_;
+  std::vector<Soloist> soloists_;  // One for each thread.
+  std::atomic<size_t> next_ = 0;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -25818,6 +32350,7 @@ class StepPlanner {
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -25893,7 +32426,7 @@ class Rank {
         team_.cache = {plan_.cache, exchange().rank(), budget};
         return budget;
       } catch (const OutOfMemory&) {
-        if (budget / 2 < plan_.cache.decoder_page_bytes) throw;
+        if (budget / 2 < plan_.cache.least_bytes()) throw;
       }
     }
   }
@@ -25901,9 +32434,17 @@ class Rank {
   /// Instead of reserving a cache. The other rank's must have the same layout.
   void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
 
+  /// Comes after `load_adapters`.
+  [[gnu::cold]] void allow_solo_passes() {
+    if (!stream_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
+  }
+  [[nodiscard]] bool has_solo_passes() const { return solo_.has_value(); }
+
   void run(size_t thread, const StepPlan& step, bool gather_logits) {
     if (thread == 0) make_room(step);
-    for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
+    if (solo_) team_.barrier.wait();  // For the room.
+    const size_t done = solo_ ? solo_->run(thread, step, {logits_, hidden_, gather_logits}) : 0;
+    for (const Pass& pass : std::span(step.passes).subspan(done, step.pass_count - done)) {
       team_.barrier.wait();
       if (!pass.moves.empty()) {
         team_.cache.apply(pass.moves, thread, team_.threads);
@@ -25970,6 +32511,7 @@ class Rank {
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;
+  std::optional<SoloPasses> solo_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -26004,6 +32546,12 @@ class Runtime final : public Backend {
     return sequence;
   }
 
+  Sequence new_audio_sequence(MatrixView<const float> frames, AdapterId adapter) override {
+    Sequence sequence = planner_->open_audio(frames, adapter);
+    run_plan();
+    return sequence;
+  }
+
   std::span<const Result> step(std::span<const Request> requests) override {
     with_admitted(requests, [&] {
       results_.resize(requests.size());
@@ -26013,9 +32561,23 @@ class Runtime final : public Backend {
     return results_;
   }
 
+  MatrixView<const float> encode(std::span<const EncoderInput> texts) override {
+    planner_->admit(texts, ranks_[0]->has_solo_passes() ? SoloPasses::tokens : planner_->plan().chunk);
+    ++steps_begun_;
+    run_plan();
+    const StepPlan& plan = planner_->plan();
+    const MatrixView<const float> all = info_.task == Task::embed ? ranks_[0]->hidden() : ranks_[0]->logits();
+    const MatrixView<const float> rows = all.block({0, plan.hidden_rows + plan.logit_rows}, {0, all.columns});
+    for (size_t row = 0; row < rows.rows; ++row) require_finite(kernels_.rows.all_finite(rows[row]));
+    return rows;
+  }
+
   [[nodiscard]] Room room() const override {
     Room room = planner_->room();
     room.result_rows = result_rows_;
+    // Several passes for each thread, unless each row has a whole vocabulary.
+    if (ranks_[0]->has_solo_passes() && info_.head != HeadKind::masked_word)
+      room.result_rows = room.chunk * std::max<size_t>(16, 4 * info_.threads);
     return room;
   }
 
@@ -26032,6 +32594,10 @@ class Runtime final : public Backend {
 
   [[nodiscard]] std::uint64_t cache_bytes_freed_by(const std::list<Sequence>& sequences) const override {
     return planner_->bytes_freed_by(sequences);
+  }
+
+  [[nodiscard]] size_t cache_positions_freed_by(const std::list<Sequence>& sequences) const override {
+    return planner_->positions_freed_by(sequences);
   }
 
   [[nodiscard]] size_t reusable_tokens(const Sequence& sequence, size_t kept, size_t length) const override {
@@ -26242,6 +32808,9 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   const std::unique_ptr<Checkpoint> checkpoint =
       options.random_weights ? nullptr : open_weights(folder, config, *model_, options.on_warning);
   Graph graph = graph_for_inference(*model_, checkpoint.get(), kernels_, options);
+  describe_task(*model_, info_);
+  info_.audio_frames = model_->encoder_parts.audio_frames;
+  info_.mel_bins = model_->encoder_parts.mel_bins;
   const BoundAdapters adapters(folder, *model_, graph.table, options);
   info_.adapters = adapters.names;
   std::vector<AdapterPlan> adapter_plans = plan_adapters(adapters, *model_, graph, kernels_, options);
@@ -26270,18 +32839,16 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
   load(source, adapters, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  if (options.max_memory == 0) ranks_[0]->allow_solo_passes();
   if (options.on_warning) warn_of_spill(options.on_warning);
 }
 
 inline void Runtime::start_drafts(const std::filesystem::path& folder, const std::vector<Family>& families,
                                   const Options& options) {
-  const bool recurrent = plan_->graph.is_recurrent();
   const bool wants_model = options.draft.kernels != nullptr;
   if (!wants_model && !options.draft.folder.empty())
     fail<InvalidArgument>("a Draft with a folder must come from draft_model()");
-  if (recurrent && (wants_model || main_ != nullptr))
-    fail<Unsupported>(model_->name, " has a recurrent state, so it can neither be a draft model nor have one");
-  looks_up_ = options.draft.lookup && !recurrent;
+  looks_up_ = options.draft.lookup;
   if (!wants_model) return;
   draft_ = std::make_unique<Runtime>(*this, folder, families, options);
   if (options.on_warning && draft_->matrix_bytes_ >= matrix_bytes_)
@@ -26370,18 +32937,21 @@ inline std::uint64_t Runtime::reserve_cache(const Machine& machine, const Memory
                              : (machine.available_memory - weights * processes) / exchanges_[0]->host_size();
   const CacheCosts& costs = plan_->cache;
   if (partner != nullptr && !partner->is_copy_) {  // The two caches hold equally many positions.
-    budget = budget / (costs.decoder_page_bytes + partner->plan_->cache.decoder_page_bytes) * costs.decoder_page_bytes;
+    const size_t own = costs.typical_page_bytes();
+    budget = budget / (own + partner->plan_->cache.typical_page_bytes()) * own;
   }
   std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
-  if (memory.cache_pages > 0) most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes);
+  if (memory.cache_pages > 0)
+    most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes + costs.state_bytes);
   for (const auto& rank : ranks_) {
     const double share = costs.share(rank->exchange().rank());
     if (static_cast<double>(budget) < share * static_cast<double>(most)) {
       most = static_cast<std::uint64_t>(static_cast<double>(budget) / share);
     }
-    if (most < costs.decoder_page_bytes) {
-      fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page, which takes ",
-                        std::llround(share * static_cast<double>(costs.decoder_page_bytes)));
+    if (most < costs.least_bytes()) {
+      fail<OutOfMemory>("a cache of ", budget, " bytes cannot hold one page",
+                        costs.state_bytes > 0 ? " beside a state" : "", ", which takes ",
+                        std::llround(share * static_cast<double>(costs.least_bytes())));
     }
   }
   // A draft model is loaded first, so by the main model's turn it has its address space.
@@ -26964,6 +33534,50 @@ inline void write_sharded(const Manifest& manifest, const std::filesystem::path&
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/checkpoint/module_list.hpp ----
+// modules.json, with which sentence-transformers lists the steps of a model.
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::sentence {
+
+/// Of the file with the first module's settings. Old releases named it after the family.
+inline constexpr std::array settings_names{"sentence_bert_config.json",       "sentence_roberta_config.json",
+                                           "sentence_distilbert_config.json", "sentence_camembert_config.json",
+                                           "sentence_albert_config.json",     "sentence_xlm-roberta_config.json"};
+
+struct ListedModule {
+  std::string type;  ///< The name of one of the library's classes, or the whole path of any other.
+  std::string path;  ///< Within the model's folder.
+};
+
+/// Empty if there is no such file.
+[[gnu::cold]] inline std::vector<ListedModule> listed_modules(const std::filesystem::path& folder) {
+  constexpr size_t max_modules = 64;
+  const std::filesystem::path file = folder / "modules.json";
+  if (!is_folder(folder) || !is_present(file)) return {};
+  const nlohmann::json list = read_json(file);
+  if (!list.is_array() || !std::ranges::all_of(list, &nlohmann::json::is_object))
+    fail<FileError>(file, " is malformed: it is not a list of modules");
+  require_at_most(list.size(), max_modules, file, "modules");
+  std::vector<ListedModule> modules;
+  for (const nlohmann::json& item : list) {
+    const Config entry = config_from(item, file.string());
+    auto& [type, path] =
+        modules.emplace_back(ListedModule{entry.get<std::string>("type"), entry.get<std::string>("path")});
+    if (type.starts_with("sentence_transformers.")) type.erase(0, type.rfind('.') + 1);
+    if (!path.empty() && !stays_inside(path))
+      fail<FileError>(file, " names ", path, ", which is not inside its folder");
+  }
+  return modules;
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::sentence
+
 // ---- tensorshard/convert/model_files.hpp ----
 // The files of a model other than its weights, which follow it into every output.
 
@@ -26988,8 +33602,9 @@ inline bool matches_any(const std::string& name, std::initializer_list<const cha
 /// Files are chosen by name, since a trainer's folder also holds stale weights, adapters, state, logs and data.
 /// Code and documents count only beside a config: without one, the folder may be any.
 inline bool belongs_to_model(const std::string& name, bool beside_config) {
-  return matches_any(name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json",
-                            "*.jinja"}) ||
+  return matches_any(
+             name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json", "*.jinja",
+                    "modules.json", "sentence_*_config.json", "config_sentence_transformers.json"}) ||
          matches_any(name, {"*tokenizer*.json", "tokenizer.model.v*", "*.model", "*.tiktoken", "*.spm", "*.tokenizer",
                             "tekken.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "dict.txt",
                             "special_tokens_map.json", "added_tokens.json", "normalizer.json", "emoji.json",
@@ -27021,6 +33636,19 @@ inline void write_gguf_files(const ModelFiles& files, const std::filesystem::pat
   }
 }
 
+/// The pooling and the dense layers of sentence-transformers.
+inline void copy_modules(const std::filesystem::path& from, const std::filesystem::path& to) {
+  for (const auto& [type, module] : sentence::listed_modules(from)) {
+    if (module.empty() || !is_folder(from / module) || is_present(to / module)) continue;
+    std::error_code ignored;  // Creating a file reports it.
+    std::filesystem::create_directories(to / module, ignored);
+    for (const char* name : {"config.json", "model.safetensors", "pytorch_model.bin"}) {
+      if (is_file(from / module / name)) write_file(to / module / name, read_file(from / module / name));
+    }
+    sync_folder(to / module);
+  }
+}
+
 /// Copies those of the model's files that `from` has and `to` still lacks.
 inline void copy_model_files(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (const ModelFiles files(from); files.is_gguf()) return write_gguf_files(files, to);
@@ -27037,6 +33665,7 @@ inline void copy_model_files(const std::filesystem::path& from, const std::files
     for (const std::string& name : settled_listing(from / inner)) copy(inner / name);
     sync_folder(to / inner);
   }
+  copy_modules(from, to);
 }
 
 /// Those of an adapter's folder, which it was trained with.
@@ -27402,7 +34031,7 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
 }
 
 inline void refuse_adapters_in_shards(const std::filesystem::path& folder, const Options& options) {
-  if (options.adapters.empty()) refuse_adapter_beside(folder, "sharding");
+  if (options.adapters.empty()) warn_of_adapter_beside(folder, "sharding", options.on_warning);
   for (const Adapter& adapter : options.adapters) {
     if (adapter.folder.empty()) continue;
     fail<Unsupported>("sharding does not apply the adapter ", adapter.folder,
@@ -28630,6 +35259,74 @@ class FoldedCheckpoint final : public Checkpoint {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/convert/published_form.hpp ----
+// From the tensors that the graph names back to those that transformers loads.
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class TensorOfCheckpoint final : public Tensor {
+ public:
+  TensorOfCheckpoint(std::shared_ptr<const Checkpoint> checkpoint, std::string name)
+      : Tensor(checkpoint->info(name)), checkpoint_(std::move(checkpoint)), name_(std::move(name)) {}
+
+  void read(Block slice, Destination out) const override {
+    const size_t rows = slice.rows.size(), width = info().columns(), bytes = out.element_bytes(info().type);
+    if (!out.as_stored)
+      return checkpoint_->read(name_, slice,
+                               {reinterpret_cast<float*>(out.data), rows, slice.columns.size(), out.stride});
+    if (slice.columns.size() == width && out.stride == width)
+      return checkpoint_->read_stored(name_, slice.rows, out.data);
+    std::vector<std::byte> whole(rows * width * bytes);
+    checkpoint_->read_stored(name_, slice.rows, whole.data());
+    for (size_t row = 0; row < rows; ++row) {
+      std::memcpy(out.at(row, 0, info().type).data, &whole[(row * width + slice.columns.first) * bytes],
+                  slice.columns.size() * bytes);
+    }
+  }
+
+ private:
+  std::shared_ptr<const Checkpoint> checkpoint_;
+  std::string name_;
+};
+
+/// `weights` are decoded. Those of a model that is of none of the `families` stay as they are.
+[[gnu::cold]] inline std::unique_ptr<Checkpoint> in_published_form(std::unique_ptr<Checkpoint> weights,
+                                                                   const std::vector<Family>& families,
+                                                                   const Config& config,
+                                                                   const WarningCallback& on_warning) {
+  std::optional<Architecture> model;
+  try {
+    model.emplace(recognize(families, config));
+  } catch (const Error& error) {
+    const auto may_differ = [](const auto& entry) {
+      return entry.first.find(".0.up_proj.") != std::string::npos ||
+             entry.first.find(".k_b_proj.") != std::string::npos;
+    };
+    if (std::ranges::any_of(weights->tensors(), may_differ))
+      report(on_warning,
+             concat("tensors that were taken apart, such as stacked experts, stay so, since ", error.what()));
+    return weights;
+  }
+  if (model->names.expert_stack == ExpertStack::none && model->latent.rank == 0) return weights;
+  const std::shared_ptr<const Checkpoint> source = std::move(weights);
+  NamedTensors tensors;
+  for (const auto& entry : source->tensors())
+    tensors[entry.first] = make_tensor<TensorOfCheckpoint>(source, entry.first);
+  ExpertStacks(*model).put_together(tensors);
+  LatentMatrices(*model).put_together(tensors);
+  return std::make_unique<TensorTable>(std::move(tensors), source->file_count());
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/convert/merge.hpp ----
 // Any sharded or training checkpoint, or a model with an adapter, as a plain Hugging Face folder.
 
@@ -28710,6 +35407,9 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     source.kind += " with a PEFT adapter";
     require_apart(output, adapter, *source.weights);
   }
+  if (is_gguf || is_sharded(checkpoint) || !adapter.empty() || (decodes && quantization_of(given)))
+    source.weights =
+        in_published_form(std::move(source.weights), families_of<models::All>(), given, options.on_warning);
   if (!options.dtype.empty()) {
     if (config.has("quantization_config")) config.refuse("quantization_config", "such a model keeps its own dtype");
     source.weights = std::make_unique<CastCheckpoint>(std::move(source.weights), export_type(options.dtype));

@@ -2,6 +2,7 @@
 #include "compiled/catalog.hpp"
 #include "models/helpers.hpp"
 #include "tensorshard/calibrate/calibrate.hpp"
+#include "tensorshard/models/hybrids.hpp"
 #include "tensorshard/models/llama.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 
@@ -75,6 +76,14 @@ TEST_CASE_FIXTURE(Calibrating, "every decoder comes nearer to its reference than
     const Sample& model = sample(name);
     if (!model.source.empty()) continue;
     CAPTURE(name);
+    const ts::detail::Architecture architecture = architecture_of(model.config);
+    const bool stateful = std::ranges::any_of(ts::detail::families_of<ts::models::Hybrids>(),
+                                              [&](const auto& family) { return family.name == architecture.name; });
+    if (stateful || architecture.latent.rank > 0) {
+      support::check_fails<ts::Unsupported>([&] { calibrate(support::sample_folder(name)); },
+                                            {"cannot be calibrated: layer"});
+      continue;
+    }
     calibrate(support::sample_folder(name));
     CHECK(Opened(saved).bytes() <= Opened(support::sample_folder(name)).bytes());
     const std::vector<float> alone = logits(model);

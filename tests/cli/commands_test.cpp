@@ -102,7 +102,8 @@ TEST_CASE("generate takes its sampling options") {
 }
 
 TEST_CASE("generate searches with beams, for rows too, and takes languages") {
-  const Words two = {"--prompt", "a", "--beams", "3", "-n", "2", "--length-penalty", "0", "--max-new-tokens", "2", "--json"};
+  const Words two = {"--prompt",         "a", "--beams",          "3", "-n",    "2",
+                     "--length-penalty", "0", "--max-new-tokens", "2", "--json"};
   const Json choices = json_lines(on_reciter("generate", two))[0]["choices"];
   CHECK(choices[0]["text"] == "bc");
   CHECK(choices[0]["score"] == doctest::Approx(2 * (5 - std::log(std::exp(5) + 259))));

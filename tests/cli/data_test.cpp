@@ -61,18 +61,18 @@ TEST_CASE("rows are checked against the model") {
 
 TEST_CASE("what is no model is called by its name, before the tokenizer is missed") {
   const support::ScratchFolder folder;
-  for (const char* name : {"gguf", "adapter", "bert"}) std::filesystem::create_directory(folder / name);
+  for (const char* name : {"gguf", "adapter", "clip"}) std::filesystem::create_directory(folder / name);
   support::write_file(folder / "gguf/m.gguf", "GGUF\3");
   support::write_file(folder / "adapter/adapter_config.json", "{}");
-  support::write_file(folder / "bert/config.json", R"({"model_type": "bert"})");
-  support::write_file(folder / "bert/model.safetensors", "");
+  support::write_file(folder / "clip/config.json", R"({"model_type": "clip"})");
+  support::write_file(folder / "clip/model.safetensors", "");
   support::write_file(folder / "text.txt", "abc");
   for (const auto& [name, cause] : {std::pair{"gguf/m.gguf", "m.gguf is cut short"},
                                     {"gguf", "m.gguf is cut short"},
                                     {"absent.gguf", "the file"},
                                     {"adapter", "PEFT adapter"},
-                                    {"bert", "type \"bert\""},
-                                    {"bert/model.safetensors", "is not a folder"},
+                                    {"clip", "type \"clip\""},
+                                    {"clip/model.safetensors", "is not a folder"},
                                     {"absent", "does not exist"}}) {
     const std::string model = folder / name, text = folder / "text.txt";
     check_error(1, {"generate", "--model", model, "--prompt", "a"}, cause);
@@ -111,9 +111,13 @@ TEST_CASE("an adapter is named, finds its base, is merged, and is never left out
     CHECK(planned(both)[key].get<size_t>() > planned(base)[key].get<size_t>() + head_bytes);
 
   support::write_file(folder / "rows.jsonl", R"({"input_ids": [5, 6, 7]})");
-  check_error(1, {"train", "--model", both, "--data", folder / "rows.jsonl", "--output", "run"},
-              "training does not apply");
-  check_error(1, {"shard", "--model", both, "--output", "shards"}, "sharding does not apply");
+  for (const Words& words :
+       {Words{"shard", "--model", both, "--output", "shards"},
+        Words{"train", "--model", both, "--data", folder / "rows.jsonl", "--output", "run", "--steps", "1"}}) {
+    const Outcome on_base = run(words);
+    CHECK(on_base.status == 0);
+    CHECK(contains(on_base.err, "ing does not apply"));
+  }
   check_error(1, {"shard", "--model", base, "--adapter", tuned, "--output", "shards"}, "sharding does not apply");
   check_error(1, {"bench", "--model", base, "--adapter", folder / "absent"}, "the adapter folder");
   check_error(1, {"bench", "--model", base, "--adapter", base}, "is no PEFT adapter");

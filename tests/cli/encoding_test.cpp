@@ -56,6 +56,16 @@ TEST_CASE("truncation is reported, and a bad row ends the run after the rows bef
   CHECK(contains(bad.err, "line 2: \"text\" is not a string"));
 }
 
+TEST_CASE("an empty cell has its result, and padding has none") {
+  const support::EncoderFolder folder("layers");
+  const Words embed{"embed", "--model", folder.path(), "--input", "-", "--json"};
+  CHECK(json_lines({"embed", "--model", folder.path(), "--input", "-", "--json", "--format", "csv"},
+                   "text\n\"\"\ntext\n\na\n") ==
+        json_lines(embed, "{\"text\": \"\"} {\"text\": \"text\"} {\"text\": \"a\"}"));
+  CHECK(json_lines(embed, R"({"input_ids": [2, 5, 3, 0], "attention_mask": [1, 1, 1, 0]})") ==
+        json_lines(embed, R"({"input_ids": [2, 5, 3]})"));
+}
+
 TEST_CASE("a pre-sharded folder keeps its modules") {
   const support::EncoderFolder folder("layers");
   const support::ScratchFolder out;
@@ -96,7 +106,8 @@ TEST_CASE("a command refuses a model that cannot do its job") {
   check_error(1, {"generate", "--model", model, "--prompt", "a"}, "cannot generate");
   check_error(1, {"chat", "--model", model}, "cannot generate");
   check_error(1, {"classify", "--model", model, "--prompt", "a"}, "names no head");
-  check_error(1, {"embed", "--model", model, "--ids", "2,99"}, "text 1: token id 99");
+  check_error(1, {"embed", "--model", model, "--ids", "2,99", "--dtype", "f32", "--pooling", "mean"},
+              "text 1: token id 99");
   check_error(2, {"embed", "--model", model, "--ids", "2", "--ids", "3", "--type-ids", "0"}, "--type-ids");
   check_error(2, {"rerank", "--model", model, "--prompt", "a"}, "--query");
 }

@@ -86,8 +86,8 @@ TEST_SUITE("launched" * doctest::skip()) {
   }
 
   TEST_CASE("processes find the beams of one rank") {
-    const Words search = on_reciter("generate", {"--prompt", "a", "--prompt", "c", "--beams", "3", "-n", "2", "--json",
-                                                 "--max-new-tokens", "6"});
+    const Words search = on_reciter(
+        "generate", {"--prompt", "a", "--prompt", "c", "--beams", "3", "-n", "2", "--json", "--max-new-tokens", "6"});
     CHECK(launched_output(on_one_host(3), search) == output_of(search));
   }
 

@@ -48,7 +48,7 @@ TEST_CASE("a prompt for what is no usable model does not blame the tokenizer") {
   };
   check_cause("model.gguf", "GGUF", "model.gguf is cut short");
   check_cause("adapter_config.json", "{}", "PEFT adapter");
-  check_cause("config.json", R"({"model_type": "bert"})", "of type \"bert\"");
+  check_cause("config.json", R"({"model_type": "clip"})", "of type \"clip\"");
 }
 
 TEST_CASE("a flag keeps the spelling of a special token as text") {

@@ -46,6 +46,19 @@ TEST_CASE("a text has the same bits in any batch, on any ranks, and from disk") 
   }
 }
 
+TEST_CASE("threads that run whole passes by themselves give the bits of one thread") {
+  for (const EncoderSample& each : encoder_samples()) {
+    CAPTURE(each.name);
+    const ts::Task task = each.head.empty() ? ts::Task::embed : ts::Task::classify;
+    ts::Engine alone = each.open(task), three = each.open(task, Layout{1, exact, 30, 3}.options());
+    std::vector<ts::EncoderInput> batch;
+    for (const size_t longest : {19, 3}) {  // The shorter texts need more pages.
+      for (size_t text = 0; text < 40; ++text) batch.push_back({std::span(each.model.ids).first(1 + text % longest)});
+      CHECK(flattened(three.encode(batch)) == flattened(alone.encode(batch)));
+    }
+  }
+}
+
 TEST_CASE("the task follows from the config, and from the head that is really stored") {
   const ts::ModelInfo info = encoder_sample("bert-text").open(ts::Task::automatic).info();
   CHECK(info.task == ts::Task::classify);

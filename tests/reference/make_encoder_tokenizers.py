@@ -1,4 +1,4 @@
-"""Writes tests/data/text/encoder_cases.json: the tokenizers of encoders, and what transformers makes of texts and pairs.
+"""Writes tests/data/text/encoder_cases.json: encoders' tokenizers, and what transformers makes of texts and pairs.
 
 Run make_tokenizers.py first, whose shared files and needs these have too.
 """
@@ -58,6 +58,7 @@ def folders():
         "splinter": folder("splinter", None, lines, strip_accents=False, tokenize_chinese_chars=False),
         "mpnet": folder("mpnet", None, lines),
         "esm": folder("esm", None, {"vocab.txt": "residues.txt"}),
+        "perceiver": folder("perceiver", "PerceiverTokenizer", {}),
         "roberta": folder("bart", None, {"vocab.json": "vocab.json", "merges.txt": "merges.txt"}),
         "roberta_plain": folder("modernbert", PLAIN, byte_json(post_processor=roberta)),
         "xlm_roberta": folder("xlm-roberta", None, unigram),

@@ -41,6 +41,8 @@ V3 = DEBERTA | dict(position_buckets=8, share_att_key=True, norm_rel_ebd="layer_
 MODERN = SIZES | dict(num_hidden_layers=4, intermediate_size=44, local_attention=8, pad_token_id=0, bos_token_id=1,
                       eos_token_id=2, cls_token_id=1, sep_token_id=2)
 ESM = SIZES | dict(position_embedding_type="rotary", pad_token_id=1, mask_token_id=5)
+PERCEIVER = dict(vocab_size=23, d_model=24, d_latents=42, num_latents=7, num_self_attends_per_block=2,
+                 num_self_attention_heads=3, num_cross_attention_heads=2, max_position_embeddings=21)
 OLD_NORMS = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 
 SAMPLES = {
@@ -72,12 +74,25 @@ SAMPLES = {
         attention_bias=True, global_attn_every_n_layers=2, local_rope_theta=100.0),
     "deberta-v3": sample("deberta-v2", "DebertaV2", TEXT, V3),
     "deberta-v2": sample("deberta-v2", "DebertaV2", TOKEN, V3, conv_kernel_size=3),
-    "deberta-unshared": sample("deberta-v2", "DebertaV2", WORD, DEBERTA, pos_att_type=["c2p", "p2c"], type_vocab_size=2),
+    "deberta-unshared": sample("deberta-v2", "DebertaV2", WORD, DEBERTA, pos_att_type=["c2p", "p2c"],
+        type_vocab_size=2),
+    "perceiver": sample("perceiver", "Perceiver", WORD, PERCEIVER, qk_channels=12, v_channels=42),
+    "perceiver-text": sample("perceiver", "Perceiver", TEXT, PERCEIVER, use_query_residual=False,
+        cross_attention_widening_factor=2),
     "qwen3": sample("qwen3", "Qwen3", None, GQA, vocab_size=23, head_dim=8),
-    "qwen3-text": sample("qwen3", "Qwen3", TEXT, GQA, vocab_size=23, head_dim=8),
+    "qwen3-text": sample("qwen3", "Qwen3", TEXT, GQA, vocab_size=23, head_dim=8, pad_token_id=14),  # Its last id.
     "t5": sample("t5", "T5Encoder", None, SHORT_T5, vocab_size=23),
 }
 # fmt: on
+
+
+def perceive(model, inputs):
+    """Its states are what the decoder's queries find. It has one for the text, or one for every possible position."""
+    found, length = [], inputs["input_ids"].shape[1]
+    decoder = getattr(model.perceiver.decoder, "decoder", model.perceiver.decoder)
+    decoder.decoding_cross_attention.register_forward_hook(lambda _, __, output: found.append(output[0][0]))
+    logits = model(**inputs).logits[0]
+    return found[0][:length].expand(length, -1), {"logits": logits[:length] if logits.dim() == 2 else logits}
 
 
 def make(own: Sample):
@@ -100,7 +115,10 @@ def make(own: Sample):
     types = [int(position > 6) for position in range(len(ids))] if typed else []
     inputs = {"input_ids": ids, "attention_mask": [1] * len(ids)} | ({"token_type_ids": types} if typed else {})
     inputs = {key: torch.tensor([value]) for key, value in inputs.items()}
-    states, output = model.base_model(**inputs).last_hidden_state[0], model(**inputs)
+    if own.config["model_type"] == "perceiver":
+        states, output = perceive(model, inputs)
+    else:
+        states, output = model.base_model(**inputs).last_hidden_state[0], model(**inputs)
     head = output.get("logits", torch.zeros(0))
     if "start_logits" in output:
         head = torch.stack([output.start_logits, output.end_logits], -1)

@@ -89,7 +89,8 @@ def tiny():
     ids = np.random.default_rng(0).integers(0, 99, 20).tolist()
     model(features, decoder_input_ids=torch.tensor([ids])).logits.numpy().tofile(OUTPUT / "whisper.f32")
     features[0].T.contiguous().numpy().tofile(OUTPUT / "short-22.f32")
-    features_of(chirp(16999), feature_size=128, chunk_length=1)[0].T.contiguous().numpy().tofile(OUTPUT / "long-128.f32")
+    longer = features_of(chirp(16999), feature_size=128, chunk_length=1)
+    longer[0].T.contiguous().numpy().tofile(OUTPUT / "long-128.f32")
     record = dict(reference="transformers", config=CONFIG, seed=SEED, stepwise=False, source=[], prompt=[], greedy=[])
     return record | dict(ids=ids, tensors=recipes, tokenizer=TOKENIZER, settings=SETTINGS, cases=[*transcripts(model)])
 

@@ -109,7 +109,8 @@ def words(folder):
 
 def answers(folder):
     """transformers 5 has no pipeline for these. This is the rule of its last, in whole matrices."""
-    tokenizer, model = hf.AutoTokenizer.from_pretrained(folder), hf.AutoModelForQuestionAnswering.from_pretrained(folder)
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    model = hf.AutoModelForQuestionAnswering.from_pretrained(folder)
     found = []
     for text in TEXTS:
         if not text:

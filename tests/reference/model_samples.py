@@ -319,8 +319,8 @@ SAMPLES = {
         sliding_window=None)), own_head=True),
 
     # The first Qwen, and Arctic.
-    "qwen1": Sample(model("qwen", MHA, kv_channels=8, seq_length=64, rotary_emb_base=300, fp32=True, use_flash_attn=False,
-        tie_word_embeddings=False), authors="qwen"),
+    "qwen1": Sample(model("qwen", MHA, kv_channels=8, seq_length=64, rotary_emb_base=300, fp32=True,
+        use_flash_attn=False, tie_word_embeddings=False), authors="qwen"),
     "arctic": Sample(model("arctic", GQA, intermediate_size=36, num_local_experts=5, num_experts_per_tok=2,
         moe_layer_frequency=1, parallel_attn_mlp_res=True, tie_word_embeddings=False), authors="arctic"),
     "arctic-defaults": Sample(model("arctic", GQA, intermediate_size=20, tie_word_embeddings=False), authors="arctic"),

@@ -27,7 +27,8 @@ SAMPLES = {
     "bigbird-pegasus-short": eager(model("bigbird_pegasus", SIZES, use_bias=True), boost=FAINT),
     "xglm": pair(model("xglm", dict(d_model=40, attention_heads=5, ffn_dim=70, num_layers=2), pad_token_id=1)),
     "mt5": eager(model("mt5", SHORT_T5), own_head=True),
-    "longt5": eager(model("longt5", LONG, encoder_attention_type="transient-global", global_block_size=5), own_head=True),
+    "longt5": eager(model("longt5", LONG, encoder_attention_type="transient-global", global_block_size=5),
+                    own_head=True),
     "longt5-local": eager(model("longt5", LONG), own_head=True),
 }
 TRAINED = ["bart", "mbart", "marian", "m2m-100", "xglm", "mt5", "longt5-local"]

@@ -16,9 +16,7 @@ struct Folder : support::ScratchFolder {
     support::write_file(*this / "generation_config.json", settings.dump());
   }
 
-  [[nodiscard]] ts::Engine load() const {
-    return compiled::open_engine(path(), "f32", {.ranks = 1, .threads = 1});
-  }
+  [[nodiscard]] ts::Engine load() const { return compiled::open_engine(path(), "f32", {.ranks = 1, .threads = 1}); }
 };
 
 Results results_for(ts::Engine& engine, const Ids& prompt, const ts::GenerateOptions& options,
@@ -48,8 +46,8 @@ TEST_CASE("beams give the results and scores of transformers, as a stream too, a
     const ts::GenerateOptions options{.max_new_tokens = 12, .length_from_model = true, .n = expected.size()};
     ts::Engine engine = folder.load();
     std::vector<Ids> streams(options.n);
-    const Results results =
-        results_for(engine, prompt, options, [&](const ts::Token& token) { streams[token.choice].push_back(token.id); });
+    const Results results = results_for(engine, prompt, options,
+                                        [&](const ts::Token& token) { streams[token.choice].push_back(token.id); });
     CHECK(streams == expected);
     for (size_t rank = 0; rank < options.n; ++rank) {
       CHECK(results[rank].ids == expected[rank]);
@@ -106,7 +104,8 @@ TEST_CASE("a token is announced once every beam has it, and a callback can then 
   ts::Engine engine = Folder("llama", {{"forced_bos_token_id", 9}, {"num_beams", 4}}).load();
   size_t beams_seen = 0;
   const ts::LogitsHook count = [&](IdSpan, std::span<float>) { ++beams_seen; };
-  const Results results = results_for(engine, {5}, {.n = 2, .on_logits = count}, [](const ts::Token&) { return false; });
+  const Results results =
+      results_for(engine, {5}, {.n = 2, .on_logits = count}, [](const ts::Token&) { return false; });
   CHECK(beams_seen == 1);
   CHECK(results[0].ids == Ids{9});
   for (const ts::Completion& result : results) CHECK(result.finish_reason == ts::FinishReason::cancelled);

@@ -9,9 +9,10 @@ function(tensorshard_server_test name)
                        ENVIRONMENT "PROGRAM=$<TARGET_FILE:tensorshard_cli>;MPIEXEC=${MPIEXEC_EXECUTABLE}")
 endfunction()
 
-tensorshard_server_test(server -m unittest openai_test dialects_test harmony_test transport_test adapters_test encoders_test)
+tensorshard_server_test(server -m unittest openai_test dialects_test harmony_test transport_test adapters_test encoders_test
+                        speech_test.Routes speech_test.Command)
 tensorshard_server_test(server_page page_test.py)
 if(TARGET tensorshard::mpi AND MPIEXEC_EXECUTABLE)
-  tensorshard_server_test(server_mpi -m unittest launched_test)
+  tensorshard_server_test(server_mpi -m unittest launched_test speech_test.Launched)
   set_tests_properties(server_mpi PROPERTIES LABELS mpi)
 endif()

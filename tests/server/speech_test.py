@@ -85,7 +85,8 @@ class Routes(ServerCase):
         return self.server.raw(path, *form(file, **fields))
 
     def test_the_text_is_that_of_transformers(self):
-        self.assertEqual(self.post(wave(SHORT), model="org/tiny", temperature="0.0").json(), {"text": case(SHORT)["text"]})
+        reply = self.post(wave(SHORT), model="org/tiny", temperature="0.0")
+        self.assertEqual(reply.json(), {"text": case(SHORT)["text"]})
         self.assertEqual(self.post(wave(LONG), TRANSLATE).json()["text"], case(LONG, translate=True)["text"])
         self.assertEqual(self.post(wave(LONG), language="fr", response_format="text").text,
                          case(LONG, language="French")["text"] + "\n")
@@ -126,11 +127,12 @@ class Command(unittest.TestCase):
         self.assertEqual([each["ids"] for each in result["segments"]], [each["ids"] for each in wanted["segments"]])
 
     def test_refusals(self):
-        for flags, mention in [(["--audio", "-"], b"standard input is empty"), (["--audio", "absent.wav"], b"absent.wav")]:
-            result = transcribe(*flags, audio=b"")
+        for file, mention in [("-", b"standard input is empty"), ("absent.wav", b"absent.wav")]:
+            result = transcribe("--audio", file, audio=b"")
             self.assertEqual((result.returncode, result.stdout), (1, b""))
             self.assertIn(mention, result.stderr)
-        result = subprocess.run([os.environ["PROGRAM"], "generate", "--model", whisper(), "--ids", "1"], capture_output=True)
+        command = [os.environ["PROGRAM"], "generate", "--model", whisper(), "--ids", "1"]
+        result = subprocess.run(command, capture_output=True)
         self.assertEqual(result.returncode, 1)
         self.assertIn(b"use transcribe", result.stderr)
 
@@ -142,7 +144,8 @@ class Launched(unittest.TestCase):
         launcher = [Path(__file__).parent.parent / "comm/one_host.sh", os.environ["MPIEXEC"], "2"]
         file = Path(scratch.name, "long.wav")
         file.write_bytes(wave(LONG))
-        self.assertEqual(transcribe("--audio", file, audio=b"", launcher=launcher).stdout.decode(), case(LONG)["text"] + "\n")
+        result = transcribe("--audio", file, audio=b"", launcher=launcher)
+        self.assertEqual(result.stdout.decode(), case(LONG)["text"] + "\n")
         with Server("--dtype", "f32", folder=whisper(), launcher=launcher) as server:
             self.assertEqual(server.raw(TRANSCRIBE, *form(b"no sound")).status, 400)
             for fields, wanted in [({"language": "fr"}, case(LONG, language="French")), ({}, case(LONG))]:

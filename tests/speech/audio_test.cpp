@@ -42,7 +42,9 @@ TEST_CASE("files of any rate, channels and format give the spectrogram of the sa
     const ts::Spectrogram got = transcriber.spectrogram(ts::AudioFile(folder / "audio"));
     CHECK(got.seconds == 2);
     // The sound's abrupt ends have frequencies that resampling removes.
-    const auto middle = [](const ts::Spectrogram& all) { return std::span(all.values).subspan(5 * all.bins, 190 * all.bins); };
+    const auto middle = [](const ts::Spectrogram& all) {
+      return std::span(all.values).subspan(5 * all.bins, 190 * all.bins);
+    };
     CHECK(largest_difference(middle(got), middle(wanted)) < 5e-3);
     const std::string bytes = support::read_file(folder / "audio");
     CHECK(transcriber.spectrogram(ts::AudioFile(bytes, "memory")).values == got.values);

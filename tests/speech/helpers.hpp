@@ -41,8 +41,8 @@ inline Floats chirp(size_t samples, double rate = 16000) {
   Floats values(samples);
   for (size_t index = 0; index < samples; ++index) {
     const double t = static_cast<double>(index) / rate;
-    values[index] =
-        static_cast<float>(0.4 * std::sin(2 * std::numbers::pi * (200 + 600 * t) * t) * (0.55 + 0.45 * std::sin(8 * t)));
+    values[index] = static_cast<float>(0.4 * std::sin(2 * std::numbers::pi * (200 + 600 * t) * t) *
+                                       (0.55 + 0.45 * std::sin(8 * t)));
   }
   return values;
 }

@@ -60,7 +60,7 @@ TEST_CASE("transcripts have transformers' segments, for every kind of prompt, sh
     CHECK(got.text == each.at("text"));
     for (size_t index = 0; index < segments.size(); ++index) {
       const Ids ids = segments[index].at("ids");
-      const auto time = [&](const char* key) { return std::min<double>(segments[index].at(key), got.seconds); };
+      const auto time = [&](const char* key) { return std::min(segments[index].at(key).get<double>(), got.seconds); };
       CHECK(got.segments[index].ids == ids);
       CHECK(got.segments[index].end == doctest::Approx(time("end")));
       // If a segment opens with a word, transformers takes that for a timestamp before zero.
@@ -73,7 +73,8 @@ TEST_CASE("what Whisper cannot do or take is refused") {
   const WhisperFolder folder, english("english");
   ts::Engine engine = folder.open();
   const Floats audio = chirp(500);
-  check_fails<ts::InvalidArgument>([&] { std::ignore = engine.new_sequence(Ids{1, 2}); }, {"takes audio", "transcribe"});
+  check_fails<ts::InvalidArgument>([&] { std::ignore = engine.new_sequence(Ids{1, 2}); },
+                                   {"takes audio", "transcribe"});
   check_fails<ts::InvalidArgument>([&] { std::ignore = engine.new_audio_sequence({audio.data(), 20, 22, 22}); },
                                    {"100 frames of 22 bins"});
   ts::Options embedding = on_ranks(1);

@@ -46,7 +46,8 @@ TEST_CASE_FIXTURE(MockHub, "a sentence-transformers folder comes with its module
   for (const char* name :
        {"2_Dense/pytorch_model.bin", "onnx/config.json", "onnx/model.onnx", "openvino/openvino_model.bin"})
     files[name] = "{}";
-  files["modules.json"] = R"([{"path": ""}, {"path": "1_Pooling"}, {"path": "2_Dense"}, {"path": "3_Normalize"}])";
+  files["modules.json"] = R"([{"path": "", "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"},
+      {"path": "2_Dense", "type": "Dense"}, {"path": "3_Normalize", "type": "Normalize"}])";
   CHECK(files_in(download()) == wanted);
 }
 

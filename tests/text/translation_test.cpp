@@ -19,8 +19,8 @@ struct Folder : support::ScratchFolder {
     const Json& own = *std::find_if(all.begin(), all.end(), [&](const Json& each) { return each.at("name") == name; });
     for (const auto& [file, content] : own.at("files").items()) {
       const std::filesystem::path shared = support::data_folder() / "translation";
-      support::write_file(*this / file,
-                          content.is_object() ? content.dump() : support::read_file(shared / content.get<std::string>()));
+      support::write_file(
+          *this / file, content.is_object() ? content.dump() : support::read_file(shared / content.get<std::string>()));
     }
   }
 };

@@ -31,8 +31,9 @@ add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp download.
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp signals.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
 target_sources(tensorshard_commands PRIVATE answers.cpp chat.cpp conversation.cpp data.cpp generate_rows.cpp line_editor.cpp
-               encoding.cpp estimate.cpp gauge.cpp passages.cpp request_fields.cpp)
-target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers PkgConfig::TENSORSHARD_LIBEDIT tensorshard::eigen)
+               encoding.cpp estimate.cpp gauge.cpp passages.cpp request_fields.cpp transcribe.cpp)
+target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers PkgConfig::TENSORSHARD_LIBEDIT tensorshard::eigen
+                      tensorshard::audio)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorshard_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)

@@ -33,18 +33,19 @@ class EncodingRun {
   }
 
   void for_each(std::string_view task, Take take) {
-    constexpr size_t batch_tokens = 8192;
+    const size_t batch_tokens = std::max<size_t>(8192, encoder.batch_tokens());
     size_t tokens = 0;
     try {
       reader_.read(encoder, [&](ts::Passage passage, const nlohmann::json& id, const std::string& place) {
         if (passage.tokens.truncated_tokens > 0 && truncated_++ == 0) first_truncated_ = place;
+        if (tokens + passage.tokens.ids.size() > batch_tokens) {
+          tokens = 0;
+          run_batch(take);
+          show_bar(task, reader_.share_read(), concat(done_, " texts"));
+        }
         tokens += passage.tokens.ids.size();
         passages_.push_back(std::move(passage));
         ids_.push_back(id);
-        if (tokens < batch_tokens) return;
-        tokens = 0;
-        run_batch(take);
-        show_bar(task, reader_.share_read(), concat(done_, " texts"));
       });
     } catch (const ts::Error&) {
       run_batch(take);  // The texts before a bad one still get their results.
@@ -109,7 +110,7 @@ void run_encoder(ModelArguments model, ts::Task task, const EncodingArguments& a
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   ts::Engine engine = open_model(model, folder);
   if (job().rank() != 0) return ts::TextEncoder::follow(engine);
-  ts::TextEncoder encoder(engine, folder, {arguments.pooling, arguments.max_tokens});
+  ts::TextEncoder encoder(engine, folder, {arguments.pooling, arguments.max_tokens, warn});
   const auto work = [&] {
     EncodingRun run(arguments, reader, encoder);
     command(run);
@@ -197,7 +198,7 @@ void rerank(ModelArguments model, const EncodingArguments& arguments) {
     run.for_each("reranking", [&](const EncodingRun::Item& item) {
       run.write(item.rows);
       if (!run.prints()) return;
-      const RankedDocument document{{item.index, run.encoder.relevance(item.rows), usage_of(item.passage)}, item.id};
+      const RankedDocument document{{item.index, run.encoder.relevance(item.rows), item.passage.usage()}, item.id};
       if (!sorts) return say(document);
       best.emplace(document.relevance.score, document);
       if (arguments.top != 0 && best.size() > arguments.top) best.erase(std::prev(best.end()));

@@ -35,7 +35,7 @@ inline void add_embed_options(CLI::App& app, EncodingArguments& arguments) {
   add_encoding_options(app, arguments);
   option(app, "--pooling", "", "In place of the folder's pooling and all that follows it",
          [&](const std::string& text) { arguments.pooling = text; })
-      ->check(CLI::IsMember({"none", "mean", "cls", "last", "max"}));
+      ->check(CLI::IsMember({"none", "mean", "cls", "last", "max", "weightedmean", "mean_sqrt_len_tokens"}));
   CLI::Option* prefix = option(app, "--prefix", "TEXT", "Goes before each text [the folder's default prompt]",
                                [&](const std::string& text) { arguments.prefix = text; })
                             ->excludes(app.get_option("--ids"));

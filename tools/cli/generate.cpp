@@ -74,8 +74,8 @@ void generate(const ModelArguments& model, const GenerateArguments& arguments) {
   const Texts texts = read_prompts(arguments.prompts);
   const std::vector<OrderedJson> conversations = conversations_of(arguments, texts);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
-  const auto tokenizer =
-      open_tokenizer(folder, arguments.ids.empty() || names_language(arguments) || !given.sampling.stop.empty() || !given.schema.is_null());
+  const auto tokenizer = open_tokenizer(folder, arguments.ids.empty() || names_language(arguments) ||
+                                                    !given.sampling.stop.empty() || !given.schema.is_null());
 
   Batch batch{.prompts = arguments.ids};
   ts::GenerateOptions options;

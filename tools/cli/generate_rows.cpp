@@ -148,7 +148,8 @@ void generate_rows(const ModelArguments& model, const GenerateArguments& argumen
   if (job().rank() == 0) input.emplace(arguments.input, true);
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
   const ts::Languages languages{arguments.source_language, arguments.target_language};
-  const auto tokenizer = open_tokenizer(folder, arguments.chat || !languages.source.empty() || !languages.target.empty());
+  const auto tokenizer =
+      open_tokenizer(folder, arguments.chat || !languages.source.empty() || !languages.target.empty());
   if (tokenizer) std::ignore = ts::Translation(*tokenizer, languages);  // So that a wrong code fails once, and at once.
   warn_of_adapter_templates(model, arguments.answer.conversation, folder);
   if (arguments.chat) open_template(arguments.answer.conversation, folder);  // So that it fails once, and at once.

@@ -15,6 +15,7 @@
 #include "cli/job.hpp"
 #include "cli/plan_grammar.hpp"
 #include "cli/train_grammar.hpp"
+#include "cli/transcribe_grammar.hpp"
 #include "server/grammar.hpp"
 #include "tensorshard/core/require_cpu.hpp"
 
@@ -31,6 +32,7 @@ class Program {
     add_generate();
     add_serve();
     add_encoding();
+    add_transcribe();
     add_logits();
     add_tokenize();
     add_perplexity();
@@ -171,6 +173,17 @@ class Program {
     return command;
   }
 
+  /// For the commands that take a model for any task.
+  CLI::App& with_task(CLI::App& command) {
+    const Heading heading(command, "Model");
+    option(command, "--task", "", "What to load the model for [as its files say]", [&](const std::string& text) {
+      model_.options.task = text == "embed"      ? ts::Task::embed
+                            : text == "classify" ? ts::Task::classify
+                                                 : ts::Task::generate;
+    })->check(CLI::IsMember({"generate", "embed", "classify"}));
+    return command;
+  }
+
   /// Exactly one way of giving prompts.
   static CLI::App& with_prompts(CLI::App& command, PromptArguments& prompts) {
     CLI::App& group = *command.add_option_group("Prompts", "One of these, repeated for a batch")->require_option(1);
@@ -200,9 +213,9 @@ class Program {
   }
 
   void add_serve() {
-    add_serve_options(with_drafts(command("serve", "Answer OpenAI's and Anthropic's clients over HTTP",
-                                          [&] { serve(model_, serve_); })),
-                      serve_);
+    CLI::App& app =
+        command("serve", "Answer OpenAI's and Anthropic's clients over HTTP", [&] { serve(model_, serve_); });
+    add_serve_options(with_task(with_drafts(app)), serve_);
   }
 
   void add_encoding() {
@@ -216,6 +229,13 @@ class Program {
     add_rerank_options(
         with_model(command("rerank", "Score documents for a query", [&] { rerank(with_adapters(model_), encoding_); })),
         encoding_);
+  }
+
+  void add_transcribe() {
+    CLI::App& app =
+        with_model(command("transcribe", "Turn speech into text", [&] { transcribe(generator(), transcribe_); }));
+    add_transcribe_options(app, transcribe_);
+    json_flag(app, transcribe_.json);
   }
 
   void add_logits() {
@@ -270,7 +290,7 @@ class Program {
     CLI::App& app =
         with_model(command("plan", "Show what each rank would hold, and estimate the speed, without weights",
                            [&] { plan(with_adapters(model_, /*named=*/true), plan_); }));
-    add_plan_options(app, plan_);
+    add_plan_options(with_task(app), plan_);
     json_flag(app, plan_.json);
   }
 
@@ -283,7 +303,7 @@ class Program {
   void add_shard() {
     CLI::App& app = with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
                                        [&] { shard(with_adapters(model_), shard_); }));
-    output_folder(app, shard_.output);
+    output_folder(with_task(app), shard_.output);
     add_calibration_options(app, shard_);
   }
 
@@ -326,6 +346,7 @@ class Program {
   GenerateArguments generate_;
   ServeArguments serve_;
   EncodingArguments encoding_;
+  TranscribeArguments transcribe_;
   LogitsArguments logits_;
   TokenizeArguments tokenize_;
   PerplexityArguments perplexity_;

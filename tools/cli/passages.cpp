@@ -34,6 +34,20 @@ Ids id_list_in(const nlohmann::json& row, const char* column) {
   return std::move(*ids);
 }
 
+/// Without those that "attention_mask" hides.
+Ids unpadded(const nlohmann::json& row, const char* column) {
+  Ids ids = id_list_in(row, column);
+  const Ids mask = id_list_in(row, "attention_mask");
+  if (ids.empty() || mask.empty()) return ids;
+  if (mask.size() != ids.size())
+    ts::detail::fail<ts::InvalidArgument>("\"attention_mask\" is not as long as ", excerpt(column));
+  Ids kept;
+  for (size_t index = 0; index < ids.size(); ++index) {
+    if (mask[index] != 0) kept.push_back(ids[index]);
+  }
+  return kept;
+}
+
 /// Empty for "text", or for "input_ids" in its place.
 std::string text_column(const EncodingArguments& arguments, const ts::TextEncoder& encoder) {
   return arguments.input.column.empty() && encoder.info().head == ts::HeadKind::span ? "question"
@@ -83,7 +97,7 @@ void PassageReader::read_file(TextInput& input, const ts::TextEncoder& encoder, 
           place);
   };
   if (format == "json") return read_json_rows(input, visit_row);
-  if (format == "csv") return read_table_rows(input, text_column(arguments_, encoder), visit_row);
+  if (format == "csv") return read_table_rows(input, text_column(arguments_, encoder), visit_row, /*every_row=*/true);
   if (!data.column.empty() || !arguments_.pair_column.empty())
     throw UsageError(input.name() + " is read as lines of text, which have no columns");
   while (!input.peek().empty()) {
@@ -95,8 +109,10 @@ void PassageReader::read_file(TextInput& input, const ts::TextEncoder& encoder, 
 }
 
 ts::Passage PassageReader::from_row(const ts::TextEncoder& encoder, const nlohmann::json& row, bool is_table) const {
-  if (arguments_.input.column.empty() && row.contains("input_ids"))
-    return encoder.prepare_ids(id_list_in(row, "input_ids"), id_list_in(row, "token_type_ids"));
+  const bool needs_text = given_other(0) || prompt_ || arguments_.max_tokens != 0 || !arguments_.pair_column.empty() ||
+                          !arguments_.input.column.empty();
+  if (!needs_text && row.contains("input_ids"))
+    return encoder.prepare_ids(unpadded(row, "input_ids"), unpadded(row, "token_type_ids"));
   const auto required = [&](const std::string& column) {
     std::optional<std::string> text = text_in(row, column, is_table);
     if (!text) ts::detail::fail<ts::InvalidArgument>("the row has no ", excerpt(column));

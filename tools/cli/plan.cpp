@@ -95,6 +95,7 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
                        " of a rank's cache, and so does each snapshot of it.\n");
   }
   if (arguments.estimate) {
+    if (!architecture.has_decoder()) throw UsageError("--estimate is for models that generate");
     const size_t limit = architecture.position_limit();
     if (limit > 0 && std::max(arguments.prompt_tokens, arguments.depth + 1) > limit) {
       throw UsageError(td::concat("the model has only ", limit, " positions: lower --prompt-tokens or --depth"));

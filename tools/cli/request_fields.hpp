@@ -75,7 +75,8 @@ inline constexpr std::size_t most_logprobs = 20;
 std::optional<std::size_t> read_max_tokens(const Fields& fields);
 
 /// Overrides `options` with temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty,
-/// logit_bias, seed, n, num_beams, length_penalty, stop, stop_token_ids and ignore_eos. The APIs disagree on logprobs, so the caller reads those.
+/// logit_bias, seed, n, num_beams, length_penalty, stop, stop_token_ids and ignore_eos. The APIs disagree on logprobs,
+/// so the caller reads those.
 void read_sampling(const Fields& fields, const ts::ModelInfo& model, ts::GenerateOptions& options);
 
 /// Overrides `schema`, `json` and `choices` with response_format, or with guided_json or guided_choice, which may also

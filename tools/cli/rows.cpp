@@ -201,7 +201,7 @@ void read_json_rows(TextInput& input, const RowVisitor& visit) {
   }
 }
 
-void read_table_rows(TextInput& input, const std::string& column, const RowVisitor& visit) {
+void read_table_rows(TextInput& input, const std::string& column, const RowVisitor& visit, bool every_row) {
   const std::string_view start = input.peek();
   input.skip(start.size() - from_header_on(start).size());
   if (input.peek().empty()) return;
@@ -221,7 +221,7 @@ void read_table_rows(TextInput& input, const std::string& column, const RowVisit
   while (!input.peek().empty()) {
     const std::string place = input.place();
     Cells cells = read_cells(input, parser, place);
-    if (cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
+    if (every_row ? cells.empty() : cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
     while (cells.size() > keys.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() != keys.size()) {
       ts::detail::fail<ts::FileError>(place, " has ", cells.size(), " cells, but the header has ", keys.size(),

@@ -18,7 +18,8 @@ void read_json_rows(TextInput& input, const RowVisitor& visit);
 
 /// The first row names the columns, and one must be `column`, or without that "text" or "input_ids". The separator is
 /// the one that makes it so. The rows' keys are `column_key`s, and their values are strings; empty cells are null.
-void read_table_rows(TextInput& input, const std::string& column, const RowVisitor& visit);
+/// Rows of empty cells, and those that repeat the header, are skipped unless `every_row` needs a result.
+void read_table_rows(TextInput& input, const std::string& column, const RowVisitor& visit, bool every_row = false);
 
 /// Whether `read_table_rows` would find its column in the first line of `text`.
 bool starts_with_header(std::string_view text, const std::string& column);

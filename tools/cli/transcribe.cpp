@@ -68,7 +68,8 @@ void transcribe(const ModelArguments& model, const TranscribeArguments& argument
     const ts::Transcript transcript = transcriber.transcribe(engine, audio, options);
     hide_bar();
     if (!by_segment)
-      print((arguments.json ? transcript_json(file, transcript, watch.seconds()) : spoken_words(transcript.text)) + "\n");
+      print((arguments.json ? transcript_json(file, transcript, watch.seconds()) : spoken_words(transcript.text)) +
+            "\n");
   }
 }
 

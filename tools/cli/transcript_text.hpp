@@ -22,7 +22,8 @@ inline std::string clock_time(double seconds, char point = '.') {
 inline std::string spoken_words(std::string_view text) {
   constexpr std::string_view spaces = " \t\r\n";
   const std::size_t first = text.find_first_not_of(spaces);
-  return first == std::string_view::npos ? "" : std::string(text.substr(first, text.find_last_not_of(spaces) + 1 - first));
+  return first == std::string_view::npos ? ""
+                                         : std::string(text.substr(first, text.find_last_not_of(spaces) + 1 - first));
 }
 
 }  // namespace cli

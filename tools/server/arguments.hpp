@@ -15,7 +15,7 @@ struct ServeArguments {
   size_t port = 8000;
   std::optional<std::string> api_key;
   std::string name;  ///< Empty for --model as it was given.
-  ts::Task task = ts::Task::automatic;
+
   ConversationArguments conversation;
   ts::SchedulerOptions scheduler;
   size_t body_bytes = size_t{16} << 20U;

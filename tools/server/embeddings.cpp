@@ -38,7 +38,7 @@ std::vector<ts::Passage> passages_in(const Call& call, const Fields& request, co
     } catch (const ts::InvalidArgument& error) {
       throw FieldError(name, concat(name, ": ", error.what()));
     }
-    const auto [tokens, dropped] = usage_of(passages.back());
+    const auto [tokens, dropped] = passages.back().usage();
     if (dropped == 0 || truncates) continue;
     throw Failure(400,
                   concat(name, " is too long: ", tokens + dropped,

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "cli/console.hpp"
 #include "server/metrics.hpp"
 #include "server/turns.hpp"
 #include "tensorshard/text/text_encoder.hpp"
@@ -29,7 +30,10 @@ class EncoderQueue {
  public:
   EncoderQueue(ts::Engine& engine, const std::filesystem::path& folder, Turns& turns, Metrics& metrics,
                size_t most_waiting)
-      : encoder_(engine, folder), turns_(turns), metrics_(metrics), most_waiting_(most_waiting) {}
+      : encoder_(engine, folder, {.on_warning = cli::warn}),
+        turns_(turns),
+        metrics_(metrics),
+        most_waiting_(most_waiting) {}
 
   [[nodiscard]] const ts::TextEncoder& encoder() const { return encoder_; }
   /// The request has at least one passage.

@@ -14,9 +14,6 @@ inline void add_serve_options(CLI::App& app, ServeArguments& arguments) {
          [&](const std::string& text) { arguments.api_key = text; });
   option(app, "--served-name", "NAME", "The model's id for clients [--model]",
          [&](const std::string& text) { arguments.name = text; });
-  option(app, "--task", "", "What to load the model for [as its files say]", [&](const std::string& text) {
-    arguments.task = text == "embed" ? ts::Task::embed : text == "classify" ? ts::Task::classify : ts::Task::generate;
-  })->check(CLI::IsMember({"generate", "embed", "classify"}));
   add_template_options(app, arguments.conversation);
 
   ts::SchedulerOptions& scheduler = arguments.scheduler;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "server/multipart.hpp"
 #include "server/page.hpp"
 #include "server/routes.hpp"
 #include "tensorshard/core/strings.hpp"
@@ -56,7 +57,6 @@ struct Route {
   http::Response (*get)(Service&, const std::string& path);
   void (*post)(Call&);
   Ability needs = Ability::any;
-  bool json = true;  ///< Whether the body is parsed.
 };
 
 constexpr std::array routes{
@@ -74,6 +74,8 @@ constexpr std::array routes{
     Route{"/v2/rerank", nullptr, rerank, Ability::rerank},
     Route{"/rerank", nullptr, rerank, Ability::rerank},
     Route{"/classify", nullptr, classify, Ability::classify},
+    Route{"/v1/audio/transcriptions", nullptr, transcriptions, Ability::transcribe},
+    Route{"/v1/audio/translations", nullptr, translations, Ability::transcribe},
     Route{"/tokenize", nullptr, tokenize},
     Route{"/detokenize", nullptr, detokenize},
 };
@@ -98,19 +100,19 @@ void require_ability(const Service& service, const Route& route) {
   for (const Route& other : routes) {
     if (other.needs != Ability::any && service.can(other.needs)) served.emplace_back(other.path);
   }
-  throw Failure(400,
-                concat("the model \"", service.name, "\" cannot serve ", route.path, ", but serves ",
-                       ts::detail::comma_list(served),
-                       route.needs == Ability::embed ? ". To embed with it, give serve --task embed" : ""),
-                "", "unsupported_route");
+  throw Failure(
+      400,
+      concat("the model \"", service.name, "\" cannot serve ", route.path, ", but serves ",
+             ts::detail::comma_list(served),
+             route.needs == Ability::embed && !service.speech ? ". To embed with it, give serve --task embed" : ""),
+      "", "unsupported_route");
 }
 
 void run_post(const Route& route, const http::Request& request, Call call) {
   try {
     if (call.responder->cancel.stop_requested()) return;
     require_ability(call.service, route);
-    call.request = &request;
-    call.body = route.json ? parse_object(request.body) : Json::object();
+    call.body = route.needs == Ability::transcribe ? parse_form(request) : parse_object(request.body);
     if (const auto name = Fields(call.body).text("model"); name && !name->empty())
       call.adapter = adapter_for(call.service, *name);
     route.post(call);

@@ -1,4 +1,5 @@
-// The routes that take a JSON body. Each throws if it refuses the request, and else sees to its answer.
+// The routes that take a body, which is JSON or a form. Each throws if it refuses the request, and else sees to its
+// answer.
 #pragma once
 
 #include <initializer_list>
@@ -16,8 +17,7 @@ struct Call {
   Json body;
   std::shared_ptr<http::Responder> responder;
   Clock::time_point arrival;
-  std::string adapter{};                   ///< The one that the request names as its model, if any.
-  const http::Request* request = nullptr;  ///< While the route runs.
+  std::string adapter{};  ///< The one that the request names as its model, if any.
 };
 
 void chat_completions(Call& call);
@@ -28,6 +28,8 @@ void count_message_tokens(Call& call);
 void embeddings(Call& call);
 void rerank(Call& call);
 void classify(Call& call);
+void transcriptions(Call& call);
+void translations(Call& call);
 void tokenize(Call& call);
 void detokenize(Call& call);
 

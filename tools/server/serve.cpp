@@ -7,7 +7,7 @@
 #include "cli/signals.hpp"
 #include "server/arguments.hpp"
 #include "server/router.hpp"
-#include "tensorshard/text/encoder/module_list.hpp"
+#include "tensorshard/checkpoint/module_list.hpp"
 
 namespace server { namespace {
 
@@ -73,19 +73,22 @@ void cli::serve(const ModelArguments& given, ServeArguments arguments) {
   if (job().rank() == 0) front.emplace(arguments, server::choose_key(arguments));
   job().barrier();
   ModelArguments model = with_adapters(given, /*named=*/true);
-  model.options.task = arguments.task;
+
   if (std::ranges::count(model.options.adapters, arguments.name, &ts::Adapter::name) > 0)
     throw UsageError("--adapter: \"" + arguments.name + "\" is the name of the model itself");
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
-  if (arguments.task == ts::Task::automatic) model.options.task = server::task_of(check_model(model, folder), folder);
-  const bool generates = check_model(model, folder).has_decoder();
-  if (!generates &&
+  if (model.options.task == ts::Task::automatic)
+    model.options.task = server::task_of(check_model(model, folder), folder);
+  const ts::detail::Architecture architecture = check_model(model, folder);
+  const bool hears = architecture.hears(), generates = architecture.has_decoder() && !hears;
+  if (!architecture.has_decoder() &&
       std::ranges::any_of(model.options.adapters, [](const ts::Adapter& each) { return !each.name.empty(); }))
     throw UsageError("--adapter: a model that embeds or classifies takes one adapter, without a name");
   if (!generates && model.draft == "lookup") model.draft = "none";
   if (!front) {
     ts::Engine engine = open_model(model, folder);
     catch_interruptions();  // A launcher signals every rank, and it is for the first to end the others.
+    if (hears) return server::Speech(engine, folder).follow();
     return generates ? ts::Scheduler(engine, arguments.scheduler).run() : ts::TextEncoder::follow(engine);
   }
   warn_of_adapter_templates(model, arguments.conversation, folder);

@@ -43,7 +43,7 @@ Service::Service(ts::Engine& engine, const std::filesystem::path& folder, TextPa
                  const cli::ServeArguments& arguments)
     : name(arguments.name),
       model(engine.info()),
-      generates(model.task == ts::Task::generate),
+      generates(model.task == ts::Task::generate && model.audio_frames == 0),
       most_choices(arguments.scheduler.max_waiting),
       special_tokens_in_messages(arguments.conversation.special_tokens_in_messages),
       scheduler(generates ? std::make_unique<ts::Scheduler>(engine, arguments.scheduler) : nullptr),
@@ -51,12 +51,19 @@ Service::Service(ts::Engine& engine, const std::filesystem::path& folder, TextPa
       encoding(model.task == ts::Task::generate
                    ? nullptr
                    : std::make_unique<EncoderQueue>(engine, folder, turns, metrics, arguments.scheduler.max_waiting)),
+      speech(model.audio_frames == 0 ? nullptr : std::make_unique<Speech>(engine, folder)),
       context(!encoding                     ? context_of(engine)
               : encoder().max_tokens() != 0 ? encoder().max_tokens()
                                             : ts::detail::max_document_bytes),
       text_(std::move(text)) {}
 
+void Service::run() {
+  generates ? scheduler->run() : turns.run();
+  if (speech) speech->dismiss_followers();
+}
+
 bool Service::can(Ability ability) const {
+  if (ability == Ability::transcribe) return speech != nullptr;
   if (ability == Ability::generate) return generates;
   if (ability == Ability::embed) return model.task == ts::Task::embed;
   if (ability == Ability::classify) return model.task == ts::Task::classify;
@@ -64,7 +71,9 @@ bool Service::can(Ability ability) const {
 }
 
 ts::SchedulerStatistics Service::statistics() const {
-  return generates ? scheduler->statistics() : encoding ? encoding->statistics() : ts::SchedulerStatistics();
+  return generates  ? scheduler->statistics()
+         : encoding ? encoding->statistics()
+                    : ts::SchedulerStatistics{.waiting = turns.waiting()};
 }
 
 const ts::Tokenizer& Service::tokenizer(const char* field) const {

@@ -13,6 +13,7 @@
 #include "server/encoder_queue.hpp"
 #include "server/json.hpp"
 #include "server/metrics.hpp"
+#include "server/speech.hpp"
 #include "tensorshard/text/constraints.hpp"
 
 namespace server {
@@ -29,7 +30,7 @@ struct TextParts {
 };
 
 /// What a route asks of the model.
-enum class Ability : std::uint8_t { any, generate, embed, classify, rerank };
+enum class Ability : std::uint8_t { any, generate, embed, classify, rerank, transcribe };
 
 /// Any thread may use it. What it refuses, it blames on the request's `field`.
 class Service {
@@ -38,7 +39,7 @@ class Service {
           const cli::ServeArguments& arguments);
 
   /// On the engine's thread, until `stop`.
-  void run() { generates ? scheduler->run() : turns.run(); }
+  void run();
   void stop() { generates ? scheduler->stop() : turns.stop(); }
 
   [[nodiscard]] bool can(Ability ability) const;
@@ -73,6 +74,7 @@ class Service {
   const std::unique_ptr<ts::Scheduler> scheduler;  ///< If it `generates`.
   Turns turns;                                     ///< If not.
   const std::unique_ptr<EncoderQueue> encoding;    ///< If it embeds or classifies.
+  const std::unique_ptr<Speech> speech;            ///< If it hears.
   const size_t context;                            ///< The most tokens of a prompt and its completion together.
 
  private:

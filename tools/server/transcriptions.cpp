@@ -54,7 +54,8 @@ std::string subtitles(const ts::Transcript& transcript, bool vtt) {
     const std::string cue = cue_text(segment.text, vtt);
     if (cue.empty()) continue;
     if (!vtt) text += concat(++number, "\n");
-    text += concat(cli::clock_time(segment.start, point), " --> ", cli::clock_time(segment.end, point), "\n", cue, "\n\n");
+    text +=
+        concat(cli::clock_time(segment.start, point), " --> ", cli::clock_time(segment.end, point), "\n", cue, "\n\n");
   }
   return text;
 }
@@ -64,7 +65,8 @@ http::Response transcript_response(const ts::Transcript& transcript, const std::
   if (format == "json") return {.body = dump({{"text", text}})};
   if (format == "vtt") return {.content_type = "text/vtt; charset=utf-8", .body = subtitles(transcript, true)};
   if (format != "verbose_json")
-    return {.content_type = "text/plain; charset=utf-8", .body = format == "srt" ? subtitles(transcript, false) : text + "\n"};
+    return {.content_type = "text/plain; charset=utf-8",
+            .body = format == "srt" ? subtitles(transcript, false) : text + "\n"};
   Json segments = Json::array();
   for (const ts::TranscriptSegment& each : transcript.segments) {
     segments.push_back({{"id", segments.size()},
@@ -119,7 +121,8 @@ void queue_audio(Call& call, bool translate) {
                                       .timestamps = format != "json" && format != "text",
                                       .adapter = call.adapter};
   call.service.speech->transcriber().check(options);
-  call.service.turns.add([call, options, format] { answer_audio(call, options, format); });
+  call.service.turns.add([call, options, format] { answer_audio(call, options, format); },
+                         call.responder->cancel.get_token());
 }
 
 }  // namespace

@@ -84,6 +84,9 @@ class AudioFile {
 
   [[nodiscard]] size_t sample_rate() const { return static_cast<size_t>(info_.samplerate); }
 
+ private:
+  friend class Transcriber;
+
   /// Gives `sink` the mean of the channels, a piece at a time, up to the file's end.
   void read(detail::SampleSink sink) {
     const auto channels = static_cast<size_t>(info_.channels);
@@ -103,7 +106,6 @@ class AudioFile {
     if (total == 0) detail::fail<FileError>(name_, " holds no samples");
   }
 
- private:
   struct Memory {
     std::string_view bytes;
     sf_count_t offset = 0;
@@ -128,7 +130,8 @@ class AudioFile {
     static std::mutex last_error;  // libsndfile has one for the whole process.
     const std::scoped_lock lock(last_error);
     file_.reset(opener());
-    if (!file_) detail::fail<FileError>("cannot read ", name_, " as audio (WAV, FLAC, Ogg, MP3): ", sf_strerror(nullptr));
+    if (!file_)
+      detail::fail<FileError>("cannot read ", name_, " as audio (WAV, FLAC, Ogg, MP3): ", sf_strerror(nullptr));
   }
 
   std::string name_;

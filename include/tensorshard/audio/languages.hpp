@@ -42,7 +42,8 @@ inline constexpr std::array<SpokenLanguage, 112> spoken_languages{{
 
 /// Takes a code or a name in any case. What is no name is returned as if it were a code.
 inline std::string spoken_language_code(std::string language) {
-  for (char& letter : language) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  for (char& letter : language)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
   const auto found = std::ranges::find(spoken_languages, language, &SpokenLanguage::name);
   return found == spoken_languages.end() ? language : std::string(found->code);
 }

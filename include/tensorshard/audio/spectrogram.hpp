@@ -84,7 +84,8 @@ class SpectrogramBuilder {
     if (samples_ == 0) fail<InvalidArgument>("the audio is empty");
     result_.seconds = seconds();
     add(std::vector<float>(std::max(samples_, least_frames * Spectrogram::hop) - samples_));
-    for (size_t back = 0, last = pending_.size() - 1; back < half; ++back) pending_.push_back(pending_[last - 1 - back]);
+    for (size_t back = 0, last = pending_.size() - 1; back < half; ++back)
+      pending_.push_back(pending_[last - 1 - back]);
     add_frames();
 
     std::vector<float>& values = result_.values;

@@ -52,7 +52,8 @@ class SpeechConfig {
     if (found != languages.end()) return &*found;
     std::string known;
     for (const Language& each : languages) known += concat(" ", each.code);
-    fail<InvalidArgument>("the model has no language \"", name, "\": give the English name or the code of one of", known);
+    fail<InvalidArgument>("the model has no language \"", name, "\": give the English name or the code of one of",
+                          known);
   }
 
   size_t vocabulary = 0;

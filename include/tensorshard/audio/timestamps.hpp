@@ -11,7 +11,8 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 inline void forbid_tokens(std::span<float> scores, size_t first, size_t last) {
-  for (size_t id = first; id < std::min(last, scores.size()); ++id) scores[id] = -std::numeric_limits<float>::infinity();
+  for (size_t id = first; id < std::min(last, scores.size()); ++id)
+    scores[id] = -std::numeric_limits<float>::infinity();
 }
 
 /// A window opens with a timestamp. After that they come in pairs, which end one segment and start the next, unless the

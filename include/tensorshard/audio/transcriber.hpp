@@ -67,8 +67,10 @@ class Transcriber {
         if (tokens.empty()) continue;
         const std::span own(&ids[tokens.first], tokens.size());
         all_ids.insert(all_ids.end(), own.begin(), own.end());
-        transcript.segments.push_back({extent.time_of(start + times.first), extent.time_of(start + times.last),
-                                       text_of(own), {own.begin(), own.end()}});
+        transcript.segments.push_back({extent.time_of(start + times.first),
+                                       extent.time_of(start + times.last),
+                                       text_of(own),
+                                       {own.begin(), own.end()}});
         if (options.on_segment) tell(backend, options, transcript.segments.back());
       }
       start += cut.advance;
@@ -78,7 +80,8 @@ class Transcriber {
     return transcript;
   }
 
-  Transcript transcribe(Engine& engine, const std::filesystem::path& file, const TranscribeOptions& options = {}) const {
+  Transcript transcribe(Engine& engine, const std::filesystem::path& file,
+                        const TranscribeOptions& options = {}) const {
     Spectrogram audio;
     try {
       if (engine.info().rank == 0) audio = spectrogram(AudioFile(file));

@@ -9,6 +9,7 @@
 #include "tensorshard/checkpoint/config.hpp"
 #include "tensorshard/checkpoint/folder.hpp"
 #include "tensorshard/checkpoint/gguf/file_names.hpp"
+#include "tensorshard/core/progress.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -22,11 +23,11 @@ inline bool has_adapter(const std::filesystem::path& folder) { return is_present
 }
 
 /// For `work` that reads a model's weights as they are. Inference would apply an adapter that lies beside them.
-[[gnu::cold]] inline void refuse_adapter_beside(const std::filesystem::path& folder, std::string_view work) {
+[[gnu::cold]] inline void warn_of_adapter_beside(const std::filesystem::path& folder, std::string_view work,
+                                                 const WarningCallback& warn) {
   if (!has_adapter(folder)) return;
-  fail<Unsupported>(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
-                    " does not apply: fold it ",
-                    "into the weights with merge, or move its files away to use the model without it");
+  report(warn, concat(folder / adapter_config_name, " describes a PEFT adapter, which ", work,
+                      " does not apply: to keep it, first fold it into the weights with merge"));
 }
 
 /// For a folder without other weights.

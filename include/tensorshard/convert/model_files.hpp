@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/model_files.hpp"
+#include "tensorshard/checkpoint/module_list.hpp"
 #include "tensorshard/checkpoint/output_folder.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -27,7 +28,7 @@ inline bool matches_any(const std::string& name, std::initializer_list<const cha
 inline bool belongs_to_model(const std::string& name, bool beside_config) {
   return matches_any(
              name, {"config.json", "generation_config.json", "*processor_config.json", "chat_template.json", "*.jinja",
-                    "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"}) ||
+                    "modules.json", "sentence_*_config.json", "config_sentence_transformers.json"}) ||
          matches_any(name, {"*tokenizer*.json", "tokenizer.model.v*", "*.model", "*.tiktoken", "*.spm", "*.tokenizer",
                             "tekken.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "dict.txt",
                             "special_tokens_map.json", "added_tokens.json", "normalizer.json", "emoji.json",
@@ -59,13 +60,12 @@ inline void write_gguf_files(const ModelFiles& files, const std::filesystem::pat
   }
 }
 
-/// The pooling and the dense layers of sentence-transformers, whose folders have names such as 1_Pooling.
+/// The pooling and the dense layers of sentence-transformers.
 inline void copy_modules(const std::filesystem::path& from, const std::filesystem::path& to) {
-  if (!is_present(from / "modules.json")) return;
-  for (const std::string& module : settled_listing(from)) {
-    if (!matches_any(module, {"[0-9]*_*"}) || !is_folder(from / module) || is_present(to / module)) continue;
+  for (const auto& [type, module] : sentence::listed_modules(from)) {
+    if (module.empty() || !is_folder(from / module) || is_present(to / module)) continue;
     std::error_code ignored;  // Creating a file reports it.
-    std::filesystem::create_directory(to / module, ignored);
+    std::filesystem::create_directories(to / module, ignored);
     for (const char* name : {"config.json", "model.safetensors", "pytorch_model.bin"}) {
       if (is_file(from / module / name)) write_file(to / module / name, read_file(from / module / name));
     }

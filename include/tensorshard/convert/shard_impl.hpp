@@ -70,7 +70,7 @@ inline void encode_rows(const Checkpoint& checkpoint, const TensorSource& source
 }
 
 inline void refuse_adapters_in_shards(const std::filesystem::path& folder, const Options& options) {
-  if (options.adapters.empty()) refuse_adapter_beside(folder, "sharding");
+  if (options.adapters.empty()) warn_of_adapter_beside(folder, "sharding", options.on_warning);
   for (const Adapter& adapter : options.adapters) {
     if (adapter.folder.empty()) continue;
     fail<Unsupported>("sharding does not apply the adapter ", adapter.folder,

@@ -216,7 +216,8 @@ class Batcher {
       first_requests_.push_back(requests_.size());
       requests_.push_back({&job.sequence, job.pending().first(job.part), wanted, Rows::none, job.guesses});
       for (Rival& rival : job.rivals) requests_.push_back({&rival.sequence, {&rival.id, 1}});
-      for (size_t depth = 0; chooses && job.beams == 1 && depth <= job.guesses; ++depth) places_.push_back({row, depth});
+      for (size_t depth = 0; chooses && job.beams == 1 && depth <= job.guesses; ++depth)
+        places_.push_back({row, depth});
     }
     results_ = {};
     if (const size_t width = places_.empty() ? 0 : list_width(rows); width == 0) {
@@ -267,8 +268,8 @@ class Batcher {
     const std::span<const Branch> next =
         job.search->advance(job.sampling, is_last(job) && !job.search->repeats(), annotate);
     branches_.insert(branches_.end(), next.begin(), next.end());
-    decisions_[row] = next.empty() ? Decision{.finish = FinishReason::length}
-                                   : Decision{.id = next[0].id, .branches = next.size()};
+    decisions_[row] =
+        next.empty() ? Decision{.finish = FinishReason::length} : Decision{.id = next[0].id, .branches = next.size()};
   }
 
   /// Chooses and announces a token for each job, and again for those that had guessed it. Each round is what a step

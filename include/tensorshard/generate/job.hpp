@@ -143,8 +143,15 @@ struct Job {
       float temperature, repetition_penalty;
       std::optional<TokenId> first_token;
       bool reads_all_logits;
-    } terms{adapter, max_new_tokens, unscored, beams, sampling.top_k, sampling.temperature, sampling.repetition_penalty,
-            sampling.first_token, reads_all_logits};
+    } terms{adapter,
+            max_new_tokens,
+            unscored,
+            beams,
+            sampling.top_k,
+            sampling.temperature,
+            sampling.repetition_penalty,
+            sampling.first_token,
+            reads_all_logits};
     backend.broadcast(std::span(&terms, 1));
     adapter = terms.adapter;
     max_new_tokens = terms.max_new_tokens;
@@ -239,8 +246,8 @@ struct Job {
                 " positions in all: use fewer tokens, or a larger cache");
 }
 
-/// The `n` jobs of one prompt, or its beam search. An encoder reads it if `encoded`. Any thread may call this. It throws
-/// `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
+/// The `n` jobs of one prompt, or its beam search. An encoder reads it if `encoded`. Any thread may call this. It
+/// throws `InvalidArgument` if the model cannot take the prompt, and `OutOfMemory` if the whole cache cannot.
 [[gnu::cold]] inline Jobs make_jobs(const Backend& backend, const std::shared_ptr<Client>& client, size_t prompt,
                                     std::span<const TokenId> ids, bool encoded) {
   const ModelInfo& info = backend.info();

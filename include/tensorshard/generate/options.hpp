@@ -88,7 +88,7 @@ struct GenerateOptions {
   LogitsHook on_logits{};
   std::optional<size_t> max_length{};  ///< A further limit, on the prompt and the new tokens together.
   std::string adapter{};  ///< The name of one of `Options::adapters`. A sequence that is continued keeps its own.
-  std::optional<size_t> beams{};  ///< Above 1, a beam search gives its `n` best results.
+  std::optional<size_t> beams{};          ///< Above 1, a beam search gives its `n` best results.
   std::optional<float> length_penalty{};  ///< A result's log-probability is divided by its length to this power.
   std::optional<EarlyStopping> early_stopping{};
   std::optional<TokenId> first_token{};    ///< Forced, in place of the model's forced_bos_token_id.

@@ -220,7 +220,7 @@ struct Logits {
 
 /// All are plain data, for a variant of anything else is slow to compile.
 using Operation =
-    std::variant<Embed, Frames, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize, Add,
-                 Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Relate, Pool, Table, Experts, Logits>;
+    std::variant<Embed, Frames, Positions, Sinusoids, Vector, Project, ProjectHeads, Splice, RouterLogits, Normalize,
+                 Add, Multiply, Map, QueryScale, Rotate, Attend, Recent, Scan, Relate, Pool, Table, Experts, Logits>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::op

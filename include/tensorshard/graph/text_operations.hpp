@@ -43,6 +43,7 @@ struct Relate {
 /// Row i of the output is made of the rows of text i. Later operations have those rows alone.
 struct Pool {
   Pooling pooling;
+  TokenId padding = -1;  ///< The last token is the last that is not this one.
 
   [[nodiscard]] static std::string_view name() { return "pooling"; }
 };

@@ -132,7 +132,8 @@ struct Architecture : Dimensions, Topology {
             .pooling = Pooling::last,
             .output_bias = false,
             .kind = HeadKind::text,
-            .labels = label_count(config)};
+            .labels = label_count(config),
+            .padding = static_cast<TokenId>(config.get<std::int64_t>("pad_token_id", default_padding))};
   }
 
   [[nodiscard, gnu::cold, gnu::noinline]] LayerSpec layer(size_t index, const TensorNames& own_names) const {
@@ -190,11 +191,11 @@ struct Architecture : Dimensions, Topology {
 }
 
 /// The config of the text model in a multimodal folder. The folder's own config decides whether the head is tied.
-[[gnu::cold]] inline Config text_config_of(const Config& config) {
+[[gnu::cold]] inline Config text_config_of(const Config& config, bool tied_by_default) {
   constexpr std::string_view tied = "tie_word_embeddings";
   const Config text = config.child("text_config");
   refuse_unsupported(text);
-  return text.with(tied, config.get(tied, !config.is_null(tied)) ? "true" : "false");
+  return text.with(tied, config.get(tied, tied_by_default && !config.is_null(tied)) ? "true" : "false");
 }
 
 [[gnu::cold]] inline Architecture recognize(const std::vector<Family>& families, const Config& config) {
@@ -204,7 +205,8 @@ struct Architecture : Dimensions, Topology {
   for (const Family& family : families) {
     if (family.accepts(config)) return {family, config};
     if (!family.multimodal_type.empty() && family.multimodal_type == type()) {
-      if (Config text = text_config_of(config); family.accepts(text)) return {family, std::move(text)};
+      if (Config text = text_config_of(config, family.multimodal_tied); family.accepts(text))
+        return {family, std::move(text)};
     }
     known += concat(known.empty() ? "" : ", ", family.name);
   }

@@ -168,11 +168,17 @@ inline size_t fused_block(const LayerSpec& layer, QkvRole role, size_t head) {
   return part;
 }
 
+/// `count` runs of `size` rows, of which the first starts at `first` and each other `stride` later.
+inline std::vector<Range> strided_rows(size_t first, size_t size, size_t count = 1, size_t stride = 0) {
+  std::vector<Range> rows;
+  rows.reserve(count);
+  for (size_t run = 0; run < count; ++run) rows.push_back(shifted({0, size}, first + run * stride));
+  return rows;
+}
+
 /// Of a matrix that has `stride` rows for each head, those `within` them.
 [[gnu::cold]] inline FusedPart part_of_heads(size_t heads, size_t stride, Range within) {
-  FusedPart part{Split::heads(heads, within.size()), {}};
-  for (size_t head = 0; head < heads; ++head) part.rows.push_back(shifted(within, head * stride));
-  return part;
+  return {Split::heads(heads, within.size()), strided_rows(within.first, within.size(), heads, stride)};
 }
 
 struct Projected {

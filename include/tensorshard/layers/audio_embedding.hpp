@@ -29,9 +29,9 @@ inline void strided_taps(const TextHead& audio) {
       ops.linear(frames(0), "encoder.conv1", Split::whole(hidden), {true, Activation::gelu_erf, {hidden, bins, taps}});
   const Range first_convolution{builder.graph.nodes.size() - 1, builder.graph.nodes.size()};
   const Value odd = builder.repeat(first_convolution, frames(1));
-  const Value x = ops.linear(builder.relate("a convolution", {even, odd}, Split::whole(taps * hidden), strided_taps),
-                             "encoder.conv2", Split::features(hidden),
-                             {true, Activation::gelu_erf, {hidden, hidden, taps}});
+  const Value x =
+      ops.linear(builder.relate("a convolution", {even, odd}, Split::whole(taps * hidden), strided_taps),
+                 "encoder.conv2", Split::features(hidden), {true, Activation::gelu_erf, {hidden, hidden, taps}});
 
   const size_t rows = model.encoder_parts.audio_frames / op::Frames::stride;
   const op::Positions positions{builder.parameter(names.positions, ".weight", {rows, hidden}), 0};

@@ -59,7 +59,7 @@ struct Mixture {
   bool beside_mlp = false;     ///< Gemma 4's form: the layer keeps its MLP, and each of the two has norms of its own.
   bool gated = true;           ///< Otherwise the experts, the shared one too, have no gate matrix.
   GateClamp clamp{};
-  size_t latent_width = 0;  ///< If not 0, projections lead to this width before the routed experts, and back.
+  size_t latent_width = 0;    ///< If not 0, projections lead to this width before the routed experts, and back.
   bool beside_layer = false;  ///< Arctic's form: the layer keeps its MLP, and the experts take the layer's own input.
 };
 

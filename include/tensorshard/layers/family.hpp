@@ -25,6 +25,7 @@ struct Family {
   Mix mix;  ///< Null for attention.
   bool reads_layer_configs;
   void (*describe_encoder_layer)(const Config&, const Dimensions&, LayerSpec&);
+  bool multimodal_tied;
 };
 
 template <class F>
@@ -65,7 +66,8 @@ void list_families(std::vector<Family>& list, const F* /*policy*/) {
                             F::Qkv::layout, F::FeedForward::mlp,   F::FeedForward::activation, F::Block::block,
                             F::Head::tied,  F::transposed};
     list.push_back({F::name, F::multimodal_type, topology, &F::names, &F::encoder_names, &F::accepts, &F::read,
-                    &F::describe_layer, mixer_of<F>(), F::reads_layer_configs, &F::describe_encoder_layer});
+                    &F::describe_layer, mixer_of<F>(), F::reads_layer_configs, &F::describe_encoder_layer,
+                    F::multimodal_tied});
   }
 }
 

@@ -28,7 +28,8 @@ inline size_t label_count(const Config& config) {
 
 /// From the encoder's last states to the input of the head's output. A dense layer makes them `width` wide.
 [[gnu::cold]] inline Value before_output(Ops& ops, Value x, const TaskHead& head, size_t width, const NormSpec& norm) {
-  if (head.kind == HeadKind::text) x = builder_of(ops).add(op::Pool{head.pooling}, {x}, Split::whole(x.width()));
+  if (head.kind == HeadKind::text)
+    x = builder_of(ops).add(op::Pool{head.pooling, head.padding}, {x}, Split::whole(x.width()));
   if (!head.dense.empty())
     x = ops.linear(x, head.dense, Split::features(width), {.bias = head.dense_bias, .activation = head.activation});
   return head.norm.empty() ? x : ops.normalize(x, head.norm, norm);

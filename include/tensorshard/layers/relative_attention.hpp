@@ -22,11 +22,11 @@ struct RelativeAttention {
       table[index] = static_cast<float>(feature % 2 == 0 ? std::sin(angle) : std::cos(angle));
     }
     const Projected own = project_qkv(ops, x, layer);
-    const Value attended = builder_of(ops).relate(
-        "relative attention", {own.queries, own.keys, own.values}, own.queries.split,
-        [table, size, scale = score_scale(layer)](const TextHead& text) {
-          attend(text, {table.data(), table.size() / size, size, size}, scale);
-        });
+    const Value attended =
+        builder_of(ops).relate("relative attention", {own.queries, own.keys, own.values}, own.queries.split,
+                               [table, size, scale = score_scale(layer)](const TextHead& text) {
+                                 attend(text, {table.data(), table.size() / size, size, size}, scale);
+                               });
     return project_output(ops, attended, layer);
   }
 
@@ -37,7 +37,8 @@ struct RelativeAttention {
     std::vector<float> of_rows(table.rows);
     const PositionBias by_distance{.kind = PositionBias::Kind::table, .table = of_rows};
     for (size_t query = 0; query < text.output.rows; ++query) {
-      text.kernel.dots(text.inputs[0].block({query, query + 1}, {0, table.columns}), table, {of_rows.data(), 1, table.rows, table.rows});
+      text.kernel.dots(text.inputs[0].block({query, query + 1}, {0, table.columns}), table,
+                       {of_rows.data(), 1, table.rows, table.rows});
       const std::span<float> scores = attention.products(query, {&all, 1});
       text.kernel.add_position_bias(by_distance, query, 1, {0, scores.size()}, scores.data());
       text.kernel.scale(scores, scale);

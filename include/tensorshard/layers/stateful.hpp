@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/layers/attention.hpp"
 #include "tensorshard/layers/layer_spec.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -16,14 +17,6 @@ struct ConvolutionSpec {
   bool bias = false;
   Activation activation = Activation::identity;
 };
-
-/// `count` runs of `size` rows, of which the first starts at `first` and each other `stride` later.
-inline std::vector<Range> strided_rows(size_t first, size_t size, size_t count = 1, size_t stride = 0) {
-  std::vector<Range> rows;
-  rows.reserve(count);
-  for (size_t run = 0; run < count; ++run) rows.push_back(shifted({0, size}, first + run * stride));
-  return rows;
-}
 
 /// One module, `name`, has the channels of all `inputs`, which are split by heads. Theirs start at `first_channels`.
 [[gnu::cold]] inline op::Convolution declare_convolution(GraphBuilder& builder, std::string_view name,

@@ -128,6 +128,7 @@ struct DecoderDefaults {
   static constexpr TensorNames encoder_names{};  ///< Used if `Dimensions::encoder_layers` is not 0.
   /// The type of the multimodal models whose "text_config" this family may accept.
   static constexpr std::string_view multimodal_type{};
+  static constexpr bool multimodal_tied = true;       ///< Whether such a model's head is tied, if its config is silent.
   static constexpr bool reads_layer_configs = false;  ///< Otherwise a "per_layer_config" is refused.
 
   /// May change what one layer of the decoder is.

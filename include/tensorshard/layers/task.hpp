@@ -38,6 +38,22 @@ struct TaskHead {
   bool output_bias = true;
   HeadKind kind = HeadKind::none;
   size_t labels = 0;
+  TokenId padding = -1;  ///< What `Pooling::last` passes over.
+};
+
+/// The Perceiver's.
+struct LatentArray {
+  struct Layer {
+    size_t heads = 0;
+    size_t keys = 0, values = 0;  ///< Features, of all heads together.
+    size_t widening = 0;          ///< Of the MLP.
+    bool residual = true;         ///< Whether attention is added to its queries' input.
+  };
+
+  size_t count = 0;  ///< 0 if the model has none.
+  size_t width = 0;
+  Layer reading{}, mixing{}, answering{};
+  bool one_query = false;  ///< For the whole text, instead of one for each position.
 };
 
 struct EncoderParts {
@@ -52,6 +68,7 @@ struct EncoderParts {
   TaskHead head{};
   size_t audio_frames = 0;  ///< If not 0, the encoder takes so many frames of a spectrogram instead of tokens.
   size_t mel_bins = 0;
+  LatentArray latent_array{};
 };
 
 }  // namespace detail

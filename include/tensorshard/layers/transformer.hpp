@@ -13,6 +13,7 @@
 #include "tensorshard/layers/audio_embedding.hpp"
 #include "tensorshard/layers/block.hpp"
 #include "tensorshard/layers/embedding.hpp"
+#include "tensorshard/layers/latent_array.hpp"
 #include "tensorshard/layers/layer_embeddings.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -78,6 +79,7 @@ class Transformer {
   [[gnu::cold]] Value stack(const std::vector<LayerSpec>& layers, const TensorNames& names,
                             std::optional<Value> source) {
     builder_.encodes = &layers == &model_.encoder;
+    if (model_.encoder_parts.latent_array.count > 0) return LatentArrayStack(ops_, model_).wire(embedding_.matrix);
     Value x = builder_.embedding = embed(names);
     const size_t own_width = model_.layer_embedding_width;
     const Value for_layers = own_width > 0 ? embed_for_layers(ops_, x, model_, model_.norm_spec()) : Value{};

@@ -3,7 +3,6 @@
 
 #include "tensorshard/models/arctic.hpp"
 #include "tensorshard/models/baichuan.hpp"
-#include "tensorshard/models/qwen1.hpp"
 #include "tensorshard/models/bart.hpp"
 #include "tensorshard/models/bert.hpp"
 #include "tensorshard/models/bloom.hpp"
@@ -32,8 +31,10 @@
 #include "tensorshard/models/olmo.hpp"
 #include "tensorshard/models/openai_gpt.hpp"
 #include "tensorshard/models/opt.hpp"
+#include "tensorshard/models/perceiver.hpp"
 #include "tensorshard/models/phi.hpp"
 #include "tensorshard/models/qwen.hpp"
+#include "tensorshard/models/qwen1.hpp"
 #include "tensorshard/models/smollm3.hpp"
 #include "tensorshard/models/starcoder.hpp"
 #include "tensorshard/models/t5.hpp"
@@ -42,13 +43,14 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 
-using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, NeZha, Roberta,
-                       RoFormer, Splinter, Yoso>;
+using Encoders = AnyOf<Albert, Bert, Deberta, DistilBert, Electra, Ernie, Esm, Luke, ModernBert, MpNet, NeZha,
+                       Perceiver, Roberta, RoFormer, Splinter, Yoso>;
 using EncoderDecoders = AnyOf<Bart, BigBirdPegasus, LongT5, M2M100, Marian, MBart, MT5, Pegasus, T5, Whisper>;
 
-using All = AnyOf<Arctic, Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
-                  Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3,
-                  Mistral, Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen1, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe,
-                  Qwen3Vl, Qwen3VlMoe, SmolLm3, StarCoder, StarCoder2, Xglm, Yuan, Hybrids, EncoderDecoders, Encoders>;
+using All =
+    AnyOf<Arctic, Baichuan, Bloom, ChatGlm, CodeGen, DeepSeekV2, DeepSeekV3, Falcon, Gemma2, Gemma3, Gemma4, Glm,
+          Glm4Moe, Glm4MoeLite, Gpt2, GptJ, GptNeo, GptNeoX, GptOss, Granite, Llama, Llama4, Ministral3, Mistral,
+          Mixtral, Mpt, Olmo2, Olmo3, OpenAiGpt, Opt, Phi, Phi3, Qwen1, Qwen2, Qwen2Moe, Qwen3, Qwen3Moe, Qwen3Vl,
+          Qwen3VlMoe, SmolLm3, StarCoder, StarCoder2, Xglm, Yuan, Hybrids, EncoderDecoders, Encoders>;
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::models

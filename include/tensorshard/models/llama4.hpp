@@ -8,6 +8,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 struct Llama4 : DecoderDefaults {
   static constexpr std::string_view name = "Llama 4";
   static constexpr std::string_view multimodal_type = "llama4";
+  static constexpr bool multimodal_tied = false;
   using Position = AdjacentRotary;
   static constexpr TensorNames names{.gate = "feed_forward.gate_proj",
                                      .up = "feed_forward.up_proj",
@@ -56,7 +57,9 @@ struct Llama4 : DecoderDefaults {
     if (layer.chunked) layer.window = config.count("attention_chunk_size", 8192);
     if (rotates) return;
     layer.rope = {};
-    if (!config.get("attn_temperature_tuning", true)) return;
+    const std::string tuning = "attn_temperature_tuning";  // transformers 4.51 wrote 4 for true.
+    const bool number = config.has(tuning) && json_of(config).at(tuning).is_number();
+    if (number ? config.get<double>(tuning) == 0 : !config.get(tuning, true)) return;
     layer.scores.temperature = config.get("attn_scale", 0.1F);
     layer.scores.temperature_period = config.count("floor_scale", 8192);
     layer.scores.temperature_offset = 1;

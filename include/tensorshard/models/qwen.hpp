@@ -96,6 +96,7 @@ struct Qwen3Moe : Qwen3 {
 struct Qwen3Vl : Qwen3 {
   static constexpr std::string_view name = "Qwen3-VL";
   static constexpr std::string_view multimodal_type = "qwen3_vl";
+  static constexpr bool multimodal_tied = false;
 
   static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_vl_text"}); }
   static Dimensions read(const Config& config) {
@@ -106,6 +107,7 @@ struct Qwen3Vl : Qwen3 {
 struct Qwen3VlMoe : Qwen3 {
   static constexpr std::string_view name = "Qwen3-VL-MoE";
   static constexpr std::string_view multimodal_type = "qwen3_vl_moe";
+  static constexpr bool multimodal_tied = false;
   using Head = TiedHead;
   static constexpr TensorNames names{.expert_stack = ExpertStack::by_input};
 

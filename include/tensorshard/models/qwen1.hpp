@@ -24,12 +24,14 @@ struct Qwen1 : DecoderDefaults {
 
   static Dimensions read(const Config& config) {
     if (config.has("visual")) config.refuse("visual", "the first Qwen-VL is not supported");
-    Dimensions model = read_sizes(config, {.head_size = 128, .positions = 8192},
-                                  {.kv_heads = "", .head_size = "kv_channels", .norm_epsilon = "layer_norm_epsilon", .activation = ""});
+    Dimensions model = read_sizes(
+        config, {.head_size = 128, .positions = 8192},
+        {.kv_heads = "", .head_size = "kv_channels", .norm_epsilon = "layer_norm_epsilon", .activation = ""});
     model.intermediate /= 2;  // It counts gate and up together.
     const bool bias = !config.get("no_bias", true);
     model.biases = {.qkv = true, .output = bias, .mlp = bias};
-    model.rope = read_rope(config, model, {.fraction = 1, .theta_key = "rotary_emb_base", .fraction_key = "rotary_pct"});
+    model.rope =
+        read_rope(config, model, {.fraction = 1, .theta_key = "rotary_emb_base", .fraction_key = "rotary_pct"});
     // Neither changes anything up to the trained length. Beyond it, the first would outdate the cache.
     if (config.get("use_dynamic_ntk", true) || config.get("use_logn_attn", true))
       model.positions = model.rope.base_length = config.count("seq_length", model.positions);

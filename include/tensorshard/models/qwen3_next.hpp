@@ -10,6 +10,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace models {
 struct Qwen35 : Qwen2 {
   static constexpr std::string_view name = "Qwen3.5";
   static constexpr std::string_view multimodal_type = "qwen3_5";
+  static constexpr bool multimodal_tied = false;
   using Norm = OffsetRmsNorm;
 
   static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_5_text"}); }
@@ -57,6 +58,7 @@ struct Qwen35 : Qwen2 {
 struct Qwen35Moe : Qwen35 {
   static constexpr std::string_view name = "Qwen3.5-MoE";
   static constexpr std::string_view multimodal_type = "qwen3_5_moe";
+  static constexpr bool multimodal_tied = false;
   static constexpr TensorNames names{.expert_stack = ExpertStack::by_output};
 
   static bool accepts(const Config& config) { return is_model_type(config, {"qwen3_5_moe_text"}); }

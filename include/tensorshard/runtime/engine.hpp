@@ -72,8 +72,8 @@ struct ModelInfo {
   HeadKind head = HeadKind::none;
   std::vector<std::string> labels{};  ///< Of a head for texts or tokens.
   size_t token_types = 0;             ///< 0 if the model takes none.
-  size_t audio_frames = 0;  ///< What the encoder takes at once; 0 if it takes tokens.
-  size_t mel_bins = 0;  ///< In each of them.
+  size_t audio_frames = 0;            ///< What the encoder takes at once; 0 if it takes tokens.
+  size_t mel_bins = 0;                ///< In each of them.
 };
 
 namespace detail {

@@ -64,7 +64,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 [[gnu::cold]] inline bool lacks_head(const Architecture& model, const Checkpoint& checkpoint) {
   const TaskHead& head = model.encoder_parts.head;
   const std::string_view module = head.kind == HeadKind::masked_word ? head.dense : head.output;
-  return head.kind != HeadKind::none && stored_name(checkpoint, model.names.prefix, concat(module, ".weight")).empty();
+  return head.kind != HeadKind::none && !module.empty() &&
+         stored_name(checkpoint, model.names.prefix, concat(module, ".weight")).empty();
 }
 
 /// Whether `folder` has weights that may decide on the format of a matrix.

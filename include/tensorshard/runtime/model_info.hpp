@@ -251,6 +251,14 @@ class GenerationConfig {
     unsupported("watermarking_config", "watermarking");
     unsupported("token_healing", "token healing", flag("token_healing"));
     unsupported("num_return_sequences", "more than one completion of a prompt", count("num_return_sequences") > 1U);
+    if (model_.hears()) {
+      unsupported("num_beams", "beam search on speech", count("num_beams") > 1U);
+      unsupported("do_sample", "sampling on speech", flag("do_sample"));
+      unsupported("repetition_penalty", "a penalty on speech",
+                  number("repetition_penalty", 0, largest).value_or(1) != 1);
+      unsupported("no_repeat_ngram_size", "a ban on speech", count("no_repeat_ngram_size") > 0U);
+      for (const char* key : {"bad_words_ids", "sequence_bias"}) unsupported(key, "a bias on speech");
+    }
     read("cache_implementation", [](const Config& file, std::string_view key) {
       if (file.get<std::string>(key) == "quantized") file.refuse(key, "a quantised cache is not supported");
     });

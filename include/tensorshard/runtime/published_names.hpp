@@ -100,7 +100,8 @@ class PublishedNames {
     }
     if (name == ".lm_head.weight" || name == ".lm_head.bias") replace(name, "lm_head", names_.head);
     name.erase(0, 1);
-    return name == embedding_ ? concat(names_.embedding, ".weight") : name;
+    const bool embeds = !embedding_.empty() && (name == embedding_ || name == concat(names_.prefix, embedding_));
+    return embeds ? name.substr(0, name.size() - embedding_.size()) + concat(names_.embedding, ".weight") : name;
   }
 
   const TensorNames& names_;

@@ -4,12 +4,13 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 
 #include "tensorshard/runtime/adapters/adapter_loader.hpp"
 #include "tensorshard/runtime/execute/interpreter.hpp"
 #include "tensorshard/runtime/loader.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
-#include "tensorshard/runtime/step_planner.hpp"
+#include "tensorshard/runtime/solo_passes.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -93,9 +94,17 @@ class Rank {
   /// Instead of reserving a cache. The other rank's must have the same layout.
   void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
 
+  /// Comes after `load_adapters`.
+  [[gnu::cold]] void allow_solo_passes() {
+    if (!stream_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
+  }
+  [[nodiscard]] bool has_solo_passes() const { return solo_.has_value(); }
+
   void run(size_t thread, const StepPlan& step, bool gather_logits) {
     if (thread == 0) make_room(step);
-    for (const Pass& pass : std::span(step.passes).first(step.pass_count)) {
+    if (solo_) team_.barrier.wait();  // For the room.
+    const size_t done = solo_ ? solo_->run(thread, step, {logits_, hidden_, gather_logits}) : 0;
+    for (const Pass& pass : std::span(step.passes).subspan(done, step.pass_count - done)) {
       team_.barrier.wait();
       if (!pass.moves.empty()) {
         team_.cache.apply(pass.moves, thread, team_.threads);
@@ -162,6 +171,7 @@ class Rank {
   Activations logits_;
   Activations hidden_;
   std::vector<Candidate> candidates_;
+  std::optional<SoloPasses> solo_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -51,7 +51,7 @@ class Runtime final : public Backend {
   }
 
   MatrixView<const float> encode(std::span<const EncoderInput> texts) override {
-    planner_->admit(texts);
+    planner_->admit(texts, ranks_[0]->has_solo_passes() ? SoloPasses::tokens : planner_->plan().chunk);
     ++steps_begun_;
     run_plan();
     const StepPlan& plan = planner_->plan();
@@ -64,6 +64,9 @@ class Runtime final : public Backend {
   [[nodiscard]] Room room() const override {
     Room room = planner_->room();
     room.result_rows = result_rows_;
+    // Several passes for each thread, unless each row has a whole vocabulary.
+    if (ranks_[0]->has_solo_passes() && info_.head != HeadKind::masked_word)
+      room.result_rows = room.chunk * std::max<size_t>(16, 4 * info_.threads);
     return room;
   }
 

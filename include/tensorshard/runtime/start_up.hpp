@@ -94,6 +94,7 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
   load(source, adapters, checkpoint ? checkpoint->file_count() : 0, options.on_progress);
+  if (options.max_memory == 0) ranks_[0]->allow_solo_passes();
   if (options.on_warning) warn_of_spill(options.on_warning);
 }
 

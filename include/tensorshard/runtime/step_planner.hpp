@@ -22,6 +22,7 @@ struct StepPlan {
   size_t logit_rows = 0;
   size_t hidden_rows = 0;
   size_t chunk = 0;
+  size_t text_pages = 0;  ///< Above the id of every page that a pass over texts has used.
 
   /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
   [[nodiscard]] size_t room_for(size_t rows) const {
@@ -135,7 +136,7 @@ class StepPlanner {
   }
 
   /// Plans passes of whole texts, for a model with no decoder. Each pass has the cache to itself.
-  void admit(std::span<const EncoderInput> texts) {
+  void admit(std::span<const EncoderInput> texts, size_t pass_tokens) {
     if (model_.has_decoder()) fail<InvalidArgument>("this ", model_.name, " was loaded to generate: set Options::task");
     for (const EncoderInput& text : texts) check(text);
     const auto lock = pool_->lock();
@@ -148,7 +149,9 @@ class StepPlanner {
       pass.encodes = true;
       for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
         const size_t tokens = texts[packed.last].ids.size();
-        const bool fits = pass.tokens.size() + tokens <= plan_.chunk && bytes_for_source(tokens) <= pool_->available();
+        const size_t rows = tokens + model_.encoder_parts.latent_array.count;
+        const bool fits = pass.tokens.size() + rows <= std::min(plan_.chunk, pass_tokens) &&
+                          bytes_for_source(tokens) <= pool_->available();
         if (!fits && !packed.empty()) break;
         add_text(texts[packed.last], text_tables_[packed.last], pass);
       }
@@ -254,19 +257,23 @@ class StepPlanner {
 
   /// The only kind of cache is then the source's, if there is any.
   void add_text(const EncoderInput& text, PageTable& table, Pass& pass) {
-    const size_t tokens = text.ids.size();
+    const size_t tokens = text.ids.size(), latents = model_.encoder_parts.latent_array.count,
+                 first = pass.tokens.size();
     table.pages.clear();
     if (!kinds_.empty()) claim_pages(0, table, {0, tokens}, pass);
-    pass.runs.push_back({shifted({0, tokens}, pass.tokens.size()), tokens});
+    for (const PageId page : table.pages) plan_.text_pages = std::max(plan_.text_pages, size_t{page} + 1);
+    pass.runs.push_back({shifted({0, tokens + latents}, first), tokens});
     for (size_t position = 0; position < tokens; ++position) {
       const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
       pass.tokens.push_back(
           {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
     }
+    for (size_t latent = 0; latent < latents; ++latent) pass.tokens.push_back({.tables = &table, .type = latent});
     const HeadKind head = model_.encoder_parts.head.kind;
     std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
     const size_t results = head == HeadKind::text ? 1 : tokens;
-    for (size_t result = 0; result < results; ++result) rows.push_back(static_cast<std::uint32_t>(rows.size()));
+    for (size_t result = 0; result < results; ++result)
+      rows.push_back(static_cast<std::uint32_t>(head == HeadKind::text ? rows.size() : first + result));
     (head == HeadKind::none ? plan_.hidden_rows : plan_.logit_rows) += results;
   }
 

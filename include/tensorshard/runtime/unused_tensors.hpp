@@ -57,7 +57,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
     if (name.ends_with(end)) return true;
   }
   for (const char* part : {".vision_tower.", ".vision_model.", ".visual.", ".vision_embedder.", ".embed_vision.",
-                           ".audio_tower.", ".embed_audio.", ".multi_modal_projector.", ".mtp."}) {
+                           ".audio_tower.", ".embed_audio.", ".multi_modal_projector.", ".mm_projector.", ".mtp."}) {
     if (name.find(part) != std::string::npos) return true;
   }
   return name.ends_with(".bias") && info.shape.size() == 4;  // A causal mask.

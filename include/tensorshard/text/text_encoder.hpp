@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,7 +24,11 @@ struct TextEncoderOptions {
   /// or none for the states of all tokens.
   std::string pooling{};
   size_t max_tokens = 0;  ///< Longer texts are truncated. 0 for the folder's limit.
+  WarningCallback on_warning{};
 };
+
+/// Takes a passage's index, and its states or logits.
+using PassageCallback = std::function<void(size_t, MatrixView<const float> rows)>;
 
 struct EmbedOptions {
   std::optional<std::string> prompt{};  ///< Goes before each text, in place of the folder's default prompt.
@@ -61,6 +66,8 @@ class TextEncoder {
   [[nodiscard]] const std::string& prompt(std::string_view name) const;
   [[nodiscard]] size_t max_tokens() const { return max_tokens_; }  ///< 0 if there is no limit.
   [[nodiscard]] const ModelInfo& info() const { return engine_.info(); }
+  /// So many in one call keep all threads busy.
+  [[nodiscard]] size_t batch_tokens() const { return backend_of(engine_).room().result_rows; }
 
   // The three steps of those calls, for a program that streams, or that joins the texts of several clients.
 
@@ -69,7 +76,7 @@ class TextEncoder {
   [[nodiscard]] Passage prepare_ids(std::vector<TokenId> ids, std::vector<TokenId> type_ids = {}) const;
 
   /// Gives `take` each passage's states or logits, in order. It holds those of only a few passes at a time.
-  void run(std::span<const Passage> passages, detail::FunctionRef<void(size_t, MatrixView<const float> rows)> take);
+  void run(std::span<const Passage> passages, const PassageCallback& take);
 
   [[nodiscard]] Embedding embedding(const Passage& passage, MatrixView<const float> rows,
                                     const EmbedOptions& options = {}) const;

@@ -17,7 +17,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 TENSORSHARD_ENTRY TextEncoder::TextEncoder(Engine& engine, const std::filesystem::path& folder,
-                                           const TextEncoderOptions& options)
+                                           const TextEncoderOptions& options) try
     : engine_(engine) {
   const ModelInfo& model = info();
   if (model.task == Task::generate)
@@ -27,7 +27,7 @@ TENSORSHARD_ENTRY TextEncoder::TextEncoder(Engine& engine, const std::filesystem
     detail::fail<InvalidArgument>("a limit of ", options.max_tokens, " tokens is beyond the model's ",
                                   model.position_limit, " positions");
   }
-  folder_ = std::make_shared<const detail::sentence::Folder>(folder, model.task, options.pooling);
+  folder_ = std::make_shared<const detail::sentence::Folder>(folder, model.task, options.pooling, options.on_warning);
   try {
     tokenizer_.emplace(folder);
   } catch (const Error& error) {
@@ -37,6 +37,8 @@ TENSORSHARD_ENTRY TextEncoder::TextEncoder(Engine& engine, const std::filesystem
   max_tokens_ = options.max_tokens != 0 ? options.max_tokens : folder_->max_tokens;
   if (max_tokens_ == 0) max_tokens_ = least(tokenizer_ ? tokenizer_->longest_input() : 0, model.context);
   max_tokens_ = least(max_tokens_, model.position_limit);
+} catch (...) {
+  backend_of(engine).abandon(detail::current_cause());  // Or the others would follow for ever.
 }
 
 TENSORSHARD_ENTRY TextEncoder::~TextEncoder() {
@@ -54,8 +56,9 @@ TENSORSHARD_ENTRY void TextEncoder::follow(Engine& engine) {
     if (texts.empty()) return;
     try {
       engine.encode(texts);
-    } catch (const detail::NotFinite&) {  // NOLINT(bugprone-empty-catch): rank 0 has these too, and may go on.
-    } catch (const InvalidArgument&) {    // NOLINT(bugprone-empty-catch)
+    } catch (const CommunicationError&) {
+      throw;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): rank 0 has it too, and may go on.
     }
   }
 }
@@ -119,10 +122,9 @@ TENSORSHARD_ENTRY Passage TextEncoder::prepare_ids(std::vector<TokenId> ids, std
   return {{std::move(ids), std::move(type_ids)}};
 }
 
-TENSORSHARD_ENTRY void TextEncoder::run(std::span<const Passage> passages,
-                                        detail::FunctionRef<void(size_t, MatrixView<const float> rows)> take) {
+TENSORSHARD_ENTRY void TextEncoder::run(std::span<const Passage> passages, const PassageCallback& take) {
   const auto claim = backend_of(engine_).claim();
-  const size_t most_tokens = backend_of(engine_).room().result_rows;
+  const size_t most_tokens = batch_tokens();
   std::vector<EncoderInput> texts;
   for (size_t next = 0; next < passages.size(); texts.clear()) {
     size_t tokens = 0;
@@ -144,7 +146,7 @@ TENSORSHARD_ENTRY void TextEncoder::run(std::span<const Passage> passages,
 TENSORSHARD_ENTRY Embedding TextEncoder::embedding(const Passage& passage, MatrixView<const float> rows,
                                                    const EmbedOptions& options) const {
   check_embeds(options);
-  Embedding result{{}, folder_->pooling.empty() ? rows.rows : 1, usage_of(passage)};
+  Embedding result{{}, folder_->pooling.empty() ? rows.rows : 1, passage.usage()};
   std::vector<float>& vector = result.values;
   if (folder_->pooling.empty()) {
     for (size_t row = 0; row < rows.rows; ++row) vector.insert(vector.end(), rows[row].begin(), rows[row].end());
@@ -170,7 +172,7 @@ TENSORSHARD_ENTRY Classification TextEncoder::classification(const Passage& pass
   namespace sentence = detail::sentence;
   check_classifies();
   const ModelInfo& model = info();
-  Classification result{.usage = usage_of(passage)};
+  Classification result{.usage = passage.usage()};
   if (model.head == HeadKind::text) {
     std::vector<float> scores(rows[0].begin(), rows[0].end());
     if (folder_->problem_type != "regression") {
@@ -236,7 +238,7 @@ TENSORSHARD_ENTRY std::vector<Relevance> TextEncoder::rerank(std::string_view qu
   for (const std::string& document : documents) passages.push_back(prepare({std::string(query), document}));
   std::vector<Relevance> results;
   run(passages, [&](size_t index, MatrixView<const float> rows) {
-    results.push_back({index, relevance(rows), usage_of(passages[index])});
+    results.push_back({index, relevance(rows), passages[index].usage()});
   });
   std::ranges::stable_sort(results, std::greater(), &Relevance::score);
   return results;

@@ -56,7 +56,7 @@ class Origin {
     const std::optional<SaveFolder> save = is_folder(folder) ? find_save(folder, "") : std::nullopt;
     if (!save) {
       origin.fields_[0] = open_weights(folder, config, model, warn);
-      refuse_adapter_beside(folder, "training");
+      warn_of_adapter_beside(folder, "training", warn);
       return origin;
     }
     std::unique_ptr<Checkpoint> weights = DeepSpeedReader::open(*save, config, warn).weights;

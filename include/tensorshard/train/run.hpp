@@ -225,10 +225,11 @@ class Run {
     Setup result{job_.weight_bytes,
                  memory,
                  {GenerationConfig(model_files_, config_, model_).training_start(), model_.document_end}};
-    // In transformers, the tables of this name are made with a padding index.
+    // In transformers, the tables of this name are made with a padding index, and so is BART's "shared".
     const auto padding = model_.config.get<std::int64_t>(
         "pad_token_id", model_.config.is_null("pad_token_id") ? -1 : model_.default_padding);
-    if (model_.names.embedding.ends_with("embed_tokens") && padding >= 0) result.padding_id = padding;
+    const bool padded = model_.names.embedding.ends_with("embed_tokens") || model_.default_padding >= 0;
+    if (padded && padding >= 0) result.padding_id = padding;
     if (options_.optimizer != OptimizerKind::onebit_adam) return result;
 
     const size_t last_warm = options_.freeze_step > 0 ? options_.freeze_step : divide_up(steps_, 5);

@@ -44,6 +44,10 @@ class BoundAdapter {
     }
     for (const auto& [name, change] : file.changes) {
       if (is_harmless(name, file.weights->info(change.example()))) continue;
+      if (name.find("kv_b_proj") != std::string::npos || name.find(".experts.") != std::string::npos) {
+        fail<Unsupported>(folder, " changes ", change.example(),
+                          ", but neither latent attention's kv_b_proj nor routed experts take an adapter");
+      }
       fail<FileError>(folder, " has the tensor ", change.example(), ", which fits no module of this ", model.name,
                       ": check that the adapter was made for this model, and for generating text");
     }

@@ -66,6 +66,9 @@ class AdapterPlanner {
       for (const RowRun& run : modules_of(part)) {
         const TensorChange& change = adapter_.of_multiplied(run.weight);
         if (change.any() && spec.use == MatrixUse::routed) refuse(change, "a routed expert");
+        if (change.any() && spec.by_head) refuse(change, "latent attention's matrices");
+        if (change.any() && spec.use == MatrixUse::looked_up && &spec != graph_.table.matrices.data())
+          refuse(change, "the embeddings for each layer");
         if (change.saved.empty() != first.saved.empty())
           refuse(first.saved.empty() ? change : first, "only one of the matrices that are multiplied together");
         if (run.bias != no_parameter && adapter_.of(run.bias).any()) {

@@ -204,7 +204,8 @@ class Lowering {
     const size_t index = program_.steps.size();
     for (const size_t slot : step.inputs) slots_[slot].last_use = index;
     for (const size_t slot : step.outputs) slots_[slot].last_use = index;
-    if (step.kind == Step::Kind::store || (step.node != nullptr && is<op::Recent, op::Scan, op::Pool>(*step.node))) {
+    if (step.kind == Step::Kind::store ||
+        (step.node != nullptr && is<op::Recent, op::Scan, op::Relate, op::Pool>(*step.node))) {
       program_.caching_steps = index + 1;
     }
     if (step.kind == Step::Kind::compute) step.table_rows = graph_.table_rows[step.node->outputs[0].id];

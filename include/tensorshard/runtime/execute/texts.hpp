@@ -38,7 +38,10 @@ inline void pool(Worker& worker, const op::Pool& operation, MatrixView<const flo
   for (const size_t text : indices(worker.own({0, worker.pass.runs.size()}))) {
     Range rows = worker.pass.runs[text].rows;
     if (operation.pooling == Pooling::first) rows.last = rows.first + 1;
-    if (operation.pooling == Pooling::last) rows.first = rows.last - 1;
+    if (operation.pooling == Pooling::last) {
+      while (rows.size() > 1 && worker.pass.tokens[rows.last - 1].id == operation.padding) --rows.last;
+      rows.first = rows.last - 1;
+    }
     std::ranges::fill(out[text], 0.0F);
     for (const size_t row : indices(rows))
       worker.kernels.rows.add(out[text], in[row].data(), 1 / static_cast<float>(rows.size()));

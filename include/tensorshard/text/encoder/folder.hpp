@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/model_files.hpp"
+#include "tensorshard/checkpoint/module_list.hpp"
+#include "tensorshard/core/progress.hpp"
 #include "tensorshard/core/strings.hpp"
 #include "tensorshard/layers/task.hpp"
-#include "tensorshard/text/encoder/module_list.hpp"
 #include "tensorshard/text/encoder/modules.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::sentence {
@@ -32,10 +33,13 @@ struct Folder {
   ScalarFunction relevance = logistic;
 
   /// A `chosen_pooling` replaces the modules.
-  [[gnu::cold]] Folder(const std::filesystem::path& path, Task task, const std::string& chosen_pooling) {
+  [[gnu::cold]] Folder(const std::filesystem::path& path, Task task, const std::string& chosen_pooling,
+                       const WarningCallback& warn) {
     const Config config = config_at(path);
     const Config own = optional_config(path / "config_sentence_transformers.json");
-    read_text_settings(optional_config(path / "sentence_bert_config.json"));
+    const auto settings = std::ranges::find_if(
+        settings_names, [&](const char* name) { return is_folder(path) && is_present(path / name); });
+    if (settings != settings_names.end()) read_text_settings(Config(path / *settings));
     read_prompts(own);
     if (task == Task::classify) read_scoring(config, own);
     if (!chosen_pooling.empty()) {
@@ -50,6 +54,9 @@ struct Folder {
     const auto classes = config.get<std::vector<std::string>>("architectures", {});
     const bool causal = !classes.empty() && classes[0].ends_with("ForCausalLM") && config.get("is_causal", true);
     pooling = {causal ? PoolingMode::last : PoolingMode::mean};
+    report(warn, concat(path, " has no modules.json, so a vector is ",
+                        causal ? "the last token's state" : "the mean of the tokens' states",
+                        ": choose a pooling if the model was trained for another"));
   }
 
  private:
@@ -63,8 +70,12 @@ struct Folder {
     for (const char* key : {"query_length", "document_length", "query_expansion", "tokenizer_name_or_path"}) {
       if (settings.has(key)) settings.refuse(key, "that is not supported");
     }
-    if (!settings.child("processing_kwargs").keys().empty())
-      settings.refuse("processing_kwargs", "that is not supported");
+    for (const char* key : {"processing_kwargs", "processor_kwargs", "tokenizer_args", "config_kwargs", "config_args",
+                            "model_kwargs", "model_args"}) {
+      for (const std::string& inner : settings.child(key).keys()) {
+        if (inner != "trust_remote_code") settings.child(key).refuse(inner, "that is not supported");
+      }
+    }
     if (settings.child("modality_config").has("message"))
       settings.refuse("modality_config", "putting texts in a chat template is not supported");
   }

@@ -9,16 +9,18 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
+struct TokenUsage {
+  size_t tokens = 0;            ///< That the model saw.
+  size_t truncated_tokens = 0;  ///< That it did not.
+};
+
 /// A text or a pair that is ready for the model.
 struct Passage {
   TokenizedText tokens;
   std::string text{};        ///< The one in which entities or answers are found, if the head finds those.
   size_t prompt_tokens = 0;  ///< Those at the start that pooling leaves out.
-};
 
-struct TokenUsage {
-  size_t tokens = 0;            ///< That the model saw.
-  size_t truncated_tokens = 0;  ///< That it did not.
+  [[nodiscard]] TokenUsage usage() const { return {tokens.ids.size(), tokens.truncated_tokens}; }
 };
 
 struct Embedding {
@@ -54,9 +56,5 @@ struct Relevance {
   float score = 0;
   TokenUsage usage{};
 };
-
-inline TokenUsage usage_of(const Passage& passage) {
-  return {passage.tokens.ids.size(), passage.tokens.truncated_tokens};
-}
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

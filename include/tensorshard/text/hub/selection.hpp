@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorshard/checkpoint/json.hpp"
+#include "tensorshard/checkpoint/module_list.hpp"
 #include "tensorshard/text/hub/cache.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::hub {
@@ -24,9 +25,10 @@ inline FileNames present_among(FileNames names, HasFile has) {
 }
 
 inline FileNames config_files(HasFile has) {
-  return present_among({"preprocessor_config.json", "sentence_bert_config.json", "config_sentence_transformers.json",
-                        "modules.json", "generation_config.json", "config.json"},
-                       has);
+  FileNames names(sentence::settings_names.begin(), sentence::settings_names.end());
+  names.insert(names.end(), {"preprocessor_config.json", "config_sentence_transformers.json", "modules.json",
+                             "generation_config.json", "config.json"});
+  return present_among(names, has);
 }
 
 inline constexpr std::array vocabularies{"tokenizer.json", "tokenizer.model",         "spiece.model",
@@ -45,17 +47,12 @@ inline FileNames tokenizer_files(HasFile has) {
 
 inline bool has_vocabulary(HasFile has) { return std::ranges::any_of(vocabularies, has); }
 
-/// Those of the modules that a snapshot's modules.json lists. One that is malformed is left for loading to report.
+/// Those of the modules that a snapshot's modules.json lists.
 inline FileNames module_files(const fs::path& snapshot, HasFile has) {
-  const fs::path path = snapshot / "modules.json";
-  if (!is_file(path)) return {};
-  const auto modules = nlohmann::json::parse(read_file(path), nullptr, false);
-  require_at_most(modules.size(), max_listed_files, path, "modules");
   FileNames names;
-  for (const nlohmann::json& module : modules) {
-    const nlohmann::json* folder = find_member(module, "path");
-    if (folder == nullptr || !folder->is_string() || !stays_inside(folder->get<std::string>())) continue;
-    const auto inner = [&](const char* name) { return concat(folder->get<std::string>(), "/", name); };
+  for (const sentence::ListedModule& module : sentence::listed_modules(snapshot)) {
+    if (module.path.empty()) continue;
+    const auto inner = [&](const char* name) { return concat(module.path, "/", name); };
     names.push_back(inner(has(inner("model.safetensors")) ? "model.safetensors" : "pytorch_model.bin"));
     names.push_back(inner("config.json"));
   }

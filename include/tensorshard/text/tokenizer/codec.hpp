@@ -44,7 +44,7 @@ class Codec {
             member(document, "decoder"),
             recipe.tidy_spaces && (recipe.tidy_bpe || is_listed(type_of(document.at("model")), "Unigram WordPiece"))),
         match_special_(recipe.match_special),
-        truncates_left_(recipe.truncates_left),
+        truncation_(recipe.truncation),
         longest_input_(recipe.longest_input),
         mask_(added_.find(recipe.mask)) {
     if (type_of(document.at("model")) == "WordPiece") continuation_ = continuation_of(document.at("model"));
@@ -105,8 +105,7 @@ class Codec {
     const auto count = [&](TokenPlace::Text which) { return std::ranges::count(layout, which, &LayoutItem::text); };
     if (pair && (count(first) != 1 || count(second) != 1))
       fail<Unsupported>("the tokenizer's template for pairs does not hold each text exactly once");
-    return lay_out(layout, {bare_tokens(text, options), bare_tokens(pair.value_or(""), options)}, options,
-                   truncates_left_);
+    return lay_out(layout, {bare_tokens(text, options), bare_tokens(pair.value_or(""), options)}, options, truncation_);
   }
 
   [[nodiscard]] size_t longest_input() const { return longest_input_; }
@@ -223,7 +222,8 @@ class Codec {
     if (type == "Unigram") return std::make_unique<Unigram>(model, vocabulary_);
     if (type == "WordPiece") return std::make_unique<WordPiece>(model, vocabulary_);
     if (type == "SentencePiece") return std::make_unique<SentencePiece>(model, recipe.sentencepiece);
-    if (type == "MappedSentencePiece") return std::make_unique<MappedSentencePiece>(model, recipe.sentencepiece, vocabulary_);
+    if (type == "MappedSentencePiece")
+      return std::make_unique<MappedSentencePiece>(model, recipe.sentencepiece, vocabulary_);
     refuse_step("model", type);
   }
 
@@ -282,7 +282,7 @@ class Codec {
   AddedTokens added_;
   DecodingRules rules_;
   bool match_special_;
-  bool truncates_left_;
+  Truncation truncation_;
   size_t longest_input_;
   TokenId mask_;
   std::string continuation_;

@@ -18,7 +18,9 @@ class EncoderClass {
   /// `document`, a tokenizer.json, keeps only its vocabulary, its merges and its precompiled rules.
   [[gnu::cold]] static void apply(TokenizerClass kind, const Json& settings, Json& document) {
     const EncoderClass own(kind, settings, document);
-    Json steps = kind == roberta ? own.byte_pairs() : kind >= xlm_roberta ? own.unigram() : own.word_pieces();
+    Json steps = kind == roberta || kind == perceiver ? own.byte_pairs()
+                 : kind >= xlm_roberta                ? own.unigram()
+                                                      : own.word_pieces();
     steps["post_processor"] = own.post_processor();
     for (const char* kept : {"vocab", "merges"}) steps["model"][kept] = std::move(document.at("model")[kept]);
     document = std::move(steps);
@@ -105,6 +107,7 @@ class EncoderClass {
   /// The texts and the roles of the tokens around them. Type 1 starts at the bar.
   [[nodiscard]] std::pair<std::string_view, std::string_view> forms() const {
     if (kind_ == splinter) return {"cls A sep", "cls A question . sep | B sep"};
+    if (kind_ == perceiver) return {"cls A sep", "cls A sep B sep"};
     if (kind_ == esm) return {"cls A eos", "cls A eos B eos"};
     if (kind_ == mpnet || kind_ == roberta) return {"cls A sep", "cls A sep sep B sep"};
     if (kind_ == xlm_roberta || kind_ == camembert) return {"bos A eos", "bos A eos eos B eos"};

@@ -60,16 +60,22 @@ inline void append_text(Layout& layout, std::span<const TokenId> before, TokenPl
   for (const TokenId id : after) layout.push_back({.id = id, .type = type});
 }
 
+struct Truncation {
+  bool keeps_ends = false;
+  bool favours_first = false;  ///< With the odd token, as the tokenizers that are written in Python do.
+};
+
 /// The lengths that two texts keep. Where both must give way, the longer, or else the second, gets the odd token.
-inline std::array<size_t, 2> longest_first(size_t first, size_t second, size_t room) {
+inline std::array<size_t, 2> longest_first(size_t first, size_t second, size_t room, bool favours_first) {
   const size_t shorter = std::min({first, second, room / 2}),
                longer = std::min(std::max(first, second), room - shorter);
-  return first > second ? std::array{longer, shorter} : std::array{shorter, longer};
+  return first > second || (favours_first && first > shorter) ? std::array{longer, shorter}
+                                                              : std::array{shorter, longer};
 }
 
 /// `texts` have only ids, and places if those are wanted. The second is empty unless the layout is a pair's.
 inline TokenizedText lay_out(const Layout& layout, const std::array<TokenizedText, 2>& texts,
-                             const TokenizeOptions& options, bool keeps_ends) {
+                             const TokenizeOptions& options, Truncation truncation) {
   using enum TokenPlace::Text;
   const auto special = static_cast<size_t>(std::ranges::count(layout, none, &LayoutItem::text));
   if (options.max_tokens != 0 && options.max_tokens <= special) {
@@ -77,15 +83,17 @@ inline TokenizedText lay_out(const Layout& layout, const std::array<TokenizedTex
                           " special tokens");
   }
   const size_t all = texts[0].ids.size() + texts[1].ids.size();
-  const auto kept = longest_first(texts[0].ids.size(), texts[1].ids.size(),
-                                  options.max_tokens == 0 ? all : options.max_tokens - special);
+  const auto kept =
+      longest_first(texts[0].ids.size(), texts[1].ids.size(),
+                    options.max_tokens == 0 ? all : options.max_tokens - special, truncation.favours_first);
   TokenizedText whole{.truncated_tokens = all - kept[0] - kept[1]};
   for (const LayoutItem& item : layout) {
     if (item.text == none) {
       whole.ids.push_back(item.id);
       if (options.places) whole.places.emplace_back();
     } else {
-      const size_t which = item.text == second ? 1 : 0, start = keeps_ends ? texts[which].ids.size() - kept[which] : 0;
+      const size_t which = item.text == second ? 1 : 0,
+                   start = truncation.keeps_ends ? texts[which].ids.size() - kept[which] : 0;
       for (const size_t token : indices({start, start + kept[which]})) {
         whole.ids.push_back(texts[which].ids[token]);
         if (options.places) whole.places.emplace_back(texts[which].places[token]).text = item.text;

@@ -13,8 +13,10 @@
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/tokenizer/added_tokens.hpp"
+#include "tensorshard/text/tokenizer/bytes.hpp"
 #include "tensorshard/text/tokenizer/conventions.hpp"
 #include "tensorshard/text/tokenizer/encoder_classes.hpp"
+#include "tensorshard/text/tokenizer/layout.hpp"
 #include "tensorshard/text/tokenizer/sentencepiece_file.hpp"
 #include "tensorshard/text/tokenizer/settings.hpp"
 #include "tensorshard/text/tokenizer/tiktoken_file.hpp"
@@ -24,11 +26,17 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 
 /// The name of the file that holds the vocabulary, or nothing.
 inline std::string_view vocabulary_name(const ModelFiles& files) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "spm.model", "tiktoken.model", "sentencepiece.bpe.model", "source.spm"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model", "spm.model", "tiktoken.model",
+                           "sentencepiece.bpe.model", "source.spm"}) {
     if (files.has_file(name)) return name;
   }
   if (files.has_file("vocab.json") && files.has_file("merges.txt")) return "vocab.json";
-  return files.has_file("vocab.txt") ? "vocab.txt" : "";
+  if (files.has_file("vocab.txt")) return "vocab.txt";
+  // The Perceiver's tokens are bytes.
+  constexpr const char* settings = "tokenizer_config.json";
+  return files.has_file(settings) && files.bytes(settings).find("\"PerceiverTokenizer\"") != std::string::npos
+             ? settings
+             : "";
 }
 
 class Recipe {
@@ -44,16 +52,16 @@ class Recipe {
   bool tidy_bpe = false;     ///< Even the text of a BPE model, whose spaces are exact.
   std::string mask;          ///< Empty if there is no such token.
   size_t longest_input = 0;  ///< `model_max_length`, or 0.
-  bool truncates_left = false;
+  Truncation truncation;
 
   [[gnu::cold]] explicit Recipe(const ModelFiles& files) : files_(files), name_(vocabulary_name(files)) {
     if (name_.empty()) {
       if (files.is_gguf()) fail<FileError>(files.path(), " has no tokenizer: pass token ids instead of text");
       if (!files.has("config.json")) refuse_other_than_model(files.path());
-      fail<FileError>(
-          files.path(),
-          " has no tokenizer: add tokenizer.json, tokenizer.model, spiece.model, vocab.txt, or vocab.json with "
-          "merges.txt; or pass token ids instead of text");
+      fail<FileError>(files.path(),
+                      " has no tokenizer: add tokenizer.json, a SentencePiece file such as tokenizer.model, vocab.txt, "
+                      "or vocab.json with "
+                      "merges.txt; or pass token ids instead of text");
     }
     source = files.path_of(name_);
     if (name_ == "tokenizer.json") document = read_object(files_, "tokenizer.json");
@@ -67,6 +75,7 @@ class Recipe {
     }
     if (name_ == "vocab.json") read_vocabulary_and_merges();
     if (name_ == "vocab.txt") read_lines();
+    if (name_ == "tokenizer_config.json") list_bytes();
     read_added_tokens();
     interpreting(files_.path_of("tokenizer_config.json"), [&] { apply_settings(); });
     interpreting(source, [&] {
@@ -116,7 +125,10 @@ class Recipe {
     const ClassEntry* chosen = &choose_class(declared, model_type, byte_level);
     if (chosen->kind == tiktoken && name_ != "tiktoken.model") chosen = tokenizer_classes;  // Someone has converted it.
     if (chosen->kind == plain && name_ == "vocab.json") chosen = &choose_class("GPT2Tokenizer", "", true);
-    if (chosen->kind == plain && name_ == "vocab.txt") chosen = &choose_class("BertTokenizer", "", false);
+    if (chosen->kind == plain && name_ == "vocab.txt") {
+      if (!declared.empty() && !declared.starts_with("PreTrainedTokenizer")) refuse_step("class", declared);
+      chosen = &choose_class("BertTokenizer", "", false);
+    }
     if (!name_.starts_with("vocab.")) translation_class_ = find_translation_class(declared, model_type);
     class_ = chosen->kind;
     settings_ = json_of(chosen->settings);
@@ -158,6 +170,19 @@ class Recipe {
       vocabulary[piece] = id;
       // ESM's letters need no spaces between them.
       if (class_ == esm) added_tokens.push_back({.content = piece, .special = false});
+    }
+  }
+
+  [[gnu::cold]] void list_bytes() {
+    if (class_ != perceiver) refuse_class();
+    Json& vocabulary = document["model"]["vocab"];
+    document["model"]["merges"] = Json::array();
+    size_t id = 0;
+    for (const char* special : {"[PAD]", "[BOS]", "[EOS]", "[MASK]", "[CLS]", "[SEP]"}) vocabulary[special] = id++;
+    for (size_t byte = 0; byte < 256; ++byte) {
+      std::string piece;
+      append_in_byte_alphabet(piece, std::string(1, static_cast<char>(byte)));
+      vocabulary[piece] = id++;
     }
   }
 
@@ -331,7 +356,7 @@ class Recipe {
     // Those without a limit state 1e30.
     const Json& length = member(settings_, settings_.contains("model_max_length") ? "model_max_length" : "max_len");
     if (length.is_number() && length >= 1 && length < 1e9) longest_input = length.get<size_t>();
-    truncates_left = string_or(settings_, "truncation_side") == "left";
+    truncation = {string_or(settings_, "truncation_side") == "left", class_ == esm || class_ == perceiver};
     match_special = !flag_or(settings_, "split_special_tokens");
     tidy_spaces = flag_or(settings_, "clean_up_tokenization_spaces");
     tidy_bpe = flag_or(settings_, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output");

@@ -29,7 +29,8 @@ class SentencePiece final : public WordModel {
       : scheme_(prepend_scheme_of(model)), trims_spaces_(file.trims_spaces) {
     load_sentencepiece(with_space_, file.bytes);
     // A field that comes again overrides the first: this is normalizer_spec { add_dummy_prefix: false }.
-    if (scheme_ != Prepend::always) load_sentencepiece(without_space_, file.bytes + std::string{'\x1A', '\x02', '\x18', '\x00'});
+    if (scheme_ != Prepend::always)
+      load_sentencepiece(without_space_, file.bytes + std::string{'\x1A', '\x02', '\x18', '\x00'});
   }
 
   void encode(const Words& words, std::vector<TokenId>& ids) const override {

@@ -236,7 +236,8 @@ class TranslationRecipe {
 
   [[gnu::cold]] Json model(bool converted, bool has_own_steps) {
     Json& stated = document_.at("model");
-    Json model{{"type", "MappedSentencePiece"}, {"unk_token", spelling("unk_token")}, {"leading_code", kind_ == marian}};
+    Json model{
+        {"type", "MappedSentencePiece"}, {"unk_token", spelling("unk_token")}, {"leading_code", kind_ == marian}};
     Json& vocabulary = model["vocab"] = std::move(stated.at("vocab"));
     if (kind_ == nllb && converted) {
       model.update({{"type", "BPE"}, {"fuse_unk", true}});
@@ -244,7 +245,8 @@ class TranslationRecipe {
     } else if (kind_ != nllb && has_own_steps) {
       const auto is_unknown = [&](const Json& entry) { return entry.at(0) == model["unk_token"]; };
       model["type"] = "Unigram";
-      model["unk_id"] = std::distance(vocabulary.begin(), std::find_if(vocabulary.begin(), vocabulary.end(), is_unknown));
+      model["unk_id"] =
+          std::distance(vocabulary.begin(), std::find_if(vocabulary.begin(), vocabulary.end(), is_unknown));
     }
     return model;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -10,6 +11,11 @@
 #include "tensorshard/checkpoint/listed_file.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::sentence {
+
+/// Of the file with the first module's settings. Old releases named it after the family.
+inline constexpr std::array settings_names{"sentence_bert_config.json",       "sentence_roberta_config.json",
+                                           "sentence_distilbert_config.json", "sentence_camembert_config.json",
+                                           "sentence_albert_config.json",     "sentence_xlm-roberta_config.json"};
 
 struct ListedModule {
   std::string type;  ///< The name of one of the library's classes, or the whole path of any other.
