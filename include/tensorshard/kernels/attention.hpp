@@ -28,7 +28,8 @@ class Attention final : public AttentionKernel {
 
   [[nodiscard]] size_t scratch_bytes(HeadShape head) const override {
     return made_panels * value_panel_bytes +
-           task_queries * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) * sizeof(float);
+           head.queries() * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) *
+               sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -38,9 +39,9 @@ class Attention final : public AttentionKernel {
 
   void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
     const size_t stride = softmax_state_floats(task.head.value_size());
-    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);  // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;                              // [queries, operand_stride]
-    float* span_states = operands + task_queries * operand_stride(task.head.size);       // [queries, stride]
+    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);    // [queries, score_stride]
+    float* operands = scores + task.head.queries() * score_stride;                         // [queries, operand_stride]
+    float* span_states = operands + task.head.queries() * operand_stride(task.head.size);  // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {

@@ -33,7 +33,7 @@ inline constexpr size_t panel_rows = 16;
 inline constexpr size_t page_positions = 64;
 /// The softmax starts afresh at every multiple of this many keys, so its bits do not depend on who computes a span.
 inline constexpr size_t span_positions = 256;
-/// The most queries in one `AttentionTask`.
+/// The most queries in one `AttentionTask`, but see `HeadShape::queries`.
 inline constexpr size_t task_queries = 24;
 
 /// Rows of activations in the form that a `MatmulKernel` multiplies.
@@ -195,6 +195,8 @@ struct HeadShape {
   constexpr HeadShape(size_t key_size = 0, size_t latent_size = 0) : size(key_size), latent(latent_size) {}
 
   [[nodiscard]] constexpr size_t value_size() const { return latent > 0 ? latent : size; }
+  /// The most in one task. A head as large as a latent has twice as many, to share the work of making its values.
+  [[nodiscard]] constexpr size_t queries() const { return size > 512 ? 2 * task_queries : task_queries; }
 
   size_t size;
   size_t latent;  ///< If not 0, the first so many features of a key are its value.

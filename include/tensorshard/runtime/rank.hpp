@@ -11,6 +11,7 @@
 #include "tensorshard/runtime/loader.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/runtime/solo_passes.hpp"
+#include "tensorshard/runtime/step_planner.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 

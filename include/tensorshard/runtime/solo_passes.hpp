@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tensorshard/runtime/execute/interpreter.hpp"
-#include "tensorshard/runtime/step_planner.hpp"
+#include "tensorshard/runtime/step_plan.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 

@@ -10,32 +10,10 @@
 #include "tensorshard/layers/architecture.hpp"
 #include "tensorshard/runtime/engine.hpp"
 #include "tensorshard/runtime/execute/model_plan.hpp"
-#include "tensorshard/runtime/execute/pass.hpp"
 #include "tensorshard/runtime/state_planner.hpp"
+#include "tensorshard/runtime/text_planner.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// All that a step needs the ranks to do. Its vectors keep their room from step to step.
-struct StepPlan {
-  std::vector<Pass> passes{};  ///< The first `pass_count` of them.
-  size_t pass_count = 0;
-  size_t logit_rows = 0;
-  size_t hidden_rows = 0;
-  size_t chunk = 0;
-  size_t text_pages = 0;  ///< Above the id of every page that a pass over texts has used.
-
-  /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
-  [[nodiscard]] size_t room_for(size_t rows) const {
-    return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
-  }
-
-  /// In tokens.
-  [[nodiscard]] size_t longest_pass() const {
-    size_t longest = 0;
-    for (size_t index = 0; index < pass_count; ++index) longest = std::max(longest, passes[index].tokens.size());
-    return longest;
-  }
-};
 
 constexpr size_t result_rows(Rows rows, size_t tokens) {
   return rows == Rows::all ? tokens : rows == Rows::last ? 1 : 0;
@@ -52,6 +30,7 @@ class StepPlanner {
         adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         states_(*pool_, kinds_, model_plan.cache),
+        texts_(model, graph_, *pool_),
         plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
@@ -135,30 +114,18 @@ class StepPlanner {
     outgrown_.clear();
   }
 
-  /// Plans passes of whole texts, for a model with no decoder. Each pass has the cache to itself.
+  /// Plans passes of whole texts, for a model with no decoder.
   void admit(std::span<const EncoderInput> texts, size_t pass_tokens) {
     if (model_.has_decoder()) fail<InvalidArgument>("this ", model_.name, " was loaded to generate: set Options::task");
-    for (const EncoderInput& text : texts) check(text);
+    for (const EncoderInput& text : texts) {
+      check_ids(text.ids, 0);
+      texts_.check(text);
+    }
     const auto lock = pool_->lock();
     for (const EncoderInput& text : texts) require_room(bytes_for_source(text.ids.size()));
 
     clear_plan();
-    text_tables_.resize(texts.size());
-    for (Range packed; packed.last < texts.size();) {
-      Pass& pass = new_pass();
-      pass.encodes = true;
-      for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
-        const size_t tokens = texts[packed.last].ids.size();
-        const size_t rows = tokens + model_.encoder_parts.latent_array.count;
-        const bool fits = pass.tokens.size() + rows <= std::min(plan_.chunk, pass_tokens) &&
-                          bytes_for_source(tokens) <= pool_->available();
-        if (!fits && !packed.empty()) break;
-        add_text(texts[packed.last], text_tables_[packed.last], pass);
-      }
-      for (const size_t text : indices(packed)) {
-        for (const PageId page : text_tables_[text].pages) pool_->release(0, page);
-      }
-    }
+    texts_.pack(texts, std::min(plan_.chunk, pass_tokens), plan_);
   }
 
   /// Takes back an admitted step whose results are of no use.
@@ -194,7 +161,7 @@ class StepPlanner {
     require_room(bytes_for_source(source.size()));
 
     clear_plan();
-    Pass& pass = new_pass();
+    Pass& pass = plan_.new_pass();
     std::vector<PageTable>& tables = sequence.state_.tables;
     claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
@@ -241,40 +208,6 @@ class StepPlanner {
     }
     std::ranges::sort(seen_);
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
-  }
-
-  void check(const EncoderInput& text) const {
-    if (text.ids.empty()) fail<InvalidArgument>("a text needs at least one token");
-    check_ids(text.ids, 0);
-    if (!text.type_ids.empty() && text.type_ids.size() != text.ids.size())
-      fail<InvalidArgument>("a text has ", text.ids.size(), " ids but ", text.type_ids.size(), " type ids");
-    const size_t types = model_.encoder_parts.types;
-    for (const TokenId type : text.type_ids) {
-      if (type < 0 || static_cast<size_t>(type) >= std::max<size_t>(types, 1))
-        fail<InvalidArgument>("type id ", type, " is not among the model's ", types, " types");
-    }
-  }
-
-  /// The only kind of cache is then the source's, if there is any.
-  void add_text(const EncoderInput& text, PageTable& table, Pass& pass) {
-    const size_t tokens = text.ids.size(), latents = model_.encoder_parts.latent_array.count,
-                 first = pass.tokens.size();
-    table.pages.clear();
-    if (!kinds_.empty()) claim_pages(0, table, {0, tokens}, pass);
-    for (const PageId page : table.pages) plan_.text_pages = std::max(plan_.text_pages, size_t{page} + 1);
-    pass.runs.push_back({shifted({0, tokens + latents}, first), tokens});
-    for (size_t position = 0; position < tokens; ++position) {
-      const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
-      pass.tokens.push_back(
-          {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
-    }
-    for (size_t latent = 0; latent < latents; ++latent) pass.tokens.push_back({.tables = &table, .type = latent});
-    const HeadKind head = model_.encoder_parts.head.kind;
-    std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
-    const size_t results = head == HeadKind::text ? 1 : tokens;
-    for (size_t result = 0; result < results; ++result)
-      rows.push_back(static_cast<std::uint32_t>(head == HeadKind::text ? rows.size() : first + result));
-    (head == HeadKind::none ? plan_.hidden_rows : plan_.logit_rows) += results;
   }
 
   /// No step is refused for the snapshots that its own sequences can do without.
@@ -395,7 +328,7 @@ class StepPlanner {
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
       if (full) end_pass();
-      add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
+      add_run(request, full ? plan_.new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
   }
 
@@ -459,24 +392,6 @@ class StepPlanner {
     plan_.pass_count = plan_.logit_rows = plan_.hidden_rows = 0;
   }
 
-  Pass& new_pass() {
-    if (plan_.pass_count == plan_.passes.size()) plan_.passes.emplace_back();
-    Pass& pass = plan_.passes[plan_.pass_count++];
-    pass.encodes = false;
-    pass.moves.clear();
-    pass.tokens.clear();
-    pass.runs.clear();
-    pass.legs.clear();
-    pass.logits.rows.clear();
-    pass.hidden.rows.clear();
-    pass.tokens.reserve(plan_.room_for(1));
-    pass.legs.reserve(plan_.room_for(1));
-    pass.logits.rows.reserve(plan_.room_for(1));
-    pass.logits.first_result = plan_.logit_rows;
-    pass.hidden.first_result = plan_.hidden_rows;
-    return pass;
-  }
-
   const Architecture& model_;
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
@@ -484,8 +399,8 @@ class StepPlanner {
   size_t adapters_;
   std::shared_ptr<PagePool> pool_;
   StatePlanner states_;
+  TextPlanner texts_;
   StepPlan plan_;
-  std::vector<PageTable> text_tables_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.

@@ -55,7 +55,7 @@ class AttentionSchedule {
     }
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
     return threads * kernel.scratch_bytes(head_size) +
-           slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
+           slots * HeadShape(head_size).queries() * softmax_state_floats(head_size) * sizeof(float);
   }
 
   /// `gathered` says that the output is shared, and that its gather comes next.
@@ -114,8 +114,8 @@ class AttentionSchedule {
       for (const size_t kv_head : indices(job_.kv_heads)) {
         const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
         const Range queries = scaled(intersect(run.rows, rows_), heads.size());
-        for (size_t first = queries.first; first < queries.last; first += task_queries) {
-          visit({number++, run, kv_head, heads, {first, std::min(first + task_queries, queries.last)}});
+        for (size_t first = queries.first; first < queries.last; first += head_.queries()) {
+          visit({number++, run, kv_head, heads, {first, std::min(first + head_.queries(), queries.last)}});
         }
       }
     }
@@ -134,7 +134,7 @@ class AttentionSchedule {
   /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
     std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(value_size_);
+    return reinterpret_cast<float*>(slots) + index * head_.queries() * softmax_state_floats(value_size_);
   }
 
   void attend(const Task& task, Range spans, float* states) {
@@ -241,7 +241,7 @@ class AttentionSchedule {
   size_t head_bytes_;
   size_t threads_;
   std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
-  std::array<Query, task_queries> queries_;
+  std::array<Query, 2 * task_queries> queries_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
