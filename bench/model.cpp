@@ -21,8 +21,11 @@ Cost cost_of_token(const ts::Config& config, std::string_view dtype) {
                head_rows = config.count("vocab_size");
   const size_t bytes =
       layer_rows * kernels.linear.panel_bytes(hidden) + head_rows * kernels.vocabulary.panel_bytes(hidden);
-  return {static_cast<double>(bytes) / td::panel_rows, 2 * static_cast<double>((layer_rows + head_rows) * hidden),
-          dtype};
+  const size_t router_bytes = config.count("num_hidden_layers") *
+                              config.count(config.first_of({"num_experts", "num_local_experts"}), 0) * hidden *
+                              sizeof(float);
+  return {static_cast<double>(bytes) / td::panel_rows + static_cast<double>(router_bytes),
+          2 * static_cast<double>((layer_rows + head_rows) * hidden), dtype};
 }
 
 void steps(benchmark::State& state, const char* shape, std::string_view dtype) {

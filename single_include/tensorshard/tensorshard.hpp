@@ -1250,7 +1250,7 @@ inline constexpr size_t panel_rows = 16;
 inline constexpr size_t page_positions = 64;
 /// The softmax starts afresh at every multiple of this many keys, so its bits do not depend on who computes a span.
 inline constexpr size_t span_positions = 256;
-/// The most queries in one `AttentionTask`.
+/// The most queries in one `AttentionTask`, but see `HeadShape::queries`.
 inline constexpr size_t task_queries = 24;
 
 /// Rows of activations in the form that a `MatmulKernel` multiplies.
@@ -1412,6 +1412,8 @@ struct HeadShape {
   constexpr HeadShape(size_t key_size = 0, size_t latent_size = 0) : size(key_size), latent(latent_size) {}
 
   [[nodiscard]] constexpr size_t value_size() const { return latent > 0 ? latent : size; }
+  /// The most in one task. A head as large as a latent has twice as many, to share the work of making its values.
+  [[nodiscard]] constexpr size_t queries() const { return size > 512 ? 2 * task_queries : task_queries; }
 
   size_t size;
   size_t latent;  ///< If not 0, the first so many features of a key are its value.
@@ -13359,7 +13361,8 @@ class Attention final : public AttentionKernel {
 
   [[nodiscard]] size_t scratch_bytes(HeadShape head) const override {
     return made_panels * value_panel_bytes +
-           task_queries * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) * sizeof(float);
+           head.queries() * (score_stride + operand_stride(head.size) + softmax_state_floats(head.size)) *
+               sizeof(float);
   }
 
   void store(const HeadCache& cache, size_t position, std::span<const float> key, std::span<const float> value,
@@ -13369,9 +13372,9 @@ class Attention final : public AttentionKernel {
 
   void attend(const AttentionTask& task, Range spans, float* states, std::byte* scratch) const override {
     const size_t stride = softmax_state_floats(task.head.value_size());
-    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);  // [queries, score_stride]
-    float* operands = scores + task_queries * score_stride;                              // [queries, operand_stride]
-    float* span_states = operands + task_queries * operand_stride(task.head.size);       // [queries, stride]
+    auto* scores = reinterpret_cast<float*>(scratch + made_panels * value_panel_bytes);    // [queries, score_stride]
+    float* operands = scores + task.head.queries() * score_stride;                         // [queries, operand_stride]
+    float* span_states = operands + task.head.queries() * operand_stride(task.head.size);  // [queries, stride]
 
     Range all_keys = task.queries[0].keys;
     for (size_t row = 0; row < task.queries.size(); ++row) {
@@ -29628,7 +29631,7 @@ class AttentionSchedule {
     }
     const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
     return threads * kernel.scratch_bytes(head_size) +
-           slots * task_queries * softmax_state_floats(head_size) * sizeof(float);
+           slots * HeadShape(head_size).queries() * softmax_state_floats(head_size) * sizeof(float);
   }
 
   /// `gathered` says that the output is shared, and that its gather comes next.
@@ -29687,8 +29690,8 @@ class AttentionSchedule {
       for (const size_t kv_head : indices(job_.kv_heads)) {
         const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
         const Range queries = scaled(intersect(run.rows, rows_), heads.size());
-        for (size_t first = queries.first; first < queries.last; first += task_queries) {
-          visit({number++, run, kv_head, heads, {first, std::min(first + task_queries, queries.last)}});
+        for (size_t first = queries.first; first < queries.last; first += head_.queries()) {
+          visit({number++, run, kv_head, heads, {first, std::min(first + head_.queries(), queries.last)}});
         }
       }
     }
@@ -29707,7 +29710,7 @@ class AttentionSchedule {
   /// Room for one task's states.
   [[nodiscard]] float* slot(size_t index) const {
     std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
-    return reinterpret_cast<float*>(slots) + index * task_queries * softmax_state_floats(value_size_);
+    return reinterpret_cast<float*>(slots) + index * head_.queries() * softmax_state_floats(value_size_);
   }
 
   void attend(const Task& task, Range spans, float* states) {
@@ -29814,7 +29817,7 @@ class AttentionSchedule {
   size_t head_bytes_;
   size_t threads_;
   std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
-  std::array<Query, task_queries> queries_;
+  std::array<Query, 2 * task_queries> queries_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -31693,6 +31696,124 @@ class MemoryPlan {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/step_plan.hpp ----
+// What the planners hand to the ranks.
+
+#include <algorithm>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// All that a step needs the ranks to do. Its vectors keep their room from step to step.
+struct StepPlan {
+  std::vector<Pass> passes{};  ///< The first `pass_count` of them.
+  size_t pass_count = 0;
+  size_t logit_rows = 0;
+  size_t hidden_rows = 0;
+  size_t chunk = 0;
+  size_t text_pages = 0;  ///< Above the id of every page that a pass over texts has used.
+
+  /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
+  [[nodiscard]] size_t room_for(size_t rows) const {
+    return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
+  }
+
+  /// In tokens.
+  [[nodiscard]] size_t longest_pass() const {
+    size_t longest = 0;
+    for (size_t index = 0; index < pass_count; ++index) longest = std::max(longest, passes[index].tokens.size());
+    return longest;
+  }
+
+  Pass& new_pass() {
+    if (pass_count == passes.size()) passes.emplace_back();
+    Pass& pass = passes[pass_count++];
+    pass.encodes = false;
+    pass.moves.clear();
+    pass.tokens.clear();
+    pass.runs.clear();
+    pass.legs.clear();
+    pass.logits.rows.clear();
+    pass.hidden.rows.clear();
+    pass.tokens.reserve(room_for(1));
+    pass.legs.reserve(room_for(1));
+    pass.logits.rows.reserve(room_for(1));
+    pass.logits.first_result = logit_rows;
+    pass.hidden.first_result = hidden_rows;
+    return pass;
+  }
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/solo_passes.hpp ----
+// Passes over whole texts need nothing of each other. In a narrow model a thread runs one by itself faster than its
+// share of a team's: it never waits, and its activations stay in its own cache. The bits are the same.
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class SoloPasses {
+ public:
+  static constexpr size_t tokens = 256;  ///< Of a pass. More would deal the work less evenly, and leave L2.
+
+  /// Each thread has activations of its own, which would take much memory in a wide model.
+  static bool suit(const ModelPlan& plan, size_t threads) {
+    return plan.decoder.steps.empty() && plan.partition.ranks() == 1 && threads > 1 && plan.hidden_width() <= 1024;
+  }
+
+  /// The team has its weights, and none of them stream.
+  SoloPasses(const ModelPlan& plan, Team& team) : plan_(plan), team_(team), soloists_(team.threads) {}
+
+  /// All threads call this, and get the number of passes that it ran. The rest are too few to occupy them all.
+  size_t run(size_t thread, const StepPlan& step, const StepOutputs& outputs) {
+    const size_t count = step.longest_pass() > step.chunk ? 0 : round_down(step.pass_count, team_.threads);
+    if (count == 0) return 0;
+    if (thread == 0) next_ = 0;
+    Team& alone = prepared(soloists_[thread], step);
+    team_.barrier.wait();
+    for (size_t index = next_++; index < count; index = next_++) {
+      Worker worker(plan_, step.passes[index], alone, 0);
+      Interpreter(worker, outputs).run();
+    }
+    return count;
+  }
+
+ private:
+  struct Soloist {
+    std::unique_ptr<Team> team;
+    size_t pages = 0;
+  };
+
+  [[gnu::cold]] Team& prepared(Soloist& own, const StepPlan& step) const {
+    if (!own.team) {
+      auto alone = std::make_unique<Team>(team_.exchange, 1);
+      alone->weights = team_.weights;
+      alone->adapters = team_.adapters;
+      alone->space = {plan_, nullptr, step.chunk};
+      alone->attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, 1), true);
+      alone->product_scratch = Buffer(plan_.product_scratch_bytes);
+      own.team = std::move(alone);
+    }
+    if (step.text_pages > own.pages) {
+      own.team->cache = {plan_.cache, 0, step.text_pages * plan_.cache.page_bytes[0]};
+      own.pages = step.text_pages;
+    }
+    return *own.team;
+  }
+
+  const ModelPlan& plan_;
+  Team& team_;
+  std::vector<Soloist> soloists_;  // One for each thread.
+  std::atomic<size_t> next_ = 0;
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/state_planner.hpp ----
 // The step planner's part for recurrent states: which snapshot a run starts from, and which ones it leaves.
 
@@ -31787,6 +31908,88 @@ class StatePlanner {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/runtime/text_planner.hpp ----
+// Packs whole texts into passes, for a model with no decoder. Each pass has the cache to itself.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+class TextPlanner {
+ public:
+  TextPlanner(const Architecture& model, const Graph& graph, PagePool& pool)
+      : model_(model), graph_(graph), pool_(pool) {}
+
+  void check(const EncoderInput& text) const {
+    if (text.ids.empty()) fail<InvalidArgument>("a text needs at least one token");
+    if (!text.type_ids.empty() && text.type_ids.size() != text.ids.size())
+      fail<InvalidArgument>("a text has ", text.ids.size(), " ids but ", text.type_ids.size(), " type ids");
+    const size_t types = model_.encoder_parts.types;
+    for (const TokenId type : text.type_ids) {
+      if (type < 0 || static_cast<size_t>(type) >= std::max<size_t>(types, 1))
+        fail<InvalidArgument>("type id ", type, " is not among the model's ", types, " types");
+    }
+  }
+
+  /// The pool is locked, and has room for each text by itself.
+  void pack(std::span<const EncoderInput> texts, size_t pass_tokens, StepPlan& plan) {
+    tables_.resize(texts.size());
+    for (Range packed; packed.last < texts.size();) {
+      Pass& pass = plan.new_pass();
+      pass.encodes = true;
+      for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
+        const size_t tokens = texts[packed.last].ids.size();
+        const size_t rows = tokens + model_.encoder_parts.latent_array.count;
+        const bool fits = pass.tokens.size() + rows <= pass_tokens && bytes_for(tokens) <= pool_.available();
+        if (!fits && !packed.empty()) break;
+        add_text(texts[packed.last], tables_[packed.last], pass, plan);
+      }
+      for (const size_t text : indices(packed)) {
+        for (const PageId page : tables_[text].pages) pool_.release(0, page);
+      }
+    }
+  }
+
+ private:
+  /// The only kind of cache is the source's, if there is any.
+  [[nodiscard]] bool caches() const { return !graph_.cache_kinds.empty(); }
+  [[nodiscard]] std::uint64_t bytes_for(size_t tokens) const {
+    return caches() ? divide_up(tokens, page_positions) * pool_.page_bytes(0) : 0;
+  }
+
+  void add_text(const EncoderInput& text, PageTable& table, Pass& pass, StepPlan& plan) {
+    const size_t tokens = text.ids.size(), latents = model_.encoder_parts.latent_array.count,
+                 first = pass.tokens.size();
+    table.pages.clear();
+    for (size_t position = 0; caches() && position < tokens; position += page_positions) {
+      table.pages.push_back(pool_.acquire(0, pass.moves));
+      plan.text_pages = std::max(plan.text_pages, size_t{table.pages.back()} + 1);
+    }
+    pass.runs.push_back({shifted({0, tokens + latents}, first), tokens});
+    for (size_t position = 0; position < tokens; ++position) {
+      const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
+      pass.tokens.push_back(
+          {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
+    }
+    for (size_t latent = 0; latent < latents; ++latent) pass.tokens.push_back({.tables = &table, .type = latent});
+    const HeadKind head = model_.encoder_parts.head.kind;
+    std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
+    const size_t results = head == HeadKind::text ? 1 : tokens;
+    for (size_t result = 0; result < results; ++result)
+      rows.push_back(static_cast<std::uint32_t>(head == HeadKind::text ? rows.size() : first + result));
+    (head == HeadKind::none ? plan.hidden_rows : plan.logit_rows) += results;
+  }
+
+  const Architecture& model_;
+  const Graph& graph_;
+  PagePool& pool_;
+  std::vector<PageTable> tables_;  // One for each text.
+};
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/runtime/step_planner.hpp ----
 // From requests to passes: checks them, reserves their cache, and cuts them into chunks. It does no arithmetic.
 
@@ -31797,28 +32000,6 @@ class StatePlanner {
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-/// All that a step needs the ranks to do. Its vectors keep their room from step to step.
-struct StepPlan {
-  std::vector<Pass> passes{};  ///< The first `pass_count` of them.
-  size_t pass_count = 0;
-  size_t logit_rows = 0;
-  size_t hidden_rows = 0;
-  size_t chunk = 0;
-  size_t text_pages = 0;  ///< Above the id of every page that a pass over texts has used.
-
-  /// The rows to allocate when `rows` are needed, so that drafts of other lengths need no more.
-  [[nodiscard]] size_t room_for(size_t rows) const {
-    return std::max(rows, std::min(round_up(rows, 1 + most_guesses), chunk));
-  }
-
-  /// In tokens.
-  [[nodiscard]] size_t longest_pass() const {
-    size_t longest = 0;
-    for (size_t index = 0; index < pass_count; ++index) longest = std::max(longest, passes[index].tokens.size());
-    return longest;
-  }
-};
 
 constexpr size_t result_rows(Rows rows, size_t tokens) {
   return rows == Rows::all ? tokens : rows == Rows::last ? 1 : 0;
@@ -31835,6 +32016,7 @@ class StepPlanner {
         adapters_(std::max<size_t>(model_plan.adapters.size(), 1)),
         pool_(std::make_shared<PagePool>(model_plan.cache.page_bytes, budget)),
         states_(*pool_, kinds_, model_plan.cache),
+        texts_(model, graph_, *pool_),
         plan_{.chunk = chunk} {}
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
@@ -31918,30 +32100,18 @@ class StepPlanner {
     outgrown_.clear();
   }
 
-  /// Plans passes of whole texts, for a model with no decoder. Each pass has the cache to itself.
+  /// Plans passes of whole texts, for a model with no decoder.
   void admit(std::span<const EncoderInput> texts, size_t pass_tokens) {
     if (model_.has_decoder()) fail<InvalidArgument>("this ", model_.name, " was loaded to generate: set Options::task");
-    for (const EncoderInput& text : texts) check(text);
+    for (const EncoderInput& text : texts) {
+      check_ids(text.ids, 0);
+      texts_.check(text);
+    }
     const auto lock = pool_->lock();
     for (const EncoderInput& text : texts) require_room(bytes_for_source(text.ids.size()));
 
     clear_plan();
-    text_tables_.resize(texts.size());
-    for (Range packed; packed.last < texts.size();) {
-      Pass& pass = new_pass();
-      pass.encodes = true;
-      for (packed.first = packed.last; packed.last < texts.size(); ++packed.last) {
-        const size_t tokens = texts[packed.last].ids.size();
-        const size_t rows = tokens + model_.encoder_parts.latent_array.count;
-        const bool fits = pass.tokens.size() + rows <= std::min(plan_.chunk, pass_tokens) &&
-                          bytes_for_source(tokens) <= pool_->available();
-        if (!fits && !packed.empty()) break;
-        add_text(texts[packed.last], text_tables_[packed.last], pass);
-      }
-      for (const size_t text : indices(packed)) {
-        for (const PageId page : text_tables_[text].pages) pool_->release(0, page);
-      }
-    }
+    texts_.pack(texts, std::min(plan_.chunk, pass_tokens), plan_);
   }
 
   /// Takes back an admitted step whose results are of no use.
@@ -31977,7 +32147,7 @@ class StepPlanner {
     require_room(bytes_for_source(source.size()));
 
     clear_plan();
-    Pass& pass = new_pass();
+    Pass& pass = plan_.new_pass();
     std::vector<PageTable>& tables = sequence.state_.tables;
     claim_pages(kind, tables[kind], {0, source.size()}, pass);
     pass.encodes = true;
@@ -32024,40 +32194,6 @@ class StepPlanner {
     }
     std::ranges::sort(seen_);
     if (std::ranges::adjacent_find(seen_) != seen_.end()) fail<InvalidArgument>("a sequence appears twice in one step");
-  }
-
-  void check(const EncoderInput& text) const {
-    if (text.ids.empty()) fail<InvalidArgument>("a text needs at least one token");
-    check_ids(text.ids, 0);
-    if (!text.type_ids.empty() && text.type_ids.size() != text.ids.size())
-      fail<InvalidArgument>("a text has ", text.ids.size(), " ids but ", text.type_ids.size(), " type ids");
-    const size_t types = model_.encoder_parts.types;
-    for (const TokenId type : text.type_ids) {
-      if (type < 0 || static_cast<size_t>(type) >= std::max<size_t>(types, 1))
-        fail<InvalidArgument>("type id ", type, " is not among the model's ", types, " types");
-    }
-  }
-
-  /// The only kind of cache is then the source's, if there is any.
-  void add_text(const EncoderInput& text, PageTable& table, Pass& pass) {
-    const size_t tokens = text.ids.size(), latents = model_.encoder_parts.latent_array.count,
-                 first = pass.tokens.size();
-    table.pages.clear();
-    if (!kinds_.empty()) claim_pages(0, table, {0, tokens}, pass);
-    for (const PageId page : table.pages) plan_.text_pages = std::max(plan_.text_pages, size_t{page} + 1);
-    pass.runs.push_back({shifted({0, tokens + latents}, first), tokens});
-    for (size_t position = 0; position < tokens; ++position) {
-      const auto type = static_cast<size_t>(text.type_ids.empty() ? 0 : text.type_ids[position]);
-      pass.tokens.push_back(
-          {text.ids[position], position, 0, &table, graph_.uses_long_rope(tokens), default_adapter, type});
-    }
-    for (size_t latent = 0; latent < latents; ++latent) pass.tokens.push_back({.tables = &table, .type = latent});
-    const HeadKind head = model_.encoder_parts.head.kind;
-    std::vector<std::uint32_t>& rows = (head == HeadKind::none ? pass.hidden : pass.logits).rows;
-    const size_t results = head == HeadKind::text ? 1 : tokens;
-    for (size_t result = 0; result < results; ++result)
-      rows.push_back(static_cast<std::uint32_t>(head == HeadKind::text ? rows.size() : first + result));
-    (head == HeadKind::none ? plan_.hidden_rows : plan_.logit_rows) += results;
   }
 
   /// No step is refused for the snapshots that its own sequences can do without.
@@ -32178,7 +32314,7 @@ class StepPlanner {
     for (state.computed = positions.first; state.computed < positions.last;) {
       const bool full = plan_.pass_count == 0 || plan_.passes[plan_.pass_count - 1].tokens.size() == plan_.chunk;
       if (full) end_pass();
-      add_run(request, full ? new_pass() : plan_.passes[plan_.pass_count - 1]);
+      add_run(request, full ? plan_.new_pass() : plan_.passes[plan_.pass_count - 1]);
     }
   }
 
@@ -32242,24 +32378,6 @@ class StepPlanner {
     plan_.pass_count = plan_.logit_rows = plan_.hidden_rows = 0;
   }
 
-  Pass& new_pass() {
-    if (plan_.pass_count == plan_.passes.size()) plan_.passes.emplace_back();
-    Pass& pass = plan_.passes[plan_.pass_count++];
-    pass.encodes = false;
-    pass.moves.clear();
-    pass.tokens.clear();
-    pass.runs.clear();
-    pass.legs.clear();
-    pass.logits.rows.clear();
-    pass.hidden.rows.clear();
-    pass.tokens.reserve(plan_.room_for(1));
-    pass.legs.reserve(plan_.room_for(1));
-    pass.logits.rows.reserve(plan_.room_for(1));
-    pass.logits.first_result = plan_.logit_rows;
-    pass.hidden.first_result = plan_.hidden_rows;
-    return pass;
-  }
-
   const Architecture& model_;
   const Graph& graph_;
   const std::vector<CacheKind>& kinds_;
@@ -32267,79 +32385,11 @@ class StepPlanner {
   size_t adapters_;
   std::shared_ptr<PagePool> pool_;
   StatePlanner states_;
+  TextPlanner texts_;
   StepPlan plan_;
-  std::vector<PageTable> text_tables_;
   std::vector<const Sequence*> seen_;
   std::vector<SequenceState*> in_pass_;         // The one that is being planned.
   std::vector<std::vector<TokenId>> outgrown_;  // Kept until all are admitted, for a request may be a view of them.
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/solo_passes.hpp ----
-// Passes over whole texts need nothing of each other. In a narrow model a thread runs one by itself faster than its
-// share of a team's: it never waits, and its activations stay in its own cache. The bits are the same.
-
-#include <atomic>
-#include <memory>
-#include <span>
-#include <vector>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-class SoloPasses {
- public:
-  static constexpr size_t tokens = 256;  ///< Of a pass. More would deal the work less evenly, and leave L2.
-
-  /// Each thread has activations of its own, which would take much memory in a wide model.
-  static bool suit(const ModelPlan& plan, size_t threads) {
-    return plan.decoder.steps.empty() && plan.partition.ranks() == 1 && threads > 1 && plan.hidden_width() <= 1024;
-  }
-
-  /// The team has its weights, and none of them stream.
-  SoloPasses(const ModelPlan& plan, Team& team) : plan_(plan), team_(team), soloists_(team.threads) {}
-
-  /// All threads call this, and get the number of passes that it ran. The rest are too few to occupy them all.
-  size_t run(size_t thread, const StepPlan& step, const StepOutputs& outputs) {
-    const size_t count = step.longest_pass() > step.chunk ? 0 : round_down(step.pass_count, team_.threads);
-    if (count == 0) return 0;
-    if (thread == 0) next_ = 0;
-    Team& alone = prepared(soloists_[thread], step);
-    team_.barrier.wait();
-    for (size_t index = next_++; index < count; index = next_++) {
-      Worker worker(plan_, step.passes[index], alone, 0);
-      Interpreter(worker, outputs).run();
-    }
-    return count;
-  }
-
- private:
-  struct Soloist {
-    std::unique_ptr<Team> team;
-    size_t pages = 0;
-  };
-
-  [[gnu::cold]] Team& prepared(Soloist& own, const StepPlan& step) const {
-    if (!own.team) {
-      auto alone = std::make_unique<Team>(team_.exchange, 1);
-      alone->weights = team_.weights;
-      alone->adapters = team_.adapters;
-      alone->space = {plan_, nullptr, step.chunk};
-      alone->attention_scratch = Buffer(AttentionSchedule::scratch_bytes(plan_, 1), true);
-      alone->product_scratch = Buffer(plan_.product_scratch_bytes);
-      own.team = std::move(alone);
-    }
-    if (step.text_pages > own.pages) {
-      own.team->cache = {plan_.cache, 0, step.text_pages * plan_.cache.page_bytes[0]};
-      own.pages = step.text_pages;
-    }
-    return *own.team;
-  }
-
-  const ModelPlan& plan_;
-  Team& team_;
-  std::vector<Soloist> soloists_;  // One for each thread.
-  std::atomic<size_t> next_ = 0;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -32577,7 +32627,7 @@ class Runtime final : public Backend {
     room.result_rows = result_rows_;
     // Several passes for each thread, unless each row has a whole vocabulary.
     if (ranks_[0]->has_solo_passes() && info_.head != HeadKind::masked_word)
-      room.result_rows = room.chunk * std::max<size_t>(16, 4 * info_.threads);
+      room.result_rows = room.chunk * std::max<size_t>(64, 4 * info_.threads);
     return room;
   }
 

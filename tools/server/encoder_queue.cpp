@@ -34,7 +34,7 @@ bool EncoderQueue::take_arrivals() {
 
 /// The requests give a passage each in turn, so that a large one does not hold up the small.
 void EncoderQueue::run_round() {
-  const size_t round_tokens = std::max<size_t>(2048, encoder_.batch_tokens() / 4);
+  const size_t round_tokens = std::max<size_t>(2048, 512 * encoder_.info().threads);
   if (turns_.stopped()) {
     for (Open& open : running_) open.failure = shutting_down();
     return;

@@ -66,7 +66,7 @@ class Runtime final : public Backend {
     room.result_rows = result_rows_;
     // Several passes for each thread, unless each row has a whole vocabulary.
     if (ranks_[0]->has_solo_passes() && info_.head != HeadKind::masked_word)
-      room.result_rows = room.chunk * std::max<size_t>(16, 4 * info_.threads);
+      room.result_rows = room.chunk * std::max<size_t>(64, 4 * info_.threads);
     return room;
   }
 
