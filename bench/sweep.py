@@ -26,7 +26,7 @@ def peer_speeds(binary: Path, repack: bool, model: Path, threads: int) -> Speeds
 
 
 def own_speeds(command: list[object]) -> Speeds:
-    speeds = {}
+    speeds: Speeds = {}
     for depth in (0, DEPTH):
         sizes = ["--prompt-tokens", PROMPT, "--new-tokens", NEW, "--prompt-depth", depth, "--depth", depth]
         report = json.loads(execute([*command, *sizes, "--repeat", 2, "--json"]).stdout)

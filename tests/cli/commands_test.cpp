@@ -237,6 +237,18 @@ TEST_CASE("plan, and bench with random weights, need only a config") {
       "tokens/s"));
 }
 
+TEST_CASE("the config of an FP8 or MXFP4 model gives nearly the plan of its weights") {
+  for (const char* name : {"fp8-latent-experts", "mxfp4-experts"}) {
+    const std::filesystem::path whole = std::filesystem::path(TENSORSHARD_TEST_DATA) / "quantised" / name;
+    const support::ScratchFolder folder;
+    std::filesystem::copy(whole / "config.json", folder / "config.json");
+    const auto bytes = [](const std::string& model) {
+      return json_lines({"plan", "--model", model, "--tp", "1", "--json"})[0]["ranks"][0]["weight_bytes"].get<double>();
+    };
+    CHECK(bytes(folder.path()) == doctest::Approx(bytes(whole)).epsilon(0.1));
+  }
+}
+
 TEST_CASE("--cache-dtype int8 shrinks the cache") {
   const support::ScratchFolder folder;
   support::write_file(folder / "config.json", R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 192,

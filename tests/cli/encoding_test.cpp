@@ -62,6 +62,9 @@ TEST_CASE("an empty cell has its result, and padding has none") {
   CHECK(json_lines({"embed", "--model", folder.path(), "--input", "-", "--json", "--format", "csv"},
                    "text\n\"\"\ntext\n\na\n") ==
         json_lines(embed, "{\"text\": \"\"} {\"text\": \"text\"} {\"text\": \"a\"}"));
+  const Outcome lines = run(embed, "a\n \na\n\n\t\n");
+  CHECK(parse_lines(lines.out) == json_lines(embed, R"({"text": "a"} {"text": ""} {"text": "a"})"));
+  CHECK(contains(lines.err, "line 2 is blank"));
   CHECK(json_lines(embed, R"({"input_ids": [2, 5, 3, 0], "attention_mask": [1, 1, 1, 0]})") ==
         json_lines(embed, R"({"input_ids": [2, 5, 3]})"));
 }

@@ -1,5 +1,8 @@
 #include "cli/passages.hpp"
 
+#include <utility>
+
+#include "cli/console.hpp"
 #include "cli/data.hpp"
 #include "cli/request_fields.hpp"
 #include "cli/rows.hpp"
@@ -46,6 +49,25 @@ Ids unpadded(const nlohmann::json& row, const char* column) {
     if (mask[index] != 0) kept.push_back(ids[index]);
   }
   return kept;
+}
+
+/// Blank lines at the end are no texts. Others are, so that the results keep the lines' numbers.
+void read_lines(TextInput& input, ts::detail::FunctionRef<void(std::string line, const std::string& place)> visit) {
+  std::vector<std::string> blank_places;
+  bool warned = false;
+  while (!input.peek().empty()) {
+    const std::string place = input.place();
+    std::string line = input.read_line();
+    if (line.find_first_not_of(" \t\n") == std::string::npos) {
+      blank_places.push_back(place);
+      continue;
+    }
+    if (!blank_places.empty() && !std::exchange(warned, true))
+      warn(blank_places[0] + " is blank: it gets the result of an empty text, as will any other");
+    for (const std::string& blank : std::exchange(blank_places, {})) visit("", blank);
+    if (line.ends_with('\n')) line.pop_back();
+    visit(std::move(line), place);
+  }
 }
 
 /// Empty for "text", or for "input_ids" in its place.
@@ -100,12 +122,9 @@ void PassageReader::read_file(TextInput& input, const ts::TextEncoder& encoder, 
   if (format == "csv") return read_table_rows(input, text_column(arguments_, encoder), visit_row, /*every_row=*/true);
   if (!data.column.empty() || !arguments_.pair_column.empty())
     throw UsageError(input.name() + " is read as lines of text, which have no columns");
-  while (!input.peek().empty()) {
-    const std::string place = input.place();
-    std::string line = input.read_line();
-    if (line.ends_with('\n')) line.pop_back();
+  read_lines(input, [&](std::string line, const std::string& place) {
     visit(passage_at(place, [&] { return from_text(encoder, std::move(line), given_other(0)); }), {}, place);
-  }
+  });
 }
 
 ts::Passage PassageReader::from_row(const ts::TextEncoder& encoder, const nlohmann::json& row, bool is_table) const {

@@ -6,6 +6,7 @@
 #include "compiled/families.hpp"
 #include "tensorshard/core/placement.hpp"
 #include "tensorshard/runtime/adapters/planning.hpp"
+#include "tensorshard/runtime/announced_formats.hpp"
 #include "tensorshard/runtime/idle_overrides.hpp"
 #include "tensorshard/runtime/matrix_units.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
@@ -47,7 +48,14 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
   const size_t ranks = launched() ? job().size() : placement.ranks;
   const bool reads_formats = td::formats_follow_weights(folder, kernels, options);
   const auto weights = reads_formats ? td::open_weights(folder, config, architecture, options.on_warning) : nullptr;
-  td::Graph graph = td::graph_for_inference(architecture, weights.get(), kernels, options);
+  const auto quantization = kernels.packed_tiles != nullptr && !weights ? td::quantization_of(config) : std::nullopt;
+  const bool assumes = quantization && td::announces_formats(*quantization);
+  td::Graph graph =
+      td::graph_for_inference(architecture, weights.get(), assumes ? compiled::kernels("bf16") : kernels, options);
+  if (assumes) {
+    td::assume_formats(graph.table, *quantization, kernels);
+    warn("the weights are not here, so the sizes assume that they are quantised as such models usually are");
+  }
   std::vector<td::AdapterPlan> adapters =
       td::plan_adapters({folder, architecture, graph.table, options}, architecture, graph, kernels, options);
   const td::ModelPlan plan(std::move(graph), {ranks, options.sharding, options.expert_groups, options.shares}, kernels,

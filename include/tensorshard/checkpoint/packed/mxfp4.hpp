@@ -13,6 +13,8 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+inline constexpr PackedLayout mxfp4_layout{.bits = 4, .codebook = Codebook::e2m1, .scales = PackedLayout::Scales::bf16};
+
 /// 2 ^ (e - 128), which is half of MXFP4's scale since the codebook's values are doubled.
 inline float mxfp4_scale(std::uint32_t exponent) {
   return std::bit_cast<float>(exponent < 2 ? 0x0020'0000U << exponent : (exponent - 1) << 23U);
@@ -44,14 +46,13 @@ class Mxfp4Scales final : public ComputedTensor {
     module.misshapen(part, blocks->info(), "[experts, outputs, blocks, 16]");
   const TensorPointer scales = module.take(concat(stack, "_scales"), {ScalarType::u8}, {shape[0], shape[1], shape[2]});
 
-  constexpr PackedLayout layout{.bits = 4, .codebook = Codebook::e2m1, .scales = PackedLayout::Scales::bf16};
   TensorList experts;
   for (size_t expert = 0; expert < shape[0]; ++expert) {
     RowPackedTensor::Parts parts{.codes = member_of(blocks, expert),
                                  .scales = make_tensor<Mxfp4Scales>(member_of(scales, expert)),
-                                 .group = layout.group};
-    experts.push_back(make_tensor<Transposed>(
-        make_tensor<RowPackedTensor>(module.info(shape[1], shape[2] * layout.group), layout, std::move(parts))));
+                                 .group = mxfp4_layout.group};
+    experts.push_back(make_tensor<Transposed>(make_tensor<RowPackedTensor>(
+        module.info(shape[1], shape[2] * mxfp4_layout.group), mxfp4_layout, std::move(parts))));
   }
   return make_tensor<Stack>(module.name(), std::move(experts));
 }
