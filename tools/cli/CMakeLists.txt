@@ -21,7 +21,7 @@ endif()
 
 # The readers of users' files. Their sources join the unit of the commands, and that of their own test.
 add_library(tensorshard_readers INTERFACE)
-target_sources(tensorshard_readers INTERFACE columns.cpp dataset.cpp input.cpp rows.cpp)
+target_sources(tensorshard_readers INTERFACE classes.cpp columns.cpp dataset.cpp input.cpp instructions.cpp rows.cpp)
 target_include_directories(tensorshard_readers INTERFACE ${PROJECT_SOURCE_DIR}/tools)
 target_include_directories(tensorshard_readers SYSTEM INTERFACE ${TENSORSHARD_CSV_INCLUDE_DIR})
 target_link_libraries(tensorshard_readers INTERFACE PkgConfig::TENSORSHARD_CLI_UTF8PROC ${TENSORSHARD_CSV_LIBRARY})
@@ -31,7 +31,8 @@ add_library(tensorshard_commands OBJECT main.cpp bench.cpp console.cpp download.
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp signals.cpp tokenize.cpp train.cpp)
 target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
 target_sources(tensorshard_commands PRIVATE answers.cpp chat.cpp conversation.cpp data.cpp generate_rows.cpp line_editor.cpp
-               encoding.cpp estimate.cpp gauge.cpp passages.cpp request_fields.cpp transcribe.cpp)
+               encoding.cpp estimate.cpp gauge.cpp passages.cpp request_fields.cpp transcribe.cpp
+               example_encoder.cpp training_data.cpp)
 target_link_libraries(tensorshard_commands PRIVATE tensorshard_readers PkgConfig::TENSORSHARD_LIBEDIT tensorshard::eigen
                       tensorshard::audio)
 target_compile_definitions(tensorshard_commands PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")

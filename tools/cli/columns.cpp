@@ -4,7 +4,10 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <span>
+#include <tuple>
+#include <utility>
 
 #include "cli/rows.hpp"
 #include "tensorshard/checkpoint/json.hpp"
@@ -18,7 +21,7 @@ namespace {
 using Json = nlohmann::json;
 using Ids = std::vector<ts::TokenId>;
 
-constexpr ts::TokenId ignored_label = -100;
+using ts::ignored_label;
 
 /// Inputs and objectives that the trainer does not have: media, preferences, rewards and a teacher's outputs.
 constexpr std::array foreign_columns{
@@ -45,14 +48,22 @@ class RowReader {
   RowReader(const Json& row, const std::string& place, const RowRules& rules)
       : row_(row), place_(place), rules_(rules) {}
 
-  [[nodiscard]] RowContent read() const {
+  void check_weights() const {
     for (const char* key : weight_columns) {
       if (has(key) && !is_all_ones(key)) refuse(key, "that is not 1, but all tokens weigh the same here");
     }
-    if (!rules_.column.empty() && rules_.column != "input_ids") return {.text = text(rules_.column)};
+  }
+
+  void check_foreign() const {
     for (const char* key : foreign_columns) {
-      if (has(key)) refuse(key, "but training only predicts tokens from tokens: remove the column");
+      if (has(key)) refuse(key, "but training only predicts from tokens: remove the column");
     }
+  }
+
+  [[nodiscard]] RowContent read() const {
+    check_weights();
+    if (!rules_.column.empty() && rules_.column != "input_ids") return {.text = text(rules_.column)};
+    check_foreign();
     for (const char* key : {"label_ids", "label"}) {  // transformers' collator renames these. A lone one is a class.
       if (has(key) && value_of(key).is_array()) refuse(key, R"(but only "labels" is read: rename the column)");
     }
@@ -164,19 +175,44 @@ class RowReader {
     return kept;
   }
 
-  /// That the first `kept` of `length` input tokens are one sequence of one type.
-  void check_layout(std::size_t length, std::size_t kept) const {
-    constexpr const char* packed = "of a packed row: give each sequence a row of its own";
-    Ids positions(kept);
-    for (std::size_t index = 0; index < kept; ++index) positions[index] = static_cast<ts::TokenId>(index);
-    require("position_ids", length, positions, "that do not count up from 0: give each sequence a row of its own");
-    if (has("seq_lengths") && integers("seq_lengths").front() < static_cast<std::int64_t>(kept))
-      refuse("seq_lengths", packed);
+  /// Where the sequences after the first start, among the first `kept` of `length` tokens. All columns must agree.
+  [[nodiscard]] std::vector<std::size_t> packed_starts(std::size_t length, std::size_t kept) const {
+    std::optional<std::vector<std::size_t>> agreed;
+    const auto state = [&](const char* key, const std::vector<std::int64_t>& places) {
+      std::vector<std::size_t> starts;
+      for (const std::int64_t at : places) {
+        if (at > 0 && std::cmp_less(at, kept)) starts.push_back(static_cast<std::size_t>(at));
+      }
+      if (!std::ranges::is_sorted(starts) || starts != agreed.value_or(starts))
+        refuse(key, "that disagree with the row's other columns, or do not rise");
+      if (rules_.decoder_start && !starts.empty()) refuse(key, "of a packed row: give each pair a row of its own");
+      agreed = std::move(starts);
+    };
+    if (has("position_ids")) {
+      const Ids positions = integers("position_ids", length);
+      std::vector<std::int64_t> zeros;
+      for (std::size_t index = 0; index < kept; ++index) {
+        if (positions[index] == 0) zeros.push_back(static_cast<std::int64_t>(index));
+        if (positions[index] != 0 && (index == 0 || positions[index] - 1 != positions[index - 1]))
+          refuse("position_ids", "that do not count up from 0 in each sequence");
+      }
+      state("position_ids", zeros);
+    }
+    if (has("seq_lengths")) {
+      const Ids lengths = integers("seq_lengths");
+      std::vector<std::int64_t> ends(lengths.begin(), lengths.end());
+      std::partial_sum(ends.begin(), ends.end(), ends.begin());
+      state("seq_lengths", ends);
+    }
     for (const char* key : boundary_columns) {
       if (!has(key)) continue;
-      const auto inside = [&](ts::TokenId at) { return at > 0 && static_cast<std::size_t>(at) < kept; };
-      if (std::ranges::any_of(integers(key), inside)) refuse(key, packed);
+      const Ids bounds = integers(key);
+      state(key, {bounds.begin(), bounds.end()});
     }
+    return agreed.value_or(std::vector<std::size_t>());
+  }
+
+  void check_types(std::size_t length, std::size_t kept) const {
     constexpr const char* typed = "but tokens have no types here: remove the column";
     if (rules_.embeds_token_types && has("token_type_ids")) refuse("token_type_ids", typed);
     require("token_type_ids", length, Ids(kept, 0), typed);
@@ -210,20 +246,26 @@ class RowReader {
 
     std::size_t kept = visible;
     for (const auto& [key, labels] : wishes) kept = std::min(kept, length_without(labels, ignored_label));
+    Ids predicted;
     for (const auto& [key, labels] : wishes) {
       for (std::size_t index = 1; index < kept; ++index) {
         if (labels[index] == ids[index]) continue;
-        refuse(key, ts::detail::concat(labels[index] == ignored_label ? "to leave out" : "to replace", " token ",
-                                       index + 1, R"( of "input_ids", but each token is predicted as it stands)"));
+        if (labels[index] != ignored_label) {
+          refuse(key,
+                 ts::detail::concat("to replace token ", index + 1,
+                                    R"( of "input_ids", but a label is the token itself or -100: do not shift them)"));
+        }
+        if (predicted.empty()) predicted.assign(ids.begin(), ids.begin() + static_cast<std::ptrdiff_t>(kept));
+        predicted[index] = ignored_label;
       }
     }
     for (const char* key : other_masks) require(key, length, Ids(kept, 1), unmaskable);
     for (const char* key : {"decoder_input_ids", "decoder_attention_mask"}) {
       if (has(key)) refuse(key, R"(but that needs "labels" and a model with an encoder)");
     }
-    check_layout(length, kept);
+    check_types(length, kept);
     ids.resize(kept);
-    return {.ids = std::move(ids)};
+    return {.ids = std::move(ids), .labels = std::move(predicted), .starts = packed_starts(length, kept)};
   }
 
   /// As in transformers, an encoder reads "input_ids", and its decoder predicts "labels".
@@ -231,7 +273,8 @@ class RowReader {
     Ids source = integers("input_ids"), target = integers("labels");
     const std::size_t visible = attended(source.size()), length = target.size();
     if (visible == 0) refuse("attention_mask", "that hides all of the source");
-    check_layout(source.size(), visible);
+    check_types(source.size(), visible);
+    std::ignore = packed_starts(source.size(), visible);
     source.resize(visible);
     target.resize(length_without(target, ignored_label));
     if (std::ranges::count(target, ignored_label) > 0)
@@ -248,7 +291,8 @@ class RowReader {
     return {.ids = std::move(target), .source = std::move(source)};
   }
 
-  static constexpr const char* unmaskable = "that is not all ones, but each token is predicted";
+  static constexpr const char* unmaskable =
+      R"(that is not all ones, and trainers align it differently: give "labels" instead)";
 
   const Json& row_;
   const std::string& place_;
@@ -256,6 +300,13 @@ class RowReader {
 };
 
 }  // namespace
+
+void check_other_columns(const nlohmann::json& row, const std::string& place) {
+  const RowRules rules;
+  const RowReader reader(row, place, rules);
+  reader.check_weights();
+  reader.check_foreign();
+}
 
 RowContent content_of(const nlohmann::json& row, const std::string& place, const RowRules& rules) {
   return RowReader(row, place, rules).read();

@@ -71,6 +71,10 @@ struct DataArguments {
   std::string format;  ///< Empty to go by the file's name and start.
   std::string column;
   size_t context = 0;
+  std::string target_column;  ///< Only `train` has options for the rest.
+  std::string pair_column;
+  ConversationArguments conversation;
+  std::string source_language, target_language;
 };
 
 struct PerplexityArguments {
@@ -122,6 +126,12 @@ struct TrainArguments {
   DataArguments data;
   std::string output;
   ts::TrainOptions options;
+  std::optional<double> learning_rate;  ///< These two have defaults that depend on LoRA.
+  std::optional<bool> recompute;
+  std::string validation;  ///< A file, or a share of the data.
+  std::string teacher;
+  std::string teacher_dtype;
+  std::optional<size_t> shown_row;  ///< From 1, or 0 for all.
   bool json = false;
 };
 

@@ -61,7 +61,7 @@ void print_aside(std::string_view text) {
 void note(std::string_view line) { write_error(tensorshard::detail::printable(line) + "\n"); }
 
 std::string with_flags(std::string_view message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> flags{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 13> flags{
       {{"memory budget", "--max-memory"},
        {"scratch folder", "--scratch"},
        {"larger cache", "--cache"},
@@ -72,6 +72,7 @@ std::string with_flags(std::string_view message) {
        {"ignores the seed", "--seed"},
        {"give a temperature", "--temperature"},
        {"number of new tokens", "--max-new-tokens"},
+       {"LoRA rank", "--lora-rank"},
        {"a template of your own", "--chat-template FILE"},
        {"pass its folder instead", "--model FOLDER"}}};
   std::string text(message);

@@ -3,26 +3,28 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/console.hpp"
+#include "cli/example_encoder.hpp"
 #include "cli/job.hpp"
 #include "compiled/families.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 #include "tensorshard/runtime/model_info.hpp"
-#include "tensorshard/text/tokenizer.hpp"
 #include "tensorshard/train/dataset.hpp"
 
 namespace cli {
 namespace {
 
 /// Many sequences travel in one message, but never all: that would be a second copy.
-void share_sequences(std::vector<Ids>& sequences) {
+template <class Values>
+void share_sequences(std::vector<Values>& sequences) {
   if (job().size() == 1) return;
   constexpr size_t message_ids = size_t{1} << 20U;
   std::vector<size_t> lengths(sequences.size());
-  std::ranges::transform(sequences, lengths.begin(), &Ids::size);
+  std::ranges::transform(sequences, lengths.begin(), &Values::size);
   share(lengths);
   sequences.resize(lengths.size());
   for (size_t first = 0, last = 0; first < sequences.size();) {
-    Ids message;
+    Values message;
     for (; last < sequences.size() && message.size() < message_ids; ++last) {
       sequences[last].resize(lengths[last]);
       message.insert(message.end(), sequences[last].begin(), sequences[last].end());
@@ -57,12 +59,18 @@ std::vector<std::string> read_prompts(const PromptArguments& prompts) {
   return texts;
 }
 
+void share_dataset(Dataset& data) {
+  data.for_columns(data, [](auto& column, auto& /*itself*/) { share_sequences(column); });
+}
+
 DataFile::DataFile(const DataArguments& arguments) : arguments_(arguments) {
-  if (arguments.format == "text" && !arguments.column.empty()) throw UsageError("--format text has no --column");
+  if (arguments.format == "text" && !(arguments.column + arguments.target_column + arguments.pair_column).empty())
+    throw UsageError("--format text has no --column");
   if (job().rank() == 0) input_.emplace(arguments.file);
 }
 
-Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path& folder) {
+Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path& folder, bool classifies) {
+  if (!classifies && !arguments_.pair_column.empty()) throw UsageError("--pair-column is for a classifier");
   const ts::Config config = ts::detail::read_model_config(folder, model.options);
   const ts::detail::Architecture architecture = ts::detail::recognize(compiled::families(), config);
   size_t& context = arguments_.context;
@@ -71,27 +79,44 @@ Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path&
   }
   if (context == 0) context = std::clamp<size_t>(architecture.positions > 0 ? architecture.positions : 1024, 2, 1024);
 
-  std::optional<ts::Tokenizer> tokenizer;
-  const auto encode = [&](std::string_view text, bool add_special_tokens) {
-    return (tokenizer ? *tokenizer : tokenizer.emplace(folder)).encode(text, add_special_tokens);
-  };
-  const auto problem_with = [&](std::span<const ts::TokenId> ids) {
-    return ts::detail::training::problem_with(ids, architecture);
-  };
-  DatasetRules rules{.encode = encode,
-                     .problem_with = problem_with,
-                     .context = context,
-                     .format = arguments_.format,
-                     .rows = {.column = arguments_.column, .embeds_token_types = embeds_token_types(config)}};
   const ts::detail::GenerationConfig generation(folder, config, architecture);
-  const std::optional<ts::TokenId> end = generation.training_end();
-  if (end && static_cast<size_t>(*end) < architecture.vocabulary) rules.end = end;
-  if (architecture.encoder_layers > 0) rules.rows.decoder_start = generation.training_start();
+  std::optional<ts::TokenId> end = generation.training_end();
+  if (end && static_cast<size_t>(*end) >= architecture.vocabulary) end.reset();
+  const bool has_both = architecture.encoder_layers > 0 && architecture.has_decoder();
+  ExampleEncoder encoder(arguments_, folder, has_both, end);
+  DatasetRules rules{
+      .encode = [&](std::string_view text,
+                    bool add_special_tokens) { return encoder.tokenizer().encode(text, add_special_tokens); },
+      .problem_with =
+          [&](std::span<const ts::TokenId> ids) { return ts::detail::training::problem_with(ids, architecture); },
+      .context = context,
+      .end = end,
+      .format = arguments_.format,
+      .rows = {.column = arguments_.column,
+               .decoder_start = has_both ? std::optional(generation.training_start()) : std::nullopt,
+               .embeds_token_types = embeds_token_types(config),
+               .target_column = arguments_.target_column,
+               .pair_column = arguments_.pair_column},
+      .encode_instruction = [&](const Instruction& row, size_t& truncated) { return encoder.encode(row, truncated); },
+      .chats = input_ && !classifies && encoder.chats()};
+  if (classifies) {
+    rules.tokenize = [&](std::string_view text, std::optional<std::string_view> pair, bool places) {
+      ts::TokenizedText tokens = encoder.tokenizer().tokenize(text, pair, {.max_tokens = context, .places = places});
+      if (architecture.encoder_parts.types < 2) tokens.type_ids.clear();
+      return tokens;
+    };
+  }
 
   Dataset data = input_ ? read_dataset(*input_, std::move(rules)) : Dataset{};
   input_.reset();
-  share_sequences(data.sequences);
-  share_sequences(data.sources);
+  const auto tell = [&](const Tally& tally, const std::string& what) {
+    if (tally.count > 0)
+      warn(ts::detail::concat(tally.count, " of ", data.rows, " rows ", tally.count == 1 ? "was " : "were ", what,
+                              "; first, ", tally.first));
+  };
+  tell(data.truncated, ts::detail::concat("truncated to the --context of ", context, " tokens"));
+  tell(data.skipped, "skipped, for lack of a token to predict");
+  if (!classifies) share_dataset(data);
   return data;
 }
 

@@ -27,13 +27,15 @@ nlohmann::ordered_json read_once(ts::detail::FunctionRef<nlohmann::ordered_json(
 
 std::vector<std::string> read_prompts(const PromptArguments& prompts);
 
+void share_dataset(Dataset& data);
+
 /// Opened before the model is fetched, so that a mistyped name fails at once.
 class DataFile {
  public:
   explicit DataFile(const DataArguments& arguments);
 
-  /// As the model in `folder` takes it.
-  Dataset read(const ModelArguments& model, const std::filesystem::path& folder);
+  /// As the model in `folder` takes it. If it `classifies`, only rank 0 has the rows until `share_dataset`.
+  Dataset read(const ModelArguments& model, const std::filesystem::path& folder, bool classifies = false);
 
   /// The tokens in a window of text, once it is read.
   [[nodiscard]] size_t context() const { return arguments_.context; }

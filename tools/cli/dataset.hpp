@@ -8,8 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/columns.hpp"
+#include "cli/classes.hpp"
 #include "cli/input.hpp"
+#include "cli/instructions.hpp"
 
 namespace cli {
 
@@ -22,11 +23,43 @@ struct DatasetRules {
   std::optional<tensorshard::TokenId> end{};  ///< Ends the text of each row.
   std::string format{};                       ///< "text", "json" or "csv"; empty to go by the file's name and start.
   RowRules rows{};
+  /// Gives the ids with their labels, or with their source. It may leave them too long, but says how many it cut.
+  std::function<RowContent(const Instruction&, std::size_t& truncated_tokens)> encode_instruction{};
+  bool chats = false;   ///< The model has a chat template.
+  Tokenize tokenize{};  ///< If set, the rows are for a classifier.
+};
+
+/// Rows of one kind, and where the first is.
+struct Tally {
+  std::size_t count = 0;
+  std::string first;
+
+  void add(const std::string& place) {
+    if (count++ == 0) first = place;
+  }
 };
 
 struct Dataset {
   std::vector<std::vector<tensorshard::TokenId>> sequences;
   std::vector<std::vector<tensorshard::TokenId>> sources;  ///< For an encoder: none, or one for each sequence.
+  std::vector<std::vector<tensorshard::TokenId>> labels;   ///< These three likewise, as in `TrainOptions`.
+  std::vector<std::vector<tensorshard::TokenId>> type_ids;
+  std::vector<std::vector<float>> scores;
+
+  std::vector<Label> given_labels;  ///< A classifier's, until its classes are known.
+  std::size_t rows = 0;
+  Tally truncated;
+  Tally skipped;  ///< They had nothing to predict, perhaps once they were truncated.
+
+  [[nodiscard]] tensorshard::TrainData view() const { return {sequences, sources, labels, type_ids, scores}; }
+
+  /// Calls `visit(column of this, the same of other)` for those of `view`.
+  template <class Visit>
+  void for_columns(Dataset& other, const Visit& visit) {
+    for (const auto column : {&Dataset::sequences, &Dataset::sources, &Dataset::labels, &Dataset::type_ids})
+      visit(this->*column, other.*column);
+    visit(scores, other.scores);
+  }
 };
 
 /// "text", "json" or "csv", by the file's name and start.

@@ -323,9 +323,10 @@ class Program {
   }
 
   void add_train() {
-    CLI::App& app = command("train", "Fine-tune a model on a file of text or rows", [&] { train(model_, train_); });
+    CLI::App& app =
+        command("train", "Fine-tune a model on a file of text or rows", [&] { train(with_adapters(model_), train_); });
     model_name(app);
-    add_train_options(app, model_, train_);
+    TrainGrammar::add(app, model_, train_);
     with_ranks(app);
     json_flag(app, train_.json);
   }

@@ -10,6 +10,7 @@
 #include "tensorshard/checkpoint/gguf/file_names.hpp"
 #include "tensorshard/runtime/offload/memory_plan.hpp"
 #include "tensorshard/text/tokenizer.hpp"
+#include "tensorshard/train/batch.hpp"
 
 namespace cli {
 namespace {
@@ -48,9 +49,10 @@ void add_comparison(const Prediction& own, const Prediction& reference, Scores& 
   scores.agreements += own_best == reference_best ? 1 : 0;
 }
 
-/// Scores all but the first token. `reference` may be null.
-void add_window(ts::Engine& engine, ts::Engine* reference, std::span<const ts::TokenId> window, size_t rows_at_once,
-                Scores& scores) {
+/// Scores what training would predict. `reference` may be null.
+void add_window(ts::Engine& engine, ts::Engine* reference, const ts::detail::training::Example& example,
+                size_t rows_at_once, Scores& scores) {
+  const std::span<const ts::TokenId> window = example.ids;
   const auto& rows = compiled::kernels(engine.info().dtype).rows;
   ts::Sequence sequence = engine.new_sequence();
   std::optional<ts::Sequence> twin;
@@ -59,8 +61,10 @@ void add_window(ts::Engine& engine, ts::Engine* reference, std::span<const ts::T
     const auto ids = window.subspan(first, std::min(rows_at_once, window.size() - first));
     const auto logits = engine.forward(sequence, ids, ts::Rows::all);
     const auto wanted = twin ? reference->forward(*twin, ids, ts::Rows::all) : logits;
-    for (size_t row = 0; row < logits.rows && first + row + 1 < window.size(); ++row, ++scores.tokens) {
-      const ts::TokenId next = window[first + row + 1];
+    for (size_t row = 0; row < logits.rows && first + row + 1 < window.size(); ++row) {
+      const ts::TokenId next = example.targets()[first + row];
+      if (next == ts::ignored_label) continue;
+      ++scores.tokens;
       const Prediction own(logits[row], rows);
       scores.loss += own.loss(next);
       if (!twin) continue;
@@ -141,11 +145,15 @@ void perplexity(const ModelArguments& model, const PerplexityArguments& argument
     ts::detail::fail<ts::Unsupported>("perplexity needs a decoder-only model, and ", architecture.name,
                                       " has an encoder");
   }
-  const std::vector<Ids> sequences = file.read(model, folder).sequences;
+  const Dataset data = file.read(model, folder);
+  std::vector<ts::detail::training::Example> examples;
+  examples.reserve(data.sequences.size());
+  for (const Ids& ids : data.sequences) examples.push_back({ids});
+  for (size_t index = 0; index < data.labels.size(); ++index) examples[index].labels = data.labels[index];
   std::optional<ts::Engine> reference;
   if (arguments.against) {
     const Reference other(model, folder, *arguments.against);
-    other.require_like(architecture, folder, sequences.front());
+    other.require_like(architecture, folder, data.sequences.front());
     reference.emplace(open_model(other.arguments, other.folder));
   }
   ts::Engine engine = open_model(model, folder);
@@ -153,17 +161,17 @@ void perplexity(const ModelArguments& model, const PerplexityArguments& argument
   // All the logits of a long window would take gigabytes.
   const size_t rows_at_once = model.options.max_memory > 0 ? ts::detail::budgeted_result_rows : 256;
   size_t total = 0;
-  for (const Ids& ids : sequences) total += ids.size() - 1;
+  for (const auto& example : examples) total += example.predictions();
   Scores scores;
   const Stopwatch clock;
   double drawn = -1;
-  for (const Ids& ids : sequences) {
+  for (const auto& example : examples) {
     if (clock.seconds() > drawn + 0.1) {
       drawn = clock.seconds();
       show_bar("scoring", static_cast<double>(scores.tokens) / static_cast<double>(total),
                ts::detail::concat(scores.tokens, " of ", total, " tokens"));
     }
-    add_window(engine, reference ? &*reference : nullptr, ids, rows_at_once, scores);
+    add_window(engine, reference ? &*reference : nullptr, example, rows_at_once, scores);
   }
   hide_bar();
   print_scores(scores, file.context(), arguments);

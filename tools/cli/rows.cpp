@@ -55,17 +55,19 @@ std::string take_bracketed(TextInput& input, const std::string& place) {
   return taken;
 }
 
-void read_json_row(TextInput& input, const RowVisitor& visit) {
+using TextVisitor = std::function<void(const std::string& row, const std::string& place)>;
+
+void read_json_row(TextInput& input, const TextVisitor& visit) {
   const char first = next_symbol(input);
   const std::string place = input.place();
   if (first != '{') {
     ts::detail::fail<ts::FileError>(place, " should have a JSON object, but ",
                                     first == '\0' ? "the file ends" : "has " + excerpt(input.peek()));
   }
-  visit(ts::detail::parse_json(take_bracketed(input, place), place), place);
+  visit(take_bracketed(input, place), place);
 }
 
-void read_json_array(TextInput& input, const RowVisitor& visit) {
+void read_json_array(TextInput& input, const TextVisitor& visit) {
   input.skip(1);
   while (next_symbol(input) != ']') {
     read_json_row(input, visit);
@@ -196,6 +198,12 @@ Cells read_cells(TextInput& input, CsvParser& parser, const std::string& place) 
 }  // namespace
 
 void read_json_rows(TextInput& input, const RowVisitor& visit) {
+  read_json_texts(input, [&](const std::string& row, const std::string& place) {
+    visit(ts::detail::parse_json(row, place), place);
+  });
+}
+
+void read_json_texts(TextInput& input, const TextVisitor& visit) {
   while (const char first = next_symbol(input)) {
     first == '[' ? read_json_array(input, visit) : read_json_row(input, visit);
   }

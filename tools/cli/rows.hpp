@@ -16,6 +16,10 @@ using RowVisitor = std::function<void(const nlohmann::json& row, const std::stri
 /// Objects one after another or in an array, on any number of lines. Only one is in memory at a time.
 void read_json_rows(TextInput& input, const RowVisitor& visit);
 
+/// The same as text, for a reader that needs the order of the keys.
+void read_json_texts(TextInput& input,
+                     const std::function<void(const std::string& row, const std::string& place)>& visit);
+
 /// The first row names the columns, and one must be `column`, or without that "text" or "input_ids". The separator is
 /// the one that makes it so. The rows' keys are `column_key`s, and their values are strings; empty cells are null.
 /// Rows of empty cells, and those that repeat the header, are skipped unless `every_row` needs a result.

@@ -1,7 +1,8 @@
 #include "compiled/training.hpp"
 
+#include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
-#include "tensorshard/train/origin.hpp"
+#include "tensorshard/train/student.hpp"
 #include "tensorshard/train/train.hpp"
 
 namespace compiled {
@@ -16,11 +17,7 @@ std::filesystem::path model_files_of(const std::filesystem::path& model) { retur
 std::size_t train(const std::filesystem::path& model, std::string_view dtype,
                   std::span<const std::vector<ts::TokenId>> sequences, const std::filesystem::path& output,
                   const ts::TrainOptions& options, ts::detail::Group* world) {
-  if (dtype != "f32" && dtype != "bf16") {
-    ts::detail::fail<ts::InvalidArgument>("training takes the dtype f32 or bf16, not ", dtype);
-  }
-  const std::size_t weight_bytes = dtype == "f32" ? sizeof(float) : sizeof(ts::BFloat16);
-  return training::start_job(families(), training_kernels(), weight_bytes, model, sequences, output, options,
+  return training::start_job(families(), training_kernels(), kernels(dtype), model, sequences, output, options,
                              world != nullptr ? ts::detail::erase(*world).get() : nullptr);
 }
 

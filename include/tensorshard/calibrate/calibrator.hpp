@@ -75,6 +75,7 @@ class Calibrator final : public Quantizer {
       fail<InvalidArgument>("calibration chooses the bits of each matrix itself, so none can be given a dtype");
     if (model.encoder_layers > 0)
       fail<Unsupported>("calibration needs a decoder-only model, and ", model.name, " has an encoder");
+    if (!model.has_decoder()) fail<Unsupported>("the family ", model.name, " cannot be calibrated: it has no decoder");
     training::Forward::require_derivatives(graph, model.name, "calibrated");
     for (const std::string& name : source.stored_names()) {
       if (const Packing stored = source.checkpoint()->packing(name); stored.quantized) {

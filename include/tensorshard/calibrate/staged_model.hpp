@@ -23,18 +23,19 @@ class StagedModel {
         tape(team),
         graph_(graph),
         source_(source),
-        network_(graph, *peers_, 1, false, unlimited, unlimited) {}
+        views_(graph.table.parameters.size()),
+        network_(training::Roster(graph), *peers_, 1, false, unlimited, unlimited) {}
 
   /// Every parameter has its addresses, but only those of `stage` get memory.
   void load(const Stage& stage) {
     unload();
     weights_ = Buffer(network_.layout.held_elements() * sizeof(float), /*sparse=*/true);
     for (const ParameterId id : stage.parameters) {
-      if (id == no_parameter) continue;
       const Parameter& parameter = graph_.table.parameters[id];
       const Range columns{0, parameter.columns()};
       const MatrixView<float> values{weights_.as<float>() + network_.layout.start(network_.places[id].id),
                                      parameter.rows(), columns.size(), columns.size()};
+      views_[id] = {reinterpret_cast<const std::byte*>(values.data)};
       team.split(values.rows, panel_rows, [&](Range rows) {
         source_.checkpoint()->read(source_.name(id), {rows, columns}, values.block(rows, columns));
       });
@@ -48,7 +49,7 @@ class StagedModel {
            const std::function<void()>& then = {}) {
     training::Context context{.graph = graph_,
                               .network = network_,
-                              .weights = {weights_.data(), sizeof(float)},
+                              .views = views_,
                               .gradients = nullptr,
                               .team = team,
                               .kernels = team.kernels,
@@ -76,6 +77,7 @@ class StagedModel {
   const TensorSource& source_;
   comm::Single world_;
   std::unique_ptr<Exchange> peers_ = erase(world_);
+  training::Views views_;
   training::Network network_;
   Buffer weights_;
 };

@@ -6,13 +6,13 @@
 #include <variant>
 #include <vector>
 
-#include "tensorshard/graph/graph.hpp"
+#include "tensorshard/train/stages.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::calibration {
 
 struct Stage {
   Range nodes;
-  std::vector<ParameterId> parameters{};            ///< All that it reads. Some may be `no_parameter`.
+  std::vector<ParameterId> parameters{};            ///< All that it reads.
   std::vector<std::vector<ParameterId>> readers{};  ///< Its matrices, with those that have one input together.
 };
 
@@ -32,27 +32,22 @@ class StageCutter {
   }
 
  private:
-  StageCutter(const Graph& graph, Range nodes) : graph_(graph), stage_{nodes} {
+  StageCutter(const Graph& graph, Range nodes)
+      : graph_(graph), stage_{nodes, training::ParametersRead::by(graph, nodes)} {
     for (const size_t index : indices(nodes)) {
       const Node& node = graph.nodes[index];
       std::visit([&](const auto& operation) { this->add(operation, node); }, node.operation);
     }
   }
 
-  void need(std::initializer_list<ParameterId> ids) { stage_.parameters.insert(stage_.parameters.end(), ids); }
-
   /// `place` may be that of a new input.
   void add_readers(std::span<const Module> modules, size_t place) {
     stage_.readers.resize(std::max(stage_.readers.size(), place + 1));
-    for (const Module& module : modules) {
-      need({module.weight, module.bias});
-      stage_.readers[place].push_back(module.weight);
-    }
+    for (const Module& module : modules) stage_.readers[place].push_back(module.weight);
   }
 
   void add(const op::Embed& operation, const Node& /*node*/) {
     const MatrixSpec& table = graph_.table.matrices[operation.table];
-    need({table.parts[0][0].weight});
     if (table.use == MatrixUse::looked_up) stage_.readers.push_back({table.parts[0][0].weight});
   }
   void add(const op::Project& operation, const Node& node) {
@@ -66,15 +61,7 @@ class StageCutter {
     }
   }
   void add(const op::Logits& operation, const Node& /*node*/) { add_readers({&operation.module, 1}, 0); }
-  void add(const op::Positions& operation, const Node& /*node*/) { need({operation.table}); }
-  void add(const op::Vector& operation, const Node& /*node*/) { need({operation.vector}); }
-  void add(const op::RouterLogits& operation, const Node& /*node*/) { need({operation.module.weight}); }
-  void add(const op::Normalize& operation, const Node& /*node*/) { need({operation.gain, operation.bias}); }
-  void add(const op::Attend& operation, const Node& /*node*/) {
-    need({operation.sinks});
-    if (operation.bias) need({graph_.biases[*operation.bias].table});
-  }
-  /// The others have no parameters.
+  /// The others have no matrices that are quantised.
   void add(const auto& /*operation*/, const Node& /*node*/) {}
 
   const Graph& graph_;

@@ -92,19 +92,25 @@ class OutputFolder {
     sync_folder(target().parent_path());
   }
 
+  /// The first thing in `folder` that no `commit` listed there, if any.
+  static std::string foreign_file_in(const std::filesystem::path& folder) {
+    const std::filesystem::path listing = folder / listing_name;
+    const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
+    const std::string present = folder_contents(folder);
+    for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
+      end = present.find('\n', start);
+      std::string name = present.substr(start, end - start);
+      if (ours.find(concat("\n", name, "\n")) == std::string::npos) return name;
+    }
+    return {};
+  }
+
  private:
   void require_replaceable() const {
     if (!is_present(target())) return;
     if (!is_folder(target())) fail<FileError>(target(), " exists and is not a folder: choose another output");
-    const std::filesystem::path listing = target() / listing_name;
-    const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
-    const std::string present = folder_contents(target());
-    for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
-      end = present.find('\n', start);
-      const std::string name = present.substr(start, end - start);
-      if (ours.find(concat("\n", name, "\n")) != std::string::npos) continue;
+    if (const std::string name = foreign_file_in(target()); !name.empty())
       fail<FileError>(target(), " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
-    }
   }
 
   /// Undoes a `replace_target` whose writer was killed. A job's script may have made an empty target since.

@@ -13,6 +13,7 @@
 #include "tensorshard/convert/merge.hpp"
 #include "tensorshard/convert/model_files.hpp"
 #include "tensorshard/convert/model_folder.hpp"
+#include "tensorshard/convert/pruned_rows.hpp"
 #include "tensorshard/convert/published_form.hpp"
 #include "tensorshard/models/all.hpp"
 
@@ -42,6 +43,9 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     if (!is_sharded(checkpoint))
       source.weights = as_published(std::move(source.weights), recognize(families_of<models::All>(), given));
   }
+  if (const auto* run = dynamic_cast<const ShardedCheckpoint*>(source.weights.get()); run != nullptr && adapter.empty())
+    finish_compression(run->details().child("compression"), source, config, families_of<models::All>(),
+                       options.on_warning);
   if (!adapter.empty()) {
     auto folded = std::make_unique<FoldedCheckpoint>(
         std::move(source.weights), recognize(families_of<models::All>(), config_at(model_files)), checkpoint, adapter);

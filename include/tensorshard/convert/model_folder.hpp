@@ -35,8 +35,10 @@ inline void require_apart(const std::filesystem::path& output, const std::filesy
 /// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
 /// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
 inline void require_expendable(const std::filesystem::path& output) {
-  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   constexpr const char* remedy = ": choose another output, or remove it first";
+  if (is_present(output / adapter_state_name / manifest_name))
+    fail<FileError>(output, " holds a training checkpoint", remedy);
+  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   std::string kind;
   try {
     kind = Config(output / manifest_name).get<std::string>("kind");  // A wrong checksum does not make it expendable.

@@ -12,6 +12,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 using std::size_t;
 using TokenId = std::int32_t;
+/// In training, the label of a token that is not predicted, as in transformers.
+inline constexpr TokenId ignored_label = -100;
 
 /// The indices [first, last). Any range may be empty.
 struct Range {

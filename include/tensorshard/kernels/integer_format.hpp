@@ -80,20 +80,25 @@ class IntegerFormat {
       const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(first / quantized_group)) + row;
       const auto* lines =
           reinterpret_cast<const std::int32_t*>(panel + codes_at(first / quantized_group)) + (row - lane);
-      std::array<std::array<std::int32_t, S::lanes>, group_words> words;
-      for (size_t quarter = 0; quarter < 4; ++quarter) {
-        unroll<quarter_steps>(
-            [&](auto step) { S::store(words[word_of(quarter, step)].data(), load_codes<step>(lines, quarter)); });
-      }
+      std::array<std::int32_t, group_words> words;
+      unroll<group_words>([&](auto index) TENSORSHARD_INLINE {
+        std::array<std::int32_t, S::lanes> of_rows;
+        S::store(of_rows.data(), load_codes<index % quarter_steps>(lines, index / quarter_steps));
+        words[word_of(index / quarter_steps, index % quarter_steps)] = of_rows[lane];
+      });
       const auto scale = static_cast<float>(halves[0]);
       const float offset = Fit::symmetric ? -128 * scale : static_cast<float>(halves[panel_rows]);
       std::array<float, quantized_group> group;
-      for (size_t column = 0; column < quantized_group; ++column) {
-        const auto code = static_cast<std::uint8_t>(words[column % group_words][lane] >> (column / group_words * 8));
-        group[column] = scale * static_cast<float>(code) + offset;  // The product is exact.
+      for (size_t word = 0; word < group_words; word += S::lanes) {
+        unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+          const Ints codes = S::bit_and(S::template shift_right<8 * byte>(S::load(&words[word])), S::set_int(0xFF));
+          // The product is exact.
+          S::store(&group[byte * group_words + word], S::fma(S::convert(codes), S::set(scale), S::set(offset)));
+        });
       }
-      GroupRotation<S>::undo(group.data(), group.data());
-      std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
+      const bool whole = first + quantized_group <= out.size();
+      GroupRotation<S>::undo(group.data(), whole ? &out[first] : group.data());
+      if (!whole) std::copy_n(group.begin(), out.size() - first, &out[first]);
     }
   }
 

@@ -32,19 +32,17 @@ struct TileSizes {
   size_t registers;  ///< Vector registers.
   bool pairs;        ///< Whether bytes are multiplied by pmaddubsw, whose 16-bit products need registers of their own.
 
-  TileShapes floats;    ///< f32, bf16 and f16 weights, and the key-value cache.
+  TileShapes floats;    ///< f32, bf16 and f16 weights, the key-value cache, and training.
   TileShapes coded;     ///< bf16 weights in 12 bits. Empty where that is not known to be faster.
   TileShapes int4;      ///< 4-bit codes.
   TileShapes int8;      ///< 8- and 6-bit codes.
   TileShapes winograd;  ///< 4-bit codes expanded for many tokens. Empty where that does not pay.
-  size_t gemm_rows;     ///< The tile of training's products is this many rows
-  size_t gemm_vectors;  ///< by this many vectors of columns.
 };
 
 // The register budget, in vectors of sums:
 //
 //                                 16 registers   32 registers   The others hold
-//   floats, gemm                       12             24        weights, and a broadcast input for each token
+//   floats                             12             24        weights, and a broadcast input for each token
 //   integers                           10             16        codes, inputs, masks, and float32 totals if they fit
 //   4 bits with pmaddubsw              10             16        also the 16-bit products
 //   6 or 8 bits with it, or Winograd    8             16        also a second step's codes, or the widened products
@@ -53,16 +51,16 @@ struct TileSizes {
 // Without vectors even the smallest tile is over budget.
 // clang-format off
 inline constexpr auto tile_size_table = std::to_array<TileSizes>({
-  // lanes, registers, pairs, floats, coded, int4, int8, winograd, gemm rows and vectors
-  { 1, 16, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 2},  // No vectors
-  { 1, 32, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 4},  // No vectors, AArch64
-  { 4, 16, false, {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSE2, other 128-bit sets
-  { 4, 16, true,  {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSSE3, SSE4
-  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {},                   {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {},             6, 4},  // NEON
-  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       {{1, 1, 1, 1}}, 6, 2},  // AVX2
-  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    {},             6, 2},  // AVX-VNNI
-  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {},             6, 4},  // AVX-512
-  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4}},       {{4, 4, 4, 4}},       {},             6, 4},  // AVX512-VNNI
+  // lanes, registers, pairs, floats, coded, int4, int8, winograd
+  { 1, 16, false, {{1}},                {},                   {{1}},                {{1}},                {}},              // No vectors
+  { 1, 32, false, {{1}},                {},                   {{1}},                {{1}},                {}},              // No vectors, AArch64
+  { 4, 16, false, {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {}},              // SSE2, other 128-bit sets
+  { 4, 16, true,  {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {}},              // SSSE3, SSE4
+  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {},                   {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {}},              // NEON
+  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       {{1, 1, 1, 1}}},  // AVX2
+  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    {}},              // AVX-VNNI
+  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {}},              // AVX-512
+  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4}},       {{4, 4, 4, 4}},       {}},              // AVX512-VNNI
 });
 // clang-format on
 

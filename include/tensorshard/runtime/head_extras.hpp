@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/checkpoint/sharded/manifest.hpp"
@@ -14,6 +15,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 class HeadExtras {
  public:
   using Features = std::array<std::uint32_t, outlier_columns>;
+
+  static Features most_amplified(std::vector<float> gains) {
+    for (float& value : gains) value = std::abs(value);
+    Features features{};
+    for (std::uint32_t& feature : features) {
+      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
+      gains[feature] = -1;
+    }
+    return features;
+  }
 
   /// The slice `head` must not be empty.
   HeadExtras(const TensorSource& source, const MatrixLoad& head)
@@ -60,11 +71,7 @@ class HeadExtras {
   void choose_features(ParameterId gain) {
     std::vector<float> gains(width_);
     source_.read(gain, {{0, width_}, {0, 1}}, {gains.data(), width_, 1, 1});
-    for (float& value : gains) value = std::abs(value);
-    for (std::uint32_t& feature : features_) {
-      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
-      gains[feature] = -1;
-    }
+    features_ = most_amplified(std::move(gains));
   }
 
   void for_rows(Range rows, FunctionRef<void(std::span<const float>)> visit) const {

@@ -13,6 +13,12 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
+/// would drown the logits in noise, so such a head keeps them apart.
+inline bool keeps_outliers(const MatmulKernel& format, size_t width) {
+  return format.encoding() != "F32" && width >= outlier_columns;
+}
+
 /// A rank's slice of a `MatrixSpec`, which may be empty.
 struct MatrixLoad {
   const MatmulKernel* kernel = nullptr;
@@ -128,12 +134,10 @@ class LoadList {
     matrices.push_back(std::move(load));
   }
 
-  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
-  /// would drown the logits in noise, so they are kept apart.
   void add_head(const HeadSpec& head, size_t width, MatrixLoad& load) {
     load.spec = head;
     if (head.normalized || head.scale != 1) load.row_scales = take<float>(load.part_panels * panel_rows);
-    if (load.kernel->encoding() == "F32" || width < outlier_columns) load.spec.input_gain = no_parameter;
+    if (!keeps_outliers(*load.kernel, width)) load.spec.input_gain = no_parameter;
     if (load.spec.input_gain == no_parameter) return;
     load.outlier_features = take<std::uint32_t>(outlier_columns);
     load.outlier_weights = take<Float16>(load.part_panels * outlier_columns * panel_rows);

@@ -22,6 +22,12 @@ struct TemplateOptions {
   bool special_tokens_in_messages = false;  ///< Recognise those that the messages, tools and variables spell.
 };
 
+/// For `TrainOptions::labels`: a label is the token itself, or -100 if that is not predicted.
+struct LabelledIds {
+  std::vector<TokenId> ids{};
+  std::vector<TokenId> labels{};
+};
+
 /// Cheap to copy, and safe to use from many threads at once.
 class ChatTemplate {
  public:
@@ -42,6 +48,11 @@ class ChatTemplate {
   /// The ids of what `render` gives. Only the template itself can write a special token, unless the options allow more.
   [[nodiscard]] std::vector<TokenId> encode(const Tokenizer& tokenizer, const nlohmann::ordered_json& messages,
                                             const TemplateOptions& options = {}) const;
+
+  /// A finished conversation, in which the assistant's turns are predicted: what the template puts in `generation`
+  /// blocks, or else all from the end of the prompt for a turn to the end of that turn. It adds no generation prompt.
+  [[nodiscard]] LabelledIds encode_for_training(const Tokenizer& tokenizer, const nlohmann::ordered_json& messages,
+                                                const TemplateOptions& options = {}) const;
 
  private:
   friend class Chat;

@@ -1,6 +1,7 @@
 // Defines what text/chat_template.hpp declares.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "tensorshard/checkpoint/model_files.hpp"
 #include "tensorshard/text/chat_template.hpp"
+#include "tensorshard/text/chat_template/assistant_turns.hpp"
 #include "tensorshard/text/chat_template/context.hpp"
 #include "tensorshard/text/chat_template/files.hpp"
 #include "tensorshard/text/jinja/interpreter.hpp"
@@ -25,11 +27,6 @@ class ModelTemplates {
     std::string source;
     std::string with_prelude;  ///< What `program` is made from, if that is more than the source.
     jinja::Program program;
-  };
-
-  struct Prompt {
-    std::string text;
-    std::vector<Range> quoted;  ///< What came from the conversation.
   };
 
   explicit ModelTemplates(const ModelFiles& files) : ModelTemplates(files, find_templates(files)) {}
@@ -82,8 +79,11 @@ class ModelTemplates {
     try {
       const jinja::Collection context =
           jinja::context_of(messages, options.tools, options.variables, options.add_generation_prompt, special_tokens_);
-      const jinja::Text prompt = jinja::Interpreter(program, context, budget).run();
-      return {std::string(prompt.view()), {prompt.quoted().begin(), prompt.quoted().end()}};
+      jinja::Interpreter interpreter(program, context, budget);
+      const jinja::Text prompt = interpreter.run();
+      return {std::string(prompt.view()),
+              {prompt.quoted().begin(), prompt.quoted().end()},
+              {interpreter.generated().begin(), interpreter.generated().end()}};
     } catch (const jinja::Fault& fault) {
       fail<InvalidArgument>("the chat template fails on this conversation: ", fault.what());
     }
@@ -125,9 +125,40 @@ TENSORSHARD_ENTRY std::string ChatTemplate::render(const nlohmann::ordered_json&
 TENSORSHARD_ENTRY std::vector<TokenId> ChatTemplate::encode(const Tokenizer& tokenizer,
                                                             const nlohmann::ordered_json& messages,
                                                             const TemplateOptions& options) const {
-  auto [text, quoted] = templates_->render(messages, options);
-  if (options.special_tokens_in_messages) quoted.clear();
-  return tokenizer.encode_prompt(text, quoted);
+  detail::text::Prompt prompt = templates_->render(messages, options);
+  if (options.special_tokens_in_messages) prompt.quoted.clear();
+  return tokenizer.encode_prompt(prompt.text, prompt.quoted);
+}
+
+TENSORSHARD_ENTRY LabelledIds ChatTemplate::encode_for_training(const Tokenizer& tokenizer,
+                                                                const nlohmann::ordered_json& messages,
+                                                                const TemplateOptions& options) const {
+  TemplateOptions own = options;
+  const auto render_part = [&](const nlohmann::ordered_json& part, bool add_generation_prompt) {
+    own.add_generation_prompt = add_generation_prompt;
+    return templates_->render(part, own);
+  };
+  detail::text::Prompt whole = render_part(messages, false);
+  const std::vector<Range> turns = detail::text::AssistantTurns::of(messages, whole, render_part);
+  if (options.special_tokens_in_messages) whole.quoted.clear();
+  LabelledIds result{tokenizer.encode_prompt(whole.text, whole.quoted)};
+  result.labels.assign(result.ids.size(), ignored_label);
+
+  // The tokens that end by a byte, and those that start before it. A token that lies across the edge of a turn counts.
+  const auto tokens_before = [&](size_t byte) {
+    const std::string_view text = whole.text;
+    const size_t end = byte < text.size() ? detail::character_start(text, byte) : text.size();
+    const std::vector<TokenId> ids = tokenizer.encode_prompt(text.substr(0, end), whole.quoted);
+    const auto shared = static_cast<size_t>(std::ranges::mismatch(ids, result.ids).in1 - ids.begin());
+    return Range{shared, std::min(shared + (shared < ids.size() ? 1 : 0), result.ids.size())};
+  };
+  for (const Range turn : turns) {
+    if (turn.empty()) continue;
+    const size_t last = tokens_before(turn.last).last;
+    for (size_t index = tokens_before(turn.first).first; index < last; ++index)
+      result.labels[index] = result.ids[index];
+  }
+  return result;
 }
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

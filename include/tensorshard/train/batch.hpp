@@ -22,15 +22,25 @@ using Ids = std::span<const TokenId>;
 using Dataset = std::span<const std::vector<TokenId>>;
 
 /// What a model learns from. A decoder alone predicts each of `ids` but the first. With a `source`, which is for its
-/// encoder, it predicts them all.
+/// encoder, it predicts them all. A classifier has only a source.
 struct Example {
   Ids ids;
   Ids source{};
+  Ids labels{};  ///< See `TrainOptions`.
+  Ids types{};
+  std::span<const float> scores{};
 
-  /// The predicted tokens.
-  [[nodiscard]] size_t rows() const {
-    return source.empty() ? ids.size() - std::min<size_t>(ids.size(), 1) : ids.size();
+  /// One for each row of logits.
+  [[nodiscard]] Ids targets() const {
+    const Ids all = labels.empty() ? ids : labels;
+    return all.subspan(source.empty() && !all.empty() ? 1 : 0);
   }
+  [[nodiscard]] size_t predictions() const {
+    if (!scores.empty()) return 1;
+    return targets().size() - (labels.empty() ? 0 : static_cast<size_t>(std::ranges::count(targets(), ignored_label)));
+  }
+  /// The tokens that the last stack reads.
+  [[nodiscard]] size_t rows() const { return ids.empty() ? source.size() : targets().size(); }
 };
 
 /// The data as an endless stream, epoch after epoch. A place in it is one number, which holds for any batch and ranks.
@@ -76,17 +86,19 @@ struct SpecialIds {
 struct Tokens {
   std::vector<size_t> ids;
   std::vector<size_t> positions;
+  std::vector<size_t> types;
   std::vector<size_t> document_starts;  ///< As positions.
   std::vector<Range> sequences;
 
   [[nodiscard]] size_t size() const { return ids.size(); }
 
-  void add(TokenId first, Ids rest, std::optional<TokenId> document_end = {}) {
+  void add(TokenId first, Ids rest, std::optional<TokenId> document_end = {}, Ids own_types = {}) {
     sequences.push_back(shifted({0, 1 + rest.size()}, size()));
     for (size_t position = 0, start = 0; position <= rest.size(); ++position) {
       const TokenId id = position == 0 ? first : rest[position - 1];
       ids.push_back(static_cast<size_t>(id));
       positions.push_back(position);
+      types.push_back(own_types.empty() ? 0 : static_cast<size_t>(own_types[position]));
       document_starts.push_back(start);
       if (id == document_end) start = position + 1;
     }
@@ -98,20 +110,34 @@ struct MicroBatch {
   Tokens source;
   Tokens inputs;
   std::vector<size_t> targets;
+  std::vector<size_t> target_rows;  ///< The rows before the head that have those.
+  size_t idle_rows = 0;             ///< The others, which need no logits.
+  std::vector<std::span<const float>> scores;
 
   void add(const Example& example, const SpecialIds& special) {
-    const Ids predicted = example.ids.last(example.rows());
+    const Ids ids = example.ids;
     const bool alone = example.source.empty();
-    if (!alone) source.add(example.source[0], example.source.subspan(1));
-    inputs.add(alone ? example.ids[0] : special.decoder_start, predicted.first(predicted.size() - 1),
-               special.document_end);
-    targets.insert(targets.end(), predicted.begin(), predicted.end());
+    if (!alone) source.add(example.source[0], example.source.subspan(1), {}, example.types);
+    if (!ids.empty()) {
+      inputs.add(alone ? ids[0] : special.decoder_start, ids.first(ids.size() - 1).subspan(alone ? 1 : 0),
+                 special.document_end);
+    }
+    if (!example.scores.empty()) scores.push_back(example.scores);
+    for (const TokenId target : example.targets()) {
+      if (target == ignored_label) {
+        ++idle_rows;
+        continue;
+      }
+      target_rows.push_back(targets.size() + idle_rows);
+      targets.push_back(static_cast<size_t>(target));
+    }
   }
 };
 
 struct Assignment {
   std::vector<MicroBatch> passes;  ///< As many on every rank, so some may be empty.
-  size_t tokens = 0;               ///< Predicted in the whole batch.
+  size_t predictions = 0;          ///< In the whole batch.
+  size_t rows = 0;
 };
 
 /// The longest sequences first, each to the rank that has the fewest tokens so far.
@@ -119,7 +145,8 @@ inline Assignment assign(std::span<const Example> batch, const SpecialIds& speci
                          size_t chunk) {
   std::multimap<size_t, Example, std::greater<>> by_rows;
   for (const Example& example : batch) {
-    if (example.rows() > 0) by_rows.emplace(example.rows() + example.source.size(), example);
+    const size_t rows = example.rows() + (example.ids.empty() ? 0 : example.source.size());
+    if (example.predictions() > 0) by_rows.emplace(rows, example);
   }
   struct Load {
     size_t tokens = 0;
@@ -133,7 +160,8 @@ inline Assignment assign(std::span<const Example> batch, const SpecialIds& speci
     if (load.passes == 0 || load.in_last_pass + rows > chunk) load = {load.tokens, load.passes + 1, 0};
     load.tokens += rows;
     load.in_last_pass += rows;
-    result.tokens += example.rows();
+    result.predictions += example.predictions();
+    result.rows += example.rows();
     result.passes.resize(std::max(result.passes.size(), load.passes));
     if (&load == &loads[rank]) result.passes[load.passes - 1].add(example, special);
   }

@@ -33,6 +33,7 @@ inline size_t launch(const TrainingJob& job, Exchange* world) {
   failing_together(world, [&] {
     require_instructions();
     check(options);
+    check_dtype(job.dtype.dtype, options);
     if (slower_than_need_be() && options.on_warning) options.on_warning(slow_path_warning);
     const Machine machine = Machine::detect();
     PlacementRequest request{.ranks = options.ranks, .threads = options.threads};
@@ -52,7 +53,7 @@ inline size_t launch(const TrainingJob& job, Exchange* world) {
       failing_together(&peers, [&] {
         const auto cpus = std::span(placement.cpus).subspan(rank * placement.threads, placement.threads);
         ThreadTeam team(job.kernels, {cpus.begin(), cpus.end()});
-        const size_t done = Run(job, team, peers, rank == 0).execute(machine.available_memory / peers.host_size());
+        const size_t done = Run(job, {team, peers, *own}).execute(machine.available_memory / peers.host_size());
         if (rank == 0) steps = done;
       });
     });

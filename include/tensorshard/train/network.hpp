@@ -1,11 +1,12 @@
-// The parameter table, laid out flat for the optimiser.
+// The parameters that a run learns, laid out flat for the optimiser.
 #pragma once
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "tensorshard/graph/graph.hpp"
+#include "tensorshard/train/roster.hpp"
 #include "tensorshard/train/zero/layout.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
@@ -46,31 +47,35 @@ class Network {
   };
 
   /// The layout grows with the weights, so it stops at `most_elements` of them, before a run can count its bytes.
-  Network(const Graph& graph, const Exchange& peers, size_t expert_groups, bool sharded, size_t group_elements,
+  Network(Roster own_roster, const Exchange& peers, size_t expert_groups, bool sharded, size_t group_elements,
           size_t most_elements)
-      : parameters(graph.table.parameters),
+      : roster(std::move(own_roster)),
         layout(peers, sharded, group_elements),
         placement(peers.size(), expert_groups),
         places(parameters.size()),
         peers_(peers),
         most_elements_(most_elements) {
-    for (ParameterId id = 0; id < parameters.size();) {
+    for (size_t index = 0; index < learnt.size();) {
+      const ParameterId id = learnt[index];
       ParameterId end = id;
-      while (end < parameters.size() && parameters[end].expert) ++end;
+      while (placement.spread() && end < parameters.size() && parameters[end].expert) ++end;
       if (end > id) {
         add_experts({id, end});
-        id = end;
       } else {
         places[id] = {add(parameters[id]), {0, peers.size()}};
-        ++id;
       }
+      index += std::max<size_t>(end - id, 1);
     }
   }
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
 
-  const std::vector<Parameter>& parameters;
+  const Roster roster;
+  const std::vector<Parameter>& parameters = roster.parameters;
+  const std::vector<ParameterId> learnt = roster.learnt();
   Layout layout;
   ExpertPlacement placement;
-  std::vector<Place> places;  ///< By `ParameterId`.
+  std::vector<Place> places;  ///< By `ParameterId`, for those that are learnt.
 
  private:
   /// Matrices and embeddings decay, and vectors do not.

@@ -78,8 +78,8 @@ class ArrayOptimizer {
     if (parameters.element_bytes == sizeof(float)) return;
     for (const Group& group : layout_.groups) {
       const Range owned = shifted(layout_.owned(group), group.start);
-      kernels.gemm.widen({static_cast<const BFloat16*>(parameters.data) + owned.first, owned.size()},
-                         optimizer_.field(Field::master, group).data());
+      kernels.rounding.widen({static_cast<const BFloat16*>(parameters.data) + owned.first, owned.size()},
+                             optimizer_.field(Field::master, group).data());
     }
   }
 
@@ -103,8 +103,8 @@ class ArrayOptimizer {
     team_.split(group.size, ThreadTeam::line_floats, [&](Range part) {
       const size_t first = group.start + part.first;
       if (narrow) {
-        team_.kernels.gemm.widen({static_cast<const BFloat16*>(gradients.data) + first, part.size()},
-                                 &bucket[part.first]);
+        team_.kernels.rounding.widen({static_cast<const BFloat16*>(gradients.data) + first, part.size()},
+                                     &bucket[part.first]);
       } else {
         std::copy_n(static_cast<const float*>(gradients.data) + first, part.size(), &bucket[part.first]);
       }

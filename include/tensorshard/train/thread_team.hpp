@@ -21,7 +21,8 @@ class ThreadTeam {
   /// A thread for each list of CPUs. The caller is the first, and binds itself.
   ThreadTeam(const Kernels& rank_kernels, std::vector<std::vector<int>> cpus)
       : kernels(rank_kernels), pool_(std::make_unique<ThreadPool>(with_first_unbound(std::move(cpus)))) {
-    for (size_t thread = 0; thread < size(); ++thread) scratch_.emplace_back(kernels.gemm.scratch_bytes());
+    const size_t bytes = std::max(kernels.products.scratch_bytes(), products(true).scratch_bytes());
+    for (size_t thread = 0; thread < size(); ++thread) scratch_.emplace_back(bytes);
   }
 
   [[nodiscard]] size_t size() const { return pool_->size(); }
@@ -37,6 +38,13 @@ class ThreadTeam {
     split(count, 1, [&](Range rows) { std::ranges::for_each(indices(rows), work); });
   }
 
+  /// The same, for work that needs memory of the thread's own.
+  void split(size_t count, FunctionRef<void(Range, size_t thread)> work) {
+    run([&](size_t thread) {
+      if (const Range part = even_part(count, size(), thread); !part.empty()) work(part, thread);
+    });
+  }
+
   /// For tasks of unequal cost: a thread that is free takes the next.
   void deal(size_t tasks, FunctionRef<void(size_t task, size_t thread)> work) {
     std::atomic<size_t> next = 0;
@@ -46,8 +54,9 @@ class ThreadTeam {
   }
 
   /// Each thread takes one block of the result, of the shape that has it pack least. Rows that need no turning are only
-  /// read, which is cheaper.
-  void multiply(const Factor& a, const Factor& b, const Target& out) {
+  /// read, which is cheaper. If `narrow`, a CPU that multiplies bfloat16 rounds both sides to that.
+  void multiply(const Factor& a, const Factor& b, const Target& out, bool narrow = false) {
+    const ProductKernel& kernel = products(narrow);
     const auto edges = [&](size_t bands) {
       return a.rows / bands / (a.transposed ? 1 : 4) + b.columns / (size() / bands);
     };
@@ -57,14 +66,15 @@ class ThreadTeam {
     }
     run([&](size_t thread) {
       const Range rows = cut(a.rows, 1, bands, thread % bands), depth{0, a.columns};
-      const Range columns = cut(b.columns, kernels.gemm.column_grain(), size() / bands, thread / bands);
-      multiply_on(thread, a.block(rows, depth), b.block(depth, columns), {out.matrix.block(rows, columns), out.add});
+      const Range columns = cut(b.columns, kernel.column_grain(), size() / bands, thread / bands);
+      kernel.multiply(a.block(rows, depth), b.block(depth, columns), {out.matrix.block(rows, columns), out.add},
+                      scratch_[thread].data());
     });
   }
 
   /// For use within a task.
   void multiply_on(size_t thread, const Factor& a, const Factor& b, const Target& out) const {
-    kernels.gemm.multiply(a, b, out, scratch_[thread].as<float>());
+    kernels.products.multiply(a, b, out, scratch_[thread].data());
   }
 
   void add(std::span<float> values, const float* addend) {
@@ -91,6 +101,10 @@ class ThreadTeam {
   const Kernels& kernels;
 
  private:
+  [[nodiscard]] const ProductKernel& products(bool narrow) const {
+    return narrow && kernels.bf16_products != nullptr ? *kernels.bf16_products : kernels.products;
+  }
+
   static std::vector<std::vector<int>> with_first_unbound(std::vector<std::vector<int>> cpus) {
     if (!cpus.empty()) cpus.front().clear();
     return cpus;

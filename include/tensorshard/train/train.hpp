@@ -1,7 +1,6 @@
 // Fine-tuning a model, where the four policies meet. docs/training.md is the manual.
 #pragma once
 
-#include <concepts>
 #include <filesystem>
 #include <span>
 #include <vector>
@@ -15,22 +14,21 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 namespace detail::training {
 
-size_t start_job(const std::vector<Family>& families, const Kernels& kernels, size_t weight_bytes,
+size_t start_job(const std::vector<Family>& families, const Kernels& kernels, const detail::Kernels& dtype,
                  const std::filesystem::path& model, std::span<const std::vector<TokenId>> data,
                  const std::filesystem::path& output, const TrainOptions& options, Exchange* world);
 
 template <class Families, class Dtype, class Simd>
 size_t start(const std::filesystem::path& model, std::span<const std::vector<TokenId>> data,
              const std::filesystem::path& output, const TrainOptions& options, Exchange* world) {
-  static_assert(std::same_as<Dtype, f32> || std::same_as<Dtype, bf16>, "training takes the dtype f32 or bf16");
-  constexpr size_t weight_bytes = std::same_as<Dtype, f32> ? sizeof(float) : sizeof(BFloat16);
-  return start_job(families_of<Families>(), kernels_of<Simd>(), weight_bytes, model, data, output, options, world);
+  return start_job(families_of<Families>(), kernels_of<Simd>(), detail::kernels_of<Dtype, Simd>(), model, data, output,
+                   options, world);
 }
 
 }  // namespace detail::training
 
 /// Trains `model` to predict each token of `sequences` from those before it, with all ranks in this process. Leaves a
-/// checkpoint in `output`, and returns the steps that it holds.
+/// checkpoint in `output`, and returns the steps that it holds. A `Dtype` other than f32 or bf16 is for LoRA's base.
 template <class Family, class Dtype = f32, class Simd = simd::Default>
 size_t train(const std::filesystem::path& model, std::span<const std::vector<TokenId>> sequences,
              const std::filesystem::path& output, const TrainOptions& options = {}) {

@@ -22,6 +22,9 @@ inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
 inline constexpr const char* trained_weights_name = "weights.safetensors";
 
+/// The folder in which an adapter that is being trained has its training checkpoint.
+inline constexpr const char* adapter_state_name = "optimizer";
+
 /// The name of a rank's file. Each # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
 inline std::string rank_file_name(size_t rank, size_t ranks) { return fill_numbers(rank_file_pattern, {rank, ranks}); }
@@ -71,7 +74,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 
 struct Manifest {
   std::string kind;
-  size_t version = 1;  ///< Version 2 has nothing that a training checkpoint needs.
+  size_t version = 1;  ///< A training checkpoint needs version 2 only for LoRA or compression.
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
   std::map<std::string, ShardedTensor, std::less<>> tensors{};

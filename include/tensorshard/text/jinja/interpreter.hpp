@@ -53,11 +53,15 @@ class Interpreter {
   /// Throws a `Fault` that starts with the line.
   Text run() {
     try {
-      return written_by(*program_.root, open_scope(nullptr));
+      execute(*program_.root, open_scope(nullptr), output_);
+      return std::move(output_);
     } catch (const Fault& fault) {
       refuse("line ", line_, ": ", fault.what());
     }
   }
+
+  /// The bytes of the output that `generation` blocks wrote.
+  [[nodiscard]] const Vector<Range>& generated() const { return generated_; }
 
  private:
   using ScopePointer = std::shared_ptr<Scope>;
@@ -94,12 +98,22 @@ class Interpreter {
         break;
       case Syntax::scope:
         return execute(node[0], open_scope(scope), out);
+      case Syntax::generation:
+        return generate(node[0], open_scope(scope), out);
       case Syntax::loop:
         return run_loop(node, scope, out);
       default:
         return node.kind == Syntax::break_loop ? Flow::leave_loop : Flow::next_turn;
     }
     return Flow::onward;
+  }
+
+  /// As in transformers, what a macro writes counts as if it went to the output at once.
+  Flow generate(const Node& block, const ScopePointer& scope, Text& out) {
+    const size_t start = output_.view().size(), before = out.view().size();
+    const Flow flow = execute(block, scope, out);
+    generated_.push_back(shifted({0, out.view().size() - before}, start));
+    return flow;
   }
 
   /// `ns.text = ns.text + a + b` lets go of the old text before it adds, so that a prompt grows in place.
@@ -292,6 +306,8 @@ class Interpreter {
 
   const Program& program_;
   const Budget& budget_;
+  Text output_;
+  Vector<Range> generated_;
   List context_;  ///< By symbol.
   List spaces_;
   size_t depth_ = 0;

@@ -73,7 +73,7 @@ class Parser : ExpressionParser {
     if (accept("with")) return with_statement();
     if (accept("call")) return call_statement();
     if (accept("filter")) return make(output, {captured("endfilter", true)});
-    if (accept("generation")) return make(scope, {body("endgeneration", false)});
+    if (accept("generation")) return make(generation, {body("endgeneration", false)});
     if (accept("macro")) {
       const Node* name = named(make(variable));
       expect("(");

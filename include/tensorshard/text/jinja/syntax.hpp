@@ -33,12 +33,13 @@ enum class Syntax : unsigned char {
   capture,      ///< block: what it writes, as a string
   macro,        ///< block, parameters...
 
-  block,   ///< statements...
-  scope,   ///< block
-  output,  ///< value
-  branch,  ///< condition, block, ..., and perhaps a last block
-  loop,    ///< target, items, [condition], block, [else block]
-  assign,  ///< target, value
+  block,       ///< statements...
+  scope,       ///< block
+  generation,  ///< block: a scope that marks what the assistant writes
+  output,      ///< value
+  branch,      ///< condition, block, ..., and perhaps a last block
+  loop,        ///< target, items, [condition], block, [else block]
+  assign,      ///< target, value
   break_loop,
   continue_loop,
 };

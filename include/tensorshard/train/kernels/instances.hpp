@@ -3,14 +3,26 @@
 
 #include "tensorshard/kernels/dtypes.hpp"
 #include "tensorshard/train/kernels/derivatives.hpp"
-#include "tensorshard/train/kernels/gemm.hpp"
+#include "tensorshard/train/kernels/products.hpp"
+#include "tensorshard/train/kernels/rounding.hpp"
 #include "tensorshard/train/kernels/updates.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 template <class S>
-inline constexpr Kernels kernel_set{kernel_instance<Gemm<S>>, kernel_instance<RowOperations<S>>,
-                                    kernel_instance<Derivatives<S>>, kernel_instance<Updates<S>>, target_name};
+constexpr const ProductKernel* bf16_products_of() {
+  if constexpr (S::bf16_products) return &kernel_instance<Products<S, BFloat16>>;
+  return nullptr;
+}
+
+template <class S>
+inline constexpr Kernels kernel_set{kernel_instance<Products<S, float>>,
+                                    bf16_products_of<S>(),
+                                    kernel_instance<Rounding<S>>,
+                                    kernel_instance<RowOperations<S>>,
+                                    kernel_instance<Derivatives<S>>,
+                                    kernel_instance<Updates<S>>,
+                                    target_name};
 
 /// Those of the instruction set that `tensorshard::compiled` has chosen.
 const Kernels& dispatched_kernels();

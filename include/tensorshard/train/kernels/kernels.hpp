@@ -50,18 +50,40 @@ struct Target {
   }
 };
 
-class GemmKernel {
+class ProductKernel {
  public:
   /// A result is best cut at multiples of this many columns.
   [[nodiscard]] virtual size_t column_grain() const = 0;
   [[nodiscard]] virtual size_t scratch_bytes() const = 0;
   /// out = a b, or out += a b. `a` is float32. Each output is summed in one order, whatever block it is part of.
-  virtual void multiply(const Factor& a, const Factor& b, const Target& out, float* scratch) const = 0;
-  virtual void widen(std::span<const BFloat16> row, float* out) const = 0;
-  virtual void narrow(std::span<const float> row, BFloat16* out) const = 0;
+  virtual void multiply(const Factor& a, const Factor& b, const Target& out, std::byte* scratch) const = 0;
 
  protected:
-  ~GemmKernel() = default;
+  ~ProductKernel() = default;
+};
+
+struct Extremes {
+  float low = 0, high = 0;
+};
+
+/// The values zero + step * code, for whole codes from the first to the last.
+struct Grid {
+  float zero, step, first_code, last_code;
+};
+
+class RoundingKernel {
+ public:
+  virtual void widen(std::span<const BFloat16> row, float* out) const = 0;
+  virtual void narrow(std::span<const float> row, BFloat16* out) const = 0;
+  /// `row` must not be empty.
+  [[nodiscard]] virtual Extremes extremes(std::span<const float> row) const = 0;
+  /// Ties go to the even code. `out` may be `row`.
+  virtual void round_to_grid(std::span<const float> row, const Grid& grid, float* out) const = 0;
+  /// To what inference's integer format of 4, 6 or 8 bits holds for them.
+  virtual void round_to_format(MatrixView<float> rows, size_t bits) const = 0;
+
+ protected:
+  ~RoundingKernel() = default;
 };
 
 /// Functions of single rows. A `_backward` turns the gradient of the output into that of the input.
@@ -127,7 +149,9 @@ class UpdateKernel {
 };
 
 struct Kernels {
-  const GemmKernel& gemm;
+  const ProductKernel& products;
+  const ProductKernel* bf16_products;  ///< Null unless the CPU has them.
+  const RoundingKernel& rounding;
   const RowKernel& rows;
   const DerivativeKernel& derivatives;
   const UpdateKernel& updates;

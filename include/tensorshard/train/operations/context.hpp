@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorshard/train/batch.hpp"
+#include "tensorshard/train/compress/compressor.hpp"
 #include "tensorshard/train/network.hpp"
 #include "tensorshard/train/operations/tape.hpp"
 #include "tensorshard/train/zero/gradients.hpp"
@@ -31,7 +32,7 @@ struct Observers {
 struct Context {
   const Graph& graph;
   const Network& network;
-  Weights weights;
+  const Views& views;
   Gradients* gradients;  ///< Null if those of the parameters are not wanted.
   ThreadTeam& team;
   const Kernels& kernels;
@@ -43,6 +44,10 @@ struct Context {
   float router_weight;
   std::optional<size_t> padding_id;  ///< Looking it up passes no gradient to its row.
 
+  float row_weight = 0;  ///< One over all its tokens, by which the balance loss is averaged.
+  bool narrow = false;   ///< Matrices are multiplied in bfloat16, where the CPU can.
+  Compressor* compressor = nullptr;
+  std::function<void(Range nodes)> hold{};  ///< `views` are valid only for the nodes that it last got.
   Observers observers{};
   std::vector<RouterStatistics> routing{};  ///< For each sequence.
 
@@ -51,18 +56,28 @@ struct Context {
     return graph.on_source[value.id] ? batch.source : batch.inputs;
   }
 
-  /// As it is stored.
+  /// As it is stored. It must not be packed.
   [[nodiscard]] Factor matrix(ParameterId id) const {
     const Parameter& parameter = network.parameters[id];
     const size_t columns = parameter.columns();
-    return {weights.at<std::byte>(start(id)), parameter.rows(), columns, columns, weights.element_bytes};
+    return {views[id].data, parameter.rows(), columns, columns, views[id].element_bytes};
   }
 
-  /// Copies elements of a parameter as float32.
+  /// Copies elements of a parameter as float32. Those of a packed one must be a row.
   void read(ParameterId id, size_t first, std::span<float> out) const {
-    if (weights.narrow()) return kernels.gemm.widen({weights.at<BFloat16>(start(id) + first), out.size()}, out.data());
-    std::copy_n(weights.at<float>(start(id) + first), out.size(), out.begin());
+    const View& view = views[id];
+    if (view.packed != nullptr) return view.packed->unpack(first / out.size(), out);
+    if (view.element_bytes == sizeof(BFloat16))
+      return kernels.rounding.widen({reinterpret_cast<const BFloat16*>(view.data) + first, out.size()}, out.data());
+    std::copy_n(view.floats() + first, out.size(), out.begin());
   }
+
+  /// For a product that belongs to `weight`. As in inference, a router's stay in float32.
+  void multiply(ParameterId weight, const Factor& a, const Factor& b, const Target& out) const {
+    team.multiply(a, b, out, narrow && network.parameters[weight].role == Parameter::Role::matrix);
+  }
+
+  [[nodiscard]] bool learns(ParameterId id) const { return gradients != nullptr && !network.roster.entries[id].frozen; }
 
   /// A whole parameter as one row, whose data is null for `no_parameter`.
   [[nodiscard]] Matrix vector(ParameterId id) const {
@@ -78,7 +93,18 @@ struct Context {
 
   /// See `Gradients::produce`.
   void produce(ParameterId id, FunctionRef<void(Range rows, const Target&)> write) const {
-    if (gradients != nullptr) gradients->produce(network.places[id].id, write);
+    if (!learns(id)) return;
+    if (compressor == nullptr || !compressor->masks(id)) return gradients->produce(network.places[id].id, write);
+    const Parameter& parameter = network.parameters[id];
+    const Matrix memory = tape.pool.take(1, parameter.rows() * parameter.columns());
+    const MatrixView<float> masked{memory.data, parameter.rows(), parameter.columns(), parameter.columns()};
+    write({0, masked.rows}, {masked});
+    compressor->pass_back(id, memory[0], [&](ParameterId own, const float* values) {
+      gradients->produce(network.places[own].id, [&](Range rows, const Target& target) {
+        team.add({target.cleared().data, rows.size() * target.matrix.columns},
+                 values + rows.first * target.matrix.columns);
+      });
+    });
   }
 
   /// Contributes the sum of the rows of `terms` to the gradient of a parameter that was read as one row.
@@ -94,9 +120,6 @@ struct Context {
       });
     });
   }
-
- private:
-  [[nodiscard]] size_t start(ParameterId id) const { return network.layout.start(network.places[id].id); }
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

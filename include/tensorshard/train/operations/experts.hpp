@@ -29,7 +29,7 @@ inline double router_loss(const Context& context) {
     loss += std::inner_product(choices.begin(), choices.end(), probabilities.begin(), 0.0) / rows / rows *
             static_cast<double>(choices.size() * context.batch.inputs.sequences[index].size());
   }
-  return loss * context.token_weight;
+  return loss * context.row_weight;
 }
 
 inline void count_routes(Context& context, const Matrix& probabilities, const std::vector<size_t>& experts,
@@ -50,8 +50,8 @@ inline void add_balance_gradient(Context& context, const Matrix& gradient) {
   for (size_t index = 0; index < context.routing.size(); ++index) {
     const auto& [choices, probabilities, counted] = context.routing[index];
     const Range rows = context.batch.inputs.sequences[index];
-    const float factor = context.router_weight * context.token_weight *
-                         static_cast<float>(choices.size() * rows.size()) / counted / counted;
+    const float factor = context.router_weight * context.row_weight * static_cast<float>(choices.size() * rows.size()) /
+                         counted / counted;
     for (const size_t row : indices(rows)) context.kernels.rows.add(gradient[row], choices.data(), factor);
   }
 }
@@ -193,9 +193,9 @@ inline Variable routed_experts(Context& context, std::vector<Variable>& in, cons
     for (size_t token = 0; token < tokens; ++token) std::ranges::fill(routing.weights[token], 1.0F);
   }
   rows = dispatch.to_experts(rows);
-  rows = apply_activation(context, apply_blocks(context, rows, std::move(up)),
+  rows = apply_activation(context, Modules::apply(context, rows, std::move(up)),
                           context.graph.table.matrices[mixture.up(0).matrices.first]);
-  rows = dispatch.from_experts(apply_blocks(context, rows, std::move(down)));
+  rows = dispatch.from_experts(Modules::apply(context, rows, std::move(down)));
   return mix_routes(context, rows, row_of, routing.weights);
 }
 

@@ -1,23 +1,17 @@
-// One micro-batch through a graph, from its ids to its loss. Each operation leaves its backward pass on the tape.
+// One micro-batch through a graph, from its ids to its logits. Each operation leaves its backward pass on the tape.
 #pragma once
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "tensorshard/train/operations/taped.hpp"
+#include "tensorshard/train/stages.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
-
-/// What a pass adds to the batch's losses.
-struct Losses {
-  double prediction = 0;
-  double router = 0;
-};
 
 class Forward {
  public:
@@ -27,8 +21,6 @@ class Forward {
 
   /// `purpose` follows "cannot be" in the message.
   static void require_derivatives(const Graph& graph, std::string_view family, std::string_view purpose) {
-    if (graph.encodes(graph.nodes.back()))
-      fail<Unsupported>("the family ", family, " cannot be ", purpose, ": it has no decoder");
     for (const Node& node : graph.nodes) {
       std::visit(
           [&]<class Operation>([[maybe_unused]] const Operation& operation) {
@@ -64,24 +56,19 @@ class Forward {
     last_use_.back() = graph_.nodes.size();  // The loss reads the logits.
   }
 
-  /// Adds the gradients of the micro-batch to those of the step. Collective, also for a rank that has no tokens.
-  Losses run(bool recompute) {
-    context_.tape.pool.reset();
+  /// Collective, also for a rank that has no tokens. This object must last until the tape has been unwound.
+  Variable logits(bool recompute) {
     Variables live;
-    for (Range nodes; nodes.last < graph_.nodes.size();) {
-      const std::optional<size_t> layer = graph_.nodes[nodes.last].layer;
-      nodes.first = nodes.last;
-      while (nodes.last < graph_.nodes.size() && graph_.nodes[nodes.last].layer == layer) ++nodes.last;
-      if (recompute && layer && has_one_result(nodes)) {
+    for (const Range nodes : stages_of(graph_)) {
+      context_.hold(nodes);
+      if (recompute && graph_.nodes[nodes.first].layer && has_one_result(nodes)) {
         run_checkpointed(nodes, live);
       } else {
         run_nodes(nodes, live);
       }
+      context_.tape.defer([this, nodes] { context_.hold(nodes); });
     }
-    const Losses losses{cross_entropy(context_, std::move(live.rbegin()->second)), router_loss(context_)};
-    live.clear();
-    context_.tape.unwind();
-    return losses;
+    return std::move(live.rbegin()->second);
   }
 
   void run_nodes(Range nodes, Variables& live) {

@@ -5,77 +5,14 @@
 #include <cmath>
 #include <functional>
 #include <optional>
-#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "tensorshard/train/operations/modules.hpp"
 #include "tensorshard/train/operations/rows.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
-
-/// A module, and the block of the output that it makes from the same rows of the input.
-struct Application {
-  Module module;
-  Block block;
-};
-
-inline void apply_to(Range rows, std::span<const Module> modules, std::vector<Application>& list) {
-  size_t column = 0;
-  for (const Module& module : modules) {
-    list.push_back({module, {rows, {column, column + module.outputs}}});
-    column += module.outputs;
-  }
-}
-
-/// [in, out]
-inline Factor weight_of(const Context& context, const Module& module) {
-  const Factor stored = context.matrix(module.weight);
-  return context.network.parameters[module.weight].transposed ? stored : stored.transpose();
-}
-
-/// The blocks tile the output, and each band of rows is listed from left to right.
-inline Variable apply_blocks(Context& context, const Variable& x, std::vector<Application> list) {
-  const Range features{0, x.columns};
-  Variable y = context.tape.variable(x.rows, list.back().block.columns.last);
-  for (const auto& [module, block] : list) {
-    if (block.rows.empty()) continue;
-    if (context.observers.inputs) context.observers.inputs(module.weight, x.block(block.rows, features));
-    const MatrixView<float> out = y.block(block.rows, block.columns);
-    if (const Matrix bias = context.vector(module.bias); module.bias != no_parameter) {
-      context.team.for_rows(out.rows, [&](size_t row) { std::ranges::copy(bias[0], out[row].begin()); });
-    }
-    context.team.multiply(Factor::of(x.block(block.rows, features)), weight_of(context, module),
-                          {out, module.bias != no_parameter});
-  }
-
-  context.tape.record(y, [&context, x, features, list = std::move(list)](const Matrix& gradient) {
-    const Target dx = context.tape.target(x.gradient);
-    for (const Application& application : std::views::reverse(list)) {
-      const Module& module = application.module;
-      const auto [rows, columns] = application.block;
-      const Factor input = Factor::of(x.block(rows, features)), dy = Factor::of(gradient.block(rows, columns));
-      if (context.observers.gradients && !rows.empty())
-        context.observers.gradients(module.weight, x.block(rows, features), gradient.block(rows, columns));
-      context.team.multiply(dy, weight_of(context, module).transpose(),
-                            {dx.matrix.block(rows, features), dx.add || columns.last < gradient.columns});
-      context.add_to_vector(module.bias, gradient.block(rows, columns));
-      context.produce(module.weight, [&](Range stored_rows, const Target& target) {
-        const bool transposed = context.network.parameters[module.weight].transposed;
-        const Factor left = (transposed ? input : dy).transpose();
-        context.team.multiply(left.block(stored_rows, {0, left.columns}), transposed ? dy : input, target);
-      });
-    }
-  });
-  return y;
-}
-
-/// The outputs of the modules, side by side.
-inline Variable apply_modules(Context& context, const Variable& x, std::span<const Module> modules) {
-  std::vector<Application> list;
-  apply_to({0, x.rows}, modules, list);
-  return apply_blocks(context, x, std::move(list));
-}
 
 /// The `runs` of columns of `x`, side by side.
 inline Variable select(Context& context, const Variable& x, const std::vector<Range>& runs) {

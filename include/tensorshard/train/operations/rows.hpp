@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -220,19 +219,23 @@ inline Variable recent(Context& context, const Variable& x, size_t taps, const T
   return y;
 }
 
-/// The pass's share of the mean loss. The backward pass starts here: the logits become their own gradient.
-inline double cross_entropy(Context& context, Variable result) {
-  const Gradient gradient = result.gradient;
-  const Matrix logits = context.tape.writable(std::move(result));
-  std::vector<float> losses(logits.rows);
-  context.team.for_rows(logits.rows, [&](size_t row) {
-    float& of_target = logits[row][context.batch.targets[row]];
-    const float logit = of_target;
-    losses[row] = context.kernels.derivatives.softmax(logits[row], 1, context.token_weight) - logit;
-    of_target -= context.token_weight;
+/// Row i is the mean of the rows `runs[i]` of `x`. The runs do not overlap.
+inline Variable mean_rows(Context& context, const Variable& x, std::vector<Range> runs) {
+  const RowKernel& kernel = context.kernels.rows;
+  Variable y = context.tape.variable(runs.size(), x.columns);
+  context.team.for_rows(y.rows, [&](size_t index) {
+    std::ranges::fill(y[index], 0.0F);
+    for (const size_t row : indices(runs[index]))
+      kernel.add(y[index], x[row].data(), 1 / static_cast<float>(runs[index].size()));
   });
-  context.tape.give(gradient, logits);
-  return std::accumulate(losses.begin(), losses.end(), 0.0) * context.token_weight;
+  context.tape.record(y, [&context, &kernel, dx = x.gradient, runs = std::move(runs)](const Matrix& gradient) {
+    const MatrixView<float> sums = context.tape.target(dx).cleared();
+    context.team.for_rows(gradient.rows, [&](size_t index) {
+      for (const size_t row : indices(runs[index]))
+        kernel.add(sums[row], gradient[index].data(), 1 / static_cast<float>(runs[index].size()));
+    });
+  });
+  return y;
 }
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

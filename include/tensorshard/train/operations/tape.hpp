@@ -44,11 +44,17 @@ class Tape {
   /// `backward` gets the finished gradient of `result`, which is then its own to change or to give away.
   template <class Backward>
   void record(const Variable& result, Backward backward) {
+    if (!recording) return;
     steps_.emplace_back([this, gradient = result.gradient, backward = std::move(backward)] {
       // Even if nothing has read the result, its parameters must be given their gradients of zero.
       if (gradient->memory == nullptr) std::ignore = target(gradient).cleared();
       backward(std::exchange(*gradient, {}));
     });
+  }
+
+  /// Runs `step` on the way back, before all that has been recorded so far.
+  void defer(std::function<void()> step) {
+    if (recording) steps_.push_back(std::move(step));
   }
 
   /// Where to write, or add, a contribution to `gradient`.
@@ -98,6 +104,7 @@ class Tape {
   [[nodiscard]] bool replaying() const { return replaying_; }
 
   MatrixPool pool;
+  bool recording = true;  ///< False for a pass that has no way back.
 
  private:
   ThreadTeam& team_;

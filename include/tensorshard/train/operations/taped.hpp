@@ -24,7 +24,13 @@ class TapedOperations {
     return look_up(context_, table, tokens(node).ids, 0, context_.padding_id);
   }
   Variable compute(const op::Positions& operation, const Node& node, Inputs& /*in*/) {
-    return look_up(context_, operation.table, tokens(node).positions, operation.offset);
+    using Index = op::Positions::Index;
+    const Tokens& own = tokens(node);
+    zeros_.resize(std::max(context_.batch.source.size(), context_.batch.inputs.size()));
+    const std::vector<size_t>& rows = operation.index == Index::position ? own.positions
+                                      : operation.index == Index::type   ? own.types
+                                                                         : zeros_;
+    return look_up(context_, operation.table, std::span(rows).first(own.size()), operation.offset);
   }
   Variable compute(const op::Vector& operation, const Node& node, Inputs& /*in*/) {
     return broadcast_vector(context_, operation.vector, tokens(node).size());
@@ -84,7 +90,26 @@ class TapedOperations {
                              context_.vector(operation.sinks)});
   }
 
+  Variable compute(const op::Pool& operation, const Node& node, Inputs& in) {
+    const Tokens& own = tokens(node);
+    std::vector<Range> runs = own.sequences;
+    for (Range& rows : runs) {
+      if (operation.pooling == Pooling::first) rows.last = rows.first + 1;
+      if (operation.pooling != Pooling::last) continue;
+      while (rows.size() > 1 && std::cmp_equal(own.ids[rows.last - 1], operation.padding)) --rows.last;
+      rows.first = rows.last - 1;
+    }
+    return mean_rows(context_, in[0], std::move(runs));
+  }
+
+  /// Only for the rows that predict something.
   Variable compute(const op::Logits& operation, const Node& /*node*/, Inputs& in) {
+    if (context_.batch.idle_rows > 0) {
+      std::vector<Range> rows;
+      rows.reserve(context_.batch.target_rows.size());
+      for (const size_t row : context_.batch.target_rows) rows.push_back({row, row + 1});
+      in[0] = mean_rows(context_, in[0], std::move(rows));
+    }
     const HeadSpec head = graph_.table.matrices[operation.matrix].head.value_or(HeadSpec{});
     Module module = operation.module;
     const ParameterId late_bias = head.normalized ? std::exchange(module.bias, no_parameter) : no_parameter;
@@ -123,6 +148,7 @@ class TapedOperations {
   Context& context_;
   const Graph& graph_;
   std::map<size_t, Matrix> angles_;
+  std::vector<size_t> zeros_;
 };
 
 template <class Operation>

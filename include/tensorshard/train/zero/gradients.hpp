@@ -1,6 +1,6 @@
 // The gradients of the parameters, in float32, from the backward pass to the ranks that own them.
 //
-// In stages 0 and 1 a rank accumulates all its gradients, and they are summed once a step. In stage 2 it has only its
+// In stages 0 and 1 a rank accumulates all its gradients, and they are summed once a step. From stage 2 it has only its
 // own parts and one bucket: when the backward pass turns to another group, the bucket is reduced and used again.
 #pragma once
 
@@ -24,7 +24,7 @@ class Gradients {
       : layout_(layout),
         team_(team),
         peers_(peers),
-        bucketed_(stage == 2 && peers.size() > 1),
+        bucketed_(stage >= 2 && peers.size() > 1),
         kept_((bucketed_ ? layout.owned_elements() : layout.held_elements()) * sizeof(float)),
         bucket_(bucketed_ ? layout.largest_group() * sizeof(float) : 0),
         written_(layout.pieces.size()) {}

@@ -112,10 +112,11 @@ class Layout {
   bool closed_ = true;
 };
 
-/// The parameters that a rank computes with, in float32 or bfloat16.
+/// The parameters that a rank keeps, in float32 or bfloat16.
 struct Weights {
   std::byte* data = nullptr;
   size_t element_bytes = sizeof(float);
+  bool sharded = false;  ///< It has only the elements whose optimiser state it keeps.
 
   [[nodiscard]] bool narrow() const { return element_bytes < sizeof(float); }
   template <class T>

@@ -45,8 +45,7 @@ class Optimizer {
   /// The master weights or a moment of the elements `layout.owned(group)`.
   [[nodiscard]] std::span<float> field(Field field, const Group& group) const {
     const Range owned = layout_.owned(group);
-    if (field == Field::master && !weights_.narrow())
-      return {weights_.at<float>(group.start + owned.first), owned.size()};
+    if (field == Field::master && !weights_.narrow()) return {owned_weights<float>(group), owned.size()};
     const size_t index = field == Field::first_moment ? 0 : field == Field::second_moment ? 1 : 2;
     return {reinterpret_cast<float*>(state_.data() + cache_line_bytes + index * field_bytes_) + group.owned_start,
             owned.size()};
@@ -55,7 +54,7 @@ class Optimizer {
   /// Makes every rank's weights those of the masters.
   void publish_masters() {
     for (const Group& group : layout_.groups) {
-      if (weights_.narrow()) team_.kernels.gemm.narrow(field(Field::master, group), rounded(group));
+      if (weights_.narrow()) team_.kernels.rounding.narrow(field(Field::master, group), owned_weights<BFloat16>(group));
       gather(group);
     }
   }
@@ -103,8 +102,9 @@ class Optimizer {
  private:
   using Update = void (UpdateKernel::*)(const AdamStep&, const AdamArrays&) const;
 
-  [[nodiscard]] BFloat16* rounded(const Group& group) const {
-    return weights_.at<BFloat16>(group.start + layout_.owned(group).first);
+  template <class T>
+  [[nodiscard]] T* owned_weights(const Group& group) const {
+    return weights_.at<T>(weights_.sharded ? group.owned_start : group.start + layout_.owned(group).first);
   }
 
   void apply(Update update, const AdamStep& step, const Group& group, const float* gradient) {
@@ -119,13 +119,13 @@ class Optimizer {
         if (!piece.decays) own.keep = 1;
         (team_.kernels.updates.*update)(own, {run.size(), gradient + at, &field(Field::first_moment, group)[at],
                                               &field(Field::second_moment, group)[at], &field(Field::master, group)[at],
-                                              weights_.narrow() ? rounded(group) + at : nullptr});
+                                              weights_.narrow() ? owned_weights<BFloat16>(group) + at : nullptr});
       }
     });
   }
 
   void gather(const Group& group) {
-    if (!layout_.sharded()) return;
+    if (!layout_.sharded() || weights_.sharded) return;
     const std::span whole(weights_.at<std::byte>(group.start), group.held() ? group.size * weights_.element_bytes : 0);
     group.replicas.all_gather(peers_, whole,
                               [&](size_t rank) { return scaled(group.part(rank), weights_.element_bytes); });

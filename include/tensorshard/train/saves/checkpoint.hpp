@@ -2,6 +2,7 @@
 // Rank 0 alone reads and writes, a piece at a time, so the ranks need not share a disk.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -10,9 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "tensorshard/checkpoint/output_folder.hpp"
 #include "tensorshard/checkpoint/sharded/writer.hpp"
-#include "tensorshard/train/origin.hpp"
+#include "tensorshard/train/saves/origin.hpp"
 #include "tensorshard/train/trainer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
@@ -22,7 +22,8 @@ struct Transfer {
   size_t tensor = 0;
   Field field = Field::master;
   size_t piece = 0;
-  Range rows{};  ///< Empty to say that the save is complete.
+  Range rows{};         ///< Empty to say that the save is complete.
+  bool shaped = false;  ///< The values that compression makes of the masters, whole, which rank 0 then has itself.
 };
 
 enum class Direction : std::uint8_t { to_owners, to_leader };
@@ -51,7 +52,7 @@ inline void move_rows(Trainer& trainer, const Transfer& transfer, Direction dire
 
 inline std::uint64_t field_bytes(const Network& network) {
   std::uint64_t bytes = 0;
-  for (const Parameter& tensor : network.parameters) bytes += TensorInfo{.shape = tensor.shape}.bytes();
+  for (const ParameterId id : network.learnt) bytes += TensorInfo{.shape = network.parameters[id].shape}.bytes();
   return bytes;
 }
 
@@ -59,9 +60,8 @@ inline std::uint64_t field_bytes(const Network& network) {
 inline std::uint64_t field_file_bytes(const Network& network) {
   constexpr size_t listing_bytes = 512;
   std::uint64_t bytes = field_bytes(network);
-  for (const Parameter& tensor : network.parameters) {
-    bytes += TensorInfo{.shape = tensor.shape}.rows() * sizeof(RowChecksum) + listing_bytes;
-  }
+  for (const ParameterId id : network.learnt)
+    bytes += network.parameters[id].rows() * sizeof(RowChecksum) + listing_bytes;
   return bytes;
 }
 
@@ -74,7 +74,7 @@ inline void load(Trainer& trainer, const Origin* origin, const ProgressCallback&
   if (origin != nullptr) report(on_progress, progress);
   std::vector<float> values;
   for (const Field field : std::span(all_fields).first(fields)) {
-    for (size_t tensor = 0; tensor < network.places.size(); ++tensor) {
+    for (const ParameterId tensor : network.learnt) {
       const FlatParameter& parameter = network.layout.parameters[network.places[tensor].id];
       for (const size_t piece : indices(parameter.pieces)) {
         const Range rows = network.layout.pieces[piece].rows;
@@ -100,7 +100,7 @@ inline void serve_save(Trainer& trainer) {
   for (Transfer transfer;;) {
     trainer.peers.broadcast_value(transfer);
     if (transfer.rows.empty()) return;
-    move_rows(trainer, transfer, Direction::to_leader, {});
+    transfer.shaped ? trainer.weights.hold({transfer.tensor}) : move_rows(trainer, transfer, Direction::to_leader, {});
   }
 }
 
@@ -110,37 +110,51 @@ inline void finish_save(Trainer& trainer) {
   trainer.peers.broadcast_value(end);
 }
 
+/// Rank 0's part of reading whole rows.
+inline void fetch_rows(Trainer& trainer, Transfer transfer, Range rows, std::span<float> values) {
+  const Layout& layout = trainer.network.layout;
+  const size_t columns = values.size() / rows.size();
+  if (transfer.shaped) {
+    transfer.rows = rows;
+    trainer.peers.broadcast_value(transfer);
+    trainer.weights.hold({transfer.tensor});
+    std::copy_n(trainer.weights.views[transfer.tensor].floats() + rows.first * columns, values.size(), values.begin());
+    return;
+  }
+  for (const size_t piece : indices(layout.parameters[trainer.network.places[transfer.tensor].id].pieces)) {
+    transfer.piece = piece;
+    transfer.rows = intersect(layout.pieces[piece].rows, rows);
+    if (transfer.rows.empty()) continue;
+    trainer.peers.broadcast_value(transfer);
+    move_rows(trainer, transfer, Direction::to_leader, values.subspan((transfer.rows.first - rows.first) * columns));
+  }
+}
+
 /// Rank 0's part of a save. `names` are for `network.parameters`. A file for each field holds whole tensors, so nothing
-/// in the folder depends on the ranks that wrote it.
-inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, std::string details,
-                      const OutputFolder& folder, const ProgressCallback& on_progress) {
+/// in the folder depends on the ranks that wrote it. A tensor under its own name is what the model computes with.
+inline void lead_save(Trainer& trainer, const std::vector<std::string>& names, Manifest manifest,
+                      const std::filesystem::path& folder, const ProgressCallback& on_progress) {
   const Network& network = trainer.network;
-  Manifest manifest{.kind = training_kind, .save_id = new_save_id(), .details = std::move(details)};
   std::map<std::string, Transfer> sources;
-  for (const Field field : all_fields) {
-    for (size_t tensor = 0; tensor < names.size(); ++tensor) {
-      const std::string name = field_name(names[tensor], field);
-      const ShardedTensor stored{network.parameters[tensor].shape, Encoding::plain(ScalarType::f32)};
-      manifest.tensors[name] = stored;
-      manifest.files[concat(role_of(field), ".safetensors")].push_back({name, stored.whole()});
-      sources[name] = {tensor, field};
-    }
+  const auto add = [&](const std::string& name, std::string_view role, const Transfer& source) {
+    const ShardedTensor stored{network.parameters[source.tensor].shape, Encoding::plain(ScalarType::f32)};
+    manifest.tensors[name] = stored;
+    manifest.files[concat(role, ".safetensors")].push_back({name, stored.whole()});
+    sources[name] = source;
+  };
+  for (const ParameterId id : network.learnt) {
+    const bool shaped = trainer.compressor && trainer.compressor->changes_saved(id);
+    if (shaped) add(companion_name(names[id], master_role), master_role, {id});
+    for (const Field field : all_fields)
+      add(field_name(names[id], field), role_of(field),
+          {.tensor = id, .field = field, .shaped = shaped && field == Field::master});
   }
 
   Progress progress{"saving", 0, encoded_bytes(manifest), manifest.files.size()};
-  folder.require_space(progress.bytes_total);
   report(on_progress, progress);
-  write_sharded(manifest, folder.path(), [&](const std::string& name, Block block, std::byte* out) {
+  write_sharded(manifest, folder, [&](const std::string& name, Block block, std::byte* out) {
     const std::span values(reinterpret_cast<float*>(out), block.rows.size() * block.columns.size());
-    Transfer transfer = sources[name];
-    for (const size_t piece : indices(network.layout.parameters[network.places[transfer.tensor].id].pieces)) {
-      transfer.piece = piece;
-      transfer.rows = intersect(network.layout.pieces[piece].rows, block.rows);
-      if (transfer.rows.empty()) continue;
-      trainer.peers.broadcast_value(transfer);
-      move_rows(trainer, transfer, Direction::to_leader,
-                values.subspan((transfer.rows.first - block.rows.first) * block.columns.size()));
-    }
+    fetch_rows(trainer, sources[name], block.rows, values);
     if (!trainer.team.kernels.rows.all_finite(values)) {
       fail<Error>(name, " is not finite, so it was not saved and any earlier checkpoint is unchanged: lower the rate");
     }

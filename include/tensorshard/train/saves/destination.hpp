@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <system_error>
 #include <tuple>
@@ -18,14 +19,22 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
+/// What a run's folder has beside its tensors.
+struct RunFiles {
+  std::filesystem::path model;
+  Config config;
+  bool restated = false;  ///< The config is not the model's own file.
+  bool lora = false;      ///< The folder is an adapter, and so has none of the model's files.
+  std::string chat_template{};
+};
+
 /// Keeps other jobs from the output for as long as it lives. The folder of the next save is made in advance, so it has
 /// the model's files even if the model's own folder is gone by then. A checkpoint keeps its own copies of those.
 /// Only rank 0 has one.
 class Destination {
  public:
   /// Tells now whether `output` can be written, and mends a save that was killed.
-  Destination(const std::filesystem::path& output, std::filesystem::path model_files)
-      : next_(output), model_files_(std::move(model_files)) {
+  Destination(const std::filesystem::path& output, RunFiles files) : next_(output), files_(std::move(files)) {
     add_model_files();
   }
 
@@ -77,7 +86,15 @@ class Destination {
 
  private:
   void add_model_files() const {
-    copy_model_files(is_present(next_.target() / "config.json") ? next_.target() : model_files_, next_.path());
+    if (!files_.chat_template.empty()) write_file(next_ / "chat_template.jinja", files_.chat_template);
+    if (files_.lora) {
+      std::error_code ignored;  // Creating the file reports it.
+      std::filesystem::create_directory(next_ / adapter_state_name, ignored);
+      return write_config(next_ / adapter_state_name, json_of(files_.config));
+    }
+    if (is_present(next_.target() / "config.json")) return copy_model_files(next_.target(), next_.path());
+    if (files_.restated) write_config(next_.path(), json_of(files_.config));
+    copy_model_files(files_.model, next_.path());
   }
 
   [[nodiscard]] std::uint64_t model_file_bytes() const {
@@ -89,7 +106,7 @@ class Destination {
   }
 
   OutputFolder next_;
-  std::filesystem::path model_files_;
+  RunFiles files_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training
