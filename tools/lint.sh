@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Format and static checks of all C++ and Python. Run it as `./run lint`, which configures build/ first.
+# Format and static checks of all C++ and Python. Run it as `./run lint`, which prepares build/ first.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,11 +10,7 @@ python3 tools/check_folder_order.py
 tracked '*.hpp' '*.cpp' ':!single_include' | xargs -0 clang-format-19 --dry-run --Werror
 
 python_tools=build/python-tools
-if [[ ! -x $python_tools/bin/mypy ]]; then
-  python3 -m venv "$python_tools"
-  "$python_tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy gguf
-fi
-tracked '*.py' | xargs -0 "$python_tools/bin/ruff" check --quiet
+tracked '*.py' '*.pyi' | xargs -0 "$python_tools/bin/ruff" check --quiet
 { tracked '*.py' ':!tests'; tracked 'tests/docs/*.py'; } | xargs -0 "$python_tools/bin/mypy"
 
 "$python_tools/bin/python" tools/tidy_units.py build | xargs -d '\n' -P "$(nproc)" -n 1 \

@@ -13,7 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # These configure a header or replace a function for their whole unit.
-APART = ("tests/support/main.cpp", "tests/comm/mpi_test.cpp", "tests/runtime/meters.cpp", "tools/cli/main.cpp")
+APART = ("tests/support/main.cpp", "tests/comm/mpi_test.cpp", "tests/runtime/meters.cpp", "tools/cli/program.cpp",
+         "tools/python/native/mpi_loader.cpp")
 
 
 def sources_of(unit: Path) -> list[Path]:

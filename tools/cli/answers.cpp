@@ -25,39 +25,6 @@ const char* finish_name(ts::FinishReason reason) {
   return "cancelled";
 }
 
-Json logprobs_json(const ts::Completion& completion, const ts::Tokenizer* tokenizer) {
-  const auto entry = [&](ts::TokenId id, float logprob) {
-    Json json{{"id", id}, {"logprob", logprob}};
-    if (tokenizer != nullptr) json["token"] = tokenizer->decode({&id, 1}, false);
-    return json;
-  };
-  Json tokens = Json::array();
-  for (const ts::TokenLogprobs& token : completion.logprobs) {
-    Json top = Json::array();
-    for (const ts::Logprob& rival : token.top) top.push_back(entry(rival.id, rival.logprob));
-    tokens.emplace_back(entry(token.id, token.logprob))["top"] = std::move(top);
-  }
-  return tokens;
-}
-
-Json choice_json(const ts::Completion& completion, std::optional<ts::ReplyParser> parser,
-                 const ts::Tokenizer* tokenizer) {
-  Json json{
-      {"ids", completion.ids}, {"text", completion.text}, {"finish_reason", finish_name(completion.finish_reason)}};
-  if (parser) {
-    parser->push(completion.text);
-    parser->finish();
-    const ts::Reply& reply = parser->reply();
-    json["text"] = reply.content;
-    if (!reply.reasoning.empty()) json["reasoning"] = reply.reasoning;
-    if (!reply.tool_calls.empty()) json["tool_calls"] = Json(ts::Message(reply))["tool_calls"];
-  }
-  if (completion.score) json["score"] = *completion.score;
-  if (!completion.logprobs.empty()) json["logprobs"] = logprobs_json(completion, tokenizer);
-  if (!completion.error.empty()) json["error"] = completion.error;
-  return json;
-}
-
 }  // namespace
 
 ts::ChatOptions read_options(const AnswerArguments& arguments) {
@@ -108,12 +75,42 @@ std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder,
   return std::nullopt;
 }
 
+Json logprobs_json(std::span<const ts::TokenLogprobs> logprobs, const ts::Tokenizer* tokenizer) {
+  const auto entry = [&](ts::TokenId id, float logprob) {
+    Json json{{"id", id}, {"logprob", logprob}};
+    if (tokenizer != nullptr) json["token"] = tokenizer->decode({&id, 1}, false);
+    return json;
+  };
+  Json tokens = Json::array();
+  for (const ts::TokenLogprobs& token : logprobs) {
+    Json top = Json::array();
+    for (const ts::Logprob& rival : token.top) top.push_back(entry(rival.id, rival.logprob));
+    tokens.emplace_back(entry(token.id, token.logprob))["top"] = std::move(top);
+  }
+  return tokens;
+}
+
+Json choice_json(const ts::Completion& completion, const ts::Turn* turn, const ts::Tokenizer* tokenizer) {
+  Json json{
+      {"ids", completion.ids}, {"text", completion.text}, {"finish_reason", finish_name(completion.finish_reason)}};
+  if (turn != nullptr) {
+    ts::ReplyParser parser = turn->parser(completion.choice);
+    parser.push(completion.text);
+    parser.finish();
+    const ts::Reply& reply = parser.reply();
+    json["text"] = reply.content;
+    if (!reply.reasoning.empty()) json["reasoning"] = reply.reasoning;
+    if (!reply.tool_calls.empty()) json["tool_calls"] = Json(ts::Message(reply))["tool_calls"];
+  }
+  if (completion.score) json["score"] = *completion.score;
+  if (!completion.logprobs.empty()) json["logprobs"] = logprobs_json(completion.logprobs, tokenizer);
+  if (!completion.error.empty()) json["error"] = completion.error;
+  return json;
+}
+
 Json result_json(std::span<const ts::Completion> choices, const ts::Turn* turn, const ts::Tokenizer* tokenizer) {
   Json all = Json::array();
-  for (const ts::Completion& completion : choices) {
-    all.push_back(
-        choice_json(completion, turn != nullptr ? std::optional(turn->parser(all.size())) : std::nullopt, tokenizer));
-  }
+  for (const ts::Completion& completion : choices) all.push_back(choice_json(completion, turn, tokenizer));
   return all.size() == 1 ? std::move(all[0]) : Json{{"choices", std::move(all)}};
 }
 

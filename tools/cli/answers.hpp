@@ -26,7 +26,11 @@ OrderedJson with_opening(const AnswerArguments& arguments, OrderedJson messages)
 /// Token ids need no tokenizer, so for them one that is missing or unusable only costs the text.
 std::optional<ts::Tokenizer> open_tokenizer(const std::filesystem::path& folder, bool required);
 
-/// Of the choices of one prompt, with the `turn` that it came from, if any.
+Json logprobs_json(std::span<const ts::TokenLogprobs> logprobs, const ts::Tokenizer* tokenizer);
+
+/// Of one completion, with the `turn` that it came from, if any.
+Json choice_json(const ts::Completion& completion, const ts::Turn* turn, const ts::Tokenizer* tokenizer);
+/// The same for all choices of one prompt.
 Json result_json(std::span<const ts::Completion> choices, const ts::Turn* turn, const ts::Tokenizer* tokenizer);
 
 /// Prints a reply as it comes: its content, then a line for each tool call. Its reasoning goes to standard error.

@@ -9,6 +9,8 @@
 #include <system_error>
 #include <utility>
 
+#include "cli/host.hpp"
+
 namespace cli {
 namespace {
 
@@ -18,6 +20,7 @@ bool bar_on_screen = false;
 bool muted = false;
 
 void write_error(std::string_view text) {
+  if (Host::current() != nullptr) return;
   if (std::exchange(bar_on_screen, false)) std::fputs("\r\033[K", stderr);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
@@ -43,6 +46,7 @@ bool prints_to_terminal() {
 }
 
 void print(std::string_view text) {
+  if (Host* host = Host::current()) return host->print(text);
   if (muted) return;
   const bool terminal = prints_to_terminal();
   const std::string shown = terminal ? tensorshard::detail::escape_controls(text, "\t\n\r") : "";
@@ -84,10 +88,12 @@ std::string with_flags(std::string_view message) {
 }
 
 void warn(std::string_view message) {
+  if (Host* host = Host::current()) return host->warn(message);
   if (!muted) note(concat("warning: ", with_flags(message)));
 }
 
 void show_bar(std::string_view task, double done, std::string_view remark) {
+  if (Host* host = Host::current()) return host->show_bar(task, done, remark);
   if (!has_bars()) return;
   constexpr std::size_t width = 20;
   const auto filled = static_cast<std::size_t>(done * width);
@@ -98,6 +104,7 @@ void show_bar(std::string_view task, double done, std::string_view remark) {
 void hide_bar() { write_error(""); }
 
 tensorshard::ProgressCallback progress_bar() {
+  if (Host* host = Host::current()) return [host](const tensorshard::Progress& now) { return host->progress(now); };
   if (!has_bars()) return {};
   return [clock = Stopwatch(), drawn = -1.0](const tensorshard::Progress& progress) mutable {
     if (progress.bytes_done == 0) clock = {}, drawn = -1;

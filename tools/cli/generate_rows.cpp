@@ -5,6 +5,7 @@
 #include "cli/input.hpp"
 #include "cli/job.hpp"
 #include "cli/models.hpp"
+#include "cli/prompter.hpp"
 #include "cli/row_printer.hpp"
 #include "tensorshard/checkpoint/json.hpp"
 #include "tensorshard/text/ordered_json.hpp"
@@ -23,18 +24,17 @@ OrderedJson parse_row(const std::string& line) {
 /// Turns lines into requests.
 class RowFeeder {
  public:
-  RowFeeder(const GenerateArguments& arguments, ts::ChatOptions defaults, std::filesystem::path folder,
+  RowFeeder(const GenerateArguments& arguments, ts::ChatOptions defaults, const std::filesystem::path& folder,
             const std::optional<ts::Tokenizer>& tokenizer, const ts::ModelInfo& model, ts::Scheduler& scheduler,
             RowPrinter& printer)
       : arguments_(arguments),
         defaults_(std::move(defaults)),
-        folder_(std::move(folder)),
-        tokenizer_(tokenizer),
+        prompter_(tokenizer, model,
+                  [&arguments, folder] { return open_template(arguments.answer.conversation, folder); }),
         model_(model),
         scheduler_(scheduler),
         printer_(printer) {
     defaults_.sampling.on_warning = [&printer](std::string_view message) { printer.warn_once(message); };
-    if (tokenizer) constraints_.emplace(*tokenizer);
   }
 
   void feed(TextInput& input) {
@@ -54,27 +54,25 @@ class RowFeeder {
 
  private:
   void submit(const std::string& line, OpenRow row) {
-    Ids prompt;
-    ts::GenerateOptions options;
+    Prompt prompt;
     try {
       const OrderedJson object = parse_row(line);
       const Fields fields(object);
       if (const OrderedJson* id = fields.find("id")) row.id = *id;
-      options = read_row(fields, row.turn, prompt);
+      prompt = read_row(fields);
       for (const std::string& name : fields.unread())
         printer_.warn_once(concat("the column \"", name, "\" is ignored"));
     } catch (const ts::Error& error) {
       return printer_.refuse(printer_.open(std::move(row)), error.what());
     }
-    row.completions.resize(row.weight = row.unfinished = options.n);
-    const auto markers = row.turn ? row.turn->markers() : std::vector<std::string>();
+    row.completions.resize(row.weight = row.unfinished = prompt.options.n);
+    row.turn = std::move(prompt.turn);
     OpenRow& open = printer_.open(std::move(row));
-    options.on_completion = [&printer = printer_, &open](size_t, const ts::Completion& completion) {
+    prompt.options.on_completion = [&printer = printer_, &open](size_t, const ts::Completion& completion) {
       printer.complete(open, completion);
     };
     try {
-      scheduler_.submit(prompt, std::move(options), {},
-                        tokenizer_ ? ts::detail::detokenizers(*tokenizer_, markers) : nullptr);
+      scheduler_.submit(prompt.ids, std::move(prompt.options), {}, std::move(prompt.text));
     } catch (const ts::Cancelled&) {
       throw;
     } catch (const ts::Error& error) {
@@ -82,7 +80,7 @@ class RowFeeder {
     }
   }
 
-  ts::GenerateOptions read_row(const Fields& fields, std::optional<ts::Turn>& turn, Ids& prompt) {
+  Prompt read_row(const Fields& fields) {
     const OrderedJson *given = fields.find("prompt"), *messages = fields.find("messages");
     if (given == nullptr && messages == nullptr) fields.refuse("prompt", "or messages is required");
     if (given != nullptr && messages != nullptr) fields.refuse("prompt", "and messages exclude each other");
@@ -99,45 +97,23 @@ class RowFeeder {
     }
 
     if (messages != nullptr || (arguments_.chat && given->is_string())) {
-      if (!chat_) chat_.emplace(tokenizer(), open_template(arguments_.answer.conversation, folder_));
       const OrderedJson all =
           messages != nullptr ? *messages : OrderedJson(std::vector<ts::Message>{{"user", given->get<std::string>()}});
-      prompt = turn.emplace(chat_->prepare(with_opening(arguments_.answer, all), options)).prompt();
-      return turn->options(model_);
+      return prompter_.of_messages(with_opening(arguments_.answer, all), options);
     }
     if (!options.tools.empty() || arguments_.answer.system)
       printer_.warn_once("a row with a prompt has no tools and no system message, unless --chat is given");
-    if (given->is_string()) {
-      prompt = tokenizer().encode(given->get_ref<const std::string&>(),
-                                  {.split_special_tokens = arguments_.prompts.split_special_tokens});
-    } else if (auto ids = as_ids(*given)) {
-      prompt = std::move(*ids);
-    } else {
-      fields.refuse("prompt", "must be a string, or an array of token ids");
-    }
     const ts::Languages languages{fields.text("source_language").value_or(arguments_.source_language),
                                   fields.text("target_language").value_or(arguments_.target_language)};
-    if (languages.source.empty() && languages.target.empty()) return plain_options(options, constraints_);
-    if (!tokenizer_) ts::detail::fail<ts::InvalidArgument>("the model has no tokenizer, so it knows no languages");
-    const ts::Translation translation(*tokenizer_, languages);
-    prompt = translation.marked(std::move(prompt));
-    return translation.options(plain_options(options, constraints_));
-  }
-
-  [[nodiscard]] const ts::Tokenizer& tokenizer() const {
-    if (!tokenizer_) ts::detail::fail<ts::InvalidArgument>("the model has no tokenizer, so a prompt must be token ids");
-    return *tokenizer_;
+    return prompter_.of_prompt(*given, options, languages, arguments_.prompts.split_special_tokens);
   }
 
   const GenerateArguments& arguments_;
   ts::ChatOptions defaults_;
-  std::filesystem::path folder_;
-  const std::optional<ts::Tokenizer>& tokenizer_;
+  Prompter prompter_;
   const ts::ModelInfo& model_;
   ts::Scheduler& scheduler_;
   RowPrinter& printer_;
-  std::optional<ts::Constraints> constraints_;
-  std::optional<ts::Chat> chat_;  // Opened by the first row that needs it.
 };
 
 }  // namespace

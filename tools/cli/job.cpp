@@ -1,6 +1,7 @@
 #include "cli/job.hpp"
 
 #include "cli/console.hpp"
+#include "cli/host.hpp"
 #include "cli/launcher.hpp"
 #include "tensorshard/comm/single.hpp"
 
@@ -8,22 +9,6 @@ namespace cli {
 namespace {
 
 Group* running_job = nullptr;
-
-/// Detects another MPI's launcher, under which each process would run as a job of one rank.
-void check_launcher(const Group& world) {
-  using tensorshard::detail::fail;
-  const Launch& launch = find_launcher();
-  if (world.size() > 1 || launch.processes <= 1) return;
-  const std::string processes = tensorshard::detail::concat(launch.exact ? "" : "at least ", launch.processes);
-  if (mpi_library().empty()) {
-    fail<tensorshard::Unsupported>("a launcher started ", processes,
-                                   " processes, but this program was built without MPI: ",
-                                   "install MPI and build it again, or start it directly with --tp ", launch.processes);
-  }
-  fail<tensorshard::Unsupported>("a launcher started ", processes, " processes, but ", mpi_library(),
-                                 ", which this program was built for, sees only one: use that MPI's own launcher, ",
-                                 "or under Slurm give srun the matching --mpi");
-}
 
 struct Outcome {
   int status = 0;
@@ -45,8 +30,29 @@ Outcome attempt(Command command) {
 
 }  // namespace
 
-Group& job() { return *running_job; }
-bool launched() { return find_launcher().processes > 0; }
+Group& job() { return Host::current() != nullptr ? Host::current()->job() : *running_job; }
+bool launched() { return Host::current() != nullptr ? job().size() > 1 : find_launcher().processes > 0; }
+
+void check_ranks(const char* option, std::size_t ranks) {
+  if (!launched() || ranks == 0 || ranks == job().size()) return;
+  throw UsageError(tensorshard::detail::concat(option, " ", ranks, " disagrees with the launcher's -n ", job().size(),
+                                               ": the processes are the ranks, so leave out ", option));
+}
+
+void check_launcher(const Group& world) {
+  using tensorshard::detail::fail;
+  const Launch& launch = find_launcher();
+  if (world.size() > 1 || launch.processes <= 1) return;
+  const std::string processes = tensorshard::detail::concat(launch.exact ? "" : "at least ", launch.processes);
+  if (mpi_library().empty()) {
+    fail<tensorshard::Unsupported>("a launcher started ", processes,
+                                   " processes, but this program was built without MPI: ",
+                                   "install MPI and build it again, or start it directly with --tp ", launch.processes);
+  }
+  fail<tensorshard::Unsupported>("a launcher started ", processes, " processes, but ", mpi_library(),
+                                 ", which this program was built for, sees only one: use that MPI's own launcher, ",
+                                 "or under Slurm give srun the matching --mpi");
+}
 
 int run_job(Comm comm, Command command) {
   Outcome outcome;

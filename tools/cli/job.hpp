@@ -27,6 +27,10 @@ int run_job(Comm comm, Command command);
 Group& job();
 /// Whether a launcher started them, which makes them the ranks of the model.
 bool launched();
+/// Throws if `option` asks for other `ranks` than the launcher's.
+void check_ranks(const char* option, std::size_t ranks);
+/// Throws under another MPI's launcher, where each process would run as a job of one rank.
+void check_launcher(const Group& world);
 
 // What mpi.cpp offers. It is the only file that depends on which MPI is used, if any.
 

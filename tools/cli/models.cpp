@@ -10,6 +10,7 @@
 #include "compiled/catalog.hpp"
 #include "compiled/engine.hpp"
 #include "compiled/families.hpp"
+#include "tensorshard/checkpoint/module_list.hpp"
 #include "tensorshard/checkpoint/open.hpp"
 #include "tensorshard/comm/erase.hpp"
 #include "tensorshard/runtime/cache_dtype.hpp"
@@ -111,6 +112,15 @@ ts::detail::Architecture check_model(const ModelArguments& model, const std::fil
   auto architecture = ts::detail::recognize(compiled::families(), ts::detail::read_model_config(folder, model.options));
   architecture.fit_to(model.options.task);
   return architecture;
+}
+
+ts::Task task_of(const ts::detail::Architecture& model, const std::filesystem::path& folder) {
+  const auto modules = ts::detail::sentence::listed_modules(folder);
+  const bool pools = std::ranges::any_of(modules, [](const auto& module) { return module.type == "Pooling"; });
+  if (pools || model.encoder_parts.head.kind == ts::HeadKind::masked_word) return ts::Task::embed;
+  const bool scores =
+      model.has_decoder() && model.encoder.empty() && ts::detail::head_kind_of(model.config) == ts::HeadKind::text;
+  return scores ? ts::Task::classify : ts::Task::automatic;
 }
 
 }  // namespace cli

@@ -36,4 +36,7 @@ void warn_of_adapter_templates(const ModelArguments& model, const ConversationAr
 /// Call it before opening the tokenizer, whose error would hide that this is no model that can run.
 ts::detail::Architecture check_model(const ModelArguments& model, const std::filesystem::path& folder);
 
+/// A folder with pooling embeds, even if it holds a decoder. So does an encoder with only the head of its pre-training.
+ts::Task task_of(const ts::detail::Architecture& model, const std::filesystem::path& folder);
+
 }  // namespace cli

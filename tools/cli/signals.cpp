@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/console.hpp"
+#include "cli/host.hpp"
 
 namespace cli {
 namespace {
@@ -18,6 +19,7 @@ bool is_ignored(int signal) {
 }  // namespace
 
 void catch_interruptions() {
+  if (Host::current() != nullptr) return;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGXCPU}) {
     if (signal == SIGHUP && is_ignored(signal)) continue;
     struct sigaction action{};
@@ -29,9 +31,10 @@ void catch_interruptions() {
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends whatever reads our output.
 }
 
-bool interrupted() { return caught_signal != 0; }
+bool interrupted() { return Host::current() != nullptr ? Host::current()->interrupted() : caught_signal != 0; }
 
 void run_interruptibly(Command command) {
+  if (Host::current() != nullptr) return command();
   const bool in_background = is_ignored(SIGINT);  // Of a script, whose Ctrl-C is not meant for us.
   catch_interruptions();
   if (in_background) std::signal(SIGINT, SIG_IGN);

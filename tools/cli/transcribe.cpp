@@ -23,21 +23,24 @@ ts::AudioFile open_audio(const std::string& file, std::string& memory) {
   return {memory, "standard input"};
 }
 
-std::string transcript_json(const std::string& file, const ts::Transcript& transcript, double elapsed) {
-  using Json = nlohmann::ordered_json;
-  Json segments = Json::array();
-  for (const ts::TranscriptSegment& each : transcript.segments)
-    segments.push_back({{"start", each.start}, {"end", each.end}, {"text", each.text}, {"ids", each.ids}});
-  const Json all{{"file", file},
-                 {"text", transcript.text},
-                 {"language", transcript.language},
-                 {"duration", transcript.seconds},
-                 {"segments", std::move(segments)},
-                 {"elapsed", elapsed}};
-  return all.dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string transcript_line(const std::string& file, const ts::Transcript& transcript, double elapsed) {
+  nlohmann::ordered_json all{{"file", file}};
+  all.update(transcript_json(transcript));
+  all["elapsed"] = elapsed;
+  return all.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 
 }  // namespace
+
+nlohmann::ordered_json transcript_json(const ts::Transcript& transcript) {
+  auto segments = nlohmann::ordered_json::array();
+  for (const ts::TranscriptSegment& each : transcript.segments)
+    segments.push_back({{"start", each.start}, {"end", each.end}, {"text", each.text}, {"ids", each.ids}});
+  return {{"text", transcript.text},
+          {"language", transcript.language},
+          {"duration", transcript.seconds},
+          {"segments", std::move(segments)}};
+}
 
 void transcribe(const ModelArguments& model, const TranscribeArguments& arguments) {
   if (std::ranges::count(arguments.files, "-") > 1) throw UsageError("--audio: standard input can be read only once");
@@ -68,7 +71,7 @@ void transcribe(const ModelArguments& model, const TranscribeArguments& argument
     const ts::Transcript transcript = transcriber.transcribe(engine, audio, options);
     hide_bar();
     if (!by_segment)
-      print((arguments.json ? transcript_json(file, transcript, watch.seconds()) : spoken_words(transcript.text)) +
+      print((arguments.json ? transcript_line(file, transcript, watch.seconds()) : spoken_words(transcript.text)) +
             "\n");
   }
 }

@@ -1,6 +1,7 @@
 // The command `transcribe`.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct TranscribeArguments {
   ts::TranscribeOptions options;
   bool json = false;
 };
+
+nlohmann::ordered_json transcript_json(const ts::Transcript& transcript);
 
 void transcribe(const ModelArguments& model, const TranscribeArguments& arguments);
 

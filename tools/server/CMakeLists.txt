@@ -21,5 +21,5 @@ add_library(tensorshard_server STATIC http.cpp access.cpp chat_completions.cpp c
 target_include_directories(tensorshard_server PRIVATE ${PROJECT_SOURCE_DIR}/tools ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_link_libraries(tensorshard_server PRIVATE tensorshard_catalog tensorshard::text tensorshard::audio Boost::headers)
 target_compile_options(tensorshard_server PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-set_target_properties(tensorshard_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(tensorshard_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 POSITION_INDEPENDENT_CODE ON)
 set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -7,7 +7,6 @@
 #include "cli/signals.hpp"
 #include "server/arguments.hpp"
 #include "server/router.hpp"
-#include "tensorshard/checkpoint/module_list.hpp"
 
 namespace server { namespace {
 
@@ -21,16 +20,6 @@ std::string choose_key(const cli::ServeArguments& arguments) {
                                  " must be one or more ASCII characters, without spaces"));
   }
   return key;
-}
-
-/// A folder with pooling embeds, even if it holds a decoder. So does an encoder with only the head of its pre-training.
-ts::Task task_of(const ts::detail::Architecture& model, const std::filesystem::path& folder) {
-  const auto modules = ts::detail::sentence::listed_modules(folder);
-  const bool pools = std::ranges::any_of(modules, [](const auto& module) { return module.type == "Pooling"; });
-  if (pools || model.encoder_parts.head.kind == ts::HeadKind::masked_word) return ts::Task::embed;
-  const bool scores =
-      model.has_decoder() && model.encoder.empty() && ts::detail::head_kind_of(model.config) == ts::HeadKind::text;
-  return scores ? ts::Task::classify : ts::Task::automatic;
 }
 
 /// Listens from its construction on, so that a port that is taken shows before the model loads.
@@ -77,8 +66,7 @@ void cli::serve(const ModelArguments& given, ServeArguments arguments) {
   if (std::ranges::count(model.options.adapters, arguments.name, &ts::Adapter::name) > 0)
     throw UsageError("--adapter: \"" + arguments.name + "\" is the name of the model itself");
   const std::filesystem::path folder = find_model(model, {.tokenizer = true});
-  if (model.options.task == ts::Task::automatic)
-    model.options.task = server::task_of(check_model(model, folder), folder);
+  if (model.options.task == ts::Task::automatic) model.options.task = task_of(check_model(model, folder), folder);
   const ts::detail::Architecture architecture = check_model(model, folder);
   const bool hears = architecture.hears(), generates = architecture.has_decoder() && !hears;
   if (!architecture.has_decoder() &&

@@ -1,4 +1,6 @@
-// The command line: its grammar, and its exit status (0, 1 for a failure, 2 for usage).
+// The command line's grammar.
+#include "cli/program.hpp"
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <functional>
@@ -17,9 +19,9 @@
 #include "cli/train_grammar.hpp"
 #include "cli/transcribe_grammar.hpp"
 #include "server/grammar.hpp"
-#include "tensorshard/core/require_cpu.hpp"
 
-namespace cli { namespace {
+namespace cli {
+namespace {
 
 class Program {
  public:
@@ -46,21 +48,22 @@ class Program {
               json_);
   }
 
-  int run(int argument_count, char** arguments) {
+  void run_hosted(int argument_count, const char* const* arguments) {
+    parse(argument_count, arguments);
+    action_();
+  }
+
+  int run(int argument_count, const char* const* arguments) {
     parse(argument_count, arguments);
     return run_job(comm_, [&] {
-      const size_t ranks = model_.options.ranks;
-      if (launched() && ranks != 0 && ranks != job().size()) {
-        throw UsageError(ts::detail::concat("--tp ", ranks, " disagrees with the launcher's -n ", job().size(),
-                                            ": the processes are the ranks, so leave out --tp"));
-      }
+      check_ranks("--tp", model_.options.ranks);
       action_();
     });
   }
 
  private:
   /// Only chooses the action. Even help and usage errors wait for the job, which knows the rank that prints.
-  void parse(int argument_count, char** arguments) {
+  void parse(int argument_count, const char* const* arguments) {
     try {
       app_.parse(argument_count, arguments);
     } catch (const CLI::Success& request) {
@@ -360,14 +363,18 @@ class Program {
   bool verify_ = false;
 };
 
-}}  // namespace cli
+}  // namespace
 
-int main(int argument_count, char** arguments) {
+int run_program(int argument_count, const char* const* arguments) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond `ulimit -f` then fails like any other.
   try {
-    return cli::Program().run(argument_count, arguments);
+    return Program().run(argument_count, arguments);
   } catch (const std::exception& error) {
-    cli::note(std::string("error: ") + error.what());
+    note(std::string("error: ") + error.what());
   }
   return 1;
 }
+
+void run_hosted(int argument_count, const char* const* arguments) { Program().run_hosted(argument_count, arguments); }
+
+}  // namespace cli
