@@ -63,11 +63,11 @@ def test_labels():
 
 
 def test_entities_and_answers_count_characters():
-    text = "é é é the rank reads éach shard"
+    text = "\u2003 é é the rank reads éach shard"
     [wanted] = classified("bert-token", [text])
     with LLM(sample("encoders/bert-token"), threads=1) as llm:
         assert llm.classify(text).entities == [span_of(row, text) for row in wanted["entities"]]
-    assert len(wanted["entities"]) > 1
+    assert wanted["entities"][0]["start_byte"] > 3
     [wanted] = classified("bert-span", ["a shard?"], "--pair", text)
     with LLM(sample("encoders/bert-span"), threads=1) as llm:
         assert llm.classify(["a shard?"], [text])[0].answer == span_of(wanted["answer"], text)
@@ -126,5 +126,5 @@ def test_a_model_does_only_its_task(llm):
         llm.transcribe("audio.wav")
     with LLM(encoder(), threads=1) as bert:
         for call in (bert.generate, bert.chat, bert.score, bert.classify):
-            with pytest.raises(InvalidArgument, match="this bert was loaded"):
+            with pytest.raises(InvalidArgument, match="this BERT was loaded"):
                 call("a")

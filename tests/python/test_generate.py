@@ -57,7 +57,7 @@ def test_loading_options(llm, options, flags):
 
 def test_info(llm):
     assert llm.info == tensorshard.ModelInfo(
-        family="llama", dtype="f32", task="generate", vocabulary=tiny_model.VOCABULARY, context=tiny_model.CONTEXT,
+        family="Llama", dtype="f32", task="generate", vocabulary=tiny_model.VOCABULARY, context=tiny_model.CONTEXT,
         has_encoder=False, decoder_start=llm.info.decoder_start, ranks=1, threads=1, rank=0, adapters=[], labels=[])
 
 

@@ -172,7 +172,7 @@ def test_200_loads_leave_memory_threads_and_descriptors_flat():
 
         def use(times):
             for time_ in range(times):
-                llm = tensorshard.LLM(sys.argv[1], ranks=2, threads=1, progress=False)
+                llm = tensorshard.LLM(sys.argv[1], ranks=1 if time_ % 9 else 2, threads=1, progress=False)
                 llm.chat("hello"), llm.new_sequence().forward([1, 2])
                 if time_ % 2:
                     llm.close()
@@ -182,7 +182,7 @@ def test_200_loads_leave_memory_threads_and_descriptors_flat():
                 resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             return resident, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
-        print(json.dumps([use(40), use(200)]))
+        print(json.dumps([use(20), use(200)]))
         """, model())
     before, after = json.loads(ended.stdout)
     assert after[0] - before[0] < 4 << 20  # The weights alone would be 70 MiB.

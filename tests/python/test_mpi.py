@@ -15,7 +15,7 @@ from speech_test import SHORT, wave, whisper
 from support import PATIENCE, TESTS, printed, script
 
 MPIEXEC = os.environ.get("MPIEXEC") or shutil.which("mpiexec")
-PLUGIN = Path(tensorshard.__file__).with_name("libtensorshard_mpi.so")
+PLUGIN = Path(tensorshard.__file__).parent / "lib/libtensorshard_mpi.so"
 needs_mpi = pytest.mark.skipif(not MPIEXEC or not PLUGIN.exists(), reason="there is no MPI")
 needs_mpi4py = pytest.mark.skipif(not importlib.util.find_spec("mpi4py"), reason="there is no mpi4py")
 
@@ -49,7 +49,7 @@ def launcher(processes):
 def test_mpi_is_loaded_only_when_it_is_asked_for():
     script("""
         tensorshard.LLM(sys.argv[1], ranks=2).chat("hello")
-        assert "mpi" not in [name[3:6] for name in open("/proc/self/maps").read().replace("/", " ").split()]
+        assert "/libmpi" not in open("/proc/self/maps").read()
         """, model())
 
 

@@ -25,9 +25,9 @@ target_link_libraries(tensorshard_python_module PRIVATE tensorshard_commands ten
                       ${CMAKE_DL_LIBS})
 target_compile_definitions(tensorshard_python_module PRIVATE TENSORSHARD_VERSION="${PROJECT_VERSION}")
 target_link_options(tensorshard_python_module PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-set_target_properties(tensorshard_python_module PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN
+set_target_properties(tensorshard_python_module PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib
                       EXPORT_COMPILE_COMMANDS ON)
-set(libraries tensorshard_python_module)
+set(on_demand "")
 
 if(TARGET tensorshard::mpi)
   add_library(tensorshard_python_mpi MODULE native/mpi_plugin.cpp ../cli/mpi.cpp)
@@ -37,7 +37,7 @@ if(TARGET tensorshard::mpi)
                              MPICH_SKIP_MPICXX)
   set_target_properties(tensorshard_python_mpi PROPERTIES OUTPUT_NAME tensorshard_mpi CXX_VISIBILITY_PRESET hidden
                         UNITY_BUILD ON EXPORT_COMPILE_COMMANDS ON)
-  list(APPEND libraries tensorshard_python_mpi)
+  list(APPEND on_demand tensorshard_python_mpi)
 endif()
 
 # Downloads load libcrypto by name, and try libcrypto.so last. A wheel's own copy has another name, so this empty
@@ -48,10 +48,12 @@ if(SKBUILD AND TENSORSHARD_LIBCRYPTO)
   add_library(tensorshard_python_crypto MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
   target_link_libraries(tensorshard_python_crypto PRIVATE -Wl,--no-as-needed ${TENSORSHARD_LIBCRYPTO})
   set_target_properties(tensorshard_python_crypto PROPERTIES OUTPUT_NAME crypto)
-  list(APPEND libraries tensorshard_python_crypto)
+  list(APPEND on_demand tensorshard_python_crypto)
 endif()
 
-add_custom_target(tensorshard_python DEPENDS ${libraries})
-set_target_properties(${libraries} PROPERTIES EXCLUDE_FROM_ALL ON INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ${libraries} LIBRARY DESTINATION tensorshard COMPONENT python EXCLUDE_FROM_ALL)
+add_custom_target(tensorshard_python DEPENDS tensorshard_python_module ${on_demand})
+set_target_properties(tensorshard_python_module ${on_demand} PROPERTIES
+                      EXCLUDE_FROM_ALL ON INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS tensorshard_python_module LIBRARY DESTINATION tensorshard COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS ${on_demand} LIBRARY DESTINATION tensorshard/lib COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY tensorshard DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)

@@ -22,7 +22,7 @@ struct Library {
 Library open_library() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&open_library), &own);
-  const auto file = std::filesystem::path(own.dli_fname).replace_filename("libtensorshard_mpi.so");
+  const auto file = std::filesystem::path(own.dli_fname).replace_filename("lib/libtensorshard_mpi.so");
   if (!std::filesystem::exists(file))
     return {.problem = "tensorshard was built without MPI: install one (Debian: libopenmpi-dev), and build it again"};
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);

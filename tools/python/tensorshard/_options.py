@@ -7,9 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 Path: TypeAlias = str | PathLike[str]
 Size: TypeAlias = int | str
 """Bytes, or text such as "1.5G"."""
-Dtype: TypeAlias = Literal["f32", "bf16", "f16", "int8", "int4", "stored"]
-Format: TypeAlias = Literal["text", "json", "csv"]
-Task: TypeAlias = Literal["generate", "embed", "classify"]
+Dtype: TypeAlias = Literal["f32", "bf16", "f16"] | Literal["int8", "int4", "stored"]
 
 
 class Communicator(Protocol):
@@ -29,7 +27,7 @@ class ModelOptions(TypedDict, total=False):
     dtype: Dtype | None
     matrix_dtypes: Mapping[str, Dtype] | None
     adapter: Path | None
-    task: Task | None
+    task: Literal["generate", "embed", "classify"] | None
     overrides: Mapping[str, Any] | None
     ranks: int | None
     threads: int | None
@@ -61,7 +59,7 @@ class ShardOptions(ModelOptions, total=False):
     calibrate: bool | Path | None
     size: Size | None
     tokens: int | None
-    format: Format | None
+    format: Literal["text", "json", "csv"] | None
     column: str | None
 
 
@@ -113,7 +111,7 @@ class TrainOptions(TypedDict, total=False):
     """The keyword arguments of `train`: the options of the command, with underscores."""
 
     revision: str | None
-    format: Format | None
+    format: Literal["text", "json", "csv"] | None
     column: str | None
     context: int | None
     target_column: str | None
