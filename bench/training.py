@@ -1,7 +1,10 @@
 """Measure `tensorshard train`. Each job prints its figures, and fails if they miss their target.
 
 speed    tokens/s and the optimiser's step against PyTorch, in alternating rounds (needs torch and transformers)
-memory   the optimiser's state and the gradients on each rank, and the peak memory of all ranks together
+lora     tokens/s against PEFT in the faster of its dtypes, likewise (also needs peft)
+bf16     tokens/s in bf16 over those in f32, in alternating rounds
+memory   the weights, the optimiser's state and the gradients on each rank, and the peak memory of all ranks together
+frozen   the peak memory of LoRA on an int4 base, with 512 tokens in a step
 onebit   1-bit Adam against AdamW, training a small Llama from random weights on the bytes of a text
 depth    the time of a step at 1,000 layers over that at 100, for a tiny Llama
 kills    a run that is killed at random moments, and resumed on another number of ranks each time
@@ -15,13 +18,15 @@ import subprocess
 import tempfile
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 Step = dict[str, float]
+LORA_RANK = 16
+MEMORY_KEYS = ("weight_bytes", "optimizer_bytes", "gradient_bytes", "bucket_bytes", "activation_bytes")
 
 
 @dataclass
@@ -38,6 +43,9 @@ class Bench:
         rows = [random.choices(range(vocabulary), k=length) for _ in range(count)]
         self.write_rows(rows)
         return rows
+
+    def info(self) -> Any:
+        return json.loads(subprocess.check_output([self.cli, "info", "--json"]))
 
     def start(self, flags: str) -> "subprocess.Popen[str]":
         files = {"--model": self.model, "--data": self.scratch / "rows.jsonl", "--output": self.scratch / "run"}
@@ -68,49 +76,103 @@ def require(holds: bool, problem: str) -> None:
         raise SystemExit(f"error: {problem}")
 
 
-def speed(bench: Bench, arguments: argparse.Namespace) -> None:
+def pytorch_steps(bench: Bench, dtype: str, lora: bool) -> Iterator[tuple[float, float]]:
+    """Tokens/s and the optimiser's seconds, on the rows that `bench` has written."""
     import torch
     import transformers
 
-    ids = torch.tensor(bench.write_random_rows(4, 257))
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(bench.model, dtype=torch.float32).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+    ids = torch.tensor([json.loads(line)["input_ids"] for line in (bench.scratch / "rows.jsonl").open()])
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(bench.model, dtype=getattr(torch, dtype)).train()
+    if lora:
+        import peft
 
-    def their_step() -> tuple[float, float]:
+        config = peft.LoraConfig(r=LORA_RANK, target_modules="all-linear")
+        model = peft.get_peft_model(model, config, autocast_adapter_dtype=False)  # It is faster without float32.
+    learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(learnt, lr=5e-5, fused=True)
+    while True:
         start = time.perf_counter()
-        logits = model(ids[:, :-1], use_cache=False).logits
+        logits = model(ids[:, :-1], use_cache=False).logits.float()
         torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten()).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(learnt, 1.0)
         update = time.perf_counter()
         optimizer.step()
         end = time.perf_counter()
         optimizer.zero_grad()
-        return 1024 / (end - start), end - update
+        yield 1024 / (end - start), end - update
 
-    their_step()  # A first step also touches its memory for the first time, so neither side's counts.
+
+def second_step(bench: Bench, flags: str) -> Step:
+    """A first step also touches its memory for the first time, so neither side's counts."""
+    return bench.steps(2, f"--batch 4 {flags}")[1]
+
+
+def median_ratio(rounds: int, pair: Callable[[], tuple[float, float]]) -> float:
     ratios = []
-    for _ in range(arguments.rounds):
-        ours, (their_speed, their_update) = bench.steps(2, f"--batch 4 --dtype f32 {arguments.flags}")[1], their_step()
-        ratios.append((ours["tokens_per_s"] / their_speed, their_update / ours["optimizer_seconds"]))
-        print(f"{ours['tokens_per_s']:.0f} against {their_speed:.0f} tokens/s; ", end="")
-        print(f"optimiser {1000 * ours['optimizer_seconds']:.0f} against {1000 * their_update:.0f} ms", flush=True)
-    whole, update = (median(column) for column in zip(*ratios, strict=True))
-    print(f"median ratios of speed: {whole:.2f} for a step, {update:.2f} for the optimiser")
-    require(whole >= 1.5 and update >= 1, "the targets are 1.5 and 1")
+    for _ in range(rounds):
+        ours, theirs = pair()
+        ratios.append(ours / theirs)
+        print(f"{ours:.0f} against {theirs:.0f} tokens/s", flush=True)
+    print(f"ratio of speed: median {median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
+    return median(ratios)
+
+
+def speed(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(4, 257)
+    theirs, updates = pytorch_steps(bench, "float32", lora=False), []
+    next(theirs)
+
+    def pair() -> tuple[float, float]:
+        ours, (their_speed, their_update) = second_step(bench, f"--dtype f32 {arguments.flags}"), next(theirs)
+        updates.append(their_update / ours["optimizer_seconds"])
+        return ours["tokens_per_s"], their_speed
+
+    whole = median_ratio(arguments.rounds, pair)
+    print(f"the optimiser's: median {median(updates):.2f}, from {min(updates):.2f} to {max(updates):.2f}")
+    target = 2.5 if bench.info()["instruction_set"].startswith("avx512") else 1.5
+    require(whole >= target and median(updates) >= 1, f"the targets are {target} and 1")
+
+
+def lora(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(4, 257)
+    runs = {dtype: pytorch_steps(bench, dtype, lora=True) for dtype in ("float32", "bfloat16")}
+    speeds = {dtype: max(next(run)[0] for _ in range(2)) for dtype, run in runs.items()}
+    print("PEFT:", ", ".join(f"{speed:.0f} tokens/s in {dtype}" for dtype, speed in speeds.items()))
+    theirs, flags = runs[max(speeds, key=speeds.__getitem__)], f"--lora-rank {LORA_RANK} {arguments.flags}"
+    ratio = median_ratio(arguments.rounds, lambda: (second_step(bench, flags)["tokens_per_s"], next(theirs)[0]))
+    require(ratio >= 2, "the target is 2")
+
+
+def bf16(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(4, 257)
+
+    def speed_in(dtype: str) -> float:
+        return second_step(bench, f"--dtype {dtype} {arguments.flags}")["tokens_per_s"]
+
+    ratio = median_ratio(arguments.rounds, lambda: (speed_in("bf16"), speed_in("f32")))
+    require(ratio >= 1.5, "the target is 1.5, on a CPU with bf16 products")
+
+
+def frozen(bench: Bench, arguments: argparse.Namespace) -> None:
+    bench.write_random_rows(2, 513)
+    step = bench.steps(2, f"--batch 1 --dtype int4 --lora-rank {LORA_RANK} {arguments.flags}")[1]
+    print(", ".join(f"{key[:-6]} {step[key] / 1e6:.0f} MB" for key in (*MEMORY_KEYS, "peak_bytes")))
+    require(step["peak_bytes"] < 1.5e9, "the target for 1.1B parameters is 1500 MB")
 
 
 def memory(bench: Bench, arguments: argparse.Namespace) -> None:
     bench.write_random_rows(4, 9)
-    keys = ("weight_bytes", "optimizer_bytes", "gradient_bytes", "bucket_bytes", "activation_bytes")
     print("ranks, stage; MB on rank 0 of weights, optimiser, gradients, bucket, activations; peak MB for each rank")
     whole: Step = {}
-    for ranks, stage in ((1, 0), (2, 1), (2, 2), (3, 2), (4, 1), (4, 2)):
+    for ranks, stage in ((1, 0), (2, 1), (2, 2), (3, 2), (4, 1), (4, 2), (4, 3)):
         step = bench.steps(1, f"--batch 4 --dtype f32 --dp {ranks} --zero {stage} {arguments.flags}")[0]
         whole = whole or step
-        print(ranks, stage, *(round(step[key] / 1e6) for key in keys), round(step["peak_bytes"] / ranks / 1e6))
-        for key in keys[1 : 1 + stage]:
+        print(ranks, stage, *(round(step[key] / 1e6) for key in MEMORY_KEYS), round(step["peak_bytes"] / ranks / 1e6))
+        for key in MEMORY_KEYS[1 : 1 + min(stage, 2)]:
             require(step[key] <= 1.1 * whole[key] / ranks, f"{key} is more than its share")
-        require(step["peak_bytes"] <= 1.1 * ranks * sum(step[key] for key in keys), "memory is unaccounted for")
+        accounted = ranks * sum(step[key] for key in MEMORY_KEYS)
+        require(step["peak_bytes"] <= 1.1 * accounted, "memory is unaccounted for")
+    require(step["peak_bytes"] / 4 < 0.4 * whole["peak_bytes"], "the target for stage 3 is 0.4 of one rank's peak")
 
 
 def write_small_llama(folder: Path, tied: bool, hidden: int = 96, inner: int = 256, layers: int = 3) -> None:
@@ -166,14 +228,14 @@ def depth(bench: Bench, arguments: argparse.Namespace) -> None:
 
 def kills(bench: Bench, arguments: argparse.Namespace) -> None:
     bench.write_random_rows(16, 9)
-    flags = f"--batch 2 --zero 2 --save-every 1 {arguments.flags}"
+    flags = f"--batch 2 --save-every 1 {arguments.flags or '--zero 2'}"
     start = time.perf_counter()
     with bench.start(f"{flags} --steps 2") as run:
         require(len(list(lines(run))) == 2 and run.wait() == 0, "the first run failed")
     span = time.perf_counter() - start  # Loading, two steps and two saves.
     saving = 0
     for round_ in range(21):
-        saved = json.loads((bench.scratch / "run" / "tensorshard.json").read_text())["details"]["step"]
+        saved = json.loads(next((bench.scratch / "run").rglob("tensorshard.json")).read_text())["details"]["step"]
         with bench.start(f"{flags} --steps 1000000 --resume --dp {1 + round_ % 3}") as run:
             require(next(lines(run), {}).get("step") == saved + 1, f"step {saved} did not resume")
             time.sleep(random.uniform(0, span / 2) if round_ < 20 else 0)
@@ -185,7 +247,7 @@ def kills(bench: Bench, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (speed, memory, onebit, depth, kills)}
+    jobs = {job.__name__: job for job in (speed, lora, bf16, memory, frozen, onebit, depth, kills)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("cli", type=Path)

@@ -215,29 +215,28 @@ TEST_CASE("columns that change nothing pass, and tokens after the last that coun
   CHECK(sequences_in("rows.jsonl", R"({"text": "a", "label": 3, "prompt": "", "weight": 1})") == rows_of({"a"}));
 }
 
+TEST_CASE("masks become labels, and a packed row becomes its sequences") {
+  for (const char* columns : {R"("labels": [-100, -100, 7, 8])", R"("shift_labels": [-100, 7, 8, -100])",
+                              R"("completion_mask": [0, 0, 1, 1])", R"("assistant_masks": [1, 0, 1, 1])"}) {
+    INFO(std::string(columns));
+    const Ids labels = dataset_in("rows.jsonl", row_with(columns)).labels.at(0);
+    CHECK(Ids(labels.begin() + 1, labels.end()) == Ids{-100, 7, 8});
+  }
+  for (const char* columns :
+       {R"("position_ids": [0, 1, 0, 1])", R"("seq_lengths": [2, 2])", R"("cu_seq_lens_q": [0, 2, 4])"}) {
+    INFO(std::string(columns));
+    CHECK(sequences_in("rows.jsonl", row_with(columns)) == Rows{{5, 6}, {7, 8}});
+  }
+}
+
 TEST_CASE("a column that would change the loss is refused by name") {
-  for (const std::string columns : {R"("labels": [-100, -100, 7, 8])",
-                                    R"("labels": [6, 7, 8, 9])",
-                                    R"("labels": [5, 6, 7])",
-                                    R"("label_ids": [-100, -100, 7, 8])",
-                                    R"("label": [-100, -100, 7, 8])",
-                                    R"("labels": [5, 6, 7, 8], "attention_mask": [1, 1, 1, 0])",
-                                    R"("shift_labels": [6, 7, 8, 9])",
-                                    R"("shift_labels": [-100, 7, 8, -100])",
-                                    R"("attention_mask": [0, 1, 1, 1])",
-                                    R"("attention_mask": [1, 1, 2, 2])",
-                                    R"("position_ids": [0, 1, 0, 1])",
-                                    R"("seq_lengths": [2, 2])",
-                                    R"("cu_seq_lens_q": [0, 2, 4])",
-                                    R"("completion_mask": [0, 0, 1, 1])",
-                                    R"("assistant_masks": [0, 1, 0, 1])",
-                                    R"("loss_mask": [1, 1, 1, 0])",
-                                    R"("weight": 0.5)",
-                                    R"("weights": [1, 1, 2, 1])",
-                                    R"("token_type_ids": [0, 0, 1, 1])",
-                                    R"("decoder_input_ids": [0, 5])",
-                                    R"("pixel_values": [0.5])",
-                                    R"("target_logprobs": [[0]])"}) {
+  for (const std::string columns :
+       {R"("labels": [6, 7, 8, 9])", R"("labels": [5, 6, 7])", R"("label_ids": [-100, -100, 7, 8])",
+        R"("label": [-100, -100, 7, 8])", R"("labels": [5, 6, 7, 8], "attention_mask": [1, 1, 1, 0])",
+        R"("shift_labels": [6, 7, 8, 9])", R"("attention_mask": [0, 1, 1, 1])", R"("attention_mask": [1, 1, 2, 2])",
+        R"("position_ids": [0, 1, 3, 4])", R"("loss_mask": [1, 1, 1, 0])", R"("weight": 0.5)",
+        R"("weights": [1, 1, 2, 1])", R"("token_type_ids": [0, 0, 1, 1])", R"("decoder_input_ids": [0, 5])",
+        R"("pixel_values": [0.5])", R"("target_logprobs": [[0]])"}) {
     check_fails<ts::Error>([&] { sequences_in("rows.jsonl", row_with(columns)); },
                            {"rows.jsonl, line 1", columns.substr(0, columns.find(':'))});
   }
@@ -246,8 +245,8 @@ TEST_CASE("a column that would change the loss is refused by name") {
         sequences_in("rows.jsonl", row_with(R"("token_type_ids": [0, 0, 0, 0])"), with({.embeds_token_types = true}));
       },
       {"token_type_ids"});
-  for (const std::string columns : {R"("messages": [{"role": "user"}])", R"("prompt": "a")", R"("completion": "a")",
-                                    R"("labels": [1])", R"("completion_mask": [0, 1])"}) {
+  for (const std::string columns : {R"("chosen": "a")", R"("prompt": "a")", R"("completion": "a")", R"("labels": [1])",
+                                    R"("completion_mask": [0, 1])"}) {
     const std::string row = R"({"text": "ab", )" + columns + "}";
     check_fails<ts::Unsupported>([&] { sequences_in("rows.jsonl", row); }, {columns.substr(0, columns.find(':'))});
     CHECK(sequences_in("rows.jsonl", row, with({.column = "text"})) == rows_of({"ab"}));

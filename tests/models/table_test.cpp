@@ -39,7 +39,7 @@ inline void add_features(const ts::detail::Architecture& model, Evidence& eviden
   } catch (const ts::Unsupported& refusal) {
     const std::string message = refusal.what();
     const size_t start = message.find(" has ") + 5;
-    evidence.obstacle = model.has_decoder() ? message.substr(start, message.find(", which") - start) : "an encoder";
+    evidence.obstacle = message.substr(start, message.find(", which") - start);
   }
 }
 

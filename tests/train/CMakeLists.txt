@@ -1,6 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp
+tensorshard_test(train SOURCES gradients_test.cpp ranks_test.cpp checkpoint_test.cpp fine_tuning_test.cpp
                  LIBRARIES tensorshard_training)
 include(../support/skip.cmake)
 tensorshard_skippable_suite(train_mount train_test mount)
@@ -11,7 +11,7 @@ tensorshard_test(train_headers SOURCES kernels_test.cpp optimizers_test.cpp ../k
 target_include_directories(train_headers_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)  # For kernels/helpers.hpp.
 
 if(TARGET tensorshard_cli)
-  target_sources(train_test PRIVATE command_test.cpp)
+  target_sources(train_test PRIVATE command_test.cpp instructions_test.cpp)
   target_compile_definitions(train_test PRIVATE TENSORSHARD_PROGRAM="$<TARGET_FILE:tensorshard_cli>"
                              TENSORSHARD_LAUNCHERS="${PROJECT_SOURCE_DIR}/tests/comm/")
   add_dependencies(train_test tensorshard_cli)

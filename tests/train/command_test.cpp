@@ -125,28 +125,33 @@ TEST_CASE("under nohup, a run outlives its terminal") {
   CHECK(saved_step(project / "run") == 100);
 }
 
-TEST_CASE("a run that is killed at 20 random moments resumes each time, and ends like an unbroken one") {
-  const Project project("llama");
-  const std::string flags = "--lr 0.001 --dp 2 --zero 2 --steps ";
-  json_lines(project.command(flags + "1"));
-  support::Draws draws(20);
-  for (size_t round = 0; round < 20; ++round) {
-    const size_t before = saved_step(project / "run");
-    const auto [status, out] =
-        interrupt(project.command(flags + "1000000 --resume --save-every 1"), SIGKILL, draws.count(0, 60'000));
-    CHECK(WIFSIGNALED(status));
-    CHECK(Json::parse(out.substr(0, out.find('\n')))["step"] == before + 1);
+TEST_CASE("a run that is killed at random moments resumes each time, and ends like an unbroken one") {
+  for (const std::string method :
+       {"--zero 2", "--zero 3 --keep 3 --validation 0.2", "--lora-rank 2 --dtype int8 --keep 2"}) {
+    CAPTURE(method);
+    const Project project("llama");
+    const std::string flags = method + " --lr 0.001 --dp 2 --steps ",
+                      state = contains(method, "lora") ? "optimizer" : "";
+    json_lines(project.command(flags + "1"));
+    support::Draws draws(20);
+    for (size_t round = 0; round < 20; ++round) {
+      const size_t before = saved_step(project / "run" / state);
+      const auto [status, out] =
+          interrupt(project.command(flags + "1000000 --resume --save-every 1"), SIGKILL, draws.count(0, 60'000));
+      CHECK(WIFSIGNALED(status));
+      CHECK(Json::parse(out.substr(0, out.find('\n')))["step"] == before + 1);
+    }
+    const std::string all = flags + std::to_string(saved_step(project / "run" / state) + 1);
+    json_lines(project.command(all + " --resume"));
+    json_lines(project.command(all, "unbroken"));
+    CHECK(saved(project / "run" / state) == saved(project / "unbroken" / state));
   }
-  const std::string all = flags + std::to_string(saved_step(project / "run") + 1);
-  json_lines(project.command(all + " --resume"));
-  json_lines(project.command(all, "unbroken"));
-  CHECK(saved(project / "run") == saved(project / "unbroken"));
 }
 
 TEST_CASE("the command refuses wrong usage and bad data before it writes anything") {
   const Project project("qwen3");
-  cli_test::check_error(2, project.command("--zero 3"), "--zero");
-  cli_test::check_error(2, project.command("--dtype int8"), "--dtype");
+  cli_test::check_error(2, project.command("--zero 4"), "--zero");
+  cli_test::check_error(2, project.command("--dtype int8"), "LoRA");
   cli_test::check_error(2, project.command("--tp 2"), "--dp");
   cli_test::check_error(2, project.command("--lr nan"), "learning rate");
   cli_test::check_error(2, project.command("--optimizer onebit-adam --zero 2"), "stage 0");
@@ -161,7 +166,8 @@ TEST_SUITE("launched" * doctest::skip()) {
     REQUIRE(mpiexec != nullptr);
     const Words launcher{TENSORSHARD_LAUNCHERS "one_host.sh", mpiexec, "3", TENSORSHARD_PROGRAM};
     const Project project("mixtral");
-    for (const std::string flags : {"--zero 2 --ep 2 --comm hybrid", "--optimizer onebit-adam --comm mpi"}) {
+    for (const std::string flags : {"--zero 2 --ep 2 --comm hybrid", "--optimizer onebit-adam --comm mpi",
+                                    "--zero 3 --comm mpi", "--zero 3 --lora-rank 2 --dtype int8"}) {
       for (const std::string steps : {" --steps 2", " --steps 4 --resume"}) {
         const cli_test::Outcome launched = cli_test::run(project.command(flags + steps), "", "", launcher);
         REQUIRE_MESSAGE(launched.status == 0, launched.err);
@@ -169,7 +175,8 @@ TEST_SUITE("launched" * doctest::skip()) {
         CHECK(contains(launched.out,
                        json_lines(project.command(flags + steps + " --dp 3", "threads"))[1]["loss"].dump()));
       }
-      CHECK(saved(project / "run") == saved(project / "threads"));
+      const std::string state = contains(flags, "lora") ? "optimizer" : "";
+      CHECK(saved(project / "run" / state) == saved(project / "threads" / state));
       for (const char* folder : {"run", "threads"}) fs::remove_all(project / folder);
     }
   }

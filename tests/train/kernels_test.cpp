@@ -55,8 +55,8 @@ Twin numeric_gradient(const std::function<Twin(const Twin&)>& function, Twin x, 
   return gradient;
 }
 
-void check_product(const training::GemmKernel& gemm, support::Draws& draws, size_t rows, size_t depth, size_t columns,
-                   unsigned form) {
+void check_product(const training::ProductKernel& products, support::Draws& draws, size_t rows, size_t depth,
+                   size_t columns, unsigned form) {
   const bool turn_a = (form & 1U) != 0, turn_b = (form & 2U) != 0, narrow = (form & 4U) != 0, add = (form & 8U) != 0;
   INFO(rows, " x ", depth, " x ", columns, " in form ", form);
   const size_t stride = columns + 3;
@@ -66,7 +66,8 @@ void check_product(const training::GemmKernel& gemm, support::Draws& draws, size
     return transposed ? training::Factor::of(ts::MatrixView<const T>{values.data(), width, height, height}).transpose()
                       : training::Factor::of(ts::MatrixView<const T>{values.data(), height, width, width});
   };
-  Floats out = noise(draws, rows * stride), scratch(gemm.scratch_bytes() / sizeof(float));
+  Floats out = noise(draws, rows * stride);
+  const ts::detail::Buffer scratch(products.scratch_bytes());
 
   using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
   const auto matrix = [](Twin& values, Eigen::Index height, Eigen::Index width, Eigen::Index pitch, bool transposed) {
@@ -81,9 +82,9 @@ void check_product(const training::GemmKernel& gemm, support::Draws& draws, size
     matrix(wanted, m, n, n + 3, false) += matrix(left, m, k, k, turn_a).lazyProduct(matrix(right, k, n, n, turn_b));
   }
 
-  gemm.multiply(factor(a, rows, depth, turn_a),
-                narrow ? factor(narrow_b, depth, columns, turn_b) : factor(b, depth, columns, turn_b),
-                {{out.data(), rows, columns, stride}, add}, scratch.data());
+  products.multiply(factor(a, rows, depth, turn_a),
+                    narrow ? factor(narrow_b, depth, columns, turn_b) : factor(b, depth, columns, turn_b),
+                    {{out.data(), rows, columns, stride}, add}, scratch.data());
   check_close(out, wanted, 1e-6);
 }
 
@@ -91,16 +92,20 @@ void check_product(const training::GemmKernel& gemm, support::Draws& draws, size
 
 TEST_CASE("products of any shape and orientation match Eigen, and touch nothing beside them") {
   support::Draws draws(1);
-  for (const training::Kernels* kernels : builds()) {
+  using Narrow = kernels_test::PlainSimd<ts::detail::ByteProducts::quads, true>;
+  std::vector<const training::ProductKernel*> all{training::bf16_products_of<Narrow::Vectors>()};
+  for (const training::Kernels* kernels : builds()) all.insert(all.end(), {&kernels->products, kernels->bf16_products});
+  std::erase(all, nullptr);
+  for (const training::ProductKernel* products : all) {
     for (unsigned form = 0; form < 48; ++form) {
-      check_product(kernels->gemm, draws, draws.count(1, 20), form < 16 ? form % 3 : draws.count(1, 40),
-                    draws.count(1, 90), form);
+      check_product(*products, draws, draws.count(1, 20), form < 16 ? form % 3 : draws.count(1, 40), draws.count(1, 90),
+                    form);
     }
     // Across the blocks of rows, of depth and of columns.
-    check_product(kernels->gemm, draws, 1601, 5, 17, 1);
-    check_product(kernels->gemm, draws, 5, 1300, 19, 7);
-    check_product(kernels->gemm, draws, 2, 380, 301, 8);
-    check_product(kernels->gemm, draws, 2, 380, 301, 2);
+    check_product(*products, draws, 1601, 5, 17, 1);
+    check_product(*products, draws, 5, 1300, 19, 7);
+    check_product(*products, draws, 2, 380, 301, 8);
+    check_product(*products, draws, 2, 380, 301, 2);
   }
 }
 

@@ -178,7 +178,7 @@ TEST_CASE("options and data that cannot be used are refused before the first ste
   refused(rows, {.learning_rate = -1}, "learning rate");
   refused(rows, {.clip = std::nan("")}, "clipping");
   refused(rows, {.adam = {.beta2 = 1}}, "betas");
-  refused(rows, {.zero = 3}, "stage");
+  refused(rows, {.zero = 4}, "stage");
   refused(rows, {.optimizer = ts::OptimizerKind::onebit_adam, .zero = 1}, "1-bit Adam");
   refused(rows, {.ranks = 2, .expert_groups = 2}, "no experts");
   refused({}, {}, "nothing to predict");
