@@ -13,11 +13,16 @@ from tensorshard import InvalidArgument
 ROWS = [{"text": f"Row {index} has {'some ' * 2 * index}words."} for index in range(8)]
 
 
-def tensors_of(folder):
-    """Of each file, without its header, which has a random id."""
-    files = {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}
-    assert files
-    return {name: data[8 + int.from_bytes(data[:8], "little"):] for name, data in files.items()}
+def files_of(folder):
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert any(name.endswith(".safetensors") for name in files)
+    return files
+
+
+def merged(folder):
+    """Sharded files cannot be compared as they are, since each save has a random id."""
+    printed("merge", "--checkpoint", folder, "--output", output := folder.with_suffix(".merged"))
+    return files_of(output)
 
 
 def untimed(steps):
@@ -34,7 +39,8 @@ def test_shard(tmp_path):
     printed("shard", "--model", model(), "--output", tmp_path / "wanted", "--dtype", "int8", "--tp", 3,
             "--dtype-for", "lm_head=f32")
     tensorshard.shard(model(), tmp_path / "got", dtype="int8", ranks=3, matrix_dtypes={"lm_head": "f32"})
-    assert tensors_of(tmp_path / "got") == tensors_of(tmp_path / "wanted")
+    assert merged(tmp_path / "got") == merged(tmp_path / "wanted")
+    assert files_of(tmp_path / "got").keys() == files_of(tmp_path / "wanted").keys()
     with tensorshard.LLM(tmp_path / "got", threads=1) as llm:
         assert llm.info.dtype == "int8"
 
@@ -44,14 +50,14 @@ def test_shard_with_calibration(tmp_path, data):
     printed("shard", "--model", model(), "--output", tmp_path / "wanted", "--calibrate", data, "--tokens", 256,
             "--threads", 1)
     tensorshard.shard(model(), tmp_path / "got", calibrate=data, tokens=256, threads=1)
-    assert tensors_of(tmp_path / "got") == tensors_of(tmp_path / "wanted")
+    assert merged(tmp_path / "got") == merged(tmp_path / "wanted")
 
 
 def test_merge(tmp_path):
     printed("merge", "--checkpoint", model(), "--output", tmp_path / "wanted", "--adapter", adapter(1),
             "--dtype", "f16")
     tensorshard.merge(model(), tmp_path / "got", adapter=adapter(1), dtype="f16")
-    assert tensors_of(tmp_path / "got") == tensors_of(tmp_path / "wanted")
+    assert files_of(tmp_path / "got") == files_of(tmp_path / "wanted")
 
 
 @pytest.mark.parametrize(("options", "flags"), [
@@ -68,9 +74,7 @@ def test_train(options, flags, data, tmp_path, capfd):
     assert len(got) == 3 and got == seen
     assert untimed(got) == untimed(wanted)
     assert capfd.readouterr() == ("", "")
-    for run in ("wanted", "got"):
-        tensorshard.merge(tmp_path / run, tmp_path / f"{run}-merged")
-    assert tensors_of(tmp_path / "got-merged") == tensors_of(tmp_path / "wanted-merged")
+    assert merged(tmp_path / "got") == merged(tmp_path / "wanted")
 
 
 def test_ctrl_c_saves_a_run_that_can_go_on(data, tmp_path):
