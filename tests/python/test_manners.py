@@ -162,6 +162,7 @@ def test_python_may_exit_while_the_model_works():
         llm = tensorshard.LLM(sys.argv[1], threads=1)
         stream = llm.stream("~", max_new_tokens=65536, end_tokens=[])
         next(stream)
+        sequence = llm.new_sequence()
         """, model())
     assert ended.stderr == ""
 

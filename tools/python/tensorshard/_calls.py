@@ -175,6 +175,9 @@ class Job(Call):
         self.cancel()
         _wait_for_end(self._native)
 
+    def has_ended(self) -> bool:
+        return self._native.ended()
+
     def hide_bar(self) -> None:
         self._tidy()
 

@@ -41,8 +41,9 @@ class Sequence:
         return sequence
 
     def __del__(self) -> None:
-        with suppress(Error, AttributeError):  # Its model may be closed, or it may never have had one.
-            self._llm._open_model().on_sequence("drop", f'{{"key":{self._key}}}')
+        with suppress(Error, AttributeError):  # Its model may be closing, or it may never have had one.
+            if not self._llm._life.has_ended():
+                self._llm._open_model().on_sequence("drop", f'{{"key":{self._key}}}')
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Sequence cannot be copied or pickled: use fork()")
