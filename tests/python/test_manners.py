@@ -167,6 +167,16 @@ def test_python_may_exit_while_the_model_works():
     assert ended.stderr == ""
 
 
+def test_python_may_exit_while_a_daemon_thread_is_in_a_call():
+    ended = script("""
+        import threading, time
+        tokenizer = tensorshard.Tokenizer(sys.argv[1])
+        threading.Thread(target=lambda: all(iter(lambda: tokenizer.encode("abc" * 999), None)), daemon=True).start()
+        time.sleep(0.1)
+        """, model())
+    assert ended.stderr == ""
+
+
 def test_200_loads_leave_memory_threads_and_descriptors_flat():
     ended = script("""
         import json, os, time

@@ -16,7 +16,37 @@ namespace python { namespace {
 namespace nb = nanobind;
 namespace ts = tensorshard;
 using namespace nb::literals;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// Releases the GIL. Before 3.14, Python unwinds a daemon thread that wants it back while Python exits, and a
+/// destructor would then abort the process. So that thread sleeps instead.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { acquire(); }
+
+  void heed_signals() {
+    acquire();
+    std::exception_ptr raised;
+    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
+    state_ = PyEval_SaveThread();
+    if (raised) std::rethrow_exception(raised);
+  }
+
+ private:
+  void acquire() const noexcept {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+using Unlocked = nb::call_guard<WithoutGil>;
 
 // Python's objects only share what they stand for, so that no other thread ever releases one of them.
 struct BellHandle {
@@ -37,11 +67,6 @@ void raise_in_python(const std::exception_ptr& error, void* /*payload*/) {
     const nb::object kind = nb::module_::import_("tensorshard._errors").attr(failure.kind.c_str());
     PyErr_SetString(kind.ptr(), ts::detail::printable(failure.message).c_str());
   }
-}
-
-void heed_signals() {
-  const nb::gil_scoped_acquire lock;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 /// The array owns its values.
@@ -73,9 +98,10 @@ void bind_model(nb::module_& module) {
       .def(
           "generate",
           [](const ModelHandle& self, const std::vector<std::string>& prompts, Text options, bool chats, bool streams) {
-            return CallHandle{generate(*self.model, prompts, options, chats, streams, heed_signals)};
-          },
-          Unlocked())
+            WithoutGil unlocked;
+            return CallHandle{
+                generate(*self.model, prompts, options, chats, streams, [&] { unlocked.heed_signals(); })};
+          })
       .def(
           "encode",
           [](const ModelHandle& self, Text action, Text texts, Text options) {
