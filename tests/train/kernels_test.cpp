@@ -61,7 +61,7 @@ void check_product(const training::ProductKernel& products, support::Draws& draw
   INFO(rows, " x ", depth, " x ", columns, " in form ", form);
   const size_t stride = columns + 3;
   const Floats a = noise(draws, rows * depth), b = noise(draws, depth * columns);
-  const std::vector<ts::BFloat16> narrow_b(b.begin(), b.end());
+  const std::vector<ts::BFloat16> narrow_a(a.begin(), a.end()), narrow_b(b.begin(), b.end());
   const auto factor = []<class T>(const std::vector<T>& values, size_t height, size_t width, bool transposed) {
     return transposed ? training::Factor::of(ts::MatrixView<const T>{values.data(), width, height, height}).transpose()
                       : training::Factor::of(ts::MatrixView<const T>{values.data(), height, width, width});
@@ -82,7 +82,8 @@ void check_product(const training::ProductKernel& products, support::Draws& draw
     matrix(wanted, m, n, n + 3, false) += matrix(left, m, k, k, turn_a).lazyProduct(matrix(right, k, n, n, turn_b));
   }
 
-  products.multiply(factor(a, rows, depth, turn_a),
+  const bool narrow_left = (form & 32U) != 0 && products.encoding() == "BF16" && (turn_a || depth % 2 == 0);
+  products.multiply(narrow_left ? factor(narrow_a, rows, depth, turn_a) : factor(a, rows, depth, turn_a),
                     narrow ? factor(narrow_b, depth, columns, turn_b) : factor(b, depth, columns, turn_b),
                     {{out.data(), rows, columns, stride}, add}, scratch.data());
   check_close(out, wanted, 1e-6);

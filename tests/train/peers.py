@@ -16,6 +16,8 @@ import transformers as hf
 import trl
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+datasets.disable_progress_bars()
+hf.logging.disable_progress_bar()
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 

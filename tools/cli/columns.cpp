@@ -60,6 +60,16 @@ class RowReader {
     }
   }
 
+  void refuse_token_columns(std::string_view reason) const {
+    using Keys = std::span<const char* const>;
+    for (const Keys keys : {Keys(token_columns), Keys(boundary_columns), Keys(target_masks), Keys(other_masks)}) {
+      for (const char* key : keys) {
+        if (has(key) && !(std::string_view(key).find("mask") != std::string_view::npos && is_all_ones(key)))
+          refuse(key, reason);
+      }
+    }
+  }
+
   [[nodiscard]] RowContent read() const {
     check_weights();
     if (!rules_.column.empty() && rules_.column != "input_ids") return {.text = text(rules_.column)};
@@ -119,14 +129,12 @@ class RowReader {
   }
 
   void check_beside_text() const {
-    using Keys = std::span<const char* const>;
-    for (const Keys keys :
-         {Keys(form_columns), Keys(token_columns), Keys(boundary_columns), Keys(target_masks), Keys(other_masks)}) {
-      for (const char* key : keys) {
-        if (!has(key) || (std::string_view(key).find("mask") != std::string_view::npos && is_all_ones(key))) continue;
-        refuse(key, R"(beside "text", and it would be left out: give --column text to predict all of "text" alone)");
-      }
+    constexpr const char* reason =
+        R"(beside "text", and it would be left out: give --column text to predict all of "text" alone)";
+    for (const char* key : form_columns) {
+      if (has(key)) refuse(key, reason);
     }
+    refuse_token_columns(reason);
   }
 
   /// With `length`, the list must have that many items.
@@ -306,6 +314,12 @@ void check_other_columns(const nlohmann::json& row, const std::string& place) {
   const RowReader reader(row, place, rules);
   reader.check_weights();
   reader.check_foreign();
+}
+
+void refuse_token_columns(const nlohmann::json& row, const std::string& place) {
+  const RowRules rules;
+  RowReader(row, place, rules)
+      .refuse_token_columns(R"(but that describes "input_ids", which the row lacks: remove the column)");
 }
 
 RowContent content_of(const nlohmann::json& row, const std::string& place, const RowRules& rules) {

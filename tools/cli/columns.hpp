@@ -33,4 +33,7 @@ void check_other_columns(const nlohmann::json& row, const std::string& place);
 
 RowContent content_of(const nlohmann::json& row, const std::string& place, const RowRules& rules);
 
+/// Fails if a row of texts has labels, masks or positions for tokens.
+void refuse_token_columns(const nlohmann::json& row, const std::string& place);
+
 }  // namespace cli

@@ -108,6 +108,8 @@ Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path&
   }
 
   Dataset data = input_ ? read_dataset(*input_, std::move(rules)) : Dataset{};
+  if (input_ && !arguments_.conversation.chat_template.empty() && !encoder.used_template())
+    ts::detail::fail<ts::FileError>(input_->name(), " has no conversations for --chat-template");
   input_.reset();
   const auto tell = [&](const Tally& tally, const std::string& what) {
     if (tally.count > 0)

@@ -47,6 +47,7 @@ class DatasetBuilder {
     if (rules_.tokenize) return add_labelled(labelled_row(row, place, rules_.rows, rules_.tokenize));
     if (is_instruction(row, rules_.rows)) {
       check_other_columns(row, place);
+      refuse_token_columns(row, place);
       const auto ordered = text.empty() ? nlohmann::ordered_json(row)
                                         : ts::detail::parse_ordered_json(ts::detail::standard_json(text, place), place);
       return add_instruction(instruction_of(ordered, place, rules_.rows, rules_.chats), place);
@@ -184,7 +185,8 @@ std::string format_of(TextInput& input, const std::string& column) {
                                     R"(such as {"text": "..."}. If it is plain text, give --format text)");
   }
   if (!column.empty()) return "csv";
-  if (starts_with_header(start, column)) {
+  const auto has = [&](const char* name) { return starts_with_header(start, name); };
+  if (has("") || (has("prompt") && has("completion")) || (has("instruction") && (has("output") || has("response")))) {
     ts::detail::fail<ts::FileError>(input.name(), " starts like a table, but its name does not end in .csv or .tsv: ",
                                     "give --format csv, or --format text");
   }

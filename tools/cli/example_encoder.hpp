@@ -19,6 +19,7 @@ class ExampleEncoder {
 
   const ts::Tokenizer& tokenizer();
   [[nodiscard]] bool chats() const;
+  [[nodiscard]] bool used_template() const { return template_.has_value(); }
   RowContent encode(const Instruction& instruction, size_t& truncated_tokens);
 
  private:

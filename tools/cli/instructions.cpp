@@ -41,7 +41,14 @@ class InstructionReader {
 
   [[nodiscard]] Instruction read(bool chats) const {
     Instruction result = form(chats);
-    if (result.messages.is_null()) return result;
+    if (result.messages.is_null()) {
+      for (const char* column : {"system", "tools", "chat_template_kwargs"}) {
+        const bool is_in_prompt = row_.contains("instruction") && std::string_view(column) == "system";
+        if (!is_in_prompt && is_filled(row_, column) && row_[column] != "[]")
+          refuse(excerpt(column), " needs a conversation and a chat template, but this row is a pair of texts");
+      }
+      return result;
+    }
     if (is_filled(row_, "system") &&
         (result.messages.empty() || result.messages[0].value("role", Value()) != "system")) {
       result.messages.insert(result.messages.begin(), message("system", text("system")));

@@ -85,6 +85,7 @@ void TrainingData::read(const ModelArguments& model, const std::filesystem::path
   const ts::Task task = arguments_.options.task;
   if (task == ts::Task::generate) architecture.fit_to(task);
   const bool classifies = task == ts::Task::classify || !architecture.has_decoder();
+  halves_ = !classifies && !architecture.encoder.empty();
   training = file_.read(model, folder, classifies);
   if (validation_file_) validation = validation_file_->read(model, folder, classifies);
   if (classifies) {
@@ -136,10 +137,15 @@ void TrainingData::show(size_t row, const std::filesystem::path& folder) const {
     const auto of = [&](const auto& column) {
       return column.empty() ? std::decay_t<decltype(column[0])>() : column[index];
     };
-    const Ids ids = of(training.sequences), source = of(training.sources), types = of(training.type_ids);
+    Ids ids = of(training.sequences), source = of(training.sources);
+    const Ids types = of(training.type_ids);
     const std::vector<float> scores = of(training.scores);
     const bool classifies = !labels_.empty();
     Ids labels = classifies || !of(training.labels).empty() ? of(training.labels) : ids;
+    if (halves_ && source.empty()) {
+      source.assign(ids.begin(), ids.begin() + std::ssize(ids) / 2);
+      for (Ids* rest : {&ids, &labels}) rest->erase(rest->begin(), rest->begin() + std::ssize(source));
+    }
     if (!classifies && source.empty()) labels[0] = ts::ignored_label;
     if (arguments_.json) {
       Json line{{"input_ids", source.empty() ? ids : source}, {"labels", scores.empty() ? Json(labels) : Json(scores)}};

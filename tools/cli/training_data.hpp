@@ -30,6 +30,7 @@ class TrainingData {
   const TrainArguments& arguments_;
   DataFile file_;
   std::optional<DataFile> validation_file_;
+  bool halves_ = false;              // Where there are no sources, an encoder reads the first half of a sequence.
   double share_ = 0;                 // Of the data that is held out.
   std::vector<std::string> labels_;  // Of a classifier's head.
 };

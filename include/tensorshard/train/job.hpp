@@ -26,10 +26,12 @@ struct TrainingJob {
     return {data, options.sources, options.labels, options.type_ids, options.scores};
   }
 
-  [[nodiscard]] size_t steps() const {
+  /// In total, for a run that has taken `position` sequences in `done` steps, perhaps with another batch.
+  [[nodiscard]] size_t steps(size_t done = 0, size_t position = 0) const {
     if (options.steps > 0) return options.steps;
-    const double sequences = (options.epochs > 0 ? options.epochs : 1) * static_cast<double>(data.size());
-    return divide_up(std::max<size_t>(static_cast<size_t>(std::llround(sequences)), 1), options.batch);
+    if (options.epochs == 0) return divide_up(data.size(), options.batch);
+    const size_t sequences = std::max<size_t>(std::llround(options.epochs * static_cast<double>(data.size())), 1);
+    return done + divide_up(sequences - std::min(sequences, position), options.batch);
   }
 
   /// Of the learnt weights. Adapters are small, and compression rounds the masters themselves.

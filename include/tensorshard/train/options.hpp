@@ -85,7 +85,7 @@ struct Teacher {
   std::filesystem::path folder{};  ///< Empty for none.
   double weight = 0.5;
   double temperature = 1;
-  const detail::Kernels* kernels = nullptr;  ///< Of its dtype, if that is not the run's.
+  const detail::Kernels* kernels = nullptr;  ///< `teacher_model` sets it.
 };
 
 /// A head for classifying, whose output starts from random weights.

@@ -25,8 +25,7 @@ class Run {
         student_(job, warn_),
         model_(checked(student_.model)),
         examples_(job.training_data(), model_, ""),
-        held_out_(options_.validation, model_, "validation "),
-        steps_(job.steps()) {
+        held_out_(options_.validation, model_, "validation ") {
     examples_.require_predictions();
     if (!held_out_.list.empty()) held_out_.require_predictions();
     if (model_.has_decoder() && !model_.encoder.empty() && options_.sources.empty())
@@ -39,15 +38,18 @@ class Run {
   /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
   size_t execute(std::uint64_t memory) {
     const bool lora = options_.lora.wanted();
-    if (peers_.rank() == 0) {
-      keeper_ = std::make_unique<Keeper>(job_, student_, settings_of(job_, student_), hexadecimal(examples_.hash));
-      cursor_ = keeper_->start;
-    }
     // Every process reads a frozen base. All else comes from rank 0.
     std::unique_ptr<Checkpoint> base = lora ? open_weights(job_.model, student_.config, model_, {}) : nullptr;
+    if (peers_.rank() == 0) {
+      Settings settings = settings_of(job_, student_);
+      if (base) settings["base"] = "the one with the hash " + fingerprint(*base);
+      keeper_ = std::make_unique<Keeper>(job_, student_, std::move(settings), hexadecimal(examples_.hash));
+      cursor_ = keeper_->start;
+    }
     if (keeper_) student_.model.tied = ties_head(model_, lora ? *base : keeper_->weights());
     peers_.broadcast_value(cursor_);
     peers_.broadcast_value(student_.model.tied);
+    steps_ = job_.steps(cursor_.step, cursor_.position);
 
     const Graph graph = Transformer::graph_of(model_);
     Roster roster(graph);
@@ -77,10 +79,11 @@ class Run {
     }
     if (trainer.fixed_bytes() > memory) {
       fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
-                        memory >> 20U, " MiB: use ", lora ? "int4" : "LoRA",
-                        ", ZeRO stage 3, bf16, fewer ranks on a host, or more hosts");
+                        memory >> 20U, " MiB: use ", lora ? "" : "LoRA, ",
+                        zero_stage(options_) < 3 ? "ZeRO stage 3, " : "",
+                        "a smaller dtype, fewer ranks on a host, or more hosts");
     }
-    keeper_ ? keeper_->load_into(trainer) : load(trainer, nullptr, {});
+    keeper_ ? keeper_->load_into(trainer, steps_) : load(trainer, nullptr, {});
     const ProgressCallback on_progress = keeper_ ? options_.on_progress : nullptr;
     if (frozen) frozen->load(trainer.weights.views, on_progress);
     if (teacher) teacher->load(on_progress);
@@ -202,7 +205,7 @@ class Run {
   const Architecture& model_;
   Examples examples_;
   Examples held_out_;
-  size_t steps_;
+  size_t steps_ = 0;
   Cursor cursor_;
   std::unique_ptr<Keeper> keeper_;  // On rank 0.
 };

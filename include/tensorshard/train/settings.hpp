@@ -2,9 +2,11 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "tensorshard/checkpoint/checksum.hpp"
 #include "tensorshard/train/student.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
@@ -38,6 +40,20 @@ using Settings = std::map<std::string, std::string>;
       {"weight decay", concat(adam.weight_decay)}};
   if (lora.rank > 0) settings["LoRA alpha"] = concat(lora.alpha > 0 ? lora.alpha : 2 * static_cast<double>(lora.rank));
   return settings;
+}
+
+/// Of the last vector, which is quick to read, differs between a model and its fine-tunes, and is never quantised.
+[[gnu::cold]] inline std::string fingerprint(const Checkpoint& weights) {
+  std::string name;
+  for (const auto& [own, info] : weights.tensors()) {
+    if (info.shape.size() == 1 && own.ends_with(".weight")) name = own;
+  }
+  if (name.empty()) return "none";
+  const TensorInfo& info = weights.info(name);
+  std::vector<float> values(info.elements());
+  weights.read(name, {{0, info.rows()}, {0, info.columns()}},
+               {values.data(), info.rows(), info.columns(), info.columns()});
+  return hexadecimal(xxh64(std::as_bytes(std::span(values))));
 }
 
 [[gnu::cold]] inline void warn_of_regularizers(const Config& config, const WarningCallback& warn) {

@@ -1,11 +1,12 @@
 // Which parameters the nodes of a graph read, and the runs of nodes that need theirs at once.
 #pragma once
 
+#include <concepts>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "tensorshard/graph/graph.hpp"
+#include "tensorshard/train/operations/taped.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
@@ -55,8 +56,14 @@ class ParametersRead {
     add(operation.module);
     ids_.push_back(operation.offsets);
   }
-  /// The others have no parameters.
-  void add(const auto& /*operation*/) {}
+  template <class Operation>
+  void add(const Operation& /*operation*/) {
+    static_assert(!Differentiable<Operation> || is_one_of<Operation, op::Sinusoids, op::Add, op::Multiply, op::Map,
+                                                          op::Recent, op::Splice, op::QueryScale, op::Rotate, op::Pool>,
+                  "list the parameters that this operation reads");
+  }
+  template <class T, class... Others>
+  static constexpr bool is_one_of = (std::same_as<T, Others> || ...);
 
   const Graph& graph_;
   std::vector<ParameterId> ids_;

@@ -72,6 +72,10 @@ class ThreadTeam {
     });
   }
 
+  [[nodiscard]] const ProductKernel& products(bool narrow) const {
+    return narrow && kernels.bf16_products != nullptr ? *kernels.bf16_products : kernels.products;
+  }
+
   /// For use within a task.
   void multiply_on(size_t thread, const Factor& a, const Factor& b, const Target& out) const {
     kernels.products.multiply(a, b, out, scratch_[thread].data());
@@ -101,10 +105,6 @@ class ThreadTeam {
   const Kernels& kernels;
 
  private:
-  [[nodiscard]] const ProductKernel& products(bool narrow) const {
-    return narrow && kernels.bf16_products != nullptr ? *kernels.bf16_products : kernels.products;
-  }
-
   static std::vector<std::vector<int>> with_first_unbound(std::vector<std::vector<int>> cpus) {
     if (!cpus.empty()) cpus.front().clear();
     return cpus;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/comm/erase.hpp"
@@ -26,6 +27,12 @@ size_t start(const std::filesystem::path& model, std::span<const std::vector<Tok
 }
 
 }  // namespace detail::training
+
+/// For `TrainOptions::teacher`, in another dtype than the run's.
+template <class Dtype, class Simd = simd::Default>
+Teacher teacher_model(std::filesystem::path folder) {
+  return {.folder = std::move(folder), .kernels = &detail::kernels_of<Dtype, Simd>()};
+}
 
 /// Trains `model` to predict each token of `sequences` from those before it, with all ranks in this process. Leaves a
 /// checkpoint in `output`, and returns the steps that it holds. A `Dtype` other than f32 or bf16 is for LoRA's base.

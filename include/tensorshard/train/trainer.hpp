@@ -46,7 +46,9 @@ class Trainer {
         options_(options),
         sharded_(zero_stage(options) == 3 && peers.size() > 1),
         memory_((sharded_ ? network.layout.owned_elements() : network.layout.held_elements()) * setup.weight_bytes),
-        tape_(team) {}
+        tape_(team) {
+    weights.reserve(graph);
+  }
 
   /// Every rank passes the whole batch. If the loss or the gradient is not finite, nothing is updated.
   TrainStep step(std::span<const Example> batch, double learning_rate) {

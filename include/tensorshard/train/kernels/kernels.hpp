@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <string_view>
 
 #include "tensorshard/kernels/kernels.hpp"
 
@@ -55,8 +56,14 @@ class ProductKernel {
   /// A result is best cut at multiples of this many columns.
   [[nodiscard]] virtual size_t column_grain() const = 0;
   [[nodiscard]] virtual size_t scratch_bytes() const = 0;
-  /// out = a b, or out += a b. `a` is float32. Each output is summed in one order, whatever block it is part of.
+  /// out = a b, or out += a b. Each output is summed in one order, whatever block it is part of. `a` may be bfloat16
+  /// only if the products are, and then a zero must follow each stored row of odd length.
   virtual void multiply(const Factor& a, const Factor& b, const Target& out, std::byte* scratch) const = 0;
+
+  /// That of the matrices of inference whose panels are the same as these products'.
+  [[nodiscard]] virtual std::string_view encoding() const = 0;
+  /// Writes the rows of such a panel as they are encoded, so that a column of `rows` is 32 bits of them.
+  virtual void unpack(const std::byte* panel, MatrixView<float> rows) const = 0;
 
  protected:
   ~ProductKernel() = default;

@@ -18,7 +18,7 @@ class Products final : public ProductKernel {
   using Format = FloatFormat<S, Element>;
 
  public:
-  [[nodiscard]] size_t column_grain() const override { return tile_columns; }
+  [[nodiscard]] size_t column_grain() const override { return std::max(tile_columns / 2, panel_rows); }
   [[nodiscard]] size_t scratch_bytes() const override {
     return panel_scratch_bytes + most_copied_rows * spread_pitch(most_depth * sizeof(float));
   }
@@ -26,12 +26,11 @@ class Products final : public ProductKernel {
   void multiply(const Factor& a, const Factor& b, const Target& out, std::byte* scratch) const override {
     if (a.rows == 0 || b.columns == 0) return;
     if (a.columns == 0) std::ignore = out.cleared();
-    in_blocks(a.rows, a.transposed || narrow ? most_copied_rows : a.rows, tile_tokens, [&](Range rows) {
+    in_blocks(a.rows, is_operand(a) ? a.rows : most_copied_rows, tile_tokens, [&](Range rows) {
       in_blocks(a.columns, most_depth, depth_grain, [&](Range depth) {
-        const Operands left = operands_of(a.block(rows, depth), scratch + panel_scratch_bytes);
+        const Operands left = operands_of(a.block(rows, depth), scratch);
         const size_t pitch = spread_pitch(Format::panel_bytes(depth.size()));
-        const size_t most_columns = round_down(block_bytes / pitch * panel_rows, tile_columns);
-        in_blocks(b.columns, std::max(most_columns, tile_columns), tile_columns, [&](Range columns) {
+        in_blocks(b.columns, most_columns(pitch), tile_columns, [&](Range columns) {
           Panels<S, Element>::pack(b.block(depth, columns), scratch, pitch);
           multiply_block(left, {.weights = scratch, .panel_bytes = pitch, .depth = depth.size()},
                          {out.matrix.block(rows, columns), out.add || depth.first > 0});
@@ -40,6 +39,9 @@ class Products final : public ProductKernel {
     });
   }
 
+  [[nodiscard]] std::string_view encoding() const override { return Format::encoding; }
+  void unpack(const std::byte* panel, MatrixView<float> rows) const override { unpack_panel(panel, rows); }
+
  private:
   static constexpr bool narrow = Format::narrow_operands;
   static constexpr size_t tile_tokens = Format::tile_tokens;
@@ -47,9 +49,9 @@ class Products final : public ProductKernel {
   static constexpr size_t tile_columns = tile_panels * panel_rows;
   static constexpr size_t depth_grain = 8;
 
-  // Measured on Zen 3. The panels take less than half of L2, and the copied rows stay in L3.
+  // Measured on Zen 3 and 5. The panels take less than half of L2, and the copied rows stay in L3.
   static constexpr size_t most_depth = most_packed_depth;
-  static constexpr size_t block_bytes = size_t{200} << 10U;
+  static constexpr size_t block_bytes = size_t{S::lanes == 16 ? 400 : 200} << 10U;
   static constexpr size_t most_copied_rows = 1536;
   static constexpr size_t panel_scratch_bytes =
       std::max(block_bytes, tile_panels* spread_pitch(Format::panel_bytes(most_depth)));
@@ -63,21 +65,37 @@ class Products final : public ProductKernel {
     }
   }
 
+  static size_t most_columns(size_t pitch) {
+    return std::max(round_down(block_bytes / pitch * panel_rows, tile_columns), tile_columns);
+  }
+
+  static void unpack_panel(const std::byte* panel, MatrixView<float> rows) {
+    transpose_in_squares({reinterpret_cast<const float*>(panel), rows.columns, rows.rows, panel_rows}, rows);
+  }
+
+  static bool is_operand(const Factor& a) { return !a.transposed && a.element_bytes == sizeof(Element); }
+
+  /// Leaves the start of `scratch` free for panels.
   static Operands operands_of(const Factor& a, std::byte* scratch) {
-    if (!a.transposed && !narrow) return {a.data, a.stride * sizeof(float), a.rows};
-    const size_t pitch = spread_pitch(a.columns * (a.transposed ? sizeof(float) : sizeof(Element)));
-    MatrixView<const float> rows = a.stored<float>();
-    if (a.transposed) {
-      const MatrixView<float> turned{reinterpret_cast<float*>(scratch), a.rows, a.columns, pitch / sizeof(float)};
-      transpose_in_squares(rows, turned);
-      rows = turned;
+    if (is_operand(a)) return {a.data, a.stride * sizeof(Element), a.rows};
+    const size_t words = Format::operand_bytes(a.columns) / sizeof(float), pitch = spread_pitch(words * sizeof(float));
+    const MatrixView<float> out{reinterpret_cast<float*>(scratch + panel_scratch_bytes), a.rows, words,
+                                pitch / sizeof(float)};
+    if constexpr (!narrow) {
+      transpose_in_squares(a.stored<float>(), out);
+    } else if (a.transposed) {  // Packing pairs the neighbours in depth, and then there are half as many to transpose.
+      const size_t panel_pitch = spread_pitch(Format::panel_bytes(a.columns));
+      for_steps({0, a.rows}, most_columns(panel_pitch), [&](Range rows) {
+        Panels<S, Element>::pack(a.block(rows, {0, a.columns}).transpose(), scratch, panel_pitch);
+        for_steps(rows, panel_rows, [&](Range few) {
+          unpack_panel(scratch + (few.first - rows.first) / panel_rows * panel_pitch, out.block(few, {0, words}));
+        });
+      });
+    } else {
+      for (size_t row = 0; row < a.rows; ++row)
+        Format::prepare(a.stored<float>()[row], {0, a.columns}, reinterpret_cast<std::byte*>(out[row].data()));
     }
-    for (size_t row = 0; narrow && row < a.rows; ++row) {
-      std::byte* const operand = scratch + row * pitch;
-      for_vectors<S>(a.columns, [&](auto at) { Format::store_operand(at, operand, at.load(rows[row].data())); });
-      std::fill(operand + a.columns * sizeof(Element), operand + Format::operand_bytes(a.columns), std::byte{0});
-    }
-    return {scratch, pitch, a.rows};
+    return {scratch + panel_scratch_bytes, pitch, a.rows};
   }
 
   /// The panels stay in L2 while the rows of `left` pass over them. Each tile fetches one of the next rows, and the

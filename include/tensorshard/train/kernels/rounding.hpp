@@ -16,7 +16,13 @@ template <class S>
 class Rounding final : public RoundingKernel {
  public:
   void widen(std::span<const BFloat16> row, float* out) const override { widen_row<S>(row, out); }
-  void narrow(std::span<const float> row, BFloat16* out) const override { FloatFormat<S, BFloat16>::narrow(row, out); }
+  void narrow(std::span<const float> row, BFloat16* out) const override {
+    if constexpr (S::bf16_products) {
+      for_vectors<S>(row.size(), [&](auto at) { at.store(out, at.load(row.data())); });
+    } else {
+      FloatFormat<S, BFloat16>::narrow(row, out);
+    }
+  }
 
   [[nodiscard]] Extremes extremes(std::span<const float> row) const override {
     auto low = S::set(row[0]), high = low;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "tensorshard/runtime/adapters/binding.hpp"
@@ -24,7 +25,7 @@ class LearntAdapter {
     for (ParameterId id = 0; id < modules.size(); ++id)
       roster.entries[id].frozen =
           !student.is_in_head(roster.parameters[id]) || roster.parameters[id].name.starts_with("pooler");
-    const std::vector<ParameterId> linear = linear_layers(student, graph, roster);
+    const std::vector<ParameterId> linear = linear_layers(student, graph);
     if (!options.lora.start.empty()) {
       continue_from(options.lora.start, student, graph, linear, roster);
       return;
@@ -47,15 +48,16 @@ class LearntAdapter {
   static constexpr size_t most_rank = 4096;
 
   /// Those that take an adapter at run time, without the head.
-  static std::vector<ParameterId> linear_layers(const Student& student, const Graph& graph, const Roster& roster) {
+  static std::vector<ParameterId> linear_layers(const Student& student, const Graph& graph) {
     std::vector<ParameterId> ids;
-    for (const Module& module : graph.table.modules) {
-      const Parameter& parameter = graph.table.parameters[module.weight];
-      const bool is_vocabulary = Student::is_in(parameter, student.model.names.embedding) ||
-                                 Student::is_in(parameter, student.model.names.head);
-      if (parameter.role != Parameter::Role::matrix || parameter.expert || parameter.shape.size() != 2 || is_vocabulary)
-        continue;
-      if (roster.entries[module.weight].frozen && !student.is_in_head(parameter)) ids.push_back(module.weight);
+    for (const Node& node : graph.nodes) {
+      const auto* projection = std::get_if<op::Project>(&node.operation);
+      if (projection == nullptr) continue;
+      for (const Module& module : graph.table.modules_in(projection->modules)) {
+        const Parameter& parameter = graph.table.parameters[module.weight];
+        if (parameter.role == Parameter::Role::matrix && parameter.shape.size() == 2 && !student.is_in_head(parameter))
+          ids.push_back(module.weight);
+      }
     }
     return ids;
   }
@@ -92,16 +94,17 @@ class LearntAdapter {
     return roster.entries[id].term = term;
   }
 
+  [[noreturn]] static void refuse(const std::filesystem::path& folder, const TensorChange& change) {
+    fail<Unsupported>(
+        folder, " has ", change.lora && !change.lora->magnitudes.empty() ? change.lora->magnitudes : change.example(),
+        ", but only plain LoRA on linear layers can be trained further: merge the adapter, and train that model");
+  }
+
   void continue_from(const std::filesystem::path& folder, const Student& student, const Graph& graph,
                      const std::vector<ParameterId>& linear, Roster& roster) {
     const auto bound = std::make_shared<const BoundAdapter>(folder, student.model, graph.table);
     const std::shared_ptr<const Checkpoint> weights(bound, bound->file.weights.get());
-    const auto refuse = [&](const TensorChange& change) {
-      fail<Unsupported>(
-          folder, " has ", change.lora && !change.lora->magnitudes.empty() ? change.lora->magnitudes : change.example(),
-          ", but only plain LoRA on linear layers can be trained further: merge the adapter, and train that model");
-    };
-    if (!bound->file.changes.empty()) refuse(bound->file.changes.begin()->second);
+    if (!bound->file.changes.empty()) refuse(folder, bound->file.changes.begin()->second);
     for (ParameterId id = 0; id < modules.size(); ++id) {
       const TensorChange& change = bound->of(id).any() ? bound->of(id) : bound->of_multiplied(id);
       if (!change.any()) continue;
@@ -110,10 +113,8 @@ class LearntAdapter {
         continue;
       }
       if (!change.lora || !change.saved.empty() || !change.lora->magnitudes.empty() ||
-          std::ranges::count(linear, id) == 0) {
-        refuse(change);
-        continue;
-      }
+          std::ranges::count(linear, id) == 0)
+        refuse(folder, change);
       const LowRankTerm term = add_term(id, change.lora->rank, change.lora->scale, roster);
       first_values[term.a] = make_tensor<TensorOfCheckpoint>(weights, change.lora->a);
       first_values[term.b] = make_tensor<TensorOfCheckpoint>(weights, change.lora->b);

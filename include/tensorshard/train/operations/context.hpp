@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,6 +28,11 @@ struct RouterStatistics {
 struct Observers {
   std::function<void(ParameterId, MatrixView<const float> inputs)> inputs{};
   std::function<void(ParameterId, MatrixView<const float> inputs, MatrixView<const float> gradient)> gradients{};
+};
+
+/// Activations or their gradients, in the type in which they are multiplied.
+struct Operand : Factor {
+  std::shared_ptr<void> memory{};
 };
 
 struct Context {
@@ -72,9 +78,26 @@ struct Context {
     std::copy_n(view.floats() + first, out.size(), out.begin());
   }
 
-  /// For a product that belongs to `weight`. As in inference, a router's stay in float32.
+  /// Whether the products that belong to `weight` are in bfloat16. As in inference, a router's are not.
+  [[nodiscard]] bool narrows(ParameterId weight) const {
+    return narrow && kernels.bf16_products != nullptr && network.parameters[weight].role == Parameter::Role::matrix;
+  }
+
   void multiply(ParameterId weight, const Factor& a, const Factor& b, const Target& out) const {
-    team.multiply(a, b, out, narrow && network.parameters[weight].role == Parameter::Role::matrix);
+    team.multiply(a, b, out, narrows(weight));
+  }
+
+  /// Rounds `values` once for all such products.
+  [[nodiscard]] Operand operand(ParameterId weight, const Matrix& values) const {
+    if (!narrows(weight)) return {Factor::of<float>(values), values.memory};
+    const Matrix words = tape.pool.take(values.rows, divide_up(values.columns, 2));
+    const MatrixView<BFloat16> rounded{reinterpret_cast<BFloat16*>(words.data), values.rows, values.columns,
+                                       2 * words.stride};
+    team.for_rows(values.rows, [&](size_t row) {
+      if (values.columns % 2 != 0) rounded[row].data()[values.columns] = BFloat16(0.0F);
+      kernels.rounding.narrow(values[row], rounded[row].data());
+    });
+    return {Factor::of(rounded), words.memory};
   }
 
   [[nodiscard]] bool learns(ParameterId id) const { return gradients != nullptr && !network.roster.entries[id].frozen; }

@@ -15,7 +15,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 struct Application {
   Module module;
   Block block;
-  Matrix input{};    ///< As the module took it, if some gradient needs that.
+  Operand input{};   ///< As the module took it, if some gradient needs that.
   Matrix reduced{};  ///< scale * input Aᵀ, if it has a term of low rank.
 };
 
@@ -33,12 +33,19 @@ class Modules {
   static Variable apply(Context& context, const Variable& x, std::vector<Application> list) {
     Variable y = context.tape.variable(x.rows, list.back().block.columns.last);
     PackedProducts packed(context);
+    Operand shared;  // By the modules of one band.
     for (Application& each : list) {
       const ParameterId weight = each.module.weight;
-      each.input = {x.block(each.block.rows, {0, x.columns}), x.memory};
+      if (each.block.columns.first == 0 || context.narrows(weight) != (shared.element_bytes < sizeof(float)))
+        shared = {};
       const bool rounds = context.compressor != nullptr && context.compressor->rounds_inputs(weight);
-      if (rounds) each.input = rounded(context, weight, each.input);
-      forward(context, each, packed, y.block(each.block.rows, each.block.columns));
+      Matrix input{x.block(each.block.rows, {0, x.columns}), x.memory};
+      if (rounds) input = rounded(context, weight, input);
+      if (context.views[weight].packed == nullptr || has_term(context, weight)) {
+        if (!rounds && shared.memory == nullptr) shared = context.operand(weight, input);
+        each.input = rounds ? context.operand(weight, input) : shared;
+      }
+      forward(context, each, input, packed, y.block(each.block.rows, each.block.columns));
       if (!context.learns(weight) && !has_term(context, weight) && !context.observers.gradients) each.input = {};
     }
     context.tape.record(y, [&context, dx = x.gradient, list = std::move(list)](const Matrix& gradient) {
@@ -75,17 +82,18 @@ class Modules {
     context.team.for_rows(matrix.rows, [&](size_t row) { context.kernels.rows.scale(matrix[row], factor); });
   }
 
-  static void forward(Context& context, Application& each, PackedProducts& packed, MatrixView<float> out) {
+  static void forward(Context& context, Application& each, MatrixView<const float> x, PackedProducts& packed,
+                      MatrixView<float> out) {
     const auto [weight, bias_id, outputs] = each.module;
-    const Factor input = Factor::of<float>(each.input);
+    const Factor& input = each.input;
     const LowRankTerm& term = context.network.roster.entries[weight].term;
     if (has_term(context, weight))
       each.reduced = context.tape.pool.take(out.rows, context.network.parameters[term.a].rows());
     if (out.rows == 0) return;
-    if (context.observers.inputs) context.observers.inputs(weight, each.input);
+    if (context.observers.inputs) context.observers.inputs(weight, x);
     const Matrix bias = context.vector(bias_id);
     if (const PackedMatrix* matrix = context.views[weight].packed) {
-      packed.multiply(each.input, *matrix, bias.data, out);
+      packed.multiply(x, *matrix, bias.data, out);
     } else {
       if (bias.data != nullptr)
         context.team.for_rows(out.rows, [&](size_t row) { std::ranges::copy(bias[0], out[row].begin()); });
@@ -99,8 +107,11 @@ class Modules {
 
   static void backward(Context& context, const Application& each, MatrixView<float> gradient, const Target& dx) {
     const ParameterId weight = each.module.weight;
-    const Factor input = Factor::of<float>(each.input), dy = Factor::of(gradient);
-    if (context.observers.gradients && dy.rows > 0) context.observers.gradients(weight, each.input, gradient);
+    const Factor& input = each.input;
+    const Operand rounded_gradient = context.operand(weight, {gradient});
+    const Factor& dy = rounded_gradient;
+    if (context.observers.gradients && dy.rows > 0)
+      context.observers.gradients(weight, input.stored<float>(), gradient);
     if (context.views[weight].packed == nullptr) {
       context.multiply(weight, dy, weight_of(context, weight).transpose(), dx);
     } else if (dy.rows > 0) {
@@ -124,18 +135,17 @@ class Modules {
     scale_rows(context, d_reduced, term.scale);
     context.multiply(weight, Factor::of<float>(d_reduced), context.matrix(term.a), {dx, true});
 
-    // B's gradient is made as its transpose, so that only the narrow factor has to be turned.
-    const Matrix turned = context.tape.pool.take(rank, dy.columns);
-    context.multiply(weight, Factor::of<float>(each.reduced).transpose(), dy, {turned});
+    // B's gradient is made as its transpose, so that only the narrow factor is transposed.
+    const Matrix transposed = context.tape.pool.take(rank, dy.columns);
+    context.multiply(weight, Factor::of<float>(each.reduced).transpose(), dy, {transposed});
     context.produce(term.b, [&](Range rows, const Target& target) {
       const MatrixView<float> sums = target.cleared();
       for (const size_t row : indices(rows)) {
-        for (size_t column = 0; column < rank; ++column) sums[row - rows.first][column] += turned[column][row];
+        for (size_t column = 0; column < rank; ++column) sums[row - rows.first][column] += transposed[column][row];
       }
     });
     context.produce(term.a, [&](Range rows, const Target& target) {
-      context.multiply(weight, Factor::of<float>(d_reduced).transpose().block(rows, {0, dy.rows}),
-                       Factor::of<float>(each.input), target);
+      context.multiply(weight, Factor::of<float>(d_reduced).transpose().block(rows, {0, dy.rows}), each.input, target);
     });
   }
 };

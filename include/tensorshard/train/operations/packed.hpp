@@ -40,21 +40,24 @@ class PackedProducts {
 
   /// dx = dy W, or dx += dy W.
   static void pass_back(const Context& context, ParameterId weight, const Factor& dy, Target dx) {
-    constexpr size_t slab_rows = 384;
+    constexpr size_t slab_rows = 768;
     const PackedMatrix& matrix = *context.views[weight].packed;
-    const Matrix slab = context.tape.pool.take(std::min(slab_rows, matrix.rows), matrix.depth);
+    const ProductKernel& products = context.team.products(context.narrows(weight));
+    const bool as_encoded = matrix.kernel->encoding() == products.encoding();
+    const size_t element_bytes = as_encoded && context.narrows(weight) ? sizeof(BFloat16) : sizeof(float);
+    const Matrix slab = context.tape.pool.take(std::min(slab_rows, matrix.rows),
+                                               divide_up(matrix.depth * element_bytes, sizeof(float)));
     for_steps({0, matrix.rows}, slab_rows, [&](Range rows) {
       context.team.split(rows.size(), panel_rows, [&](Range part) {
-        for (const size_t row : indices(part)) {
-          matrix.unpack(rows.first + row, slab[row]);
-          for (size_t column = 0; !matrix.outliers.empty() && column < outlier_columns; ++column) {
-            slab[row][matrix.outlier_features[column]] =
-                static_cast<float>(matrix.outliers[PackedMatrix::outlier_place(rows.first + row, column)]);
-          }
-        }
+        for_steps(part, panel_rows, [&](Range few) {
+          const size_t first = rows.first + few.first;
+          const MatrixView<float> out = slab.block(few, {0, slab.columns});
+          as_encoded ? products.unpack(matrix.panel_of(first), out) : matrix.unpack_with_outliers(first, out);
+        });
       });
-      context.multiply(weight, dy.block({0, dy.rows}, rows),
-                       Factor::of(slab.block({0, rows.size()}, {0, matrix.depth})), dx);
+      const Factor unpacked{reinterpret_cast<const std::byte*>(slab.data), rows.size(), matrix.depth,
+                            slab.stride * sizeof(float) / element_bytes, element_bytes};
+      context.multiply(weight, dy.block({0, dy.rows}, rows), unpacked, dx);
       dx.add = true;
     });
   }

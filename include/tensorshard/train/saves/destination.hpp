@@ -4,11 +4,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -38,17 +38,19 @@ class Destination {
     add_model_files();
   }
 
-  /// Fails unless `saves`, one or two, fit beside what the output holds now. Each has `files` of `file_bytes`.
+  /// Fails unless `saves` fit beside what the output holds now. Each has `files` of `file_bytes`.
   void require_room(size_t saves, size_t files, std::uint64_t file_bytes) const {
     const std::uint64_t bytes = saves * files * file_bytes + (saves - 1) * model_file_bytes();
-    const std::string_view purpose = saves > 1 ? " for two saves, as each is written before the last is removed" : "";
+    const std::string purpose = saves > 1 ? concat(" for ", saves == 2 ? "two" : concat(saves),
+                                                   " saves, as each is written before the last is removed")
+                                          : "";
     require_allowed_size(concat("a save in ", next_.target()), file_bytes);
     next_.require_space(bytes, purpose);
 
     // A quota does not show in the free space, so the room is taken for a moment, where the file system can do that.
     std::vector<Descriptor> probes;
     int refusal = 0;
-    while (probes.size() < saves * files && refusal == 0) {
+    while (probes.size() < std::min<size_t>(saves, 64) * files && refusal == 0) {
       const Descriptor& probe =
           probes.emplace_back(::open(next_.path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
       if (!probe || fallocate(probe.get(), 0, 0, static_cast<off_t>(file_bytes)) != 0) refusal = errno;
@@ -86,8 +88,11 @@ class Destination {
 
  private:
   void add_model_files() const {
-    if (!files_.chat_template.empty()) write_file(next_ / "chat_template.jinja", files_.chat_template);
+    constexpr const char* template_name = "chat_template.jinja";
+    if (!files_.chat_template.empty()) write_file(next_ / template_name, files_.chat_template);
     if (files_.lora) {
+      if (files_.chat_template.empty() && is_file(next_.target() / template_name))
+        write_file(next_ / template_name, read_file(next_.target() / template_name));
       std::error_code ignored;  // Creating the file reports it.
       std::filesystem::create_directory(next_ / adapter_state_name, ignored);
       return write_config(next_ / adapter_state_name, json_of(files_.config));

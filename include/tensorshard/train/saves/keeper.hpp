@@ -30,6 +30,7 @@ class Keeper {
         kept_(destination_.next().target(), options_.keep - 1),
         origin_(std::make_unique<Origin>(options_.resume ? resumed() : fresh())) {
     start = origin_->cursor;
+    if (lora() && !options_.resume) start.moments = {};  // Those of a save of DeepSpeed's are for other tensors.
     saved_step_ = start.step;
     if (origin_->details) compare_with(*origin_->details);
   }
@@ -52,10 +53,12 @@ class Keeper {
   }
 
   /// Fails unless the run's saves will fit. Then it is rank 0's part of loading.
-  void load_into(Trainer& trainer) {
-    // A save is written beside the last. That of a resumed run has its room already.
-    const bool twice = !options_.resume && options_.save_every > 0 && options_.save_every < job_.steps();
-    destination_.require_room(twice ? 2 : 1, files(trainer), field_file_bytes(trainer.network));
+  void load_into(Trainer& trainer, size_t steps) {
+    // A save is written beside those that stay, of which a resumed run has some already.
+    const size_t present = options_.resume ? 1 + kept_.count() : 0, every = options_.save_every;
+    const size_t coming = every > 0 ? divide_up(steps, every) - start.step / every : 1;
+    const size_t saves = std::min(coming, 1 + options_.keep - std::min(options_.keep, present));
+    destination_.require_room(saves, files(trainer), field_file_bytes(trainer.network));
     load(trainer, origin_.get(), options_.on_progress);
     const Config ranges = origin_->details ? origin_->details->child("compression").child("ranges")
                                            : config_from(nlohmann::json::object(), "");
@@ -83,7 +86,7 @@ class Keeper {
     destination_.commit(cursor.step);
     saved_step_ = cursor.step;
     finish_save(trainer);
-    kept_.thin_out(history.validation);
+    kept_.thin_out(cursor.step, history.validation);
     if (!last) destination_.prepare_next();
   }
 

@@ -19,6 +19,8 @@ class KeptSaves {
   KeptSaves(const std::filesystem::path& output, size_t count)
       : output_(output), folder_(concat(output, "-kept")), count_(count) {}
 
+  [[nodiscard]] size_t count() const { return steps().size(); }
+
   /// A new run must not remove those of another.
   void require_none() const {
     if (count_ > 0 && !steps().empty())
@@ -38,11 +40,11 @@ class KeptSaves {
   }
 
   /// The oldest go first, but never the one with the least validation loss, nor one that has gained a file.
-  void thin_out(const History::Series& validation) const {
+  void thin_out(size_t latest, const History::Series& validation) const {
     if (count_ == 0) return;
     std::vector<size_t> kept = steps();
     size_t places = count_;
-    if (const size_t best = best_of(kept, validation); std::erase(kept, best) > 0) --places;
+    if (const size_t best = best_of(kept, latest, validation); std::erase(kept, best) > 0) --places;
     kept.resize(kept.size() - std::min(kept.size(), places));
     for (const size_t step : kept) {
       if (!OutputFolder::foreign_file_in(place_of(step)).empty()) continue;
@@ -70,12 +72,12 @@ class KeptSaves {
   }
 
   /// Among `kept` and the latest save. 0 if none was validated.
-  static size_t best_of(const std::vector<size_t>& kept, const History::Series& validation) {
+  static size_t best_of(const std::vector<size_t>& kept, size_t latest, const History::Series& validation) {
     size_t best = 0;
     double least = 0;
     for (size_t index = 0; index < validation.steps.size(); ++index) {
       const size_t step = validation.steps[index];
-      if (index + 1 < validation.steps.size() && !std::ranges::binary_search(kept, step)) continue;
+      if (step != latest && !std::ranges::binary_search(kept, step)) continue;
       if (best > 0 && validation.losses[index] >= least) continue;
       best = step;
       least = validation.losses[index];

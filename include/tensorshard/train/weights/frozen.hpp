@@ -92,17 +92,18 @@ class FrozenWeights {
     report(on_progress, progress);
   }
 
+  /// Makes room to gather these.
+  void reserve(std::span<const ParameterId> ids) {
+    size_t bytes = 0;
+    for (const Entry* entry : sharded_among(ids)) bytes += round_up(entry->load.bytes(), cache_line_bytes);
+    if (bytes > window_.size()) window_ = Buffer(bytes);
+  }
+
   /// Collective. Makes these matrices whole, in the place of those before. Other ids are passed over.
   void gather(std::span<const ParameterId> ids) {
-    std::vector<Entry*> wanted;
-    size_t bytes = 0;
-    for (const ParameterId id : ids) {
-      if (!sharded_ || !std::ranges::binary_search(ids_, id) || !entries_[id].is_packed()) continue;
-      bytes += round_up(wanted.emplace_back(&entries_[id])->load.bytes(), cache_line_bytes);
-    }
-    if (bytes > window_.size()) window_ = Buffer(bytes);
+    reserve(ids);
     std::byte* place = window_.data();
-    for (Entry* entry : wanted) {
+    for (Entry* entry : sharded_among(ids)) {
       const auto part = [&](size_t rank) { return scaled(kept_panels(*entry, rank), entry->matrix.panel_bytes()); };
       const Range own = part(crew_.peers.rank());
       std::memcpy(place + own.first, memory_->data() + entry->offset, own.size());
@@ -119,6 +120,14 @@ class FrozenWeights {
 
     [[nodiscard]] bool is_packed() const { return matrix.kernel != nullptr; }
   };
+
+  std::vector<Entry*> sharded_among(std::span<const ParameterId> ids) {
+    std::vector<Entry*> found;
+    for (const ParameterId id : ids) {
+      if (sharded_ && std::ranges::binary_search(ids_, id) && entries_[id].is_packed()) found.push_back(&entries_[id]);
+    }
+    return found;
+  }
 
   /// Training multiplies a stored matrix whole, so a fused one has the format of its first part.
   void describe(ParameterId id, const MatrixSpec& spec) {

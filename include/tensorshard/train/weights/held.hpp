@@ -40,14 +40,25 @@ class HeldWeights {
       hold(ParametersRead::by(graph, nodes));
   }
 
-  void hold(std::vector<ParameterId> ids) {
-    for (size_t index = 0, count = ids.size(); index < count; ++index) {
-      const std::vector<ParameterId>& added = network_.roster.entries[ids[index]].added;
-      ids.insert(ids.end(), added.begin(), added.end());
-      if (compressor_ != nullptr) compressor_->add_needs(ids[index], ids);
+  /// Takes the addresses of the largest window now, so that `window_bytes` counts it.
+  void reserve(const Graph& graph) {
+    size_t most = 0;
+    for (const Range nodes : stages_of(graph)) {
+      const std::vector<ParameterId> ids = with_needs(ParametersRead::by(graph, nodes));
+      if (frozen_ != nullptr) frozen_->reserve(ids);
+      size_t elements = 0;
+      for (const ParameterId id : ids) {
+        const Parameter& parameter = network_.parameters[id];
+        if (!network_.roster.entries[id].frozen && !parameter.expert)
+          elements += parameter.rows() * parameter.columns();
+      }
+      most = std::max(most, elements);
     }
-    std::ranges::sort(ids);
-    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    if (own_.sharded) window_ = Buffer(most * own_.element_bytes);
+  }
+
+  void hold(std::vector<ParameterId> ids) {
+    ids = with_needs(std::move(ids));
     if (ids == held_) return;
     held_ = std::move(ids);
     if (frozen_ != nullptr) frozen_->gather(held_);
@@ -69,10 +80,22 @@ class HeldWeights {
 
  private:
   /// Elements of one group, which lie end to end in the window too.
-  struct Run {
+  struct Stretch {
     size_t group;
     Range elements;
   };
+
+  /// Sorted, with their terms of low rank and their masks.
+  [[nodiscard]] std::vector<ParameterId> with_needs(std::vector<ParameterId> ids) const {
+    for (size_t index = 0, count = ids.size(); index < count; ++index) {
+      const std::vector<ParameterId>& added = network_.roster.entries[ids[index]].added;
+      ids.insert(ids.end(), added.begin(), added.end());
+      if (compressor_ != nullptr) compressor_->add_needs(ids[index], ids);
+    }
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
 
   void gather(Views& gathered) {
     const Layout& layout = network_.layout;
@@ -82,7 +105,7 @@ class HeldWeights {
       if (!network_.roster.entries[id].frozen) wanted.emplace_back(network_.places[id].id, id);
     }
     std::ranges::sort(wanted);
-    std::vector<Run> runs;
+    std::vector<Stretch> runs;
     std::vector<size_t> starts;
     size_t elements = 0;
     for (size_t index = 0; index < wanted.size(); ++index) {
@@ -99,12 +122,12 @@ class HeldWeights {
     const size_t size = own_.element_bytes;
     if (elements * size > window_.size()) window_ = Buffer(elements * size);
     std::byte* place = window_.data();
-    for (const Run& run : runs) gather_run(run, std::exchange(place, place + run.elements.size() * size));
+    for (const Stretch& run : runs) gather_run(run, std::exchange(place, place + run.elements.size() * size));
     for (size_t index = 0; index < wanted.size(); ++index)
       gathered[wanted[index].second] = {window_.data() + starts[index] * size, size};
   }
 
-  void gather_run(const Run& run, std::byte* place) const {
+  void gather_run(const Stretch& run, std::byte* place) const {
     const Group& group = network_.layout.groups[run.group];
     const size_t size = own_.element_bytes;
     const auto part = [&](size_t rank) {

@@ -22,9 +22,18 @@ struct PackedMatrix {
   [[nodiscard]] size_t panel_count() const { return divide_up(rows, panel_rows); }
   [[nodiscard]] size_t panel_bytes() const { return kernel->panel_bytes(depth); }
 
+  [[nodiscard]] const std::byte* panel_of(size_t row) const { return panels + row / panel_rows * panel_bytes(); }
+
   /// As an embedding has it.
-  void unpack(size_t row, std::span<float> out) const {
-    kernel->unpack_row(panels + row / panel_rows * panel_bytes(), row % panel_rows, out);
+  void unpack(size_t row, std::span<float> out) const { kernel->unpack_row(panel_of(row), row % panel_rows, out); }
+
+  /// The rows from `first` on, as a product has them.
+  void unpack_with_outliers(size_t first, MatrixView<float> out) const {
+    for (size_t row = 0; row < out.rows; ++row) {
+      unpack(first + row, out[row]);
+      for (size_t column = 0; !outliers.empty() && column < outlier_columns; ++column)
+        out[row][outlier_features[column]] = static_cast<float>(outliers[outlier_place(first + row, column)]);
+    }
   }
 
   static size_t outlier_place(size_t row, size_t column) {
