@@ -38,13 +38,6 @@ class ThreadTeam {
     split(count, 1, [&](Range rows) { std::ranges::for_each(indices(rows), work); });
   }
 
-  /// The same, for work that needs memory of the thread's own.
-  void split(size_t count, FunctionRef<void(Range, size_t thread)> work) {
-    run([&](size_t thread) {
-      if (const Range part = even_part(count, size(), thread); !part.empty()) work(part, thread);
-    });
-  }
-
   /// For tasks of unequal cost: a thread that is free takes the next.
   void deal(size_t tasks, FunctionRef<void(size_t task, size_t thread)> work) {
     std::atomic<size_t> next = 0;
@@ -53,7 +46,7 @@ class ThreadTeam {
     });
   }
 
-  /// Each thread takes one block of the result, of the shape that has it pack least. Rows that need no turning are only
+  /// The threads take blocks of the result, of the shape that has them pack least. Rows that need no turning are only
   /// read, which is cheaper. If `narrow`, a CPU that multiplies bfloat16 rounds both sides to that.
   void multiply(const Factor& a, const Factor& b, const Target& out, bool narrow = false) {
     const ProductKernel& kernel = products(narrow);
@@ -62,13 +55,29 @@ class ThreadTeam {
     };
     size_t bands = 1;
     for (size_t count = 2; count <= size(); ++count) {
-      if (size() % count == 0 && edges(count) < edges(bands)) bands = count;
+      if (size() % count == 0 && edges(count) <= edges(bands)) bands = count;
     }
+    split_blocks(a.rows, b.columns, kernel.column_grain(), bands, [&](Block block, size_t thread) {
+      const Range depth{0, a.columns};
+      kernel.multiply(a.block(block.rows, depth), b.block(depth, block.columns),
+                      {out.matrix.block(block.rows, block.columns), out.add}, scratch_[thread].data());
+    });
+  }
+
+  /// Cuts the rows into `bands`, which divides the threads, and each band into strips of `grain` columns. The threads
+  /// of a band get equal areas, so two may share the rows of a strip.
+  void split_blocks(size_t rows, size_t columns, size_t grain, size_t bands,
+                    FunctionRef<void(Block, size_t thread)> work) {
     run([&](size_t thread) {
-      const Range rows = cut(a.rows, 1, bands, thread % bands), depth{0, a.columns};
-      const Range columns = cut(b.columns, kernel.column_grain(), size() / bands, thread / bands);
-      kernel.multiply(a.block(rows, depth), b.block(depth, columns), {out.matrix.block(rows, columns), out.add},
-                      scratch_[thread].data());
+      const Range band = even_part(rows, bands, thread % bands);
+      const size_t height = band.size();
+      for (Range left = even_part(divide_up(columns, grain) * height, size() / bands, thread / bands); !left.empty();) {
+        const size_t strip = left.first / height, top = left.first % height;
+        const Range own{top, std::min(height, top + left.size())};
+        const size_t strips = own.size() == height ? left.size() / height : 1;
+        work({shifted(own, band.first), intersect(scaled({strip, strip + strips}, grain), {0, columns})}, thread);
+        left.first += strips * own.size();
+      }
     });
   }
 

@@ -18,7 +18,7 @@ class Products final : public ProductKernel {
   using Format = FloatFormat<S, Element>;
 
  public:
-  [[nodiscard]] size_t column_grain() const override { return std::max(tile_columns / 2, panel_rows); }
+  [[nodiscard]] size_t column_grain() const override { return tile_columns; }
   [[nodiscard]] size_t scratch_bytes() const override {
     return panel_scratch_bytes + most_copied_rows * spread_pitch(most_depth * sizeof(float));
   }

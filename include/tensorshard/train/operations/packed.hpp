@@ -22,16 +22,20 @@ class PackedProducts {
     const Matrix padded = ragged ? pool.take(x.rows, matrix.panel_count() * panel_rows) : Matrix{out};
     const Matrix scratch =
         pool.take(context_.team.size(), divide_up(matrix.kernel->scratch_bytes(x.columns), sizeof(float)));
-    context_.team.split(matrix.panel_count(), [&](Range panels, size_t thread) {
+    const size_t grain = context_.kernels.products.column_grain();
+    context_.team.split_blocks(x.rows, padded.columns, grain, 1, [&](Block block, size_t thread) {
+      const size_t first = block.rows.first;
       matrix.kernel->multiply(
           {.weights = matrix.panels,
            .depth = matrix.depth,
-           .inputs = {reinterpret_cast<const std::byte*>(operands_.data), operands_.stride * sizeof(float), x.rows},
-           .out = padded,
+           .inputs = {reinterpret_cast<const std::byte*>(operands_[first].data()), operands_.stride * sizeof(float),
+                      block.rows.size()},
+           .out = padded.block(block.rows, {0, padded.columns}),
            .bias = bias,
-           .outliers = {matrix.outliers.empty() ? nullptr : matrix.outliers.data(), outliers_.data()},
+           .outliers = matrix.outliers.empty() ? Outliers{}
+                                               : Outliers{matrix.outliers.data(), &outliers_[first * outlier_columns]},
            .scratch = reinterpret_cast<std::byte*>(scratch[thread].data())},
-          panels);
+          {block.columns.first / panel_rows, block.columns.last / panel_rows});
     });
     if (!ragged) return;
     context_.team.for_rows(x.rows,
