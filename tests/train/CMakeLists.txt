@@ -20,3 +20,5 @@ if(TARGET tensorshard_cli)
     set_tests_properties(train_mpi PROPERTIES LABELS mpi TIMEOUT 300 ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
   endif()
 endif()
+
+tensorshard_test(compression SOURCES compression_test.cpp LIBRARIES tensorshard_training)

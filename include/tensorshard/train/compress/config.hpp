@@ -1,6 +1,7 @@
 // The "compression_training" section of a DeepSpeed config. docs/compression.md lists its keys.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <optional>
@@ -34,9 +35,12 @@ class CompressionConfig {
         report(warn, concat("of ", file, " only \"", key, "\" is read, and not ", comma_list(others)));
       section_ = section_.child(key);
     }
-    allow(section_,
-          "weight_quantization activation_quantization sparse_pruning row_pruning head_pruning channel_pruning "
-          "layer_reduction");
+    constexpr std::string_view techniques =
+        "weight_quantization activation_quantization sparse_pruning row_pruning head_pruning channel_pruning "
+        "layer_reduction";
+    if (std::ranges::none_of(section_.keys(), [&](const std::string& own) { return is_listed(own, techniques); }))
+      fail<FileError>(file, " has no \"", key, "\" with any of: ", techniques);
+    allow(section_, techniques);
     allow(layer_reduction(), "enabled keep_number_layer module_name_prefix teacher_layer other_module_name");
     bool any = reduces_layers();
     for (const Keys& keys : known) {
@@ -53,6 +57,8 @@ class CompressionConfig {
     if (const std::optional<Technique> channels = technique("channel_pruning"))
       channels->shared.refuse("enabled", "channels are those of convolutions, which no model here has");
     if (!any) fail<FileError>(file, " enables no technique of compression: set \"enabled\" to true for one");
+    if (const std::vector<std::string> idle = idle_keys(); !idle.empty())
+      report(warn, concat("in ", file, ", these change nothing: ", comma_list(idle)));
   }
 
   /// Nothing if it is not enabled.
@@ -95,6 +101,33 @@ class CompressionConfig {
     std::vector<Config> groups;
     for (const std::string& name : all.keys()) groups.push_back(all.child(name));
     return groups;
+  }
+
+  /// Those that ask for something which a run does not do.
+  [[nodiscard, gnu::cold]] std::vector<std::string> idle_keys() const {
+    std::vector<std::string> keys;
+    const auto note = [&](bool idle, const char* key) {
+      if (idle && std::ranges::count(keys, key) == 0) keys.emplace_back(key);
+    };
+    if (const std::optional<Technique> weights = technique("weight_quantization")) {
+      const Config& shared = weights->shared;
+      const bool in_forward = shared.get("quantize_weight_in_forward", false);
+      for (const char* key : {"quantizer_kernel", "quantize_verbose"}) note(shared.get(key, false), key);
+      note(in_forward && shared.get<std::string>("rounding", "") == "stochastic",
+           "rounding (with quantize_weight_in_forward)");
+      for (const Config& group : weights->groups) {
+        const Config own = group.child("params");
+        note(in_forward && own.count("start_bits", 1) > own.count("target_bits"),
+             "start_bits (with quantize_weight_in_forward)");
+      }
+    }
+    if (const std::optional<Technique> sparse = technique("sparse_pruning"))
+      note(sparse->shared.has("schedule_offset_end"), "schedule_offset_end");
+    if (const std::optional<Technique> heads = technique("head_pruning")) {
+      for (const Config& group : heads->groups)
+        note(group.has("related_modules"), "related_modules (pruned heads stay as zeros)");
+    }
+    return keys;
   }
 
   Config section_;

@@ -117,6 +117,7 @@ class CompressionPlan {
                                          modules[graph.table.modules[graph.table.modules.size() / 2].weight]));
         }
       }
+      if (found.empty()) group.refuse("modules", "it names no module");
       return found;
     }
 
@@ -137,11 +138,12 @@ class CompressionPlan {
       Treatment& own = treatment(id);
       const bool in_forward = shared.get("quantize_weight_in_forward", false);
       const size_t target = parameters.count("target_bits");
-      const WeightQuantizer& made = own.weights.emplace(WeightQuantizer{
-          symmetric ? Scheme::symmetric : Scheme::asymmetric, technique.first_step,
-          parameters.count("start_bits", target), target, in_forward ? 0 : parameters.count("quantization_period", 1),
-          in_forward && is_table(id) ? own.outputs : shared.count("quantize_groups", 1),
-          require_choice(shared, "rounding", {"nearest", "stochastic"}) == 1 && !in_forward});
+      const WeightQuantizer& made = own.weights.emplace(
+          WeightQuantizer{symmetric ? Scheme::symmetric : Scheme::asymmetric, technique.first_step,
+                          parameters.count("start_bits", target), target,
+                          in_forward ? std::nullopt : std::optional(parameters.get<size_t>("quantization_period", 1)),
+                          in_forward && is_table(id) ? own.outputs : shared.count("quantize_groups", 1),
+                          require_choice(shared, "rounding", {"nearest", "stochastic"}) == 1 && !in_forward});
       if (made.start_bits < target || made.start_bits > 16)
         parameters.refuse("start_bits", "it must be from target_bits to 16");
       if (target <= 2 && (!symmetric || made.stochastic))

@@ -20,7 +20,8 @@ struct WeightQuantizer {
   size_t first_step = 0;
   size_t start_bits = 0;
   size_t target_bits = 0;
-  size_t period = 0;  ///< If not 0, a bit is lost after so many steps, and after twice, four times as many and so on.
+  /// A bit is lost after so many steps, after twice and four times as many and so on, but at most one in a step.
+  std::optional<size_t> period{};
   size_t groups = 1;
   bool stochastic = false;
   ParameterId outlier_gain = no_parameter;  ///< For a head in our own format.
@@ -28,11 +29,11 @@ struct WeightQuantizer {
   /// Those of the step that follows `done` others, or 0 if it is not quantised yet.
   [[nodiscard]] size_t bits_after(size_t done) const {
     if (done < first_step) return 0;
-    if (period == 0) return target_bits;
+    if (!period) return target_bits;
     // DeepSpeed rounds after each update that follows the offset, and at an offset of 0 also before the first.
     const size_t roundings = done - first_step + (first_step == 0 ? 1 : 0);
     size_t bits = start_bits;
-    for (size_t due = period; bits > target_bits && due <= roundings; due *= 2) --bits;
+    for (size_t due = *period, lost = 0; bits > target_bits && std::max(due, ++lost) <= roundings; due *= 2) --bits;
     return roundings > 0 ? bits : 0;
   }
 };
