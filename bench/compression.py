@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 CONTEXT = ("--context", "256")
@@ -28,16 +27,15 @@ def held_out_loss(cli: str, model: Path, text: str, dtype: str) -> float:
 
 
 def main(cli: str, model: str, training: str, held_out: str, *options: str) -> None:
-    print("| Training | Loss in `f32` | Loss in `int4` | Seconds for a step |\n|---|---|---|---|")
+    print("| Training | Loss in `f32` | Loss in `int4` |\n|---|---|---|")
     for name, section in {"Plain": None, "For `int4`": FOR_INT4}.items():
         with tempfile.TemporaryDirectory() as scratch:
             run, config = Path(scratch) / "run", Path(scratch) / "compress.json"
             config.write_text(json.dumps(section))
             own = ("--compress", config) if section else ()
-            lines = lines_of(cli, "train", "--model", model, "--data", training, "--output", run, *CONTEXT, *own, *options)
-            seconds = median(line["seconds"] for line in lines if "seconds" in line)
+            lines_of(cli, "train", "--model", model, "--data", training, "--output", run, *CONTEXT, *own, *options)
             losses = (f"{held_out_loss(cli, run, held_out, dtype):.4f}" for dtype in ("f32", "int4"))
-            print(f"| {name} |", " | ".join(losses), f"| {seconds:.1f} |", flush=True)
+            print(f"| {name} |", " | ".join(losses), "|", flush=True)
 
 
 if __name__ == "__main__":

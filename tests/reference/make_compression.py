@@ -35,6 +35,7 @@ from safetensors.torch import save_file
 
 Json = dict[str, Any]
 STEPS, BATCH, RATE, DECAY = 6, 3, 0.02, 0.1
+EPSILON = 1e-4  # A smaller one lets Adam amplify the noise in gradients that are nearly zero.
 ROWS = torch.randint(11, (STEPS * BATCH, 7), generator=torch.Generator().manual_seed(0))
 LLAMA = {"model_type": "llama", "vocab_size": 11, "hidden_size": 8, "intermediate_size": 18, "num_hidden_layers": 3}
 LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "mlp_bias": True}
@@ -119,6 +120,7 @@ CASES: dict[str, Json] = {
         | pruning("head", ["o_proj"], 0.7, "topk", num_heads=4, schedule_offset=4),
         "teacher": {"model": "llama", "weight": 0.7, "temperature": 2},
         "width": 13,
+        "epsilon": 1e-8,  # As on the command line.
     },
 }
 
@@ -172,7 +174,7 @@ class Run:
         self.parameters = list(model.parameters())
         self.masters = [parameter.detach().clone() for parameter in self.parameters]
         groups = [{"params": [m for m in self.masters if m.ndim == n], "weight_decay": DECAY * (n - 1)} for n in (1, 2)]
-        self.optimizer = torch.optim.AdamW(groups, lr=rate)
+        self.optimizer = torch.optim.AdamW(groups, lr=rate, eps=case.get("epsilon", EPSILON))
         self.scheduler.step(step_zero_check=True)
         self.publish()
         self.steps = [self.step(batch) for batch in ROWS.split(BATCH)]
@@ -230,7 +232,7 @@ def record(name: str, case: Json) -> Json:
     run = Run(case, RATE)
     logits = run.cleaned(narrowed=True)(ROWS[:1], use_cache=False).logits[0, -1]
     results = {"steps": run.steps, "logits": logits.tolist(), "tensors": changed_tensors(case)}
-    return {"name": name, "model": "llama"} | case | results
+    return {"name": name, "model": "llama", "epsilon": EPSILON} | case | results
 
 
 def own_save(cli: str) -> None:

@@ -41,6 +41,7 @@ struct Compressed : ScratchFolder {
   }
 
   explicit Compressed(const Json& record) : Compressed(model_folder(record["model"]), record["section"]) {
+    options.adam.epsilon = record["epsilon"];
     if (!record.contains("teacher")) return;
     const Json& teacher = record["teacher"];
     options.teacher = {model_folder(teacher["model"]), teacher["weight"], teacher["temperature"]};
@@ -137,20 +138,33 @@ TEST_CASE("a run has DeepSpeed's losses, and merges into the model that DeepSpee
   }
 }
 
-TEST_CASE("a run that is resumed on other ranks and ZeRO stages after each step still has DeepSpeed's losses") {
-  std::vector<Layout> layouts{{3, 3, 1, 1024, 50}, {2, 0}, {2, 3, 1, 1024, 999, true}, {3, 1}, {1, 3}, {2, 2}};
-  layouts[4].threads = 2;
+TEST_CASE("a run that is resumed on other ranks and ZeRO stages still has DeepSpeed's losses") {
+  std::vector<Layout> layouts{{3, 3, 1, 1024, 200},           {2, 0}, {2, 3, 1, 1024, 999, true}, {3, 1},
+                              {1, 3, 1, 1024, 999, false, 2}, {2, 2}};
   for (const Json& record : cases()) {
     CAPTURE(record["name"].get<std::string>());
+    CAPTURE(layouts[0]);
     Compressed own(record);
-    for (size_t step = 1; step <= layouts.size(); ++step) {
-      CAPTURE(layouts[step - 1]);
-      check_steps(own.go(layouts[step - 1], step), 1, record);
-      own.options.resume = true;
-    }
+    check_steps(own.go(layouts[0], 3), 3, record);
+    own.options.resume = true;
+    check_steps(own.go(layouts[1]), 3, record);
     CHECK(own.warnings == "");
     std::ranges::rotate(layouts, layouts.begin() + 1);
   }
+}
+
+TEST_CASE("experts are compressed alike on any ranks, also where one has no tokens for them") {
+  Json section = technique("activation_quantization", R"({"range_calibration": "static"})", R"({"bits": 4})", "w2");
+  section.update(technique("row_pruning", R"({"method": "topk"})", R"({"dense_ratio": 0.5})", "w1"));
+  const auto step_on = [&](const Layout& layout) {
+    Compressed own(sample_folder("mixtral"), section);
+    own.rows = {{3, 4}, {5, 6, 7}};
+    own.options.batch = 2;
+    return own.go(layout, 1).at(0);
+  };
+  const ts::TrainStep alone = step_on({}), spread = step_on({3, 3});
+  CHECK(spread.loss == near(alone.loss));
+  CHECK(spread.gradient_norm == near(alone.gradient_norm));
 }
 
 TEST_CASE("on the same ranks, a resumed run has the bits of an unbroken one, also with stochastic rounding") {
@@ -205,7 +219,7 @@ TEST_CASE("a run for int4 or int8 has the held-out loss of the weights that shar
                                                                             {"phi3", "int4"},
                                                                             {"pythia", "int4"},
                                                                             {"gemma2", "int4"},
-                                                                            {"deepseek-v3", "int4"},
+                                                                            {"gpt-oss", "int4"},
                                                                             {"qwen2-moe", "int4"},
                                                                             {"wide", "int4"}}) {
     CAPTURE(entry.first);

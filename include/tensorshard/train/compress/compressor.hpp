@@ -27,12 +27,17 @@ class Compressor {
       : plan(own_plan), parameters_(parameters), team_(team), peers_(peers), seed_(seed) {}
 
   /// Drops the shaped weights. Until then each is made only once.
-  void forget() { shaped_.clear(); }
+  void forget() {
+    if (!shaped_.empty()) spare_.clear();
+    for (auto& entry : shaped_) spare_.emplace(entry.second.values.size(), std::move(entry.second.values));
+    shaped_.clear();
+  }
 
   [[nodiscard]] size_t bytes() const {
     size_t total = 0;
     for (const auto& entry : shaped_)
       total += (entry.second.values.size() + entry.second.unmasked.size()) * sizeof(float);
+    for (const auto& entry : spare_) total += entry.first * sizeof(float);
     return total;
   }
 
@@ -68,7 +73,8 @@ class Compressor {
   void pass_back(ParameterId id, std::span<float> gradient, FunctionRef<void(ParameterId, const float*)> give) {
     const Treatment& own = plan.treatments.at(id);
     const Shaped& shaped = shaped_.at(id);
-    std::vector<float> rows = by_outputs(id, gradient.data()), terms(own.inputs);
+    std::vector<float> rows(gradient.size()), terms(own.inputs);
+    to_outputs(id, gradient.data(), rows);
     for (const auto& [pruning, mask] : shaped.masks) {
       if (!pruning->learnt) continue;
       std::vector<float> of_scores(mask.size());
@@ -132,21 +138,28 @@ class Compressor {
     return own.weights && !(saving && own.has_own_format()) ? own.weights->bits_after(done) : 0;
   }
 
-  static std::vector<float> turned(const float* values, size_t rows, size_t columns) {
-    std::vector<float> result(rows * columns);
-    transpose({values, rows, columns, columns}, {result.data(), columns, rows, rows});
-    return result;
+  std::vector<float> memory_for(size_t elements) {
+    auto used = spare_.extract(elements);
+    return used ? std::move(used.mapped()) : std::vector<float>(elements);
   }
 
-  [[nodiscard]] std::vector<float> by_outputs(ParameterId id, const float* stored) const {
+  static void turn(const float* values, size_t rows, size_t columns, std::span<float> out) {
+    transpose({values, rows, columns, columns}, {out.data(), columns, rows, rows});
+  }
+
+  /// Copies a parameter as [outputs, inputs].
+  void to_outputs(ParameterId id, const float* stored, std::span<float> out) const {
     const Parameter& parameter = parameters_[id];
-    if (parameter.transposed) return turned(stored, parameter.rows(), parameter.columns());
-    return {stored, stored + parameter.rows() * parameter.columns()};
+    if (parameter.transposed) return turn(stored, parameter.rows(), parameter.columns(), out);
+    std::copy_n(stored, out.size(), out.begin());
   }
 
   [[nodiscard]] std::vector<float> as_stored(ParameterId id, std::vector<float> rows) const {
     const Parameter& parameter = parameters_[id];
-    return parameter.transposed ? turned(rows.data(), parameter.columns(), parameter.rows()) : std::move(rows);
+    if (!parameter.transposed) return rows;
+    std::vector<float> stored(rows.size());
+    turn(rows.data(), parameter.columns(), parameter.rows(), stored);
+    return stored;
   }
 
   static void apply_masks(const Shaped& shaped, size_t row, std::span<float> values, const Pruning* except = nullptr) {
@@ -160,7 +173,8 @@ class Compressor {
 
   /// DeepSpeed masks what it has rounded. Our formats round last, as they will when the pruned model is loaded.
   void shape(ParameterId id, const Treatment& own, const Views& masters, Shaped& shaped) {
-    std::vector<float> values = by_outputs(id, masters[id].floats());
+    std::vector<float> values = memory_for(own.outputs * own.inputs);
+    to_outputs(id, masters[id].floats(), values);
     const MatrixView<float> rows{values.data(), own.outputs, own.inputs, own.inputs};
     const WeightQuantizer quantizer = own.weights.value_or(WeightQuantizer{});
     const size_t bits = bits_of(own);
@@ -218,6 +232,7 @@ class Compressor {
   Exchange& peers_;
   std::uint64_t seed_;
   std::map<ParameterId, Shaped> shaped_;
+  std::multimap<size_t, std::vector<float>> spare_;  // By size. New pages for every step would be slow.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training
