@@ -230,7 +230,7 @@ TEST_CASE("a run for int4 or int8 has the held-out loss of the weights that shar
     own.options.steps = 1;
     own.options.learning_rate = 1e-3;
     own.options.validation.sequences = own.rows;
-    const double trained = own.go({2, 3}).at(0).validation.value_or(ts::Validation{}).loss;
+    const double trained = own.go({2, 3}).at(0).validation.value_or(ts::ValidationResult{}).loss;
 
     const auto loss_of = [&](const fs::path& model) {
       Compressed plain(model, {});

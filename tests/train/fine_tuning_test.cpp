@@ -38,7 +38,7 @@ struct Recorded {
   size_t steps;
 };
 
-double loss_of(const std::optional<ts::Validation>& validation) { return validation ? validation->loss : -1; }
+double loss_of(const std::optional<ts::ValidationResult>& validation) { return validation ? validation->loss : -1; }
 
 void check_follows(const Steps& steps, const Json& record) {
   REQUIRE(steps.size() == record["steps"].size());

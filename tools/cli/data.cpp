@@ -111,10 +111,10 @@ Dataset DataFile::read(const ModelArguments& model, const std::filesystem::path&
   if (input_ && !arguments_.conversation.chat_template.empty() && !encoder.used_template())
     ts::detail::fail<ts::FileError>(input_->name(), " has no conversations for --chat-template");
   input_.reset();
-  const auto tell = [&](const Tally& tally, const std::string& what) {
-    if (tally.count > 0)
-      warn(ts::detail::concat(tally.count, " of ", data.rows, " rows ", tally.count == 1 ? "was " : "were ", what,
-                              "; first, ", tally.first));
+  const auto tell = [&](const RowCount& rows, const std::string& what) {
+    if (rows.count > 0)
+      warn(ts::detail::concat(rows.count, " of ", data.rows, " rows ", rows.count == 1 ? "was " : "were ", what,
+                              "; first, ", rows.first));
   };
   tell(data.truncated, ts::detail::concat("truncated to the --context of ", context, " tokens"));
   tell(data.skipped, "skipped, for lack of a token to predict");

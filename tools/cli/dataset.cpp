@@ -212,7 +212,7 @@ Dataset read_dataset(TextInput& input, DatasetRules rules) {
   } else {
     builder.add_text(input);
   }
-  if (const Tally& skipped = builder.data.skipped; builder.data.sequences.empty() && skipped.count > 0) {
+  if (const RowCount& skipped = builder.data.skipped; builder.data.sequences.empty() && skipped.count > 0) {
     ts::detail::fail<ts::FileError>(
         input.name(), " has no row with a token to predict",
         builder.data.truncated.count > 0 ? " within --context" : ", such as one of an assistant's turn");

@@ -30,7 +30,7 @@ struct DatasetRules {
 };
 
 /// Rows of one kind, and where the first is.
-struct Tally {
+struct RowCount {
   std::size_t count = 0;
   std::string first;
 
@@ -48,8 +48,8 @@ struct Dataset {
 
   std::vector<Label> given_labels;  ///< A classifier's, until its classes are known.
   std::size_t rows = 0;
-  Tally truncated;
-  Tally skipped;  ///< They had nothing to predict, perhaps once they were truncated.
+  RowCount truncated;
+  RowCount skipped;  ///< They had nothing to predict, perhaps once they were truncated.
 
   [[nodiscard]] tensorshard::TrainData view() const { return {sequences, sources, labels, type_ids, scores}; }
 

@@ -16,7 +16,7 @@
 namespace cli {
 namespace {
 
-std::string described(const ts::Validation& result) {
+std::string described(const ts::ValidationResult& result) {
   return ts::detail::concat("validation loss ", fixed(result.loss, 4),
                             result.accuracy ? ", accuracy " + fixed(100 * *result.accuracy, 1) + "%" : "");
 }
@@ -89,7 +89,7 @@ std::string training_dtype(const ModelArguments& model, const std::filesystem::p
   return options.lora.wanted() || dtype == "bf16" ? dtype : "f32";
 }
 
-void find_teacher(const TrainArguments& arguments, const std::filesystem::path& student, ts::Teacher& teacher) {
+void find_teacher(const TrainArguments& arguments, const std::filesystem::path& student, ts::TeacherOptions& teacher) {
   ModelArguments model;
   model.model = arguments.teacher;
   model.dtype = arguments.teacher_dtype;

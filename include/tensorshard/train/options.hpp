@@ -32,7 +32,7 @@ enum class Schedule : std::uint8_t { constant, cosine };
 enum class OptimizerKind : std::uint8_t { adamw, onebit_adam };
 
 /// Means over the predictions for the held-out data.
-struct Validation {
+struct ValidationResult {
   double loss = 0;
   std::optional<double> accuracy{};  ///< The share in which the label is the likeliest. Scores have none.
 };
@@ -54,10 +54,10 @@ struct TrainStep {
   std::uint64_t bucket_bytes = 0;
   std::uint64_t optimizer_bytes = 0;
   std::uint64_t activation_bytes = 0;
-  size_t input_tokens = 0;                        ///< Those that went through the model, predicted or not.
-  double distillation_loss = 0;                   ///< Before it is weighted. It is not part of `loss`.
-  std::optional<Validation> validation{};         ///< After the update, if one was due.
-  std::optional<Validation> validation_before{};  ///< Only in the first step of a run.
+  size_t input_tokens = 0;                              ///< Those that went through the model, predicted or not.
+  double distillation_loss = 0;                         ///< Before it is weighted. It is not part of `loss`.
+  std::optional<ValidationResult> validation{};         ///< After the update, if one was due.
+  std::optional<ValidationResult> validation_before{};  ///< Only in the first step of a run.
 };
 
 /// As the fields of `TrainOptions` with these names. Each has an entry for every sequence, or none.
@@ -81,7 +81,7 @@ struct LoraOptions {
 };
 
 /// The loss becomes (1 - weight) * loss + weight * temperature^2 * KL(teacher || student).
-struct Teacher {
+struct TeacherOptions {
   std::filesystem::path folder{};  ///< Empty for none.
   double weight = 0.5;
   double temperature = 1;
@@ -142,7 +142,7 @@ struct TrainOptions {
 
   LoraOptions lora{};
   std::filesystem::path compression{};  ///< A DeepSpeed config with a "compression_training".
-  Teacher teacher{};
+  TeacherOptions teacher{};
   Task task = Task::automatic;
   NewHead head{};
   std::string chat_template{};  ///< If the data was made with another than the model's, it is saved with the run.
@@ -185,7 +185,7 @@ inline void check_methods(const TrainOptions& options) {
   if ((lora.wanted() || !options.compression.empty()) && options.expert_groups > 1)
     fail<InvalidArgument>("expert groups go with neither LoRA nor compression: use ZeRO stage 3 to spread the weights");
 
-  const Teacher& teacher = options.teacher;
+  const TeacherOptions& teacher = options.teacher;
   if (!(teacher.weight >= 0 && teacher.weight <= 1))
     fail<InvalidArgument>("the teacher's weight must be from 0 to 1, not ", teacher.weight);
   if (!(teacher.temperature >= 0.01 && teacher.temperature <= 100))

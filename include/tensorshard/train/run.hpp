@@ -10,17 +10,17 @@
 #include <utility>
 
 #include "tensorshard/runtime/model_info.hpp"
-#include "tensorshard/train/saves/keeper.hpp"
+#include "tensorshard/train/saves/checkpointer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 class Run {
  public:
-  Run(const TrainingJob& job, const Crew& crew)
+  Run(const TrainingJob& job, const RankResources& resources)
       : job_(job),
         options_(job.options),
-        crew_(crew),
-        peers_(crew.peers),
+        resources_(resources),
+        peers_(resources.peers),
         warn_(peers_.rank() == 0 ? options_.on_warning : nullptr),
         student_(job, warn_),
         model_(checked(student_.model)),
@@ -43,10 +43,10 @@ class Run {
     if (peers_.rank() == 0) {
       Settings settings = settings_of(job_, student_);
       if (base) settings["base"] = "the one with the hash " + fingerprint(*base);
-      keeper_ = std::make_unique<Keeper>(job_, student_, std::move(settings), hexadecimal(examples_.hash));
-      cursor_ = keeper_->start;
+      checkpointer_ = std::make_unique<Checkpointer>(job_, student_, std::move(settings), hexadecimal(examples_.hash));
+      cursor_ = checkpointer_->start;
     }
-    if (keeper_) student_.model.tied = ties_head(model_, lora ? *base : keeper_->weights());
+    if (checkpointer_) student_.model.tied = ties_head(model_, lora ? *base : checkpointer_->weights());
     peers_.broadcast_value(cursor_);
     peers_.broadcast_value(student_.model.tied);
     steps_ = job_.steps(cursor_.step, cursor_.position);
@@ -60,19 +60,19 @@ class Run {
     if (lora) {
       adapter = std::make_unique<LearntAdapter>(student_, graph, options_, roster);
       frozen = std::make_unique<FrozenWeights>(FrozenSource{job_.model, *base, model_, job_.dtype}, graph, roster,
-                                               crew_, zero_stage(options_) == 3, warn_);
+                                               resources_, zero_stage(options_) == 3, warn_);
     }
     if (student_.compression)
       compression = std::make_unique<CompressionPlan>(*student_.compression, graph, student_.module_names(graph),
                                                       roster, steps_, warn_);
-    if (!options_.teacher.folder.empty()) teacher = std::make_unique<TeacherModel>(job_, model_, crew_, warn_);
+    if (!options_.teacher.folder.empty()) teacher = std::make_unique<TeacherModel>(job_, model_, resources_, warn_);
 
     Setup own = setup(memory);
     own.frozen = frozen.get();
     own.compression = compression.get();
     own.teacher = teacher.get();
-    Trainer trainer(graph, std::move(roster), own, options_, crew_);
-    if (keeper_) keeper_->match(trainer.network.roster, adapter.get(), compression.get());
+    Trainer trainer(graph, std::move(roster), own, options_, resources_);
+    if (checkpointer_) checkpointer_->match(trainer.network.roster, adapter.get(), compression.get());
     if (cursor_.step >= steps_) {
       report(warn_, concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
       return cursor_.step;
@@ -83,8 +83,8 @@ class Run {
                         zero_stage(options_) < 3 ? "ZeRO stage 3, " : "",
                         "a smaller dtype, fewer ranks on a host, or more hosts");
     }
-    keeper_ ? keeper_->load_into(trainer, steps_) : load(trainer, nullptr, {});
-    const ProgressCallback on_progress = keeper_ ? options_.on_progress : nullptr;
+    checkpointer_ ? checkpointer_->load_into(trainer, steps_) : load(trainer, nullptr, {});
+    const ProgressCallback on_progress = checkpointer_ ? options_.on_progress : nullptr;
     if (frozen) frozen->load(trainer.weights.views, on_progress);
     if (teacher) teacher->load(on_progress);
     if (trainer.compressor) trainer.compressor->share_ranges();
@@ -144,9 +144,9 @@ class Run {
     return result;
   }
 
-  Validation validate(Trainer& trainer) {
-    const Validation result = trainer.validate(held_out_.list);
-    if (keeper_) keeper_->history.validation.add(cursor_.step, result.loss);
+  ValidationResult validate(Trainer& trainer) {
+    const ValidationResult result = trainer.validate(held_out_.list);
+    if (checkpointer_) checkpointer_->history.validation.add(cursor_.step, result.loss);
     return result;
   }
 
@@ -161,7 +161,7 @@ class Run {
   void loop(Trainer& trainer) {
     Stream stream(examples_.list, options_.shuffle, options_.seed);
     trainer.arrive_at(cursor_.step);
-    std::optional<Validation> before;
+    std::optional<ValidationResult> before;
     if (cursor_.step == 0 && !held_out_.list.empty()) before = validate(trainer);
     for (bool stop = false; !stop;) {
       TrainStep step = trainer.step(stream.take(cursor_.position, options_.batch),
@@ -174,12 +174,12 @@ class Run {
       }
       cursor_ = {step.step, cursor_.position + options_.batch, trainer.optimizer.steps()};
       trainer.arrive_at(step.step);
-      if (keeper_ && step.tokens > 0) keeper_->history.training.add(step.step, step.loss);
+      if (checkpointer_ && step.tokens > 0) checkpointer_->history.training.add(step.step, step.loss);
       const bool saves = step.step == steps_ || (options_.save_every > 0 && step.step % options_.save_every == 0);
       step.validation_before = std::exchange(before, std::nullopt);
       if (validation_is_due(saves)) step.validation = validate(trainer);
 
-      const bool reports = crew_.neighbours.rank() == 0 && options_.on_step;
+      const bool reports = resources_.neighbours.rank() == 0 && options_.on_step;
       const std::uint8_t objects = reports && !options_.on_step(step) ? 1 : 0;
       stop = std::ranges::max(peers_.all_values(objects)) > 0 || step.step == steps_;
       if (stop || saves) save(trainer, /*last=*/stop);
@@ -192,13 +192,13 @@ class Run {
       trainer.weights.release();
     };
     set_saving(true);
-    keeper_ ? keeper_->save(trainer, cursor_, last) : serve_save(trainer);
+    checkpointer_ ? checkpointer_->save(trainer, cursor_, last) : serve_save(trainer);
     set_saving(false);
   }
 
   const TrainingJob& job_;
   const TrainOptions& options_;
-  Crew crew_;
+  RankResources resources_;
   Exchange& peers_;
   WarningCallback warn_;  // Empty but on rank 0.
   Student student_;
@@ -207,7 +207,7 @@ class Run {
   Examples held_out_;
   size_t steps_ = 0;
   Cursor cursor_;
-  std::unique_ptr<Keeper> keeper_;  // On rank 0.
+  std::unique_ptr<Checkpointer> checkpointer_;  // On rank 0.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

@@ -17,7 +17,7 @@ using Settings = std::map<std::string, std::string>;
   const TrainOptions& options = job.options;
   const AdamOptions& adam = options.adam;
   const LoraOptions& lora = options.lora;
-  const Teacher& teacher = options.teacher;
+  const TeacherOptions& teacher = options.teacher;
   Settings settings{
       {"batch", concat(options.batch)},
       {"betas", concat(adam.beta1, ", ", adam.beta2)},

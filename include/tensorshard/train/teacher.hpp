@@ -15,18 +15,18 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 class TeacherModel {
  public:
   /// Every process reads the teacher. It takes no memory before `load`.
-  [[gnu::cold]] TeacherModel(const TrainingJob& job, const Architecture& student, const Crew& crew,
+  [[gnu::cold]] TeacherModel(const TrainingJob& job, const Architecture& student, const RankResources& resources,
                              const WarningCallback& warn)
       : folder_(job.options.teacher.folder),
         config_(config_at(model_files_of(folder_))),
         model_(recognize(job.families, config_)),
         checkpoint_(open_weights(folder_, config_, model_, warn)),
         graph_(graph_for(student, job)),
-        network_(Roster(graph_, /*frozen=*/true), crew.peers, 1, false, 1, 0),
+        network_(Roster(graph_, /*frozen=*/true), resources.peers, 1, false, 1, 0),
         frozen_({folder_, *checkpoint_, model_,
                  job.options.teacher.kernels != nullptr ? *job.options.teacher.kernels : job.dtype},
-                graph_, network_.roster, crew, zero_stage(job.options) == 3, warn),
-        weights_(network_, {}, &frozen_, nullptr, crew.peers) {
+                graph_, network_.roster, resources, zero_stage(job.options) == 3, warn),
+        weights_(network_, {}, &frozen_, nullptr, resources.peers) {
     warn_of_adapter_beside(folder_, "distillation", warn);
   }
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorshard/comm/exchange.hpp"
 #include "tensorshard/core/thread_pool.hpp"
 #include "tensorshard/simd/denormals.hpp"
 #include "tensorshard/train/kernels/kernels.hpp"
@@ -134,6 +135,12 @@ class ThreadTeam {
   std::unique_ptr<ThreadPool> pool_;
   std::vector<Buffer> scratch_;
   std::vector<float> sums_;
+};
+
+struct RankResources {
+  ThreadTeam& team;
+  Exchange& peers;
+  Exchange& neighbours;  ///< The ranks of this process.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training

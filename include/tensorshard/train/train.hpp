@@ -30,7 +30,7 @@ size_t start(const std::filesystem::path& model, std::span<const std::vector<Tok
 
 /// For `TrainOptions::teacher`, in another dtype than the run's.
 template <class Dtype, class Simd = simd::Default>
-Teacher teacher_model(std::filesystem::path folder) {
+TeacherOptions teacher_model(std::filesystem::path folder) {
   return {.folder = std::move(folder), .kernels = &detail::kernels_of<Dtype, Simd>()};
 }
 

@@ -36,9 +36,10 @@ struct Setup {
 /// A step is collective. Construction takes addresses but no memory, and leaves the weights zero.
 class Trainer {
  public:
-  Trainer(const Graph& graph, Roster roster, const Setup& setup, const TrainOptions& options, const Crew& crew)
-      : team(crew.team),
-        peers(crew.peers),
+  Trainer(const Graph& graph, Roster roster, const Setup& setup, const TrainOptions& options,
+          const RankResources& resources)
+      : team(resources.team),
+        peers(resources.peers),
         network(std::move(roster), peers, options.expert_groups, zero_stage(options) > 0, options.adam.group_elements,
                 setup.memory_bytes / setup.weight_bytes * (zero_stage(options) == 3 ? peers.size() : 1)),
         graph_(graph),
@@ -83,7 +84,7 @@ class Trainer {
   }
 
   /// Collective, like a step.
-  Validation validate(std::span<const Example> data) {
+  ValidationResult validate(std::span<const Example> data) {
     constexpr size_t batch_examples = 256;
     Losses total;
     size_t predictions = 0;
@@ -157,14 +158,14 @@ class Trainer {
                     .narrow = setup_.narrow,
                     .compressor = compressor.get(),
                     .hold = [&](Range nodes) { weights.hold(graph_, nodes); }};
-    Lesson lesson;
+    SoftTargets soft_targets;
     if (setup_.teacher != nullptr && tape_.recording) {
-      lesson = {setup_.teacher->logits(context), static_cast<float>(options_.teacher.weight),
-                static_cast<float>(options_.teacher.temperature)};
+      soft_targets = {setup_.teacher->logits(context), static_cast<float>(options_.teacher.weight),
+                      static_cast<float>(options_.teacher.temperature)};
     }
     Forward forward(context);
     Variable logits = forward.logits(options_.recompute);
-    Losses losses = Loss::of(context, std::move(logits), setup_.objective, std::exchange(lesson, {}));
+    Losses losses = Loss::of(context, std::move(logits), setup_.objective, std::exchange(soft_targets, {}));
     losses.router = router_loss(context);
     tape_.unwind();
     return losses;

@@ -27,7 +27,7 @@ struct Losses {
 };
 
 /// A teacher's logits for the same rows, which may be changed.
-struct Lesson {
+struct SoftTargets {
   Matrix logits{};
   float weight = 0;
   float temperature = 1;
@@ -35,7 +35,7 @@ struct Lesson {
 
 class Loss {
  public:
-  static Losses of(Context& context, Variable result, Objective objective, const Lesson& lesson = {}) {
+  static Losses of(Context& context, Variable result, Objective objective, const SoftTargets& soft_targets = {}) {
     const Gradient gradient = result.gradient;
     const Matrix logits = context.tape.writable(std::move(result));
     std::vector<Losses> of_rows(logits.rows);
@@ -47,10 +47,11 @@ class Loss {
           own.prediction = of_scores(logits[row], context.batch.scores[row], objective, context.token_weight);
           continue;
         }
-        if (lesson.weight > 0) softened.assign(logits[row].begin(), logits[row].end());
-        own =
-            cross_entropy(context, logits[row], context.batch.targets[row], (1 - lesson.weight) * context.token_weight);
-        if (lesson.weight > 0) own.distillation = distil(context, softened, lesson, lesson.logits[row], logits[row]);
+        if (soft_targets.weight > 0) softened.assign(logits[row].begin(), logits[row].end());
+        own = cross_entropy(context, logits[row], context.batch.targets[row],
+                            (1 - soft_targets.weight) * context.token_weight);
+        if (soft_targets.weight > 0)
+          own.distillation = distil(context, softened, soft_targets, soft_targets.logits[row], logits[row]);
       }
     });
     context.tape.give(gradient, logits);
@@ -70,10 +71,11 @@ class Loss {
 
   /// T² KL(q || p) of the softmaxes at temperature T, whose gradient is T (p - q). Models of one series may pad their
   /// vocabularies differently, so q covers only the ids that both have.
-  static double distil(const Context& context, std::span<float> student, const Lesson& lesson, std::span<float> teacher,
-                       std::span<float> gradient) {
+  static double distil(const Context& context, std::span<float> student, const SoftTargets& soft_targets,
+                       std::span<float> teacher, std::span<float> gradient) {
     const RowKernel& rows = context.kernels.rows;
-    const float inverse = 1 / lesson.temperature, factor = lesson.weight * context.token_weight * lesson.temperature;
+    const float inverse = 1 / soft_targets.temperature,
+                factor = soft_targets.weight * context.token_weight * soft_targets.temperature;
     teacher = teacher.first(std::min(teacher.size(), student.size()));
     std::vector<float> gaps(teacher.begin(), teacher.end());
     rows.add(gaps, student.data(), -1);
@@ -81,7 +83,8 @@ class Loss {
     const double log_p = context.kernels.derivatives.softmax(student, inverse, 1);
     rows.add(gradient, student.data(), factor);
     rows.add(gradient.first(teacher.size()), teacher.data(), -factor);
-    return (inverse * rows.dot(teacher, gaps.data()) - log_q + log_p) * lesson.temperature * lesson.temperature;
+    return (inverse * rows.dot(teacher, gaps.data()) - log_q + log_p) * soft_targets.temperature *
+           soft_targets.temperature;
   }
 
   /// The mean over the outputs.

@@ -23,13 +23,6 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-/// One rank's means.
-struct Crew {
-  ThreadTeam& team;
-  Exchange& peers;
-  Exchange& neighbours;  ///< The ranks of this process.
-};
-
 /// A model's weights on disk, and the dtype to hold them in.
 struct FrozenSource {
   const std::filesystem::path& folder;
@@ -41,10 +34,10 @@ struct FrozenSource {
 class FrozenWeights {
  public:
   /// Takes no memory yet. `source` must last until `load`.
-  FrozenWeights(const FrozenSource& source, Graph graph, const Roster& roster, const Crew& crew, bool zero_3,
-                const WarningCallback& warn)
-      : crew_(crew),
-        sharded_(zero_3 && crew.neighbours.size() < crew.peers.size()),
+  FrozenWeights(const FrozenSource& source, Graph graph, const Roster& roster, const RankResources& resources,
+                bool zero_3, const WarningCallback& warn)
+      : resources_(resources),
+        sharded_(zero_3 && resources.neighbours.size() < resources.peers.size()),
         graph_(std::move(graph)),
         source_(&source.checkpoint, graph_.table.parameters, source.model.names.prefix, source.folder),
         entries_(graph_.table.parameters.size()) {
@@ -60,15 +53,16 @@ class FrozenWeights {
       Entry& entry = entries_[id];
       if (!roster.entries[id].frozen) continue;
       const Parameter& parameter = graph_.table.parameters[id];
-      const size_t bytes = entry.is_packed() ? kept_panels(entry, crew.peers.rank()).size() * entry.matrix.panel_bytes()
-                                             : parameter.rows() * parameter.columns() * sizeof(float);
+      const size_t bytes = entry.is_packed()
+                               ? kept_panels(entry, resources.peers.rank()).size() * entry.matrix.panel_bytes()
+                               : parameter.rows() * parameter.columns() * sizeof(float);
       entry.offset = std::exchange(bytes_, bytes_ + round_up(bytes, cache_line_bytes));
       ids_.push_back(id);
     }
   }
 
   /// This rank's part of what its process holds.
-  [[nodiscard]] size_t bytes() const { return bytes_ / crew_.neighbours.size() + window_.size(); }
+  [[nodiscard]] size_t bytes() const { return bytes_ / resources_.neighbours.size() + window_.size(); }
   [[nodiscard]] bool sharded() const { return sharded_; }
 
   /// Collective within the process. Sets the views of all that is frozen.
@@ -77,7 +71,7 @@ class FrozenWeights {
     for (const ParameterId id : ids_)
       entries_[id].is_packed() ? list.matrices.push_back(entries_[id].load) : list.floats.push_back(id);
     source_.require(list);
-    memory_ = crew_.neighbours.allocate(bytes_);
+    memory_ = resources_.neighbours.allocate(bytes_);
     Progress progress{"loading", 0, bytes_, source_.checkpoint()->file_count()};
     for (const ParameterId id : ids_) {
       Entry& entry = entries_[id];
@@ -87,7 +81,7 @@ class FrozenWeights {
       views[id] = entry.is_packed() ? View{.packed = &entry.matrix} : View{place};
       entry.is_packed() ? pack(entry, place) : read_floats(id, reinterpret_cast<float*>(place));
     }
-    crew_.neighbours.barrier();
+    resources_.neighbours.barrier();
     progress.bytes_done = bytes_;
     report(on_progress, progress);
   }
@@ -105,9 +99,9 @@ class FrozenWeights {
     std::byte* place = window_.data();
     for (Entry* entry : sharded_among(ids)) {
       const auto part = [&](size_t rank) { return scaled(kept_panels(*entry, rank), entry->matrix.panel_bytes()); };
-      const Range own = part(crew_.peers.rank());
+      const Range own = part(resources_.peers.rank());
       std::memcpy(place + own.first, memory_->data() + entry->offset, own.size());
-      crew_.peers.all_gather(std::span(place, entry->load.bytes()), part);
+      resources_.peers.all_gather(std::span(place, entry->load.bytes()), part);
       entry->matrix.panels = std::exchange(place, place + round_up(entry->load.bytes(), cache_line_bytes));
     }
   }
@@ -145,17 +139,17 @@ class FrozenWeights {
 
   [[nodiscard]] Range kept_panels(const Entry& entry, size_t rank) const {
     const size_t panels = entry.matrix.panel_count();
-    return sharded_ ? even_part(panels, crew_.peers.size(), rank) : Range{0, panels};
+    return sharded_ ? even_part(panels, resources_.peers.size(), rank) : Range{0, panels};
   }
 
   [[nodiscard]] Range own_part(size_t count) const {
-    return even_part(count, crew_.neighbours.size(), crew_.neighbours.rank());
+    return even_part(count, resources_.neighbours.size(), resources_.neighbours.rank());
   }
 
   void pack(Entry& entry, std::byte* place) const {
     PackedMatrix& matrix = entry.matrix;
-    const Range kept = kept_panels(entry, crew_.peers.rank()), own = own_part(kept.size());
-    crew_.team.split(own.size(), 1, [&](Range part) {
+    const Range kept = kept_panels(entry, resources_.peers.rank()), own = own_part(kept.size());
+    resources_.team.split(own.size(), 1, [&](Range part) {
       part = shifted(part, own.first);
       Packer(source_).pack(entry.load, shifted(part, kept.first), place + part.first * matrix.panel_bytes());
     });
@@ -163,8 +157,8 @@ class FrozenWeights {
     if (entry.load.spec.input_gain == no_parameter) return;
     const HeadExtras extras(source_, entry.load);
     std::vector<Float16> by_row(matrix.rows * outlier_columns);
-    crew_.team.split(matrix.rows, panel_rows,
-                     [&](Range rows) { extras.read_outliers(rows, &by_row[rows.first * outlier_columns]); });
+    resources_.team.split(matrix.rows, panel_rows,
+                          [&](Range rows) { extras.read_outliers(rows, &by_row[rows.first * outlier_columns]); });
     matrix.outlier_features = extras.features();
     matrix.outliers.resize(matrix.panel_count() * panel_rows * outlier_columns);
     for (size_t index = 0; index < by_row.size(); ++index)
@@ -179,7 +173,7 @@ class FrozenWeights {
                                {out + rows.first * columns, rows.size(), columns, columns});
   }
 
-  Crew crew_;
+  RankResources resources_;
   bool sharded_;
   Graph graph_;  // With the formats, some of which it owns.
   TensorSource source_;

@@ -16,10 +16,10 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
-class Keeper {
+class Checkpointer {
  public:
   /// Locks the output, and opens what the run starts from.
-  [[gnu::cold]] Keeper(const TrainingJob& job, const Student& student, Settings settings, std::string data_hash)
+  [[gnu::cold]] Checkpointer(const TrainingJob& job, const Student& student, Settings settings, std::string data_hash)
       : job_(job),
         options_(job.options),
         student_(student),
