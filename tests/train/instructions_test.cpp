@@ -43,6 +43,15 @@ TEST_CASE("the assistant's turns are those of transformers, whether or not the t
   }
 }
 
+TEST_CASE("where nothing closes a turn, the start of the next message is learnt in its place") {
+  const std::string row = R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"},
+      {"role": "user", "content": "R"}, {"role": "assistant", "content": "B"}]})";
+  CHECK(learnt_from(
+            "rows.jsonl", row,
+            "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{% endfor %}{{ 'a:' if add_generation_prompt }}") ==
+        std::vector<Texts>{{"Au", "Bu"}});
+}
+
 TEST_CASE("ShareGPT, Alpaca, and prompts with completions give the same conversation, from JSON or a table") {
   const std::string source = reference("masks.json")[0]["template"];
   const std::map<std::string, std::string> forms{

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -149,8 +150,16 @@ TENSORSHARD_ENTRY LabelledIds ChatTemplate::encode_for_training(const Tokenizer&
     const std::string_view text = whole.text;
     const size_t end = byte < text.size() ? detail::character_start(text, byte) : text.size();
     const std::vector<TokenId> ids = tokenizer.encode_prompt(text.substr(0, end), whole.quoted);
-    const auto shared = static_cast<size_t>(std::ranges::mismatch(ids, result.ids).in1 - ids.begin());
-    return Range{shared, std::min(shared + (shared < ids.size() ? 1 : 0), result.ids.size())};
+    auto count = static_cast<size_t>(std::ranges::mismatch(ids, result.ids).in1 - ids.begin());
+    if (count == ids.size()) return Range{count, count};
+    // What is one token at the end of a text, such as an empty line, may be several within it.
+    const size_t from = count - std::min<size_t>(count, 1);
+    const std::string tail = tokenizer.decode(std::span(ids).subspan(from), false);
+    const auto up_to = [&](size_t last) {
+      return tokenizer.decode(std::span(result.ids).first(last).subspan(from), false);
+    };
+    while (count < result.ids.size() && tail.starts_with(up_to(count + 1))) ++count;
+    return Range{count, std::min(count + (up_to(count) == tail ? 0 : 1), result.ids.size())};
   };
   for (const Range turn : turns) {
     if (turn.empty()) continue;

@@ -29,8 +29,9 @@ class AssistantTurns {
   using Messages = nlohmann::ordered_json;
   using Render = FunctionRef<Prompt(const Messages& messages, bool add_generation_prompt)>;
 
-  /// `whole` is what `render` gives for all the `messages`.
-  static std::vector<Range> of(const Messages& messages, const Prompt& whole, Render render) {
+  /// `whole` is what `render` gives for all the `messages`. Where nothing closes a turn, as with GLM, a model stops by
+  /// opening the next message. Then a turn takes the first byte of that, and `whole` gains an opening after its last.
+  static std::vector<Range> of(const Messages& messages, Prompt& whole, Render render) {
     if (!whole.generated.empty()) return whole.generated;
     const AssistantTurns turns(messages, whole, render);
     std::vector<Range> found;
@@ -39,6 +40,10 @@ class AssistantTurns {
       if (role == messages[index].end() || *role != "assistant") continue;
       const size_t start = turns.start_of(index);
       found.push_back({start, std::max(start, turns.end_of(index, start))});
+      const std::string opening = turns.opening_after(index);
+      const bool calls = !messages[index].value("tool_calls", Messages()).empty();
+      if (index + 1 == messages.size() && !calls) whole.text += opening;
+      if (!opening.empty() && found.back().last < whole.text.size()) ++found.back().last;
     }
     return found;
   }
@@ -72,6 +77,16 @@ class AssistantTurns {
                           "]: give a template of your own, with {% generation %} around the assistant's turns");
   }
 
+  /// What a user's message would start with after this turn, or nothing if the turn is closed.
+  [[nodiscard]] std::string opening_after(size_t index) const {
+    const auto last = rendered(index, {stand_in("assistant")});
+    if (!last || !last->text.ends_with(mark)) return {};
+    const auto inner = rendered(index, {stand_in("assistant"), stand_in("user")});
+    if (!inner) return {};
+    const size_t first = inner->text.find(mark), second = inner->text.rfind(mark);
+    return first < second ? inner->text.substr(first + mark.size(), second - first - mark.size()) : "";
+  }
+
   [[nodiscard]] size_t start_of(size_t index) const {
     if (const std::optional<Prompt> prompt = rendered(index, {}, /*prompts=*/true)) {
       const size_t shared = shared_start(prompt->text, whole_.text);
@@ -103,7 +118,7 @@ class AssistantTurns {
       if (quotation.first < limit) start = std::max(start, quotation.last);
     }
     const size_t found = whole_.text.find(closing, start);
-    if (closing.empty() || found == std::string::npos) refuse(index);
+    if (found == std::string::npos) refuse(index);
     return found + closing.size();
   }
 
