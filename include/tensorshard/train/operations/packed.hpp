@@ -22,16 +22,20 @@ class PackedProducts {
     const Matrix padded = ragged ? pool.take(x.rows, matrix.panel_count() * panel_rows) : Matrix{out};
     const Matrix scratch =
         pool.take(context_.team.size(), divide_up(matrix.kernel->scratch_bytes(x.columns), sizeof(float)));
-    context_.team.split(matrix.panel_count(), [&](Range panels, size_t thread) {
+    const size_t grain = context_.kernels.products.column_grain();
+    context_.team.split_blocks(x.rows, padded.columns, grain, 1, [&](Block block, size_t thread) {
+      const size_t first = block.rows.first;
       matrix.kernel->multiply(
           {.weights = matrix.panels,
            .depth = matrix.depth,
-           .inputs = {reinterpret_cast<const std::byte*>(operands_.data), operands_.stride * sizeof(float), x.rows},
-           .out = padded,
+           .inputs = {reinterpret_cast<const std::byte*>(operands_[first].data()), operands_.stride * sizeof(float),
+                      block.rows.size()},
+           .out = padded.block(block.rows, {0, padded.columns}),
            .bias = bias,
-           .outliers = {matrix.outliers.empty() ? nullptr : matrix.outliers.data(), outliers_.data()},
+           .outliers = matrix.outliers.empty() ? Outliers{}
+                                               : Outliers{matrix.outliers.data(), &outliers_[first * outlier_columns]},
            .scratch = reinterpret_cast<std::byte*>(scratch[thread].data())},
-          panels);
+          {block.columns.first / panel_rows, block.columns.last / panel_rows});
     });
     if (!ragged) return;
     context_.team.for_rows(x.rows,
@@ -40,21 +44,24 @@ class PackedProducts {
 
   /// dx = dy W, or dx += dy W.
   static void pass_back(const Context& context, ParameterId weight, const Factor& dy, Target dx) {
-    constexpr size_t slab_rows = 384;
+    constexpr size_t slab_rows = 768;
     const PackedMatrix& matrix = *context.views[weight].packed;
-    const Matrix slab = context.tape.pool.take(std::min(slab_rows, matrix.rows), matrix.depth);
+    const ProductKernel& products = context.team.products(context.narrows(weight));
+    const bool as_encoded = matrix.kernel->encoding() == products.encoding();
+    const size_t element_bytes = as_encoded && context.narrows(weight) ? sizeof(BFloat16) : sizeof(float);
+    const Matrix slab = context.tape.pool.take(std::min(slab_rows, matrix.rows),
+                                               divide_up(matrix.depth * element_bytes, sizeof(float)));
     for_steps({0, matrix.rows}, slab_rows, [&](Range rows) {
       context.team.split(rows.size(), panel_rows, [&](Range part) {
-        for (const size_t row : indices(part)) {
-          matrix.unpack(rows.first + row, slab[row]);
-          for (size_t column = 0; !matrix.outliers.empty() && column < outlier_columns; ++column) {
-            slab[row][matrix.outlier_features[column]] =
-                static_cast<float>(matrix.outliers[PackedMatrix::outlier_place(rows.first + row, column)]);
-          }
-        }
+        for_steps(part, panel_rows, [&](Range few) {
+          const size_t first = rows.first + few.first;
+          const MatrixView<float> out = slab.block(few, {0, slab.columns});
+          as_encoded ? products.unpack(matrix.panel_of(first), out) : matrix.unpack_with_outliers(first, out);
+        });
       });
-      context.multiply(weight, dy.block({0, dy.rows}, rows),
-                       Factor::of(slab.block({0, rows.size()}, {0, matrix.depth})), dx);
+      const Factor unpacked{reinterpret_cast<const std::byte*>(slab.data), rows.size(), matrix.depth,
+                            slab.stride * sizeof(float) / element_bytes, element_bytes};
+      context.multiply(weight, dy.block({0, dy.rows}, rows), unpacked, dx);
       dx.add = true;
     });
   }
