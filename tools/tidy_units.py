@@ -13,8 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # These configure a header or replace a function for their whole unit.
-APART = ("tests/support/main.cpp", "tests/comm/mpi_test.cpp", "tests/runtime/meters.cpp", "tools/cli/program.cpp",
-         "tools/python/native/mpi_loader.cpp")
+APART = ("tests/support/main.cpp", "tests/comm/mpi_test.cpp", "tests/runtime/meters.cpp", "tools/cli/program.cpp")
+# These have nanobind, and replace tools/cli/mpi.cpp.
+BINDING = ("tools/python/native/module.cpp", "tools/python/native/mpi_loader.cpp")
 
 
 def sources_of(unit: Path) -> list[Path]:
@@ -26,6 +27,8 @@ def sources_of(unit: Path) -> list[Path]:
 
 def group_of(source: Path) -> str:
     name = source.relative_to(ROOT).as_posix()
+    if name in BINDING:
+        return "binding.cpp"
     return name.replace("/", "_") if name in APART else "tests.cpp" if name.startswith("tests/") else "programs.cpp"
 
 

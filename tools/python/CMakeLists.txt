@@ -8,14 +8,12 @@ endif()
 set(nanobind_DIR ${nanobind_folder})
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # nanobind's sources are not ours to check.
 find_package(nanobind CONFIG REQUIRED)
-find_package(CLI11 REQUIRED)
 
 # These do not know Python, and share the library's headers, so they are compiled as one unit.
 add_library(tensorshard_python_native OBJECT native/call.cpp native/commands.cpp native/encoding.cpp
             native/generation.cpp native/hosted.cpp native/model.cpp native/options.cpp native/sequences.cpp
             native/speech.cpp)
-target_link_libraries(tensorshard_python_native PRIVATE tensorshard_catalog tensorshard::text tensorshard::audio
-                      CLI11::CLI11)
+target_link_libraries(tensorshard_python_native PRIVATE tensorshard_catalog tensorshard::text tensorshard::audio)
 target_compile_options(tensorshard_python_native PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 set_target_properties(tensorshard_python_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       POSITION_INDEPENDENT_CODE ON EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS ON)

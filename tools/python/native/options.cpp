@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cli/values.hpp"
+#include "cli/sizes.hpp"
 #include "compiled/catalog.hpp"
 #include "tensorshard/text/ordered_json.hpp"
 
@@ -63,11 +63,9 @@ std::optional<size_t> read_choice(const Fields& fields, std::string_view name,
 std::uint64_t read_size(const Fields& fields, std::string_view name) {
   const Json* size = fields.find(name);
   if (size == nullptr) return 0;
-  try {
-    return cli::parse_size(std::string(name), size->is_string() ? size->get<std::string>() : size->dump());
-  } catch (const CLI::ValidationError& error) {
-    throw ts::InvalidArgument(error.what());
-  }
+  const auto bytes = cli::size_in(size->is_string() ? size->get<std::string>() : size->dump());
+  if (!bytes) ts::detail::fail<ts::InvalidArgument>(name, ": ", size->dump(), " ", cli::not_a_size);
+  return *bytes;
 }
 
 cli::ModelArguments read_model(const Fields& fields) {
