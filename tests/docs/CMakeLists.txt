@@ -7,7 +7,7 @@ if(TARGET tensorshard_cli)
   add_test(NAME docs_commands COMMAND ${check} ${pages})
   add_test(NAME docs_wrong_commands COMMAND ${check} ${CMAKE_CURRENT_SOURCE_DIR}/wrong_page.md)
   set_tests_properties(docs_wrong_commands PROPERTIES PASS_REGULAR_EXPRESSION
-      "int3 not in.*not expected.*not a command.*--output is required.*no job absent.*--gone is no.*of train: --batch")
+      "int3 not in.*not expected.*not a command.*--output is required.*no job absent.*--gone is no.*of train: --adapter, --batch")
 endif()
 
 # Compiles every C++ block of the manual. If one uses a name that it does not declare, add that to context.hpp.
