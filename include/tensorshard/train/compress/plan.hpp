@@ -166,12 +166,11 @@ class CompressionPlan {
       for (MatrixId id = 0; id < sensitive.size(); ++id) {
         const MatrixSpec& matrix = graph.table.matrices[id];
         const size_t own_bits = bits == 4 && (matrix.vocabulary || sensitive[id]) ? 6 : bits;
-        const bool outliers = matrix.head && matrix.split.inputs.width >= outlier_columns;
+        WeightQuantizer quantizer{WeightQuantizer::Scheme::own, technique.first_step, own_bits, own_bits};
+        if (matrix.head && matrix.split.inputs.width >= outlier_columns)
+          quantizer.outlier_gain = matrix.head->input_gain;
         for (const std::vector<RowRun>& part : matrix.parts) {
-          for (const RowRun& run : part) {
-            treatment(run.weight).weights = {WeightQuantizer::Scheme::own, technique.first_step, own_bits, own_bits};
-            if (outliers) treatment(run.weight).weights->outlier_gain = matrix.head->input_gain;
-          }
+          for (const RowRun& run : part) treatment(run.weight).weights = quantizer;
         }
       }
     }
@@ -191,8 +190,7 @@ class CompressionPlan {
       const Config& shared = technique.shared;
       Treatment& own = treatment(module.weight);
       Pruning pruning{weight, own.outputs, own.inputs, parameters.get<double>("dense_ratio"), technique.first_step};
-      if (!(pruning.ratio > 0 && pruning.ratio <= 1))
-        parameters.refuse("dense_ratio", "it must be above 0 and at most 1");
+      if (pruning.ratio <= 0 || pruning.ratio > 1) parameters.refuse("dense_ratio", "it must be above 0 and at most 1");
       if (name == "head_pruning") {
         require_choice(shared, "method", {"topk"});
         pruning = {head, 1, shared.count("num_heads"), pruning.ratio, pruning.first_step, true};
