@@ -10,23 +10,22 @@
 #include <utility>
 
 #include "tensorshard/runtime/model_info.hpp"
-#include "tensorshard/train/saves/keeper.hpp"
+#include "tensorshard/train/saves/checkpointer.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::training {
 
 class Run {
  public:
-  Run(const TrainingJob& job, const Crew& crew)
+  Run(const TrainingJob& job, const RankResources& resources)
       : job_(job),
         options_(job.options),
-        crew_(crew),
-        peers_(crew.peers),
+        resources_(resources),
+        peers_(resources.peers),
         warn_(peers_.rank() == 0 ? options_.on_warning : nullptr),
         student_(job, warn_),
         model_(checked(student_.model)),
         examples_(job.training_data(), model_, ""),
-        held_out_(options_.validation, model_, "validation "),
-        steps_(job.steps()) {
+        held_out_(options_.validation, model_, "validation ") {
     examples_.require_predictions();
     if (!held_out_.list.empty()) held_out_.require_predictions();
     if (model_.has_decoder() && !model_.encoder.empty() && options_.sources.empty())
@@ -39,15 +38,18 @@ class Run {
   /// `memory` is this rank's share of the host's. Returns the steps that the checkpoint then holds.
   size_t execute(std::uint64_t memory) {
     const bool lora = options_.lora.wanted();
-    if (peers_.rank() == 0) {
-      keeper_ = std::make_unique<Keeper>(job_, student_, settings_of(job_, student_), hexadecimal(examples_.hash));
-      cursor_ = keeper_->start;
-    }
     // Every process reads a frozen base. All else comes from rank 0.
     std::unique_ptr<Checkpoint> base = lora ? open_weights(job_.model, student_.config, model_, {}) : nullptr;
-    if (keeper_) student_.model.tied = ties_head(model_, lora ? *base : keeper_->weights());
+    if (peers_.rank() == 0) {
+      Settings settings = settings_of(job_, student_);
+      if (base) settings["base"] = "the one with the hash " + fingerprint(*base);
+      checkpointer_ = std::make_unique<Checkpointer>(job_, student_, std::move(settings), hexadecimal(examples_.hash));
+      cursor_ = checkpointer_->start;
+    }
+    if (checkpointer_) student_.model.tied = ties_head(model_, lora ? *base : checkpointer_->weights());
     peers_.broadcast_value(cursor_);
     peers_.broadcast_value(student_.model.tied);
+    steps_ = job_.steps(cursor_.step, cursor_.position);
 
     const Graph graph = Transformer::graph_of(model_);
     Roster roster(graph);
@@ -58,30 +60,31 @@ class Run {
     if (lora) {
       adapter = std::make_unique<LearntAdapter>(student_, graph, options_, roster);
       frozen = std::make_unique<FrozenWeights>(FrozenSource{job_.model, *base, model_, job_.dtype}, graph, roster,
-                                               crew_, zero_stage(options_) == 3, warn_);
+                                               resources_, zero_stage(options_) == 3, warn_);
     }
     if (student_.compression)
       compression = std::make_unique<CompressionPlan>(*student_.compression, graph, student_.module_names(graph),
                                                       roster, steps_, warn_);
-    if (!options_.teacher.folder.empty()) teacher = std::make_unique<TeacherModel>(job_, model_, crew_, warn_);
+    if (!options_.teacher.folder.empty()) teacher = std::make_unique<TeacherModel>(job_, model_, resources_, warn_);
 
     Setup own = setup(memory);
     own.frozen = frozen.get();
     own.compression = compression.get();
     own.teacher = teacher.get();
-    Trainer trainer(graph, std::move(roster), own, options_, crew_);
-    if (keeper_) keeper_->match(trainer.network.roster, adapter.get(), compression.get());
+    Trainer trainer(graph, std::move(roster), own, options_, resources_);
+    if (checkpointer_) checkpointer_->match(trainer.network.roster, adapter.get(), compression.get());
     if (cursor_.step >= steps_) {
       report(warn_, concat(job_.output, " is already at step ", cursor_.step, ", and the steps are counted in total"));
       return cursor_.step;
     }
     if (trainer.fixed_bytes() > memory) {
       fail<OutOfMemory>("a rank needs ", trainer.fixed_bytes() >> 20U, " MiB before activations, but has only ",
-                        memory >> 20U, " MiB: use ", lora ? "int4" : "LoRA",
-                        ", ZeRO stage 3, bf16, fewer ranks on a host, or more hosts");
+                        memory >> 20U, " MiB: use ", lora ? "" : "LoRA, ",
+                        zero_stage(options_) < 3 ? "ZeRO stage 3, " : "",
+                        "a smaller dtype, fewer ranks on a host, or more hosts");
     }
-    keeper_ ? keeper_->load_into(trainer) : load(trainer, nullptr, {});
-    const ProgressCallback on_progress = keeper_ ? options_.on_progress : nullptr;
+    checkpointer_ ? checkpointer_->load_into(trainer, steps_) : load(trainer, nullptr, {});
+    const ProgressCallback on_progress = checkpointer_ ? options_.on_progress : nullptr;
     if (frozen) frozen->load(trainer.weights.views, on_progress);
     if (teacher) teacher->load(on_progress);
     if (trainer.compressor) trainer.compressor->share_ranges();
@@ -141,9 +144,9 @@ class Run {
     return result;
   }
 
-  Validation validate(Trainer& trainer) {
-    const Validation result = trainer.validate(held_out_.list);
-    if (keeper_) keeper_->history.validation.add(cursor_.step, result.loss);
+  ValidationResult validate(Trainer& trainer) {
+    const ValidationResult result = trainer.validate(held_out_.list);
+    if (checkpointer_) checkpointer_->history.validation.add(cursor_.step, result.loss);
     return result;
   }
 
@@ -158,7 +161,7 @@ class Run {
   void loop(Trainer& trainer) {
     Stream stream(examples_.list, options_.shuffle, options_.seed);
     trainer.arrive_at(cursor_.step);
-    std::optional<Validation> before;
+    std::optional<ValidationResult> before;
     if (cursor_.step == 0 && !held_out_.list.empty()) before = validate(trainer);
     for (bool stop = false; !stop;) {
       TrainStep step = trainer.step(stream.take(cursor_.position, options_.batch),
@@ -171,12 +174,12 @@ class Run {
       }
       cursor_ = {step.step, cursor_.position + options_.batch, trainer.optimizer.steps()};
       trainer.arrive_at(step.step);
-      if (keeper_ && step.tokens > 0) keeper_->history.training.add(step.step, step.loss);
+      if (checkpointer_ && step.tokens > 0) checkpointer_->history.training.add(step.step, step.loss);
       const bool saves = step.step == steps_ || (options_.save_every > 0 && step.step % options_.save_every == 0);
       step.validation_before = std::exchange(before, std::nullopt);
       if (validation_is_due(saves)) step.validation = validate(trainer);
 
-      const bool reports = crew_.neighbours.rank() == 0 && options_.on_step;
+      const bool reports = resources_.neighbours.rank() == 0 && options_.on_step;
       const std::uint8_t objects = reports && !options_.on_step(step) ? 1 : 0;
       stop = std::ranges::max(peers_.all_values(objects)) > 0 || step.step == steps_;
       if (stop || saves) save(trainer, /*last=*/stop);
@@ -189,22 +192,22 @@ class Run {
       trainer.weights.release();
     };
     set_saving(true);
-    keeper_ ? keeper_->save(trainer, cursor_, last) : serve_save(trainer);
+    checkpointer_ ? checkpointer_->save(trainer, cursor_, last) : serve_save(trainer);
     set_saving(false);
   }
 
   const TrainingJob& job_;
   const TrainOptions& options_;
-  Crew crew_;
+  RankResources resources_;
   Exchange& peers_;
   WarningCallback warn_;  // Empty but on rank 0.
   Student student_;
   const Architecture& model_;
   Examples examples_;
   Examples held_out_;
-  size_t steps_;
+  size_t steps_ = 0;
   Cursor cursor_;
-  std::unique_ptr<Keeper> keeper_;  // On rank 0.
+  std::unique_ptr<Checkpointer> checkpointer_;  // On rank 0.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail::training
