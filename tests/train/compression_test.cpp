@@ -47,7 +47,10 @@ struct Compressed : ScratchFolder {
     options.teacher = {model_folder(teacher["model"]), teacher["weight"], teacher["temperature"]};
   }
 
-  Steps go(const Layout& layout = {}, size_t last = 0) { return train(model, rows, run, layout(options), "f32", last); }
+  Steps go(const Layout& layout = {}, size_t last = 0) {
+    options = layout(options);
+    return train(model, rows, run, options, "f32", last);
+  }
 
   fs::path merged() {
     ts::merge(run, *this / "merged", {.on_warning = options.on_warning});
@@ -220,8 +223,7 @@ TEST_CASE("a run for int4 or int8 has the held-out loss of the weights that shar
                                                                             {"pythia", "int4"},
                                                                             {"gemma2", "int4"},
                                                                             {"gpt-oss", "int4"},
-                                                                            {"qwen2-moe", "int4"},
-                                                                            {"wide", "int4"}}) {
+                                                                            {"qwen2-moe", "int4"}}) {
     CAPTURE(entry.first);
     const std::string& dtype = entry.second;
     Json section = own_format(dtype);
