@@ -112,7 +112,9 @@ class AssistantTurns {
     const auto after_mark = [](const Prompt& prompt) {
       return std::string_view(prompt.text).substr(prompt.text.find(mark) + mark.size());
     };
-    const std::string_view closing = after_mark(*last).substr(0, shared_start(after_mark(*last), after_mark(*inner)));
+    std::string_view closing = after_mark(*last).substr(0, shared_start(after_mark(*last), after_mark(*inner)));
+    if (const size_t tag = closing.rfind('<'); tag > 0 && closing.find('>', tag) == std::string_view::npos)
+      closing = closing.substr(0, tag);  // Two tags that only start alike, as in Phi's.
     const size_t limit = answered ? shared_start(answered->text, whole_.text) : start;
     for (const Range quotation : whole_.quoted) {
       if (quotation.first < limit) start = std::max(start, quotation.last);
