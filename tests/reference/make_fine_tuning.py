@@ -44,7 +44,7 @@ def load_encoder(name: str, **changes: Any) -> tuple[Any, dict[str, Any]]:
         Path(folder, "config.json").write_text(json.dumps(record["config"] | changes))
         model = getattr(hf, record["config"]["architectures"][0]).from_pretrained(folder, attn_implementation="eager")
     for key, parameter in model.named_parameters():
-        parameter.requires_grad_("embed_positions" not in key)  # RoFormer freezes its sinusoids, but loading thaws them.
+        parameter.requires_grad_("embed_positions" not in key)  # RoFormer freezes these, but loading thaws them.
     return model.float().eval(), record
 
 

@@ -57,6 +57,7 @@ TEST_CASE("ShareGPT, Alpaca, and prompts with completions give the same conversa
   const std::map<std::string, std::string> forms{
       {"a.jsonl", R"({"conversations": [{"from": "Human", "value": "Q"}, {"from": "gpt", "value": "A, b"}]})"},
       {"b.json", R"([{"instruction": "Q", "input": "", "output": "A, b"}])"},
+      {"b.jsonl", R"({"instruction": null, "input": "Q", "output": "A, b"})"},
       {"c.jsonl", R"({"prompt": [{"role": "user", "content": "Q"}], "completion": "A, b"})"},
       {"d.csv", "Instruction;Context;Response\r\n\r\nQ;;A, b\r\n"}};
   for (const auto& form : forms) {

@@ -155,7 +155,7 @@ class InstructionReader {
   [[nodiscard]] Instruction alpaca(bool chats) const {
     const auto optional_text = [&](const char* column) { return is_filled(row_, column) ? text(column) : ""; };
     const std::string task = text("instruction"), input = optional_text(row_.contains("input") ? "input" : "context");
-    const std::string request = input.empty() ? task : task + "\n\n" + input;
+    const std::string request = task + (task.empty() || input.empty() ? "" : "\n\n") + input;
     const std::string answer = text(row_.contains("output") ? "output" : "response");
     const Value history = is_filled(row_, "history") ? structure("history") : Value::array();
     if (!chats) {
@@ -193,8 +193,10 @@ bool is_instruction(const nlohmann::json& row, const RowRules& rules) {
   if (is_filled(row, "input_ids")) return false;
   const auto has = [&](const char* column) { return row.contains(column); };
   return std::ranges::any_of(conversation_columns, [&](const char* column) { return is_filled(row, column); }) ||
-         (has("prompt") && has("completion") && (is_filled(row, "prompt") || is_filled(row, "completion"))) ||
-         (is_filled(row, "instruction") && (has("output") || has("response"))) ||
+         (has("prompt") && has("completion") &&
+          (is_filled(row, "prompt") || is_filled(row, "completion") || !has("text"))) ||
+         (has("instruction") && (has("output") || has("response")) &&
+          (is_filled(row, "instruction") || !has("text"))) ||
          (has("text") && is_filled(row, "text_target"));
 }
 
