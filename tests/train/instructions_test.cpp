@@ -9,14 +9,16 @@ namespace {
 using Texts = std::vector<std::string>;
 
 /// For each sequence, the runs of text that count in the loss.
-std::vector<Texts> learnt_from(const std::string& name, const std::string& rows, const std::string& chat_template) {
+std::vector<Texts> learnt_from(const std::string& name, const std::string& rows,
+                               const std::string& chat_template = "") {
   static const support::ChatFolder model;
   const ScratchFolder scratch;
   support::write_file(scratch / name, rows);
   support::write_file(scratch / "template.jinja", chat_template);
+  cli_test::Words command{"train", "--model", model.path(), "--data", scratch / name, "--json", "--show-row", "all"};
+  if (!chat_template.empty()) command.insert(command.end(), {"--chat-template", scratch / "template.jinja"});
   std::vector<Texts> all;
-  for (const Json& line : cli_test::json_lines({"train", "--model", model.path(), "--data", scratch / name, "--json",
-                                                "--chat-template", scratch / "template.jinja", "--show-row", "all"})) {
+  for (const Json& line : cli_test::json_lines(command)) {
     Texts& runs = all.emplace_back();
     bool within = false;
     for (const int label : line["labels"]) {
@@ -64,7 +66,7 @@ TEST_CASE("ShareGPT, Alpaca, and prompts with completions give the same conversa
     CAPTURE(form.first);
     CHECK(learnt_from(form.first, form.second, source) == std::vector<Texts>{{"A, b<end>;"}});
   }
-  CHECK(learnt_from("e.tsv", "prompt\tcompletion\n1+1=\t2\n", source)[0][0].starts_with("2"));
+  CHECK(learnt_from("e.tsv", "prompt\tcompletion\n1+1=\t2\n")[0][0].starts_with("2"));
 }
 
 TEST_CASE("rows that are truncated, or have nothing to learn, are counted") {

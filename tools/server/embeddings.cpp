@@ -127,8 +127,9 @@ void rerank(Call& call) {
   };
   auto body_of = [&service = call.service, top, documents = std::move(documents)](std::vector<Json> results) {
     for (size_t index = 0; index < documents.size(); ++index) results[index]["document"]["text"] = documents[index];
-    std::ranges::stable_sort(results, std::greater(),
-                             [](const Json& result) { return result.at("relevance_score").get<double>(); });
+    std::ranges::sort(results, {}, [](const Json& result) {
+      return std::pair(-result.at("relevance_score").get<double>(), result.at("index").get<size_t>());
+    });
     if (top != 0 && top < results.size()) results.resize(top);
     return Json{{"object", "list"}, {"model", service.name}, {"results", std::move(results)}};
   };

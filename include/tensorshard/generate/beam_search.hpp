@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tensorshard/generate/logits_processor.hpp"
@@ -51,14 +52,14 @@ class BeamSearch {
   void offer(size_t beam, std::span<const Candidate> best) {
     for (const auto& [logprob, id] : best) {
       const float score = running_[beam].score + logprob;
-      if (score > hopeless) offers_.push_back({score, {static_cast<std::uint32_t>(beam), id}});
+      if (score > hopeless) offers_.push_back({score, {static_cast<std::uint32_t>(beam), id}, offers_.size()});
     }
   }
 
   /// Takes the best offers, and returns the next beams, best first. There are none once the search is over. An offer
   /// that ends counts only if it is among as many of the best as there are beams. If this step is the `last`, all end.
   std::span<const Branch> advance(const Sampling& how, bool last, Annotate annotate) {
-    std::ranges::stable_sort(offers_, std::greater(), &Offer::score);
+    std::ranges::sort(offers_, {}, [](const Offer& offer) { return std::pair(-offer.score, offer.order); });
     const size_t length = running_[0].ids.size() + 1;
     deepest_ = std::max(deepest_, length);
     branches_.clear();
@@ -97,6 +98,7 @@ class BeamSearch {
   struct Offer {
     float score;
     Branch branch;
+    size_t order = 0;  ///< Breaks ties.
   };
 
   static constexpr float hopeless = -1e9F;  // transformers' score for a place that holds no beam.

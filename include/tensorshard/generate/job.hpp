@@ -74,7 +74,7 @@ struct Job {
   Acceptance acceptance{128};
   std::array<Guess, most_guesses> draft;  ///< Of this step,
   size_t guess_limit = 0;                 ///< which has room for so many.
-  std::optional<BeamSearch> search;
+  std::unique_ptr<BeamSearch> search;
   Jobs results;        ///< Of the search. They never run, and only take its tokens as these become certain,
   bool ended = false;  ///< up to the last.
 
@@ -314,8 +314,9 @@ struct Job {
   job.results = std::move(results);
   job.beams = client->beams;
   job.reads_all_logits = true;
-  job.search.emplace(BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
-                                       options.early_stopping.value_or(info.rules.early_stopping)});
+  job.search = std::make_unique<BeamSearch>(
+      BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
+                        options.early_stopping.value_or(info.rules.early_stopping)});
   return jobs;
 }
 

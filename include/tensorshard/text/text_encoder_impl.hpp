@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <string>
 #include <utility>
@@ -240,7 +241,9 @@ TENSORSHARD_ENTRY std::vector<Relevance> TextEncoder::rerank(std::string_view qu
   run(passages, [&](size_t index, MatrixView<const float> rows) {
     results.push_back({index, relevance(rows), passages[index].usage()});
   });
-  std::ranges::stable_sort(results, std::greater(), &Relevance::score);
+  std::ranges::sort(results, {}, [](const Relevance& each) {
+    return std::pair(std::isnan(each.score) ? 1e30F : -each.score, each.index);
+  });
   return results;
 }
 

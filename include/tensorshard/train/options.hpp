@@ -154,6 +154,9 @@ inline size_t zero_stage(const TrainOptions& options) {
   return options.zero.value_or(options.optimizer == OptimizerKind::adamw ? 1 : 0);
 }
 
+/// False for NaN.
+inline bool is_within(double value, double low, double high) { return value >= low && value <= high; }
+
 inline void require_amount(std::string_view name, double value) {
   if (!std::isfinite(value) || value < 0) fail<InvalidArgument>(name, " must be finite and not negative, not ", value);
 }
@@ -186,9 +189,9 @@ inline void check_methods(const TrainOptions& options) {
     fail<InvalidArgument>("expert groups go with neither LoRA nor compression: use ZeRO stage 3 to spread the weights");
 
   const TeacherOptions& teacher = options.teacher;
-  if (!(teacher.weight >= 0 && teacher.weight <= 1))
+  if (!is_within(teacher.weight, 0, 1))
     fail<InvalidArgument>("the teacher's weight must be from 0 to 1, not ", teacher.weight);
-  if (!(teacher.temperature >= 0.01 && teacher.temperature <= 100))
+  if (!is_within(teacher.temperature, 0.01, 100))
     fail<InvalidArgument>("the teacher's temperature must be from 0.01 to 100, not ", teacher.temperature);
   if (options.task == Task::embed) fail<InvalidArgument>("a model can be trained to generate or to classify");
 }
@@ -196,7 +199,7 @@ inline void check_methods(const TrainOptions& options) {
 inline void check(const TrainOptions& options) {
   checked(options.adam);
   check_methods(options);
-  if (!(options.epochs >= 0 && options.epochs <= 1e9))
+  if (!is_within(options.epochs, 0, 1e9))
     fail<InvalidArgument>("the epochs must be from 0 to 1e9, not ", options.epochs);
   if (options.epochs > 0 && options.steps > 0) fail<InvalidArgument>("give a number of steps or of epochs, not both");
   if (options.keep == 0) fail<InvalidArgument>("at least one save must be kept");
