@@ -30,6 +30,7 @@ set(on_demand "")
 if(TARGET tensorshard::mpi)
   add_library(tensorshard_python_mpi MODULE native/mpi_plugin.cpp ../cli/mpi.cpp)
   target_link_libraries(tensorshard_python_mpi PRIVATE tensorshard::mpi tensorshard_flags)
+  target_link_options(tensorshard_python_mpi PRIVATE LINKER:--wrap=MPI_Init_thread)
   target_include_directories(tensorshard_python_mpi PRIVATE ${PROJECT_SOURCE_DIR}/tools)
   target_compile_definitions(tensorshard_python_mpi PRIVATE TENSORSHARD_COMPILED TENSORSHARD_WITH_MPI OMPI_SKIP_MPICXX
                              MPICH_SKIP_MPICXX)
