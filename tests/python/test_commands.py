@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 
 import pytest
 import tensorshard
@@ -92,7 +93,40 @@ def test_ctrl_c_saves_a_run_that_can_go_on(data, tmp_path):
 
     with pytest.raises(LookupError) as stopped:
         tensorshard.train(model(), data, tmp_path / "run", steps=10**6, batch=2, threads=1, resume=True, on_step=stop)
-    assert stopped.value.args[0] > 1
+    assert stopped.value.args[0] == 2
+
+
+def test_on_step_stops_the_run_at_its_step(tmp_path):
+    def stop(step):
+        if step["step"] == 3:
+            time.sleep(0.3)  # Enough for many steps.
+            raise LookupError
+
+    options = {"steps": 6, "batch": 2, "threads": 1}
+    with pytest.raises(LookupError):
+        tensorshard.train(model(), ROWS, tmp_path / "run", on_step=stop, **options)
+    rest = tensorshard.train(model(), ROWS, tmp_path / "run", resume=True, **options)
+    assert [step["step"] for step in rest] == [4, 5, 6]
+
+
+def test_a_template_is_source_or_a_path(tmp_path):
+    def tokens(name, template):
+        rows = [{"messages": [{"role": "user", "content": "abc"}, {"role": "assistant", "content": "de"}]}]
+        [step] = tensorshard.train(model(), rows, tmp_path / name, steps=1, batch=1, threads=1, chat_template=template)
+        return step["input_tokens"]
+
+    source = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+    (file := tmp_path / "template.jinja").write_text(source)
+    assert tokens("source", source) == tokens("path", file) != tokens("own", None)
+    with pytest.raises(InvalidArgument, match="chat_template has neither"):
+        tokens("name", str(file))
+
+
+def test_a_bad_row_is_named(tmp_path):
+    with pytest.raises(tensorshard.FileError, match='^row 8 of data: "text" should be a string'):
+        tensorshard.train(model(), [*ROWS, {"text": 3}], tmp_path / "out", threads=1)
+    with pytest.raises(tensorshard.FileError, match="^data has no sequence"):
+        tensorshard.train(model(), [], tmp_path / "out", threads=1)
 
 
 def test_train_has_all_options_of_the_command():

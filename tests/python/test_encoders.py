@@ -26,6 +26,7 @@ def test_embed(loading, options, flags, tmp_path):
     with LLM(encoder(), threads=1, **loading) as llm:
         assert llm.info.task == "embed"
         assert np.array_equal(llm.embed(TEXTS, **options), wanted)
+        assert llm.embed([], **options).shape == (0, wanted.shape[1])
         first = llm.embed(TEXTS[0], **options)
         assert np.array_equal(first, wanted[:len(first)] if loading.get("pooling") == "none" else wanted[0])
 
@@ -57,6 +58,7 @@ def test_labels():
         got = llm.classify(TEXTS, "the rank", top=2)
         assert [one.labels for one in got] == [[Label(**label) for label in row["labels"]] for row in wanted]
         assert llm.classify(TEXTS[0], "the rank", top=2) == got[0]
+        assert {label.label for label in llm.classify("a shard").labels} == set(llm.info.labels)
         assert isinstance(got[0], tensorshard.Classification)
         with pytest.raises(InvalidArgument, match="5 texts, but 1 pairs"):
             llm.classify(TEXTS, ["a"])
@@ -85,6 +87,7 @@ def test_rerank():
     wanted = printed("rerank", "--model", encoder(True), "--json", "--query", "a shard", *each("--prompt", TEXTS))
     with LLM(encoder(True), threads=1) as llm:
         assert llm.rerank("a shard", TEXTS) == [Relevance(index=row["index"], score=row["score"]) for row in wanted]
+        assert sorted(each.index for each in llm.rerank("a shard", TEXTS)) == list(range(len(TEXTS)))
 
 
 @pytest.mark.parametrize(("samples", "options", "flags"), [
@@ -100,6 +103,8 @@ def test_transcribe(samples, options, flags, tmp_path):
         got = llm.transcribe(file, **options)
         assert isinstance(got, tensorshard.Transcript) and isinstance(got.segments[0], tensorshard.Segment)
         assert asdict(got) == wanted
+        assert (got.language, got.duration) == (wanted["language"], pytest.approx(samples / 16000))
+        assert all(segment.start <= segment.end for segment in got.segments)
         assert llm.transcribe(data, **options) == got
         assert llm.transcribe(np.frombuffer(data[44:], np.float32).astype(float), sample_rate=16000, **options) == got
 

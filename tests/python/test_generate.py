@@ -10,7 +10,7 @@ import pytest
 import tensorshard
 import tiny_model
 from harness import CITY, TOOLS, adapter, model
-from support import as_printed, each, printed, sample
+from support import ENDLESS, as_printed, each, printed, sample
 from tensorshard import LLM, InvalidArgument, TensorshardWarning
 
 PROMPTS = ["abc", "Grüße~", "xy" * 300]
@@ -59,6 +59,10 @@ def test_info(llm):
     assert llm.info == tensorshard.ModelInfo(
         family="Llama", dtype="f32", task="generate", vocabulary=tiny_model.VOCABULARY, context=tiny_model.CONTEXT,
         has_encoder=False, decoder_start=llm.info.decoder_start, ranks=1, threads=1, rank=0, adapters=[], labels=[])
+    with LLM(sample("models/t5"), threads=2) as t5:
+        assert (t5.info.family, t5.info.has_encoder, t5.info.threads) == ("T5", True, 2)
+    with LLM(model(), threads=1, overrides={"max_position_embeddings": 99}) as short:
+        assert short.info.context == 99
 
 
 def test_forms_of_prompt(llm):
@@ -81,6 +85,7 @@ def test_ends_and_biases(llm):
     assert (stopped.text, stopped.finish_reason) == ("Hello, ", "stop_string")
     assert llm.generate("<|greet|>", end_tokens=[ord("!")]).ids[-1] == ord("!")
     assert llm.generate("abc", logit_bias={ord("z"): 100}, max_length=6).text == "zzz"
+    assert llm.generate("abc", logit_bias={np.int64(ord("z")): np.float32(100)}, max_length=6).text == "zzz"
     assert llm.generate("<|greet|>", split_special_tokens=True, max_new_tokens=1).prompt_tokens == len("<|greet|>")
 
 
@@ -91,6 +96,14 @@ def test_a_bad_prompt_fails_alone(llm):
     assert first == last == llm.generate("a", max_new_tokens=3)
     with pytest.raises(InvalidArgument, match="no tokens"):
         llm.generate(["", ""])
+
+
+def test_a_batch_raises_if_all_of_it_fails_while_running():
+    with LLM(model(), threads=1, cache_bytes="256K") as llm:
+        with pytest.raises(tensorshard.OutOfMemory, match="do not fit"):
+            llm.generate(["~", "~~"], **ENDLESS)
+        with pytest.raises(InvalidArgument, match="no tokens"):
+            llm.generate(["", "~"], **ENDLESS)
 
 
 @pytest.mark.parametrize("cue", ["hello", "think", "call"])
@@ -119,10 +132,21 @@ def test_chat_options(llm):
     assert llm.chat("call", tools=TOOLS, tool_choice="none", max_new_tokens=9).tool_calls == []
     forced = llm.chat("babble", tools=TOOLS, required_tool="get_weather", parallel_tool_calls=False)
     assert [call.name for call in forced.tool_calls] == ["get_weather"]
+    assert json.loads(forced.tool_calls[0].arguments)["city"] in ("Paris", "Rome")
     lengths = [llm.chat("<|greet|>", special_tokens_in_messages=flag).prompt_tokens for flag in (False, True)]
     assert lengths[0] - lengths[1] == len("<|greet|>") - 1
-    with LLM(model(), threads=1, chat_template="<|think|>") as other:
+    with LLM(model(), threads=1, chat_template="{{ '<|think|>' }}") as other:
         assert other.chat("hello").prompt_tokens == 1
+
+
+def test_a_template_is_source_or_a_path(tmp_path):
+    (file := tmp_path / "template.jinja").write_text("{{ messages[0].content }}!")
+    with LLM(model(), threads=1, chat_template=file) as llm:
+        assert llm.chat("hello", max_new_tokens=1).prompt_tokens == len("hello!")
+    with pytest.raises(InvalidArgument, match="chat_template has neither"):
+        LLM(model(), chat_template=str(file))
+    with pytest.raises(tensorshard.FileError, match="absent"):
+        LLM(model(), chat_template=tmp_path / "absent")
 
 
 def test_schemas(llm, tmp_path):
@@ -159,6 +183,7 @@ def test_score_gives_the_command_lines_perplexity(llm, tmp_path):
     assert score.logprob == pytest.approx(-wanted["tokens"] * math.log(wanted["perplexity"]), rel=1e-6)
     assert "".join(token.token for token in score.tokens) == text[1:]
     assert {len(token.top) for token in score.tokens} == {2}
+    assert llm.generate(text, max_new_tokens=1, prompt_logprobs=2).prompt_logprobs == score.tokens
     assert llm.score([text, "a"], top=2) == [score, tensorshard.Score(tokens=[])]
     with pytest.raises(InvalidArgument, match="text 1: there are no tokens"):
         llm.score([text, ""])
@@ -176,6 +201,12 @@ def test_an_encoder_decoder_without_a_tokenizer():
             llm.generate([5], target_language="de")
         with pytest.raises(tensorshard.FileError, match="no usable tokenizer"):
             _ = llm.tokenizer
+
+
+def test_the_tokenizer_outlasts_its_model():
+    with LLM(model(), threads=1) as llm:
+        pass
+    assert llm.tokenizer.encode("a") == [97]
 
 
 def test_tokenizer(llm):

@@ -1,9 +1,11 @@
 """Errors, warnings, bars, signals, forks and memory."""
 
 import json
+import os
 import pickle
 import sys
 import types
+from pathlib import Path
 
 import pytest
 import tensorshard
@@ -41,6 +43,7 @@ def test_loading_refuses(options, kind, cause):
     ("a", {"max_tokens": 5}, TypeError, "Did you mean 'max_new_tokens'"),
     ("a", {"tools": []}, TypeError, "unexpected keyword argument 'tools'"),
     ("\ud800", {}, InvalidArgument, "a prompt cannot be used"),
+    ("a", {"logit_bias": {1.5: 1}}, TypeError, "logit_bias must have token ids"),
     (b"a", {}, TypeError, "of type bytes"),
     (None, {}, TypeError, "of type NoneType"),
     ([1.5], {}, TypeError, "token ids, not float"),
@@ -55,6 +58,9 @@ def test_generating_refuses(llm, prompt, options, kind, cause):
 def test_other_refusals(llm):
     with pytest.raises(InvalidArgument, match="role"):
         llm.chat([{"content": "a"}])
+    for chat in (llm.chat, llm.stream_chat):
+        with pytest.raises(InvalidArgument, match="messages is empty"):
+            chat([])
     with pytest.raises(InvalidArgument, match="one prompt"):
         llm.stream(["a", "b"])
     with pytest.raises(TypeError, match="pickled"):
@@ -63,6 +69,19 @@ def test_other_refusals(llm):
         LLM("/absent")
     with LLM(model(with_template=False), threads=1) as plain, pytest.raises(tensorshard.FileError, match="template"):
         plain.chat("a")
+
+
+def test_later_calls_raise_the_failure_that_ended_the_model(tmp_path):
+    with LLM(model(), threads=1, resident_layers=0, scratch_folder=tmp_path) as llm:
+        # The file that its weights stream from has no name.
+        [weights] = (link for link in Path("/proc/self/fd").iterdir() if link.resolve().parent == tmp_path.resolve())
+        os.truncate(weights, 0)
+        with pytest.raises(tensorshard.FileError) as first:
+            llm.generate("abc")
+        for call in (lambda: llm.generate("abc"), llm.new_sequence) * 20:
+            with pytest.raises(tensorshard.FileError) as later:
+                call()
+            assert str(later.value) == str(first.value)
 
 
 def test_exceptions_are_also_pythons_own():

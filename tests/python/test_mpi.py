@@ -27,11 +27,12 @@ EVERYTHING = """
     sequence = llm.new_sequence()
     results = [
         llm.generate(["abc", "xyz"], n=2, temperature=1, seed=1, max_new_tokens=9, logprobs=1),
-        [each.finish_reason for each in llm.generate(["abc", "", [9999]], max_new_tokens=2)],
+        [(each.finish_reason, each.error) for each in llm.generate(["abc", "", [9999], ""], max_new_tokens=2)],
         llm.chat("think"), "".join(delta.text for delta in llm.stream_chat("hello")), llm.score("abcd"),
         sequence.forward([1, 2]).tolist(), sequence.fork().forward([3]).tolist(),
     ]
-    for refused in (lambda: llm.generate(""), lambda: bert.embed("a", dimensions=99), lambda: whisper.transcribe(b"x")):
+    for refused in (lambda: llm.generate(""), lambda: llm.generate([[9999], ""]), lambda: llm.score(["ab", [1, 9999]]),
+                    lambda: bert.embed("a", dimensions=99), lambda: whisper.transcribe(b"x")):
         try:
             refused()
         except tensorshard.Error as error:
@@ -60,7 +61,7 @@ def test_every_rank_gets_the_results_of_one_process(tmp_path):
     script(EVERYTHING, *arguments)
     script(EVERYTHING, *arguments, launcher=launcher(2))
     wanted = (tmp_path / "0-of-1").read_text().splitlines()
-    assert len(wanted) == 13
+    assert len(wanted) == 15
     for rank in range(2):
         assert (tmp_path / f"{rank}-of-2").read_text().splitlines() == wanted
 
@@ -96,6 +97,26 @@ def test_a_communicator_of_mpi4py(llm):
             except tensorshard.InvalidArgument as error:
                 assert cause in str(error), error
         """, model(), llm.generate("abc").ids, launcher=launcher(3))
+
+
+@needs_mpi
+@needs_mpi4py
+def test_any_thread_may_call_mpi():
+    script("""
+        llm = tensorshard.LLM(sys.argv[1], threads=1)
+        from mpi4py import MPI
+        assert MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        """, model(), launcher=launcher(2))
+    script("""
+        import mpi4py
+        mpi4py.rc.thread_level = "serialized"
+        from mpi4py import MPI
+        try:
+            tensorshard.LLM(sys.argv[1], threads=1)
+            sys.exit("there was no error")
+        except tensorshard.Unsupported as error:
+            assert "MPI_THREAD_MULTIPLE" in str(error), error
+        """, model(), launcher=launcher(2))
 
 
 @needs_mpi

@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -66,3 +67,19 @@ def test_dropping_a_sequence_frees_its_cache():
         held.clear()
         for _ in range(100):
             llm.new_sequence().forward(IDS * 20)
+
+
+def test_idle_prefixes_give_way(llm):
+    wanted = llm.new_sequence().forward([97] * 50)
+    with LLM(model(), threads=1, cache_bytes="256K") as small, ThreadPoolExecutor(3) as pool:
+        for _ in range(5):
+            for index in range(30):
+                small.generate([65 + index] * 70, max_new_tokens=4)
+            for logits in pool.map(lambda _: small.new_sequence().forward([97] * 50), range(3)):
+                assert np.array_equal(logits, wanted)
+        for index in range(30):
+            small.generate([65 + index] * 70, max_new_tokens=4)
+        small.new_sequence().forward([97] * 200)
+        with pytest.raises(tensorshard.OutOfMemory):
+            small.new_sequence().forward([97] * 999)
+        assert [small.generate([97] * 70, max_new_tokens=1).cached_tokens > 0 for _ in range(2)] == [False, True]

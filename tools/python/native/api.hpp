@@ -41,7 +41,7 @@ SharedCall on_sequence(Model& model, const std::string& action, const std::strin
 SharedCall find_tokenizer(const std::string& options);
 SharedCall shard(const std::string& options, Communicator communicator);
 SharedCall merge(const std::string& options, Communicator communicator);
-/// A command of the command line. What it prints becomes the events "print".
-SharedCall run_command(std::vector<std::string> arguments, Communicator communicator);
+/// A command of the command line. What it prints becomes the events "print". If `paced`, it waits after each.
+SharedCall run_command(std::vector<std::string> arguments, Communicator communicator, bool paced);
 
 }  // namespace python

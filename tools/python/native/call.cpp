@@ -68,6 +68,21 @@ void Call::post(std::string_view event, bool last, std::vector<float> values) {
   if (bell) bell->ring();
 }
 
+void Call::print(std::string_view text) {
+  post(dump({"print", text}));
+  if (!paced_) return;
+  std::unique_lock lock(mutex_);
+  ++prints_;
+  acknowledged_.wait(lock, cancelled(), [this] { return acknowledgements_ >= prints_; });
+}
+
+void Call::acknowledge() {
+  owner_.check();
+  const std::scoped_lock lock(mutex_);
+  ++acknowledgements_;
+  acknowledged_.notify_all();
+}
+
 void Call::warn(std::string_view message) {
   if (const std::scoped_lock lock(mutex_); !warnings_.emplace(message).second) return;
   post(dump({"warning", message}));

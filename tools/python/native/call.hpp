@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -60,7 +61,12 @@ struct Outcome {
 /// Any thread may use it. An event is a JSON array that starts with its kind, and the last is "result" or "error".
 class Call {
  public:
+  explicit Call(bool paced = false) : paced_(paced) {}
+
   void post(std::string_view event);
+  /// Posts "print". A paced call then waits until that is acknowledged, or until it is cancelled.
+  void print(std::string_view text);
+  void acknowledge();
   /// Each message is posted once.
   void warn(std::string_view message);
   void progress(std::string_view task, std::uint64_t done, std::uint64_t total, std::string_view unit,
@@ -85,6 +91,7 @@ class Call {
   void post(std::string_view event, bool last, std::vector<float> values);
 
   Owner owner_;
+  bool paced_;
   std::stop_source stop_;
   mutable std::mutex mutex_;  // For the rest.
   std::string events_;
@@ -92,6 +99,8 @@ class Call {
   std::set<std::string, std::less<>> warnings_;
   std::weak_ptr<Bell> bell_;
   bool ended_ = false;
+  std::uint64_t prints_ = 0, acknowledgements_ = 0;
+  std::condition_variable_any acknowledged_;
 };
 
 using SharedCall = std::shared_ptr<Call>;

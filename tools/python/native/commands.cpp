@@ -10,8 +10,8 @@
 namespace python {
 namespace {
 
-SharedCall start_command(Ranks ranks, std::function<Outcome()> command) {
-  auto call = std::make_shared<Call>();
+SharedCall start_command(Ranks ranks, std::function<Outcome()> command, bool paced = false) {
+  auto call = std::make_shared<Call>(paced);
   start_hosted(call, ranks, [command = std::move(command)] {
     Outcome outcome = command();
     cli::job().barrier();  // So that all ranks hear of a failure, and none returns before the files are written.
@@ -74,13 +74,14 @@ SharedCall merge(const std::string& options, Communicator communicator) {
   });
 }
 
-SharedCall run_command(std::vector<std::string> arguments, Communicator communicator) {
-  return start_command({.communicator = communicator}, [arguments = std::move(arguments)] {
+SharedCall run_command(std::vector<std::string> arguments, Communicator communicator, bool paced) {
+  auto command = [arguments = std::move(arguments)] {
     std::vector<const char*> words{"tensorshard"};
     for (const std::string& argument : arguments) words.push_back(argument.c_str());
     cli::run_hosted(static_cast<int>(words.size()), words.data());
     return Outcome();
-  });
+  };
+  return start_command({.communicator = communicator}, std::move(command), paced);
 }
 
 }  // namespace python

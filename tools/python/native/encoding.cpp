@@ -49,6 +49,17 @@ struct Texts {
   const Json& items;
 };
 
+/// Pooling and the folder's modules decide it, so a word is embedded to find out.
+size_t embedding_width(ts::TextEncoder& encoder, const ts::EmbedOptions& options) {
+  const ts::Passage passage = encoder.prepare({"a"}, "");
+  size_t width = 0;
+  encoder.run({&passage, 1}, [&](size_t, Rows states) {
+    const ts::Embedding embedding = encoder.embedding(passage, states, options);
+    width = embedding.values.size() / std::max<size_t>(embedding.rows, 1);
+  });
+  return width;
+}
+
 Outcome embed(const Texts& texts, const Fields& fields) {
   ts::EmbedOptions options{fields.text("prompt"), fields.count("dimensions", 1).value_or(0),
                            fields.flag("normalize").value_or(false)};
@@ -64,7 +75,7 @@ Outcome embed(const Texts& texts, const Fields& fields) {
     values.insert(values.end(), embedding.values.begin(), embedding.values.end());
     rows += embedding.rows;
   });
-  return {dump({rows, rows == 0 ? 0 : values.size() / rows}), std::move(values)};
+  return {dump({rows, rows == 0 ? embedding_width(texts.encoder, options) : values.size() / rows}), std::move(values)};
 }
 
 /// Python counts characters.

@@ -74,8 +74,9 @@ class Batch : public std::enable_shared_from_this<Batch> {
     if (!first_refusal_) first_refusal_ = failure;
     if (all_or_none && turns_.size() > 1) throw Failure(failure.kind, concat("text ", index, ": ", failure.message));
     if (++refused_ == turns_.size()) throw Failure(*first_refusal_);
-    for (size_t choice = 0; choice < choices_; ++choice)
-      complete(index, {{}, "", ts::FinishReason::error, failure.message, choice});
+    ts::Completion refusal{{}, "", ts::FinishReason::error, failure.message, 0};
+    refusal.exception = std::current_exception();
+    for (; refusal.choice < choices_; ++refusal.choice) complete(index, refusal);
   }
 
   void complete(size_t index, const ts::Completion& completion) {
@@ -84,7 +85,10 @@ class Batch : public std::enable_shared_from_this<Batch> {
       check(completion);
       if (deltas_) deltas_->finish(completion);
       results_[index * choices_ + completion.choice] = result_of(index, completion);
-      if (!completion.error.empty() && failed_++ == 0) first_error_ = concat("prompt ", index, ": ", completion.error);
+      if (!completion.error.empty() && failed_++ == 0) {
+        first_error_ = concat("prompt ", index, ": ", completion.error);
+        first_exception_ = exception_of(completion);
+      }
       if (--unfinished_ == 0) return finish();
       if (reports && turns_.size() > 1)
         call->progress("generating", results_.size() - unfinished_, results_.size(), "it");
@@ -98,13 +102,16 @@ class Batch : public std::enable_shared_from_this<Batch> {
   bool all_or_none = false;  ///< Whether one failure is that of the call.
 
  private:
+  /// One that has failed without any has outgrown the cache.
+  static std::exception_ptr exception_of(const ts::Completion& completion) {
+    return completion.exception ? completion.exception : std::make_exception_ptr(ts::OutOfMemory(completion.error));
+  }
+
   void check(const ts::Completion& completion) const {
     if (completion.finish_reason == ts::FinishReason::cancelled)
       throw ts::Cancelled("the call was cancelled, or its model closed");
     if ((turns_.size() > 1 && !all_or_none) || completion.error.empty()) return;
-    if (completion.exception) std::rethrow_exception(completion.exception);
-    if (turns_.size() > 1) throw ts::Error(completion.error);
-    throw ts::OutOfMemory(completion.error);  // It has outgrown the cache.
+    std::rethrow_exception(exception_of(completion));
   }
 
   [[nodiscard]] std::string result_of(size_t index, const ts::Completion& completion) const {
@@ -118,6 +125,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   }
 
   void finish() {
+    if (failed_ == results_.size()) std::rethrow_exception(first_exception_);
     if (failed_ > 0) call->warn(concat(failed_, " of ", results_.size(), " completions failed; first, ", first_error_));
     std::string all;
     for (const std::string& result : results_) all.append(all.empty() ? "[" : ",").append(result);
@@ -135,6 +143,7 @@ class Batch : public std::enable_shared_from_this<Batch> {
   std::vector<std::string> results_;
   size_t unfinished_, failed_ = 0;
   std::string first_error_;
+  std::exception_ptr first_exception_;
 };
 
 /// Every rank makes this call, and gets all results.
@@ -145,9 +154,30 @@ void generate_together(Model& model, const std::shared_ptr<Batch>& batch, std::v
     ids.reserve(prompts.size());
     for (const cli::Prompt& prompt : prompts) ids.push_back(prompt.ids);
     const ts::GenerateOptions& options = prompts[0].options;
-    const std::vector<ts::Completion> completions =
+    std::vector<ts::Completion> completions =
         ts::detail::generate_ids(parts.engine, ids, {}, options, batch->on_token(), prompts[0].text);
-    for (size_t at = 0; at < completions.size(); ++at) batch->complete(places[at / options.n], completions[at]);
+    // In a batch, the library keeps only the text of a refusal. Alone, the first such prompt throws it again.
+    const auto unstarted = std::ranges::find_if(
+        completions, [](const ts::Completion& each) { return !each.error.empty() && each.ids.empty(); });
+    std::optional<size_t> refused;
+    if (unstarted != completions.end()) {
+      const size_t prompt = static_cast<size_t>(unstarted - completions.begin()) / options.n;
+      try {
+        ts::detail::generate_ids(parts.engine, std::vector<cli::Ids>{ids[prompt]}, {}, options, {}, prompts[0].text);
+      } catch (const ts::Error&) {
+        refused = prompt;
+        batch->refuse(places[prompt]);
+      }
+    }
+    for (size_t at = 0; at < completions.size(); ++at) {
+      const size_t prompt = at / options.n;
+      if (prompt == refused) continue;
+      std::string& error = completions[at].error;
+      // The library numbers the prompts that it got, from 1.
+      if (const std::string label = concat("prompt ", prompt + 1, ": "); error.starts_with(label))
+        error.erase(0, label.size());
+      batch->complete(places[prompt], completions[at]);
+    }
     return Outcome();
   });
 }

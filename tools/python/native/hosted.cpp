@@ -16,7 +16,7 @@ class CallHost final : public cli::Host {
  public:
   CallHost(Call& call, cli::Group& world) : call_(call), world_(world) {}
 
-  void print(std::string_view text) override { call_.post(dump({"print", text})); }
+  void print(std::string_view text) override { call_.print(text); }
   void warn(std::string_view message) override {
     if (world_.rank() == 0) call_.warn(message);
   }

@@ -32,6 +32,10 @@ Json info_json(const ts::ModelInfo& info) {
           {"labels", info.labels}};
 }
 
+std::shared_ptr<ts::Scheduler> new_scheduler(ts::Engine& engine) {
+  return std::make_shared<ts::Scheduler>(engine, ts::SchedulerOptions{.max_waiting = ~size_t{0} / 2});
+}
+
 }  // namespace
 
 Opened open_model(const std::string& options, Communicator communicator) {
@@ -79,62 +83,108 @@ void Model::serve(const Fields& options) {
   if (info_.audio_frames != 0) parts.transcriber.emplace(folder_);
   if (info_.task != ts::Task::generate && info_.rank == 0)
     parts.encoder = std::make_unique<ts::TextEncoder>(parts.engine, folder_, encoding);
-  std::optional<ts::Scheduler> scheduler;
-  if (batches_) scheduler.emplace(parts.engine, ts::SchedulerOptions{.max_waiting = ~size_t{0} / 2});
   cli::job().barrier();
 
-  const auto offer = [&](bool open) {
-    const std::scoped_lock lock(mutex_);
-    parts_ = open ? &parts : nullptr;
-    scheduler_ = open && scheduler ? &*scheduler : nullptr;
-  };
-  offer(true);
-  const std::stop_callback closing(life_->cancelled(), [&] {
-    offer(false);
-    scheduler ? scheduler->stop() : turns_.stop();
-  });
+  if (batches_) scheduler_ = new_scheduler(parts.engine);
+  parts_ = &parts;  // No other thread uses the model before "loaded".
   try {
+    const std::stop_callback closing(life_->cancelled(), [this] { shut({}); });
     life_->post(dump({"loaded", info_json(info_)}));
-    scheduler ? scheduler->run() : turns_.run();
+    batches_ ? run_schedulers() : turns_.run();
   } catch (...) {
-    offer(false);
+    shut(Failure::current());
+    scheduler_.reset();
     throw;
   }
+  scheduler_.reset();
   if (info_.task != ts::Task::generate && info_.rank != 0) ts::TextEncoder::follow(parts.engine);  // To its end.
+}
+
+/// Until one stops without a successor.
+void Model::run_schedulers() {
+  for (std::shared_ptr<ts::Scheduler> current; current != scheduler_;) {
+    current = scheduler_;
+    current->run();
+  }
+}
+
+void Model::shut(std::optional<Failure> failure) {
+  const std::scoped_lock lock(mutex_);
+  parts_ = nullptr;
+  failure_ = std::move(failure);
+  scheduler_ ? scheduler_->stop() : turns_.stop();
+  closed_.notify_all();
+}
+
+void Model::refuse_closed() const {
+  if (failure_) throw Failure(*failure_);
+  throw ts::Cancelled("the model is closed");
 }
 
 std::unique_lock<std::mutex> Model::lock_open() {
   owner_.check();
   std::unique_lock lock(mutex_);
-  if (parts_ == nullptr) throw ts::Cancelled("the model is closed");
+  if (parts_ == nullptr) refuse_closed();
   return lock;
 }
 
-void Model::run(const SharedCall& call, Task task) {
-  const auto lock = lock_open();
-  auto turn = [this, parts = parts_, call, task = std::move(task)] { perform(*parts, *call, task); };
-  if (scheduler_ == nullptr) return turns_.add(std::move(turn));
-  // A request for no tokens ends at once, and its callback may use the engine.
-  ts::GenerateOptions nothing{.max_new_tokens = 0, .beams = 1};
-  nothing.on_completion = [turn = std::move(turn)](size_t, const ts::Completion&) { turn(); };
-  scheduler_->submit(cli::Ids{0}, std::move(nothing));
-}
-
-void Model::perform(Parts& parts, Call& call, const Task& task) const {
-  const std::stop_callback closing(life_->cancelled(), [&] { call.cancel(); });
+/// A scheduler that has failed refuses requests a moment before its failure is known here.
+void Model::with_scheduler(std::unique_lock<std::mutex>& lock, ts::detail::FunctionRef<void()> submit) {
   try {
-    // Another rank may already wait in this task.
-    if (call.cancelled().stop_requested() && !backend_of(parts.engine).has_peers())
-      throw ts::Cancelled("the call was cancelled, or its model closed");
-    call.finish(task(parts, call));
-  } catch (...) {
-    call.fail(Failure::current());
+    submit();
+  } catch (const ts::Cancelled&) {
+    closed_.wait(lock, [this] { return parts_ == nullptr; });
+    refuse_closed();
   }
 }
 
-void Model::submit(cli::Prompt prompt, ts::TokenCallback on_token) {
+void Model::run(const SharedCall& call, Task task, bool needs_cache) {
+  auto lock = lock_open();
+  if (batches_) return with_scheduler(lock, [&] { schedule(call, std::move(task), needs_cache); });
+  turns_.add([this, parts = parts_, call, task = std::move(task)] { perform(*parts, call, task, false); });
+}
+
+/// Needs the lock.
+void Model::schedule(const SharedCall& call, Task task, bool needs_cache) {
+  // A request for no tokens ends at once, and its callback may use the engine.
+  ts::GenerateOptions nothing{.max_new_tokens = 0, .beams = 1};
+  nothing.on_completion = [this, parts = parts_, call, task = std::move(task), needs_cache](
+                              size_t, const ts::Completion&) { perform(*parts, call, task, needs_cache); };
+  scheduler_->submit(cli::Ids{0}, std::move(nothing));
+}
+
+void Model::perform(Parts& parts, const SharedCall& call, const Task& task, bool needs_cache) {
+  const std::stop_callback closing(life_->cancelled(), [&] { call->cancel(); });
+  try {
+    // Another rank may already wait in this task.
+    if (call->cancelled().stop_requested() && !backend_of(parts.engine).has_peers())
+      throw ts::Cancelled("the call was cancelled, or its model closed");
+    try {
+      call->finish(task(parts, *call));
+    } catch (const ts::OutOfMemory&) {
+      if (!needs_cache || !retry_with_room(call, task)) throw;
+    }
+  } catch (...) {
+    call->fail(Failure::current());
+  }
+}
+
+/// A scheduler gives up its prefixes only by ending, so an idle one is replaced.
+bool Model::retry_with_room(const SharedCall& call, const Task& task) {
   const auto lock = lock_open();
-  scheduler_->submit(prompt.ids, std::move(prompt.options), std::move(on_token), std::move(prompt.text));
+  const ts::SchedulerStatistics load = scheduler_->statistics();
+  if (load.running > 0) return false;
+  const bool idle = load.waiting == 0;  // Otherwise the task asks again, after those that wait.
+  if (idle) std::exchange(scheduler_, new_scheduler(parts_->engine))->stop();
+  schedule(call, task, /*needs_cache=*/!idle);
+  return true;
+}
+
+void Model::submit(cli::Prompt prompt, ts::TokenCallback on_token) {
+  auto lock = lock_open();
+  with_scheduler(lock, [&] {
+    scheduler_->submit(prompt.ids, std::move(prompt.options), std::move(on_token), std::move(prompt.text));
+  });
 }
 
 void Model::refuse(std::string_view remedy) const {

@@ -1,6 +1,7 @@
 // A model with a thread of its own, which loads it, runs it and frees it.
 #pragma once
 
+#include <condition_variable>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -35,7 +36,8 @@ class Model {
   void serve(const Fields& options);
 
   /// Runs `task` on that thread, between two steps of whatever is being generated.
-  void run(const SharedCall& call, Task task);
+  /// If it `needs_cache` and finds none, it runs again without the prefixes that an idle scheduler keeps.
+  void run(const SharedCall& call, Task task, bool needs_cache = false);
   /// Needs `batches`.
   void submit(cli::Prompt prompt, ts::TokenCallback on_token);
 
@@ -52,8 +54,14 @@ class Model {
 
  private:
   ts::Engine load(const Fields& options);
-  void perform(Parts& parts, Call& call, const Task& task) const;
+  void run_schedulers();
+  void shut(std::optional<Failure> failure);
+  void with_scheduler(std::unique_lock<std::mutex>& lock, ts::detail::FunctionRef<void()> submit);
+  void schedule(const SharedCall& call, Task task, bool needs_cache);
+  void perform(Parts& parts, const SharedCall& call, const Task& task, bool needs_cache);
+  [[nodiscard]] bool retry_with_room(const SharedCall& call, const Task& task);
   [[nodiscard]] std::unique_lock<std::mutex> lock_open();
+  [[noreturn]] void refuse_closed() const;
   [[nodiscard]] bool generates() const { return info_.task == ts::Task::generate && info_.audio_frames == 0; }
   [[noreturn]] void refuse(std::string_view remedy) const;
 
@@ -65,9 +73,11 @@ class Model {
   std::optional<ts::Tokenizer> tokenizer_;
   std::unique_ptr<cli::Prompter> prompter_;
   server::Turns turns_{~size_t{0}};
-  std::mutex mutex_;  // For these two, which are null once the model is closed.
-  Parts* parts_ = nullptr;
-  ts::Scheduler* scheduler_ = nullptr;
+  std::mutex mutex_;                          // For the rest.
+  Parts* parts_ = nullptr;                    // Null once the model is closed.
+  std::shared_ptr<ts::Scheduler> scheduler_;  // Only the model's thread replaces it.
+  std::optional<Failure> failure_;            // What closed the model, unless Python did.
+  std::condition_variable closed_;
 };
 
 /// Gives all ranks what `work` returns or throws on rank 0.

@@ -88,6 +88,7 @@ void bind_calls(nb::module_& module) {
       .def("ring", [](const CallHandle& self, const BellHandle& handle) { self.call->ring(handle.bell); })
       .def("has_events", [](const CallHandle& self) { return self.call->has_events(); })
       .def("ended", [](const CallHandle& self) { return self.call->ended(); })
+      .def("acknowledge", [](const CallHandle& self) { self.call->acknowledge(); })
       .def("cancel", [](const CallHandle& self) { self.call->cancel(); })
       .def("take_values", [](const CallHandle& self) { return array_of(self.call->take_values()); });
 }
@@ -159,10 +160,10 @@ void bind_commands(nb::module_& module) {
       "options"_a, "communicator"_a.none());
   module.def(
       "run_command",
-      [](std::vector<std::string> arguments, Communicator communicator) {
-        return CallHandle{run_command(std::move(arguments), communicator)};
+      [](std::vector<std::string> arguments, Communicator communicator, bool paced) {
+        return CallHandle{run_command(std::move(arguments), communicator, paced)};
       },
-      "arguments"_a, "communicator"_a.none());
+      "arguments"_a, "communicator"_a.none(), "paced"_a);
   module.def("run_program", run_program);
   module.def("end_mpi", end_mpi);
 }

@@ -41,9 +41,10 @@ Outcome act(Parts& parts, std::string_view action, const Fields& fields) {
 SharedCall on_sequence(Model& model, const std::string& action, const std::string& options) {
   model.check_generates();
   auto call = std::make_shared<Call>();
-  model.run(call, [action, object = parse_options(options)](Parts& parts, Call&) {
+  auto task = [action, object = parse_options(options)](Parts& parts, Call&) {
     return act(parts, action, Fields(object));
-  });
+  };
+  model.run(call, std::move(task), /*needs_cache=*/action == "forward" || action == "fork");
   return call;
 }
 

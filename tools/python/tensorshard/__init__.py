@@ -75,3 +75,7 @@ __all__ = [
     "shard",
     "train",
 ]
+
+# Pickles and tracebacks then have the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

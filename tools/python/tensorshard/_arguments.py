@@ -1,12 +1,13 @@
 """Arguments on their way to the library, which takes JSON and checks the values."""
 
 import json
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._errors import InvalidArgument
-from ._options import Communicator
+from ._errors import FileError, InvalidArgument
+from ._options import Communicator, Path
 
 # What transformers, vLLM and DeepSpeed call our options.
 _OTHERS_NAMES = {
@@ -87,6 +88,33 @@ def ids_of(name: str, ids: Iterable[int]) -> list[int]:
         if not 0 <= each < 2**31:
             raise InvalidArgument(f"{name} has {each}, which is no token id")
     return [int(each) for each in every]
+
+
+def biases_of(biases: object) -> object:
+    """With plain ints as keys, for JSON takes no others."""
+    if not isinstance(biases, Mapping):
+        return biases
+    try:
+        return {operator.index(token): bias for token, bias in biases.items()}
+    except TypeError as error:
+        raise TypeError(f"logit_bias must have token ids as keys: {error}") from None
+
+
+def template_of(template: Path | None) -> str | None:
+    """The source of a chat template. A string is that already, and a path names its file."""
+    if isinstance(template, os.PathLike):
+        try:
+            with open(template, encoding="utf-8-sig", newline="") as file:
+                return file.read()
+        except (OSError, UnicodeError) as error:
+            raise FileError(f"cannot read the chat_template {os.fspath(template)}: {error}") from None
+    if template is None:
+        return None
+    if not isinstance(template, str):
+        raise TypeError(f"chat_template must be Jinja source or a path, not {type(template).__name__}")
+    if "{{" not in template and "{%" not in template:
+        raise InvalidArgument('chat_template has neither "{{" nor "{%": give Jinja source, or a file as a pathlib.Path')
+    return template
 
 
 def handle_of(comm: Communicator | None) -> int | None:

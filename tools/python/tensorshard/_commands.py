@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, Unpack
 
 from . import _core
-from ._arguments import check_names, handle_of, to_json, to_object
+from ._arguments import check_names, handle_of, template_of, to_json, to_object
 from ._calls import Job
 from ._options import Communicator, Path, ShardOptions, TrainOptions
 
@@ -41,20 +42,48 @@ def train(model: Path, data: Path | Iterable[Mapping[str, Any]], output: Path, *
           progress: bool = True, **options: Unpack[TrainOptions]) -> list[dict[str, float]]:
     """Fine-tunes a model on a file or on rows, and gives a record of each step, as `tensorshard train --json` does.
 
-    `on_step` gets each record while the run goes on. If it raises, or on Ctrl-C, the run saves and ends, and
-    `resume=True` continues it.
+    `on_step` gets each record, and the run waits for it. If it raises, or on Ctrl-C, the run saves that step and ends,
+    and `resume=True` continues it.
     """
     check_names("train", options, TrainOptions.__annotations__)
     steps = []
-    with _file_of(data) as file:
-        flags = _flags({"model": model, "data": file, "output": output, **options})
+    with _file_of(data) as file, _template_file(options.get("chat_template")) as template:
+        flags = _flags({"model": model, "data": file, "output": output, **options, "chat_template": template})
         keywords = {"model", "data", "output", *TrainOptions.__annotations__}
-        with Job(_core.run_command(["train", "--json", *flags], handle_of(comm)), progress, keywords) as job:
+        native = _core.run_command(["train", "--json", *flags], handle_of(comm), on_step is not None)
+        with (Job if file is data else _JobOnRows)(native, progress, keywords) as job:
             while (event := job.next())[0] == "print":
                 steps.append(json.loads(event[1]))
                 if on_step is not None:
                     on_step(steps[-1])
+                    native.acknowledge()
     return steps
+
+
+class _JobOnRows(Job):
+    """Its messages name the rows, and not the temporary file that holds them, which may be another rank's."""
+
+    def _reworded(self, message: str) -> str:
+        import tempfile
+
+        def place(found: re.Match[str]) -> str:
+            return f"row {int(found[1]) - 1} of data" if found[1] else "data"
+
+        file = re.escape(os.path.join(tempfile.gettempdir(), "rows-")) + r"\w+\.jsonl"
+        return super()._reworded(re.sub(rf"{file}(?:, line (\d+))?", place, message))
+
+
+@contextmanager
+def _template_file(template: Path | None) -> Iterator[Path | None]:
+    if isinstance(template, os.PathLike) or (source := template_of(template)) is None:
+        yield template
+        return
+    import tempfile
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="", suffix=".jinja") as file:
+        file.write(source)
+        file.flush()
+        yield file.name
 
 
 @contextmanager

@@ -4,46 +4,30 @@
 class Error(Exception):
     """The base of tensorshard's exceptions. The message names the file, key, tensor or value."""
 
-    __module__ = "tensorshard"
-
 
 class InvalidArgument(Error, ValueError):
     """An option, id or text cannot be used."""
-
-    __module__ = "tensorshard"
 
 
 class FileError(Error, OSError):
     """A file is missing, damaged, or at odds with another."""
 
-    __module__ = "tensorshard"
-
 
 class Unsupported(Error, NotImplementedError):
     """A model or tokenizer needs something that is not implemented."""
-
-    __module__ = "tensorshard"
 
 
 class OutOfMemory(Error, MemoryError):
     """The weights or the cache do not fit, or a budget is too small."""
 
-    __module__ = "tensorshard"
-
 
 class CommunicationError(Error):
     """Another rank failed, or a download did."""
-
-    __module__ = "tensorshard"
 
 
 class Cancelled(Error):
     """The model or the stream has been closed."""
 
-    __module__ = "tensorshard"
-
 
 class TensorshardWarning(UserWarning):
     """The category of tensorshard's warnings."""
-
-    __module__ = "tensorshard"

@@ -6,10 +6,11 @@ import os
 import weakref
 from collections import abc
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, Unpack, overload
+from typing import Any, NoReturn, Self, TypeAlias, Unpack, overload
 
 from . import _core
-from ._arguments import check_names, handle_of, ids_of, listed, texts_of, to_json, to_object
+from ._arguments import biases_of, check_names, handle_of, ids_of, listed, template_of, texts_of, to_json, to_object
+from ._arrays import NDArray, np
 from ._calls import Call, Job
 from ._errors import Cancelled, FileError, InvalidArgument
 from ._options import ChatOptions, Communicator, GenerateOptions, LoadOptions, Path
@@ -27,10 +28,6 @@ from ._results import (
 from ._sequence import Sequence
 from ._stream import Stream
 from ._tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 Prompt: TypeAlias = str | abc.Sequence[int]
 Messages: TypeAlias = str | abc.Sequence[Mapping[str, Any]]
@@ -50,6 +47,7 @@ class LLM:
         and get the same results. `progress` allows bars, which need tqdm.
         """
         check_names("LLM", options, LoadOptions.__annotations__)
+        options["chat_template"] = template_of(options.get("chat_template"))
         native, life = _core.open_model(to_object({"model": model, **options}), handle_of(comm))
         self._life = Job(life, progress, LoadOptions.__annotations__)
         try:
@@ -59,6 +57,7 @@ class LLM:
             self._life.end()
             raise
         self._model: _core.Model | None = native
+        self._tokenizer = native.tokenizer()
         self._progress = progress
         self._pools = options.get("pooling") != "none"
         weakref.finalize(self, self._life.end).atexit = False
@@ -89,10 +88,9 @@ class LLM:
     @property
     def tokenizer(self) -> Tokenizer:
         """It stays usable after the model is closed."""
-        native = self._open_model().tokenizer()
-        if native is None:
+        if self._tokenizer is None:
             raise FileError("the model has no usable tokenizer")
-        return Tokenizer._of(native)
+        return Tokenizer._of(self._tokenizer)
 
     @overload
     def generate(self, prompts: Prompt, *, n: None = None,  # type: ignore[overload-overlap]
@@ -222,7 +220,8 @@ class LLM:
         model = self._open_model()
         self._life.pass_on_warnings()
         inputs = [to_json("messages" if chats else "a prompt", prompt) for prompt in prompts]
-        return Call(model.generate(inputs, to_object(options), chats, streams), self._progress)
+        arguments = to_object({**options, "logit_bias": biases_of(options.get("logit_bias"))})
+        return Call(model.generate(inputs, arguments, chats, streams), self._progress)
 
     def _complete(self, prompts: list[Any], options: Mapping[str, object], *, chats: bool) -> list[Completion]:
         rows = self._start(prompts, options, chats, False).result()
@@ -253,7 +252,9 @@ def _prompts_of(prompts: Prompt | Iterable[Prompt]) -> tuple[list[Any], bool]:
 def _conversations_of(messages: Messages | Iterable[Messages]) -> tuple[list[Any], bool]:
     """All of them, and whether just one was given."""
     items = [messages] if isinstance(messages, str) else listed("messages", messages)
-    if items and isinstance(items[0], Mapping):
+    if not items:
+        raise InvalidArgument("messages is empty: a chat needs at least one")
+    if isinstance(items[0], Mapping):
         return [items], True
     every = [[{"role": "user", "content": item}] if isinstance(item, str) else item for item in items]
     return every, isinstance(messages, str)

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 Path: TypeAlias = str | PathLike[str]
 Size: TypeAlias = int | str
 """Bytes, or text such as "1.5G"."""
+Template: TypeAlias = str | PathLike[str]
+"""Jinja source, or the path of a file that has it."""
 Dtype: TypeAlias = Literal["f32", "bf16", "f16"] | Literal["int8", "int4", "stored"]
 
 
@@ -48,7 +50,7 @@ class LoadOptions(ModelOptions, total=False):
     cache_dtype: Literal["int8"] | None
     plain_bf16: bool | None
     draft: Path | None
-    chat_template: str | None
+    chat_template: Template | None
     pooling: Literal["mean", "cls", "last", "max", "weightedmean", "mean_sqrt_len_tokens", "none"] | None
     max_tokens: int | None
 
@@ -116,7 +118,7 @@ class TrainOptions(TypedDict, total=False):
     context: int | None
     target_column: str | None
     pair_column: str | None
-    chat_template: Path | None
+    chat_template: Template | None
     special_tokens_in_messages: bool | None
     source_language: str | None
     target_language: str | None

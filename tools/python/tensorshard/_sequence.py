@@ -9,13 +9,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from ._arguments import ids_of, to_object
+from ._arrays import NDArray, np
 from ._calls import Call
 from ._errors import Error, InvalidArgument
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from ._llm import LLM
 
 _keys = itertools.count()
