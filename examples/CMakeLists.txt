@@ -1,6 +1,7 @@
 set(TENSORSHARD_EXAMPLE_FLAGS -O0 CACHE STRING "Flags for the examples; -O2 to run them at full speed")
 
-# The remaining arguments are components. An example is left out where one of them is missing.
+# The remaining arguments are components. An example is left out where one of them is missing. Each also builds
+# from the headers alone, but then compiles the whole library.
 function(tensorshard_example name)
   foreach(component IN LISTS ARGN)
     if(NOT TARGET ${component})
@@ -8,8 +9,7 @@ function(tensorshard_example name)
     endif()
   endforeach()
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE tensorshard_program ${ARGN})
-  # Each compiles the whole library, so by default they are checked without the optimiser.
+  target_link_libraries(${name} PRIVATE tensorshard_program ${ARGN} $<TARGET_NAME_IF_EXISTS:tensorshard::compiled>)
   target_compile_options(${name} PRIVATE ${TENSORSHARD_EXAMPLE_FLAGS})
 endfunction()
 

@@ -111,6 +111,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 using std::size_t;
 using TokenId = std::int32_t;
+/// In training, the label of a token that is not predicted, as in transformers.
+inline constexpr TokenId ignored_label = -100;
 
 /// The indices [first, last). Any range may be empty.
 struct Range {
@@ -2425,6 +2427,7 @@ class LogitsProcessor {
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -2467,14 +2470,14 @@ class BeamSearch {
   void offer(size_t beam, std::span<const Candidate> best) {
     for (const auto& [logprob, id] : best) {
       const float score = running_[beam].score + logprob;
-      if (score > hopeless) offers_.push_back({score, {static_cast<std::uint32_t>(beam), id}});
+      if (score > hopeless) offers_.push_back({score, {static_cast<std::uint32_t>(beam), id}, offers_.size()});
     }
   }
 
   /// Takes the best offers, and returns the next beams, best first. There are none once the search is over. An offer
   /// that ends counts only if it is among as many of the best as there are beams. If this step is the `last`, all end.
   std::span<const Branch> advance(const Sampling& how, bool last, Annotate annotate) {
-    std::ranges::stable_sort(offers_, std::greater(), &Offer::score);
+    std::ranges::sort(offers_, {}, [](const Offer& offer) { return std::pair(-offer.score, offer.order); });
     const size_t length = running_[0].ids.size() + 1;
     deepest_ = std::max(deepest_, length);
     branches_.clear();
@@ -2513,6 +2516,7 @@ class BeamSearch {
   struct Offer {
     float score;
     Branch branch;
+    size_t order = 0;  ///< Breaks ties.
   };
 
   static constexpr float hopeless = -1e9F;  // transformers' score for a place that holds no beam.
@@ -3073,7 +3077,7 @@ struct Job {
   Acceptance acceptance{128};
   std::array<Guess, most_guesses> draft;  ///< Of this step,
   size_t guess_limit = 0;                 ///< which has room for so many.
-  std::optional<BeamSearch> search;
+  std::unique_ptr<BeamSearch> search;
   Jobs results;        ///< Of the search. They never run, and only take its tokens as these become certain,
   bool ended = false;  ///< up to the last.
 
@@ -3313,8 +3317,9 @@ struct Job {
   job.results = std::move(results);
   job.beams = client->beams;
   job.reads_all_logits = true;
-  job.search.emplace(BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
-                                       options.early_stopping.value_or(info.rules.early_stopping)});
+  job.search = std::make_unique<BeamSearch>(
+      BeamSearch::Terms{job.beams, most, options.length_penalty.value_or(info.rules.length_penalty),
+                        options.early_stopping.value_or(info.rules.early_stopping)});
   return jobs;
 }
 
@@ -13148,19 +13153,17 @@ struct TileSizes {
   size_t registers;  ///< Vector registers.
   bool pairs;        ///< Whether bytes are multiplied by pmaddubsw, whose 16-bit products need registers of their own.
 
-  TileShapes floats;    ///< f32, bf16 and f16 weights, and the key-value cache.
+  TileShapes floats;    ///< f32, bf16 and f16 weights, the key-value cache, and training.
   TileShapes coded;     ///< bf16 weights in 12 bits. Empty where that is not known to be faster.
   TileShapes int4;      ///< 4-bit codes.
   TileShapes int8;      ///< 8- and 6-bit codes.
   TileShapes winograd;  ///< 4-bit codes expanded for many tokens. Empty where that does not pay.
-  size_t gemm_rows;     ///< The tile of training's products is this many rows
-  size_t gemm_vectors;  ///< by this many vectors of columns.
 };
 
 // The register budget, in vectors of sums:
 //
 //                                 16 registers   32 registers   The others hold
-//   floats, gemm                       12             24        weights, and a broadcast input for each token
+//   floats                             12             24        weights, and a broadcast input for each token
 //   integers                           10             16        codes, inputs, masks, and float32 totals if they fit
 //   4 bits with pmaddubsw              10             16        also the 16-bit products
 //   6 or 8 bits with it, or Winograd    8             16        also a second step's codes, or the widened products
@@ -13169,16 +13172,16 @@ struct TileSizes {
 // Without vectors even the smallest tile is over budget.
 // clang-format off
 inline constexpr auto tile_size_table = std::to_array<TileSizes>({
-  // lanes, registers, pairs, floats, coded, int4, int8, winograd, gemm rows and vectors
-  { 1, 16, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 2},  // No vectors
-  { 1, 32, false, {{1}},                {},                   {{1}},                {{1}},                {},             6, 4},  // No vectors, AArch64
-  { 4, 16, false, {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSE2, other 128-bit sets
-  { 4, 16, true,  {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {},             6, 2},  // SSSE3, SSE4
-  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {},                   {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {},             6, 4},  // NEON
-  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       {{1, 1, 1, 1}}, 6, 2},  // AVX2
-  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    {},             6, 2},  // AVX-VNNI
-  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {},             6, 4},  // AVX-512
-  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4}},       {{4, 4, 4, 4}},       {},             6, 4},  // AVX512-VNNI
+  // lanes, registers, pairs, floats, coded, int4, int8, winograd
+  { 1, 16, false, {{1}},                {},                   {{1}},                {{1}},                {}},              // No vectors
+  { 1, 32, false, {{1}},                {},                   {{1}},                {{1}},                {}},              // No vectors, AArch64
+  { 4, 16, false, {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {}},              // SSE2, other 128-bit sets
+  { 4, 16, true,  {{2, 1, 1}},          {},                   {{2, 1}},             {{2, 1}},             {}},              // SSSE3, SSE4
+  { 4, 32, false, {{4, 2, 2, 1, 1, 1}}, {},                   {{4, 2, 2, 1, 1, 1}}, {{4, 2, 2, 1, 1, 1}}, {}},              // NEON
+  { 8, 16, true,  {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1}},       {{1, 1, 1, 1}}},  // AVX2
+  { 8, 16, false, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1, 1}}, {{4, 2, 1, 1, 1}},    {{4, 2, 1, 1, 1}},    {}},              // AVX-VNNI
+  {16, 32, true,  {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4, 2, 2}}, {}},              // AVX-512
+  {16, 32, false, {{4, 4, 4, 4, 4, 4}}, {{4, 4, 4, 4, 2, 2}}, {{4, 4, 4, 4}},       {{4, 4, 4, 4}},       {}},              // AVX512-VNNI
 });
 // clang-format on
 
@@ -14946,20 +14949,25 @@ class IntegerFormat {
       const auto* halves = reinterpret_cast<const Float16*>(panel + scales_at(first / quantized_group)) + row;
       const auto* lines =
           reinterpret_cast<const std::int32_t*>(panel + codes_at(first / quantized_group)) + (row - lane);
-      std::array<std::array<std::int32_t, S::lanes>, group_words> words;
-      for (size_t quarter = 0; quarter < 4; ++quarter) {
-        unroll<quarter_steps>(
-            [&](auto step) { S::store(words[word_of(quarter, step)].data(), load_codes<step>(lines, quarter)); });
-      }
+      std::array<std::int32_t, group_words> words;
+      unroll<group_words>([&](auto index) TENSORSHARD_INLINE {
+        std::array<std::int32_t, S::lanes> of_rows;
+        S::store(of_rows.data(), load_codes<index % quarter_steps>(lines, index / quarter_steps));
+        words[word_of(index / quarter_steps, index % quarter_steps)] = of_rows[lane];
+      });
       const auto scale = static_cast<float>(halves[0]);
       const float offset = Fit::symmetric ? -128 * scale : static_cast<float>(halves[panel_rows]);
       std::array<float, quantized_group> group;
-      for (size_t column = 0; column < quantized_group; ++column) {
-        const auto code = static_cast<std::uint8_t>(words[column % group_words][lane] >> (column / group_words * 8));
-        group[column] = scale * static_cast<float>(code) + offset;  // The product is exact.
+      for (size_t word = 0; word < group_words; word += S::lanes) {
+        unroll<4>([&](auto byte) TENSORSHARD_INLINE {
+          const Ints codes = S::bit_and(S::template shift_right<8 * byte>(S::load(&words[word])), S::set_int(0xFF));
+          // The product is exact.
+          S::store(&group[byte * group_words + word], S::fma(S::convert(codes), S::set(scale), S::set(offset)));
+        });
       }
-      GroupRotation<S>::undo(group.data(), group.data());
-      std::copy_n(group.begin(), std::min(quantized_group, out.size() - first), &out[first]);
+      const bool whole = first + quantized_group <= out.size();
+      GroupRotation<S>::undo(group.data(), whole ? &out[first] : group.data());
+      if (!whole) std::copy_n(group.begin(), out.size() - first, &out[first]);
     }
   }
 
@@ -21369,6 +21377,12 @@ struct AdaptedWeights : RankWeights {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+/// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
+/// would drown the logits in noise, so such a head keeps them apart.
+inline bool keeps_outliers(const MatmulKernel& format, size_t width) {
+  return format.encoding() != "F32" && width >= outlier_columns;
+}
+
 /// A rank's slice of a `MatrixSpec`, which may be empty.
 struct MatrixLoad {
   const MatmulKernel* kernel = nullptr;
@@ -21484,12 +21498,10 @@ class LoadList {
     matrices.push_back(std::move(load));
   }
 
-  /// A final norm may blow a few features up to hundreds of times the rest. Through quantised or bfloat16 columns they
-  /// would drown the logits in noise, so they are kept apart.
   void add_head(const HeadSpec& head, size_t width, MatrixLoad& load) {
     load.spec = head;
     if (head.normalized || head.scale != 1) load.row_scales = take<float>(load.part_panels * panel_rows);
-    if (load.kernel->encoding() == "F32" || width < outlier_columns) load.spec.input_gain = no_parameter;
+    if (!keeps_outliers(*load.kernel, width)) load.spec.input_gain = no_parameter;
     if (load.spec.input_gain == no_parameter) return;
     load.outlier_features = take<std::uint32_t>(outlier_columns);
     load.outlier_weights = take<Float16>(load.part_panels * outlier_columns * panel_rows);
@@ -23871,6 +23883,8 @@ class StackMember final : public Tensor {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+inline constexpr PackedLayout mxfp4_layout{.bits = 4, .codebook = Codebook::e2m1, .scales = PackedLayout::Scales::bf16};
+
 /// 2 ^ (e - 128), which is half of MXFP4's scale since the codebook's values are doubled.
 inline float mxfp4_scale(std::uint32_t exponent) {
   return std::bit_cast<float>(exponent < 2 ? 0x0020'0000U << exponent : (exponent - 1) << 23U);
@@ -23902,14 +23916,13 @@ class Mxfp4Scales final : public ComputedTensor {
     module.misshapen(part, blocks->info(), "[experts, outputs, blocks, 16]");
   const TensorPointer scales = module.take(concat(stack, "_scales"), {ScalarType::u8}, {shape[0], shape[1], shape[2]});
 
-  constexpr PackedLayout layout{.bits = 4, .codebook = Codebook::e2m1, .scales = PackedLayout::Scales::bf16};
   TensorList experts;
   for (size_t expert = 0; expert < shape[0]; ++expert) {
     RowPackedTensor::Parts parts{.codes = member_of(blocks, expert),
                                  .scales = make_tensor<Mxfp4Scales>(member_of(scales, expert)),
-                                 .group = layout.group};
-    experts.push_back(make_tensor<Transposed>(
-        make_tensor<RowPackedTensor>(module.info(shape[1], shape[2] * layout.group), layout, std::move(parts))));
+                                 .group = mxfp4_layout.group};
+    experts.push_back(make_tensor<Transposed>(make_tensor<RowPackedTensor>(
+        module.info(shape[1], shape[2] * mxfp4_layout.group), mxfp4_layout, std::move(parts))));
   }
   return make_tensor<Stack>(module.name(), std::move(experts));
 }
@@ -26548,6 +26561,9 @@ inline constexpr const char* training_kind = "training";
 /// Marks a training checkpoint even if its manifest is lost.
 inline constexpr const char* trained_weights_name = "weights.safetensors";
 
+/// The folder in which an adapter that is being trained has its training checkpoint.
+inline constexpr const char* adapter_state_name = "optimizer";
+
 /// The name of a rank's file. Each # stands for a number: the rank, then how many there are.
 inline constexpr std::string_view rank_file_pattern = "rank-#-of-#.safetensors";
 inline std::string rank_file_name(size_t rank, size_t ranks) { return fill_numbers(rank_file_pattern, {rank, ranks}); }
@@ -26597,7 +26613,7 @@ inline RowChecksum row_checksum(std::uint64_t slice_seed, size_t row, std::span<
 
 struct Manifest {
   std::string kind;
-  size_t version = 1;  ///< Version 2 has nothing that a training checkpoint needs.
+  size_t version = 1;  ///< A training checkpoint needs version 2 only for LoRA or compression.
   std::string save_id;
   std::string details = "{}";  ///< A JSON object with whatever else this kind records. See `read_manifest`.
   std::map<std::string, ShardedTensor, std::less<>> tensors{};
@@ -30760,6 +30776,7 @@ class Interpreter {
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
@@ -30767,6 +30784,16 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 class HeadExtras {
  public:
   using Features = std::array<std::uint32_t, outlier_columns>;
+
+  static Features most_amplified(std::vector<float> gains) {
+    for (float& value : gains) value = std::abs(value);
+    Features features{};
+    for (std::uint32_t& feature : features) {
+      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
+      gains[feature] = -1;
+    }
+    return features;
+  }
 
   /// The slice `head` must not be empty.
   HeadExtras(const TensorSource& source, const MatrixLoad& head)
@@ -30813,11 +30840,7 @@ class HeadExtras {
   void choose_features(ParameterId gain) {
     std::vector<float> gains(width_);
     source_.read(gain, {{0, width_}, {0, 1}}, {gains.data(), width_, 1, 1});
-    for (float& value : gains) value = std::abs(value);
-    for (std::uint32_t& feature : features_) {
-      feature = static_cast<std::uint32_t>(std::max_element(gains.begin(), gains.end()) - gains.begin());
-      gains[feature] = -1;
-    }
+    features_ = most_amplified(std::move(gains));
   }
 
   void for_rows(Range rows, FunctionRef<void(std::span<const float>)> visit) const {
@@ -33360,19 +33383,25 @@ class OutputFolder {
     sync_folder(target().parent_path());
   }
 
+  /// The first thing in `folder` that no `commit` listed there, if any.
+  static std::string foreign_file_in(const std::filesystem::path& folder) {
+    const std::filesystem::path listing = folder / listing_name;
+    const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
+    const std::string present = folder_contents(folder);
+    for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
+      end = present.find('\n', start);
+      std::string name = present.substr(start, end - start);
+      if (ours.find(concat("\n", name, "\n")) == std::string::npos) return name;
+    }
+    return {};
+  }
+
  private:
   void require_replaceable() const {
     if (!is_present(target())) return;
     if (!is_folder(target())) fail<FileError>(target(), " exists and is not a folder: choose another output");
-    const std::filesystem::path listing = target() / listing_name;
-    const std::string ours = is_present(listing) ? concat("\n", listing_name, "\n", read_file(listing)) : "";
-    const std::string present = folder_contents(target());
-    for (size_t start = 0, end = 0; start < present.size(); start = end + 1) {
-      end = present.find('\n', start);
-      const std::string name = present.substr(start, end - start);
-      if (ours.find(concat("\n", name, "\n")) != std::string::npos) continue;
+    if (const std::string name = foreign_file_in(target()); !name.empty())
       fail<FileError>(target(), " holds ", name, ", which tensorshard did not write: choose a new or empty folder");
-    }
   }
 
   /// Undoes a `replace_target` whose writer was killed. A job's script may have made an empty target since.
@@ -33770,8 +33799,10 @@ inline void require_apart(const std::filesystem::path& output, const std::filesy
 /// A conversion may replace an earlier output, but not one that could never be made again. Call it once an
 /// `OutputFolder` has the lock, and has put back what a killed writer moved aside.
 inline void require_expendable(const std::filesystem::path& output) {
-  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   constexpr const char* remedy = ": choose another output, or remove it first";
+  if (is_present(output / adapter_state_name / manifest_name))
+    fail<FileError>(output, " holds a training checkpoint", remedy);
+  if (!is_present(output / manifest_name) && !is_present(output / trained_weights_name)) return;
   std::string kind;
   try {
     kind = Config(output / manifest_name).get<std::string>("kind");  // A wrong checksum does not make it expendable.
@@ -35377,6 +35408,218 @@ class TensorOfCheckpoint final : public Tensor {
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
+// ---- tensorshard/convert/pruned_rows.hpp ----
+// Narrowing the MLPs of a model in which pruning has left whole rows zero.
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// Some rows, or some columns, of a matrix or a vector.
+class Selection final : public ComputedTensor {
+ public:
+  Selection(TensorPointer source, size_t axis, std::vector<size_t> kept)
+      : ComputedTensor(narrowed(source->info(), axis, kept.size())),
+        source_(std::move(source)),
+        axis_(axis),
+        kept_(std::move(kept)) {}
+
+ private:
+  static TensorInfo narrowed(TensorInfo info, size_t axis, size_t count) {
+    info.shape[axis] = count;
+    return info;
+  }
+
+  void compute(Block slice, MatrixView<float> out) const override {
+    std::vector<float> whole(source_->info().columns());
+    for (size_t row = 0; row < out.rows; ++row) {
+      const size_t from = axis_ == 0 ? kept_[slice.rows.first + row] : slice.rows.first + row;
+      source_->read({{from, from + 1}, {0, whole.size()}},
+                    Destination::floats({whole.data(), 1, whole.size(), whole.size()}));
+      for (const size_t column : indices(slice.columns))
+        out[row][column - slice.columns.first] = whole[axis_ == 1 ? kept_[column] : column];
+    }
+  }
+
+  TensorPointer source_;
+  size_t axis_;
+  std::vector<size_t> kept_;
+};
+
+/// A config has one width for all its dense MLPs, so each keeps as many features as the one that has most left.
+class NarrowedModel {
+ public:
+  /// `all` are float32. If the config cannot say the new width, they stay, and `narrowed` is false.
+  [[gnu::cold]] NarrowedModel(std::unique_ptr<Checkpoint> all, Config given, const std::vector<Family>& families)
+      : config(std::move(given)), source_(std::move(all)) {
+    for (const auto& entry : source_->tensors())
+      tensors_[entry.first] = make_tensor<TensorOfCheckpoint>(source_, entry.first);
+    const Graph graph = graph_of(config, families);
+    const std::vector<Mlp> mlps = mlps_of(graph);
+    for (const Mlp& mlp : mlps) {
+      old_width = std::max(old_width, mlp.dead.size());
+      width = std::max<size_t>(width, static_cast<size_t>(std::ranges::count(mlp.dead, false)));
+    }
+    if (width == 0 || width == old_width) return;
+    NamedTensors narrow = tensors_;
+    for (const Mlp& mlp : mlps) cut(graph, mlp, narrow);
+    const bool nested = config.is_object("text_config");
+    for (const char* key : {"intermediate_size", "intermediate_size_mlp", "n_inner", "ffn_dim", "ffn_hidden_size",
+                            "hidden_dim", "d_ff", "decoder_ffn_dim"}) {
+      Config own = (nested ? config.child("text_config") : config).with(key, concat(width));
+      if (key == std::string_view("decoder_ffn_dim")) own = own.with("encoder_ffn_dim", concat(width));
+      if (nested) own = with_child(config, "text_config", own);
+      if (!describes(graph_of(own, families), narrow)) continue;
+      config = own;
+      tensors_ = std::move(narrow);
+      narrowed = true;
+      return;
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Checkpoint> weights() const {
+    return std::make_unique<TensorTable>(tensors_, source_->file_count());
+  }
+
+  Config config;
+  size_t old_width = 0, width = 0;
+  bool narrowed = false;
+
+ private:
+  struct Mlp {
+    const MatrixSpec* up;
+    ParameterId down;
+    std::vector<bool> dead;  // For each feature.
+  };
+
+  Graph graph_of(const Config& own, const std::vector<Family>& families) {
+    Architecture model = recognize(families, own);
+    if (model.has_decoder() && source_->has("score.weight")) model.fit_to(Task::classify);
+    model.tied = ties_head(model, *source_);
+    prefix_ = model.names.prefix;
+    return Transformer::graph_of(model);
+  }
+
+  [[nodiscard]] std::string name_of(const Graph& graph, ParameterId id) const {
+    return stored_name(*source_, prefix_, graph.table.parameters[id]);
+  }
+
+  [[nodiscard]] bool describes(const Graph& graph, const NamedTensors& tensors) const {
+    return std::ranges::all_of(indices({0, graph.table.parameters.size()}), [&](ParameterId id) {
+      const auto found = tensors.find(name_of(graph, id));
+      return found != tensors.end() && found->second->info().shape == graph.table.parameters[id].shape;
+    });
+  }
+
+  /// Each activated projection in a layer that only one other projection reads. A layer that is repeated counts once.
+  [[nodiscard]] std::vector<Mlp> mlps_of(const Graph& graph) const {
+    std::vector<std::vector<const Node*>> readers(graph.value_count());
+    for (const Node& node : graph.nodes) {
+      for (const Value& input : node.inputs) readers[input.id].push_back(&node);
+    }
+    std::vector<Mlp> mlps;
+    for (const Node& node : graph.nodes) {
+      const auto* up = std::get_if<op::Project>(&node.operation);
+      if (up == nullptr || !node.layer || up->matrices.size() != 1 || readers[node.outputs[0].id].size() != 1) continue;
+      const auto* down = std::get_if<op::Project>(&readers[node.outputs[0].id][0]->operation);
+      const MatrixSpec& matrix = graph.table.matrices[up->matrices.first];
+      if (down == nullptr || down->modules.size() != 1 || !matrix.split.activated ||
+          std::ranges::count(mlps, &matrix, &Mlp::up) > 0)
+        continue;
+      mlps.push_back({&matrix, graph.table.modules[down->modules.first].weight, dead_features(graph, matrix)});
+    }
+    return mlps;
+  }
+
+  /// Those whose gate or whose up row gives zero for any input.
+  [[nodiscard]] std::vector<bool> dead_features(const Graph& graph, const MatrixSpec& matrix) const {
+    std::vector<bool> dead(matrix.split.outputs.width);
+    for (size_t part = 0; part < matrix.parts.size(); ++part) {
+      if (part == 0 ? matrix.activation == Activation::sigmoid : matrix.clamp.limit > 0) continue;
+      for (const RowRun& run : matrix.parts[part]) {
+        const std::vector<bool> weights = zero_outputs(graph, run.weight);
+        const std::vector<bool> biases = run.bias == no_parameter ? weights : zero_outputs(graph, run.bias);
+        for (const size_t row : indices(run.rows)) {
+          if (weights[row] && biases[row]) dead[run.place + row - run.rows.first] = true;
+        }
+      }
+    }
+    return dead;
+  }
+
+  [[nodiscard]] std::vector<bool> zero_outputs(const Graph& graph, ParameterId id) const {
+    const Parameter& parameter = graph.table.parameters[id];
+    const std::string name = name_of(graph, id);
+    std::vector<bool> zero(parameter.transposed ? parameter.columns() : parameter.rows(), true);
+    std::vector<float> values(parameter.columns());
+    for (size_t row = 0; row < parameter.rows(); ++row) {
+      source_->read(name, {{row, row + 1}, {0, values.size()}}, {values.data(), 1, values.size(), values.size()});
+      for (size_t column = 0; column < values.size(); ++column) {
+        if (values[column] != 0) zero[parameter.transposed ? column : row] = false;
+      }
+    }
+    return zero;
+  }
+
+  void cut(const Graph& graph, const Mlp& mlp, NamedTensors& tensors) const {
+    size_t spare = width - static_cast<size_t>(std::ranges::count(mlp.dead, false));
+    std::vector<size_t> features;
+    for (size_t feature = 0; feature < mlp.dead.size(); ++feature) {
+      if (mlp.dead[feature] && spare == 0) continue;
+      spare -= mlp.dead[feature] ? 1 : 0;
+      features.push_back(feature);
+    }
+    std::map<ParameterId, std::vector<size_t>> kept;
+    for (const std::vector<RowRun>& part : mlp.up->parts) {
+      for (const size_t feature : features) {
+        for_runs(part, {feature, feature + 1}, [&](const RowRun& run, Range row, Range /*place*/) {
+          for (const ParameterId id : {run.weight, run.bias}) kept[id].push_back(row.first);
+        });
+      }
+    }
+    kept.erase(no_parameter);
+    kept[mlp.down] = features;
+    for (auto& [id, places] : kept) {
+      std::ranges::sort(places);
+      TensorPointer& tensor = tensors.at(name_of(graph, id));
+      tensor = make_tensor<Selection>(tensor, graph.table.parameters[id].transposed != (id == mlp.down) ? 1 : 0,
+                                      std::move(places));
+    }
+  }
+
+  std::shared_ptr<const Checkpoint> source_;
+  NamedTensors tensors_;
+  std::string_view prefix_;
+};
+
+/// For merging a training checkpoint whose `details` say that it was compressed. Changes `config` to fit the result.
+[[gnu::cold]] inline void finish_compression(const Config& details, DescribedCheckpoint& source, Config& config,
+                                             const std::vector<Family>& families, const WarningCallback& warn) {
+  if (details.get("quantizes_activations", false))
+    report(warn, "no config can say that activations are quantised, so the merged model runs without that");
+  if (details.has("trained_for")) source.kind += concat(" for the dtype ", details.get<std::string>("trained_for"));
+  if (!details.get("prunes_rows", false)) return;
+  if (details.has("trained_for"))
+    return report(warn, "pruned rows stay as zeros, since removing them would regroup the quantised weights");
+  const NarrowedModel model(std::move(source.weights), config, families);
+  source.weights = model.weights();
+  config = model.config;
+  if (model.narrowed) {
+    source.kind += concat(" with MLPs narrowed from ", model.old_width, " to ", model.width);
+  } else {
+    report(warn, "pruned rows stay as zeros: a config can say only that all dense MLPs are narrower");
+  }
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
 // ---- tensorshard/convert/merge.hpp ----
 // Any sharded or training checkpoint, or a model with an adapter, as a plain Hugging Face folder.
 
@@ -35449,6 +35692,9 @@ TENSORSHARD_ENTRY MergeReport merge(const std::filesystem::path& checkpoint, con
     if (!is_sharded(checkpoint))
       source.weights = as_published(std::move(source.weights), recognize(families_of<models::All>(), given));
   }
+  if (const auto* run = dynamic_cast<const ShardedCheckpoint*>(source.weights.get()); run != nullptr && adapter.empty())
+    finish_compression(run->details().child("compression"), source, config, families_of<models::All>(),
+                       options.on_warning);
   if (!adapter.empty()) {
     auto folded = std::make_unique<FoldedCheckpoint>(
         std::move(source.weights), recognize(families_of<models::All>(), config_at(model_files)), checkpoint, adapter);

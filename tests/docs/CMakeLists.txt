@@ -23,7 +23,7 @@ add_custom_command(OUTPUT snippets.cpp DEPENDS extract_snippets.py ${pages} VERB
                    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/extract_snippets.py snippets.cpp ${pages})
 
 add_library(doc_snippets OBJECT snippets.cpp)
-target_link_libraries(doc_snippets PRIVATE tensorshard_program ${components})
+target_link_libraries(doc_snippets PRIVATE tensorshard_program ${components} $<TARGET_NAME_IF_EXISTS:tensorshard::compiled>)
 target_include_directories(doc_snippets PRIVATE ..)
 # A block shows results without using them, and its main() is now an ordinary function.
 # As options of the source, these follow -Wall, which for clang++ would turn them on again.
