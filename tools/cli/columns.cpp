@@ -64,7 +64,7 @@ class RowReader {
     using Keys = std::span<const char* const>;
     for (const Keys keys : {Keys(token_columns), Keys(boundary_columns), Keys(target_masks), Keys(other_masks)}) {
       for (const char* key : keys) {
-        if (has(key) && !(std::string_view(key).find("mask") != std::string_view::npos && is_all_ones(key)))
+        if (has(key) && (std::string_view(key).find("mask") == std::string_view::npos || !is_all_ones(key)))
           refuse(key, reason);
       }
     }

@@ -69,7 +69,7 @@ TrainingData::TrainingData(const TrainArguments& arguments) : arguments_(argumen
   if (given.empty()) return;
   const char* const end = given.data() + given.size();
   if (!ts::detail::is_present(given) && std::from_chars(given.data(), end, share_).ptr == end) {
-    if (!(share_ > 0 && share_ < 1))
+    if (std::isnan(share_) || share_ <= 0 || share_ >= 1)
       throw UsageError("--validation: " + given + " is neither a file nor a share between 0 and 1");
     return;
   }

@@ -1,8 +1,7 @@
 #include "server/multipart.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 
 #include "server/failure.hpp"
@@ -13,7 +12,8 @@ namespace {
 constexpr size_t most_form_fields = 64;
 
 bool starts_with_in_any_case(std::string_view text, std::string_view start) {
-  return text.size() >= start.size() && strncasecmp(text.data(), start.data(), start.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(text.substr(0, start.size()), start, {}, lower, lower);
 }
 
 /// Of a header such as `form-data; name="file"`. `key` ends with its equals sign. Empty if there is none.
@@ -35,7 +35,7 @@ std::string_view take_until(std::string_view& text, std::string_view mark) {
   // Unlike std::string_view::find, it takes linear time on any text.
   const void* found = memmem(text.data(), text.size(), mark.data(), mark.size());
   if (found == nullptr) throw Failure(400, "the form ends before its last boundary");
-  const std::string_view before(text.data(), static_cast<size_t>(static_cast<const char*>(found) - text.data()));
+  const std::string_view before(text.begin(), static_cast<const char*>(found));
   text.remove_prefix(before.size() + mark.size());
   return before;
 }

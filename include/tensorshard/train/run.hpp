@@ -23,7 +23,7 @@ class Run {
         peers_(resources.peers),
         warn_(peers_.rank() == 0 ? options_.on_warning : nullptr),
         student_(job, warn_),
-        model_(checked(student_.model)),
+        model_(checked_model()),
         examples_(job.training_data(), model_, ""),
         held_out_(options_.validation, model_, "validation ") {
     examples_.require_predictions();
@@ -94,7 +94,8 @@ class Run {
   }
 
  private:
-  const Architecture& checked(const Architecture& model) const {
+  [[nodiscard]] const Architecture& checked_model() const {
+    const Architecture& model = student_.model;
     Forward::require_differentiable(Transformer::graph_of(model), model.name);
     if (options_.expert_groups > 1 && std::ranges::none_of(model.decoder, &LayerSpec::has_experts))
       fail<InvalidArgument>("this ", model.name, " has no experts to deal to ", options_.expert_groups, " groups");

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "tensorshard/comm/erase.hpp"
@@ -30,8 +29,8 @@ size_t start(const std::filesystem::path& model, std::span<const std::vector<Tok
 
 /// For `TrainOptions::teacher`, in another dtype than the run's.
 template <class Dtype, class Simd = simd::Default>
-TeacherOptions teacher_model(std::filesystem::path folder) {
-  return {.folder = std::move(folder), .kernels = &detail::kernels_of<Dtype, Simd>()};
+TeacherOptions teacher_model(const std::filesystem::path& folder) {
+  return {.folder = folder, .kernels = &detail::kernels_of<Dtype, Simd>()};
 }
 
 /// Trains `model` to predict each token of `sequences` from those before it, with all ranks in this process. Leaves a

@@ -121,7 +121,8 @@ class TranslationRecipe {
   /// Such as de_DE or deu_Latn.
   static bool is_language_code(std::string_view token) {
     const size_t line = token.find('_');
-    if (!(line == 2 && token.size() == 5) && !(line == 3 && token.size() == 8)) return false;
+    const bool has_shape = (line == 2 && token.size() == 5) || (line == 3 && token.size() == 8);
+    if (!has_shape) return false;
     return token[0] >= 'a' && token[0] <= 'z' && token[line + 1] >= 'A' && token[line + 1] <= 'Z';
   }
 

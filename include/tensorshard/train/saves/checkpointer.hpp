@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,7 +33,7 @@ class Checkpointer {
     start = origin_->cursor;
     if (lora() && !options_.resume) start.moments = {};  // Those of a save of DeepSpeed's are for other tensors.
     saved_step_ = start.step;
-    if (origin_->details) compare_with(*origin_->details);
+    if (const std::optional<Config>& saved = origin_->details; saved) compare_with(*saved);
   }
 
   [[nodiscard]] const Checkpoint& weights() const { return origin_->weights(); }
@@ -60,8 +61,9 @@ class Checkpointer {
     const size_t saves = std::min(coming, 1 + options_.keep - std::min(options_.keep, present));
     destination_.require_room(saves, files(trainer), field_file_bytes(trainer.network));
     load(trainer, origin_.get(), options_.on_progress);
-    const Config ranges = origin_->details ? origin_->details->child("compression").child("ranges")
-                                           : config_from(nlohmann::json::object(), "");
+    const std::optional<Config>& saved = origin_->details;
+    const Config ranges =
+        saved ? saved->child("compression").child("ranges") : config_from(nlohmann::json::object(), "");
     for (ParameterId id = 0; trainer.compressor && id < names_.size(); ++id) {
       const auto range = ranges.get<std::vector<float>>(names_[id], {});
       if (range.size() == 2) trainer.compressor->ranges[id] = {range[0], range[1]};
