@@ -107,6 +107,20 @@ TEST_CASE("twenty steps of LoRA follow PEFT on one to three ranks, and when resu
   }
 }
 
+// The sample has nine steps. Never write it again: it stands for what users have saved.
+TEST_CASE("a run with LoRA that was saved in version 2 resumes, and ends as PEFT does") {
+  const Json record = reference("lora.json")[4];
+  const Recorded data(record);
+  const ScratchFolder scratch;
+  fs::copy(support::data_folder() / "train/saves/version2-lora", scratch / "run", fs::copy_options::recursive);
+  ts::TrainOptions options = Layout{}(data.options());
+  options.lora.start = write_start(record, scratch / "start");
+  options.resume = true;
+  const Steps steps = train(sample_folder("qwen2-moe"), data.learnt, scratch / "run", options);
+  REQUIRE(steps.size() == 11);
+  CHECK(loss_of(steps.back().validation) == near(record["after"], 1e-4));
+}
+
 TEST_CASE("on a base of any dtype, LoRA starts as the base, learns, and ends as inference with its folder") {
   const Json record = reference("lora.json")[0];
   const Recorded data(record);
