@@ -14,8 +14,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # These configure a header or replace a function for their whole unit.
 APART = ("tests/support/main.cpp", "tests/comm/mpi_test.cpp", "tests/runtime/meters.cpp", "tools/cli/program.cpp")
-# One check searches its whole unit for each finding, even one in Boost that is never shown.
-WITH_BOOST = "tools/server/http.cpp"
 # These have nanobind, and replace tools/cli/mpi.cpp.
 BINDING = ("tools/python/native/module.cpp", "tools/python/native/mpi_loader.cpp")
 
@@ -29,8 +27,6 @@ def sources_of(unit: Path) -> list[Path]:
 
 def group_of(source: Path) -> str:
     name = source.relative_to(ROOT).as_posix()
-    if name == WITH_BOOST:
-        return "boost.cpp"
     if name in BINDING:
         return "binding.cpp"
     return name.replace("/", "_") if name in APART else "tests.cpp" if name.startswith("tests/") else "programs.cpp"
