@@ -88,7 +88,8 @@ TEST_CASE("a search gives the same alone, in a batch, among other requests and a
     small.cache_bytes += 6 * backend_of(engine).room().state_bytes;
     ts::Engine tight = open(kind, small);
     Service service(tight, {.step_tokens = 23});
-    for (size_t other = 0; other < 3; ++other) service.submit(Ids(60, 1 + other), scored(20, other));
+    for (size_t other = 0; other < 3; ++other)
+      service.submit(Ids(60, static_cast<ts::TokenId>(1 + other)), scored(20, other));
     Ids stream;
     Answer last = service.submit(prompts[1], three_beams(16), [&](const ts::Token& token) {
       if (token.choice == 0) stream.push_back(token.id);

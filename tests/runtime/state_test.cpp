@@ -14,7 +14,8 @@ namespace runtime_test { namespace states {
 /// One for each mixer, and one without attention.
 constexpr std::array samples{"qwen3-next", "nemotron-h", "lfm2", "qwen3.5-moe-text"};
 
-ts::Engine open_sample(const char* name, ts::Options options = {.ranks = 1, .threads = 1, .draft = {.lookup = false}},
+ts::Engine open_sample(const char* name,
+                       const ts::Options& options = {.ranks = 1, .threads = 1, .draft = {.lookup = false}},
                        std::unique_ptr<ts::detail::Exchange> world = nullptr) {
   return with_costs(compiled::open_engine(support::sample_folder(name), "f32", options, std::move(world)));
 }

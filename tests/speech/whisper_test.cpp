@@ -56,8 +56,8 @@ TEST_CASE("transcripts have transformers' segments, for every kind of prompt, sh
     const Json& segments = each.at("segments");
     REQUIRE(got.segments.size() == segments.size());
     CHECK(told == segments.size());
-    CHECK(got.language == each.at("spoken"));
-    CHECK(got.text == each.at("text"));
+    CHECK(got.language == each.at("spoken").get<std::string>());
+    CHECK(got.text == each.at("text").get<std::string>());
     for (size_t index = 0; index < segments.size(); ++index) {
       const Ids ids = segments[index].at("ids");
       const auto time = [&](const char* key) { return std::min(segments[index].at(key).get<double>(), got.seconds); };
@@ -107,7 +107,7 @@ TEST_CASE("whisper-tiny gives transformers' text for synthesised speech" * docte
   if (!folder) return;
   ts::Engine engine = compiled::open_engine(*folder, "f32", {.ranks = 2, .threads = 1});
   const ts::Transcript got = ts::Transcriber(*folder).transcribe(engine, scratch / "speech.wav");
-  CHECK(got.text == wanted.at("text"));
+  CHECK(got.text == wanted.at("text").get<std::string>());
   CHECK(got.language == "en");
 }
 
