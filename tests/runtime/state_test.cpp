@@ -190,6 +190,7 @@ TEST_CASE("engines of several ranks share prefixes, preempt and guess alike in a
   for (const char* name : {"qwen3-next", "nemotron-h", "lfm2"}) {
     INFO(std::string(name));
     std::vector<Ids> prompts;
+    prompts.reserve(4);
     for (ts::TokenId index = 0; index < 4; ++index)
       prompts.push_back(joined(Draws(1).ids(70, vocabulary), Ids(3 + index, index)));
     ts::Engine alone = open_sample(name);
