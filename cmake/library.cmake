@@ -20,7 +20,7 @@ if(DEFINED TENSORSHARD_COMPONENTS)
   set(components ${TENSORSHARD_COMPONENTS})
   set(severity FATAL_ERROR)
 else()
-  set(components text hub audio mpi eigen train compiled)
+  set(components text hub audio mpi eigen opencl train compiled)
   set(severity STATUS)
 endif()
 

@@ -2018,6 +2018,7 @@ struct ModelInfo {
   size_t token_types = 0;             ///< 0 if the model takes none.
   size_t audio_frames = 0;            ///< What the encoder takes at once; 0 if it takes tokens.
   size_t mel_bins = 0;                ///< In each of them.
+  std::string device{};               ///< The name of that which runs some or all layers; empty for the CPU alone.
 };
 
 namespace detail {
@@ -5614,6 +5615,7 @@ struct MatrixSpec {
   GateClamp clamp{};
   bool by_head = false;       ///< Each head of the outputs has an input of its own, as wide as `split.inputs`.
   bool own_operands = false;  ///< Of a layer's first expert: each route needs an operand of its own.
+  bool on_host = true;        ///< Or else only a device holds its panels.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };
@@ -17387,6 +17389,11 @@ class Int8Cache {
 #include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+class DeviceDriver;
+
+}  // namespace detail
 
 /// Made by `matrix_dtype`.
 struct MatrixDtype {
@@ -17413,6 +17420,18 @@ struct Adapter {
   std::string name{};
 };
 
+/// Where the routed experts of a device's layers run.
+enum class ExpertPlace : std::uint8_t { automatic, device, cpu };
+
+/// Made by `opencl`, in device/opencl.hpp. The default is the CPU alone.
+struct Device {
+  const detail::DeviceDriver* driver = nullptr;
+  std::vector<size_t> numbers{};   ///< The ranks of a host take these in turn; empty for all like the best one.
+  std::optional<size_t> layers{};  ///< Only the first so many go there; by default, as many as fit.
+  ExpertPlace experts = ExpertPlace::automatic;  ///< By default there too, if the whole model fits.
+  std::uint64_t memory = 0;                      ///< Per rank; 0 for nine tenths of its share of the device's.
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -17434,6 +17453,7 @@ struct Options {
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
   std::vector<Adapter> adapters{};
   Task task = Task::automatic;
+  Device device{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET
@@ -21400,11 +21420,13 @@ struct MatrixLoad {
   // With `spec.input_gain`, it lists the columns that this gain amplifies most, and copies them in float16.
   std::uint32_t* outlier_features = nullptr;
   Float16* outlier_weights = nullptr;
+  bool on_host = true;  ///< As in `MatrixSpec`.
 
   [[nodiscard]] bool has_extras() const { return spec.normalized || spec.input_gain != no_parameter; }
   /// Of one panel of each part.
   [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
-  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
+  /// In the host's memory, or on its disk.
+  [[nodiscard]] size_t bytes() const { return on_host ? part_panels * step_bytes() : 0; }
 };
 
 /// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
@@ -21466,7 +21488,8 @@ class LoadList {
                     .part_panels = divide_up(rows.size(), panel_rows),
                     .columns = stored_columns(*spec.format, inputs, spec.split.inputs.width),
                     .use = spec.use,
-                    .layer = spec.layer};
+                    .layer = spec.layer,
+                    .on_host = spec.on_host};
     // Partial sums are added up, so only one of them may have the bias.
     const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
     for (const std::vector<RowRun>& part : spec.parts) {
@@ -21476,7 +21499,7 @@ class LoadList {
       });
     }
     const size_t panels = load.parts.size() * load.part_panels;
-    if (!streamed) load.weights = take<std::byte>(load.bytes());
+    if (!streamed && spec.on_host) load.weights = take<std::byte>(load.bytes());
     if (biased) load.bias = take<float>(panels * panel_rows);
     if (spec.head) add_head(*spec.head, spec.split.inputs.width, load);
 
@@ -22083,14 +22106,15 @@ struct Step {
   std::vector<BufferId> outputs{};
   size_t table_rows = 0;             ///< As in `Graph`.
   std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
+  bool on_device = false;
 };
 
 /// The steps of an encoder, or of a decoder.
 struct Program {
   std::vector<Step> steps;
   std::vector<BufferSpec> buffers;
-  size_t caching_steps =
-      0;  ///< No later step writes the cache or pools, so those run only on the rows whose results are wanted.
+  /// No later step writes the cache or pools, so those run only on the rows whose results are wanted.
+  size_t caching_steps = 0;
 };
 
 class Lowering {
@@ -22761,7 +22785,8 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
+/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident,
+/// and run on the CPU.
 [[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
   const Draft draft = std::exchange(options.draft, {.lookup = false});
   if (options.max_memory > 0) {
@@ -22770,7 +22795,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   }
   options.resident_layers.reset();
   options.matrix_dtypes.clear();
+  const Device device = std::exchange(options.device, {});
   if (draft.folder.empty()) {
+    if (device.driver != nullptr) {
+      fail<Unsupported>("a copy in ", draft.kernels->dtype,
+                        " cannot read a cache that is on a device: ", "draft by lookup, or with a smaller model");
+    }
     if (draft.kernels->dtype == dtype)
       fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
     options.on_warning = {};  // They would all come twice.
@@ -29454,6 +29484,8 @@ struct Workspace {
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+class Accelerator;
+
 /// One rank's part of one `op::Attend`.
 struct AttentionJob {
   const op::Attend* operation = nullptr;
@@ -29478,6 +29510,12 @@ struct Team {
   Team(Exchange& rank_exchange, size_t thread_count)
       : barrier(thread_count), exchange(rank_exchange), threads(thread_count), parts(exchange.size()) {}
 
+  /// For one thread, while the others wait.
+  void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) {
+    for (size_t peer = 0; peer < parts.size(); ++peer) parts[peer] = block_of(peer);
+    communication.run([&] { exchange.gather_matrix(matrix, parts); });
+  }
+
   Barrier barrier;
   Exchange& exchange;
   size_t threads;
@@ -29493,6 +29531,7 @@ struct Team {
   Panels fetched;  ///< From the stream.
   AttentionQueue attention;
   std::vector<Team*> siblings;  ///< The other ranks, if all are in this process.
+  Accelerator* device = nullptr;
 };
 
 /// It places the barriers. A step says how it deals its work, by calling `own_rows` or `begin_shared`, and all threads
@@ -29544,11 +29583,7 @@ class Worker {
 
   /// Afterwards every thread sees the block that each rank wrote.
   void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) {
-    if (partition.ranks() == 1) return;
-    alone([&] {
-      for (size_t peer = 0; peer < partition.ranks(); ++peer) team.parts[peer] = block_of(peer);
-      team.communication.run([&] { team.exchange.gather_matrix(matrix, team.parts); });
-    });
+    if (partition.ranks() > 1) alone([&] { team.gather(matrix, block_of); });
   }
 
   void gather(MatrixView<float> matrix, Range rows, const Split& split) {
@@ -29561,6 +29596,11 @@ class Worker {
     alone([&] { team.communication.run([&] { team.exchange.all_reduce(values); }); });
   }
 
+  [[nodiscard]] const Program& program() const { return pass.encodes ? plan.encoder : plan.decoder; }
+  /// The tokens that a step of the program works on.
+  [[nodiscard]] Range token_rows(size_t step) const {
+    return step < program().caching_steps ? pass.all_rows() : pass.wanted_rows();
+  }
   [[nodiscard]] MatrixView<float> buffer(BufferId id) const {
     return (pass.encodes ? space.encoder : space.decoder)[id];
   }
@@ -29588,252 +29628,6 @@ class Worker {
 
   Phase phase_ = Phase::idle;
   Range rows_;
-};
-
-}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
-
-// ---- tensorshard/runtime/execute/attention_schedule.hpp ----
-// Attention's steps: caching a pass's keys and values, and dealing its queries to a rank's threads.
-
-#include <algorithm>
-#include <array>
-
-namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
-
-inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
-  const std::vector<PassToken>& tokens = worker.pass.tokens;
-  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
-  const CachePlace cache = worker.cache(operation.cache);
-  const Range heads = heads_of(step.split, worker.partition, worker.rank);
-  const HeadShape shape = worker.plan.graph.cache_entries[operation.cache].head();
-  const size_t size = shape.size, head_bytes = worker.plan.attention.head_bytes(shape);
-  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
-    const PassToken& token = tokens[row];
-    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
-    for (const size_t head : indices(heads)) {
-      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
-                                  keys[row].subspan(head * size, size),
-                                  values[row].subspan(head * size, shape.latent > 0 ? 0 : size), newest);
-    }
-  }
-}
-
-/// From the queries and the cache to the rank's columns of the output.
-///
-/// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
-/// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
-///
-/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process steal
-/// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
-class AttentionSchedule {
- public:
-  AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
-      : worker_(worker),
-        kernel_(worker.plan.attention),
-        job_(job),
-        rows_(rows),
-        head_(worker.plan.graph.cache_entries[job.operation->cache].head()),
-        value_size_(head_.value_size()),
-        head_bytes_(kernel_.head_bytes(head_)),
-        threads_(worker.team.threads),
-        scratch_(worker.team.attention_scratch.data()) {}
-
-  static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
-    const AttentionKernel& kernel = plan.attention;
-    size_t head_size = 0;
-    for (const CacheEntry& entry : plan.graph.cache_entries) {
-      if (entry.contents == CacheEntry::Contents::keys_and_values)
-        head_size = std::max(head_size, entry.split.head_size);
-    }
-    const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
-    return threads * kernel.scratch_bytes(head_size) +
-           slots * HeadShape(head_size).queries() * softmax_state_floats(head_size) * sizeof(float);
-  }
-
-  /// `gathered` says that the output is shared, and that its gather comes next.
-  void run(bool gathered) {
-    size_t tasks = 0, longest = 0;
-    if (threads_ > 1) {
-      for_tasks([&](const Task& task) {
-        ++tasks;
-        if (tasks <= few_tasks(threads_)) longest = std::max(longest, spans_of(task).size());
-      });
-    }
-    const bool by_span = longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0;
-    if (gathered && !worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
-      worker_.alone([&] { open_queue(by_span ? tasks : 0); });
-      worker_.begin_shared();
-      by_span ? run_by_span(longest) : run_queue(worker_.team.attention);
-      return steal();
-    }
-    worker_.begin_shared();
-    if (by_span) return run_by_span(longest);
-    for_tasks([&](const Task& task) {
-      if (task.number % threads_ == worker_.thread) run_whole(task);
-    });
-  }
-
- private:
-  struct Task {
-    size_t number;
-    PassRun run;
-    size_t kv_head;
-    Range heads;    // The rank's query heads that read `kv_head`.
-    Range queries;  // Of the run's [rows, heads], flattened.
-
-    [[nodiscard]] size_t row(size_t query) const { return query / heads.size(); }
-    [[nodiscard]] size_t head(size_t query) const { return heads.first + query % heads.size(); }
-  };
-
-  static constexpr size_t least_shared_rows = 32;
-  static size_t few_tasks(size_t threads) { return 2 * threads; }
-  static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
-
-  /// Forks of one sequence, such as beams, see all of the same source. So one task serves them, and reads it once.
-  [[nodiscard]] bool share_source(const PassRun& a, const PassRun& b) const {
-    const auto page = [&](const PassRun& run) {
-      return worker_.pass.tokens[run.rows.first].tables[job_.cache.kind].pages[0];
-    };
-    return job_.operation->mask == op::Attend::Mask::source && !worker_.pass.encodes && page(a) == page(b);
-  }
-
-  void for_tasks(FunctionRef<void(const Task&)> visit) const {
-    size_t number = 0;
-    const std::vector<PassRun>& runs = worker_.pass.runs;
-    for (size_t next = 0; next < runs.size();) {
-      PassRun run = runs[next++];
-      while (next < runs.size() && share_source(run, runs[next])) run.rows.last = runs[next++].rows.last;
-      for (const size_t kv_head : indices(job_.kv_heads)) {
-        const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
-        const Range queries = scaled(intersect(run.rows, rows_), heads.size());
-        for (size_t first = queries.first; first < queries.last; first += head_.queries()) {
-          visit({number++, run, kv_head, heads, {first, std::min(first + head_.queries(), queries.last)}});
-        }
-      }
-    }
-  }
-
-  [[nodiscard]] Range keys_of(const PassRun& run, size_t row) const {
-    const PassToken& token = worker_.pass.tokens[row];
-    return job_.operation->visible_keys(token.position, token.document_start, run.source_length);
-  }
-
-  [[nodiscard]] Range spans_of(const Task& task) const {
-    return {keys_of(task.run, task.row(task.queries.first)).first / span_positions,
-            divide_up(keys_of(task.run, task.row(task.queries.last - 1)).last, span_positions)};
-  }
-
-  /// Room for one task's states.
-  [[nodiscard]] float* slot(size_t index) const {
-    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
-    return reinterpret_cast<float*>(slots) + index * head_.queries() * softmax_state_floats(value_size_);
-  }
-
-  void attend(const Task& task, Range spans, float* states) {
-    for (const size_t query : indices(task.queries)) {
-      const size_t row = task.row(query), head = task.head(query);
-      queries_[query - task.queries.first] = {
-          .vector = &job_.queries[row][head * head_.size],
-          .position = worker_.pass.tokens[row].position,
-          .keys = keys_of(task.run, row),
-          .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
-    }
-    const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
-                                          (task.kv_head - job_.kv_heads.first) * head_bytes_);
-    const op::Attend& operation = *job_.operation;
-    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_, operation.scale, operation.soft_cap}, spans,
-                   states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_));
-  }
-
-  void finish(const Task& task, const float* states) const {
-    for (const size_t query : indices(task.queries)) {
-      const size_t row = task.row(query), head = task.head(query);
-      const float* sinks = worker_.weights_of(row).find(job_.operation->sinks);
-      kernel_.finish(states, sinks != nullptr ? sinks + head : nullptr,
-                     job_.out[row].subspan(head * value_size_, value_size_));
-      states += softmax_state_floats(value_size_);
-    }
-  }
-
-  void run_whole(const Task& task) {
-    attend(task, spans_of(task), slot(worker_.thread));
-    finish(task, slot(worker_.thread));
-  }
-
-  void open_queue(size_t first_task) const {
-    AttentionQueue& queue = worker_.team.attention;
-    queue.next_task = first_task;
-    queue.job = job_;
-    ++queue.round;
-  }
-
-  void run_queue(AttentionQueue& queue) {
-    std::atomic<size_t>& next_task = queue.next_task;
-    size_t claimed = next_task++;
-    for_tasks([&](const Task& task) {
-      if (task.number != claimed) return;
-      run_whole(task);
-      claimed = next_task++;
-    });
-  }
-
-  void steal() const {
-    worker_.begin_shared();  // The states of single spans lie in the slots that are used next.
-    for (Team* sibling : worker_.team.siblings) {
-      AttentionQueue& queue = sibling->attention;
-      if (queue.round == worker_.team.attention.round) AttentionSchedule(worker_, queue.job, rows_).run_queue(queue);
-    }
-  }
-
-  /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
-  void run_by_span(size_t longest) {
-    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(value_size_);
-    for (size_t done = 0; done < longest; done += wave) {
-      const auto spans_in_wave = [&](const Task& task) {
-        const Range spans = spans_of(task);
-        return intersect(spans, shifted({done, done + wave}, spans.first));
-      };
-      const auto slot_of = [&](const Task& task, size_t index) { return slot(task.number * (1 + wave) + index); };
-
-      // Each thread takes consecutive spans, which keeps its prefetching useful.
-      size_t count = 0;
-      for_tasks([&](const Task& task) { count += spans_in_wave(task).size(); });
-      const Range mine = worker_.own({0, count});
-      count = 0;
-      for_tasks([&](const Task& task) {
-        const Range spans = spans_in_wave(task);
-        for (const size_t span : indices(spans)) {
-          if (mine.contains(count++)) attend(task, {span, span + 1}, slot_of(task, 1 + span - spans.first));
-        }
-      });
-      worker_.begin_shared();
-
-      const bool last_wave = done + wave >= longest;
-      for_tasks([&](const Task& task) {
-        if (task.number % threads_ != worker_.thread) return;
-        float* running = slot_of(task, 0);
-        if (done == 0) std::fill_n(running, task.queries.size() * stride, 0.0F);
-        for (size_t span = 0; span < spans_in_wave(task).size(); ++span) {
-          for (size_t query = 0; query < task.queries.size(); ++query) {
-            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, value_size_);
-          }
-        }
-        if (last_wave) finish(task, running);
-      });
-      if (!last_wave) worker_.begin_shared();
-    }
-  }
-
-  Worker& worker_;
-  const AttentionKernel& kernel_;
-  const AttentionJob& job_;
-  Range rows_;
-  HeadShape head_;
-  size_t value_size_;
-  size_t head_bytes_;
-  size_t threads_;
-  std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
-  std::array<Query, 2 * task_queries> queries_;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -30145,6 +29939,327 @@ inline void apply_head(Worker& worker, const op::Logits& operation, MatrixView<f
   }
   if (out.gather_logits) worker.gather(out.logits, results, Split::features(out.logits.columns));
 }
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/accelerator.hpp ----
+// What the runtime asks of a device. device/ implements it, so the core needs no driver's headers.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+/// One rank's device. It runs the steps that are marked `on_device`, and holds their matrices and cache entries.
+class Accelerator {
+ public:
+  virtual ~Accelerator() = default;
+
+  /// `budget` is in the prices of `CacheCosts`.
+  virtual void reserve_cache(std::uint64_t budget) = 0;
+  /// All the team's threads call this at once, as they do a `Loader`.
+  virtual void load_matrices(const LoadList& list, const TensorSource& source, size_t thread, size_t threads,
+                             FunctionRef<void(size_t bytes)> advance) = 0;
+  /// Copies the biases, gains and routers, which the host has read.
+  virtual void load_vectors(const RankWeights& weights) = 0;
+
+  // One thread calls these two, while the others wait.
+
+  /// Comes once in a pass, before the first `run`, when the workspace has its rotary angles.
+  virtual void begin_pass(const Worker& worker) = 0;
+  /// Runs consecutive steps. Afterwards the workspace holds whatever the host's steps read of their results.
+  virtual void run(const Worker& worker, Range steps, const StepOutputs& outputs) = 0;
+};
+
+/// What a driver has made of `Options::device`.
+struct DevicePlan {
+  struct Share {
+    std::uint64_t weight_bytes = 0;
+    std::uint64_t matrix_bytes = 0;  ///< Among those.
+    std::uint64_t activation_bytes = 0;
+    std::uint64_t cache_bytes = 0;
+  };
+
+  std::string name;                   ///< Empty without a device.
+  std::string version;                ///< Of its driver.
+  std::uint64_t memory = 0;           ///< What each rank may take of it.
+  std::vector<size_t> layers;         ///< Those on the device, counting the encoder's first,
+  std::vector<size_t> expert_layers;  ///< and those of them whose experts are there too.
+  bool head = false;
+  std::string summary;                 ///< The same in words.
+  std::vector<std::string> fallbacks;  ///< What runs on the CPU although it was wanted on the device, and why.
+  std::vector<Share> ranks;
+  std::uint64_t cache_budget = ~std::uint64_t{0};  ///< The most that it has room for, in the prices of `CacheCosts`.
+};
+
+class DeviceDriver {
+ public:
+  /// Marks the steps of `plan` that go to the device, and the matrices that the host then has no use for. The host's
+  /// devices serve `host_ranks` ranks.
+  virtual DevicePlan place(ModelPlan& plan, const Options& options, size_t host_ranks) const = 0;
+  /// On a thread that is not pinned, since a driver's own threads inherit its CPUs.
+  [[nodiscard]] virtual std::unique_ptr<Accelerator> open(const ModelPlan& plan, const Options& options,
+                                                          const Exchange& exchange) const = 0;
+
+ protected:
+  ~DeviceDriver() = default;
+};
+
+[[gnu::cold]] inline DevicePlan place_on_device(ModelPlan& plan, const Options& options, size_t host_ranks) {
+  const Device& device = options.device;
+  if (device.driver != nullptr) return device.driver->place(plan, options, host_ranks);
+  if (!device.numbers.empty() || device.layers || device.experts == ExpertPlace::device || device.memory > 0)
+    fail<InvalidArgument>("layers, experts or memory are given for a device, but no device is: choose opencl");
+  return {};
+}
+
+}}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
+
+// ---- tensorshard/runtime/execute/attention_schedule.hpp ----
+// Attention's steps: caching a pass's keys and values, and dealing its queries to a rank's threads.
+
+#include <algorithm>
+#include <array>
+
+namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
+
+inline void store_keys_and_values(Worker& worker, const op::Attend& operation, const Step& step) {
+  const std::vector<PassToken>& tokens = worker.pass.tokens;
+  const MatrixView<const float> keys = worker.buffer(step.inputs[0]), values = worker.buffer(step.inputs[1]);
+  const CachePlace cache = worker.cache(operation.cache);
+  const Range heads = heads_of(step.split, worker.partition, worker.rank);
+  const HeadShape shape = worker.plan.graph.cache_entries[operation.cache].head();
+  const size_t size = shape.size, head_bytes = worker.plan.attention.head_bytes(shape);
+  for (const size_t row : indices(worker.own_rows(worker.pass.all_rows()))) {
+    const PassToken& token = tokens[row];
+    const bool newest = row + 1 == tokens.size() || tokens[row + 1].tables != token.tables;
+    for (const size_t head : indices(heads)) {
+      worker.plan.attention.store(cache.of(token.tables, (head - heads.first) * head_bytes), token.position,
+                                  keys[row].subspan(head * size, size),
+                                  values[row].subspan(head * size, shape.latent > 0 ? 0 : size), newest);
+    }
+  }
+}
+
+/// From the queries and the cache to the rank's columns of the output.
+///
+/// A task is some queries of one sequence and kv head. Threads take whole tasks in turn, unless there are too few, as
+/// in decoding: then they take single spans of keys, and the states are merged in the same order afterwards.
+///
+/// Where heads do not divide evenly, some ranks have more tasks. So in a long pass, the ranks of one process steal
+/// each other's: a task gives the same bits on any thread, and the gather that follows waits for all.
+class AttentionSchedule {
+ public:
+  AttentionSchedule(Worker& worker, const AttentionJob& job, Range rows)
+      : worker_(worker),
+        kernel_(worker.plan.attention),
+        job_(job),
+        rows_(rows),
+        head_(worker.plan.graph.cache_entries[job.operation->cache].head()),
+        value_size_(head_.value_size()),
+        head_bytes_(kernel_.head_bytes(head_)),
+        threads_(worker.team.threads),
+        scratch_(worker.team.attention_scratch.data()) {}
+
+  static size_t scratch_bytes(const ModelPlan& plan, size_t threads) {
+    const AttentionKernel& kernel = plan.attention;
+    size_t head_size = 0;
+    for (const CacheEntry& entry : plan.graph.cache_entries) {
+      if (entry.contents == CacheEntry::Contents::keys_and_values)
+        head_size = std::max(head_size, entry.split.head_size);
+    }
+    const size_t slots = threads == 1 ? 1 : few_tasks(threads) * (1 + wave_spans(threads));
+    return threads * kernel.scratch_bytes(head_size) +
+           slots * HeadShape(head_size).queries() * softmax_state_floats(head_size) * sizeof(float);
+  }
+
+  /// `gathered` says that the output is shared, and that its gather comes next.
+  void run(bool gathered) {
+    size_t tasks = 0, longest = 0;
+    if (threads_ > 1) {
+      for_tasks([&](const Task& task) {
+        ++tasks;
+        if (tasks <= few_tasks(threads_)) longest = std::max(longest, spans_of(task).size());
+      });
+    }
+    const bool by_span = longest > 1 && tasks <= few_tasks(threads_) && tasks % threads_ != 0;
+    if (gathered && !worker_.team.siblings.empty() && rows_.size() >= least_shared_rows) {
+      worker_.alone([&] { open_queue(by_span ? tasks : 0); });
+      worker_.begin_shared();
+      by_span ? run_by_span(longest) : run_queue(worker_.team.attention);
+      return steal();
+    }
+    worker_.begin_shared();
+    if (by_span) return run_by_span(longest);
+    for_tasks([&](const Task& task) {
+      if (task.number % threads_ == worker_.thread) run_whole(task);
+    });
+  }
+
+ private:
+  struct Task {
+    size_t number;
+    PassRun run;
+    size_t kv_head;
+    Range heads;    // The rank's query heads that read `kv_head`.
+    Range queries;  // Of the run's [rows, heads], flattened.
+
+    [[nodiscard]] size_t row(size_t query) const { return query / heads.size(); }
+    [[nodiscard]] size_t head(size_t query) const { return heads.first + query % heads.size(); }
+  };
+
+  static constexpr size_t least_shared_rows = 32;
+  static size_t few_tasks(size_t threads) { return 2 * threads; }
+  static size_t wave_spans(size_t threads) { return std::max<size_t>(threads, 32); }
+
+  /// Forks of one sequence, such as beams, see all of the same source. So one task serves them, and reads it once.
+  [[nodiscard]] bool share_source(const PassRun& a, const PassRun& b) const {
+    const auto page = [&](const PassRun& run) {
+      return worker_.pass.tokens[run.rows.first].tables[job_.cache.kind].pages[0];
+    };
+    return job_.operation->mask == op::Attend::Mask::source && !worker_.pass.encodes && page(a) == page(b);
+  }
+
+  void for_tasks(FunctionRef<void(const Task&)> visit) const {
+    size_t number = 0;
+    const std::vector<PassRun>& runs = worker_.pass.runs;
+    for (size_t next = 0; next < runs.size();) {
+      PassRun run = runs[next++];
+      while (next < runs.size() && share_source(run, runs[next])) run.rows.last = runs[next++].rows.last;
+      for (const size_t kv_head : indices(job_.kv_heads)) {
+        const Range heads = intersect(scaled({kv_head, kv_head + 1}, job_.kv_split.group), job_.heads);
+        const Range queries = scaled(intersect(run.rows, rows_), heads.size());
+        for (size_t first = queries.first; first < queries.last; first += head_.queries()) {
+          visit({number++, run, kv_head, heads, {first, std::min(first + head_.queries(), queries.last)}});
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] Range keys_of(const PassRun& run, size_t row) const {
+    const PassToken& token = worker_.pass.tokens[row];
+    return job_.operation->visible_keys(token.position, token.document_start, run.source_length);
+  }
+
+  [[nodiscard]] Range spans_of(const Task& task) const {
+    return {keys_of(task.run, task.row(task.queries.first)).first / span_positions,
+            divide_up(keys_of(task.run, task.row(task.queries.last - 1)).last, span_positions)};
+  }
+
+  /// Room for one task's states.
+  [[nodiscard]] float* slot(size_t index) const {
+    std::byte* slots = scratch_ + threads_ * kernel_.scratch_bytes(head_);
+    return reinterpret_cast<float*>(slots) + index * head_.queries() * softmax_state_floats(value_size_);
+  }
+
+  void attend(const Task& task, Range spans, float* states) {
+    for (const size_t query : indices(task.queries)) {
+      const size_t row = task.row(query), head = task.head(query);
+      queries_[query - task.queries.first] = {
+          .vector = &job_.queries[row][head * head_.size],
+          .position = worker_.pass.tokens[row].position,
+          .keys = keys_of(task.run, row),
+          .bias = job_.bias.empty() ? nullptr : &job_.bias[head - job_.heads.first]};
+    }
+    const HeadCache cache = job_.cache.of(worker_.pass.tokens[task.run.rows.first].tables,
+                                          (task.kv_head - job_.kv_heads.first) * head_bytes_);
+    const op::Attend& operation = *job_.operation;
+    kernel_.attend({{queries_.data(), task.queries.size()}, cache, head_, operation.scale, operation.soft_cap}, spans,
+                   states, scratch_ + worker_.thread * kernel_.scratch_bytes(head_));
+  }
+
+  void finish(const Task& task, const float* states) const {
+    for (const size_t query : indices(task.queries)) {
+      const size_t row = task.row(query), head = task.head(query);
+      const float* sinks = worker_.weights_of(row).find(job_.operation->sinks);
+      kernel_.finish(states, sinks != nullptr ? sinks + head : nullptr,
+                     job_.out[row].subspan(head * value_size_, value_size_));
+      states += softmax_state_floats(value_size_);
+    }
+  }
+
+  void run_whole(const Task& task) {
+    attend(task, spans_of(task), slot(worker_.thread));
+    finish(task, slot(worker_.thread));
+  }
+
+  void open_queue(size_t first_task) const {
+    AttentionQueue& queue = worker_.team.attention;
+    queue.next_task = first_task;
+    queue.job = job_;
+    ++queue.round;
+  }
+
+  void run_queue(AttentionQueue& queue) {
+    std::atomic<size_t>& next_task = queue.next_task;
+    size_t claimed = next_task++;
+    for_tasks([&](const Task& task) {
+      if (task.number != claimed) return;
+      run_whole(task);
+      claimed = next_task++;
+    });
+  }
+
+  void steal() const {
+    worker_.begin_shared();  // The states of single spans lie in the slots that are used next.
+    for (Team* sibling : worker_.team.siblings) {
+      AttentionQueue& queue = sibling->attention;
+      if (queue.round == worker_.team.attention.round) AttentionSchedule(worker_, queue.job, rows_).run_queue(queue);
+    }
+  }
+
+  /// Spans go in waves, so that the states need a fixed amount of room. A task's first slot is its running state.
+  void run_by_span(size_t longest) {
+    const size_t wave = wave_spans(threads_), stride = softmax_state_floats(value_size_);
+    for (size_t done = 0; done < longest; done += wave) {
+      const auto spans_in_wave = [&](const Task& task) {
+        const Range spans = spans_of(task);
+        return intersect(spans, shifted({done, done + wave}, spans.first));
+      };
+      const auto slot_of = [&](const Task& task, size_t index) { return slot(task.number * (1 + wave) + index); };
+
+      // Each thread takes consecutive spans, which keeps its prefetching useful.
+      size_t count = 0;
+      for_tasks([&](const Task& task) { count += spans_in_wave(task).size(); });
+      const Range mine = worker_.own({0, count});
+      count = 0;
+      for_tasks([&](const Task& task) {
+        const Range spans = spans_in_wave(task);
+        for (const size_t span : indices(spans)) {
+          if (mine.contains(count++)) attend(task, {span, span + 1}, slot_of(task, 1 + span - spans.first));
+        }
+      });
+      worker_.begin_shared();
+
+      const bool last_wave = done + wave >= longest;
+      for_tasks([&](const Task& task) {
+        if (task.number % threads_ != worker_.thread) return;
+        float* running = slot_of(task, 0);
+        if (done == 0) std::fill_n(running, task.queries.size() * stride, 0.0F);
+        for (size_t span = 0; span < spans_in_wave(task).size(); ++span) {
+          for (size_t query = 0; query < task.queries.size(); ++query) {
+            kernel_.merge(running + query * stride, slot_of(task, 1 + span) + query * stride, value_size_);
+          }
+        }
+        if (last_wave) finish(task, running);
+      });
+      if (!last_wave) worker_.begin_shared();
+    }
+  }
+
+  Worker& worker_;
+  const AttentionKernel& kernel_;
+  const AttentionJob& job_;
+  Range rows_;
+  HeadShape head_;
+  size_t value_size_;
+  size_t head_bytes_;
+  size_t threads_;
+  std::byte* scratch_;  // That of this thread's rank, whoever's the job is.
+  std::array<Query, 2 * task_queries> queries_;
+};
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
 
@@ -30567,7 +30682,9 @@ inline void pool(Worker& worker, const op::Pool& operation, MatrixView<const flo
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <variant>
+#include <vector>
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
@@ -30578,14 +30695,18 @@ class Interpreter {
 
   void run() {
     const Pass& pass = worker_.pass;
-    const Program& program = pass.encodes ? worker_.plan.encoder : worker_.plan.decoder;
+    const std::vector<Step>& steps = worker_.program().steps;
+    const size_t end = pass.wanted_rows().empty() ? worker_.program().caching_steps : steps.size();
     const bool has_tables = worker_.space.has_tables;
-    Range token_rows = rows_ = pass.all_rows();
+    rows_ = pass.all_rows();
     write_all_angles();
-    for (size_t index = 0; index < program.steps.size(); ++index) {
-      if (index == program.caching_steps) token_rows = pass.wanted_rows();
-      if (token_rows.empty()) break;
-      step_ = &program.steps[index];
+    for (size_t index = 0; index < end;) {
+      if (steps[index].on_device) {
+        index = run_on_device(index, end);
+        continue;
+      }
+      step_ = &steps[index];
+      const Range token_rows = worker_.token_rows(index++);
       rows_ = step_->table_rows > 0 ? Range{0, step_->table_rows} : token_rows;
       if (step_->table_rows == 0 || !has_tables) run_step();
     }
@@ -30602,6 +30723,18 @@ class Interpreter {
                      worker_.space.angles[rope][row].data());
       }
     }
+  }
+
+  /// Returns the next step that is the host's.
+  size_t run_on_device(size_t first, size_t end) {
+    Range steps{first, first};
+    while (steps.last < end && worker_.program().steps[steps.last].on_device) ++steps.last;
+    const bool begins = !std::exchange(device_has_begun_, true);
+    worker_.alone([&] {
+      if (begins) worker_.team.device->begin_pass(worker_);
+      worker_.team.device->run(worker_, steps, outputs_);
+    });
+    return steps.last;
   }
 
   void run_step() {
@@ -30766,6 +30899,7 @@ class Interpreter {
   const StepOutputs& outputs_;
   const Step* step_ = nullptr;
   Range rows_;
+  bool device_has_begun_ = false;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -32462,6 +32596,12 @@ class Rank {
     return true;
   }
 
+  /// Comes before `reserve_device_cache` and `load`.
+  void use_device(std::unique_ptr<Accelerator> device) {
+    device_ = std::move(device);
+    team_.device = device_.get();
+  }
+
   [[gnu::cold]] void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
     if (thread == 0) {
       memory_ = Buffer(list_.bytes);
@@ -32471,11 +32611,13 @@ class Rank {
     }
     team_.barrier.wait();
     Loader(source, spills_[thread], thread, team_.threads, advance).load(list_, stream_.get());
+    if (device_) device_->load_matrices(list_, source, thread, team_.threads, advance);
     team_.barrier.wait();
     if (thread != 0) return;
     list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
     team_.weights = std::move(list_.weights);
     list_ = {};
+    if (device_) device_->load_vectors(team_.weights);
     if (stream_) stream_->start_reading();
   }
 
@@ -32504,12 +32646,17 @@ class Rank {
     }
   }
 
+  /// Once the ranks have settled on their budget.
+  void reserve_device_cache(std::uint64_t budget) {
+    if (device_) device_->reserve_cache(budget);
+  }
+
   /// Instead of reserving a cache. The other rank's must have the same layout.
   void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
 
   /// Comes after `load_adapters`.
   [[gnu::cold]] void allow_solo_passes() {
-    if (!stream_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
+    if (!stream_ && !device_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
   }
   [[nodiscard]] bool has_solo_passes() const { return solo_.has_value(); }
 
@@ -32585,6 +32732,7 @@ class Rank {
   Activations hidden_;
   std::vector<Candidate> candidates_;
   std::optional<SoloPasses> solo_;
+  std::unique_ptr<Accelerator> device_;  // It goes first, for a transfer may still be under way.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail
@@ -32740,6 +32888,7 @@ class Runtime final : public Backend {
   [[gnu::cold]] void warn_of_spill(const WarningCallback& warn) const;
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options);
   [[gnu::cold]] void introduce_ranks();
+  [[gnu::cold]] void open_devices(const Options& options);
   [[gnu::cold]] void open_streams(const Options& options);
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options);
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options);
@@ -32808,6 +32957,7 @@ class Runtime final : public Backend {
   const Kernels& kernels_;
   std::unique_ptr<Architecture> model_;
   std::unique_ptr<ModelPlan> plan_;
+  DevicePlan device_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
   std::vector<std::shared_ptr<Exchange>> exchanges_;  // One for each rank here.
@@ -32816,7 +32966,8 @@ class Runtime final : public Backend {
   std::shared_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
   size_t result_rows_ = 0, steps_begun_ = 0;
-  size_t matrix_bytes_ = 0, resident_bytes_ = 0;  // Of the ranks here. The first counts those on disk too.
+  size_t matrix_bytes_ = 0,
+         resident_bytes_ = 0;  // Of the ranks here. The first counts those on a disk or a device too.
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.
@@ -32893,8 +33044,9 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
   if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
-  if (options.on_warning) warn_if_slow(options.on_warning);
+  if (options.on_warning && options.device.driver == nullptr) warn_if_slow(options.on_warning);
   start_matrix_units(kernels_, options);
+  device_ = place_on_device(*plan_, options, exchanges_[0]->host_size());
   const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
   for (const auto& end : exchanges_) {
     ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -32902,12 +33054,14 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
     for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
   }
   introduce_ranks();
+  if (options.device.driver != nullptr) open_devices(options);
   for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
   start_drafts(folder, families, options);
   const std::uint64_t own_cache = reserve_cache(machine, memory, options);
   open_streams(options);
   result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
   const std::uint64_t cache = agree_with_peers(own_cache, options);
+  for (const auto& rank : ranks_) rank->reserve_device_cache(cache);
   if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
@@ -32981,6 +33135,15 @@ inline void Runtime::introduce_ranks() {
   }
 }
 
+inline void Runtime::open_devices(const Options& options) {
+  info_.device = device_.name;
+  for (const std::string& fallback : device_.fallbacks) report(options.on_warning, fallback);
+  for (const auto& rank : ranks_) {
+    rank->use_device(options.device.driver->open(*plan_, options, rank->exchange()));
+    matrix_bytes_ += device_.ranks[rank->exchange().rank()].matrix_bytes;
+  }
+}
+
 inline void Runtime::open_streams(const Options& options) {
   const std::filesystem::path folder =
       options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
@@ -33013,7 +33176,7 @@ inline std::uint64_t Runtime::reserve_cache(const Machine& machine, const Memory
     const size_t own = costs.typical_page_bytes();
     budget = budget / (own + partner->plan_->cache.typical_page_bytes()) * own;
   }
-  std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
+  std::uint64_t most = std::min(PagePool::largest_budget(costs.page_bytes), device_.cache_budget);
   if (memory.cache_pages > 0)
     most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes + costs.state_bytes);
   for (const auto& rank : ranks_) {
@@ -33044,6 +33207,7 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
   setup += model_->tied ? ", tied head" : "";
   if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
+  if (!device_.name.empty()) setup += concat(", ", device_.summary, " on ", device_.name, " ", device_.version);
   for (const size_t share : options.shares) setup += concat(", share ", share);
   for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
   for (size_t index = 0; index < plan_->adapters.size(); ++index) {

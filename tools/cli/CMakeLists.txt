@@ -29,7 +29,7 @@ target_link_libraries(tensorshard_readers INTERFACE PkgConfig::TENSORSHARD_CLI_U
 # The commands share the library's headers, so they are compiled as one unit. program.cpp has CLI11 instead.
 add_library(tensorshard_commands OBJECT program.cpp bench.cpp console.cpp download.cpp generate.cpp info.cpp job.cpp launcher.cpp
             logits.cpp models.cpp perplexity.cpp merge.cpp plan.cpp shard.cpp signals.cpp tokenize.cpp train.cpp)
-target_link_libraries(tensorshard_commands PUBLIC tensorshard_catalog tensorshard::text tensorshard::hub CLI11::CLI11)
+target_link_libraries(tensorshard_commands PUBLIC tensorshard_devices tensorshard::text tensorshard::hub CLI11::CLI11)
 target_sources(tensorshard_commands PRIVATE answers.cpp chat.cpp conversation.cpp data.cpp generate_rows.cpp line_editor.cpp
                encoding.cpp estimate.cpp gauge.cpp passages.cpp prompter.cpp request_fields.cpp transcribe.cpp
                example_encoder.cpp training_data.cpp)

@@ -91,9 +91,11 @@ void bench(const ModelArguments& model, const BenchArguments& arguments) {
               {"dtype", info.dtype},
               {"ranks", info.ranks},
               {"threads", info.threads},
+              {"device", info.device.empty() ? Json() : Json(info.device)},
               {"load_seconds", load_seconds}};
-  std::string text = concat(info.family, " as ", info.dtype, " on ", info.ranks, " ranks of ", info.threads,
-                            " threads\n", "load     ", fixed(load_seconds, 2), " s\n");
+  std::string text =
+      concat(info.family, " as ", info.dtype, " on ", info.ranks, " ranks of ", info.threads, " threads",
+             info.device.empty() ? "" : ", with ", info.device, "\nload     ", fixed(load_seconds, 2), " s\n");
 
   Workload workload(engine, arguments.batch);
   workload.prefill(1);  // Wakes the threads.

@@ -2,11 +2,24 @@
 #include "cli/job.hpp"
 #include "cli/report.hpp"
 #include "compiled/catalog.hpp"
+#include "compiled/devices.hpp"
 #include "compiled/families.hpp"
 #include "tensorshard/core/machine.hpp"
 #include "tensorshard/kernels/matrix_unit.hpp"
 
 namespace cli {
+namespace {
+
+std::string device_in_words(const Json& device) {
+  const auto text = [&](const char* key) { return device.at(key).get<std::string>(); };
+  std::string dtypes;
+  for (const Json& dtype : device.at("dtypes")) dtypes += (dtypes.empty() ? "runs " : ", ") + dtype.get<std::string>();
+  return ts::detail::concat(text("name"), " (", text("kind"), ", ", device.at("compute_units").get<size_t>(),
+                            " compute units, ", readable_bytes(device.at("memory_bytes").get<size_t>()), "; ",
+                            text("version"), ") ", dtypes.empty() ? "lacks " + text("lacks") : dtypes);
+}
+
+}  // namespace
 
 void info(bool json) {
   using ts::detail::concat;
@@ -41,6 +54,14 @@ void info(bool json) {
     families += concat(families.empty() ? "" : ", ", family.name);
   }
 
+  std::string no_devices;
+  try {
+    report["devices"] = compiled::describe_devices();
+  } catch (const ts::Error& error) {
+    report["devices"] = Json::array();
+    report["devices_error"] = no_devices = error.what();
+  }
+
   if (json) return print_json(report);
   const auto line = [](std::string label, const auto& value) {
     label.resize(17, ' ');
@@ -54,6 +75,8 @@ void info(bool json) {
   line("instruction set", instruction_set);
   line("matrix unit", unit.name.empty() ? "none" : concat(unit.name, " (", unit.state_name(), ")"));
   line("dtypes", dtypes);
+  for (const Json& device : report["devices"]) line(device.at("device").get<std::string>(), device_in_words(device));
+  if (!no_devices.empty()) line("devices", "none: " + no_devices);
   line("MPI", mpi.empty() ? "not built in" : mpi);
   if (launched()) {
     line("processes", job().size());

@@ -79,6 +79,7 @@ void add_window(ts::Engine& engine, ts::Engine* reference, const ts::detail::tra
 struct Reference {
   Reference(const ModelArguments& model, const std::filesystem::path& model_folder, const std::string& name)
       : arguments(model), folder(model_folder) {
+    arguments.options.device = {};  // So that a device can be measured against the CPU.
     arguments.matrix_dtypes.clear();
     arguments.int8_cache = false;
     if (name == "stored" || std::ranges::count(compiled::all_kernels(), name, &ts::detail::Kernels::dtype) > 0) {

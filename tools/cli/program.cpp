@@ -18,6 +18,7 @@
 #include "cli/plan_grammar.hpp"
 #include "cli/train_grammar.hpp"
 #include "cli/transcribe_grammar.hpp"
+#include "compiled/devices.hpp"
 #include "server/grammar.hpp"
 
 namespace cli {
@@ -120,7 +121,7 @@ class Program {
     count(command, "--ep", "Groups of ranks, each with its own experts", options.expert_groups, 1);
   }
 
-  CLI::App& with_model(CLI::App& command) {
+  CLI::App& with_weights(CLI::App& command) {
     ts::Options& options = model_.options;
     model_name(command);
     Heading heading(command, "Model");
@@ -163,6 +164,24 @@ class Program {
       if (equals == std::string::npos) throw CLI::ValidationError("--set", "\"" + text + "\" is not KEY=VALUE");
       options.overrides.emplace_back(text.substr(0, equals), text.substr(equals + 1));
     }));
+    return command;
+  }
+
+  /// For the commands that infer, and `plan`.
+  CLI::App& with_model(CLI::App& command) {
+    ts::Device& device = model_.options.device;
+    const Heading heading(with_weights(command), "Device");
+    option(command, "--device", "cpu|opencl[:N]",
+           "Where the layers run; with a list such as opencl:0,1 the ranks take those devices in turn [cpu]",
+           [&](const std::string& text) { compiled::choose_device(text, device); });
+    number(command, "--device-layers", "Only the first N layers go to the device [as many as fit]", device.layers);
+    option(command, "--experts-on", "", "Where their routed experts run [the device, if the whole model fits]",
+           [&](const std::string& text) {
+             device.experts = text == "cpu" ? ts::ExpertPlace::cpu : ts::ExpertPlace::device;
+           })
+        ->check(CLI::IsMember({"device", "cpu"}));
+    option(command, "--device-memory", "SIZE", "What each rank may take of its device [nine tenths of its share]",
+           [&](const std::string& text) { device.memory = parse_size("--device-memory", text); });
     return command;
   }
 
@@ -304,8 +323,9 @@ class Program {
   }
 
   void add_shard() {
-    CLI::App& app = with_model(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
-                                       [&] { shard(with_adapters(model_), shard_); }));
+    CLI::App& app =
+        with_weights(command("shard", "Save a model split among ranks, and in its dtype, to load it quickly",
+                             [&] { shard(with_adapters(model_), shard_); }));
     output_folder(with_task(app), shard_.output);
     add_calibration_options(app, shard_);
   }

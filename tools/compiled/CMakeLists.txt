@@ -106,6 +106,14 @@ add_library(tensorshard_catalog STATIC catalog.cpp engine.cpp families.cpp train
 target_link_libraries(tensorshard_catalog PUBLIC tensorshard::compiled tensorshard_flags)
 target_include_directories(tensorshard_catalog PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 
+add_library(tensorshard_devices STATIC devices.cpp)
+target_link_libraries(tensorshard_devices PUBLIC tensorshard_catalog)
+target_compile_options(tensorshard_devices PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)  # It only gives commands.
+if(TARGET tensorshard::opencl)
+  target_link_libraries(tensorshard_devices PRIVATE tensorshard::opencl)
+  target_compile_definitions(tensorshard_devices PRIVATE TENSORSHARD_WITH_OPENCL)
+endif()
+
 # What the tests and the benchmarks link.
 foreach(name IN ITEMS kernels engine training)
   add_library(tensorshard_${name} INTERFACE)

@@ -107,6 +107,7 @@ struct MatrixSpec {
   GateClamp clamp{};
   bool by_head = false;       ///< Each head of the outputs has an input of its own, as wide as `split.inputs`.
   bool own_operands = false;  ///< Of a layer's first expert: each route needs an operand of its own.
+  bool on_host = true;        ///< Or else only a device holds its panels.
 
   [[nodiscard]] bool gated() const { return parts.size() == 2; }
 };

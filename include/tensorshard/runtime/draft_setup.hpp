@@ -10,7 +10,8 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
-/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident.
+/// The draft model's options, from those of the model that it serves, which is `dtype`. All its layers are resident,
+/// and run on the CPU.
 [[gnu::cold]] inline Options draft_model_options(Options options, std::string_view dtype) {
   const Draft draft = std::exchange(options.draft, {.lookup = false});
   if (options.max_memory > 0) {
@@ -19,7 +20,12 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
   }
   options.resident_layers.reset();
   options.matrix_dtypes.clear();
+  const Device device = std::exchange(options.device, {});
   if (draft.folder.empty()) {
+    if (device.driver != nullptr) {
+      fail<Unsupported>("a copy in ", draft.kernels->dtype,
+                        " cannot read a cache that is on a device: ", "draft by lookup, or with a smaller model");
+    }
     if (draft.kernels->dtype == dtype)
       fail<InvalidArgument>("the model is ", dtype, " already, so a copy in ", dtype, " would draft no faster");
     options.on_warning = {};  // They would all come twice.

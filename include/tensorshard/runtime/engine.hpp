@@ -74,6 +74,7 @@ struct ModelInfo {
   size_t token_types = 0;             ///< 0 if the model takes none.
   size_t audio_frames = 0;            ///< What the encoder takes at once; 0 if it takes tokens.
   size_t mel_bins = 0;                ///< In each of them.
+  std::string device{};               ///< The name of that which runs some or all layers; empty for the CPU alone.
 };
 
 namespace detail {

@@ -36,11 +36,13 @@ struct MatrixLoad {
   // With `spec.input_gain`, it lists the columns that this gain amplifies most, and copies them in float16.
   std::uint32_t* outlier_features = nullptr;
   Float16* outlier_weights = nullptr;
+  bool on_host = true;  ///< As in `MatrixSpec`.
 
   [[nodiscard]] bool has_extras() const { return spec.normalized || spec.input_gain != no_parameter; }
   /// Of one panel of each part.
   [[nodiscard]] size_t step_bytes() const { return parts.size() * kernel->panel_bytes(columns.size()); }
-  [[nodiscard]] size_t bytes() const { return part_panels * step_bytes(); }
+  /// In the host's memory, or on its disk.
+  [[nodiscard]] size_t bytes() const { return on_host ? part_panels * step_bytes() : 0; }
 };
 
 /// Weights are laid out in `memory` in the order in which they are used. If that is null, only their size and the
@@ -102,7 +104,8 @@ class LoadList {
                     .part_panels = divide_up(rows.size(), panel_rows),
                     .columns = stored_columns(*spec.format, inputs, spec.split.inputs.width),
                     .use = spec.use,
-                    .layer = spec.layer};
+                    .layer = spec.layer,
+                    .on_host = spec.on_host};
     // Partial sums are added up, so only one of them may have the bias.
     const bool biased = spec.parts[0][0].bias != no_parameter && inputs.contains(0);
     for (const std::vector<RowRun>& part : spec.parts) {
@@ -112,7 +115,7 @@ class LoadList {
       });
     }
     const size_t panels = load.parts.size() * load.part_panels;
-    if (!streamed) load.weights = take<std::byte>(load.bytes());
+    if (!streamed && spec.on_host) load.weights = take<std::byte>(load.bytes());
     if (biased) load.bias = take<float>(panels * panel_rows);
     if (spec.head) add_head(*spec.head, spec.split.inputs.width, load);
 

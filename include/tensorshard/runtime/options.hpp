@@ -14,6 +14,11 @@
 #include "tensorshard/shard/partition.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
+namespace detail {
+
+class DeviceDriver;
+
+}  // namespace detail
 
 /// Made by `matrix_dtype`.
 struct MatrixDtype {
@@ -40,6 +45,18 @@ struct Adapter {
   std::string name{};
 };
 
+/// Where the routed experts of a device's layers run.
+enum class ExpertPlace : std::uint8_t { automatic, device, cpu };
+
+/// Made by `opencl`, in device/opencl.hpp. The default is the CPU alone.
+struct Device {
+  const detail::DeviceDriver* driver = nullptr;
+  std::vector<size_t> numbers{};   ///< The ranks of a host take these in turn; empty for all like the best one.
+  std::optional<size_t> layers{};  ///< Only the first so many go there; by default, as many as fit.
+  ExpertPlace experts = ExpertPlace::automatic;  ///< By default there too, if the whole model fits.
+  std::uint64_t memory = 0;                      ///< Per rank; 0 for nine tenths of its share of the device's.
+};
+
 struct Options {
   size_t ranks = 0;    ///< 0 for one per NUMA node. A `Model` takes its ranks from its collective instead.
   size_t threads = 0;  ///< Per rank; 0 for as many as there are cores for.
@@ -61,6 +78,7 @@ struct Options {
   bool plain_bf16 = false;  ///< Hold bf16 weights in 16 bits, even where 12 would do. The results are the same.
   std::vector<Adapter> adapters{};
   Task task = Task::automatic;
+  Device device{};
 };
 
 }}  // namespace tensorshard::TENSORSHARD_TARGET

@@ -50,6 +50,12 @@ class Rank {
     return true;
   }
 
+  /// Comes before `reserve_device_cache` and `load`.
+  void use_device(std::unique_ptr<Accelerator> device) {
+    device_ = std::move(device);
+    team_.device = device_.get();
+  }
+
   [[gnu::cold]] void load(size_t thread, const TensorSource& source, FunctionRef<void(size_t bytes)> advance) {
     if (thread == 0) {
       memory_ = Buffer(list_.bytes);
@@ -59,11 +65,13 @@ class Rank {
     }
     team_.barrier.wait();
     Loader(source, spills_[thread], thread, team_.threads, advance).load(list_, stream_.get());
+    if (device_) device_->load_matrices(list_, source, thread, team_.threads, advance);
     team_.barrier.wait();
     if (thread != 0) return;
     list_.derive_biases(plan_.graph, plan_.partition, exchange().rank());
     team_.weights = std::move(list_.weights);
     list_ = {};
+    if (device_) device_->load_vectors(team_.weights);
     if (stream_) stream_->start_reading();
   }
 
@@ -92,12 +100,17 @@ class Rank {
     }
   }
 
+  /// Once the ranks have settled on their budget.
+  void reserve_device_cache(std::uint64_t budget) {
+    if (device_) device_->reserve_cache(budget);
+  }
+
   /// Instead of reserving a cache. The other rank's must have the same layout.
   void share_cache(const Rank& other) { team_.cache = other.team_.cache; }
 
   /// Comes after `load_adapters`.
   [[gnu::cold]] void allow_solo_passes() {
-    if (!stream_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
+    if (!stream_ && !device_ && SoloPasses::suit(plan_, team_.threads)) solo_.emplace(plan_, team_);
   }
   [[nodiscard]] bool has_solo_passes() const { return solo_.has_value(); }
 
@@ -173,6 +186,7 @@ class Rank {
   Activations hidden_;
   std::vector<Candidate> candidates_;
   std::optional<SoloPasses> solo_;
+  std::unique_ptr<Accelerator> device_;  // It goes first, for a transfer may still be under way.
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

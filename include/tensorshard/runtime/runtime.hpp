@@ -156,6 +156,7 @@ class Runtime final : public Backend {
   [[gnu::cold]] void warn_of_spill(const WarningCallback& warn) const;
   [[gnu::cold]] void start_threads(const Machine& machine, const Options& options);
   [[gnu::cold]] void introduce_ranks();
+  [[gnu::cold]] void open_devices(const Options& options);
   [[gnu::cold]] void open_streams(const Options& options);
   [[gnu::cold]] std::uint64_t reserve_cache(const Machine& machine, const MemoryPlan& memory, const Options& options);
   [[gnu::cold]] std::uint64_t agree_with_peers(std::uint64_t cache, const Options& options);
@@ -224,6 +225,7 @@ class Runtime final : public Backend {
   const Kernels& kernels_;
   std::unique_ptr<Architecture> model_;
   std::unique_ptr<ModelPlan> plan_;
+  DevicePlan device_;
   ModelInfo info_;
   std::vector<comm::Shm> own_group_;
   std::vector<std::shared_ptr<Exchange>> exchanges_;  // One for each rank here.
@@ -232,7 +234,8 @@ class Runtime final : public Backend {
   std::shared_ptr<StepPlanner> planner_;
   std::vector<Result> results_;
   size_t result_rows_ = 0, steps_begun_ = 0;
-  size_t matrix_bytes_ = 0, resident_bytes_ = 0;  // Of the ranks here. The first counts those on disk too.
+  size_t matrix_bytes_ = 0,
+         resident_bytes_ = 0;  // Of the ranks here. The first counts those on a disk or a device too.
   struct {
     size_t tokens = 0;
     WarningCallback warn;  // Set under a memory budget, until it has been used.

@@ -75,8 +75,9 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
   const TensorSource source(checkpoint.get(), plan_->graph.table.parameters, model_->names.prefix, folder);
   if (checkpoint) warn_of_unused(*checkpoint, *model_, source.stored_names(), folder, options.on_warning);
 
-  if (options.on_warning) warn_if_slow(options.on_warning);
+  if (options.on_warning && options.device.driver == nullptr) warn_if_slow(options.on_warning);
   start_matrix_units(kernels_, options);
+  device_ = place_on_device(*plan_, options, exchanges_[0]->host_size());
   const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
   for (const auto& end : exchanges_) {
     ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -84,12 +85,14 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
     for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
   }
   introduce_ranks();
+  if (options.device.driver != nullptr) open_devices(options);
   for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
   start_drafts(folder, families, options);
   const std::uint64_t own_cache = reserve_cache(machine, memory, options);
   open_streams(options);
   result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
   const std::uint64_t cache = agree_with_peers(own_cache, options);
+  for (const auto& rank : ranks_) rank->reserve_device_cache(cache);
   if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
@@ -163,6 +166,15 @@ inline void Runtime::introduce_ranks() {
   }
 }
 
+inline void Runtime::open_devices(const Options& options) {
+  info_.device = device_.name;
+  for (const std::string& fallback : device_.fallbacks) report(options.on_warning, fallback);
+  for (const auto& rank : ranks_) {
+    rank->use_device(options.device.driver->open(*plan_, options, rank->exchange()));
+    matrix_bytes_ += device_.ranks[rank->exchange().rank()].matrix_bytes;
+  }
+}
+
 inline void Runtime::open_streams(const Options& options) {
   const std::filesystem::path folder =
       options.scratch_folder.empty() ? default_scratch_folder() : options.scratch_folder;
@@ -195,7 +207,7 @@ inline std::uint64_t Runtime::reserve_cache(const Machine& machine, const Memory
     const size_t own = costs.typical_page_bytes();
     budget = budget / (own + partner->plan_->cache.typical_page_bytes()) * own;
   }
-  std::uint64_t most = PagePool::largest_budget(costs.page_bytes);
+  std::uint64_t most = std::min(PagePool::largest_budget(costs.page_bytes), device_.cache_budget);
   if (memory.cache_pages > 0)
     most = std::min<std::uint64_t>(most, memory.cache_pages * costs.decoder_page_bytes + costs.state_bytes);
   for (const auto& rank : ranks_) {
@@ -226,6 +238,7 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   setup += concat(looks_up_ ? ", lookup" : "", draft_ ? ", a draft model" : "", is_copy_ ? ", a copy" : "");
   setup += model_->tied ? ", tied head" : "";
   if (options.cache_dtype.kernel != nullptr) setup += concat(", ", options.cache_dtype.name, " cache");
+  if (!device_.name.empty()) setup += concat(", ", device_.summary, " on ", device_.name, " ", device_.version);
   for (const size_t share : options.shares) setup += concat(", share ", share);
   for (const auto& [names, kernels] : options.matrix_dtypes) setup += concat(", ", names, " as ", kernels->dtype);
   for (size_t index = 0; index < plan_->adapters.size(); ++index) {

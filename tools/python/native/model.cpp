@@ -28,6 +28,7 @@ Json info_json(const ts::ModelInfo& info) {
           {"ranks", info.ranks},
           {"threads", info.threads},
           {"rank", info.rank},
+          {"device", info.device.empty() ? Json() : Json(info.device)},
           {"adapters", info.adapters},
           {"labels", info.labels}};
 }

@@ -4,6 +4,7 @@
 
 #include "cli/sizes.hpp"
 #include "compiled/catalog.hpp"
+#include "compiled/devices.hpp"
 #include "tensorshard/text/ordered_json.hpp"
 
 namespace python {
@@ -42,6 +43,14 @@ void read_memory(const Fields& fields, ts::Options& options) {
   options.resident_layers = fields.count("resident_layers");
   options.scratch_folder = fields.text("scratch_folder").value_or("");
   options.plain_bf16 = fields.flag("plain_bf16").value_or(false);
+}
+
+void read_device(const Fields& fields, ts::Device& device) {
+  compiled::choose_device(fields.text("device").value_or("cpu"), device);
+  device.layers = fields.count("device_layers");
+  if (const auto place = read_choice(fields, "experts_on", {"device", "cpu"}))
+    device.experts = std::array{ts::ExpertPlace::device, ts::ExpertPlace::cpu}[*place];
+  device.memory = read_size(fields, "device_memory");
 }
 
 }  // namespace
@@ -83,6 +92,7 @@ cli::ModelArguments read_model(const Fields& fields) {
 
   read_layout(fields, model.options);
   read_memory(fields, model.options);
+  read_device(fields, model.options.device);
   if (const auto task = read_choice(fields, "task", {"generate", "embed", "classify"}))
     model.options.task = std::array{ts::Task::generate, ts::Task::embed, ts::Task::classify}[*task];
   if (const std::optional<Fields> overrides = fields.object("overrides")) {

@@ -49,6 +49,10 @@ class LoadOptions(ModelOptions, total=False):
     cache_bytes: Size | None
     cache_dtype: Literal["int8"] | None
     plain_bf16: bool | None
+    device: str | None
+    device_layers: int | None
+    experts_on: Literal["device", "cpu"] | None
+    device_memory: Size | None
     draft: Path | None
     chat_template: Template | None
     pooling: Literal["mean", "cls", "last", "max", "weightedmean", "mean_sqrt_len_tokens", "none"] | None

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <variant>
+#include <vector>
 
+#include "tensorshard/runtime/execute/accelerator.hpp"
 #include "tensorshard/runtime/execute/attention_schedule.hpp"
 #include "tensorshard/runtime/execute/experts.hpp"
 #include "tensorshard/runtime/execute/state.hpp"
@@ -19,14 +22,18 @@ class Interpreter {
 
   void run() {
     const Pass& pass = worker_.pass;
-    const Program& program = pass.encodes ? worker_.plan.encoder : worker_.plan.decoder;
+    const std::vector<Step>& steps = worker_.program().steps;
+    const size_t end = pass.wanted_rows().empty() ? worker_.program().caching_steps : steps.size();
     const bool has_tables = worker_.space.has_tables;
-    Range token_rows = rows_ = pass.all_rows();
+    rows_ = pass.all_rows();
     write_all_angles();
-    for (size_t index = 0; index < program.steps.size(); ++index) {
-      if (index == program.caching_steps) token_rows = pass.wanted_rows();
-      if (token_rows.empty()) break;
-      step_ = &program.steps[index];
+    for (size_t index = 0; index < end;) {
+      if (steps[index].on_device) {
+        index = run_on_device(index, end);
+        continue;
+      }
+      step_ = &steps[index];
+      const Range token_rows = worker_.token_rows(index++);
       rows_ = step_->table_rows > 0 ? Range{0, step_->table_rows} : token_rows;
       if (step_->table_rows == 0 || !has_tables) run_step();
     }
@@ -43,6 +50,18 @@ class Interpreter {
                      worker_.space.angles[rope][row].data());
       }
     }
+  }
+
+  /// Returns the next step that is the host's.
+  size_t run_on_device(size_t first, size_t end) {
+    Range steps{first, first};
+    while (steps.last < end && worker_.program().steps[steps.last].on_device) ++steps.last;
+    const bool begins = !std::exchange(device_has_begun_, true);
+    worker_.alone([&] {
+      if (begins) worker_.team.device->begin_pass(worker_);
+      worker_.team.device->run(worker_, steps, outputs_);
+    });
+    return steps.last;
   }
 
   void run_step() {
@@ -207,6 +226,7 @@ class Interpreter {
   const StepOutputs& outputs_;
   const Step* step_ = nullptr;
   Range rows_;
+  bool device_has_begun_ = false;
 };
 
 }}}  // namespace tensorshard::TENSORSHARD_TARGET::detail

@@ -39,14 +39,15 @@ struct Step {
   std::vector<BufferId> outputs{};
   size_t table_rows = 0;             ///< As in `Graph`.
   std::vector<MatrixId> matrices{};  ///< Of all the consecutive projections of one input.
+  bool on_device = false;
 };
 
 /// The steps of an encoder, or of a decoder.
 struct Program {
   std::vector<Step> steps;
   std::vector<BufferSpec> buffers;
-  size_t caching_steps =
-      0;  ///< No later step writes the cache or pools, so those run only on the rows whose results are wanted.
+  /// No later step writes the cache or pools, so those run only on the rows whose results are wanted.
+  size_t caching_steps = 0;
 };
 
 class Lowering {

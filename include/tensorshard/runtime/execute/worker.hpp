@@ -17,6 +17,8 @@
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail {
 
+class Accelerator;
+
 /// One rank's part of one `op::Attend`.
 struct AttentionJob {
   const op::Attend* operation = nullptr;
@@ -41,6 +43,12 @@ struct Team {
   Team(Exchange& rank_exchange, size_t thread_count)
       : barrier(thread_count), exchange(rank_exchange), threads(thread_count), parts(exchange.size()) {}
 
+  /// For one thread, while the others wait.
+  void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) {
+    for (size_t peer = 0; peer < parts.size(); ++peer) parts[peer] = block_of(peer);
+    communication.run([&] { exchange.gather_matrix(matrix, parts); });
+  }
+
   Barrier barrier;
   Exchange& exchange;
   size_t threads;
@@ -56,6 +64,7 @@ struct Team {
   Panels fetched;  ///< From the stream.
   AttentionQueue attention;
   std::vector<Team*> siblings;  ///< The other ranks, if all are in this process.
+  Accelerator* device = nullptr;
 };
 
 /// It places the barriers. A step says how it deals its work, by calling `own_rows` or `begin_shared`, and all threads
@@ -107,11 +116,7 @@ class Worker {
 
   /// Afterwards every thread sees the block that each rank wrote.
   void gather(MatrixView<float> matrix, FunctionRef<Block(size_t rank)> block_of) {
-    if (partition.ranks() == 1) return;
-    alone([&] {
-      for (size_t peer = 0; peer < partition.ranks(); ++peer) team.parts[peer] = block_of(peer);
-      team.communication.run([&] { team.exchange.gather_matrix(matrix, team.parts); });
-    });
+    if (partition.ranks() > 1) alone([&] { team.gather(matrix, block_of); });
   }
 
   void gather(MatrixView<float> matrix, Range rows, const Split& split) {
@@ -124,6 +129,11 @@ class Worker {
     alone([&] { team.communication.run([&] { team.exchange.all_reduce(values); }); });
   }
 
+  [[nodiscard]] const Program& program() const { return pass.encodes ? plan.encoder : plan.decoder; }
+  /// The tokens that a step of the program works on.
+  [[nodiscard]] Range token_rows(size_t step) const {
+    return step < program().caching_steps ? pass.all_rows() : pass.wanted_rows();
+  }
   [[nodiscard]] MatrixView<float> buffer(BufferId id) const {
     return (pass.encodes ? space.encoder : space.decoder)[id];
   }
