@@ -23,3 +23,8 @@ target_compile_definitions(scaling_inputs PRIVATE TENSORSHARD_TEST_DATA="${PROJE
 
 add_executable(bench_constraints EXCLUDE_FROM_ALL constraints.cpp)
 target_link_libraries(bench_constraints PRIVATE tensorshard_program tensorshard::compiled tensorshard::text)
+
+if(TARGET tensorshard::opencl)
+  add_executable(bench_device EXCLUDE_FROM_ALL device.cpp)
+  target_link_libraries(bench_device PRIVATE tensorshard_program tensorshard::opencl)
+endif()

@@ -39,9 +39,8 @@ std::string describe(const ts::detail::DevicePlan& device, const ts::detail::Cac
   report = {{"name", device.name},     {"memory_bytes", device.memory},
             {"layers", device.layers}, {"expert_layers", device.expert_layers},
             {"head", device.head},     {"fallbacks", device.fallbacks}};
-  std::string text =
-      concat("Besides, ", device.name, " runs ", device.summary, ", in up to ", readable_bytes(device.memory),
-             " for each rank:\n", table_row({"rank", "weights", "activations", "cache"}));
+  std::string text = concat(device.name, " runs ", device.summary, ", in up to ", readable_bytes(device.memory),
+                            " for each rank:\n", table_row({"rank", "weights", "activations", "cache"}));
   bool caches = false;
   for (size_t rank = 0; rank < device.ranks.size(); ++rank) {
     const ts::detail::DevicePlan::Share& own = device.ranks[rank];
@@ -108,8 +107,9 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
     const ts::Range heads = partition.heads(architecture.heads, rank);
     const ts::Range kv_heads = td::Partition::kv_heads(heads, architecture.heads / architecture.kv_heads);
     const ts::Range experts = partition.experts(architecture.mixture.experts, rank);
-    const size_t bytes = td::LoadList(plan.graph, partition, rank).bytes + td::adapter_bytes(plan, rank);
-    streams = streams || residencies[rank].resident_bytes < bytes;
+    const size_t host_bytes = td::LoadList(plan.graph, partition, rank).bytes + td::adapter_bytes(plan, rank);
+    const size_t bytes = host_bytes + (device.ranks.empty() ? 0 : device.ranks[rank].weight_bytes);
+    streams = streams || residencies[rank].resident_bytes < host_bytes;
     size_t token_bytes = 0, late_token_bytes = 0, state_bytes = 0;
     for (size_t index = 0; index < plan.graph.cache_kinds.size(); ++index) {
       const td::CacheKind& kind = plan.graph.cache_kinds[index];

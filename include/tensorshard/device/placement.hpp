@@ -34,8 +34,9 @@ class DevicePlacement {
   }
 
  private:
-  /// Unless the user sizes the cache, it has room for so many before weights get any.
-  static constexpr size_t usual_positions = 4096;
+  /// Unless the user sizes the cache, it has room for the first number of positions before weights get any, and takes
+  /// what they leave up to the second. Unlike the host's, its memory is taken at once.
+  static constexpr size_t usual_positions = 4096, most_positions = size_t{1} << 18U;
 
   DevicePlacement(ModelPlan& plan, const Options& options, const DeviceInfo& device)
       : plan_(plan), options_(options), largest_buffer_(device.largest_buffer), stages_(plan, largest_buffer_) {
@@ -43,16 +44,19 @@ class DevicePlacement {
     result_.version = device.version;
   }
 
+  [[nodiscard]] std::uint64_t budget_for(size_t positions) const {
+    return divide_up(positions, usual_positions) * plan_.cache.state_bytes +
+           positions / page_positions * plan_.cache.decoder_page_bytes;
+  }
+
   void search() {
     const Device& wish = options_.device;
     const size_t layers = stages_.count() - 1;
     const size_t most = wish.layers.value_or(layers) >= layers ? stages_.count() : wish.layers.value_or(0);
     const size_t least = wish.layers ? most : 1;
-    const CacheCosts& costs = plan_.cache;
-    const std::uint64_t usual = costs.state_bytes + usual_positions / page_positions * costs.decoder_page_bytes;
-    const std::vector<std::uint64_t> budgets = options_.cache_bytes > 0
-                                                   ? std::vector{options_.cache_bytes}
-                                                   : std::vector<std::uint64_t>{usual, costs.least_bytes()};
+    const std::vector<std::uint64_t> budgets =
+        options_.cache_bytes > 0 ? std::vector{options_.cache_bytes}
+                                 : std::vector{budget_for(usual_positions), budget_for(page_positions)};
     for (const std::uint64_t budget : budgets) {
       if (wish.experts == ExpertPlace::automatic && fits(most, true, budget)) return;
       for (size_t count = most + 1; count-- > least;) {
@@ -79,7 +83,8 @@ class DevicePlacement {
       fit = fit && taken <= result_.memory;
     }
     fit = fit && result_.cache_budget >= std::min(cache_budget, PagePool::largest_budget(plan_.cache.page_bytes));
-    if (!fit || options_.cache_bytes > 0) result_.cache_budget = cache_budget;
+    const bool takes_rest = fit && options_.cache_bytes == 0;
+    result_.cache_budget = takes_rest ? std::min(result_.cache_budget, budget_for(most_positions)) : cache_budget;
     for (size_t rank = 0; rank < result_.ranks.size(); ++rank)
       result_.ranks[rank].cache_bytes = DeviceCache(plan_, rank).bytes_for(result_.cache_budget);
     return fit;

@@ -65,8 +65,8 @@ class Stages {
           experts_on_host || (stage.dense.on_device && !stage.experts.on_device && stage.experts.exists());
     }
     result.head = stages_.back().dense.on_device;
-    result.summary = in_words(result.layers, result.head);
-    if (experts_on_host) result.summary += result.expert_layers.empty() ? " without experts" : " without some experts";
+    const char* without = result.expert_layers.empty() ? " (without experts)" : " (without some experts)";
+    result.summary = in_words(result.layers, result.head, experts_on_host ? without : "");
     list_fallbacks(&Stage::dense, "", result.fallbacks);
     list_fallbacks(&Stage::experts, "the experts of ", result.fallbacks);
     if (count() == 1) result.fallbacks.emplace_back("the CPU runs the whole model: no device kernel runs its layers");
@@ -122,7 +122,7 @@ class Stages {
   }
 
   /// "layers 0-2, 4 and the head"
-  static std::string in_words(const std::vector<size_t>& layers, bool head) {
+  static std::string in_words(const std::vector<size_t>& layers, bool head, const char* remark = "") {
     if (layers.empty()) return head ? "the head" : "nothing";
     std::string words = layers.size() == 1 ? "layer " : "layers ";
     for (Range run; run.last < layers.size();) {
@@ -131,7 +131,7 @@ class Stages {
       words += concat(run.first > 0 ? ", " : "", layers[run.first]);
       if (run.size() > 1) words += concat("-", layers[run.last - 1]);
     }
-    return head ? words + " and the head" : words;
+    return concat(words, remark, head ? " and the head" : "");
   }
 
   /// One sentence for each reason.

@@ -1,4 +1,5 @@
-// A device's context and its compiled programs, which all the ranks and engines of a process share.
+// A device's context, queue and compiled programs, which all the ranks and engines of a process share. A queue for
+// each would gain little, since one kernel fills a device, and PoCL 3 aborts if two queues run the same kernel at once.
 #pragma once
 
 #include <map>
@@ -27,9 +28,12 @@ class Context {
     cl_int status = CL_SUCCESS;
     context_.reset(api().clCreateContext(nullptr, 1, &device.id, nullptr, nullptr, &status));
     check(status, "start");
+    queue_.reset(api().clCreateCommandQueue(handle(), device.id, 0, &status));
+    check(status, "open a queue");
   }
 
   [[nodiscard]] cl_context handle() const { return context_.get(); }
+  [[nodiscard]] cl_command_queue queue() const { return queue_.get(); }
 
   [[gnu::cold]] cl_program program(const std::string& source, const WarningCallback& warn) {
     const std::lock_guard lock(mutex_);
@@ -85,6 +89,7 @@ class Context {
   }
 
   Owned<cl_context, &Api::clReleaseContext> context_;
+  Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
   std::mutex mutex_;
   std::map<std::string, CompiledProgram> programs_;  // By their source.
   bool has_warned_ = false;

@@ -49,11 +49,7 @@ using Grid = std::array<size_t, 3>;
 class Queue {
  public:
   explicit Queue(const DeviceInfo& device, WarningCallback warn = {})
-      : context_(Context::of(device)), warn_(std::move(warn)) {
-    cl_int status = CL_SUCCESS;
-    queue_.reset(api().clCreateCommandQueue(context_->handle(), device.id, 0, &status));
-    check(status, "open a queue");
-  }
+      : context_(Context::of(device)), warn_(std::move(warn)), queue_(context_->queue()) {}
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue() { drain(); }
@@ -96,7 +92,7 @@ class Queue {
     (binder.add(arguments), ...);
     groups[0] *= kernel.items;
     const Grid group{kernel.items, 1, 1};
-    enqueued(api().clEnqueueNDRangeKernel(queue_.get(), kernel.handle.get(), 3, nullptr, groups.data(), group.data(), 0,
+    enqueued(api().clEnqueueNDRangeKernel(queue_, kernel.handle.get(), 3, nullptr, groups.data(), group.data(), 0,
                                           nullptr, nullptr),
              "start the kernel ", kernel.name);
   }
@@ -111,9 +107,8 @@ class Queue {
   }
 
   void read(cl_mem memory, std::span<std::byte> bytes) {
-    enqueued(
-        api().clEnqueueReadBuffer(queue_.get(), memory, CL_FALSE, 0, bytes.size(), bytes.data(), 0, nullptr, nullptr),
-        "return ", bytes.size(), " bytes");
+    enqueued(api().clEnqueueReadBuffer(queue_, memory, CL_FALSE, 0, bytes.size(), bytes.data(), 0, nullptr, nullptr),
+             "return ", bytes.size(), " bytes");
   }
 
   void write(const DeviceView& to, MatrixView<const float> from) { transfer(api().clEnqueueWriteBufferRect, to, from); }
@@ -121,18 +116,17 @@ class Queue {
 
   void copy(cl_mem memory, Range bytes, size_t to) {
     if (bytes.empty()) return;
-    enqueued(
-        api().clEnqueueCopyBuffer(queue_.get(), memory, memory, bytes.first, to, bytes.size(), 0, nullptr, nullptr),
-        "copy ", bytes.size(), " bytes");
+    enqueued(api().clEnqueueCopyBuffer(queue_, memory, memory, bytes.first, to, bytes.size(), 0, nullptr, nullptr),
+             "copy ", bytes.size(), " bytes");
   }
 
   void wait() {
-    if (std::exchange(busy_, false)) check(api().clFinish(queue_.get()), "run its kernels");
+    if (std::exchange(busy_, false)) check(api().clFinish(queue_), "run its kernels");
   }
 
   /// After a failure, so that nothing writes to memory that is about to be freed.
   void drain() noexcept {
-    if (std::exchange(busy_, false)) api().clFinish(queue_.get());
+    if (std::exchange(busy_, false)) api().clFinish(queue_);
   }
 
  private:
@@ -173,7 +167,7 @@ class Queue {
 
   cl_int write_bytes(cl_mem memory, size_t offset, std::span<const std::byte> bytes, cl_bool blocking) {
     if (bytes.empty()) return CL_SUCCESS;
-    return api().clEnqueueWriteBuffer(queue_.get(), memory, blocking, offset, bytes.size(), bytes.data(), 0, nullptr,
+    return api().clEnqueueWriteBuffer(queue_, memory, blocking, offset, bytes.size(), bytes.data(), 0, nullptr,
                                       nullptr);
   }
 
@@ -183,14 +177,14 @@ class Queue {
     const Grid corner{view.offset % view.row_stride * sizeof(float), view.offset / view.row_stride, 0}, origin{};
     const Grid extent{host.columns * sizeof(float), host.rows, 1};
     enqueued(
-        enqueue(queue_.get(), view.memory, CL_FALSE, corner.data(), origin.data(), extent.data(),
+        enqueue(queue_, view.memory, CL_FALSE, corner.data(), origin.data(), extent.data(),
                 view.row_stride * sizeof(float), 0, host.stride * sizeof(float), 0, host.data, 0, nullptr, nullptr),
         "exchange activations with the host");
   }
 
   std::shared_ptr<Context> context_;
   WarningCallback warn_;
-  Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
+  cl_command_queue queue_;
   bool busy_ = false;
 };
 

@@ -155,7 +155,6 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
     for (uint key = keys.x; key < keys.y;) {
       global const Element* values = HEAD_IN(pages[key / PAGE], kv_head) + (latent ? feature * PAGE : PAGE * size + feature);
       const uint end = min(keys.y, (key / PAGE + 1) * PAGE);
-#pragma unroll 4
       for (; key < end; ++key) sum = fma((float8)(LOAD(values + key % PAGE * slot_stride)), weights[key % SPAN], sum);
     }
     vstore8(sum, 0, each);

@@ -112,9 +112,9 @@ void finish(PRODUCT, Tile tile, uint token, uint panel, uint row, float2 sums) {
   AT(out, token, GROUP(2), output) = x;
 }
 
-#define FINISH(...)                                                                                                 \
+#define FINISH(tile, token, panel, row, sums)                                                                          \
   finish(out, out_strides, operands, operands_strides, tokens, tiles, weights, panels, blocks, outputs, fold, scale, \
-         bias, outliers, activation, gate_limit, gate_sharpness, __VA_ARGS__)
+         bias, outliers, activation, gate_limit, gate_sharpness, tile, token, panel, row, sums)
 
 float add_four(float4 w, float4 x, float sum) { return fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sum)))); }
 

@@ -1,0 +1,18 @@
+if(NOT TARGET tensorshard::opencl)
+  add_test(NAME device COMMAND sh -c "echo skipped: OpenCL has no headers here; exit 77")
+  set_tests_properties(device PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+tensorshard_test(device SOURCES kernels_test.cpp models_test.cpp placement_test.cpp steps_test.cpp ../runtime/meters.cpp
+                 LIBRARIES tensorshard_engine tensorshard::opencl)
+set_source_files_properties(../runtime/meters.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_options(device_test PRIVATE LINKER:--wrap=malloc,--wrap=mmap,--wrap=pread)
+# The driver's allocations are its own, so it must not find the operators that count ours.
+target_link_options(device_test PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/hidden.map)
+
+include(../support/skip.cmake)
+tensorshard_skippable_suite(device_opencl device_test kernels,models)
+set_tests_properties(device_opencl PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache COST 100)
+add_test(NAME device_oclgrind COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/oclgrind.sh $<TARGET_FILE:device_test> kernels)
+set_tests_properties(device_oclgrind PROPERTIES SKIP_RETURN_CODE 77)
