@@ -25,5 +25,6 @@ endif()
 if(lacking)
   message(FATAL_ERROR "Building tensorshard needs more packages. On Debian or Ubuntu, run\n"
                       "  sudo apt-get install${lacking}\n"
-                      "and elsewhere install their equivalents. To run under mpirun, add libopenmpi-dev.")
+                      "and elsewhere install their equivalents. To run under mpirun, add libopenmpi-dev, "
+                      "and for devices opencl-c-headers.")
 endif()

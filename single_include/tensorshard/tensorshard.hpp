@@ -29957,8 +29957,8 @@ class Accelerator {
  public:
   virtual ~Accelerator() = default;
 
-  /// `budget` is in the prices of `CacheCosts`.
-  virtual void reserve_cache(std::uint64_t budget) = 0;
+  /// For a cache, whose budget is in the prices of `CacheCosts`, and for passes of so many tokens.
+  virtual void reserve(std::uint64_t cache_budget, size_t tokens) = 0;
   /// All the team's threads call this at once, as they do a `Loader`.
   virtual void load_matrices(const LoadList& list, const TensorSource& source, size_t thread, size_t threads,
                              FunctionRef<void(size_t bytes)> advance) = 0;
@@ -29967,7 +29967,8 @@ class Accelerator {
 
   // One thread calls these two, while the others wait.
 
-  /// Comes once in a pass, before the first `run`, when the workspace has its rotary angles.
+  /// Comes once in a pass, before the first `run`, when the workspace has its rotary angles. It makes the pass's page
+  /// moves, which a pass without a `run` has none of: a page is copied only to be written.
   virtual void begin_pass(const Worker& worker) = 0;
   /// Runs consecutive steps. Afterwards the workspace holds whatever the host's steps read of their results.
   virtual void run(const Worker& worker, Range steps, const StepOutputs& outputs) = 0;
@@ -29988,17 +29989,21 @@ struct DevicePlan {
   std::vector<size_t> layers;         ///< Those on the device, counting the encoder's first,
   std::vector<size_t> expert_layers;  ///< and those of them whose experts are there too.
   bool head = false;
-  std::string summary;                 ///< The same in words.
-  std::vector<std::string> fallbacks;  ///< What runs on the CPU although it was wanted on the device, and why.
+  std::string summary;             ///< The same in words.
+  std::vector<std::string> notes;  ///< What was wanted on the device but is not there, and why.
   std::vector<Share> ranks;
+  size_t tokens = 0;  ///< Of the longest pass that the activations are for.
+  size_t cache_positions = 0;
   std::uint64_t cache_budget = ~std::uint64_t{0};  ///< The most that it has room for, in the prices of `CacheCosts`.
+
+  [[nodiscard]] bool runs_anything() const { return head || !layers.empty(); }
 };
 
 class DeviceDriver {
  public:
-  /// Marks the steps of `plan` that go to the device, and the matrices that the host then has no use for. The host's
-  /// devices serve `host_ranks` ranks.
-  virtual DevicePlan place(ModelPlan& plan, const Options& options, size_t host_ranks) const = 0;
+  /// Marks the steps of `plan` that go to the device, and what the host then need not hold. The host's
+  /// devices serve `host_ranks` ranks. `source` is the longest input of an encoder, or 0.
+  virtual DevicePlan place(ModelPlan& plan, const Options& options, size_t host_ranks, size_t source) const = 0;
   /// On a thread that is not pinned, since a driver's own threads inherit its CPUs.
   [[nodiscard]] virtual std::unique_ptr<Accelerator> open(const ModelPlan& plan, const Options& options,
                                                           const Exchange& exchange) const = 0;
@@ -30007,9 +30012,14 @@ class DeviceDriver {
   ~DeviceDriver() = default;
 };
 
-[[gnu::cold]] inline DevicePlan place_on_device(ModelPlan& plan, const Options& options, size_t host_ranks) {
+[[gnu::cold]] inline DevicePlan place_on_device(ModelPlan& plan, const Architecture& model, const Options& options,
+                                                size_t host_ranks) {
   const Device& device = options.device;
-  if (device.driver != nullptr) return device.driver->place(plan, options, host_ranks);
+  const size_t source = plan.encoder.steps.empty() ? 0
+                        : model.hears()            ? model.encoder_parts.audio_frames / op::Frames::stride
+                        : model.positions > 0      ? model.positions
+                                                   : options.chunk;
+  if (device.driver != nullptr) return device.driver->place(plan, options, host_ranks, source);
   if (!device.numbers.empty() || device.layers || device.experts == ExpertPlace::device || device.memory > 0)
     fail<InvalidArgument>("layers, experts or memory are given for a device, but no device is: choose opencl");
   return {};
@@ -31714,7 +31724,7 @@ class MemoryPlan {
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 for no limit.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -31818,6 +31828,7 @@ class MemoryPlan {
       cache_pages += more;
       spare -= more * page_bytes;
     }
+    if (needs.page_bytes == 0) cache_pages = 0;  // It is all on a device.
     for (size_t rank = 0; spare < wished && rank < ranks.size(); ++rank) {
       if (wishes[rank] > 0) keep_bytes(lists_[rank], part_of(spare, wishes[rank], wished), ranks[rank]);
     }
@@ -32596,7 +32607,7 @@ class Rank {
     return true;
   }
 
-  /// Comes before `reserve_device_cache` and `load`.
+  /// Comes before `reserve_on_device` and `load`.
   void use_device(std::unique_ptr<Accelerator> device) {
     device_ = std::move(device);
     team_.device = device_.get();
@@ -32647,8 +32658,8 @@ class Rank {
   }
 
   /// Once the ranks have settled on their budget.
-  void reserve_device_cache(std::uint64_t budget) {
-    if (device_) device_->reserve_cache(budget);
+  void reserve_on_device(std::uint64_t cache_budget, size_t tokens) {
+    if (device_) device_->reserve(cache_budget, tokens);
   }
 
   /// Instead of reserving a cache. The other rank's must have the same layout.
@@ -33046,7 +33057,7 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
 
   if (options.on_warning && options.device.driver == nullptr) warn_if_slow(options.on_warning);
   start_matrix_units(kernels_, options);
-  device_ = place_on_device(*plan_, options, exchanges_[0]->host_size());
+  device_ = place_on_device(*plan_, *model_, options, exchanges_[0]->host_size());
   const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
   for (const auto& end : exchanges_) {
     ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -33054,14 +33065,14 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
     for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
   }
   introduce_ranks();
-  if (options.device.driver != nullptr) open_devices(options);
+  open_devices(options);
   for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
   start_drafts(folder, families, options);
   const std::uint64_t own_cache = reserve_cache(machine, memory, options);
   open_streams(options);
   result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
   const std::uint64_t cache = agree_with_peers(own_cache, options);
-  for (const auto& rank : ranks_) rank->reserve_device_cache(cache);
+  for (const auto& rank : ranks_) rank->reserve_on_device(cache, device_.tokens);
   if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
@@ -33136,8 +33147,9 @@ inline void Runtime::introduce_ranks() {
 }
 
 inline void Runtime::open_devices(const Options& options) {
+  for (const std::string& note : device_.notes) report(options.on_warning, note);
+  if (!device_.runs_anything()) return;
   info_.device = device_.name;
-  for (const std::string& fallback : device_.fallbacks) report(options.on_warning, fallback);
   for (const auto& rank : ranks_) {
     rank->use_device(options.device.driver->open(*plan_, options, rank->exchange()));
     matrix_bytes_ += device_.ranks[rank->exchange().rank()].matrix_bytes;
@@ -33223,7 +33235,8 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   broadcast(std::span(first));
   if (first != setup) {
     fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                          "): ", same_setup_remedy);
+                          "): ", same_setup_remedy,
+                          device_.name.empty() ? "" : "; and give all ranks the same device memory");
   }
   result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
   return std::ranges::min(exchange().all_values(cache));

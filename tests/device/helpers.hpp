@@ -53,7 +53,6 @@ inline ts::Options on_device(ts::Options options = {.ranks = 1}) {
   queue();
   options.device.driver = ts::opencl().driver;
   if (options.threads == 0) options.threads = 1;
-  if (options.cache_bytes == 0) options.cache_bytes = 2U << 20U;
   return options;
 }
 
@@ -94,7 +93,9 @@ class Spy {
     active_ = this;
     ocl::api().clEnqueueNDRangeKernel = [](cl_command_queue queue, cl_kernel kernel, auto... rest) {
       std::array<char, 64> name{};
-      ocl::api().clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, name.size(), name.data(), nullptr);
+      static const auto describe =
+          reinterpret_cast<decltype(&clGetKernelInfo)>(dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "clGetKernelInfo"));
+      describe(kernel, CL_KERNEL_FUNCTION_NAME, name.size(), name.data(), nullptr);
       if (!std::string_view(name.data()).starts_with("multiply"))
         return active_->real_.clEnqueueNDRangeKernel(queue, kernel, rest...);
       ++active_->products;

@@ -25,14 +25,17 @@ struct Warned {
   std::string text;
 };
 
-void check_on_all_layouts(const std::string& name) {
+/// Returns the warnings of what ran on the CPU.
+std::string check_on_all_layouts(const std::string& name) {
   CAPTURE(name);
   const support::Sample& model = sample(name);
-  const Bits alone = logits_of(open(name), model);
+  Warned warned;
+  const Bits alone = logits_of(open(name, warned(on_device())), model);
   CHECK(errors_of(alone, model).back() < support::f32_error);
   CHECK(logits_of(open(name, on_device({.ranks = 3, .threads = 2, .chunk = 7})), model) == alone);
   CHECK(errors_of(logits_of(open(name, on_device({.ranks = 2, .sharding = megatron})), model), model).back() <
         support::f32_error);
+  return warned.has("the CPU runs") ? warned.text : "";
 }
 
 }  // namespace
@@ -40,7 +43,7 @@ void check_on_all_layouts(const std::string& name) {
 TEST_SUITE("models" * doctest::skip()) {
   TEST_CASE("samples match their references, with the same bits on any ranks and chunks") {
     if (!has_device()) return;
-    for (const std::string& name : some_samples) check_on_all_layouts(name);
+    for (const std::string& name : some_samples) CHECK(check_on_all_layouts(name).empty());
   }
 
   TEST_CASE("groups of experts change no bit, and may be left to the CPU") {
@@ -101,18 +104,21 @@ TEST_SUITE("models" * doctest::skip()) {
       CHECK(errors_of(logits, sample(name)).back() < support::f32_error);
       CHECK_MESSAGE(warned.has(cause), warned.text);
     }
-    for (const char* name : {"dora", "router", "tied-embedding"}) {
+    for (const char* name : {"dora", "router", "tied-head"}) {
       CAPTURE(name);
       const support::AdapterSample adapter(name);
       Warned warned;
       const ts::Options options = warned(on_device({.ranks = 1, .adapters = {{support::adapter_folder(name)}}}));
       CHECK(errors_of(logits_of(open(adapter.base, options), adapter), adapter).back() < support::f32_error);
-      CHECK((warned.has("adapter") || adapter.tensors.size() <= 2));
+      CHECK_MESSAGE(warned.has("applies an adapter"), warned.text);
     }
     Warned warned;
     const auto file = support::data_folder() / "gguf/mixtral-q8_0.gguf";
     const support::Sample ids{.ids = {1, 5, 9}};
-    CHECK(logits_of(compiled::open_engine(file, "stored", warned(on_device())), ids).size() == 3);
+    const Bits on_cpu = logits_of(compiled::open_engine(file, "stored", {.ranks = 1, .threads = 1}), ids);
+    const std::vector<float> mixed =
+        floats_in(logits_of(compiled::open_engine(file, "stored", warned(on_device())), ids));
+    CHECK(errors_of(on_cpu, {.ids = ids.ids, .logits = mixed}).back() < 0.05);
     CHECK_MESSAGE(warned.has("another program quantised"), warned.text);
   }
 
@@ -123,6 +129,12 @@ TEST_SUITE("models" * doctest::skip()) {
     const ts::Options streaming{.ranks = 2, .resident_layers = 0, .scratch_folder = scratch.path(), .device = device};
     CHECK(logits_of(open("mixtral", on_device(streaming)), sample("mixtral")) ==
           logits_of(open("mixtral", on_device({.ranks = 1, .device = device})), sample("mixtral")));
+  }
+
+  TEST_CASE("a budget for the host's memory does not limit a cache that is all on the device") {
+    if (!has_device()) return;
+    ts::Engine engine = open("wide", on_device({.ranks = 1, .chunk = 16, .max_memory = 64U << 20U}));
+    CHECK(backend_of(engine).room().cache_positions == 262'144);
   }
 
   TEST_CASE("encoders give their states and their labels") {
@@ -144,7 +156,9 @@ TEST_SUITE("models" * doctest::skip()) {
 
 TEST_CASE("every sample matches its reference" * doctest::test_suite("all_models") * doctest::skip()) {
   if (!has_device()) return;
-  for (const std::string& name : support::sample_names()) check_on_all_layouts(name);
+  for (const std::string& name : support::sample_names()) {
+    if (const std::string warnings = check_on_all_layouts(name); !warnings.empty()) MESSAGE(name, ": ", warnings);
+  }
   for (const models_test::EncoderSample& encoder : models_test::encoder_samples()) {
     CAPTURE(encoder.name);
     ts::Engine engine = encoder.open(ts::Task::embed, on_device({.ranks = 2}));

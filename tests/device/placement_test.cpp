@@ -22,14 +22,15 @@ struct Placed {
     td::ModelPlan plan(td::graph_for_inference(model, nullptr, kernels, options), {ranks, options.sharding, 1, {}},
                        kernels);
     const ocl::DeviceInfo device{.name = "Card", .version = "1", .memory = memory, .largest_buffer = memory / 4};
-    result = ocl::DevicePlacement::choose(plan, options, device, sharers);
+    result = ocl::DevicePlacement::choose(plan, options, device, sharers, 0);
     host_bytes = td::LoadList(plan.graph, plan.partition, 0).bytes;
+    host_page_bytes = plan.cache.layouts[0].page_bytes[0];
     for (const td::DevicePlan::Share& own : result.ranks)
       CHECK(own.weight_bytes + own.activation_bytes + own.cache_bytes <= result.memory);
   }
 
   td::DevicePlan result;
-  std::uint64_t host_bytes = 0;
+  std::uint64_t host_bytes = 0, host_page_bytes = 0;
 };
 
 constexpr std::uint64_t attention_bytes = 2ULL * 4096 * (2 * 4096 + 2 * 1024),
@@ -54,7 +55,9 @@ TEST_CASE("a device takes everything, or all but the experts, or the first layer
   CHECK(some.result.summary == concat("layers 0-", layers - 1, " (without experts)"));
   CHECK(some.result.cache_budget >= 4096 * position_bytes);
   CHECK(some.result.ranks[0].cache_bytes < (attention_bytes + (layers + 1) * 4096 * position_bytes / 32));
-  CHECK(some.result.fallbacks.empty());
+  CHECK(all.result.notes.empty());
+  CHECK(some.result.notes.at(0).starts_with("Card has room only for " + some.result.summary));
+  CHECK(some.host_page_bytes == (32 - layers) * 64 * position_bytes / 32);
 }
 
 TEST_CASE("the options overrule what fits, and ranks that share a device share its memory") {
@@ -71,12 +74,16 @@ TEST_CASE("what a device cannot hold is refused, or left to the CPU with the rea
   check_fails<ts::OutOfMemory>([] { Placed(2 * gib, {.device = {.layers = 32}}); },
                                {"Card", "all layers", "fewer layers"});
   check_fails<ts::OutOfMemory>([] { Placed(gib, {.device = {.memory = 1U << 20U}}); }, {"1024 KiB", "one layer"});
-  check_fails<ts::InvalidArgument>([] { Placed(gib, {.device = {.memory = 2 * gib}}); }, {"1024 MiB for each rank"});
+  check_fails<ts::InvalidArgument>([] { Placed(gib, {.device = {.memory = 2 * gib}}); }, {"has 1024 MiB, not 2048"});
   check_fails<ts::Unsupported>([] { Placed(gib, {.cache_dtype = ts::cache_dtype<ts::int8>()}); }, {"int8 cache"});
   check_fails<ts::InvalidArgument>([] { open("llama", {.device = {.layers = 1}}); }, {"no device"});
+  const Placed tight(3 * gib + (400U << 20U), {.device = {.layers = 32}});
+  CHECK(tight.result.cache_positions < 4096);
+  CHECK(tight.result.notes.back().find(concat("only ", tight.result.cache_positions, " positions")) !=
+        std::string::npos);
   const Placed narrow(6 * gib, {.device = {.layers = 1}});
-  REQUIRE(narrow.result.fallbacks.size() == 1);
-  CHECK(narrow.result.fallbacks[0] ==
+  REQUIRE(narrow.result.notes.size() == 1);
+  CHECK(narrow.result.notes[0] ==
         "the CPU runs the experts of layer 0: a matrix exceeds the device's largest buffer, of 1536 MiB");
 }
 

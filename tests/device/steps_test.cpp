@@ -50,6 +50,23 @@ TEST_SUITE("models" * doctest::skip()) {
     }
   }
 
+  TEST_CASE("an encoder's longest input has its room from the start, whatever the chunk") {
+    if (!has_device()) return;
+    ts::Engine engine = open("bart", on_device({.ranks = 1, .chunk = 2}));
+    const ts::Sequence shortest = engine.new_sequence(Ids{3});
+    const Spy spy;
+    const ts::Sequence longest = engine.new_sequence(Ids(engine.info().context, 3));
+    CHECK(spy.products > 0);
+    CHECK(spy.allocations == 0);
+  }
+
+  TEST_CASE("a device that can run nothing is not used, and one that can hold nothing is refused") {
+    if (!has_device()) return;
+    CHECK(open("yuan", on_device({.ranks = 1, .device = {.layers = 1}})).info().device.empty());
+    check_fails<ts::OutOfMemory>([] { open("qwen3-next", on_device({.ranks = 1, .device = {.memory = 1024}})); },
+                                 {"1 KiB"});
+  }
+
   TEST_CASE("batches and forks change no bit") {
     if (!has_device()) return;
     for (const char* name : {"mixtral-window", "gemma2"}) {

@@ -11,7 +11,8 @@ if(TARGET tensorshard_cli)
 endif()
 
 # Compiles every C++ block of the manual. If one uses a name that it does not declare, add that to context.hpp.
-set(components tensorshard::text tensorshard::hub tensorshard::audio tensorshard::mpi tensorshard::eigen tensorshard::train)
+set(components tensorshard::text tensorshard::hub tensorshard::audio tensorshard::mpi tensorshard::eigen tensorshard::opencl
+               tensorshard::train)
 foreach(component IN LISTS components)
   if(NOT TARGET ${component})
     message(STATUS "There is no ${component}, so the manual's code is not compiled")

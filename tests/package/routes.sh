@@ -42,7 +42,7 @@ route_fetch_content() {
 }
 
 route_components() {
-  local all="text;hub;mpi;eigen;train"
+  local all="text;hub;mpi;eigen;opencl;train"
   quietly configure components find_package -DCMAKE_PREFIX_PATH="$work/unpacked" -DCMAKE_CXX_FLAGS=-march=native \
     -DCOMPONENTS="$all" -DLINKED_COMPONENTS="$all"
   quietly cmake --build components --target components

@@ -34,14 +34,14 @@ std::string table_row(std::initializer_list<std::string> cells) {
 }
 
 /// Fills `report`, and returns the same as text.
-std::string describe(const ts::detail::DevicePlan& device, const ts::detail::CacheCosts& costs, Json& report) {
+std::string describe(const ts::detail::DevicePlan& device, Json& report) {
   using ts::detail::concat;
   report = {{"name", device.name},     {"memory_bytes", device.memory},
             {"layers", device.layers}, {"expert_layers", device.expert_layers},
-            {"head", device.head},     {"fallbacks", device.fallbacks}};
+            {"head", device.head},     {"cache_positions", device.cache_positions},
+            {"notes", device.notes}};
   std::string text = concat(device.name, " runs ", device.summary, ", in up to ", readable_bytes(device.memory),
                             " for each rank:\n", table_row({"rank", "weights", "activations", "cache"}));
-  bool caches = false;
   for (size_t rank = 0; rank < device.ranks.size(); ++rank) {
     const ts::detail::DevicePlan::Share& own = device.ranks[rank];
     report["ranks"].push_back({{"weight_bytes", own.weight_bytes},
@@ -49,15 +49,9 @@ std::string describe(const ts::detail::DevicePlan& device, const ts::detail::Cac
                                {"cache_bytes", own.cache_bytes}});
     text += table_row({concat(rank), readable_bytes(own.weight_bytes), readable_bytes(own.activation_bytes),
                        readable_bytes(own.cache_bytes)});
-    caches = caches || own.cache_bytes > 0;
   }
-  if (caches) {
-    const size_t pages =
-        (device.cache_budget - std::min(device.cache_budget, costs.state_bytes)) / costs.decoder_page_bytes;
-    report["cache_positions"] = pages * ts::detail::page_positions;
-    text += concat("Its cache holds up to ", pages * ts::detail::page_positions, " positions.\n");
-  }
-  for (const std::string& fallback : device.fallbacks) text += concat("Note: ", fallback, ".\n");
+  if (device.cache_positions > 0) text += concat("Its cache holds up to ", device.cache_positions, " positions.\n");
+  for (const std::string& note : device.notes) text += concat("Note: ", note, ".\n");
   return text;
 }
 
@@ -90,7 +84,8 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
   td::ModelPlan plan(std::move(graph), {ranks, options.sharding, options.expert_groups, options.shares}, kernels,
                      options.cache_dtype, std::move(adapters));
   const td::Partition& partition = plan.partition;
-  const td::DevicePlan device = td::place_on_device(plan, options, launched() ? job().host_size() : ranks);
+  const td::DevicePlan device =
+      td::place_on_device(plan, architecture, options, launched() ? job().host_size() : ranks);
   if (arguments.estimate && !device.name.empty()) throw UsageError("--estimate is for the CPU: leave out --device");
   std::vector<td::Residency> residencies;
   td::for_steps({0, ranks}, placement.ranks, [&](ts::Range of_process) {
@@ -134,7 +129,7 @@ void plan(const ModelArguments& model, const PlanArguments& arguments) {
     text += td::concat("A sequence's state takes up to ", readable_bytes(plan.cache.state_bytes),
                        " of a rank's cache, and so does each snapshot of it.\n");
   }
-  if (!device.name.empty()) text += describe(device, plan.cache, report["device"]);
+  if (!device.name.empty()) text += describe(device, report["device"]);
   if (arguments.estimate) {
     if (!architecture.has_decoder()) throw UsageError("--estimate is for models that generate");
     const size_t limit = architecture.position_limit();

@@ -1,6 +1,7 @@
 // OpenCL as the runtime's `DeviceDriver` and `Accelerator`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -13,10 +14,13 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 class OpenClAccelerator final : public Accelerator {
  public:
   OpenClAccelerator(const ModelPlan& plan, size_t rank, const DeviceInfo& device, const WarningCallback& warn)
-      : team_(plan, rank, device, warn) {}
+      : plan_(plan), rank_(rank), team_(plan, rank, device, warn) {}
   ~OpenClAccelerator() override { team_.queue.drain(); }
 
-  void reserve_cache(std::uint64_t budget) override { team_.cache.reserve(team_.queue, budget); }
+  void reserve(std::uint64_t cache_budget, size_t tokens) override {
+    team_.cache.reserve(team_.queue, cache_budget);
+    make_room(tokens);
+  }
 
   void load_matrices(const LoadList& list, const TensorSource& source, size_t thread, size_t threads,
                      FunctionRef<void(size_t bytes)> advance) override {
@@ -26,11 +30,8 @@ class OpenClAccelerator final : public Accelerator {
   void load_vectors(const RankWeights& weights) override { team_.weights.load_vectors(weights); }
 
   void begin_pass(const Worker& worker) override {
-    DeviceWorkspace& space = team_.space;
-    if (space.tokens < worker.space.tokens) {
-      space = {};
-      space = {worker.plan, worker.rank, worker.space.tokens, &team_.queue};
-    }
+    make_room(worker.pass.tokens.size());
+    const DeviceWorkspace& space = team_.space;
     team_.cache.apply(team_.queue, worker.pass.moves);
     team_.tables.upload(worker.program(), worker.pass);
     for (size_t rope = 0; rope < space.angles.size(); ++rope) {
@@ -44,12 +45,20 @@ class OpenClAccelerator final : public Accelerator {
   }
 
  private:
+  void make_room(size_t tokens) {
+    if (tokens <= team_.space.tokens) return;
+    team_.space = {};
+    team_.space = {plan_, rank_, tokens, &team_.queue};
+  }
+
+  const ModelPlan& plan_;
+  size_t rank_;
   DeviceTeam team_;
 };
 
 class OpenClDriver final : public DeviceDriver {
  public:
-  DevicePlan place(ModelPlan& plan, const Options& options, size_t host_ranks) const override {
+  DevicePlan place(ModelPlan& plan, const Options& options, size_t host_ranks, size_t source) const override {
     const std::vector<DeviceInfo> devices = choose_devices(list_devices(), options.device.numbers);
     size_t sharers = 1;
     for (const DeviceInfo& device : devices) {
@@ -61,7 +70,7 @@ class OpenClDriver final : public DeviceDriver {
       fail<InvalidArgument>(devices.size(), " devices are named, but each rank takes one, and this host runs ",
                             host_ranks, ": use as many ranks");
     }
-    return DevicePlacement::choose(plan, options, devices[0], sharers);
+    return DevicePlacement::choose(plan, options, std::ranges::min(devices, {}, &DeviceInfo::memory), sharers, source);
   }
 
   [[nodiscard]] std::unique_ptr<Accelerator> open(const ModelPlan& plan, const Options& options,

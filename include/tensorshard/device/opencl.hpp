@@ -10,7 +10,7 @@
 namespace tensorshard { inline namespace TENSORSHARD_TARGET {
 
 /// For `Options::device`. The ranks of a host take the devices with `numbers` in turn; without any, all that are like
-/// the best one.
+/// the best one. Set the result's other fields afterwards.
 inline Device opencl(std::vector<size_t> numbers = {}) {
   static constexpr detail::ocl::OpenClDriver driver;
   return {&driver, std::move(numbers)};

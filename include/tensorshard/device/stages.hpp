@@ -32,12 +32,9 @@ class Stages {
 
   [[nodiscard]] size_t count() const { return stages_.size(); }
 
-  /// Puts on the device whatever it can run of the first `wanted` stages.
-  [[gnu::cold]] void mark(size_t wanted, bool with_experts) {
-    for (size_t index = 0; index < count(); ++index) {
-      Stage& stage = stages_[index];
-      stage.dense.decide(index < wanted);
-    }
+  /// Puts on the device whatever it can run of the first `wanted` stages. Returns whether that is anything.
+  [[gnu::cold]] bool mark(size_t wanted, bool with_experts) {
+    for (size_t index = 0; index < count(); ++index) stages_[index].dense.decide(index < wanted);
     keep_caches_together();
     for (Stage& stage : stages_) {
       stage.experts.decide(with_experts && stage.dense.on_device);
@@ -45,17 +42,13 @@ class Stages {
         for (Step* step : part->steps) step->on_device = part->on_device;
       }
     }
+    return std::ranges::any_of(stages_, [](const Stage& stage) { return stage.dense.on_device; });
   }
 
-  /// Once the marks are final: tells the host which matrices it need not hold, and `result` what went where.
+  /// Once the marks are final: tells the host what it need not hold, and `result` what went where.
   [[gnu::cold]] void settle(DevicePlan& result) const {
-    for (const bool on_host : {false, true}) {
-      for (const Program* program : {&plan_.encoder, &plan_.decoder}) {
-        for (const Step& step : program->steps) {
-          if (step.on_device != on_host) set_on_host(step, on_host);
-        }
-      }
-    }
+    release_host_matrices();
+    release_host_cache();
     bool experts_on_host = false;
     for (size_t layer = 0; layer + 1 < count(); ++layer) {
       const Stage& stage = stages_[layer];
@@ -67,9 +60,9 @@ class Stages {
     result.head = stages_.back().dense.on_device;
     const char* without = result.expert_layers.empty() ? " (without experts)" : " (without some experts)";
     result.summary = in_words(result.layers, result.head, experts_on_host ? without : "");
-    list_fallbacks(&Stage::dense, "", result.fallbacks);
-    list_fallbacks(&Stage::experts, "the experts of ", result.fallbacks);
-    if (count() == 1) result.fallbacks.emplace_back("the CPU runs the whole model: no device kernel runs its layers");
+    list_fallbacks(&Stage::dense, "", result.notes);
+    list_fallbacks(&Stage::experts, "the experts of ", result.notes);
+    if (count() == 1) result.notes.emplace_back("the CPU runs the whole model: no device kernel runs its layers");
   }
 
  private:
@@ -113,6 +106,26 @@ class Stages {
         changed = true;
       }
     }
+  }
+
+  /// A matrix that both use, such as a tied embedding, is on both.
+  void release_host_matrices() const {
+    for (const bool on_host : {false, true}) {
+      for (const Program* program : {&plan_.encoder, &plan_.decoder}) {
+        for (const Step& step : program->steps) {
+          if (step.on_device != on_host) set_on_host(step, on_host);
+        }
+      }
+    }
+  }
+
+  /// The host's pages lose the device's entries, but keep their prices.
+  void release_host_cache() const {
+    std::vector<CacheEntry> entries = plan_.graph.cache_entries;
+    for_device_steps(plan_, [&](const Step& step) {
+      if (const auto* attention = operation_of<op::Attend>(step)) entries[attention->cache].split.width = 0;
+    });
+    plan_.cache.layouts = CacheCosts(plan_.graph.cache_kinds, entries, plan_.attention, plan_.partition).layouts;
   }
 
   void set_on_host(const Step& step, bool on_host) const {

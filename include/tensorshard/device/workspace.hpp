@@ -1,4 +1,4 @@
-// One rank's activations on its device. Like the host's, they are sized for the largest pass so far.
+// One rank's activations on its device. They grow only for a longer pass than was planned.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +19,11 @@ struct DeviceActivations {
 struct DeviceWorkspace {
   /// The head takes so many rows at a time, since each has a whole vocabulary.
   static constexpr size_t logit_rows = DeviceProducts::many_tokens;
-  /// The spans that all queries of the longest pass can have in one wave. Fewer queries have more.
-  static constexpr size_t wave_spans = 4, least_queries = 64;
+  /// Room for a softmax state of each head so many times. A pass of 512 tokens then has waves of four spans, a
+  /// shorter one longer waves, and a much longer one single spans.
+  static size_t attention_states(size_t tokens) {
+    return std::max(5 * std::clamp<size_t>(tokens, 64, 512), 2 * tokens);
+  }
 
   DeviceWorkspace() = default;
 
@@ -29,6 +32,7 @@ struct DeviceWorkspace {
       : tokens(token_count) {
     const auto words = [&](size_t count) {
       bytes += count * sizeof(float);
+      largest_bytes = std::max<std::uint64_t>(largest_bytes, count * sizeof(float));
       return queue != nullptr && count > 0 ? queue->allocate(count * sizeof(float)) : DeviceMemory();
     };
     const auto matrix = [&](size_t rows, size_t columns) {
@@ -48,7 +52,7 @@ struct DeviceWorkspace {
       if (is_step_of<op::ProjectHeads>(step)) operand_rows *= heads;
       if (const auto* attention = operation_of<op::Attend>(step); attention && step.kind == Step::Kind::compute) {
         const size_t each = DeviceAttention::state_floats(plan.graph.cache_entries[attention->cache].head());
-        state_floats = std::max(state_floats, std::max(tokens, least_queries) * heads * (1 + wave_spans) * each);
+        state_floats = std::max(state_floats, attention_states(tokens) * heads * each);
       }
       if (const auto* mixture = operation_of<op::Experts>(step)) {
         const SplitRule& down = plan.graph.table.matrices[mixture->down(0).matrices.first].split;
@@ -75,6 +79,7 @@ struct DeviceWorkspace {
 
   size_t tokens = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t largest_bytes = 0;  // Of one buffer.
 
   std::vector<DeviceActivations> encoder;  // The twins of the host's buffers, where a device's step uses them.
   std::vector<DeviceActivations> decoder;

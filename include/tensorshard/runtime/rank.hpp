@@ -50,7 +50,7 @@ class Rank {
     return true;
   }
 
-  /// Comes before `reserve_device_cache` and `load`.
+  /// Comes before `reserve_on_device` and `load`.
   void use_device(std::unique_ptr<Accelerator> device) {
     device_ = std::move(device);
     team_.device = device_.get();
@@ -101,8 +101,8 @@ class Rank {
   }
 
   /// Once the ranks have settled on their budget.
-  void reserve_device_cache(std::uint64_t budget) {
-    if (device_) device_->reserve_cache(budget);
+  void reserve_on_device(std::uint64_t cache_budget, size_t tokens) {
+    if (device_) device_->reserve(cache_budget, tokens);
   }
 
   /// Instead of reserving a cache. The other rank's must have the same layout.

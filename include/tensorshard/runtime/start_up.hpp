@@ -77,7 +77,7 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
 
   if (options.on_warning && options.device.driver == nullptr) warn_if_slow(options.on_warning);
   start_matrix_units(kernels_, options);
-  device_ = place_on_device(*plan_, options, exchanges_[0]->host_size());
+  device_ = place_on_device(*plan_, *model_, options, exchanges_[0]->host_size());
   const MemoryPlan memory(*plan_, options, shifted({0, exchanges_.size()}, info_.rank), info_.threads);
   for (const auto& end : exchanges_) {
     ranks_.push_back(std::make_unique<Rank>(*plan_, *end, info_.threads, memory.ranks[ranks_.size()]));
@@ -85,14 +85,14 @@ inline void Runtime::start(const std::filesystem::path& folder, const std::vecto
     for (const MatrixLoad& matrix : ranks_.back()->list().matrices) matrix_bytes_ += matrix.bytes();
   }
   introduce_ranks();
-  if (options.device.driver != nullptr) open_devices(options);
+  open_devices(options);
   for (const Residency& rank : memory.ranks) resident_bytes_ += rank.resident_bytes;
   start_drafts(folder, families, options);
   const std::uint64_t own_cache = reserve_cache(machine, memory, options);
   open_streams(options);
   result_rows_ = options.max_memory > 0 ? budgeted_result_rows : std::max(options.chunk, budgeted_result_rows);
   const std::uint64_t cache = agree_with_peers(own_cache, options);
-  for (const auto& rank : ranks_) rank->reserve_device_cache(cache);
+  for (const auto& rank : ranks_) rank->reserve_on_device(cache, device_.tokens);
   if (options.max_memory > 0) budget_ = {options.chunk, options.on_warning};
   if (!is_copy_) planner_ = std::make_shared<StepPlanner>(*model_, *plan_, cache, options.chunk);
   if (draft_ && draft_->is_copy_) lend_cache(*draft_);
@@ -167,8 +167,9 @@ inline void Runtime::introduce_ranks() {
 }
 
 inline void Runtime::open_devices(const Options& options) {
+  for (const std::string& note : device_.notes) report(options.on_warning, note);
+  if (!device_.runs_anything()) return;
   info_.device = device_.name;
-  for (const std::string& fallback : device_.fallbacks) report(options.on_warning, fallback);
   for (const auto& rank : ranks_) {
     rank->use_device(options.device.driver->open(*plan_, options, rank->exchange()));
     matrix_bytes_ += device_.ranks[rank->exchange().rank()].matrix_bytes;
@@ -254,7 +255,8 @@ inline std::uint64_t Runtime::agree_with_peers(std::uint64_t cache, const Option
   broadcast(std::span(first));
   if (first != setup) {
     fail<InvalidArgument>("rank ", info_.rank, " runs (", setup.c_str(), ") but rank 0 runs (", first.c_str(),
-                          "): ", same_setup_remedy);
+                          "): ", same_setup_remedy,
+                          device_.name.empty() ? "" : "; and give all ranks the same device memory");
   }
   result_rows_ = std::ranges::min(exchange().all_values<std::uint64_t>(result_rows_));
   return std::ranges::min(exchange().all_values(cache));

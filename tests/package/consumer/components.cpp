@@ -1,6 +1,7 @@
 // Uses every component, so that it builds only if each target brings its headers and libraries. It is not run.
 #include <tensorshard/comm/hybrid.hpp>
 #include <tensorshard/core/eigen.hpp>
+#include <tensorshard/device/opencl.hpp>
 #include <tensorshard/text/hub.hpp>
 #include <tensorshard/text/tokenizer.hpp>
 #include <tensorshard/train/optimizers.hpp>
@@ -13,5 +14,6 @@ int main(int /*count*/, char** arguments) {
   const ts::Tokenizer tokenizer{ts::download(arguments[1])};
   std::vector<float> weights(tokenizer.encode(arguments[2]).size());
   const ts::AdamW optimizer{weights};
+  const ts::Options options{.device = ts::opencl()};
   return static_cast<int>(ts::as_eigen(ts::MatrixView<const float>{}).size());
 }

@@ -48,7 +48,6 @@ class Api {
   TENSORSHARD_LOAD(clGetProgramBuildInfo);
   TENSORSHARD_LOAD(clReleaseProgram);
   TENSORSHARD_LOAD(clCreateKernel);
-  TENSORSHARD_LOAD(clGetKernelInfo);
   TENSORSHARD_LOAD(clGetKernelWorkGroupInfo);
   TENSORSHARD_LOAD(clSetKernelArg);
   TENSORSHARD_LOAD(clReleaseKernel);

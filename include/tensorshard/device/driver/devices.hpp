@@ -50,7 +50,8 @@ inline std::string what_device_lacks(cl_device_id id) {
   return "";
 }
 
-inline DeviceInfo describe_device(cl_device_id id, size_t number) {
+/// One that fails must not hide the others.
+inline DeviceInfo describe_device(cl_device_id id, size_t number) try {
   const auto ask = api().clGetDeviceInfo;
   return {.id = id,
           .number = number,
@@ -63,6 +64,12 @@ inline DeviceInfo describe_device(cl_device_id id, size_t number) {
           .memory = query<cl_ulong>(ask, id, CL_DEVICE_GLOBAL_MEM_SIZE),
           .largest_buffer = query<cl_ulong>(ask, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
           .lacks = what_device_lacks(id)};
+} catch (const Error& error) {
+  return {.id = id,
+          .number = number,
+          .name = "unknown",
+          .version = "",
+          .lacks = concat("a working driver: ", error.what())};
 }
 
 /// Throws `Unsupported` if there is none. A platform whose hardware is absent has no devices, and says so by an error.

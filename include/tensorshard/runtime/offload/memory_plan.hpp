@@ -38,7 +38,7 @@ class MemoryPlan {
   }
 
   std::vector<Residency> ranks;
-  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 without a budget.
+  size_t cache_pages = 0;  ///< Of each kind, that the budget has room for beside one state; 0 for no limit.
 
  private:
   // For code, stacks, a tokenizer and the collective's segment; and for what a thread holds while it loads.
@@ -142,6 +142,7 @@ class MemoryPlan {
       cache_pages += more;
       spare -= more * page_bytes;
     }
+    if (needs.page_bytes == 0) cache_pages = 0;  // It is all on a device.
     for (size_t rank = 0; spare < wished && rank < ranks.size(); ++rank) {
       if (wishes[rank] > 0) keep_bytes(lists_[rank], part_of(spare, wishes[rank], wished), ranks[rank]);
     }
