@@ -26,8 +26,9 @@ KERNEL(LARGE_GROUP) stream(global const uint16* words, global uint* out) {
 
 KERNEL(LARGE_GROUP) chains(global uint* out, float factor) {
   float16 sums[CHAINS];
+  const float16 lanes = (float16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 #pragma unroll
-  for (uint chain = 0; chain < CHAINS; ++chain) sums[chain] = factor * (float16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) + (float)(ITEM + chain);
+  for (uint chain = 0; chain < CHAINS; ++chain) sums[chain] = factor * lanes + (float)(ITEM + 17 * chain);
   for (uint step = 0; step < STEPS; ++step) {
 #pragma unroll
     for (uint chain = 0; chain < CHAINS; ++chain) sums[chain] = fma(sums[chain], factor, factor);

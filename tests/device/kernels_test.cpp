@@ -126,7 +126,7 @@ void check_attention(const AttentionCase& own) {
   std::vector<std::uint32_t> words;
   ocl::TokenTableWriter writer(words, length);
   writer.add({0, length}, pages, [](size_t row) { return row; }, keys_of);
-  const ocl::CacheFormat format = ocl::CacheFormat::of(own.dtype);
+  const ocl::CacheFormat format = ocl::CacheFormat::of(own.dtype, own.dtype == std::string_view("int8"));
   const std::vector<std::uint8_t> stale(pages.size() * kv_heads.size() * format.head_bytes(own.head), 0xFF);  // NaN
   const size_t state_floats =
       rows.size() * own.heads.size() * (1 + own.wave) * ocl::DeviceAttention::state_floats(own.head);
@@ -145,7 +145,7 @@ void check_attention(const AttentionCase& own) {
   out.download();
 
   const auto stored = [&](float x) -> double {
-    if (format.encoding == "F32") return x;
+    if (format.encoding == "F32" || format.quantized()) return x;
     return format.encoding == "F16" ? static_cast<float>(ts::Float16(x)) : static_cast<float>(ts::BFloat16(x));
   };
   Worst error;
@@ -167,7 +167,7 @@ void check_attention(const AttentionCase& own) {
     }
     for (size_t at = 0; at < value_size; ++at) error.add(out.at(row, head * value_size + at), sums[at] / total);
   }
-  CHECK(error.value < 2e-5);
+  CHECK(error.value < (format.quantized() ? 0.06 : 2e-5));  // A byte's step is about 0.02, and a score has many.
 }
 
 }  // namespace
@@ -193,6 +193,8 @@ TEST_SUITE("kernels" * doctest::skip()) {
     check_attention({"bf16", {70}, 1, {0, 1}, 65, 3, 1000, 1, none, 0, true});
     check_attention({"f16", {3}, 2, {0, 2}, 530, 1, 1000, 2, linear});
     check_attention({"f32", {2}, 1, {1, 2}, 520, 10, 258, 1, none, 2});
+    check_attention({"int8", {131}, 2, {0, 2}, 66, 5, 1000, 1});
+    check_attention({"int8", {64, 50}, 1, {0, 1}, 5, 5, 1000, 1});
     check_attention({"f16", {9, 6}, 11, {0, 11}, 70, 2, 1000, 3});
   }
 

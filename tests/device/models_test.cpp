@@ -96,6 +96,22 @@ TEST_SUITE("models" * doctest::skip()) {
     }
   }
 
+  TEST_CASE("an int8 cache is as close to the reference as on the CPU, with the same bits on any ranks") {
+    if (!has_device()) return;
+    for (const char* name : {"wide", "deepseek-v3", "t5"}) {
+      CAPTURE(name);
+      const auto run = [&](ts::Options options) {
+        options.cache_dtype = ts::cache_dtype<ts::int8>();
+        return logits_of(open(name, options), sample(name));
+      };
+      const auto median = [&](const Bits& logits) { return errors_of(logits, sample(name))[logits.size() / 2]; };
+      const Bits alone = run(on_device());
+      CHECK(median(alone) > support::f32_error);
+      CHECK(median(alone) < 1.5 * median(run({.ranks = 1, .threads = 1})));
+      CHECK(run(on_device({.ranks = 3, .chunk = 3})) == alone);
+    }
+  }
+
   TEST_CASE("a layer with no device kernel runs on the CPU, with a warning") {
     if (!has_device()) return;
     for (const auto& [name, cause] : {std::pair{"qwen3-next", "a gated DeltaNet"}, {"yuan", "recent tokens"}}) {

@@ -2,7 +2,6 @@
 #include "compiled/catalog.hpp"
 #include "compiled/families.hpp"
 #include "device/helpers.hpp"
-#include "tensorshard/runtime/cache_dtype.hpp"
 #include "tensorshard/runtime/model_folder.hpp"
 
 namespace device_test {
@@ -75,7 +74,6 @@ TEST_CASE("what a device cannot hold is refused, or left to the CPU with the rea
                                {"Card", "all layers", "fewer layers"});
   check_fails<ts::OutOfMemory>([] { Placed(gib, {.device = {.memory = 1U << 20U}}); }, {"1024 KiB", "one layer"});
   check_fails<ts::InvalidArgument>([] { Placed(gib, {.device = {.memory = 2 * gib}}); }, {"has 1024 MiB, not 2048"});
-  check_fails<ts::Unsupported>([] { Placed(gib, {.cache_dtype = ts::cache_dtype<ts::int8>()}); }, {"int8 cache"});
   check_fails<ts::InvalidArgument>([] { open("llama", {.device = {.layers = 1}}); }, {"no device"});
   const Placed tight(3 * gib + (400U << 20U), {.device = {.layers = 32}});
   CHECK(tight.result.cache_positions < 4096);

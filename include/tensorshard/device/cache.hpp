@@ -15,7 +15,7 @@ namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::
 class DeviceCache {
  public:
   [[gnu::cold]] DeviceCache(const ModelPlan& plan, size_t rank)
-      : format(CacheFormat::of(plan.kernels.dtype)),
+      : format(CacheFormat::of(plan.kernels.dtype, plan.has_int8_cache())),
         plan_(plan),
         rank_(rank),
         store_of_(plan.graph.cache_entries.size(), none) {

@@ -20,8 +20,6 @@ class DevicePlacement {
   /// `sharers` ranks have the same device. `source` is the longest input of the model's encoder, if it has one.
   [[gnu::cold]] static DevicePlan choose(ModelPlan& plan, const Options& options, const DeviceInfo& device,
                                          size_t sharers, size_t source) {
-    if (options.cache_dtype.kernel != nullptr)
-      fail<Unsupported>("a device keeps no ", options.cache_dtype.name, " cache: leave the cache's dtype to the model");
     if (options.device.memory > device.memory)
       fail<InvalidArgument>(device.name, " has ", in_units(device.memory), ", not ", in_units(options.device.memory));
     DevicePlacement placement(plan, options, device, source);

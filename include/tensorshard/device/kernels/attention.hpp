@@ -5,13 +5,11 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tensorshard/device/kernels/prelude.hpp"
+#include "tensorshard/device/kernels/token_table.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::ocl {
 
@@ -29,17 +27,23 @@ typedef float Element;
 typedef ushort Element;
 #define LOAD(at) from_bf16(*(at))
 #define STORE(x, at) (*(at) = to_bf16(x))
-#else
+#elif defined(F16)
 typedef ushort Element;
 #define LOAD(at) vload_half(0, (global const half*)(at))
 #define STORE(x, at) vstore_half_rte(x, 0, (global half*)(at))
+#else
+typedef char Element;
+#define LOAD(at) ((float)*(at))
+#define STORE(x, at) (*(at) = convert_char_sat_rte(x))
 #endif
 
-// A head's part of a page is keys [size, PAGE], and then values [PAGE, size] unless it is latent: both are read along
-// their last axis.
-#define CACHE global Element* cache, uint2 kv_heads, uint size, uint latent
-#define HEAD_IN(page, head) \
-  (cache + ((size_t)(page) * (kv_heads.y - kv_heads.x) + (head) - kv_heads.x) * PAGE * size * (latent ? 1 : 2))
+DEFINE_ROTATION(float8)
+
+// A head's part of a page is keys [size, PAGE] and values [PAGE, value_size], so both are read along their last axis.
+// Bytes are followed by the scales of the keys and of the values. Otherwise a latent head stores no values.
+#define CACHE global Element* cache, uint2 kv_heads, uint head_elements, uint size, uint value_size, uint keys_only
+#define HEAD_IN(page, head) (cache + ((size_t)(page) * (kv_heads.y - kv_heads.x) + (head) - kv_heads.x) * head_elements)
+#define SCALES_IN(head) ((global float*)((head) + PAGE * (size + value_size)))
 
 // What a TokenTable has for each row.
 typedef struct {
@@ -51,18 +55,40 @@ typedef struct {
 // A softmax over some keys: the largest score, the sum of the weights, and the weighted sum of the values. Slot 0 has
 // that of the earlier waves.
 #define STATES global float* states, uint2 rows, uint2 heads, uint2 wave
-#define STATE(row, head, slot)                                                                                     \
+#define STATE(row, head, slot)                                                                                       \
   (states + (((size_t)((row) - rows.x) * (heads.y - heads.x) + (head) - heads.x) * (1 + wave.y - wave.x) + (slot)) * \
                 (2 + value_size))
 
-KERNEL(SMALL_GROUP) store(CACHE, TOKENS, VIEW(keys), VIEW(values)) {
-  const uint feature = get_global_id(0), row = GROUP(1), head = kv_heads.x + GROUP(2);
-  if (feature >= size) return;
+// Writes a key or a value that the work-group has just staged.
+void store_staged(local const float* staged, uint size, global Element* to, uint stride, global float* scale) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  float factor = 1;
+#if defined(I8)
+  float peak = 0;
+  for (uint feature = 0; feature < size; ++feature)
+    peak = fabs(staged[feature]) > peak || isnan(staged[feature]) ? fabs(staged[feature]) : peak;
+  if (ITEM == 0) *scale = peak / 127;
+  if (peak > 0) factor = 127 / peak;
+#endif
+  for (uint feature = ITEM; feature < size; feature += PAGE) STORE(staged[feature] * factor, to + feature * stride);
+}
+
+// As on the host, keys that become bytes are first rotated in whole groups of 64 features, and so are the queries.
+KERNEL(PAGE) store(CACHE, TOKENS, VIEW(keys), VIEW(values)) {
+  local float key[LARGEST_HEAD], value[LARGEST_HEAD];
+  const uint row = GROUP(1), head = kv_heads.x + GROUP(0);
   const Token token = TOKEN(row);
-  const uint slot = token.position % PAGE;
+  const uint slot = token.position % PAGE, stored_values = keys_only ? 0 : value_size;
   global Element* page = HEAD_IN(tables[token.pages + token.position / PAGE], head);
-  STORE(AT(keys, row, head, feature), page + feature * PAGE + slot);
-  if (!latent) STORE(AT(values, row, head, feature), page + (PAGE + slot) * size + feature);
+  for (uint feature = ITEM; feature < size; feature += PAGE) key[feature] = AT(keys, row, head, feature);
+  for (uint feature = ITEM; feature < stored_values; feature += PAGE) value[feature] = AT(values, row, head, feature);
+#if defined(I8)
+  local float8 room[2 * PAGE];
+  for (uint first = 0; first + PAGE <= size; first += PAGE)
+    key[first + ITEM] = rotated(key[first + ITEM], room, ITEM).s0;
+#endif
+  store_staged(key, size, page + slot, PAGE, SCALES_IN(page) + slot);
+  store_staged(value, stored_values, page + PAGE * size + slot * value_size, 1, SCALES_IN(page) + PAGE + slot);
 }
 
 // As the host's `add_position_bias`. `own` is a head's slope, or its table.
@@ -81,7 +107,7 @@ float biased(float score, uint kind, global const float* own, uint entries, uint
 KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint tile_parts, uint group, float scale,
                     float cap, uint bias_kind, global const float* biases, uint bias_entries, local float8* staged) {
   local float8 weights[SPAN], peaks[PAGE], totals[PAGE];
-  const uint kv_head = kv_heads.x + GROUP(1), value_size = latent ? latent : size;
+  const uint kv_head = kv_heads.x + GROUP(1);
   const uint2 own_rows = intersect(rows, vload2(GROUP(0) / tile_parts, tables + tiles_at));
   const uint2 own_heads = intersect(heads, (uint2)(kv_head, kv_head + 1) * group);
   const uint head_count = own_heads.y - own_heads.x, all = (own_rows.y - own_rows.x) * head_count;
@@ -97,18 +123,28 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
   if (keys.x == keys.y) return;
   global const uint* pages = tables + earliest.pages;
 
+  const uint lane = ITEM % QUERIES;
   for (uint feature = ITEM / QUERIES; feature < size; feature += PAGE / QUERIES)
-    ((local float*)(staged + feature))[ITEM % QUERIES] = AT(queries, ROW(ITEM % QUERIES), HEAD(ITEM % QUERIES), feature);
+    ((local float*)(staged + feature))[lane] = AT(queries, ROW(lane), HEAD(lane), feature);
   barrier(CLK_LOCAL_MEM_FENCE);
+#if defined(I8)
+  for (uint start = 0; start + PAGE <= size; start += PAGE)
+    staged[start + ITEM] = rotated(staged[start + ITEM], weights, ITEM);
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
 
   // Where nobody sees a key, whose page may be gone, the first one that is seen stands in.
   global const Element* own_keys[SPAN_PAGES];
   float8 scores[SPAN_PAGES];
+  float key_scales[SPAN_PAGES], value_scales[SPAN_PAGES];
 #pragma unroll
   for (uint page = 0; page < SPAN_PAGES; ++page) {
     const uint key = clamp(span * SPAN + page * PAGE + ITEM, keys.x, keys.y - 1);
-    own_keys[page] = HEAD_IN(pages[key / PAGE], kv_head) + key % PAGE;
+    global Element* head = HEAD_IN(pages[key / PAGE], kv_head);
+    own_keys[page] = head + key % PAGE;
     scores[page] = 0;
+    key_scales[page] = sizeof(Element) == 1 ? SCALES_IN(head)[key % PAGE] : 1;
+    value_scales[page] = sizeof(Element) == 1 ? SCALES_IN(head)[PAGE + key % PAGE] : 1;
   }
   for (uint feature = 0; feature < size; ++feature) {
     const float8 query = staged[feature];
@@ -117,7 +153,7 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
       scores[page] = fma((float8)(LOAD(own_keys[page] + feature * PAGE)), query, scores[page]);
   }
 #pragma unroll
-  for (uint page = 0; page < SPAN_PAGES; ++page) weights[page * PAGE + ITEM] = scores[page] * scale;
+  for (uint page = 0; page < SPAN_PAGES; ++page) weights[page * PAGE + ITEM] = scores[page] * key_scales[page] * scale;
 
   for (uint query = 0; query < QUERIES; ++query) {
     const Token token = TOKEN(ROW(query));
@@ -126,10 +162,13 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
     for (uint place = ITEM; place < SPAN; place += PAGE) {
       local float* own = (local float*)(weights + place) + query;
       const uint key = span * SPAN + place;
-      float score = -INFINITY;
-      if (contains((uint2)(token.first_key, token.last_key), key))
-        score = biased(cap != 0 ? soft_cap(*own, cap) : *own, bias_kind, bias, bias_entries, key, token.position, scale);
-      peak = fmax(peak, *own = score);
+      if (contains((uint2)(token.first_key, token.last_key), key)) {
+        const float capped = cap != 0 ? soft_cap(*own, cap) : *own;
+        *own = biased(capped, bias_kind, bias, bias_entries, key, token.position, scale);
+      } else {
+        *own = -INFINITY;
+      }
+      peak = fmax(peak, *own);
     }
     ((local float*)(peaks + ITEM))[query] = peak;
   }
@@ -137,7 +176,12 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
 
   float8 peak = -MAXFLOAT, total = 0;
   for (uint item = 0; item < PAGE; ++item) peak = fmax(peak, peaks[item]);
-  for (uint place = ITEM; place < SPAN; place += PAGE) total += weights[place] = exp(weights[place] - peak);
+#pragma unroll
+  for (uint page = 0; page < SPAN_PAGES; ++page) {
+    const float8 weight = exp(weights[page * PAGE + ITEM] - peak);
+    total += weight;
+    weights[page * PAGE + ITEM] = weight * value_scales[page];
+  }
   totals[ITEM] = total;
   barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -149,16 +193,18 @@ KERNEL(PAGE) attend(CACHE, TOKENS, STATES, VIEW(queries), uint tiles_at, uint ti
     vstore8(peak, 0, each);
     vstore2((float2)(each[ITEM], sum), 0, STATE(ROW(ITEM), HEAD(ITEM), 1 + GROUP(2)));
   }
-  const uint slot_stride = latent ? 1 : size;
+  const uint slot_stride = keys_only ? 1 : value_size;
   for (uint feature = ITEM; feature < value_size; feature += PAGE) {
     float8 sum = 0;
     for (uint key = keys.x; key < keys.y;) {
-      global const Element* values = HEAD_IN(pages[key / PAGE], kv_head) + (latent ? feature * PAGE : PAGE * size + feature);
+      global const Element* values =
+          HEAD_IN(pages[key / PAGE], kv_head) + (keys_only ? feature * PAGE : PAGE * size + feature);
       const uint end = min(keys.y, (key / PAGE + 1) * PAGE);
       for (; key < end; ++key) sum = fma((float8)(LOAD(values + key % PAGE * slot_stride)), weights[key % SPAN], sum);
     }
     vstore8(sum, 0, each);
-    for (uint query = 0; query < count; ++query) STATE(ROW(query), HEAD(query), 1 + GROUP(2))[2 + feature] = each[query];
+    for (uint query = 0; query < count; ++query)
+      STATE(ROW(query), HEAD(query), 1 + GROUP(2))[2 + feature] = each[query];
   }
 }
 
@@ -191,13 +237,19 @@ struct CacheFormat {
   std::string_view encoding;
   size_t element_bytes = 0;
 
-  /// That which goes with a model's dtype.
-  static CacheFormat of(std::string_view dtype) {
+  /// For a model of `dtype`.
+  static CacheFormat of(std::string_view dtype, bool int8_cache = false) {
+    if (int8_cache) return {"I8", 1};
     return dtype == "f32" ? CacheFormat{"F32", 4} : CacheFormat{dtype == "bf16" ? "BF16" : "F16", 2};
   }
+
+  [[nodiscard]] bool quantized() const { return element_bytes == 1; }
+  /// A latent head's values are its keys, unless those have been rotated.
+  [[nodiscard]] bool keys_only(HeadShape head) const { return head.latent > 0 && !quantized(); }
   /// Of one head in a page.
   [[nodiscard]] size_t head_bytes(HeadShape head) const {
-    return page_positions * head.size * (head.latent > 0 ? 1 : 2) * element_bytes;
+    const size_t elements = head.size + (keys_only(head) ? 0 : head.value_size());
+    return page_positions * (elements * element_bytes + (quantized() ? 2 * sizeof(float) : 0));
   }
 };
 
@@ -206,55 +258,6 @@ struct DevicePages {
   cl_mem memory = nullptr;
   Range heads{};
   HeadShape head{};
-};
-
-/// Where a pass's tokens are, and what they see, as places in a buffer of words.
-struct TokenTable {
-  size_t tokens_at = 0;  ///< For each row: its position, its keys, its tile's first span, and its pages.
-  size_t tiles_at = 0;   ///< The first and last row of each tile: a few consecutive tokens of one sequence.
-  size_t tiles = 0;
-  size_t longest_tile = 0;
-  size_t spans = 0;  ///< The most that a tile sees.
-};
-
-/// Appends a `TokenTable` to some words, a sequence at a time.
-class TokenTableWriter {
- public:
-  static constexpr size_t tile_rows = 8;
-
-  TokenTableWriter(std::vector<std::uint32_t>& words, size_t rows) : words_(words) {
-    table.tokens_at = words.size();
-    table.tiles_at = table.tokens_at + record_words * rows;
-    words.resize(table.tiles_at + 2 * rows);
-  }
-
-  /// `position_of` and `keys_of` take a row. Neither end of its keys comes before that of the row above.
-  template <class PositionOf, class KeysOf>
-  void add(Range rows, std::span<const PageId> pages, const PositionOf& position_of, const KeysOf& keys_of) {
-    const size_t pages_at = words_.size();
-    words_.insert(words_.end(), pages.begin(), pages.end());
-    for_steps(rows, tile_rows, [&](Range tile) {
-      const size_t first_span = keys_of(tile.first).first / span_positions;
-      for (const size_t row : indices(tile)) {
-        const Range keys = keys_of(row);
-        put(table.tokens_at + record_words * row, {position_of(row), keys.first, keys.last, first_span, pages_at});
-        table.spans = std::max(table.spans, divide_up(keys.last, span_positions) - first_span);
-      }
-      put(table.tiles_at + 2 * table.tiles++, {tile.first, tile.last});
-      table.longest_tile = std::max(table.longest_tile, tile.size());
-    });
-  }
-
-  TokenTable table;
-
- private:
-  static constexpr size_t record_words = 5;
-
-  void put(size_t place, std::initializer_list<size_t> numbers) {
-    for (const size_t number : numbers) words_[place++] = static_cast<std::uint32_t>(number);
-  }
-
-  std::vector<std::uint32_t>& words_;
 };
 
 /// The views have all rows and all heads.
@@ -281,12 +284,13 @@ class DeviceAttention {
   static constexpr size_t largest_head =
       local_memory_bytes / (queries * sizeof(float)) - span_positions - 3 * page_positions;
 
-  [[gnu::cold]] DeviceAttention(Queue& queue, CacheFormat format) : queue_(queue) {
+  [[gnu::cold]] DeviceAttention(Queue& queue, CacheFormat format) : queue_(queue), format_(format) {
     using enum PositionBias::Kind;
     const std::string source = program_source(attention_source, {{format.encoding, 1},
                                                                  {"PAGE", page_positions},
                                                                  {"SPAN", span_positions},
                                                                  {"QUERIES", queries},
+                                                                 {"LARGEST_HEAD", largest_head},
                                                                  {"LINEAR", linear},
                                                                  {"LINEAR_BF16", linear_bf16},
                                                                  {"TABLE", table}});
@@ -299,9 +303,10 @@ class DeviceAttention {
 
   void store(const DevicePages& pages, cl_mem tables, const TokenTable& tokens, size_t rows, const DeviceView& keys,
              const DeviceView& values) const {
-    const size_t size = pages.head.size;
-    queue_.launch(store_, {divide_up(size, store_.items), rows, pages.heads.size()}, pages.memory, pages.heads, size,
-                  pages.head.latent, tables, tokens.tokens_at, keys.in_heads_of(size), values.in_heads_of(size));
+    const HeadShape head = pages.head;
+    queue_.launch(store_, {pages.heads.size(), rows, 1}, pages.memory, pages.heads, head_elements(head), head.size,
+                  head.value_size(), format_.keys_only(head), tables, tokens.tokens_at, keys.in_heads_of(head.size),
+                  (head.latent > 0 ? keys : values).in_heads_of(head.size));
   }
 
   /// The spans go in waves of as many as there is room for.
@@ -313,9 +318,10 @@ class DeviceAttention {
     const size_t wave_spans = std::min(slots - 1, tokens.spans);
     for (Range wave{0, wave_spans}; wave.first < tokens.spans; wave = shifted(wave, wave_spans)) {
       queue_.launch(attend_, {tokens.tiles * parts, pages.heads.size(), wave_spans}, pages.memory, pages.heads,
-                    head.size, head.latent, tables, tokens.tokens_at, job.states, job.rows, job.heads, wave,
-                    job.queries.in_heads_of(head.size), tokens.tiles_at, parts, job.group, job.scale, job.soft_cap,
-                    job.bias_kind, job.biases, job.bias_entries, LocalBytes{head.size * queries * sizeof(float)});
+                    head_elements(head), head.size, head.value_size(), format_.keys_only(head), tables,
+                    tokens.tokens_at, job.states, job.rows, job.heads, wave, job.queries.in_heads_of(head.size),
+                    tokens.tiles_at, parts, job.group, job.scale, job.soft_cap, job.bias_kind, job.biases,
+                    job.bias_entries, LocalBytes{head.size * queries * sizeof(float)});
       queue_.launch(merge_, {job.heads.size(), job.rows.size(), 1}, tables, tokens.tokens_at, job.states, job.rows,
                     job.heads, wave, job.out.in_heads_of(head.value_size()), head.value_size(),
                     wave.last >= tokens.spans, job.sinks);
@@ -323,7 +329,10 @@ class DeviceAttention {
   }
 
  private:
+  [[nodiscard]] size_t head_elements(HeadShape head) const { return format_.head_bytes(head) / format_.element_bytes; }
+
   Queue& queue_;
+  CacheFormat format_;
   DeviceKernel store_, attend_, merge_;
 };
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "tensorshard/device/driver/queue.hpp"
+#include "tensorshard/kernels/hadamard.hpp"
 #include "tensorshard/kernels/kernels.hpp"
 
 namespace tensorshard { inline namespace TENSORSHARD_TARGET { namespace detail::ocl {
@@ -25,7 +26,7 @@ inline constexpr std::string_view prelude_source = R"(
 
 // A DeviceView.
 #define VIEW(name) global float* name, uint4 name##_strides
-#define AT(name, row, head, column)                                                             \
+#define AT(name, row, head, column)                                                      \
   name[name##_strides.x + (size_t)(row) * name##_strides.y + (head) * name##_strides.z + \
        (column) * name##_strides.w]
 
@@ -37,6 +38,23 @@ bool contains(uint2 range, uint index) { return range.x <= index && index < rang
 float at_most(float x, float limit) { return x > limit ? limit : x; }
 float at_least(float x, float limit) { return x < limit ? limit : x; }
 float within(float x, float limit) { return at_least(at_most(x, limit), -limit); }
+
+// Defines `rotated`: feature `to` of the host's GroupRotation, for a work-group of 64 in which an item brings its own
+// feature. The transform of 64 is that of 8, along each digit of the index in turn. `room` is for 128.
+#define DEFINE_ROTATION(Float)                                                                         \
+  Float eight_point(local const Float* first, uint stride, uint digit) {                               \
+    Float sum = 0;                                                                                     \
+    for (uint other = 0; other < 8; ++other)                                                           \
+      sum += popcount(digit & other) % 2 ? -first[other * stride] : first[other * stride];             \
+    return sum;                                                                                        \
+  }                                                                                                    \
+  Float rotated(Float own, local Float* room, uint to) {                                               \
+    room[ITEM] = own * ((ITEM < 32 ? NEGATED_LOW : NEGATED_HIGH) >> ITEM % 32 & 1 ? -0.125f : 0.125f); \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+    room[64 + ITEM] = eight_point(room + ITEM / 8 * 8, 1, ITEM % 8);                                   \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+    return eight_point(room + 64 + to % 8, 8, to / 8);                                                 \
+  }
 
 float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 float soft_cap(float x, float cap) { return cap * tanh(x / cap); }
@@ -66,12 +84,17 @@ struct Definition {
 
 [[gnu::cold]] inline std::string program_source(std::string_view kernels, std::initializer_list<Definition> own) {
   std::string source;
-  const std::initializer_list<Definition> common{
-      {"SMALL_GROUP", small_work_group},  {"LARGE_GROUP", largest_work_group},
-      {"RELU", Activation::relu},         {"RELU_SQUARED", Activation::relu_squared},
-      {"SILU", Activation::silu},         {"GELU_TANH", Activation::gelu_tanh},
-      {"GELU_ERF", Activation::gelu_erf}, {"SIGMOID", Activation::sigmoid},
-      {"TANH", Activation::tanh}};
+  const std::initializer_list<Definition> common{{"SMALL_GROUP", small_work_group},
+                                                 {"LARGE_GROUP", largest_work_group},
+                                                 {"NEGATED_LOW", negated_columns & 0xFFFF'FFFFU},
+                                                 {"NEGATED_HIGH", negated_columns >> 32U},
+                                                 {"RELU", Activation::relu},
+                                                 {"RELU_SQUARED", Activation::relu_squared},
+                                                 {"SILU", Activation::silu},
+                                                 {"GELU_TANH", Activation::gelu_tanh},
+                                                 {"GELU_ERF", Activation::gelu_erf},
+                                                 {"SIGMOID", Activation::sigmoid},
+                                                 {"TANH", Activation::tanh}};
   for (const Definition& each : common) source += each.line;
   for (const Definition& each : own) source += each.line;
   return concat(source, prelude_source, kernels);

@@ -45,6 +45,8 @@ float16 quarter_of(global const uchar* block, uint row, uint quarter) {
 #endif
 }
 
+DEFINE_ROTATION(float)
+
 // Copies the inputs that count, in whole blocks, rotated and ordered as the weights are. Outliers go behind them.
 KERNEL(BLOCK) prepare(VIEW(operands), VIEW(in), uint2 valid, global const uint* picks, uint first_pick,
                       global const float* factors, global const uint* outlier_features) {
@@ -57,22 +59,17 @@ KERNEL(BLOCK) prepare(VIEW(operands), VIEW(in), uint2 valid, global const uint* 
     x = 0;
   }
 #if QUANTIZED
-  local float signed_inputs[BLOCK];
-  signed_inputs[ITEM] = x * ((ITEM < 32 ? NEGATED_LOW : NEGATED_HIGH) >> ITEM % 32 & 1 ? -0.125f : 0.125f);
-  barrier(CLK_LOCAL_MEM_FENCE);
-  const uint own = ITEM % 4 * QUARTER + ITEM / 4;
-  x = 0;
-  for (uint other = 0; other < BLOCK; ++other)
-    x += popcount(own & other) % 2 ? -signed_inputs[other] : signed_inputs[other];
+  local float room[2 * BLOCK];
+  x = rotated(x, room, ITEM % 4 * QUARTER + ITEM / 4);
 #endif
   AT(operands, row, head, column) = x;
 }
 
 // `weights` is a stack of matrices, each of `panels` by `blocks`. With `tiles`, a work-group finds its matrix and its
 // tokens there. Without, it has one head, whose matrix is that place in the stack.
-#define PRODUCT                                                                                                   \
-  VIEW(out), VIEW(operands), uint tokens, global const uint* tiles, global const uchar* weights, uint panels,     \
-      uint blocks, uint outputs, uint fold, global const float* scale, global const float* bias,                  \
+#define PRODUCT                                                                                               \
+  VIEW(out), VIEW(operands), uint tokens, global const uint* tiles, global const uchar* weights, uint panels, \
+      uint blocks, uint outputs, uint fold, global const float* scale, global const float* bias,              \
       global const half* outliers, uint activation, float gate_limit, float gate_sharpness
 
 typedef struct {
@@ -112,11 +109,13 @@ void finish(PRODUCT, Tile tile, uint token, uint panel, uint row, float2 sums) {
   AT(out, token, GROUP(2), output) = x;
 }
 
-#define FINISH(tile, token, panel, row, sums)                                                                          \
+#define FINISH(tile, token, panel, row, sums)                                                                        \
   finish(out, out_strides, operands, operands_strides, tokens, tiles, weights, panels, blocks, outputs, fold, scale, \
          bias, outliers, activation, gate_limit, gate_sharpness, tile, token, panel, row, sums)
 
-float add_four(float4 w, float4 x, float sum) { return fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sum)))); }
+float add_four(float4 w, float4 x, float sum) {
+  return fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sum))));
+}
 
 float add_quarter(float16 w, float16 x, float sum) {
   sum = add_four(w.lo.hi, x.lo.hi, add_four(w.lo.lo, x.lo.lo, sum));
@@ -172,11 +171,13 @@ KERNEL(LARGE_GROUP) multiply_many(PRODUCT) {
   const uint place = ITEM % MANY_TOKENS, quarter = ITEM / MANY_TOKENS;  // What it stages.
   const uint panel = min(first_panel + place % 4, panels - 1);
   global const uchar* own = weights + ((size_t)tile.matrix * panels + panel) * blocks * BLOCK_BYTES;
-  global const float16* x = quarters_at(&AT(operands, tile.first_token + (place < tile.tokens ? place : 0), GROUP(2), 0));
+  const uint token = tile.first_token + (place < tile.tokens ? place : 0);
+  global const float16* x = quarters_at(&AT(operands, token, GROUP(2), 0));
 
   float16 total = 0, sums = 0;  // [tokens, panels]
   for (uint left = tile.tokens > 0 ? blocks : 0, block = 0; left > 0; --left) {
-    stage(quarter_of(own + block * BLOCK_BYTES, place / 4, quarter), (local float*)staged_weights[quarter * QUARTER] + place);
+    stage(quarter_of(own + block * BLOCK_BYTES, place / 4, quarter),
+          (local float*)staged_weights[quarter * QUARTER] + place);
     stage(x[4 * block + quarter], (local float*)staged_inputs[quarter * QUARTER] + place);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (4 * four < tile.tokens) {
@@ -247,9 +248,7 @@ class DeviceProducts {
                                                                 {"QUARTER_BYTES", format.quarter_bytes()},
                                                                 {"FEW_TOKENS", few_tokens},
                                                                 {"MANY_TOKENS", many_tokens},
-                                                                {"OUTLIERS", outlier_columns},
-                                                                {"NEGATED_LOW", negated_columns & 0xFFFF'FFFFU},
-                                                                {"NEGATED_HIGH", negated_columns >> 32U}});
+                                                                {"OUTLIERS", outlier_columns}});
     prepare_ = queue.kernel(source, "prepare");
     few_ = queue.kernel(source, "multiply_few");
     many_ = queue.kernel(source, "multiply_many");

@@ -52,6 +52,7 @@ struct ModelPlan {
   ModelPlan& operator=(const ModelPlan&) = delete;
 
   [[nodiscard]] size_t vocabulary() const { return graph.nodes.back().outputs[0].width(); }
+  [[nodiscard]] bool has_int8_cache() const { return &attention != &kernels.attention; }
   /// Of the states that the head reads.
   [[nodiscard]] size_t hidden_width() const { return graph.nodes.back().inputs[0].width(); }
 
