@@ -74,7 +74,7 @@ class Bench {
              [&] { kernels.multiply({out.get(), 0, matrix.outputs}, operands, matrix, tokens); });
     }
     if (format.encoding == "Q4")
-      report("prepare, 512 tokens", 8 * prompt * hidden, block_columns * prompt * hidden, [&] { prepare(); });
+      report("prepare, 512 tokens", 8 * prompt * hidden, 16 * prompt * hidden, [&] { prepare(); });
   }
 
   /// `tokens` at the end of a sequence of `length`.

@@ -1,11 +1,12 @@
 """The device as users name it: on the command line, in the server and in Python."""
 
+import json
 import os
 import subprocess
 
 import pytest
 from harness import Server, model, scratch
-from support import PATIENCE, PROGRAM, TESTS, as_printed, printed, sample
+from support import PATIENCE, PROGRAM, TESTS, as_printed, printed
 from tensorshard import LLM, InvalidArgument
 from test_mpi import MPIEXEC, needs_mpi
 
@@ -52,9 +53,11 @@ def test_processes_give_the_bits_of_one_and_must_agree_on_the_placement():
 
 
 @needs_device
-def test_plan_shows_what_goes_to_the_device():
+def test_plan_shows_what_goes_to_the_device(tmp_path):
     def planned(name, *flags):
-        return printed("plan", "--model", sample(f"models/{name}"), "--json", "--device", "opencl", *flags)[0]
+        config = json.loads((TESTS / f"data/models/{name}.json").read_text())["config"]
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return printed("plan", "--model", tmp_path, "--json", "--device", "opencl", *flags)[0]
 
     whole, dense = planned("mixtral"), planned("mixtral", "--experts-on", "cpu")
     assert whole["device"]["layers"] == whole["device"]["expert_layers"] == dense["device"]["layers"] == [0, 1]

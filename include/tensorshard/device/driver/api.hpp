@@ -35,6 +35,7 @@ class Api {
   void* library_ = open_library();  // Never closed, for drivers keep threads of their own.
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define TENSORSHARD_LOAD(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find(#name))
   TENSORSHARD_LOAD(clGetPlatformIDs);
   TENSORSHARD_LOAD(clGetDeviceIDs);
