@@ -42,7 +42,7 @@ struct PanelFormat {
         std::copy_n(next, bytes, to);
         next += bytes;
       };
-      for (std::byte* block = panel; next < end; block += block_bytes()) {
+      for (std::byte* block = panel; block < panel + panel_bytes(depth); block += block_bytes()) {
         take(grid_bytes, block + quarters * panel_rows * quarter + row * grid_bytes);
         for (size_t index = 0; index < quarters; ++index) take(quarter, block + (index * panel_rows + row) * quarter);
       }
