@@ -58,7 +58,8 @@ def test_loading_options(llm, options, flags):
 def test_info(llm):
     assert llm.info == tensorshard.ModelInfo(
         family="Llama", dtype="f32", task="generate", vocabulary=tiny_model.VOCABULARY, context=tiny_model.CONTEXT,
-        has_encoder=False, decoder_start=llm.info.decoder_start, ranks=1, threads=1, rank=0, adapters=[], labels=[])
+        has_encoder=False, decoder_start=llm.info.decoder_start, ranks=1, threads=1, rank=0, adapters=[], labels=[],
+        device=None)
     with LLM(sample("models/t5"), threads=2) as t5:
         assert (t5.info.family, t5.info.has_encoder, t5.info.threads) == ("T5", True, 2)
     with LLM(model(), threads=1, overrides={"max_position_embeddings": 99}) as short:

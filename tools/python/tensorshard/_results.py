@@ -21,7 +21,7 @@ class ModelInfo:
     rank: int
     adapters: list[str]
     labels: list[str]
-    device: str | None = None
+    device: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
