@@ -100,13 +100,17 @@ TEST_CASE_FIXTURE(Calibrating, "every decoder comes nearer to its reference than
 TEST_CASE_FIXTURE(Calibrating, "a larger size is used and kept to, and brings a model nearer") {
   const Sample& llama = sample("llama");
   const size_t plain = Opened(support::sample_folder("llama")).bytes();
-  double before = 1;
+  double before = 1, decoded_before = 1;
   for (const size_t size : {plain, plain * 5 / 4, plain * 2}) {
     ts::calibrate<ts::models::Llama>(support::sample_folder("llama"), saved, random_text(300),
                                      {.size = size, .tokens = 256, .context = 32}, {.threads = 1});
     CHECK(Opened(saved).bytes() <= size);
     const double now = divergence(llama.logits, logits(llama), llama.vocabulary());
-    CHECK(now < std::exchange(before, now) / 2);
+    CHECK(now < std::exchange(before, now));
+    // Rounded activations add an error that no size removes, and that depends on the instruction set.
+    const double decoded = divergence(
+        llama.logits, logits_of(compiled::open_engine(saved, "f32", Layout{}.options()), llama), llama.vocabulary());
+    CHECK(decoded < std::exchange(decoded_before, decoded) / 4);
   }
   for (const auto& matrix : Opened(saved).graph.table.matrices) CHECK(matrix.format->encoding() == "Q8");
 }
