@@ -81,6 +81,7 @@ def test_train(options, flags, data, tmp_path, capfd):
 def test_ctrl_c_saves_a_run_that_can_go_on(data, tmp_path):
     script("""
         import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         try:
             tensorshard.train(*sys.argv[1:], steps=10**6, batch=2, threads=1,
                               on_step=lambda step: signal.raise_signal(signal.SIGINT))
